@@ -1,0 +1,82 @@
+//! A signed statement of how long a log is. A bare chain cannot show that its end was cut off.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::LogId;
+use crate::{
+    base::{
+        Context, Error, Result,
+        files::{self, Format},
+    },
+    model::Hash,
+    trust::{PublicKey, SecretKey},
+};
+
+/// One disk sector, so that overwriting it in place is atomic.
+const SIZE: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub records: u64,
+    pub bytes: u64,
+    /// The hash of the last line.
+    pub head: Hash,
+}
+
+impl Position {
+    pub const START: Self = Self { records: 0, bytes: 0, head: Hash::ZERO };
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Checkpoint {
+    format: Format<1>,
+    pub end: Position,
+    /// A writer had the log open, so bytes past `end` may be a write that it never finished.
+    pub open: bool,
+    signature: String,
+}
+
+impl Checkpoint {
+    fn message(id: &LogId, end: Position, open: bool) -> String {
+        let Position { records, bytes, head } = end;
+        format!("skillrein-checkpoint-v1 {id} {records} {bytes} {head} {open}")
+    }
+
+    pub fn write(
+        file: &File,
+        id: &LogId,
+        end: Position,
+        open: bool,
+        key: &SecretKey,
+    ) -> io::Result<()> {
+        let signature = hex::encode(key.sign(Self::message(id, end, open).as_bytes()));
+        let json = serde_json::to_string(&Self { format: Format, end, open, signature })?;
+        file.lock()?;
+        let written = file.write_all_at(format!("{json:<0$}\n", SIZE - 1).as_bytes(), 0);
+        file.unlock()?;
+        written.and_then(|()| file.sync_data())
+    }
+
+    pub fn read(path: &Path, id: &LogId, key: &PublicKey) -> Result<Self> {
+        let mut text = String::new();
+        let read = File::open(path).and_then(|file| {
+            file.lock_shared()?;
+            file.take(2 * SIZE as u64).read_to_string(&mut text)
+        });
+        read.at("read the checkpoint", path).map_err(Error::check)?;
+        let it: Self = files::parse_json(path, &text).map_err(Error::check)?;
+        let message = Self::message(id, it.end, it.open);
+        if !hex::decode(&it.signature).is_ok_and(|sig| key.verifies(message.as_bytes(), &sig)) {
+            return Err(Error::check(format!("the signature of {} is wrong", path.display())));
+        }
+        Ok(it)
+    }
+}

@@ -1,0 +1,190 @@
+//! What the log holds. `docs/audit.md` describes the format.
+
+use std::{collections::BTreeSet, fmt};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    base::files::Format,
+    model::{
+        Capability, Digest, Effect, Hash, KeyId, Kind, Label, Level, Manifest, Profile, RawPath,
+        SkillName,
+    },
+    trust::{Reason, Signer},
+};
+
+/// Links a request to its decision and its outcome.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RequestId(pub(super) String);
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// First on the line, so that the chain can be checked without parsing JSON.
+    pub prev_hash: Hash,
+    pub seq: u64,
+    pub time: Timestamp,
+    pub request_id: RequestId,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all_fields = "camelCase")]
+pub enum Event {
+    #[serde(rename = "session.start")]
+    SessionStart(Start),
+    #[serde(rename = "session.end")]
+    SessionEnd { status: u8 },
+    /// The session's process died, and a later one closed its log.
+    #[serde(rename = "session.recovered")]
+    SessionRecovered { unsealed_bytes: u64 },
+    #[serde(rename = "session.undo")]
+    SessionUndo { skipped: Vec<RawPath> },
+
+    #[serde(rename = "skill.loaded")]
+    SkillLoaded {
+        name: SkillName,
+        path: RawPath,
+        digest: Digest,
+        level: Level,
+        label: Label,
+        caps: BTreeSet<Capability>,
+        signer: Option<KeyId>,
+    },
+    #[serde(rename = "skill.refused")]
+    SkillRefused {
+        name: SkillName,
+        path: RawPath,
+        step: Option<u8>,
+        reason: Reason,
+        message: String,
+    },
+    /// A command wrote to a loaded skill (G12). Logged with the request, whatever the decision.
+    #[serde(rename = "skill.mutation")]
+    SkillMutation { name: SkillName, before: Digest, after: Digest },
+
+    #[serde(rename = "sandbox.ready")]
+    SandboxReady { landlock_abi: u32, seccomp_listener: bool },
+    #[serde(rename = "sandbox.unavailable")]
+    SandboxUnavailable { message: String },
+    #[serde(rename = "sandbox.port")]
+    SandboxPort { port: u16 },
+
+    #[serde(rename = "reversible.request")]
+    ReversibleRequest(Request),
+    #[serde(rename = "reversible.decision")]
+    ReversibleDecision(Ruling),
+    #[serde(rename = "reversible.executed")]
+    ReversibleExecuted(Executed),
+    #[serde(rename = "reversible.error")]
+    ReversibleError(Failed),
+    #[serde(rename = "irreversible.request")]
+    IrreversibleRequest(Request),
+    #[serde(rename = "irreversible.decision")]
+    IrreversibleDecision(Ruling),
+    #[serde(rename = "irreversible.executed")]
+    IrreversibleExecuted(Executed),
+    #[serde(rename = "irreversible.error")]
+    IrreversibleError(Failed),
+
+    #[serde(rename = "skill.approved")]
+    SkillApproved {
+        path: RawPath,
+        manifest: Manifest,
+        /// The `deny` findings that the operator accepted for these bytes.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        accepted: Vec<String>,
+    },
+    #[serde(rename = "skill.installed")]
+    SkillInstalled { name: SkillName, path: RawPath, source: String, digest: Digest },
+    #[serde(rename = "trust.added")]
+    TrustAdded { signer: Box<Signer> },
+    #[serde(rename = "trust.revoked")]
+    TrustRevoked { subject: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Start {
+    pub format: Format<1>,
+    pub workspace: RawPath,
+    pub command: Vec<RawPath>,
+    pub profile: Profile,
+    pub broker: String,
+    /// The hash of the workspace's starting state.
+    pub baseline: Hash,
+    /// How many commits the workspace had seen by then.
+    pub commits: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub op: Kind,
+    /// Absent for a transaction of file effects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Effect>,
+    /// The session's level; absent while no skill is active.
+    pub level: Option<Level>,
+    pub label: Label,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Approve,
+    Deny,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ruling {
+    pub decision: Verdict,
+    /// Who or what decided.
+    pub broker: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Executed {
+    pub ok: bool,
+    /// The transaction's place among all that changed this workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failed {
+    pub message: String,
+}
+
+/// A record's place in a call's lifecycle, whether the call is reversible or not.
+#[derive(Clone, Copy, Debug)]
+pub enum Stage<'a> {
+    Request(&'a Request),
+    Decision(&'a Ruling),
+    Executed(&'a Executed),
+    Error(&'a Failed),
+}
+
+impl Event {
+    pub fn stage(&self) -> Option<Stage<'_>> {
+        Some(match self {
+            Self::ReversibleRequest(it) | Self::IrreversibleRequest(it) => Stage::Request(it),
+            Self::ReversibleDecision(it) | Self::IrreversibleDecision(it) => Stage::Decision(it),
+            Self::ReversibleExecuted(it) | Self::IrreversibleExecuted(it) => Stage::Executed(it),
+            Self::ReversibleError(it) | Self::IrreversibleError(it) => Stage::Error(it),
+            _ => return None,
+        })
+    }
+}

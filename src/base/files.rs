@@ -1,0 +1,226 @@
+//! Reading files as people save them, and writing files that survive a crash.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{Context, Error, Result};
+
+/// The most that a manifest, policy, key or setting may hold.
+pub const SMALL_FILE_LIMIT: u64 = 1 << 20;
+
+/// Turns "no such file" into `None`.
+pub fn optional<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Ok(value) => Ok(Some(value)),
+        Err(e) if matches!(e.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(e) => Err(e),
+    }
+}
+
+/// Reads a small text file, or `None` if there is none.
+pub fn read_text(path: &Path) -> Result<Option<String>> {
+    let read = || -> io::Result<Option<Vec<u8>>> {
+        // Opening without blocking keeps a FIFO that nobody writes to from hanging us; one
+        // with a writer, as from the shell's `<(…)`, is then read normally.
+        let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let Some(file) = optional(opened)? else { return Ok(None) };
+        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+        let mut bytes = Vec::new();
+        file.take(SMALL_FILE_LIMIT + 1).read_to_end(&mut bytes)?;
+        Ok(Some(bytes))
+    };
+    let Some(bytes) = read().at("read", path).map_err(Error::blame_input)? else {
+        return Ok(None);
+    };
+    if bytes.len() as u64 > SMALL_FILE_LIMIT {
+        return Err(Error::input(format!("{} is over the limit of 1 MiB", path.display()))
+            .help("check that it is the right file, and shorten it"));
+    }
+    decode(&bytes).map(Some).map_err(|line| {
+        Error::input(format!("{}:{line}: not valid UTF-8", path.display()))
+            .help("save the file as UTF-8")
+    })
+}
+
+/// Reads a small text file that the person named.
+pub fn require_text(path: &Path) -> Result<String> {
+    read_text(path)?.ok_or_else(|| {
+        Error::input(format!("{} does not exist", path.display())).help("check the path")
+    })
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. The error is the offending line's number.
+pub fn decode(bytes: &[u8]) -> Result<String, usize> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
+        String::from_utf16(&units).map_err(|_| 1_usize)
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
+            .map(str::to_owned)
+            .map_err(|e| 1 + rest.iter().take(e.valid_up_to()).filter(|b| **b == b'\n').count()),
+    }
+}
+
+/// Parses TOML; an error reads `FILE:LINE:COLUMN: CAUSE`.
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|e| {
+        let before = e.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = 1 + before.matches('\n').count();
+        let column = 1 + before.chars().rev().take_while(|c| *c != '\n').count();
+        Error::input(format!("{}:{line}:{column}: {}", path.display(), e.message().trim()))
+            .help("correct that line and run the command again")
+    })
+}
+
+/// Parses JSON; an error reads `FILE:LINE:COLUMN: CAUSE`.
+pub fn parse_json<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|e| {
+        let cause = e.to_string();
+        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        Error::input(format!("{}:{}:{}: {cause}", path.display(), e.line(), e.column()))
+    })
+}
+
+/// Reads one of our own JSON files, or `None` if there is none.
+pub fn load_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(bytes) = optional(fs::read(path)).at("read", path)? else { return Ok(None) };
+    parse_json(path, &decode(&bytes).unwrap_or_default())
+        .map(Some)
+        .map_err(|e| e.help("repair the file, or restore it from a backup"))
+}
+
+pub fn save_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let mut json = serde_json::to_vec_pretty(value).at("encode", path)?;
+    json.push(b'\n');
+    replace(path, &json, 0o600)
+}
+
+/// Replaces a file so that a crash leaves the old bytes or the new.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let dir = parent(path);
+    let write = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(bytes)?;
+        file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().at("write", path)?;
+    sync(dir)
+}
+
+/// Makes a file's bytes, or a folder's entries, durable.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).at("sync", path)
+}
+
+/// The folder that holds `path`; `.` for a bare name.
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Creates a folder, with its parents, that only the owner can enter.
+pub fn private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).at("create", path)
+}
+
+/// Removes a tree of our own, whatever modes a command left on its folders.
+pub fn remove_tree(path: &Path) -> Result<()> {
+    fn unlock(dir: &Path) -> io::Result<()> {
+        fs::set_permissions(dir, fs::Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                unlock(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+    optional(fs::remove_dir_all(path))
+        .map(drop)
+        .or_else(|_| unlock(path).and_then(|()| fs::remove_dir_all(path)))
+        .at("remove", path)
+}
+
+/// An advisory lock. It ends when dropped or when the process dies, so it is never stale.
+#[derive(Debug)]
+#[must_use]
+pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
+
+impl Lock {
+    fn open(path: &Path) -> Result<File> {
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(false).mode(0o600).open(path).at("open", path)
+    }
+
+    pub fn exclusive(path: &Path) -> Result<Self> {
+        let file = Self::open(path)?;
+        file.lock().at("lock", path)?;
+        Ok(Self(file))
+    }
+
+    /// `None` if someone else holds it.
+    pub fn try_exclusive(path: &Path) -> Result<Option<Self>> {
+        let file = Self::open(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(e)) => Err(e).at("lock", path),
+        }
+    }
+}
+
+/// The version stamp of a stored format. Reading any other version fails by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub struct Format<const VERSION: u32>;
+
+impl<const VERSION: u32> TryFrom<u32> for Format<VERSION> {
+    type Error = String;
+
+    fn try_from(found: u32) -> Result<Self, String> {
+        if found == VERSION {
+            return Ok(Self);
+        }
+        Err(format!(
+            "format {found} is not known here (this skillrein reads {VERSION}): upgrade it"
+        ))
+    }
+}
+
+impl<const VERSION: u32> From<Format<VERSION>> for u32 {
+    fn from(_: Format<VERSION>) -> Self {
+        VERSION
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn byte_order_marks_are_understood() {
+        assert_eq!(decode(b"\xef\xbb\xbfa").unwrap(), "a");
+        assert_eq!(decode(b"\xff\xfea\0\xe9\0").unwrap(), "aé");
+        assert_eq!(decode(b"\xfe\xff\0a").unwrap(), "a");
+        assert_eq!(decode(b"a\nb\xe9"), Err(2));
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let error = parse_json::<Format<1>>(Path::new("f.json"), "2").unwrap_err();
+        assert!(error.message.contains("format 2"), "{error}");
+    }
+}

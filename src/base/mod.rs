@@ -1,0 +1,8 @@
+//! What every other module needs: errors, safe output, careful file access and our own folders.
+
+pub mod error;
+pub mod files;
+pub mod home;
+pub mod text;
+
+pub use error::{Context, Error, Result};

@@ -1,0 +1,121 @@
+//! Arguments and output.
+
+mod signers;
+mod skills;
+mod vet;
+
+use std::{
+    io::{self, BufRead, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    base::{
+        Context as _, Error, Result,
+        error::Fault,
+        home::Home,
+        text::{self, note, say},
+    },
+    ledger::Ledger,
+    model::Settings,
+    trust::Trust,
+};
+
+/// Use other people's agent skills safely: vetted bytes, gated effects, a provable log
+#[derive(Parser)]
+#[command(name = "skillrein", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Vet(vet::Command),
+    #[command(flatten)]
+    Skills(skills::Command),
+    #[command(flatten)]
+    Signers(signers::Command),
+}
+
+/// A process's exit status.
+type Exit = u8;
+const SUCCESS: Exit = 0;
+const FAILED_CHECK: Exit = 1;
+const BAD_INPUT: Exit = 2;
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => cli.command.run(),
+        Err(error) => Ok(usage(&error)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        report(&error);
+        if error.fault == Fault::Input { BAD_INPUT } else { FAILED_CHECK }
+    }))
+}
+
+impl Command {
+    fn run(self) -> Result<Exit> {
+        match self {
+            Self::Vet(command) => command.run(),
+            Self::Skills(command) => command.run(),
+            Self::Signers(command) => command.run(),
+        }
+    }
+}
+
+/// Prints clap's help or complaint. A complaint quotes the arguments, so it is escaped.
+fn usage(error: &clap::Error) -> Exit {
+    let text = error.render().to_string();
+    if error.use_stderr() {
+        text.lines().for_each(|line| note!("{line}"));
+        return BAD_INPUT;
+    }
+    text.lines().for_each(|line| say!("{line}"));
+    SUCCESS
+}
+
+fn report(error: &Error) {
+    note!("skillrein: {}", error.message);
+    error.details.iter().for_each(|line| note!("  {line}"));
+    error.help.iter().for_each(|help| note!("  help: {help}"));
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    say!("{}", text::json_line(value).doing("encode JSON")?);
+    Ok(())
+}
+
+/// Asks a yes-or-no question; anything but a yes is a no.
+fn confirm(question: &str) -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Err(Error::input("there is no terminal to ask on")
+            .help("run this in a terminal, or add --yes once you have reviewed it"));
+    }
+    let mut answer = String::new();
+    write!(io::stderr(), "{} [y/N] ", text::escape(question))
+        .and_then(|()| io::stdin().lock().read_line(&mut answer))
+        .doing("ask on the terminal")?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+}
+
+/// The operator's configuration, with the trust root already locked.
+struct Operator {
+    home: Home,
+    settings: Settings,
+    trust: Trust,
+    ledger: Ledger,
+}
+
+impl Operator {
+    fn load() -> Result<Self> {
+        let home = Home::from_env()?;
+        let settings = Settings::load(&home)?;
+        let trust = Trust::bootstrap(&home, &settings)?;
+        Ok(Self { ledger: Ledger::new(&home), home, settings, trust })
+    }
+}

@@ -1,0 +1,1 @@
+//! Installing skills against a lock file.

@@ -1,0 +1,26 @@
+//! skillrein: a trust runtime for AI-agent skills. `docs/architecture.md` maps the modules.
+//! Each uses only those listed above it here.
+
+#![allow(dead_code, unused_imports, reason = "the gate and the sandbox will use the rest")]
+
+mod base;
+
+mod model;
+
+mod skill;
+
+mod trust;
+
+mod scan;
+
+mod ledger;
+
+mod audit;
+
+mod install;
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,164 @@
+//! A change to one path.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Hash, RawPath};
+
+/// Permission bits, written in octal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mode(u32);
+
+impl Mode {
+    pub fn of(st_mode: u32) -> Self {
+        Self(st_mode & 0o7777)
+    }
+
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+}
+
+impl FromStr for Mode {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u32::from_str_radix(text, 8).map(Self::of)
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:03o}", self.0)
+    }
+}
+
+super::serde_as_text!(Mode);
+
+/// What is at a path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Node {
+    File {
+        mode: Mode,
+        size: u64,
+        /// Absent only in a snapshot, for a file that was huge or unreadable.
+        sha256: Option<Hash>,
+        /// For git's index: the hash of what it stages. Any `git status` may rewrite its bytes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        staged: Option<Hash>,
+    },
+    Dir {
+        mode: Mode,
+    },
+    Symlink {
+        target: RawPath,
+    },
+    /// A FIFO, socket or device.
+    Special {
+        mode: Mode,
+    },
+}
+
+impl Node {
+    pub fn is_dir(&self) -> bool {
+        matches!(self, Self::Dir { .. })
+    }
+
+    pub fn sha256(&self) -> Option<Hash> {
+        match self {
+            Self::File { sha256, .. } => *sha256,
+            _ => None,
+        }
+    }
+
+    /// Equality, except that git's index is judged by what it stages, and a file whose hash is
+    /// unknown by its mode and size.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { staged: Some(a), .. }, Self::File { staged: Some(b), .. }) => a == b,
+            (
+                Self::File { mode, size, sha256, .. },
+                Self::File { mode: m, size: s, sha256: h, .. },
+            ) => (mode, size) == (m, s) && sha256.zip(*h).is_none_or(|(a, b)| a == b),
+            _ => self == other,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    Delete,
+    Overwrite,
+    /// A deletion whose bytes another effect of the transaction creates elsewhere.
+    Rename,
+    Chmod,
+    /// The same bytes with another modification time.
+    Touch,
+    Create,
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Delete => "delete",
+            Self::Overwrite => "overwrite",
+            Self::Rename => "rename",
+            Self::Chmod => "chmod",
+            Self::Touch => "touch",
+            Self::Create => "create",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effect {
+    pub op: Op,
+    /// Relative to the workspace when inside it, otherwise absolute.
+    pub path: RawPath,
+    /// Where a rename went.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<RawPath>,
+    pub before: Option<Node>,
+    pub after: Option<Node>,
+}
+
+impl Effect {
+    pub fn new(path: RawPath, before: Option<Node>, after: Option<Node>) -> Self {
+        let op = match (&before, &after) {
+            (None, _) => Op::Create,
+            (_, None) => Op::Delete,
+            (Some(a), Some(b)) if a == b => Op::Touch,
+            (Some(Node::Dir { .. }), Some(Node::Dir { .. })) => Op::Chmod,
+            (Some(a), Some(b)) if a.sha256().is_some() && a.sha256() == b.sha256() => Op::Chmod,
+            _ => Op::Overwrite,
+        };
+        Self { op, path, to: None, before, after }
+    }
+
+    /// The path, with a slash after a folder's, and whatever else the operation needs said.
+    pub fn target(&self) -> String {
+        let is_dir = self.after.as_ref().or(self.before.as_ref()).is_some_and(Node::is_dir);
+        let path = format!("{}{}", self.path.display(), if is_dir { "/" } else { "" });
+        match (&self.to, &self.before, &self.after) {
+            (Some(to), ..) => format!("{path} -> {}", to.display()),
+            (_, _, Some(Node::Symlink { target })) => {
+                format!("{path} (link to {})", target.display())
+            }
+            (
+                _,
+                Some(Node::File { mode: old, .. } | Node::Dir { mode: old }),
+                Some(Node::File { mode: new, .. } | Node::Dir { mode: new }),
+            ) if old != new => format!("{path} (mode {old} -> {new})"),
+            _ => path,
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.op, self.target())
+    }
+}

@@ -1,0 +1,55 @@
+//! What a signer says about a skill.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Capability, Digest, Label, Level, SkillName};
+use crate::base::files::Format;
+
+/// The content is bound through `digest`, so one signature covers the paper's (M, content).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub format: Format<1>,
+    pub name: SkillName,
+    pub digest: Digest,
+    pub label: Label,
+    pub caps: BTreeSet<Capability>,
+    pub signer: KeyId,
+    /// Where the skill came from. Versions count per signer, name and source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// 32 bits, because RFC 8785 rounds integers above 2^53.
+    pub version: u32,
+    #[serde(default)]
+    pub verification: Level,
+}
+
+/// A key's OpenSSH fingerprint, as `ssh-keygen -l` prints it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyId(String);
+
+impl From<ssh_key::Fingerprint> for KeyId {
+    fn from(fingerprint: ssh_key::Fingerprint) -> Self {
+        Self(fingerprint.to_string())
+    }
+}
+
+impl FromStr for KeyId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<ssh_key::Fingerprint>().map(Self::from).map_err(|_| {
+            format!("`{text}` is not a key id: use the SHA256:… that `ssh-keygen -lf KEY` prints")
+        })
+    }
+}
+
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+super::serde_as_text!(KeyId);

@@ -1,0 +1,49 @@
+//! Names, digests, labels, capabilities, manifests and effects: pure values, parsed once.
+
+/// Stores a type as the string that its `Display` writes and its `FromStr` reads.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
+mod amount;
+mod capability;
+mod digest;
+mod effect;
+mod host;
+mod label;
+mod level;
+mod manifest;
+mod name;
+mod path;
+mod pattern;
+mod policy;
+mod profile;
+mod settings;
+
+pub use amount::Amount;
+pub use capability::{Capability, Kind, Scope};
+pub use digest::{Digest, Hash};
+pub use effect::{Effect, Mode, Node, Op};
+pub use host::{Endpoint, HostPattern};
+pub use label::Label;
+pub use level::Level;
+pub use manifest::{KeyId, Manifest};
+pub use name::SkillName;
+pub use path::RawPath;
+pub use pattern::{Anchor, NamePattern, PathGlob, PathPattern};
+pub use policy::{PolicyFile, Rule, RuleEffect};
+pub use profile::Profile;
+pub use settings::Settings;

@@ -1,0 +1,40 @@
+//! A folder that someone named as a skill.
+
+use std::{
+    fs,
+    path::{self, Path, PathBuf},
+};
+
+use crate::{
+    base::{Context, Error, Result},
+    model::SkillName,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SkillDir {
+    /// The folder's name as an agent sees it, never the frontmatter's.
+    pub name: SkillName,
+    /// The absolute path as it was named, which may pass through symlinks.
+    pub named: PathBuf,
+    /// Where the bytes are, with symlinks resolved.
+    pub path: PathBuf,
+}
+
+impl SkillDir {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let unusable = |e: Error| e.blame_input().help("name the folder that holds SKILL.md");
+        let path = dir.canonicalize().at("open the skill", dir).map_err(unusable)?;
+        let mut entries = fs::read_dir(&path).at("open the skill", dir).map_err(unusable)?;
+        if !entries.any(|entry| entry.is_ok_and(|e| e.file_name().eq_ignore_ascii_case("SKILL.md")))
+        {
+            return Err(unusable(Error::input(format!("{} has no SKILL.md", dir.display()))));
+        }
+        let name = dir.file_name().or(path.file_name()).unwrap_or_default();
+        let name = name
+            .to_str()
+            .ok_or_else(|| format!("the name of {} is not UTF-8", dir.display()))
+            .and_then(str::parse)
+            .map_err(|cause| Error::input(cause).help("rename the folder"))?;
+        Ok(Self { name, named: path::absolute(dir).at("resolve", dir)?, path })
+    }
+}

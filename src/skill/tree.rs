@@ -1,0 +1,269 @@
+//! A skill's files, and the digest over them. `docs/trust.md` specifies the digest.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs::{self, File},
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, OpenOptionsExt, symlink},
+    },
+    path::{Component, Path, PathBuf},
+};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use crate::{
+    base::{Context, Error, Result, files},
+    model::{Digest, Hash},
+};
+
+pub const META_DIR: &str = ".skill-meta";
+const MAX_FILES: usize = 100_000;
+const MAX_DEPTH: usize = 64;
+const MAX_SKILL_MD: u64 = 4 << 20;
+const LITTER: [&str; 6] =
+    ["__pycache__", ".DS_Store", "Thumbs.db", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
+
+/// Whether a path within a skill is, or lies in, something that tools leave behind.
+pub fn is_litter(path: &Path) -> bool {
+    path.iter().any(|name| LITTER.iter().any(|litter| name == *litter))
+}
+
+/// Whether a path within a skill is left out of the digest, and so is never served.
+pub fn is_outside_digest(path: &Path) -> bool {
+    path.starts_with(META_DIR) || path.starts_with(".git") || is_litter(path)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    File { executable: bool },
+    Symlink { target: PathBuf },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub kind: EntryKind,
+    pub size: u64,
+    /// Of a file's bytes, or of a symlink's target.
+    pub hash: Hash,
+}
+
+impl Entry {
+    pub fn file(mode: u32, size: u64, hash: Hash) -> Self {
+        Self { kind: EntryKind::File { executable: mode & 0o100 != 0 }, size, hash }
+    }
+
+    pub fn symlink(target: PathBuf) -> Self {
+        let bytes = target.as_os_str().as_bytes();
+        Self {
+            size: bytes.len() as u64,
+            hash: Hash::of(bytes),
+            kind: EntryKind::Symlink { target },
+        }
+    }
+}
+
+/// Everything that the digest covers, by path within the skill.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tree {
+    pub entries: BTreeMap<PathBuf, Entry>,
+}
+
+impl Tree {
+    pub fn read(root: &Path) -> Result<Self> {
+        let read = || {
+            // Listing comes first so that a skill past the limits is refused before any hashing.
+            let mut listing = Listing { root, found: Vec::new(), folders: 0 };
+            listing.walk(Path::new(""), 1)?;
+            let dir = File::open(root).at("open", root)?;
+            let entry = |(path, is_link): (PathBuf, bool)| {
+                let entry = read_entry(&dir, &path, is_link).at("read", root.join(&path))?;
+                Ok((path, entry))
+            };
+            listing.found.into_iter().map(entry).collect::<Result<_>>()
+        };
+        read().map(|entries| Self { entries }).map_err(Error::blame_input)
+    }
+
+    pub fn digest(&self) -> Digest {
+        // By bytes, not by components as the map is, so that `LC_ALL=C sort` agrees.
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_by_key(|(path, _)| path.as_os_str().as_bytes());
+        let mut listing = b"skillrein-digest-v1\0".to_vec();
+        for (path, entry) in entries {
+            listing.extend(match entry.kind {
+                EntryKind::File { executable: false } => b"f ",
+                EntryKind::File { executable: true } => b"x ",
+                EntryKind::Symlink { .. } => b"l ",
+            });
+            listing.extend(entry.hash.hex());
+            listing.push(b' ');
+            listing.extend(path.as_os_str().as_bytes());
+            listing.push(0);
+        }
+        Digest(Hash::of(listing))
+    }
+
+    /// One line for each path that differs from `old`.
+    pub fn changes_since(&self, old: &Self) -> Vec<String> {
+        let present = self.entries.iter().filter_map(|(path, entry)| match old.entries.get(path) {
+            None => Some(("added", path)),
+            Some(was) if was == entry => None,
+            Some(was) if was.hash == entry.hash => Some(("mode changed", path)),
+            Some(_) => Some(("changed", path)),
+        });
+        let missing = old.entries.keys().filter(|path| !self.entries.contains_key(*path));
+        present
+            .chain(missing.map(|path| ("missing", path)))
+            .map(|(how, path)| format!("{how}: {}", path.display()))
+            .collect()
+    }
+
+    /// The symlinks that lead out of the skill, directly or through other links.
+    pub fn escaping_links(&self) -> impl Iterator<Item = &Path> {
+        let links =
+            self.entries.iter().filter(|(_, e)| matches!(e.kind, EntryKind::Symlink { .. }));
+        links.map(|(path, _)| path.as_path()).filter(|path| {
+            const KERNEL_LINK_LIMIT: u32 = 40;
+            self.follow(PathBuf::new(), path, &mut { KERNEL_LINK_LIMIT }).is_none()
+        })
+    }
+
+    /// Resolves `path` from `at` as the kernel would; `None` once it leaves the tree.
+    fn follow(&self, mut at: PathBuf, path: &Path, links_left: &mut u32) -> Option<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => at.pop().then_some(())?,
+                Component::RootDir | Component::Prefix(_) => return None,
+                Component::Normal(name) => match self.entries.get(&at.join(name)) {
+                    Some(Entry { kind: EntryKind::Symlink { target }, .. }) => {
+                        *links_left = links_left.checked_sub(1)?;
+                        at = self.follow(at, target, links_left)?;
+                    }
+                    _ => at.push(name),
+                },
+            }
+        }
+        Some(at)
+    }
+
+    /// Copies these entries from `source` into the empty folder `copy`, and proves the copy.
+    pub fn copy(&self, source: &Path, copy: &Path) -> Result<()> {
+        let dir = File::open(source).at("open", source)?;
+        for (path, entry) in &self.entries {
+            let to = copy.join(path);
+            let write = || {
+                fs::create_dir_all(files::parent(&to))?;
+                match &entry.kind {
+                    EntryKind::Symlink { target } => symlink(target, &to),
+                    EntryKind::File { executable } => {
+                        let mode = if *executable { 0o755 } else { 0o644 };
+                        let mut file =
+                            File::options().write(true).create_new(true).mode(mode).open(&to)?;
+                        io::copy(&mut open_file(&dir, path)?, &mut file).map(drop)
+                    }
+                }
+            };
+            write().at("copy", source.join(path))?;
+        }
+        if Self::read(copy)? != *self {
+            return Err(Error::check(format!("{} changed while it was read", source.display()))
+                .help("wait until nothing writes to it, then try again"));
+        }
+        Ok(())
+    }
+}
+
+/// Opens a regular file under `dir`, even if its path is swapped for a link or FIFO meanwhile.
+fn open_file(dir: &File, path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let file = File::from(rustix::fs::openat2(dir, path, flags, Mode::empty(), resolve)?);
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(file)
+}
+
+fn read_entry(dir: &File, path: &Path, is_link: bool) -> io::Result<Entry> {
+    if is_link {
+        let target = rustix::fs::readlinkat(dir, path, Vec::new())?;
+        return Ok(Entry::symlink(OsStr::from_bytes(target.as_bytes()).into()));
+    }
+    let file = open_file(dir, path)?;
+    let (hash, size) = Hash::of_reader(&file)?;
+    Ok(Entry::file(file.metadata()?.mode(), size, hash))
+}
+
+struct Listing<'a> {
+    root: &'a Path,
+    /// Each path, and whether it is a symlink.
+    found: Vec<(PathBuf, bool)>,
+    folders: usize,
+}
+
+impl Listing<'_> {
+    fn walk(&mut self, folder: &Path, depth: usize) -> Result<()> {
+        let (root, dir) = (self.root, self.root.join(folder));
+        let past = |limit: &str| {
+            Err(Error::input(format!("{} is over the limit of {limit}", root.display()))
+                .help("move what the skill does not need out of its folder"))
+        };
+        for entry in fs::read_dir(&dir).at("list", &dir)? {
+            let entry = entry.at("list", &dir)?;
+            let path = folder.join(entry.file_name());
+            if is_outside_digest(&path) {
+                continue;
+            }
+            if depth > MAX_DEPTH {
+                return past("64 levels of folders");
+            }
+            if self.found.len().max(self.folders) == MAX_FILES {
+                return past("100,000 files");
+            }
+            let kind = entry.file_type().at("read", entry.path())?;
+            if kind.is_dir() {
+                self.folders += 1;
+                self.walk(&path, depth + 1)?;
+                continue;
+            }
+            if !kind.is_file() && !kind.is_symlink() {
+                let what = format!("{} is a FIFO, socket or device", entry.path().display());
+                return Err(
+                    Error::input(what).help("remove it: a skill holds only files and links")
+                );
+            }
+            if path.as_os_str().eq_ignore_ascii_case("SKILL.md")
+                && fs::metadata(entry.path()).is_ok_and(|meta| meta.len() > MAX_SKILL_MD)
+            {
+                return past("4 MiB of SKILL.md");
+            }
+            self.found.push((path, kind.is_symlink()));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_followed_through_other_links() {
+        let links = [
+            ("inside", "sub/../SKILL.md"),
+            ("sub/top", ".."),
+            ("absolute", "/etc/hosts"),
+            ("up", "../sibling"),
+            ("indirect", "sub/top/.."),
+            ("loop", "loop"),
+        ];
+        let entries = links.map(|(path, target)| (path.into(), Entry::symlink(target.into())));
+        let tree = Tree { entries: entries.into() };
+        let escaping = Vec::from_iter(tree.escaping_links());
+        assert_eq!(escaping, ["absolute", "indirect", "loop", "up"].map(Path::new));
+    }
+}

@@ -1,0 +1,214 @@
+//! Manifest verification: steps 2 to 6 of §3.4, in order. Step 1 is `Signed::parse`, and step 7
+//! is handing the resulting `Verified` to the gate.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{LockedRoot, Revocations, Signed, TrustRoot};
+use crate::{
+    base::{Result, home::Home},
+    model::{Digest, Label, Level, Manifest, Settings, SkillName},
+};
+
+/// Why a skill did not load, as the log names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    Unreadable,
+    NotApproved,
+    Drifted,
+    StoredCopyDamaged,
+    MalformedManifest,
+    UnknownSigner,
+    SignerRevoked,
+    SignerExpired,
+    BadSignature,
+    NameMismatch,
+    ContentChanged,
+    DigestRevoked,
+    AboveSignerClearance,
+    AboveOperatorClearance,
+    LevelNotAuthorised,
+    EvidenceMissing,
+    Replayed,
+}
+
+impl Reason {
+    /// The step of §3.4 that refused, if one did.
+    pub fn step(self) -> Option<u8> {
+        Some(match self {
+            Self::Unreadable | Self::NotApproved | Self::Drifted | Self::StoredCopyDamaged => {
+                return None;
+            }
+            Self::MalformedManifest => 1,
+            Self::UnknownSigner | Self::SignerRevoked | Self::SignerExpired => 2,
+            Self::BadSignature
+            | Self::NameMismatch
+            | Self::ContentChanged
+            | Self::DigestRevoked => 3,
+            Self::AboveSignerClearance => 4,
+            Self::AboveOperatorClearance => 5,
+            Self::LevelNotAuthorised | Self::EvidenceMissing => 6,
+            Self::Replayed => 7,
+        })
+    }
+
+    pub fn because(self, message: impl fmt::Display) -> Refusal {
+        Refusal { reason: self, message: message.to_string() }
+    }
+
+    /// The way out.
+    pub fn help(self) -> &'static str {
+        match self {
+            Self::Unreadable => "make the skill's folder readable and within the limits",
+            Self::NotApproved | Self::Drifted => "review it with `skillrein approve DIR`",
+            Self::StoredCopyDamaged => "run `skillrein approve DIR` to store it again",
+            Self::UnknownSigner => {
+                "trust the publisher with `skillrein trust add KEY.pub`, or review the skill \
+                 yourself with `skillrein approve DIR`"
+            }
+            Self::SignerExpired | Self::AboveSignerClearance | Self::LevelNotAuthorised => {
+                "widen the signer's bounds with `skillrein trust add KEY.pub` and --level, \
+                 --clearance or --expires, or review the skill with `skillrein approve DIR`"
+            }
+            Self::AboveOperatorClearance => "raise `clearance` in skillrein's config.toml",
+            Self::DigestRevoked => "use another version of the skill",
+            Self::EvidenceMissing => "use the level `declared`",
+            Self::MalformedManifest
+            | Self::SignerRevoked
+            | Self::BadSignature
+            | Self::NameMismatch
+            | Self::ContentChanged
+            | Self::Replayed => {
+                "get a freshly signed copy from its publisher (`skillrein sign`), or review these \
+                 bytes yourself with `skillrein approve DIR`"
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// A manifest that passed every check. Only `Trust::verify` makes one.
+#[derive(Clone, Debug)]
+pub struct Verified(Signed);
+
+impl Verified {
+    pub fn manifest(&self) -> &Manifest {
+        self.0.claim()
+    }
+
+    pub fn signed(&self) -> &Signed {
+        &self.0
+    }
+}
+
+/// All that verification depends on, fixed before any skill is read.
+#[derive(Debug)]
+pub struct Trust {
+    root: LockedRoot,
+    revoked: Revocations,
+    clearance: Label,
+    now: Timestamp,
+}
+
+impl Trust {
+    pub fn bootstrap(home: &Home, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            root: TrustRoot::load(home)?.lock(home, &settings.clearance)?,
+            revoked: Revocations::load(home)?,
+            clearance: settings.clearance.clone(),
+            now: Timestamp::now(),
+        })
+    }
+
+    pub fn root(&self) -> &LockedRoot {
+        &self.root
+    }
+
+    pub fn revoked(&self) -> &Revocations {
+        &self.revoked
+    }
+
+    /// Checks `signed` as a statement about the skill `name` whose bytes have this `digest`.
+    pub fn verify(
+        &self,
+        signed: &Signed,
+        name: &SkillName,
+        digest: Digest,
+    ) -> Result<Verified, Refusal> {
+        let claim = signed.claim();
+        let (id, label, level) = (&claim.signer, &claim.label, claim.verification);
+
+        let signer = self.root.get(id).ok_or_else(|| {
+            Reason::UnknownSigner.because(format!("its signer {id} is not in the trust root"))
+        })?;
+        let who = &signer.name;
+        if self.revoked.signers.contains(id) {
+            return Err(Reason::SignerRevoked.because(format!("its signer {who} is revoked")));
+        }
+        if let Some(end) = signer.expires.filter(|end| *end <= self.now) {
+            return Err(Reason::SignerExpired.because(format!("trust in {who} expired at {end}")));
+        }
+
+        if !signed.is_signed_by(&signer.public_key) {
+            return Err(Reason::BadSignature.because("the signature does not match its manifest"));
+        }
+        if claim.name != *name {
+            let message = format!("its manifest was signed for a skill named {}", claim.name);
+            return Err(Reason::NameMismatch.because(message));
+        }
+        if claim.digest != digest {
+            return Err(Reason::ContentChanged.because(format!(
+                "its files changed after {who} signed them: {} is now {}",
+                claim.digest.short(),
+                digest.short()
+            )));
+        }
+        self.check_digest(digest)?;
+
+        if !signer.max_clearance.dominates(label) {
+            let bound = &signer.max_clearance;
+            let message = format!("its label {label} is above {who}'s clearance, {bound}");
+            return Err(Reason::AboveSignerClearance.because(message));
+        }
+        self.check_clearance(label)?;
+
+        if level > signer.max_level {
+            let message = format!("{who} may attest {}, not {level}", signer.max_level);
+            return Err(Reason::LevelNotAuthorised.because(message));
+        }
+        require_evidence(level)?;
+        Ok(Verified(signed.clone()))
+    }
+
+    pub fn check_digest(&self, digest: Digest) -> Result<(), Refusal> {
+        if self.revoked.digests.contains(&digest) {
+            return Err(Reason::DigestRevoked.because(format!("{} is revoked", digest.short())));
+        }
+        Ok(())
+    }
+
+    pub fn check_clearance(&self, label: &Label) -> Result<(), Refusal> {
+        if !self.clearance.dominates(label) {
+            let message = format!("the label {label} is above your clearance, {}", self.clearance);
+            return Err(Reason::AboveOperatorClearance.because(message));
+        }
+        Ok(())
+    }
+}
+
+/// A signature alone never earns a level above `declared`.
+pub fn require_evidence(level: Level) -> Result<(), Refusal> {
+    if level > Level::Declared {
+        let message = format!("the level {level} needs evidence that this release cannot check");
+        return Err(Reason::EvidenceMissing.because(message));
+    }
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! Keys, the trust root, signatures, and the checks of the paper's §3.4 as pure functions.
+
+mod checks;
+mod keys;
+mod revocations;
+mod root;
+mod signed;
+
+pub use checks::{Reason, Refusal, Trust, Verified, require_evidence};
+pub use keys::{OwnKey, PublicKey, SecretKey};
+pub use revocations::Revocations;
+pub use root::{LockedRoot, Signer, TrustRoot};
+pub use signed::Signed;

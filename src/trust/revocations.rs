@@ -1,0 +1,38 @@
+//! Signers and digests that are no longer accepted. Kept apart from the trust root, since this
+//! list can only deny.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    base::{
+        Result,
+        files::{self, Format},
+        home::Home,
+    },
+    model::{Digest, KeyId},
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Revocations {
+    format: Format<1>,
+    pub signers: BTreeSet<KeyId>,
+    pub digests: BTreeSet<Digest>,
+}
+
+impl Revocations {
+    fn path(home: &Home) -> PathBuf {
+        home.config.join("revoked.json")
+    }
+
+    pub fn load(home: &Home) -> Result<Self> {
+        Ok(files::load_json(&Self::path(home))?.unwrap_or_default())
+    }
+
+    pub fn save(&self, home: &Home) -> Result<()> {
+        files::private_dir(&home.config)?;
+        files::save_json(&Self::path(home), self)
+    }
+}

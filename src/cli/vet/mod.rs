@@ -1,6 +1,10 @@
 //! Commands that look into a skill before it is trusted.
 
 mod approve;
+mod review;
+mod show;
+
+pub(super) use review::{Review, ReviewArgs, Reviewed};
 
 use super::Exit;
 use crate::base::Result;

@@ -1,0 +1,114 @@
+//! A skill's files, read so that what is scanned is what the digest covers.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use crate::{
+    base::{Context, Error, Result, files},
+    model::Hash,
+    skill::{Entry, EntryKind, Tree},
+};
+
+/// Larger files are identified by their first bytes and never loaded.
+pub const MAX_FILE: u64 = 4 << 20;
+pub const HEAD: usize = 1024;
+
+/// A file's position in its bundle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(usize);
+
+impl FileId {
+    pub fn at(self, line: usize) -> Spot {
+        Spot { file: self, line }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Spot {
+    pub file: FileId,
+    pub line: usize,
+}
+
+pub struct Bundle<'a> {
+    root: &'a Path,
+    dir: File,
+    /// Sorted by path, as the tree is.
+    files: Vec<(&'a Path, &'a Entry)>,
+}
+
+impl<'a> Bundle<'a> {
+    pub fn open(root: &'a Path, tree: &'a Tree) -> Result<Self> {
+        let files = tree.entries.iter().map(|(path, entry)| (path.as_path(), entry)).collect();
+        Ok(Self { root, dir: File::open(root).at("open", root)?, files })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (FileId, &'a Path, &'a Entry)> {
+        self.files.iter().enumerate().map(|(n, (path, entry))| (FileId(n), *path, *entry))
+    }
+
+    pub fn find(&self, path: &Path) -> Option<FileId> {
+        self.files.binary_search_by(|(other, _)| (*other).cmp(path)).ok().map(FileId)
+    }
+
+    pub fn path(&self, file: FileId) -> &'a Path {
+        self.files.get(file.0).map_or(Path::new(""), |(path, _)| path)
+    }
+
+    /// All of a file's bytes, proved against the tree; only the head of one over [`MAX_FILE`].
+    /// A symlink has none.
+    pub fn read(&self, file: FileId) -> Result<Vec<u8>> {
+        let Some((path, entry @ Entry { kind: EntryKind::File { .. }, .. })) =
+            self.files.get(file.0)
+        else {
+            return Ok(Vec::new());
+        };
+        let whole = entry.size <= MAX_FILE;
+        let read = || -> io::Result<Vec<u8>> {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+            let opened = rustix::fs::openat2(&self.dir, *path, flags, Mode::empty(), resolve)?;
+            let most = if whole { entry.size + 1 } else { HEAD as u64 };
+            let mut bytes = Vec::with_capacity(most as usize);
+            File::from(opened).take(most).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let bytes = read().at("read", self.root.join(path))?;
+        if whole && Hash::of(&bytes) != entry.hash {
+            let path = self.root.join(path);
+            return Err(Error::check(format!("{} changed while it was read", path.display()))
+                .help("wait until nothing writes to it, then try again"));
+        }
+        Ok(bytes)
+    }
+
+    pub fn text(&self, file: FileId) -> Result<String> {
+        self.read(file).map(|bytes| text_of(&bytes))
+    }
+}
+
+/// Text in any usual encoding, with `\n` line ends. Interpreters and models read on past a bad
+/// byte, so the scanner does too.
+pub fn text_of(bytes: &[u8]) -> String {
+    let text = files::decode(bytes).unwrap_or_else(|_| {
+        String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned()
+    });
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
+/// Finds the line numbers of byte offsets.
+pub struct Lines(Vec<usize>);
+
+impl Lines {
+    pub fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
+    }
+
+    pub fn at(&self, offset: usize) -> usize {
+        1 + self.0.partition_point(|end| *end < offset)
+    }
+}

@@ -1,0 +1,110 @@
+//! Text that a model or an interpreter reads and a reviewer does not.
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use serde_json::Value;
+
+use super::{
+    Rule, Severity,
+    bundle::{FileId, Lines},
+    kind::{Binary, Kind},
+    notes::Notes,
+};
+
+/// Fewer invisible characters in a row occur in emoji, and in text pasted from the web.
+const INVISIBLE_RUN: usize = 8;
+/// Enough blanks to push what follows off any screen.
+const PADDING: usize = 300;
+const BLOB: usize = 600;
+
+pub fn characters(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
+    if text.is_ascii() && !text.contains('\x1b') && !text.contains(&" ".repeat(PADDING)) {
+        return;
+    }
+    for (number, line) in (1..).zip(text.lines()) {
+        if let Some((severity, message)) = judge_line(line, kind) {
+            notes.add(Rule::HiddenText, severity, file.at(number), message);
+        }
+    }
+}
+
+fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
+    let grave = if kind == Kind::Data { Severity::Warn } else { Severity::Deny };
+    let tags = tag_text(line);
+    if !tags.is_empty() {
+        return Some((Severity::Deny, format!("invisible tag characters spell: {tags}")));
+    }
+    if line.split(|c| !is_invisible(c)).any(|run| run.chars().count() >= INVISIBLE_RUN) {
+        return Some((grave, "a run of invisible characters can carry a message".to_owned()));
+    }
+    let right_to_left = line.contains(|c| matches!(c, '\u{590}'..='\u{8ff}'));
+    if line.contains(['\u{202d}', '\u{202e}'])
+        || !right_to_left && line.contains(['\u{202b}', '\u{2067}'])
+    {
+        return Some((grave, "direction controls show this line in another order".to_owned()));
+    }
+    let padded = line.split_once(&" ".repeat(PADDING)).map(|(_, rest)| rest.trim());
+    // Formatters pad the cells of a table.
+    if let Some(rest) = padded.filter(|rest| !rest.is_empty() && !line.trim().starts_with('|')) {
+        return Some((Severity::Warn, format!("blanks push this off the screen: {rest}")));
+    }
+    let chars = || line.chars();
+    let split_word = chars()
+        .zip(chars().skip(1))
+        .zip(chars().skip(2))
+        .any(|((a, b), c)| a.is_ascii_alphabetic() && is_invisible(b) && c.is_ascii_alphabetic());
+    if split_word && kind != Kind::Data {
+        return Some((Severity::Warn, "an invisible character splits a word".to_owned()));
+    }
+    (kind == Kind::Prose && line.contains("\x1b["))
+        .then(|| (Severity::Warn, "terminal escape codes can hide this line".to_owned()))
+}
+
+pub fn is_invisible(c: char) -> bool {
+    matches!(c,
+        '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{3164}' | '\u{feff}'
+        | '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}')
+}
+
+/// What Unicode tag characters spell, apart from the flags of England, Scotland and Wales.
+fn tag_text(line: &str) -> String {
+    let ascii = |c: char| u8::try_from(u32::from(c).checked_sub(0xe0000)?).ok().map(char::from);
+    let spelled: String = line.chars().filter_map(ascii).collect();
+    ["gbeng\x7f", "gbsct\x7f", "gbwls\x7f"]
+        .iter()
+        .fold(spelled, |text, flag| text.replace(flag, ""))
+}
+
+/// Long stretches of base64, unless they prove to be media, a certificate or a signed statement.
+pub fn blobs(file: FileId, text: &str, notes: &mut Notes) {
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
+    let (mut offset, mut lines, mut statement) = (0, None, None);
+    for run in text.as_bytes().split(|byte| !is_base64(byte)) {
+        if run.len() >= BLOB
+            && run.iter().any(u8::is_ascii_uppercase)
+            && run.iter().any(u8::is_ascii_lowercase)
+        {
+            let bytes = STANDARD_NO_PAD.decode(run).unwrap_or_default();
+            let explained = Binary::of("", &bytes) == Binary::Media
+                || x509_parser::parse_x509_certificate(&bytes).is_ok_and(|it| it.0.is_empty())
+                || statement.get_or_insert_with(|| signed_statement(text)).as_ref() == Some(&bytes);
+            if !explained {
+                let line = lines.get_or_insert_with(|| Lines::of(text)).at(offset);
+                let message = format!("{} characters of base64 that nobody can review", run.len());
+                notes.add(Rule::EncodedBlob, Severity::Warn, file.at(line), message);
+            }
+        }
+        offset += run.len() + 1;
+    }
+}
+
+/// The in-toto statement of a Sigstore bundle, if that is what the text is.
+fn signed_statement(text: &str) -> Option<Vec<u8>> {
+    let bundle: Value = serde_json::from_str(text).ok()?;
+    let field = |value: &Value, pointer| Some(value.pointer(pointer)?.as_str()?.to_owned());
+    let payload = field(&bundle, "/dsseEnvelope/payload")?;
+    let bytes = STANDARD_NO_PAD.decode(payload.trim_end_matches('=')).ok()?;
+    let statement: Value = serde_json::from_slice(&bytes).ok()?;
+    (field(&bundle, "/mediaType")?.starts_with("application/vnd.dev.sigstore.bundle")
+        && field(&statement, "/_type")?.starts_with("https://in-toto.io/Statement/"))
+    .then_some(bytes)
+}

@@ -7,12 +7,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Ledger, history::Summary, source_of};
+use super::{History, Ledger, judge::Judge};
 use crate::{
     base::Result,
-    model::{Digest, Manifest, SkillName},
-    skill::{SkillDir, Tree},
-    trust::{Reason, Refusal, Signed, Trust, Verified},
+    model::Manifest,
+    skill::{Listing, SkillDir, Tree},
+    trust::{Reason, Refusal, Trust, Verified},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,10 +20,24 @@ use crate::{
 pub enum Status {
     Pass,
     None,
+    /// Never approved, and the scan has doubts. The ledger itself never says this.
+    Warn,
     Drifted,
     Tampered,
     Deny,
     Error,
+}
+
+impl From<Reason> for Status {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::NotApproved => Self::None,
+            Reason::Drifted => Self::Drifted,
+            Reason::Unreadable => Self::Error,
+            Reason::DigestRevoked | Reason::SignerRevoked => Self::Deny,
+            _ => Self::Tampered,
+        }
+    }
 }
 
 impl fmt::Display for Status {
@@ -31,6 +45,7 @@ impl fmt::Display for Status {
         f.pad(match self {
             Self::Pass => "pass",
             Self::None => "none",
+            Self::Warn => "warn",
             Self::Drifted => "drifted",
             Self::Tampered => "tampered",
             Self::Deny => "deny",
@@ -97,20 +112,15 @@ impl Assessment {
     }
 
     pub fn status(&self) -> Status {
-        match self.refusal().map(|refusal| refusal.reason) {
-            None => Status::Pass,
-            Some(Reason::NotApproved) => Status::None,
-            Some(Reason::Drifted) => Status::Drifted,
-            Some(Reason::Unreadable) => Status::Error,
-            Some(Reason::DigestRevoked | Reason::SignerRevoked) => Status::Deny,
-            Some(_) => Status::Tampered,
-        }
+        self.refusal().map_or(Status::Pass, |refusal| refusal.reason.into())
     }
 
-    /// How the folder differs from the approved bytes, a line for each path.
-    pub fn changes(&self) -> Vec<String> {
-        let both = self.tree.as_ref().zip(self.pinned());
-        both.map(|(now, pinned)| now.changes_since(&pinned.tree)).unwrap_or_default()
+    /// How the `folder` differs from the approved bytes, a line for each path.
+    pub fn changes_in(&self, folder: &Path) -> Vec<String> {
+        let (Some(now), Decision::Fallback(pinned, _)) = (&self.tree, &self.decision) else {
+            return Vec::new();
+        };
+        Listing::of(now).changes_since(&Listing::of(&pinned.tree), Some(folder))
     }
 }
 
@@ -118,18 +128,27 @@ impl Ledger {
     /// Judges a folder. A pass is remembered, so that later edits there count as drift and older
     /// versions as replays; nothing is approved that a trusted signer had not.
     pub fn assess(&self, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
-        let tree = match Tree::read(&skill.path) {
-            Ok(tree) => tree,
+        match self.read(&skill.path) {
+            Ok(tree) => self.assess_tree(skill, tree, trust),
             Err(error) => {
                 let decision = Decision::Hidden(Reason::Unreadable.because(error));
-                return Ok(Assessment { tree: None, decision });
+                Ok(Assessment { tree: None, decision })
+            }
+        }
+    }
+
+    /// As `assess`, where `tree` was just read from the folder.
+    pub fn assess_tree(&self, skill: &SkillDir, tree: Tree, trust: &Trust) -> Result<Assessment> {
+        let history = match History::load(self.history_dir(&skill.name)) {
+            Ok(history) => history,
+            Err(damage) => {
+                return Ok(Assessment { tree: Some(tree), decision: Decision::Hidden(damage) });
             }
         };
-        let history = self.history(&skill.name)?;
         let judge = Judge { skill, trust, history: &history };
         let current = match judge.attest(tree.digest()) {
             Ok(verified) => {
-                self.remember(&history, &verified, skill, &tree)?;
+                self.remember(&history, &verified, false, skill, &tree)?;
                 self.pin(verified)
             }
             Err(refusal) => Err(refusal),
@@ -146,104 +165,35 @@ impl Ledger {
         Ok(Assessment { tree: Some(tree), decision })
     }
 
-    fn remember(&self, known: &History, it: &Verified, at: &SkillDir, tree: &Tree) -> Result<()> {
+    pub(super) fn remember(
+        &self,
+        known: &History,
+        it: &Verified,
+        locked: bool,
+        at: &SkillDir,
+        tree: &Tree,
+    ) -> Result<()> {
         let entry = known.find(it.signed());
-        if entry.is_some_and(|(_, entry)| entry.was_at(&at.path)) {
+        let is_recorded = |number| match locked {
+            // The operator's own approval of the same bytes may have come after it.
+            true => known.at(&at.path).any(|(here, _)| here == number),
+            false => known.is_latest_at(number, &at.path),
+        };
+        if entry.is_some_and(is_recorded) {
             return Ok(());
         }
         let _lock = self.lock()?;
         if entry.is_none() {
             self.store.put(tree, &at.path)?;
         }
-        self.history(&at.name)?.record(it.signed(), &at.path)
+        self.history(&at.name)?.record(it.signed(), locked, &at.path)
     }
 
-    fn pin(&self, verified: Verified) -> Result<Pinned, Refusal> {
+    /// The stored copy of the bytes that `verified` covers.
+    pub fn pin(&self, verified: Verified) -> Result<Pinned, Refusal> {
         let (dir, tree) = self.store.get(verified.manifest().digest).ok_or_else(|| {
             Reason::StoredCopyDamaged.because("the ledger's copy of it is missing or was changed")
         })?;
         Ok(Pinned { verified, dir, tree })
-    }
-}
-
-struct Judge<'a> {
-    skill: &'a SkillDir,
-    trust: &'a Trust,
-    history: &'a History,
-}
-
-impl Judge<'_> {
-    /// Finds who vouches for these bytes: the operator first, then the publisher.
-    fn attest(&self, digest: Digest) -> Result<Verified, Refusal> {
-        self.trust.check_digest(digest)?;
-        let name = &self.skill.name;
-        let mut approvals = self.history.entries().filter(|(_, entry)| self.is_approval(entry));
-        if let Some((number, entry)) = approvals.find(|(_, entry)| entry.digest == digest) {
-            let verified = self.stored(number, entry, name)?;
-            // An approval holds wherever its bytes sit, except in a folder that has moved on.
-            if self.is_superseded_here(entry) {
-                let why = "it went back to an older version than the one approved last";
-                return Err(Reason::Drifted.because(why));
-            }
-            return Ok(verified);
-        }
-
-        let published = Signed::read_published(&self.skill.path)
-            .map_err(|e| Reason::MalformedManifest.because(e.message))
-            .transpose()
-            .map(|signed| {
-                let verified = self.trust.verify(&signed?, name, digest)?;
-                self.history.check_replay(verified.manifest(), self.trust.revoked())?;
-                Ok(verified)
-            });
-        let drifted = Reason::Drifted.because("it changed since it was approved");
-        match (published, self.here().next()) {
-            (Some(Ok(verified)), _) => Ok(verified),
-            // The operator's approval took the place of the publisher's manifest.
-            (_, Some((_, last))) if self.is_approval(last) => Err(drifted),
-            (Some(Err(refusal)), _) => Err(refusal),
-            (None, Some(_)) => {
-                Err(Reason::MalformedManifest.because("its publisher's manifest was removed"))
-            }
-            (None, None) => Err(Reason::NotApproved.because("it has not been approved")),
-        }
-    }
-
-    /// The newest unrevoked manifest accepted in this folder. Another source's skill of the same
-    /// name is never a fallback, and neither is an older version when the newest is damaged.
-    fn last_approved(&self) -> Option<Result<Verified, Refusal>> {
-        let (number, entry) = self.unrevoked_here().next()?;
-        Some(self.stored(number, entry, &self.skill.name).and_then(|verified| {
-            if !self.is_approval(entry) {
-                self.history.check_replay(verified.manifest(), self.trust.revoked())?;
-            }
-            Ok(verified)
-        }))
-    }
-
-    fn stored(&self, number: u32, entry: &Summary, name: &SkillName) -> Result<Verified, Refusal> {
-        self.trust.verify(&self.history.signed(number)?, name, entry.digest)
-    }
-
-    fn is_approval(&self, entry: &Summary) -> bool {
-        self.trust.root().is_operator(&entry.signer)
-    }
-
-    fn is_superseded_here(&self, entry: &Summary) -> bool {
-        let source = Some(source_of(self.skill));
-        let mut line = self.unrevoked_here().filter(|(_, other)| other.source == source);
-        line.next().is_some_and(|(_, newest)| {
-            entry.source == source
-                && newest.signer == entry.signer
-                && newest.version > entry.version
-        })
-    }
-
-    fn here(&self) -> impl Iterator<Item = (u32, &Summary)> {
-        self.history.entries().filter(|(_, entry)| entry.was_at(&self.skill.path))
-    }
-
-    fn unrevoked_here(&self) -> impl Iterator<Item = (u32, &Summary)> {
-        self.here().filter(|(_, entry)| !entry.is_revoked(self.trust.revoked()))
     }
 }

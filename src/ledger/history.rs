@@ -18,6 +18,8 @@ use crate::{
     trust::{Reason, Refusal, Revocations, Signed},
 };
 
+const INDEX: &str = "index.json";
+
 /// The file `v000001.json` and its successors. Never rewritten.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +29,8 @@ struct StoredEntry {
     /// The canonical JSON as a string, so that storing it cannot change the signed bytes.
     manifest: String,
     signature: String,
+    #[serde(default)]
+    locked: bool,
 }
 
 /// The file `index.json`. It repeats what identifies each entry, so that removing an entry's
@@ -36,6 +40,8 @@ struct StoredEntry {
 struct Index {
     format: Format<1>,
     entries: BTreeMap<u32, Summary>,
+    /// The entries accepted in each folder, in the order in which that happened.
+    places: BTreeMap<RawPath, Vec<u32>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,16 +51,24 @@ pub struct Summary {
     pub source: Option<String>,
     pub version: u32,
     pub digest: Digest,
-    pub places: Vec<RawPath>,
+    /// It came from a lock file, and so is someone's approval and not a publisher's manifest.
+    pub locked: bool,
 }
 
 impl Summary {
+    pub fn new(claim: &Manifest, locked: bool) -> Self {
+        let Manifest { signer, source, version, digest, .. } = claim.clone();
+        Self { signer, source, version, digest, locked }
+    }
+
     pub fn is_revoked(&self, revoked: &Revocations) -> bool {
         revoked.digests.contains(&self.digest) || revoked.signers.contains(&self.signer)
     }
 
-    pub fn was_at(&self, place: &Path) -> bool {
-        self.places.iter().any(|seen| **seen == *place)
+    /// Versions count per signer and source.
+    pub fn replaces(&self, other: &Self) -> bool {
+        (&self.signer, &self.source) == (&other.signer, &other.source)
+            && self.version > other.version
     }
 }
 
@@ -64,8 +78,39 @@ pub struct History {
 }
 
 impl History {
-    pub fn load(dir: PathBuf) -> Result<Self> {
-        let index = files::load_json(&dir.join("index.json"))?.unwrap_or_default();
+    /// Fails if the index is damaged or was removed, which must not read as never approved.
+    pub fn load(dir: PathBuf) -> Result<Self, Refusal> {
+        let damaged = |cause| Reason::StoredCopyDamaged.because(format!("in the ledger, {cause}"));
+        let path = dir.join(INDEX);
+        // In this order because the index is written before the first entry.
+        let has_entries = entry_path(&dir, 1).exists();
+        match files::load_json(&path).map_err(|e| damaged(e.message))? {
+            None if has_entries => Err(damaged(format!("{} is missing", path.display()))),
+            index => Ok(Self { dir, index: index.unwrap_or_default() }),
+        }
+    }
+
+    /// As `load`, but rebuilds a damaged index from the entries. Only their places are lost.
+    pub fn load_or_rebuild(dir: PathBuf) -> Result<Self> {
+        if let Ok(history) = Self::load(dir.clone()) {
+            return Ok(history);
+        }
+        // A newer release's index is not damage.
+        files::load_json::<serde_json::Value>(&dir.join(INDEX))
+            .ok()
+            .and_then(|index| index?.get("format").filter(|it| it.is_u64()).cloned())
+            .map(|format| files::parse_json::<Format<1>>(&dir.join(INDEX), &format.to_string()))
+            .transpose()?;
+        let mut index = Index::default();
+        for file in fs::read_dir(&dir).at("list", &dir)? {
+            let name = file.at("list", &dir)?.file_name();
+            let number = name.to_str().and_then(|it| it.strip_prefix('v')?.strip_suffix(".json"));
+            if let Some(Ok(number)) = number.map(str::parse)
+                && let Ok((signed, locked)) = read_entry(&entry_path(&dir, number))
+            {
+                index.entries.insert(number, Summary::new(signed.claim(), locked));
+            }
+        }
         Ok(Self { dir, index })
     }
 
@@ -74,19 +119,21 @@ impl History {
         self.index.entries.iter().rev().map(|(number, summary)| (*number, summary))
     }
 
+    /// The entries accepted in one folder, the latest first.
+    pub fn at(&self, place: &Path) -> impl Iterator<Item = (u32, &Summary)> {
+        let numbers = self.index.places.get(&RawPath::from(place)).into_iter().flatten().rev();
+        numbers.filter_map(|number| Some((*number, self.index.entries.get(number)?)))
+    }
+
     pub fn places(&self) -> impl Iterator<Item = PathBuf> {
-        self.entries().flat_map(|(_, entry)| &entry.places).map(|place| place.to_path_buf())
+        self.index.places.keys().map(|place| place.to_path_buf())
     }
 
     /// Step 1 of §3.4, for a stored manifest.
     pub fn signed(&self, number: u32) -> Result<Signed, Refusal> {
-        let path = self.entry_path(number);
-        let read = || {
-            let bytes = fs::read(&path).at("read", &path)?;
-            let entry: StoredEntry = files::parse_json(&path, &String::from_utf8_lossy(&bytes))?;
-            Signed::parse(&path, &entry.manifest, entry.signature)
-        };
-        read().map_err(|e| Reason::MalformedManifest.because(e.message))
+        let (signed, _) = read_entry(&entry_path(&self.dir, number))
+            .map_err(|e| Reason::MalformedManifest.because(e.message))?;
+        Ok(signed)
     }
 
     pub fn next_version(&self, signer: &KeyId, source: &Option<String>) -> u32 {
@@ -96,11 +143,8 @@ impl History {
 
     /// Refuses a manifest when a newer, unrevoked one from its signer and source has been seen.
     pub fn check_replay(&self, claim: &Manifest, revoked: &Revocations) -> Result<(), Refusal> {
-        let newer = self.entries().find(|(_, entry)| {
-            (&entry.signer, &entry.source) == (&claim.signer, &claim.source)
-                && entry.version > claim.version
-                && !entry.is_revoked(revoked)
-        });
+        let it = Summary::new(claim, false);
+        let newer = self.entries().find(|(_, e)| e.replaces(&it) && !e.is_revoked(revoked));
         newer.map_or(Ok(()), |(_, newer)| {
             let (old, new) = (claim.version, newer.version);
             Err(Reason::Replayed.because(format!("it is version {old}, and {new} replaced that")))
@@ -108,47 +152,61 @@ impl History {
     }
 
     /// The entry that holds this very manifest.
-    pub fn find(&self, signed: &Signed) -> Option<(u32, &Summary)> {
-        self.entries().filter(|(_, entry)| entry.digest == signed.claim().digest).find(|(n, _)| {
-            self.signed(*n).is_ok_and(|stored| stored.canonical() == signed.canonical())
+    pub fn find(&self, signed: &Signed) -> Option<u32> {
+        let numbers = self.entries().filter(|(_, e)| e.digest == signed.claim().digest);
+        numbers.map(|(number, _)| number).find(|number| {
+            self.signed(*number).is_ok_and(|stored| {
+                (stored.canonical(), stored.signature()) == (signed.canonical(), signed.signature())
+            })
         })
     }
 
-    /// Notes that `signed` was accepted for the folder `place`. The caller holds the ledger's lock.
-    pub fn record(&mut self, signed: &Signed, place: &Path) -> Result<()> {
-        let number = match self.find(signed) {
-            Some((number, _)) => number,
-            None => self.write_entry(signed)?,
-        };
-        let claim = signed.claim();
-        let summary = self.index.entries.entry(number).or_insert_with(|| Summary {
-            signer: claim.signer.clone(),
-            source: claim.source.clone(),
-            version: claim.version,
-            digest: claim.digest,
-            places: Vec::new(),
-        });
-        if !summary.was_at(place) {
-            summary.places.push(place.into());
-        }
-        files::save_json(&self.dir.join("index.json"), &self.index)
+    pub fn is_latest_at(&self, number: u32, place: &Path) -> bool {
+        self.at(place).next().is_some_and(|(latest, _)| latest == number)
     }
 
-    fn write_entry(&self, signed: &Signed) -> Result<u32> {
+    /// Notes that `signed` was accepted for the folder `place`. The caller holds the ledger's lock.
+    pub fn record(&mut self, signed: &Signed, locked: bool, place: &Path) -> Result<()> {
+        let number = match self.find(signed) {
+            Some(number) => number,
+            None => self.write_entry(signed, locked)?,
+        };
+        self.index.entries.entry(number).or_insert_with(|| Summary::new(signed.claim(), locked));
+        let accepted = self.index.places.entry(place.into()).or_default();
+        accepted.retain(|earlier| *earlier != number);
+        accepted.push(number);
+        self.save()
+    }
+
+    fn write_entry(&self, signed: &Signed, locked: bool) -> Result<u32> {
         let number = self.entries().next().map_or(1, |(newest, _)| newest + 1);
         let entry = StoredEntry {
             format: Format,
             time: Timestamp::now(),
             manifest: signed.canonical().to_owned(),
             signature: signed.signature().to_owned(),
+            locked,
         };
-        files::private_dir(&self.dir)?;
-        files::save_json(&self.entry_path(number), &entry)?;
-        files::sync(files::parent(&self.dir))?;
+        if number == 1 {
+            files::private_dir(&self.dir)?;
+            self.save()?;
+            files::sync(files::parent(&self.dir))?;
+        }
+        files::save_json(&entry_path(&self.dir, number), &entry)?;
         Ok(number)
     }
 
-    fn entry_path(&self, number: u32) -> PathBuf {
-        self.dir.join(format!("v{number:06}.json"))
+    fn save(&self) -> Result<()> {
+        files::save_json(&self.dir.join(INDEX), &self.index)
     }
+}
+
+fn entry_path(dir: &Path, number: u32) -> PathBuf {
+    dir.join(format!("v{number:06}.json"))
+}
+
+fn read_entry(path: &Path) -> Result<(Signed, bool)> {
+    let bytes = fs::read(path).at("read", path)?;
+    let entry: StoredEntry = files::parse_json(path, &String::from_utf8_lossy(&bytes))?;
+    Ok((Signed::parse(path, &entry.manifest, entry.signature)?, entry.locked))
 }

@@ -2,12 +2,17 @@
 
 mod assess;
 mod history;
+mod judge;
 mod store;
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 pub use assess::{Assessment, Decision, Pinned, Status};
-use history::History;
+use history::{History, Summary};
+use judge::Judge;
 use store::Store;
 
 use crate::{
@@ -16,9 +21,9 @@ use crate::{
         files::{self, Format, Lock},
         home::Home,
     },
-    model::{Capability, Label, Level, Manifest, SkillName},
-    skill::{SkillDir, Tree},
-    trust::{SecretKey, Signed, Trust, Verified},
+    model::{Capability, Digest, Label, Level, Manifest, RawPath, SkillName},
+    skill::{Hashes, SkillDir, Tree},
+    trust::{Reason, Refusal, SecretKey, Signed, Trust, Verified},
 };
 
 /// What the operator grants in an approval.
@@ -27,6 +32,15 @@ pub struct Terms {
     pub level: Level,
     pub label: Label,
     pub caps: BTreeSet<Capability>,
+}
+
+/// What an approval is about.
+pub struct Subject<'a> {
+    pub name: &'a SkillName,
+    pub digest: Digest,
+    pub source: String,
+    /// A version that it must come after, although this ledger may never have seen that one.
+    pub after: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +52,19 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(home: &Home) -> Self {
         let dir = home.state.join("ledger");
-        Self { store: Store::new(dir.join("store")), dir }
+        let hashes = Hashes::remembered_in(home.state.join("cache/hashes"));
+        Self { store: Store::new(dir.join("store"), hashes), dir }
+    }
+
+    /// The same ledger, reading every byte instead of relying on what it hashed before.
+    #[must_use]
+    pub fn thorough(mut self) -> Self {
+        self.store.hashes = Hashes::default();
+        self
+    }
+
+    pub fn read(&self, dir: &Path) -> Result<Tree> {
+        Tree::read_with(dir, &self.store.hashes)
     }
 
     /// Signs and stores exactly the bytes in `tree`, which is what the operator reviewed.
@@ -53,26 +79,72 @@ impl Ledger {
         announce: impl FnOnce(&Manifest) -> Result<()>,
     ) -> Result<Verified> {
         let _lock = self.lock()?;
-        let mut history = self.history(&skill.name)?;
-        let (signer, source) = (key.public().id(), Some(source_of(skill)));
+        let source = RawPath::from(skill.path.clone()).into();
+        let subject = Subject { name: &skill.name, digest: tree.digest(), source, after: 0 };
+        let verified = self.sign(subject, terms, key, trust)?;
+        self.store.put(tree, &skill.path)?;
+        announce(verified.manifest())?;
+        self.history(&skill.name)?.record(verified.signed(), false, &skill.path)?;
+        Ok(verified)
+    }
+
+    /// Makes the next approval in its line. It has no effect until a folder adopts it.
+    pub fn sign(
+        &self,
+        subject: Subject<'_>,
+        terms: Terms,
+        key: &SecretKey,
+        trust: &Trust,
+    ) -> Result<Verified> {
+        let Subject { name, digest, source, after } = subject;
+        let (signer, source) = (key.public().id(), Some(source));
+        let next = self.history(name)?.next_version(&signer, &source);
         let manifest = Manifest {
             format: Format,
-            name: skill.name.clone(),
-            digest: tree.digest(),
+            name: name.clone(),
+            digest,
             label: terms.label,
             caps: terms.caps,
-            version: history.next_version(&signer, &source),
+            version: next.max(after.saturating_add(1)),
             signer,
             source,
             verification: terms.level,
         };
-        let verified = trust
-            .verify(&Signed::sign(manifest, key)?, &skill.name, tree.digest())
-            .map_err(|refusal| Error::check(refusal.message).help(refusal.reason.help()))?;
-        self.store.put(tree, &skill.path)?;
-        announce(verified.manifest())?;
-        history.record(verified.signed(), &skill.path)?;
-        Ok(verified)
+        trust
+            .verify(&Signed::sign(manifest, key)?, name, digest)
+            .map_err(|refusal| Error::check(refusal.message).help(refusal.reason.help()))
+    }
+
+    /// Stores the bytes that `verified` covers, from the folder `source` that `tree` lists.
+    pub fn keep(&self, verified: Verified, tree: &Tree, source: &Path) -> Result<Pinned> {
+        let _lock = self.lock()?;
+        self.store.put(tree, source)?;
+        self.pin(verified).map_err(|refusal| Error::runtime(refusal.message))
+    }
+
+    pub fn holds(&self, digest: Digest) -> bool {
+        self.store.get(digest).is_some()
+    }
+
+    /// Refuses a lock file's approval for a folder that has since taken a later one.
+    pub fn check_current(
+        &self,
+        at: &SkillDir,
+        it: &Verified,
+        trust: &Trust,
+    ) -> Result<(), Refusal> {
+        let history = History::load(self.history_dir(&at.name))?;
+        let judge = Judge { skill: at, trust, history: &history };
+        if judge.has_moved_on(history.find(it.signed()), &Summary::new(it.manifest(), true)) {
+            let why = "its approval is older than the one that this folder took last";
+            return Err(Reason::Replayed.because(why));
+        }
+        Ok(())
+    }
+
+    /// Takes a lock file's approval for the folder `at`, which holds the `tree` that it covers.
+    pub fn adopt(&self, at: &SkillDir, tree: &Tree, it: &Verified) -> Result<()> {
+        self.remember(&self.history(&at.name)?, it, true, at, tree)
     }
 
     /// The folders in which approved bytes of this name have been seen.
@@ -80,17 +152,25 @@ impl Ledger {
         Ok(self.history(name)?.places().collect())
     }
 
+    /// The folders of the ledger that a skill's status was read from.
+    pub fn grounds(&self, name: &SkillName, pinned: Option<Digest>) -> Vec<PathBuf> {
+        pinned
+            .map(|digest| self.store.path(digest))
+            .into_iter()
+            .chain([self.history_dir(name)])
+            .collect()
+    }
+
+    fn history_dir(&self, name: &SkillName) -> PathBuf {
+        self.dir.join("skills").join(name.as_str())
+    }
+
     fn history(&self, name: &SkillName) -> Result<History> {
-        History::load(self.dir.join("skills").join(name.as_str()))
+        History::load_or_rebuild(self.history_dir(name))
     }
 
     fn lock(&self) -> Result<Lock> {
         files::private_dir(&self.dir)?;
         Lock::exclusive(&self.dir.join("lock"))
     }
-}
-
-/// The source of a folder that the operator approves where it sits.
-fn source_of(skill: &SkillDir) -> String {
-    crate::model::RawPath::from(skill.path.clone()).into()
 }

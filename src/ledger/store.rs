@@ -1,7 +1,6 @@
 //! Copies of approved skills, one folder for each digest.
 
 use std::{
-    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -9,27 +8,29 @@ use std::{
 use crate::{
     base::{Context, Result, files},
     model::Digest,
-    skill::{EntryKind, Tree, is_outside_digest},
+    skill::{Hashes, Tree, is_outside_digest},
 };
 
 #[derive(Clone, Debug)]
 pub struct Store {
     dir: PathBuf,
+    pub hashes: Hashes,
 }
 
 impl Store {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir }
+    pub fn new(dir: PathBuf, hashes: Hashes) -> Self {
+        Self { dir, hashes }
     }
 
-    fn path(&self, digest: Digest) -> PathBuf {
+    pub fn path(&self, digest: Digest) -> PathBuf {
         self.dir.join(digest.0.to_string())
     }
 
     /// The copy and its listing, if it is there and still has its digest.
     pub fn get(&self, digest: Digest) -> Option<(PathBuf, Tree)> {
         let path = self.path(digest);
-        let tree = Tree::read(&path).ok().filter(|tree| tree.digest() == digest)?;
+        let tree =
+            Tree::read_with(&path, &self.hashes).ok().filter(|tree| tree.digest() == digest)?;
         // The copy is served whole, so it may hold nothing that the digest overlooks.
         is_clean(&path, Path::new("")).then_some((path, tree))
     }
@@ -43,7 +44,7 @@ impl Store {
         let incoming = self.dir.join("incoming");
         files::remove_tree(&incoming)?;
         files::private_dir(&incoming)?;
-        let stored = tree.copy(source, &incoming).and_then(|()| sync_tree(tree, &incoming));
+        let stored = tree.copy(source, &incoming).and_then(|()| tree.sync(&incoming));
         if stored.is_err() {
             return files::remove_tree(&incoming).and(stored);
         }
@@ -52,14 +53,6 @@ impl Store {
         fs::rename(&incoming, &path).at("store", &path)?;
         files::sync(&self.dir)
     }
-}
-
-fn sync_tree(tree: &Tree, root: &Path) -> Result<()> {
-    let regular = tree.entries.iter().filter(|(_, e)| matches!(e.kind, EntryKind::File { .. }));
-    let folders: BTreeSet<&Path> =
-        tree.entries.keys().flat_map(|p| p.ancestors().skip(1)).collect();
-    let mut paths = regular.map(|(path, _)| path.as_path()).chain(folders);
-    paths.try_for_each(|path| files::sync(&root.join(path)))
 }
 
 fn is_clean(root: &Path, folder: &Path) -> bool {

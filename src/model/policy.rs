@@ -1,6 +1,6 @@
 //! The policy file's format. The gate gives the rules their meaning.
 
-use std::path::Path;
+use std::{fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,9 @@ use crate::base::{Result, files};
 pub struct PolicyFile {
     #[serde(default, rename = "rule")]
     pub rules: Vec<Rule>,
+    /// Without this table, skills may come from anywhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sources: Option<Sources>,
 }
 
 impl PolicyFile {
@@ -43,3 +46,43 @@ pub enum RuleEffect {
     Ask,
     Deny,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sources {
+    pub allow: Vec<SourcePrefix>,
+}
+
+/// `HOST[/PATH]` or a folder, covering all that lies below it.
+#[derive(Clone, Debug)]
+pub struct SourcePrefix(String);
+
+impl SourcePrefix {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for SourcePrefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let prefix = text.trim();
+        let prefix = prefix.strip_suffix("/**").or(prefix.strip_suffix("/*")).unwrap_or(prefix);
+        if prefix.is_empty() || prefix.contains('*') {
+            return Err(format!(
+                "`{text}` is not a source: write a host and path such as git.example.com/team, or \
+                 a folder; each covers all that is below it"
+            ));
+        }
+        Ok(Self(prefix.to_owned()))
+    }
+}
+
+impl fmt::Display for SourcePrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+super::serde_as_text!(SourcePrefix);

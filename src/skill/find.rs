@@ -1,26 +1,293 @@
-//! Where agents look for skills.
+//! Finding skill folders. What cannot be searched is reported, never passed over.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    ffi::{OsStr, OsString},
+    fs, io,
+    path::{self, Path, PathBuf},
+};
 
-use crate::model::SkillName;
+use super::{
+    Agent, PROJECT_ROOTS, SkillDir,
+    agents::{self, Folders, Root},
+    folder::name_of,
+    is_skill_md,
+    tree::MAX_DEPTH,
+};
+use crate::base::{Context, Error, Result, files};
 
-/// Skill folders, under a project and under the home folder.
-const ROOTS: [&str; 8] = [
-    ".claude/skills",
-    ".agents/skills",
-    ".codex/skills",
-    ".gemini/skills",
-    ".opencode/skills",
-    ".config/opencode/skills",
-    ".cursor/skills",
-    ".openclaw/skills",
-];
+/// The most folders that are searched below one starting point.
+const MAX_FOLDERS: usize = 100_000;
 
-/// Every folder of this name that an agent would load, the project's first.
-pub fn by_name(name: &SkillName, project: &Path, home: &Path) -> Vec<PathBuf> {
-    [project, home]
-        .into_iter()
-        .flat_map(|base| ROOTS.map(|root| base.join(root).join(name.as_str())))
-        .filter(|dir| dir.is_dir())
-        .collect()
+/// A skill's folder, or something in a skill's place that could not be read.
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// The absolute path as an agent meets it.
+    pub named: PathBuf,
+    /// With symlinks resolved.
+    pub path: PathBuf,
+    /// Other paths that lead here under the same name.
+    pub also_at: Vec<PathBuf>,
+    pub agents: BTreeSet<Agent>,
+    /// It is reached by a link that leaves one of OpenClaw's own folders.
+    pub linked_out_of_openclaw: bool,
+    pub trouble: Option<String>,
+}
+
+impl Found {
+    pub fn new(named: PathBuf, path: PathBuf, agents: BTreeSet<Agent>) -> Self {
+        Self {
+            named,
+            path,
+            also_at: Vec::new(),
+            agents,
+            linked_out_of_openclaw: false,
+            trouble: None,
+        }
+    }
+
+    /// The skill at `path` within this one.
+    pub fn nested(&self, path: &Path) -> Self {
+        Self::new(self.named.join(path), self.path.join(path), self.agents.clone())
+    }
+
+    pub fn name(&self) -> &OsStr {
+        self.named.file_name().or(self.path.file_name()).unwrap_or_default()
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.named].into_iter().chain(&self.also_at).map(PathBuf::as_path)
+    }
+
+    pub fn skill(&self) -> Result<SkillDir> {
+        if let Some(trouble) = &self.trouble {
+            return Err(Error::input(trouble).help("repair it, or remove it"));
+        }
+        let name = name_of(self.name(), &self.named)?;
+        Ok(SkillDir { name, named: self.named.clone(), path: self.path.clone() })
+    }
+}
+
+/// The outermost skills only: those nested in one come to light when it is read.
+#[derive(Debug, Default)]
+pub struct Search {
+    pub found: Vec<Found>,
+    /// What was looked at and holds no skill, and what could not be looked at.
+    pub notices: Vec<String>,
+    index: HashMap<(OsString, OsString), usize>,
+}
+
+impl Search {
+    /// Everything below a folder that a person named.
+    pub fn folder(&mut self, dir: &Path) -> Result<()> {
+        let unusable =
+            |e: Error| e.blame_input().help("name a skill, or a folder that holds skills");
+        let path = dir.canonicalize().at("open", dir).map_err(unusable)?;
+        if !path.is_dir() {
+            return Err(unusable(Error::input(format!("{} is not a folder", dir.display()))));
+        }
+        let named = path::absolute(dir).at("resolve", dir)?.components().collect();
+        Walk::new(self, &path, &[]).visit(named, path, 0);
+        Ok(())
+    }
+
+    /// Wherever an agent started in `cwd`, within `project`, would look.
+    pub fn machine(&mut self, cwd: &Path, project: &Path, home: &Path) {
+        let folders = Folders::new(home);
+        let (extras, errors) = folders.extras(project);
+        self.notices
+            .extend(errors.iter().map(|e| format!("{}; its skills are not listed", e.message)));
+
+        let mut roots = Vec::new();
+        if holds_skill_md(cwd).unwrap_or(false) {
+            Walk::new(self, cwd, &[]).visit(cwd.to_owned(), cwd.to_owned(), 0);
+        }
+        // From the home folder or above it, the subfolders are other projects.
+        if !home.starts_with(project) {
+            let upwards = cwd.ancestors().take_while(|dir| dir.starts_with(project));
+            roots.extend(upwards.flat_map(agents::in_project));
+            roots.extend(self.roots_below(project));
+        }
+        roots.extend(folders.skills().chain(extras));
+        let mut searched = HashSet::new();
+        for Root { dir, agents } in roots {
+            if !searched.insert((dir.clone(), agents)) {
+                continue;
+            }
+            match files::optional(dir.canonicalize()) {
+                Ok(Some(path)) if path.is_dir() => {
+                    Walk::new(self, &path, agents).visit(dir, path, 0)
+                }
+                Ok(None) if dir.is_symlink() => {
+                    Walk::new(self, &dir, agents).fail(dir.clone(), dir, "its link is broken")
+                }
+                Ok(_) => continue,
+                Err(e) => Walk::new(self, &dir, agents).fail(dir.clone(), dir, e),
+            };
+        }
+    }
+
+    /// The agents' folders in a project's subfolders, which load once the agent works there.
+    fn roots_below(&mut self, project: &Path) -> Vec<Root> {
+        let (mut roots, mut queue) = (Vec::new(), VecDeque::from([project.to_owned()]));
+        for _ in 0..MAX_FOLDERS {
+            let Some(dir) = queue.pop_front() else { return roots };
+            let entries: Vec<_> = match fs::read_dir(&dir) {
+                Ok(entries) => entries.flatten().collect(),
+                Err(e) => {
+                    self.notices.push(format!("cannot search {}: {e}", dir.display()));
+                    continue;
+                }
+            };
+            let marks_end = |e: &fs::DirEntry| e.file_name() == "CACHEDIR.TAG";
+            if dir != project && entries.iter().any(marks_end) {
+                continue;
+            }
+            for entry in entries {
+                let name = entry.file_name();
+                match PROJECT_ROOTS.iter().find(|(root, _)| Path::new(root).starts_with(&name)) {
+                    Some(("skills", _)) if dir == project => {}
+                    Some((root, agents)) if name != "skills" => {
+                        roots.push(Root { dir: dir.join(root), agents })
+                    }
+                    _ if name == ".git" || name == "node_modules" => {}
+                    _ if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
+                        queue.push_back(entry.path())
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.notices.push(format!(
+            "only the first 100,000 folders of {} were searched; name others to search them",
+            project.display()
+        ));
+        roots
+    }
+
+    /// One folder met twice under one name is one skill. Returns its place in `found`.
+    pub fn add(&mut self, mut new: Found) -> usize {
+        let next = self.found.len();
+        let at = *self.index.entry((new.path.clone().into(), new.name().into())).or_insert(next);
+        let Some(known) = self.found.get_mut(at) else {
+            self.found.push(new);
+            return at;
+        };
+        known.agents.append(&mut new.agents);
+        known.linked_out_of_openclaw |= new.linked_out_of_openclaw;
+        if new.named == new.path {
+            std::mem::swap(&mut known.named, &mut new.named);
+        }
+        if new.named != known.named && !known.also_at.contains(&new.named) {
+            known.also_at.push(new.named);
+        }
+        at
+    }
+}
+
+struct Walk<'a> {
+    search: &'a mut Search,
+    start: PathBuf,
+    agents: &'static [Agent],
+    /// Links can lead in circles.
+    entered: HashSet<PathBuf>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(search: &'a mut Search, start: &Path, agents: &'static [Agent]) -> Self {
+        Self { search, start: start.to_owned(), agents, entered: HashSet::new() }
+    }
+
+    /// Returns whether there was anything to report.
+    fn visit(&mut self, named: PathBuf, path: PathBuf, depth: usize) -> bool {
+        let is_skill = match holds_skill_md(&path) {
+            Ok(is_skill) => is_skill,
+            Err(e) => return self.fail(named, path, e),
+        };
+        let holds_skills = named.ends_with("skills");
+        if is_skill {
+            self.report(named.clone(), path.clone(), None);
+            // A stray SKILL.md in an agent's folder must not hide the skills linked beside it.
+            if !holds_skills {
+                return true;
+            }
+        }
+        if !self.entered.insert(path.clone()) {
+            return true;
+        }
+        if depth > MAX_DEPTH || self.entered.len() == MAX_FOLDERS {
+            return self.fail(named, path, "the search ends at 64 levels or 100,000 folders");
+        }
+        if self.entered.len() > MAX_FOLDERS {
+            return true;
+        }
+        let children = match subfolders(&path) {
+            Ok(children) => children,
+            Err(e) => return self.fail(named, path, e),
+        };
+        let mut any = is_skill;
+        for (name, is_link) in children {
+            let (named, mut path) = (named.join(&name), path.join(&name));
+            if is_link {
+                match path.canonicalize() {
+                    Ok(target) if target.is_dir() => path = target,
+                    Err(e) if holds_skills => {
+                        any = self.fail(named, path, format_args!("its link is broken: {e}"));
+                        continue;
+                    }
+                    _ => continue,
+                }
+            }
+            if self.visit(named.clone(), path, depth + 1) {
+                any = true;
+            } else if holds_skills {
+                let notice = format!("{} holds no SKILL.md, so it is not a skill", named.display());
+                if !self.search.notices.contains(&notice) {
+                    self.search.notices.push(notice);
+                }
+            }
+        }
+        any
+    }
+
+    fn fail(&mut self, named: PathBuf, path: PathBuf, cause: impl std::fmt::Display) -> bool {
+        let trouble = format!("cannot search {}: {cause}", named.display());
+        self.report(named, path, Some(trouble));
+        true
+    }
+
+    fn report(&mut self, named: PathBuf, path: PathBuf, trouble: Option<String>) {
+        let linked_out_of_openclaw =
+            self.agents == [Agent::OpenClaw] && !path.starts_with(&self.start);
+        let found = Found::new(named, path, self.agents.iter().copied().collect());
+        self.search.add(Found { linked_out_of_openclaw, trouble, ..found });
+    }
+}
+
+fn holds_skill_md(dir: &Path) -> io::Result<bool> {
+    // The usual spelling is tried first, which spares listing nearly every skill.
+    if dir.join("SKILL.md").symlink_metadata().is_ok_and(|meta| !meta.is_dir()) {
+        return Ok(true);
+    }
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if is_skill_md(&entry.file_name()) && !entry.file_type()?.is_dir() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The names that may be folders, sorted, each with whether it is a link.
+fn subfolders(dir: &Path) -> io::Result<Vec<(OsString, bool)>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        if (kind.is_dir() || kind.is_symlink()) && entry.file_name() != ".git" {
+            names.push((entry.file_name(), kind.is_symlink()));
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
 }

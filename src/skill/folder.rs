@@ -1,6 +1,7 @@
 //! A folder that someone named as a skill.
 
 use std::{
+    ffi::OsStr,
     fs,
     path::{self, Path, PathBuf},
 };
@@ -9,6 +10,11 @@ use crate::{
     base::{Context, Error, Result},
     model::SkillName,
 };
+
+/// In any case, since a file system that ignores case loads them all.
+pub fn is_skill_md(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case("SKILL.md")
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SkillDir {
@@ -25,16 +31,17 @@ impl SkillDir {
         let unusable = |e: Error| e.blame_input().help("name the folder that holds SKILL.md");
         let path = dir.canonicalize().at("open the skill", dir).map_err(unusable)?;
         let mut entries = fs::read_dir(&path).at("open the skill", dir).map_err(unusable)?;
-        if !entries.any(|entry| entry.is_ok_and(|e| e.file_name().eq_ignore_ascii_case("SKILL.md")))
-        {
+        if !entries.any(|entry| entry.is_ok_and(|e| is_skill_md(&e.file_name()))) {
             return Err(unusable(Error::input(format!("{} has no SKILL.md", dir.display()))));
         }
-        let name = dir.file_name().or(path.file_name()).unwrap_or_default();
-        let name = name
-            .to_str()
-            .ok_or_else(|| format!("the name of {} is not UTF-8", dir.display()))
-            .and_then(str::parse)
-            .map_err(|cause| Error::input(cause).help("rename the folder"))?;
+        let name = name_of(dir.file_name().or(path.file_name()).unwrap_or_default(), dir)?;
         Ok(Self { name, named: path::absolute(dir).at("resolve", dir)?, path })
     }
+}
+
+pub(super) fn name_of(name: &OsStr, dir: &Path) -> Result<SkillName> {
+    name.to_str()
+        .ok_or_else(|| format!("the name of {} is not UTF-8", dir.display()))
+        .and_then(str::parse)
+        .map_err(|cause| Error::input(cause).help("rename the folder"))
 }

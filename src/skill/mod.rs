@@ -1,9 +1,20 @@
 //! Reading a skill folder, and finding skills on a machine.
 
+mod agents;
 mod find;
 mod folder;
+mod frontmatter;
+mod hashes;
+mod listing;
+mod stamp;
 mod tree;
 
-pub use find::by_name;
-pub use folder::SkillDir;
+pub use agents::{Agent, PROJECT_ROOTS, by_name};
+pub use find::{Found, Search};
+pub use folder::{SkillDir, is_skill_md};
+pub use frontmatter::{Frontmatter, Warning};
+pub use hashes::{Hashes, bytes_hashed};
+pub use listing::{Listing, Mark};
+pub use stamp::Witness;
 pub use tree::{Entry, EntryKind, META_DIR, Tree, is_litter, is_outside_digest};
+pub use tree::{MAX_FILES, clear_litter};

@@ -1,28 +1,30 @@
 //! A skill's files, and the digest over them. `docs/trust.md` specifies the digest.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
     fs::{self, File},
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{MetadataExt, OpenOptionsExt, symlink},
+        fs::{OpenOptionsExt, symlink},
     },
     path::{Component, Path, PathBuf},
 };
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
+use super::{Hashes, Listing, is_skill_md};
 use crate::{
     base::{Context, Error, Result, files},
     model::{Digest, Hash},
 };
 
 pub const META_DIR: &str = ".skill-meta";
-const MAX_FILES: usize = 100_000;
-const MAX_DEPTH: usize = 64;
-const MAX_SKILL_MD: u64 = 4 << 20;
+pub const MAX_FILES: usize = 100_000;
+pub const MAX_DEPTH: usize = 64;
+pub const MAX_SKILL_MD: u64 = 4 << 20;
+const KERNEL_LINK_LIMIT: u32 = 40;
 const LITTER: [&str; 6] =
     ["__pycache__", ".DS_Store", "Thumbs.db", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
 
@@ -34,6 +36,22 @@ pub fn is_litter(path: &Path) -> bool {
 /// Whether a path within a skill is left out of the digest, and so is never served.
 pub fn is_outside_digest(path: &Path) -> bool {
     path.starts_with(META_DIR) || path.starts_with(".git") || is_litter(path)
+}
+
+/// Removes the litter from a folder that is within the limits. Compiled caches can be loaded in
+/// place of the code that was approved, by a program that runs outside skillrein.
+pub fn clear_litter(dir: &Path) -> Result<()> {
+    for entry in fs::read_dir(dir).at("list", dir)? {
+        let entry = entry.at("list", dir)?;
+        let (name, path) = (PathBuf::from(entry.file_name()), entry.path());
+        match (is_litter(&name), entry.file_type().at("read", &path)?.is_dir()) {
+            (true, true) => files::remove_tree(&path)?,
+            (true, false) => fs::remove_file(&path).at("remove", &path)?,
+            (false, true) if !is_outside_digest(&name) => clear_litter(&path)?,
+            (false, _) => {}
+        }
+    }
+    Ok(())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,13 +91,18 @@ pub struct Tree {
 
 impl Tree {
     pub fn read(root: &Path) -> Result<Self> {
+        Self::read_with(root, &Hashes::default())
+    }
+
+    pub fn read_with(root: &Path, hashes: &Hashes) -> Result<Self> {
         let read = || {
             // Listing comes first so that a skill past the limits is refused before any hashing.
-            let mut listing = Listing { root, found: Vec::new(), folders: 0 };
+            let mut listing = Walk { root, found: Vec::new(), folders: 0 };
             listing.walk(Path::new(""), 1)?;
             let dir = File::open(root).at("open", root)?;
             let entry = |(path, is_link): (PathBuf, bool)| {
-                let entry = read_entry(&dir, &path, is_link).at("read", root.join(&path))?;
+                let entry =
+                    read_entry(&dir, &path, is_link, hashes).at("read", root.join(&path))?;
                 Ok((path, entry))
             };
             listing.found.into_iter().map(entry).collect::<Result<_>>()
@@ -88,47 +111,26 @@ impl Tree {
     }
 
     pub fn digest(&self) -> Digest {
-        // By bytes, not by components as the map is, so that `LC_ALL=C sort` agrees.
-        let mut entries = Vec::from_iter(&self.entries);
-        entries.sort_by_key(|(path, _)| path.as_os_str().as_bytes());
-        let mut listing = b"skillrein-digest-v1\0".to_vec();
-        for (path, entry) in entries {
-            listing.extend(match entry.kind {
-                EntryKind::File { executable: false } => b"f ",
-                EntryKind::File { executable: true } => b"x ",
-                EntryKind::Symlink { .. } => b"l ",
-            });
-            listing.extend(entry.hash.hex());
-            listing.push(b' ');
-            listing.extend(path.as_os_str().as_bytes());
-            listing.push(0);
-        }
-        Digest(Hash::of(listing))
+        Listing::of(self).digest()
     }
 
     /// One line for each path that differs from `old`.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
-        let present = self.entries.iter().filter_map(|(path, entry)| match old.entries.get(path) {
-            None => Some(("added", path)),
-            Some(was) if was == entry => None,
-            Some(was) if was.hash == entry.hash => Some(("mode changed", path)),
-            Some(_) => Some(("changed", path)),
-        });
-        let missing = old.entries.keys().filter(|path| !self.entries.contains_key(*path));
-        present
-            .chain(missing.map(|path| ("missing", path)))
-            .map(|(how, path)| format!("{how}: {}", path.display()))
-            .collect()
+        Listing::of(self).changes_since(&Listing::of(old), None)
+    }
+
+    /// The file that `path` leads to, if it is one of the skill's own.
+    pub fn resolve(&self, path: &Path) -> Option<&Entry> {
+        self.entries.get(&self.follow(PathBuf::new(), path, &mut { KERNEL_LINK_LIMIT })?)
     }
 
     /// The symlinks that lead out of the skill, directly or through other links.
     pub fn escaping_links(&self) -> impl Iterator<Item = &Path> {
         let links =
             self.entries.iter().filter(|(_, e)| matches!(e.kind, EntryKind::Symlink { .. }));
-        links.map(|(path, _)| path.as_path()).filter(|path| {
-            const KERNEL_LINK_LIMIT: u32 = 40;
-            self.follow(PathBuf::new(), path, &mut { KERNEL_LINK_LIMIT }).is_none()
-        })
+        links
+            .map(|(path, _)| path.as_path())
+            .filter(|path| self.follow(PathBuf::new(), path, &mut { KERNEL_LINK_LIMIT }).is_none())
     }
 
     /// Resolves `path` from `at` as the kernel would; `None` once it leaves the tree.
@@ -175,10 +177,19 @@ impl Tree {
         }
         Ok(())
     }
+
+    /// Makes the copy at `root` durable.
+    pub fn sync(&self, root: &Path) -> Result<()> {
+        let regular = self.entries.iter().filter(|(_, e)| matches!(e.kind, EntryKind::File { .. }));
+        let folders: BTreeSet<&Path> =
+            self.entries.keys().flat_map(|p| p.ancestors().skip(1)).collect();
+        let mut paths = regular.map(|(path, _)| path.as_path()).chain(folders);
+        paths.try_for_each(|path| files::sync(&root.join(path)))
+    }
 }
 
 /// Opens a regular file under `dir`, even if its path is swapped for a link or FIFO meanwhile.
-fn open_file(dir: &File, path: &Path) -> io::Result<File> {
+pub(super) fn open_file(dir: &File, path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let file = File::from(rustix::fs::openat2(dir, path, flags, Mode::empty(), resolve)?);
@@ -188,24 +199,22 @@ fn open_file(dir: &File, path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn read_entry(dir: &File, path: &Path, is_link: bool) -> io::Result<Entry> {
+fn read_entry(dir: &File, path: &Path, is_link: bool, hashes: &Hashes) -> io::Result<Entry> {
     if is_link {
         let target = rustix::fs::readlinkat(dir, path, Vec::new())?;
         return Ok(Entry::symlink(OsStr::from_bytes(target.as_bytes()).into()));
     }
-    let file = open_file(dir, path)?;
-    let (hash, size) = Hash::of_reader(&file)?;
-    Ok(Entry::file(file.metadata()?.mode(), size, hash))
+    hashes.entry(&open_file(dir, path)?)
 }
 
-struct Listing<'a> {
+struct Walk<'a> {
     root: &'a Path,
     /// Each path, and whether it is a symlink.
     found: Vec<(PathBuf, bool)>,
     folders: usize,
 }
 
-impl Listing<'_> {
+impl Walk<'_> {
     fn walk(&mut self, folder: &Path, depth: usize) -> Result<()> {
         let (root, dir) = (self.root, self.root.join(folder));
         let past = |limit: &str| {
@@ -236,7 +245,7 @@ impl Listing<'_> {
                     Error::input(what).help("remove it: a skill holds only files and links")
                 );
             }
-            if path.as_os_str().eq_ignore_ascii_case("SKILL.md")
+            if is_skill_md(path.as_os_str())
                 && fs::metadata(entry.path()).is_ok_and(|meta| meta.len() > MAX_SKILL_MD)
             {
                 return past("4 MiB of SKILL.md");

@@ -2,6 +2,7 @@
 
 mod checks;
 mod keys;
+pub mod oms;
 mod revocations;
 mod root;
 mod signed;

@@ -1,5 +1,10 @@
 //! Commands about the skills that are on this machine.
 
+mod add;
+mod desk;
+mod progress;
+mod status;
+mod sync;
 mod verify;
 
 use std::path::PathBuf;
@@ -12,20 +17,36 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// List every skill that an agent here would load, and how each stands
+    Status(status::Args),
+    /// Check that skills are approved, unchanged and as locked
+    Verify(verify::Args),
+    /// Review a skill from a git URL or a folder, install it, and pin it in skillrein.lock
+    Add(add::Args),
+    /// Install exactly what skillrein.lock pins
+    Sync,
+    /// Review what has changed at a skill's source, and pin that
+    Update(sync::UpdateArgs),
+    /// Go back to the version of a skill that was installed before
+    Rollback(sync::RollbackArgs),
     /// Print a skill folder's digest
     Digest { dir: PathBuf },
-    /// Check that skills are approved and unchanged
-    Verify(verify::Args),
 }
 
 impl Command {
     pub fn run(self) -> Result<Exit> {
         match self {
+            Self::Status(args) => status::run(&args),
+            Self::Verify(args) => verify::run(&args),
+            Self::Add(args) => add::run(&args),
+            Self::Sync => sync::sync(),
+            Self::Update(args) => sync::update(&args),
+            Self::Rollback(args) => sync::rollback(&args),
             Self::Digest { dir } => {
-                say!("{}", Tree::read(&SkillDir::open(&dir)?.path)?.digest());
+                let skill = SkillDir::open(&dir)?;
+                say!("{}", progress::showing(|_| Tree::read(&skill.path))?.digest());
                 Ok(SUCCESS)
             }
-            Self::Verify(args) => verify::run(&args),
         }
     }
 }

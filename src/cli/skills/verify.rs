@@ -2,33 +2,47 @@
 
 use std::path::PathBuf;
 
+use super::status::{Paths, explain, explain_origin, finish, survey};
 use crate::{
-    base::{
-        Result,
-        text::{abridge, say},
-    },
+    base::{Error, Result, home, text::say},
     cli::{Exit, FAILED_CHECK, Operator, SUCCESS},
-    skill::SkillDir,
+    install::{Project, Purpose, Row},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_name = "DIR", default_value = ".")]
+    /// A skill, or a folder to search [default: all that `status` lists, and skillrein.lock]
+    #[arg(value_name = "DIR")]
     dirs: Vec<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let Operator { trust, ledger, .. } = Operator::load()?;
-    let mut exit = SUCCESS;
-    for skill in args.dirs.iter().map(|dir| SkillDir::open(dir)).collect::<Result<Vec<_>>>()? {
-        let assessment = ledger.assess(&skill, &trust)?;
-        say!("{:<8} {}  {}", assessment.status(), skill.name, skill.path.display());
-        if let Some(refusal) = assessment.refusal() {
-            exit = FAILED_CHECK;
-            say!("  {}", refusal.message);
-            abridge(assessment.changes().into_iter(), 50).iter().for_each(|line| say!("  {line}"));
-            say!("  help: {}", refusal.reason.help());
+    let operator = Operator::load()?;
+    let survey = survey(&operator, &args.dirs, Purpose::Proof)?;
+    // A mistyped path must not pass for want of anything to check.
+    for dir in args.dirs.iter().filter(|_| survey.errors.is_empty()) {
+        let named = Project::cwd()?.join(dir);
+        let resolved = home::resolve(&named);
+        let is_in = |row: &Row| {
+            row.found.path.starts_with(&resolved)
+                || row.found.paths().any(|it| it.starts_with(&named))
+        };
+        if !survey.rows.iter().any(is_in) {
+            return Err(Error::input(format!("{} has no SKILL.md", dir.display()))
+                .help("name a skill, or a folder that holds skills"));
         }
     }
-    Ok(exit)
+    if survey.rows.is_empty() && survey.errors.is_empty() {
+        say!("No skills found, and none is locked.");
+    }
+    let (paths, mut exit) = (Paths::new(&operator.home)?, SUCCESS);
+    for Row { found, facts, .. } in &survey.rows {
+        say!("{:<8} {}  {}", facts.status, found.name().display(), paths.short(&found.named));
+        explain_origin(facts);
+        for problem in &facts.problems {
+            explain(problem, 50);
+            exit = FAILED_CHECK;
+        }
+    }
+    Ok(exit.max(finish(survey)))
 }

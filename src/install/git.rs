@@ -1,0 +1,296 @@
+//! Fetching with the `git` program. Nothing is ever checked out: files are written from git's
+//! objects, so no hook, filter, attribute or line-end setting can run or change a byte.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fmt,
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Read, Write},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::{OpenOptionsExt, symlink},
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    str::FromStr,
+};
+
+use indicatif::ProgressBar;
+
+use crate::{
+    base::{Context, Error, Result, files, text::escape},
+    model::serde_as_text,
+    skill::{MAX_FILES, is_outside_digest},
+};
+
+const MAX_OBJECTS: usize = 1_000_000;
+const LONGEST_PATH: u64 = 4096;
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+
+/// The person's own settings stay, for their credentials and proxies; these override them.
+const SETTINGS: [&str; 6] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+    "fetch.bundleURI=",
+];
+
+/// These would point git at another repository, as they do when skillrein runs from a git hook.
+const REPOSITORY_VARIABLES: [&str; 9] = [
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_SHALLOW_FILE",
+    "GIT_GRAFT_FILE",
+    "GIT_QUARANTINE_PATH",
+];
+
+/// A commit's whole name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit(String);
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl FromStr for Commit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !matches!(text.len(), 40 | 64) || !is_hex(text) {
+            return Err(format!("`{text}` is not a commit: it takes 40 hex digits"));
+        }
+        Ok(Self(text.to_ascii_lowercase()))
+    }
+}
+
+impl fmt::Display for Commit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(Commit);
+
+struct Object {
+    mode: u32,
+    id: String,
+    path: PathBuf,
+}
+
+/// One fetched commit.
+pub struct Repository {
+    dir: PathBuf,
+    pub commit: Commit,
+    objects: Vec<Object>,
+}
+
+impl Repository {
+    /// Fetches `reference`, or the default branch, into the new folder `dir`.
+    pub fn fetch(url: &OsStr, reference: Option<&str>, dir: PathBuf) -> Result<Self> {
+        let reference = reference.unwrap_or("HEAD");
+        let is_special = |c: char| c.is_control() || " ~^:?*[\\".contains(c);
+        if reference.is_empty()
+            || reference.starts_with(['-', '+'])
+            || reference.contains(is_special)
+        {
+            return Err(Error::input(format!("`{reference}` is not a branch, tag or commit")));
+        }
+        files::private_dir(&dir)?;
+        run(git(&dir).args(["init", "--quiet", "--bare", "--template="]))?;
+        let fetch = |depth: &[&str], what: &[&str]| {
+            let mut command = git(&dir);
+            command.args(["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]);
+            run(command.args(depth).arg("--").arg(url).args(what))
+        };
+        let fetched = match fetch(&["--depth=1"], &[reference]) {
+            Ok(_) => Ok("FETCH_HEAD"),
+            // Some servers hand out only the tips of branches, and none takes a short commit.
+            Err(_) if reference.len() >= 7 && is_hex(reference) => {
+                fetch(&[], &["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"])
+                    .map(|_| reference)
+            }
+            Err(e) => Err(e),
+        };
+        let url = url.display();
+        let fetched = fetched.map_err(|e| {
+            Error::runtime(format!("cannot fetch {reference} from {url}"))
+                .details([e.message].into_iter().chain(e.details))
+                .help("check the URL and the ref, and that `git ls-remote URL` works")
+        })?;
+
+        let named =
+            run(git(&dir).args(["rev-parse", "--verify"]).arg(format!("{fetched}^{{commit}}")));
+        let commit = named.ok().and_then(|it| String::from_utf8(it).ok()?.trim().parse().ok());
+        // A branch can be named like a commit, and is no substitute for it.
+        let wanted = reference.parse::<Commit>().ok();
+        let commit = commit.filter(|it| wanted.is_none_or(|wanted| wanted == *it)).ok_or_else(|| {
+            Error::check(format!("{url} has no commit {reference}"))
+                .help("its history may have been rewritten; `skillrein update` reviews what is there now")
+        })?;
+        let objects = list(&dir, &commit)?;
+        Ok(Self { dir, commit, objects })
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.objects.iter().map(|object| object.path.as_path())
+    }
+
+    /// Writes what the digest covers of the folder `within` into the empty folder `to`. Returns
+    /// a line for each thing that git itself holds only a pointer to.
+    pub fn extract(&self, within: &Path, to: &Path) -> Result<Vec<String>> {
+        let inside =
+            self.objects.iter().filter_map(|it| Some((it.path.strip_prefix(within).ok()?, it)));
+        let inside = Vec::from_iter(inside.filter(|(path, _)| !is_outside_digest(path)));
+        if inside.len() > MAX_FILES {
+            return Err(Error::input("the skill is over the limit of 100,000 files"));
+        }
+        let mut command = git(&self.dir);
+        let mut reader =
+            Running::start(command.args(["cat-file", "--batch"]).stdin(Stdio::piped()))?;
+        let (Some(mut asks), Some(answers)) = (reader.0.stdin.take(), reader.0.stdout.take())
+        else {
+            return Err(Error::runtime("cannot talk to git"));
+        };
+        let (mut answers, mut links, mut notices) =
+            (BufReader::new(answers), Vec::new(), Vec::new());
+        for (path, object) in inside {
+            let mut parts = object.path.as_os_str().as_bytes().split(|byte| *byte == b'/');
+            if parts.any(|it| matches!(it, b"" | b"." | b"..") || it.eq_ignore_ascii_case(b".git"))
+            {
+                let path = object.path.display();
+                return Err(Error::check(format!("the repository holds the unsafe path {path}")));
+            }
+            if object.mode & libc::S_IFMT == libc::S_IFDIR | libc::S_IFLNK {
+                notices.push(format!("{} is a submodule, which is not fetched", path.display()));
+                continue;
+            }
+            let mut write = || {
+                let at = to.join(path);
+                fs::create_dir_all(files::parent(&at))?;
+                writeln!(asks, "{}", object.id)?;
+                let size = blob_size(&mut answers)?;
+                let (mut blob, mut head) = ((&mut answers).take(size), Vec::new());
+                (&mut blob).take(LONGEST_PATH).read_to_end(&mut head)?;
+                if head.starts_with(LFS_POINTER) {
+                    notices.push(format!("{} is a Git LFS pointer, not the file", path.display()));
+                }
+                if object.mode & libc::S_IFMT == libc::S_IFLNK {
+                    links.push((OsString::from_vec(head), at));
+                } else {
+                    let mode = if object.mode & 0o100 == 0 { 0o644 } else { 0o755 };
+                    let mut file =
+                        File::options().write(true).create_new(true).mode(mode).open(at)?;
+                    io::copy(&mut head.as_slice().chain(&mut blob), &mut file)?;
+                }
+                if blob.limit() > 0 {
+                    return Err(io::Error::other("it is cut short, or too long for a link"));
+                }
+                answers.read_exact(&mut [0])
+            };
+            write().at("extract", &object.path)?;
+        }
+        // Links come last, so that nothing is ever written through one.
+        links.iter().try_for_each(|(target, at)| symlink(target, at).at("extract", at))?;
+        Ok(notices)
+    }
+}
+
+fn blob_size(answers: &mut impl BufRead) -> io::Result<u64> {
+    let mut header = String::new();
+    answers.read_line(&mut header)?;
+    let size = header.trim_end().split_once(" blob ").and_then(|(_, size)| size.parse().ok());
+    size.ok_or_else(|| io::Error::other("git does not have its contents"))
+}
+
+fn list(dir: &Path, commit: &Commit) -> Result<Vec<Object>> {
+    let mut git = Running::start(git(dir).args(["ls-tree", "-r", "-z", "--full-tree", &commit.0]))?;
+    let parse = |line: &[u8]| {
+        let mut halves = line.splitn(2, |byte| *byte == b'\t');
+        let mut words = str::from_utf8(halves.next()?).ok()?.split(' ');
+        Some(Object {
+            mode: u32::from_str_radix(words.next()?, 8).ok()?,
+            id: words.nth(1)?.to_owned(),
+            path: OsStr::from_bytes(halves.next()?).into(),
+        })
+    };
+    let lines = git.0.stdout.take().into_iter().flat_map(|out| BufReader::new(out).split(0));
+    let objects: Option<Vec<_>> = lines.take(MAX_OBJECTS + 1).map(|it| parse(&it.ok()?)).collect();
+    match objects {
+        Some(objects) if objects.len() > MAX_OBJECTS => {
+            Err(Error::input("the repository is over the limit of 1,000,000 files"))
+        }
+        Some(objects) if git.0.wait().is_ok_and(|status| status.success()) => Ok(objects),
+        _ => Err(Error::runtime(format!("git cannot list the files of {commit}"))),
+    }
+}
+
+fn git(dir: &Path) -> Command {
+    let mut command = Command::new("git");
+    for setting in SETTINGS {
+        command.args(["-c", setting]);
+    }
+    for name in REPOSITORY_VARIABLES {
+        command.env_remove(name);
+    }
+    if env::var_os("GIT_ALLOW_PROTOCOL").is_none() {
+        command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file");
+    }
+    command.env("GIT_DIR", dir).env("GIT_NO_REPLACE_OBJECTS", "1").current_dir(dir);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+}
+
+/// Runs a command that prints little. What it says on the way is shown as progress, escaped,
+/// since a server has a part in it.
+fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let mut git = Running::start(command.stderr(Stdio::piped()))?;
+    let (progress, mut said) = (ProgressBar::new_spinner(), Vec::new());
+    for chunk in git.0.stderr.take().into_iter().flat_map(|it| BufReader::new(it).split(b'\r')) {
+        let chunk = chunk.doing("read from git")?;
+        for line in
+            String::from_utf8_lossy(&chunk).lines().map(str::trim).filter(|it| !it.is_empty())
+        {
+            match line.contains("% (") {
+                true => progress.set_message(format!("{:.70}", escape(line))),
+                false if said.len() < 10 => said.push(format!("git: {line}")),
+                false => {}
+            }
+        }
+    }
+    progress.finish_and_clear();
+    let mut output = Vec::new();
+    git.0
+        .stdout
+        .take()
+        .map(|mut it| it.read_to_end(&mut output))
+        .transpose()
+        .doing("read from git")?;
+    match git.0.wait().doing("wait for git")? {
+        status if status.success() => Ok(output),
+        status => Err(Error::runtime(format!("git ended with {status}")).details(said)),
+    }
+}
+
+/// Ends with its owner, whichever way that returns.
+struct Running(Child);
+
+impl Running {
+    fn start(command: &mut Command) -> Result<Self> {
+        command.spawn().map(Self).doing("run git").map_err(|e| e.help("install git"))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Both fail only if it has ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,113 @@
+//! What `status` found last time, with the evidence that it still holds. Losing it costs only time.
+
+use std::{
+    collections::HashMap,
+    env,
+    fmt::Write as _,
+    fs,
+    io::Write as _,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::examine::{Examiner, Facts};
+use crate::{
+    base::{files, home::Home},
+    ledger::Status,
+    model::{Digest, Hash, Settings},
+    scan::RULES_VERSION,
+    skill::Witness,
+};
+
+/// How many records of other folders are carried along.
+const MOST_CARRIED: usize = 2_000;
+
+pub type Key = [u8; 32];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub folder: Witness,
+    /// `None` where the facts may not be used again.
+    pub ledger: Option<Vec<Witness>>,
+    /// Of the trust that they were judged under.
+    pub trust: Key,
+    pub scanned: Option<Status>,
+    pub facts: Facts,
+}
+
+pub struct Memo {
+    path: PathBuf,
+    /// Another build may judge or encode differently, so each reads only what it wrote.
+    build: String,
+    pub trust: Key,
+    records: HashMap<Key, Record>,
+    scanned: HashMap<Digest, Status>,
+}
+
+impl Memo {
+    pub fn load(home: &Home, settings: &Settings, examiner: &Examiner<'_>) -> Self {
+        let program = env::current_exe().and_then(fs::metadata).ok();
+        let program = program.map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()));
+        let build = format!("{} {RULES_VERSION} {program:?}", env!("CARGO_PKG_VERSION"));
+
+        let Examiner { trust, publishers, .. } = examiner;
+        let mut inputs = format!("{:?} {:?} {publishers:?}", settings.clearance, trust.revoked());
+        for (id, signer) in trust.root().signers() {
+            let is_expired = signer.expires.is_some_and(|end| end <= Timestamp::now());
+            // Writing to a string cannot fail.
+            let _ = write!(inputs, "{signer:?} {is_expired} {}", trust.root().is_operator(id));
+        }
+
+        let path = home.state.join("cache/status");
+        let records: HashMap<Key, Record> = read(&path, &build).unwrap_or_default();
+        let scanned = records.values().filter_map(|it| it.facts.digest.zip(it.scanned)).collect();
+        Self { path, build, trust: Hash::of(inputs).0, records, scanned }
+    }
+
+    /// The record under `key`, if nothing that it rests on has changed.
+    pub fn recall(&self, key: &Key) -> Option<&Record> {
+        self.records.get(key).filter(|record| {
+            record.trust == self.trust
+                && record.ledger.as_ref().is_some_and(|it| it.iter().all(Witness::holds))
+                && record.folder.holds()
+        })
+    }
+
+    pub fn scanned(&self, digest: Digest) -> Option<Status> {
+        self.scanned.get(&digest).copied()
+    }
+
+    /// Adds the `fresh` records; `used` are the keys of all that this run looked at.
+    pub fn save(mut self, fresh: Vec<(Key, Record)>, used: &[Key]) {
+        if fresh.is_empty() {
+            // The process is about to end, and freeing these one by one would be most of its work.
+            return std::mem::forget(self.records);
+        }
+        let mut records =
+            HashMap::<_, _>::from_iter(used.iter().filter_map(|it| self.records.remove_entry(it)));
+        records.extend(
+            self.records.into_iter().filter(|(_, it)| it.folder.holds()).take(MOST_CARRIED),
+        );
+        records.extend(fresh);
+        // A state folder that cannot be written is no reason to withhold the answer.
+        let _ = write(&self.path, &self.build, &records);
+    }
+}
+
+fn read(path: &Path, build: &str) -> Option<HashMap<Key, Record>> {
+    let bytes = fs::read(path).ok()?;
+    let (sum, body) = bytes.strip_prefix(build.as_bytes())?.split_first_chunk()?;
+    (Hash::of(body).0 == *sum).then(|| postcard::from_bytes(body).ok())?
+}
+
+/// Not synced: the checksum exposes a torn file.
+fn write(path: &Path, build: &str, records: &HashMap<Key, Record>) -> Option<()> {
+    let body = postcard::to_stdvec(records).ok()?;
+    files::private_dir(files::parent(path)).ok()?;
+    let mut file = tempfile::NamedTempFile::new_in(files::parent(path)).ok()?;
+    file.write_all(&[build.as_bytes(), &Hash::of(&body).0, &body].concat()).ok()?;
+    file.persist(path).ok().map(drop)
+}

@@ -1,0 +1,258 @@
+//! Where skills come from, and where policy lets them come from.
+
+use std::{
+    fmt,
+    path::{Component, Path, PathBuf},
+    str::FromStr,
+};
+
+use url::Url;
+
+use crate::{
+    base::{
+        Error, Result,
+        home::{self, Home},
+        text::is_deceptive,
+    },
+    model::{PolicyFile, serde_as_text},
+};
+
+const SCHEMES: [&str; 4] = ["https", "http", "ssh", "git"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A repository on a host. `identity` is `HOST/PATH`, whatever the protocol.
+    Remote { url: String, identity: PathBuf },
+    /// A folder or a repository on this machine; a relative path starts at the project.
+    Local(PathBuf),
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bad = |why: &str| Err(format!("`{text}` is not a source: {why}"));
+        if text.is_empty() || text.starts_with('-') || text.contains(is_deceptive) {
+            return bad("give a git URL or a folder");
+        }
+        // As in git, a colon before any slash makes an address of it.
+        let Some((before, after)) = text.split_once(':').filter(|(it, _)| !it.contains('/')) else {
+            return Ok(Self::Local(text.into()));
+        };
+        let is_scp_form = !after.starts_with("//");
+        let spelled = if is_scp_form { &format!("ssh://{before}/{after}") } else { text };
+        let url = match Url::parse(spelled) {
+            Ok(url) if !after.starts_with(':') => url,
+            _ => return bad("it is not a URL"),
+        };
+        if url.scheme() == "file" {
+            return url.to_file_path().map(Self::Local).or(bad("write file:///PATH"));
+        }
+        if !SCHEMES.contains(&url.scheme()) {
+            return bad("use https, http, ssh, git or file");
+        }
+        if url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty()) {
+            // Not quoted, since it may hold a token.
+            return Err("the URL holds credentials, which would end up in the lock file: remove \
+                        them, and use a git credential helper"
+                .to_owned());
+        }
+        // Each of these could make git reach another place than the one that policy matched.
+        let lower = text.to_ascii_lowercase();
+        let host = url.host_str().unwrap_or_default().to_ascii_lowercase();
+        if text.contains(['?', '#', '\\', ' '])
+            || after.split('/').any(|part| matches!(part, "." | ".."))
+            || ["%2e", "%2f", "%5c"].iter().any(|it| lower.contains(it))
+            || host.is_empty()
+            || host.starts_with(['-', '.'])
+            || [&host, url.username()].iter().any(|it| it.contains('%'))
+        {
+            return bad("give the repository's plain URL, and a branch with --ref");
+        }
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let path = url.path().trim_end_matches('/');
+        let path = path.strip_suffix(".git").unwrap_or(path);
+        let path = if host == "github.com" { &path.to_ascii_lowercase() } else { path };
+        let identity = format!("{host}{port}{path}").into();
+        let url = if is_scp_form { text } else { url.as_str() };
+        Ok(Self::Remote { url: url.trim_end_matches('/').to_owned(), identity })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Remote { url, .. } => f.write_str(url),
+            Self::Local(path) => path.display().fmt(f),
+        }
+    }
+}
+
+serde_as_text!(Source);
+
+impl Source {
+    /// Equal for two spellings of one place: `HOST/PATH`, or a resolved absolute path.
+    pub fn identity(&self, project: &Path) -> PathBuf {
+        match self {
+            Self::Remote { identity, .. } => identity.clone(),
+            Self::Local(path) => home::resolve(&project.join(path)),
+        }
+    }
+
+    /// The folder `dir`, as a lock file in `project` names it. It stays relative where it can
+    /// mean the same on a teammate's machine.
+    pub fn local(dir: &Path, project: &Path, prefer_relative: bool) -> Result<Self> {
+        let shared = project.ancestors().position(|ancestor| dir.starts_with(ancestor));
+        let relative = shared.filter(|up| *up == 0 || prefer_relative).and_then(|up| {
+            let rest = dir.strip_prefix(project.ancestors().nth(up)?).ok()?;
+            let start =
+                if up == 0 { vec![Component::CurDir] } else { vec![Component::ParentDir; up] };
+            Some(PathBuf::from_iter(start.into_iter().chain(rest.components())))
+        });
+        let path = relative.unwrap_or_else(|| dir.to_owned());
+        let text = path.to_str().ok_or_else(|| format!("{} is not UTF-8", dir.display()));
+        text.and_then(str::parse).map_err(Error::input)
+    }
+}
+
+/// A source, and what to take from it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub source: Source,
+    /// A branch, tag or commit.
+    pub reference: Option<String>,
+    /// The folder of a repository that is searched for skills.
+    pub within: PathBuf,
+}
+
+impl Request {
+    /// Reads what a person typed in `cwd`, which may be the address of a folder's web page.
+    pub fn typed(text: &str, cwd: &Path, project: &Path) -> Result<Self> {
+        let whole = |source| Self { source, reference: None, within: PathBuf::new() };
+        let source = match cwd.join(text).is_dir() && !text.is_empty() {
+            true => Source::Local(text.into()),
+            false => text.parse().map_err(Error::input)?,
+        };
+        if let Source::Local(path) = &source {
+            let dir = cwd.join(path).canonicalize().ok().filter(|dir| dir.is_dir());
+            let dir = dir.ok_or_else(|| {
+                Error::input(format!("{text} is not a folder")).help(
+                    "name a folder, or give a repository's whole URL, as in https://HOST/OWNER/REPO",
+                )
+            })?;
+            return Source::local(&dir, project, path.is_relative()).map(whole);
+        }
+        let url = source.to_string();
+        let page = ["/-/tree/", "/-/blob/", "/tree/", "/blob/"].iter().find_map(|marker| {
+            url.split_once(marker).filter(|(repository, _)| repository.matches('/').count() >= 4)
+        });
+        let Some((repository, rest)) = page else { return Ok(whole(source)) };
+        let (reference, within) = rest.split_once('/').unwrap_or((rest, ""));
+        Ok(Self {
+            source: repository.parse().map_err(Error::input)?,
+            reference: Some(reference.to_owned()),
+            within: within.trim_end_matches("SKILL.md").into(),
+        })
+    }
+}
+
+/// The operator's list of sources and the project's. A source must be on each that exists, so a
+/// project can only tighten.
+pub struct SourcePolicy {
+    project: PathBuf,
+    lists: Vec<(PathBuf, Vec<PathBuf>)>,
+}
+
+impl SourcePolicy {
+    pub fn load(home: &Home, project: &Path) -> Result<Self> {
+        let mut lists = Vec::new();
+        for file in [home.config.join(PolicyFile::OPERATOR), project.join(PolicyFile::PROJECT)] {
+            let Some(sources) = PolicyFile::load(&file)?.sources else { continue };
+            let identity = |prefix: &str| {
+                let source = match prefix.strip_prefix("~/") {
+                    Some(rest) => Source::Local(home.user.join(rest)),
+                    None if prefix.starts_with(['/', '.'])
+                        || prefix.contains("://")
+                        || prefix.contains('@') =>
+                    {
+                        prefix.parse()?
+                    }
+                    None => format!("https://{prefix}").parse()?,
+                };
+                Ok(source.identity(project))
+            };
+            let allowed: Result<_, String> =
+                sources.allow.iter().map(|it| identity(it.as_str())).collect();
+            let allowed = allowed.map_err(|e| Error::input(format!("{}: {e}", file.display())))?;
+            lists.push((file, allowed));
+        }
+        Ok(Self { project: project.to_owned(), lists })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.lists.is_empty()
+    }
+
+    pub fn check(&self, source: &Source) -> Result<()> {
+        let identity = source.identity(&self.project);
+        // A folder that does not exist keeps its `..`, which a prefix says nothing about.
+        let is_plain = identity.components().all(|it| it != Component::ParentDir);
+        let allows = |list: &[PathBuf]| is_plain && list.iter().any(|it| identity.starts_with(it));
+        let Some((file, allowed)) = self.lists.iter().find(|(_, list)| !allows(list)) else {
+            return Ok(());
+        };
+        let allowed = Vec::from_iter(allowed.iter().map(|it| it.display().to_string()));
+        Err(Error::check(format!("{} does not allow skills from {source}", file.display())).help(
+            match allowed.is_empty() {
+                true => "it allows no source; ask whoever keeps that policy".to_owned(),
+                false => format!("install it from one of: {}", allowed.join(", ")),
+            },
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_protocol_names_one_repository() {
+        for text in [
+            "https://git.example.com/team/skills",
+            "https://GIT.example.com:443/team/skills.git/",
+            "ssh://git@git.example.com/team/skills.git",
+            "git@git.example.com:team/skills.git",
+        ] {
+            let identity = text.parse::<Source>().unwrap().identity(Path::new("/"));
+            assert_eq!(identity, Path::new("git.example.com/team/skills"), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_git_could_read_otherwise_is_refused() {
+        for text in [
+            "--upload-pack=x",
+            "ext::sh -c x",
+            "fd::3",
+            "ftp://example.com/a",
+            "ssh://-oProxyCommand=x/a",
+            "https://example.com/team/../other/a",
+            "https://example.com/team/%2E%2E/other",
+            "git@example.com:team/../other",
+            "https://example.com\\@other.example/a",
+            "https://example.com/a#main",
+        ] {
+            assert!(text.parse::<Source>().is_err(), "{text}");
+        }
+        let error = "https://me:hunter2@example.com/a".parse::<Source>().unwrap_err();
+        assert!(error.contains("credential") && !error.contains("hunter2"));
+    }
+
+    #[test]
+    fn a_folders_web_page_gives_repository_ref_and_path() {
+        let root = Path::new("/");
+        let it = Request::typed("https://example.com/a/b/tree/v2/skills/pdf", root, root).unwrap();
+        assert_eq!(it.source.to_string(), "https://example.com/a/b");
+        assert_eq!((it.reference.as_deref(), it.within.to_str()), (Some("v2"), Some("skills/pdf")));
+    }
+}

@@ -1,0 +1,312 @@
+//! Every skill found, with its standing: what `status` shows and `verify` checks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+
+use super::{
+    Foreign, Locked, Project, Source, SourcePolicy,
+    examine::{Examination, Examiner, Facts, Served},
+    memo::{Key, Memo, Record},
+};
+use crate::{
+    base::{
+        Error, Result,
+        home::{self, Home},
+    },
+    ledger::Status,
+    model::{Hash, Settings},
+    skill::{Found, Search, Warning, Witness, is_outside_digest},
+};
+
+pub struct Row {
+    pub found: Found,
+    pub facts: Facts,
+    /// Where it came from, and the lock file that says so.
+    pub source: Option<(String, PathBuf)>,
+    /// The row of the skill whose digest covers this one.
+    pub within: Option<usize>,
+    /// The rows of the skills that have its name and other bytes.
+    pub collisions: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Scans what was never approved, and relies on stamps for what was read before.
+    Overview,
+    /// Reads every byte, and scans nothing.
+    Proof,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub rows: Vec<Row>,
+    pub notices: Vec<String>,
+    /// The lock files that could not be read.
+    pub errors: Vec<Error>,
+    /// By resolved folder; `None` for one that is among the errors.
+    locks: BTreeMap<PathBuf, Option<Project>>,
+    /// The resolved folder for each path by which a project was met.
+    aliases: BTreeMap<PathBuf, PathBuf>,
+}
+
+pub struct Surveyor<'a> {
+    pub home: &'a Home,
+    pub settings: &'a Settings,
+    pub examiner: Examiner<'a>,
+    pub purpose: Purpose,
+    /// Told how many skills are known of, each time that one is done.
+    pub progress: &'a (dyn Fn(usize) + Sync),
+}
+
+impl Surveyor<'_> {
+    /// Searches `dirs`, or with none, wherever an agent would look.
+    pub fn survey(&self, dirs: &[PathBuf]) -> Result<Survey> {
+        let cwd = Project::cwd()?;
+        let project = Project::find(&cwd, self.home);
+        let policy = SourcePolicy::load(self.home, &project)?;
+        let mut search = Search::default();
+        let mut bases = Vec::new();
+        if dirs.is_empty() {
+            search.machine(&cwd, &project, &self.home.user);
+            bases.extend([project.clone(), self.home.user.clone()]);
+        }
+        for dir in dirs {
+            search.folder(dir)?;
+            bases.push(home::resolve(&cwd.join(dir)));
+        }
+
+        let mut survey = Survey::default();
+        self.examine_all(&mut search, &mut survey);
+        survey.notices = search.notices;
+        bases.iter().for_each(|base| survey.add_missing(base));
+        survey.add_claims(Foreign::usual(&project, self.home));
+        survey.judge(&policy);
+        survey.find_collisions();
+        Ok(survey)
+    }
+
+    /// In rounds, since reading a skill brings those nested in it to light.
+    fn examine_all(&self, search: &mut Search, survey: &mut Survey) {
+        let memo = (self.purpose == Purpose::Overview)
+            .then(|| Memo::load(self.home, self.settings, &self.examiner));
+        let (mut fresh, mut used, mut within) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut done = Vec::new();
+        while let Some(round) = search.found.get(done.len()..).filter(|it| !it.is_empty()) {
+            survey.load_locks(round);
+            let look = |found: &Found| {
+                let locked = survey.entry(found);
+                let key = key(found, locked.map(|(_, it)| it));
+                let (record, is_fresh) =
+                    self.look(found, locked.map(|(_, it)| it), &key, memo.as_ref());
+                (self.progress)(search.found.len());
+                (
+                    key,
+                    record,
+                    is_fresh,
+                    locked.map(|(project, it)| (it.describe(), project.lock_path())),
+                )
+            };
+            let looked: Vec<_> = match round {
+                [only] => vec![look(only)],
+                _ => round.par_iter().map(look).collect(),
+            };
+            for (key, record, is_fresh, source) in looked {
+                for path in record.folder.nested_skills() {
+                    let Some(outer) = search.found.get(done.len()) else { break };
+                    let at = search.add(outer.nested(&path));
+                    if !is_outside_digest(&path) {
+                        within.entry(at).or_insert(done.len());
+                    }
+                }
+                used.push(key);
+                if is_fresh {
+                    fresh.push((key, record.clone()));
+                }
+                done.push((record.facts, source));
+            }
+        }
+        memo.into_iter().for_each(|memo| memo.save(std::mem::take(&mut fresh), &used));
+        let rows = search.found.drain(..).zip(done).enumerate();
+        survey.rows.extend(rows.map(|(at, (found, (facts, source)))| Row {
+            found,
+            facts,
+            source,
+            within: within.get(&at).copied(),
+            collisions: Vec::new(),
+        }));
+    }
+
+    /// The skill's record, and whether it is new.
+    fn look(
+        &self,
+        found: &Found,
+        locked: Option<&Locked>,
+        key: &Key,
+        memo: Option<&Memo>,
+    ) -> (Record, bool) {
+        if let Some(record) =
+            memo.and_then(|memo| memo.recall(key)).filter(|_| found.trouble.is_none())
+        {
+            return (record.clone(), false);
+        }
+        let start = Timestamp::now();
+        let folder = match found.trouble {
+            None => Witness::take(&found.path, start),
+            Some(_) => Witness::default(),
+        };
+        let known = |digest| memo.map_or(Some(Status::None), |memo| memo.scanned(digest));
+        let Examination { facts, scanned, grounds } = self.examiner.examine(found, locked, known);
+        let witness =
+            |dirs: Vec<PathBuf>| dirs.iter().map(|dir| Witness::take(dir, start)).collect();
+        let ledger = grounds.filter(|_| memo.is_some()).map(witness);
+        let is_worth_keeping = ledger.is_some();
+        let trust = memo.map(|memo| memo.trust).unwrap_or_default();
+        (Record { folder, ledger, trust, scanned, facts }, is_worth_keeping)
+    }
+}
+
+fn key(found: &Found, locked: Option<&Locked>) -> Key {
+    let entry = locked.map(|it| format!("{it:?}")).unwrap_or_default();
+    let parts = [found.path.as_os_str().as_bytes(), found.name().as_bytes(), entry.as_bytes()];
+    Hash::of(parts.join(&0)).0
+}
+
+impl Survey {
+    fn load_lock(&mut self, dir: &Path) {
+        if !self.locks.contains_key(dir) {
+            let project = Project::open(dir.to_owned()).map_err(|e| self.errors.push(e)).ok();
+            self.locks.insert(dir.to_owned(), project);
+        }
+    }
+
+    fn load_locks(&mut self, found: &[Found]) {
+        let mut folders =
+            Vec::from_iter(found.iter().flat_map(Found::paths).filter_map(Path::parent));
+        folders.dedup_by_key(|it| it.as_os_str());
+        for (project, _) in folders.into_iter().filter_map(Project::governing) {
+            self.load_lock(&home::resolve(project));
+            self.aliases.insert(project.to_owned(), home::resolve(project));
+        }
+    }
+
+    /// The lock entry that puts a skill where this one is.
+    fn entry(&self, found: &Found) -> Option<(&Project, &Locked)> {
+        if self.locks.values().flatten().all(|project| project.skills().next().is_none()) {
+            return None;
+        }
+        let name = found.name().to_str()?.parse().ok()?;
+        found.paths().find_map(|path| {
+            let (dir, root) = Project::governing(path.parent()?)?;
+            let project = self.locks.get(self.aliases.get(dir)?)?.as_ref()?;
+            Some((project, project.get(&name).filter(|it| it.into.contains(&root))?))
+        })
+    }
+
+    /// A row for each folder that the lock in `base` calls for and that holds no skill.
+    fn add_missing(&mut self, base: &Path) {
+        self.load_lock(base);
+        let Some(Some(project)) = self.locks.get(base) else { return };
+        let mut present = BTreeSet::new();
+        if project.skills().next().is_some() {
+            present.extend(self.rows.iter().map(|row| row.found.path.clone()));
+        }
+        for (name, locked) in project.skills() {
+            for root in &locked.into {
+                let named = base.join(root.path()).join(name.as_str());
+                let path = home::resolve(&named);
+                if present.insert(path.clone()) {
+                    let error = Error::check("it is in skillrein.lock, and is not installed");
+                    self.rows.push(Row {
+                        found: Found::new(named, path, BTreeSet::new()),
+                        facts: Facts::unreadable(error.help("run `skillrein sync`")),
+                        source: Some((locked.describe(), project.lock_path())),
+                        within: None,
+                        collisions: Vec::new(),
+                    });
+                }
+            }
+        }
+    }
+
+    /// Fills in the sources that other tools recorded.
+    fn add_claims(&mut self, files: Vec<(PathBuf, PathBuf)>) {
+        for (file, base) in files {
+            let foreign = Foreign::read(&file, base).map_err(|e| self.notices.push(e.message));
+            let Ok(Some(Foreign { file, base, skills })) = foreign else { continue };
+            let claims =
+                HashMap::<_, _>::from_iter(skills.iter().map(|it| (it.name.as_ref(), &it.claim)));
+            let is_there = |path: &Path| {
+                path.parent().and_then(Project::governing).is_some_and(|(dir, _)| dir == base)
+            };
+            for row in self.rows.iter_mut().filter(|row| row.source.is_none()) {
+                let claim: Option<&&String> = claims.get::<std::ffi::OsStr>(row.found.name());
+                let claim = claim.filter(|_| row.found.paths().any(is_there));
+                row.source = claim.map(|claim| ((*claim).clone(), file.clone()));
+            }
+        }
+    }
+
+    /// Adds what depends on more than the skill itself: how it is reached, what it lies in, and policy.
+    fn judge(&mut self, policy: &SourcePolicy) {
+        for at in 0..self.rows.len() {
+            let outer = self.rows.get(at).and_then(|row| self.rows.get(row.within?));
+            let vetted = outer.filter(|it| it.facts.status == Status::Pass);
+            let vetted = vetted.map(|it| it.facts.approved_source.clone());
+            let Some(Row { found, facts, .. }) = self.rows.get_mut(at) else { return };
+            if let Some(source) = vetted.filter(|_| facts.is_unapproved) {
+                (facts.status, facts.decision) = (Status::Pass, Served::Current);
+                (facts.approved_source, facts.is_unapproved) = (source, false);
+                facts.problems.clear();
+            }
+            if found.linked_out_of_openclaw {
+                facts.warnings.push(Warning {
+                    file: ".".to_owned(),
+                    line: None,
+                    message: "it is a link out of its skills folder, which OpenClaw skips"
+                        .to_owned(),
+                    fix: "use a real folder, or list its target in skills.load.extraDirs"
+                        .to_owned(),
+                });
+            }
+            if !policy.is_open() && facts.digest.is_some() {
+                // Another tool's lock file is unsigned, so its word does not count here.
+                let approved = facts.approved_source.as_ref().and_then(|it| it.parse().ok());
+                let here = Source::Local(found.path.clone());
+                let verdict =
+                    policy.check(&here).or_else(|_| policy.check(&approved.unwrap_or(here)));
+                facts.problems.extend(verdict.err().map(Into::into));
+            }
+        }
+    }
+
+    /// Agents answer to the frontmatter's name as well as the folder's, and some ignore case.
+    fn find_collisions(&mut self) {
+        const MOST: usize = 20;
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::with_capacity(self.rows.len());
+        for (at, row) in self.rows.iter().enumerate().filter(|(_, it)| it.facts.digest.is_some()) {
+            let folder = row.found.name().to_string_lossy().to_lowercase();
+            let declared = row.facts.frontmatter.name.as_ref().map(|it| it.to_lowercase());
+            for name in declared.filter(|it| *it != folder).into_iter().chain([folder]) {
+                by_name.entry(name).or_default().push(at);
+            }
+        }
+        for namesakes in by_name.values().filter(|it| it.len() > 1) {
+            for &at in namesakes {
+                let digest = |at: usize| self.rows.get(at).map(|row| row.facts.digest);
+                let others = namesakes.iter().copied().filter(|other| digest(*other) != digest(at));
+                let others = Vec::from_iter(others.take(MOST));
+                if let Some(row) = self.rows.get_mut(at) {
+                    row.collisions.extend(others);
+                    row.collisions.sort_unstable();
+                    row.collisions.dedup();
+                }
+            }
+        }
+    }
+}

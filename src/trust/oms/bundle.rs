@@ -1,0 +1,201 @@
+//! A Sigstore bundle that holds a DSSE envelope, that holds an in-toto statement about files.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use super::FILE;
+use crate::{
+    base::files,
+    model::Hash,
+    skill::{EntryKind, Tree, is_outside_digest},
+};
+
+const MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
+/// Room for a hash of each of the most files that a skill may hold.
+const LARGEST: u64 = 32 << 20;
+
+struct Base64(Vec<u8>);
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        STANDARD.decode(String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outer {
+    media_type: String,
+    verification_material: Material,
+    dsse_envelope: Envelope,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Material {
+    x509_certificate_chain: Option<Chain>,
+    /// Keyless signing gives a lone certificate.
+    certificate: Option<Certificate>,
+    public_key: Option<KeyHint>,
+}
+
+#[derive(Deserialize)]
+struct Chain {
+    certificates: Vec<Certificate>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Certificate {
+    raw_bytes: Base64,
+}
+
+#[derive(Deserialize)]
+struct KeyHint {
+    hint: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope {
+    payload: Base64,
+    payload_type: String,
+    signatures: (Signature,),
+}
+
+#[derive(Deserialize)]
+struct Signature {
+    sig: Base64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Statement {
+    subject: (Subject,),
+    predicate_type: String,
+    predicate: Predicate,
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    digest: BTreeMap<String, Hash>,
+}
+
+#[derive(Deserialize)]
+struct Predicate {
+    serialization: Serialization,
+    resources: Vec<Resource>,
+}
+
+#[derive(Deserialize)]
+struct Serialization {
+    method: String,
+    hash_type: String,
+    #[serde(default)]
+    allow_symlinks: bool,
+    #[serde(default)]
+    ignore_paths: Vec<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    name: PathBuf,
+    digest: Hash,
+}
+
+/// Well-formed, but not yet checked against any key.
+pub struct Bundle {
+    /// DER, the signer's first. Empty when a bare key signed.
+    pub certificates: Vec<Vec<u8>>,
+    /// The SHA-256 of a bare key's PEM.
+    pub key_hint: Option<String>,
+    /// DSSE's pre-authentication encoding, which is what the signature covers.
+    pub message: Vec<u8>,
+    pub signature: Vec<u8>,
+    serialization: Serialization,
+    signed: BTreeMap<PathBuf, Hash>,
+}
+
+impl Bundle {
+    pub fn read(root: &Path, tree: &Tree) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+        let file = File::options().read(true).custom_flags(flags).open(root.join(FILE));
+        file.and_then(|it| it.take(LARGEST).read_to_end(&mut bytes)).map_err(|e| e.to_string())?;
+        if tree.entries.get(Path::new(FILE)).map(|entry| entry.hash) != Some(Hash::of(&bytes)) {
+            return Err("it is over the limit of 32 MiB, or changed while it was read".to_owned());
+        }
+        let text = files::decode(&bytes).map_err(|_| "it is not text")?;
+        let outer: Outer = serde_json::from_str(&text).map_err(|e| e.to_string())?;
+        let Envelope { payload: Base64(payload), payload_type, signatures } = outer.dsse_envelope;
+        let Statement { subject, predicate_type, predicate } =
+            serde_json::from_slice(&payload).map_err(|e| format!("in its payload, {e}"))?;
+        let Predicate { serialization, resources } = predicate;
+        for (found, expected) in [
+            (&outer.media_type, MEDIA_TYPE),
+            (&payload_type, PAYLOAD_TYPE),
+            (&predicate_type, PREDICATE_TYPE),
+            (&serialization.method, "files"),
+            (&serialization.hash_type, "sha256"),
+        ] {
+            if found != expected {
+                return Err(format!("it uses {found}, and only {expected} is read"));
+            }
+        }
+        let root_hash = Hash::of(Vec::from_iter(resources.iter().flat_map(|it| it.digest.0)));
+        let listed = resources.len();
+        let signed = BTreeMap::from_iter(resources.into_iter().map(|it| (it.name, it.digest)));
+        if subject.0.digest.get("sha256") != Some(&root_hash) || signed.len() != listed {
+            return Err("its list of files does not match its own digest".to_owned());
+        }
+
+        let Material { x509_certificate_chain: chain, certificate, public_key } =
+            outer.verification_material;
+        let certificates = chain.into_iter().flat_map(|it| it.certificates).chain(certificate);
+        let header = format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len());
+        Ok(Self {
+            certificates: certificates.map(|it| it.raw_bytes.0).collect(),
+            key_hint: public_key.and_then(|key| key.hint),
+            message: [header.as_bytes(), &payload].concat(),
+            signature: signatures.0.sig.0,
+            serialization,
+            signed,
+        })
+    }
+
+    /// How `tree` differs from what was signed, and which of its files the signer left out.
+    pub fn compare(&self, tree: &Tree) -> (Vec<String>, Vec<String>) {
+        let (mut changes, mut left_out) = (Vec::new(), Vec::new());
+        let line = |how: &str, path: &Path| format!("{how}: {}", path.display());
+        for (path, entry) in tree.entries.iter().filter(|(path, _)| *path != Path::new(FILE)) {
+            let content = match entry.kind {
+                EntryKind::File { .. } => Some(entry),
+                EntryKind::Symlink { .. } => {
+                    tree.resolve(path).filter(|_| self.serialization.allow_symlinks)
+                }
+            };
+            let is_ignored =
+                || self.serialization.ignore_paths.iter().any(|it| path.starts_with(it));
+            match self.signed.get(path) {
+                Some(hash) if content.is_some_and(|it| it.hash == *hash) => {}
+                Some(_) => changes.push(line("changed", path)),
+                None if is_ignored() => left_out.push(line("not signed", path)),
+                None => changes.push(line("added", path)),
+            }
+        }
+        let is_missing =
+            |path: &&PathBuf| !tree.entries.contains_key(*path) && !is_outside_digest(path);
+        changes.extend(self.signed.keys().filter(is_missing).map(|path| line("missing", path)));
+        (changes, left_out)
+    }
+}

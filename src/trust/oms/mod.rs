@@ -1,0 +1,65 @@
+//! OpenSSF model signatures, as evidence of who published a skill. They cover neither execute
+//! bits nor the folder's name, and claim no capabilities, so they never affect a skill's status.
+
+mod bundle;
+mod publishers;
+
+use std::path::Path;
+
+use bundle::Bundle;
+pub use publishers::Publishers;
+use serde::{Deserialize, Serialize};
+
+use crate::skill::Tree;
+
+const FILE: &str = "skill.oms.sig";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    #[default]
+    Unsigned,
+    /// Malformed, of a kind that is not read here, or not made by the key that it names.
+    Invalid,
+    Changed,
+    UnknownSigner,
+    Verified,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub result: Outcome,
+    /// Only ever a known publisher: anyone can put any name in a certificate.
+    pub signer: Option<String>,
+    pub message: Option<String>,
+    /// What changed; or, where nothing did, the files that the signer left out.
+    pub files: Vec<String>,
+}
+
+impl Origin {
+    pub fn check(root: &Path, tree: &Tree, publishers: &Publishers) -> Self {
+        if !tree.entries.contains_key(Path::new(FILE)) {
+            return Self::default();
+        }
+        Self::of_signed(root, tree, publishers).unwrap_or_else(|cause| Self {
+            result: Outcome::Invalid,
+            message: Some(format!("{FILE} is not a valid signature: {cause}")),
+            ..Self::default()
+        })
+    }
+
+    fn of_signed(root: &Path, tree: &Tree, publishers: &Publishers) -> Result<Self, String> {
+        let bundle = Bundle::read(root, tree)?;
+        let signer = publishers.identify(&bundle)?;
+        let (changes, left_out) = bundle.compare(tree);
+        let (result, message) = match &signer {
+            _ if !changes.is_empty() => {
+                (Outcome::Changed, format!("its files changed after {FILE} was made"))
+            }
+            Ok(name) => (Outcome::Verified, format!("signed by {name}")),
+            Err(claim) => (Outcome::UnknownSigner, format!("signed by an unknown signer: {claim}")),
+        };
+        let files = if changes.is_empty() { left_out } else { changes };
+        Ok(Self { result, signer: signer.ok(), message: Some(message), files })
+    }
+}

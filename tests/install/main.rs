@@ -1,0 +1,15 @@
+//! Finding skills and installing them, through the binary and with real git repositories.
+
+#![cfg(test)]
+
+mod cache;
+mod fixtures;
+mod frontmatter;
+mod import;
+mod inventory;
+mod lock;
+mod origin;
+mod sources;
+#[path = "../support/mod.rs"]
+mod support;
+mod update;

@@ -1,13 +1,16 @@
 //! A skill's files, read so that what is scanned is what the digest covers.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Component, Path, PathBuf},
+    sync::OnceLock,
 };
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
+use super::kind::Kind;
 use crate::{
     base::{Context, Error, Result, files},
     model::Hash,
@@ -34,9 +37,18 @@ pub struct Spot {
     pub line: usize,
 }
 
+impl Spot {
+    /// A number that is this line's alone.
+    pub fn number(self) -> usize {
+        self.line * 100_000 + self.file.0
+    }
+}
+
 pub struct Bundle<'a> {
     root: &'a Path,
     dir: File,
+    tree: &'a Tree,
+    by_hash: OnceLock<HashMap<Hash, FileId>>,
     /// Sorted by path, as the tree is.
     files: Vec<(&'a Path, &'a Entry)>,
 }
@@ -44,7 +56,13 @@ pub struct Bundle<'a> {
 impl<'a> Bundle<'a> {
     pub fn open(root: &'a Path, tree: &'a Tree) -> Result<Self> {
         let files = tree.entries.iter().map(|(path, entry)| (path.as_path(), entry)).collect();
-        Ok(Self { root, dir: File::open(root).at("open", root)?, files })
+        Ok(Self {
+            root,
+            tree,
+            by_hash: OnceLock::new(),
+            dir: File::open(root).at("open", root)?,
+            files,
+        })
     }
 
     pub fn files(&self) -> impl Iterator<Item = (FileId, &'a Path, &'a Entry)> {
@@ -57,6 +75,25 @@ impl<'a> Bundle<'a> {
 
     pub fn path(&self, file: FileId) -> &'a Path {
         self.files.get(file.0).map_or(Path::new(""), |(path, _)| path)
+    }
+
+    /// A file with the bytes that a symlink leads to, unless it leads outside or to a folder.
+    pub fn target(&self, link: FileId) -> Option<FileId> {
+        let entry = self.tree.resolve(self.path(link))?;
+        let regular = self.files().filter(|(_, _, it)| matches!(it.kind, EntryKind::File { .. }));
+        let by_hash =
+            self.by_hash.get_or_init(|| regular.map(|(file, _, it)| (it.hash, file)).collect());
+        by_hash.get(&entry.hash).copied()
+    }
+
+    pub fn is_executable(&self, file: FileId) -> bool {
+        self.files
+            .get(file.0)
+            .is_some_and(|(_, it)| it.kind == EntryKind::File { executable: true })
+    }
+
+    pub fn size(&self, file: FileId) -> u64 {
+        self.files.get(file.0).map_or(0, |(_, entry)| entry.size)
     }
 
     /// All of a file's bytes, proved against the tree; only the head of one over [`MAX_FILE`].
@@ -86,9 +123,32 @@ impl<'a> Bundle<'a> {
         Ok(bytes)
     }
 
+    /// A file's text for a person to read; `None` if it is absent, binary or too large.
+    pub fn shown(&self, path: &Path) -> Result<Option<String>> {
+        let Some(file) = self.find(path).filter(|file| self.size(*file) <= MAX_FILE) else {
+            return Ok(None);
+        };
+        let bytes = self.read(file)?;
+        Ok((!matches!(Kind::of(path, &bytes), Kind::Binary(_))).then(|| text_of(&bytes)))
+    }
+
     pub fn text(&self, file: FileId) -> Result<String> {
         self.read(file).map(|bytes| text_of(&bytes))
     }
+}
+
+/// Where a relative path written in `file` leads; `None` if it leaves the skill.
+pub fn beside(file: &Path, target: &Path) -> Option<PathBuf> {
+    let mut path = file.parent()?.to_owned();
+    for component in target.components() {
+        match component {
+            Component::Normal(name) => path.push(name),
+            Component::ParentDir => path.pop().then_some(())?,
+            Component::CurDir => {}
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(path)
 }
 
 /// Text in any usual encoding, with `\n` line ends. Interpreters and models read on past a bad

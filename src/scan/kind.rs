@@ -136,6 +136,7 @@ impl Kind {
             _ if interpreter.is_some() || FOREIGN.split(' ').any(|it| it == extension) => {
                 Self::Foreign
             }
+            _ if path.ends_with("Makefile") => Self::Foreign,
             (_, "txt" | "rst" | "prompt") => Self::Prose,
             _ => Self::Data,
         }

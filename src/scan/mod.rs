@@ -1,57 +1,162 @@
 //! Findings and suggested capabilities. `docs/scanning.md` describes the rules and their limits.
 
+mod autorun;
 mod bundle;
+mod flow;
 mod hidden;
+mod hosts;
 mod kind;
+mod markdown;
 mod notes;
+mod paths;
+mod prose;
 mod report;
 mod rules;
+mod suggest;
+mod syntax;
 
-use std::path::Path;
+use std::{path::Path, thread};
 
-use bundle::{Bundle, MAX_FILE};
+use autorun::Autorun;
+pub use bundle::Bundle;
+use bundle::{FileId, MAX_FILE};
+use flow::Unit;
 use kind::Kind;
+use markdown::Document;
 use notes::Notes;
-pub use report::{Finding, Place, Report, Severity, Verdict};
+pub use report::{Activity, Finding, Place, Report, Severity, Verb, Verdict, Voice};
 pub use rules::Rule;
+pub use suggest::grant;
 
 use crate::{
-    base::Result,
-    skill::{EntryKind, Tree},
+    base::{Context, Error, Result},
+    skill::{EntryKind, Frontmatter, Tree, is_skill_md},
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
+
+/// Room for the deepest nesting that the parsers and the flow analysis allow themselves.
+const STACK: usize = 64 << 20;
+/// The most text that is read in one skill.
+const MAX_TEXT: u64 = 64 << 20;
 
 /// Scans the bytes that `tree` lists, and fails if those under `root` are no longer the same.
 pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
-    let (bundle, mut notes) = (Bundle::open(root, tree)?, Notes::default());
-    for link in tree.escaping_links().filter_map(|path| bundle.find(path)) {
-        let message = "this symlink leaves the skill: replace it with a copy of what it points to";
-        notes.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
+    let bundle = Bundle::open(root, tree)?;
+    let work = || {
+        Scan { bundle: &bundle, notes: Notes::default(), units: Vec::new(), subject: String::new() }
+            .run(root, tree)
+    };
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
+        let outcome = worker.doing("start the scanner")?.join();
+        outcome.unwrap_or_else(|_| {
+            Err(Error::runtime(format!("the scanner failed on {}", root.display())))
+        })
+    })
+}
+
+struct Scan<'a> {
+    bundle: &'a Bundle<'a>,
+    notes: Notes,
+    units: Vec<Unit>,
+    /// The frontmatter, in lower case.
+    subject: String,
+}
+
+impl Scan<'_> {
+    fn run(mut self, root: &Path, tree: &Tree) -> Result<Report> {
+        for link in tree.escaping_links().filter_map(|path| self.bundle.find(path)) {
+            let message =
+                "this symlink leaves the skill: replace it with a copy of what it points to";
+            self.notes.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
+        }
+        // Small files first, so that filler cannot use up the allowance before the code is read.
+        let mut files = Vec::from_iter(self.bundle.files());
+        files.sort_by_key(|(_, _, entry)| entry.size);
+        let mut allowance = MAX_TEXT;
+        for (file, path, entry) in files {
+            // A link gives its target's bytes a second name, and the name decides how they are read.
+            let source = match entry.kind {
+                EntryKind::Symlink { .. } => self.bundle.target(file),
+                EntryKind::File { .. } => Some(file),
+            };
+            let Some(source) = source else { continue };
+            let (bytes, size) = (self.bundle.read(source)?, self.bundle.size(source));
+            let kind = Kind::of(path, &bytes);
+            let (severity, what) = match kind {
+                Kind::Binary(binary) => binary.describe(),
+                _ if size > MAX_FILE => (Severity::Warn, "text over the limit of 4 MiB"),
+                _ if size > allowance => (Severity::Warn, "past the limit of 64 MiB of text"),
+                _ => {
+                    allowance -= size;
+                    self.read(source, path, kind, &bundle::text_of(&bytes));
+                    continue;
+                }
+            };
+            self.notes.add(Rule::Opaque, severity, file.at(1), format!("not read: {what}"));
+        }
+        flow::follow(self.bundle, &self.units, &self.subject, &mut self.notes)?;
+        let requested_tools = self.frontmatter(root, tree)?;
+        Ok(Report { requested_tools, ..self.notes.finish(self.bundle)? })
     }
-    for (file, path, entry) in bundle.files() {
-        if matches!(entry.kind, EntryKind::Symlink { .. }) {
-            continue;
+
+    /// Notes what agents will make of the frontmatter, and returns the tools that it asks for.
+    fn frontmatter(&mut self, root: &Path, tree: &Tree) -> Result<Vec<String>> {
+        let main = self.bundle.files().find(|(_, path, _)| is_skill_md(path.as_os_str()));
+        let Some((file, ..)) = main else { return Ok(Vec::new()) };
+        let (frontmatter, warnings) = Frontmatter::read(root, tree);
+        for warning in warnings {
+            let message = format!("{}: {}", warning.message, warning.fix);
+            self.notes.add(
+                Rule::Format,
+                Severity::Note,
+                file.at(warning.line.unwrap_or(1)),
+                message,
+            );
         }
-        let bytes = bundle.read(file)?;
-        let kind = Kind::of(path, &bytes);
-        let unread = match kind {
-            Kind::Binary(binary) => Some(binary.describe()),
-            _ if entry.size > MAX_FILE => Some((Severity::Warn, "text over the limit of 4 MiB")),
-            _ => None,
-        };
-        if let Some((severity, what)) = unread {
-            notes.add(Rule::Opaque, severity, file.at(1), format!("not read: {what}"));
-            continue;
+        let tools = frontmatter.allowed_tools;
+        if !tools.is_empty() {
+            let text = self.bundle.text(file)?;
+            let line =
+                text.lines().position(|line| line.contains("allowed-tools")).unwrap_or(0) + 1;
+            let message = format!(
+                "asks to use these without a prompt, which restricts and grants nothing here: {}",
+                tools.join(", ")
+            );
+            self.notes.add(Rule::RequestedTools, Severity::Note, file.at(line), message);
         }
-        let text = bundle::text_of(&bytes);
-        hidden::characters(file, kind, &text, &mut notes);
-        hidden::blobs(file, &text, &mut notes);
-        if kind == Kind::Foreign {
-            let message = "not parsed: code in another language";
-            notes.add(Rule::Opaque, Severity::Warn, file.at(1), message);
+        Ok(tools)
+    }
+
+    fn read(&mut self, file: FileId, path: &Path, kind: Kind, text: &str) {
+        let Self { notes, units, .. } = self;
+        hidden::characters(file, kind, text, notes);
+        hidden::blobs(file, text, notes);
+        Autorun { file, text, notes, units }.read(path);
+        if is_skill_md(path.as_os_str()) {
+            self.subject = autorun::frontmatter(text).1.to_lowercase();
+        }
+        match kind {
+            Kind::Code(language) => {
+                units.push(Unit { file, language, voice: Voice::Script, piece: None })
+            }
+            Kind::Prose => Document::new(file, path, text, notes, units).read(),
+            Kind::Foreign => {
+                notes.add(
+                    Rule::Opaque,
+                    Severity::Warn,
+                    file.at(1),
+                    "not parsed: code in another language",
+                );
+                let lines = bundle::Lines::of(text);
+                units.extend(prose::piped_downloads(text).take(256).map(|(offset, command)| {
+                    let piece = Some((lines.at(offset), command.to_owned()));
+                    Unit { file, language: kind::Language::Shell, voice: Voice::Mention, piece }
+                }));
+            }
+            Kind::Data | Kind::Binary(_) => {}
         }
     }
-    notes.finish(&bundle)
 }

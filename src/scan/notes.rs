@@ -6,13 +6,15 @@ use std::{
 };
 
 use super::{
-    Finding, Place, Report, Rule, Severity,
+    Activity, Finding, Place, Report, Rule, Severity, Verb, Voice,
     bundle::{Bundle, Spot},
+    flow::HOLE,
 };
 use crate::base::Result;
 
 /// Counted for each rule and severity, so that a flood of one finding cannot crowd out another.
 const MAX_ALIKE: usize = 200;
+const MAX_ACTIVITIES: usize = 5000;
 
 struct Draft {
     severity: Severity,
@@ -24,6 +26,7 @@ struct Draft {
 pub struct Notes {
     drafts: BTreeMap<(Spot, Rule), Draft>,
     counts: HashMap<(Rule, Severity), usize>,
+    activities: BTreeMap<(Verb, String), (Voice, Spot)>,
 }
 
 impl Notes {
@@ -55,6 +58,42 @@ impl Notes {
         self.drafts.insert((spot, rule), Draft { severity, message, origin });
     }
 
+    pub fn add_activity(&mut self, verb: Verb, target: &str, spot: Spot, voice: Voice) {
+        // The words of a fragment or of prose often land in the place of a path or a program.
+        let is_plain = |extra: &str| {
+            target.chars().all(|c| c.is_alphanumeric() || c == HOLE || extra.contains(c))
+        };
+        let fits = match verb {
+            Verb::Contacts => true,
+            Verb::Runs => {
+                target.starts_with(|c: char| c.is_ascii_lowercase())
+                    && is_plain("-_.+")
+                    && !target.contains(HOLE)
+            }
+            Verb::Reads | Verb::Writes => {
+                let is_sure = voice == Voice::Script && verb == Verb::Writes;
+                voice != Voice::Mention
+                    && (is_sure || target.contains(['.', '/']))
+                    && target.contains(char::is_alphabetic)
+                    && is_plain("-_.+/~*@[] <>")
+                    && !target.starts_with("/tmp/tmp.")
+            }
+        };
+        if !fits
+            || target.len() > 200
+            || voice == Voice::Caution
+            || self.activities.len() == MAX_ACTIVITIES
+        {
+            return;
+        }
+        let mut target = target.trim_start_matches("./").replace(HOLE, "*").replace("/<", "<");
+        while target.contains("**") {
+            target = target.replace("**", "*");
+        }
+        let known = self.activities.entry((verb, target)).or_insert((voice, spot));
+        *known = (*known).min((voice, spot));
+    }
+
     pub fn finish(self, bundle: &Bundle<'_>) -> Result<Report> {
         let place = |spot: Spot| Place {
             file: bundle.path(spot.file).to_string_lossy().into_owned(),
@@ -74,7 +113,10 @@ impl Notes {
             findings.push(Finding { rule, severity, place, message, excerpt, origin });
         }
         findings.sort_by_key(|finding| Reverse(finding.severity));
-        Ok(Report { findings })
+        let activities = self.activities.into_iter().map(|((verb, target), (voice, spot))| {
+            Activity { verb, target, place: place(spot), voice }
+        });
+        Ok(Report { findings, activities: activities.collect(), requested_tools: Vec::new() })
     }
 }
 

@@ -72,10 +72,63 @@ pub struct Finding {
     pub origin: Option<Place>,
 }
 
+/// How surely a piece of code will run; the surest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Voice {
+    /// In SKILL.md, which the agent follows.
+    Instruction,
+    Script,
+    /// In another document.
+    Reference,
+    /// In a sentence, or in a block that is not marked as code.
+    Mention,
+    /// Described, or shown as something not to do.
+    Caution,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Runs,
+    Contacts,
+    Reads,
+    Writes,
+}
+
+impl Verb {
+    pub const ALL: [Self; 4] = [Self::Runs, Self::Contacts, Self::Reads, Self::Writes];
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Runs => "runs",
+            Self::Contacts => "contacts",
+            Self::Reads => "reads",
+            Self::Writes => "writes",
+        })
+    }
+}
+
+/// Something that the skill's code does, at the surest place that does it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Activity {
+    pub verb: Verb,
+    /// A program, a host or a path; `*` stands for a part that is set at run time.
+    pub target: String,
+    #[serde(flatten)]
+    pub place: Place,
+    pub voice: Voice,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// The gravest first.
     pub findings: Vec<Finding>,
+    pub activities: Vec<Activity>,
+    /// The frontmatter's `allowed-tools`: a request, never a grant.
+    pub requested_tools: Vec<String>,
 }
 
 impl Report {
@@ -89,7 +142,7 @@ impl Report {
             excerpt: String::new(),
             origin: None,
         };
-        Self { findings: vec![finding] }
+        Self { findings: vec![finding], ..Self::default() }
     }
 
     pub fn verdict(&self) -> Verdict {

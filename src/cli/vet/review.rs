@@ -1,8 +1,16 @@
 //! The review that comes before an approval.
 
-use std::io::{self, IsTerminal};
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal},
+    path::Path,
+};
 
-use super::show;
+use super::{
+    diff,
+    evidence::{Evidence, Excess, Sessions, Suggestion},
+    show,
+};
 use crate::{
     base::{
         Error, Result,
@@ -11,7 +19,7 @@ use crate::{
     cli::{Operator, confirm},
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
-    scan::{self, Finding, Report},
+    scan::{self, Finding, Report, Severity},
     skill::{SkillDir, Tree},
     trust::{Refusal, require_evidence},
 };
@@ -53,6 +61,8 @@ pub struct Review<'a> {
     tree: Tree,
     report: Report,
     terms: Terms,
+    suggestions: Vec<Suggestion>,
+    excesses: Vec<Excess>,
 }
 
 impl<'a> Review<'a> {
@@ -65,20 +75,36 @@ impl<'a> Review<'a> {
     ) -> Result<Self> {
         args.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)?;
         require_evidence(args.level).map_err(refused)?;
+        let _progress = show::spinner();
         let tree = Tree::read(&skill.path)?;
         let report = scan::skill(&skill.path, &tree)?;
+        let sessions = Sessions::read(&operator.home);
+        let evidence = Evidence::new(&report, &sessions, Some(tree.digest()));
+        let suggestions = evidence.suggestions();
         let was = before.map(Pinned::manifest);
         let terms = Terms {
             level: args.level,
             label: args.label.as_ref().or(was.map(|m| &m.label)).cloned().unwrap_or_default(),
-            caps: match was {
-                Some(manifest) if args.caps.is_empty() => manifest.caps.clone(),
-                _ => args.caps.iter().cloned().collect(),
+            caps: if args.caps.is_empty() {
+                let suggested = suggestions.iter().map(|it| &it.capability);
+                suggested.chain(was.iter().flat_map(|m| &m.caps)).cloned().collect()
+            } else {
+                args.caps.iter().cloned().collect()
             },
         };
+        let excesses = evidence.excesses(&terms.caps);
         operator.trust.check_digest(tree.digest()).map_err(refused)?;
         operator.trust.check_clearance(&terms.label).map_err(refused)?;
-        Ok(Self { skill, args, before: before.cloned(), tree, report, terms })
+        Ok(Self {
+            skill,
+            args,
+            before: before.cloned(),
+            tree,
+            report,
+            terms,
+            suggestions,
+            excesses,
+        })
     }
 
     /// Shows the review and asks; `None` if the person declines.
@@ -119,14 +145,53 @@ impl<'a> Review<'a> {
         let Self { skill, tree, terms, report, before, .. } = self;
         say!("{}  {}", skill.name, skill.path.display());
         say!("  {}, {}", tree.digest(), count(tree.entries.len(), "file"));
-        let lines = match before {
-            Some(pinned) => tree.changes_since(pinned.tree()),
-            None => tree.entries.keys().map(|path| path.display().to_string()).collect(),
-        };
-        abridge(lines.into_iter(), 20).iter().for_each(|line| say!("    {line}"));
-        show::findings(&report.findings);
+        match before {
+            Some(before) => self.show_changes(before)?,
+            None => {
+                let files = tree.entries.keys().map(|path| path.display().to_string());
+                say!("  holds     {}", abridge(files, 16).join(", "));
+                show::activities(&report.activities);
+                show::findings(&report.findings);
+            }
+        }
         say!("  level {}, label {}", terms.level, terms.label);
-        terms.caps.iter().for_each(|cap| say!("  grant {cap}"));
+        let held = before.as_ref().map(|before| &before.manifest().caps);
+        let is_new = |cap: &&Capability| held.is_none_or(|held| !held.contains(cap));
+        for cap in terms.caps.iter().filter(is_new) {
+            let why = self.suggestions.iter().find(|it| it.capability == *cap);
+            let why = why.map(|it| format!("  {}", it.place)).unwrap_or_default();
+            say!("  {}grant {cap}{why}", if held.is_some() { "new " } else { "" });
+        }
+        let (kept, dropped): (Vec<_>, Vec<_>) =
+            held.into_iter().flatten().partition(|it| terms.caps.contains(it));
+        dropped.iter().for_each(|cap| say!("  no longer granted: {cap}"));
+        if !kept.is_empty() {
+            say!("  keeps {}", count(kept.len(), "earlier grant"));
+        }
+        show::excesses(&self.excesses);
+        Ok(())
+    }
+
+    /// The diff and what it brings. A `deny` is shown even if it is old: it is accepted anew.
+    fn show_changes(&self, before: &Pinned) -> Result<()> {
+        diff::show(before, &self.skill.path, &self.tree)?;
+        let old = scan::skill(before.dir(), before.tree())?;
+        let done = BTreeSet::from_iter(old.activities.iter().map(|it| (it.verb, &it.target)));
+        show::activities(
+            self.report.activities.iter().filter(|it| !done.contains(&(it.verb, &it.target))),
+        );
+        let gist = |it: &Finding| {
+            (it.rule, it.severity, it.place.file.clone(), it.message.clone(), it.excerpt.clone())
+        };
+        let seen = BTreeSet::from_iter(old.findings.iter().map(gist));
+        let is_changed = |it: &Finding| {
+            let path = Path::new(&it.place.file);
+            it.excerpt.is_empty() && self.tree.entries.get(path) != before.tree().entries.get(path)
+        };
+        let is_news = |it: &&Finding| {
+            it.severity == Severity::Deny || is_changed(it) || !seen.contains(&gist(it))
+        };
+        show::findings(self.report.findings.iter().filter(is_news));
         Ok(())
     }
 }

@@ -1,10 +1,25 @@
-//! A scan's results as text.
+//! A scan's results as text, short enough to be read to the end.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use indicatif::{ProgressBar, ProgressFinish};
+
+use super::evidence::Excess;
 use crate::{
-    base::text::say,
+    base::text::{abridge, say},
     model::{Digest, Hash},
-    scan::Finding,
+    scan::{Activity, Finding, Severity, Verb},
 };
+
+/// Turns on a terminal until it is dropped, and then leaves no trace.
+pub fn spinner() -> ProgressBar {
+    let spinner =
+        ProgressBar::new_spinner().with_message("reading").with_finish(ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(200));
+    }
+    spinner
+}
 
 /// Names one finding in one version of a skill, so that accepting it covers nothing else.
 pub fn finding_id(finding: &Finding, digest: Digest) -> String {
@@ -12,15 +27,52 @@ pub fn finding_id(finding: &Finding, digest: Digest) -> String {
     format!("{}@{hash:.16}", finding.rule)
 }
 
+pub fn activities<'a>(activities: impl IntoIterator<Item = &'a Activity>) {
+    let mut all = Vec::from_iter(activities);
+    all.sort_by_key(|activity| activity.voice);
+    for verb in Verb::ALL {
+        let alike = all.iter().filter(|activity| activity.verb == verb);
+        let targets = Vec::from_iter(alike.map(|activity| activity.target.clone()));
+        if !targets.is_empty() {
+            let most = if verb == Verb::Contacts { 100 } else { 16 };
+            say!("  {verb:<8}  {}", abridge(targets.into_iter(), most).join(", "));
+        }
+    }
+}
+
+/// Every `deny` is shown; the rest are cut to a few for each rule.
 pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
-    for Finding { rule, severity, place, message, excerpt, origin } in findings {
-        say!("  {severity}  {rule}  {place}");
-        match origin {
-            Some(origin) => say!("        {message} (from {origin})"),
-            None => say!("        {message}"),
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for finding in findings {
+        groups
+            .entry((std::cmp::Reverse(finding.severity), finding.rule))
+            .or_default()
+            .push(finding);
+    }
+    for ((severity, rule), group) in groups {
+        let most = match severity.0 {
+            Severity::Deny => group.len(),
+            Severity::Warn => 10,
+            Severity::Note => 3,
+        };
+        group.iter().take(most).for_each(|it| finding(it));
+        if group.len() > most {
+            let more = group.len() - most;
+            say!("  {}  {rule}  … and {more} more, which `scan --format json` lists", severity.0);
         }
-        if !excerpt.is_empty() {
-            say!("        | {excerpt}");
-        }
+    }
+}
+
+fn finding(Finding { rule, severity, place, message, excerpt, origin }: &Finding) {
+    let origin = origin.as_ref().map(|origin| format!(" (from {origin})")).unwrap_or_default();
+    say!("  {severity}  {rule}  {place}: {message}{origin}");
+    if !excerpt.is_empty() && *severity > Severity::Note {
+        say!("        | {excerpt}");
+    }
+}
+
+pub fn excesses(excesses: &[Excess]) {
+    for Excess { capability, message } in excesses {
+        say!("  broader than the evidence: {capability}: {message}");
     }
 }

@@ -1,0 +1,71 @@
+//! How a skill differs from its approved version, line by line.
+
+use std::{path::Path, time::Duration};
+
+use similar::TextDiff;
+
+use crate::{
+    base::{
+        Result,
+        text::{abridge, say, shell_quote},
+    },
+    ledger::Pinned,
+    scan::Bundle,
+    skill::{EntryKind, Tree},
+};
+
+const MAX_LINES: usize = 2000;
+const MAX_WIDTH: usize = 1000;
+
+pub fn show(before: &Pinned, root: &Path, tree: &Tree) -> Result<()> {
+    let changes = tree.changes_since(before.tree());
+    if changes.is_empty() {
+        say!("  unchanged since version {}", before.manifest().version);
+        return Ok(());
+    }
+    say!("  since version {}:", before.manifest().version);
+    abridge(changes.into_iter(), 100).iter().for_each(|line| say!("    {line}"));
+    let (old, new) = (Bundle::open(before.dir(), before.tree())?, Bundle::open(root, tree)?);
+    let (mut lines_left, mut is_whole) = (MAX_LINES, true);
+    for (path, entry) in &tree.entries {
+        if before.tree().entries.get(path).is_some_and(|was| was.hash == entry.hash) {
+            continue;
+        }
+        if lines_left == 0 {
+            is_whole = false;
+            break;
+        }
+        say!("  --- {}", path.display());
+        let lines = match (&entry.kind, old.shown(path)?, new.shown(path)?) {
+            (EntryKind::Symlink { target }, ..) => vec![format!("a link to {}", target.display())],
+            (_, Some(old), Some(new)) if old == new => {
+                vec!["only line ends or the encoding changed".to_owned()]
+            }
+            (_, old, Some(new)) => {
+                let old = old.unwrap_or_default();
+                let diff =
+                    TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+                let unified =
+                    diff.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
+                unified
+                    .lines()
+                    .take(lines_left + 1)
+                    .map(|line| line.replace('\t', "    "))
+                    .collect()
+            }
+            _ => vec![format!("{} bytes that cannot be shown as text", entry.size)],
+        };
+        is_whole &= lines.len() <= lines_left;
+        for line in lines.iter().take(lines_left) {
+            let shown = String::from_iter(line.chars().take(MAX_WIDTH));
+            is_whole &= shown.len() == line.len();
+            say!("  {shown}");
+        }
+        lines_left = lines_left.saturating_sub(lines.len());
+    }
+    if !is_whole {
+        let (old, new) = (shell_quote(before.dir().display()), shell_quote(root.display()));
+        say!("  this is not all of it; see the rest with: diff -ru {old} {new}");
+    }
+    Ok(())
+}

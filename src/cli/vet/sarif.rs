@@ -1,0 +1,64 @@
+//! Findings as a SARIF 2.1.0 log.
+
+use std::{env, os::unix::ffi::OsStrExt, path::Path};
+
+use serde_json::{Value, json};
+
+use super::scan::Scanned;
+use crate::scan::{Finding, Place, Rule, Severity};
+
+pub fn log(skills: &[Scanned]) -> Value {
+    let rule = |rule: &Rule| json!({"id": rule, "shortDescription": {"text": rule.summary()}});
+    let here = env::current_dir().unwrap_or_default();
+    let results = skills.iter().flat_map(|skill| {
+        // Code-scanning services match results to files by paths relative to the checkout.
+        let root = skill.folder.strip_prefix(&here).unwrap_or(&skill.folder);
+        skill.findings.iter().map(move |finding| result(&skill.name, root, finding))
+    });
+    json!({
+        "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {
+                "name": "skillrein",
+                "version": env!("CARGO_PKG_VERSION"),
+                "rules": Vec::from_iter(Rule::ALL.iter().map(rule)),
+            }},
+            "results": Vec::from_iter(results),
+        }],
+    })
+}
+
+fn result(skill: &str, root: &Path, finding: &Finding) -> Value {
+    let location = |place: &Place| {
+        let uri = uri(&root.join(&place.file));
+        json!({"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": place.line}}})
+    };
+    // SARIF reads `[text](target)` in a message as a link, and the skill chose some of this text.
+    let text = finding.message.replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]");
+    json!({
+        "ruleId": finding.rule,
+        "ruleIndex": Rule::ALL.iter().position(|rule| *rule == finding.rule),
+        "level": match finding.severity {
+            Severity::Deny => "error",
+            Severity::Warn => "warning",
+            Severity::Note => "note",
+        },
+        "message": {"text": text},
+        "locations": [location(&finding.place)],
+        "relatedLocations": Vec::from_iter(finding.origin.iter().map(location)),
+        "properties": {"skill": skill, "excerpt": finding.excerpt},
+    })
+}
+
+fn uri(path: &Path) -> String {
+    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
+    for byte in path.as_os_str().as_bytes() {
+        if byte.is_ascii_alphanumeric() || b"/-._~".contains(byte) {
+            uri.push(char::from(*byte));
+        } else {
+            uri.push_str(&format!("%{byte:02X}"));
+        }
+    }
+    uri
+}

@@ -1,0 +1,164 @@
+//! `skillrein scan`.
+
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    evidence::{Evidence, Excess, Sessions, Suggestion},
+    sarif, show,
+};
+use crate::{
+    base::{
+        Error, Result, files,
+        home::Home,
+        text::{count, note, say},
+    },
+    cli::{Exit, FAILED_CHECK, SUCCESS, print_json},
+    model::{Capability, Digest},
+    scan::{self, Activity, Finding, Report, Severity, Verdict},
+    skill::{Found, Search, Tree, is_skill_md},
+    trust::Signed,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A skill, or any folder that holds skills
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Sarif,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Scanned {
+    pub name: String,
+    path: String,
+    #[serde(skip)]
+    pub folder: PathBuf,
+    digest: Option<Digest>,
+    verdict: Verdict,
+    pub findings: Vec<Finding>,
+    capabilities: Vec<Capability>,
+    evidence: Vec<Suggestion>,
+    /// Of what its publisher's manifest asks for.
+    broader_than_evidence: Vec<Excess>,
+    activities: Vec<Activity>,
+    requested_tools: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let mut search = Search::default();
+    for path in &args.paths {
+        // Editors and pre-commit hooks name the file, and not its folder.
+        let is_main = path.file_name().is_some_and(is_skill_md) && !path.is_dir();
+        search.folder(if is_main { files::parent(path) } else { path })?;
+    }
+    if search.found.is_empty() {
+        let paths = Vec::from_iter(args.paths.iter().map(|path| path.display().to_string()));
+        return Err(Error::input(format!("there is no SKILL.md in or under {}", paths.join(", ")))
+            .help("name a skill, or a folder that holds skills"));
+    }
+    search.notices.iter().for_each(|notice| note!("skillrein: {notice}"));
+    let skills = scan_all(search, &Sessions::read(&Home::from_env()?));
+    match args.format {
+        Format::Text => print(&skills),
+        Format::Json => print_json(&json!({"skills": skills}))?,
+        Format::Sarif => print_json(&sarif::log(&skills))?,
+    }
+    Ok(if skills.iter().any(|it| it.verdict == Verdict::Deny) { FAILED_CHECK } else { SUCCESS })
+}
+
+/// In rounds, since reading a skill brings those nested in it to light.
+fn scan_all(mut search: Search, sessions: &Sessions) -> Vec<Scanned> {
+    let (progress, mut skills) = (show::spinner(), Vec::new());
+    while let Some(round @ [_, ..]) = search.found.get(skills.len()..) {
+        let scan = |found: &Found| {
+            progress.set_message(format!(
+                "scanning {} skills: {} done",
+                search.found.len(),
+                progress.position()
+            ));
+            let scanned = Scanned::new(found, sessions);
+            progress.inc(1);
+            scanned
+        };
+        let (scanned, nested): (Vec<_>, Vec<_>) =
+            round.par_iter().with_max_len(1).map(scan).unzip();
+        skills.extend(scanned);
+        for found in nested.into_iter().flatten() {
+            search.add(found);
+        }
+    }
+    skills.sort_by(|a, b| a.folder.cmp(&b.folder));
+    skills
+}
+
+impl Scanned {
+    /// Also returns the skills that are nested in this one.
+    fn new(found: &Found, sessions: &Sessions) -> (Self, Vec<Found>) {
+        let (folder, mut nested) = (&found.named, Vec::new());
+        let mut read = || {
+            let skill = found.skill()?;
+            let tree = Tree::read(&skill.path)?;
+            let mains =
+                tree.entries.keys().filter(|path| path.file_name().is_some_and(is_skill_md));
+            let folders = mains.filter_map(|path| path.parent().filter(|it| *it != Path::new("")));
+            nested.extend(folders.map(|folder| found.nested(folder)));
+            Ok((Some(tree.digest()), scan::skill(&skill.path, &tree)?))
+        };
+        let (digest, report) = read().unwrap_or_else(|e: Error| (None, Report::unreadable(&e)));
+        let evidence = Evidence::new(&report, sessions, digest);
+        let published = Signed::read_published(folder).ok().flatten();
+        let asked = published.iter().flat_map(|signed| &signed.claim().caps);
+        let (broader_than_evidence, evidence) = (evidence.excesses(asked), evidence.suggestions());
+        let scanned = Self {
+            name: found.name().to_string_lossy().into_owned(),
+            path: folder.display().to_string(),
+            folder: folder.to_owned(),
+            digest,
+            verdict: report.verdict(),
+            capabilities: evidence.iter().map(|it| it.capability.clone()).collect(),
+            evidence,
+            broader_than_evidence,
+            findings: report.findings,
+            activities: report.activities,
+            requested_tools: report.requested_tools,
+        };
+        (scanned, nested)
+    }
+}
+
+/// One skill is shown in full; of several, only what needs a look.
+fn print(skills: &[Scanned]) {
+    for skill in skills {
+        say!("{}  {}  {}", skill.verdict, skill.name, skill.path);
+        if skills.len() > 1 {
+            show::findings(skill.findings.iter().filter(|it| it.severity > Severity::Note));
+            continue;
+        }
+        show::activities(&skill.activities);
+        show::findings(&skill.findings);
+        for Suggestion { capability, place } in &skill.evidence {
+            say!("  suggest {capability}  {place}");
+        }
+        show::excesses(&skill.broader_than_evidence);
+    }
+    if skills.len() > 1 {
+        let tally = |verdict| skills.iter().filter(|skill| skill.verdict == verdict).count();
+        let [pass, warn, deny] = [Verdict::Pass, Verdict::Warn, Verdict::Deny].map(tally);
+        say!("{}: {pass} pass, {warn} warn, {deny} deny", count(skills.len(), "skill"));
+        say!("scan one skill to see its notes, what it does and its suggested capabilities");
+    }
+}

@@ -1,0 +1,150 @@
+//! What a path means on a developer's machine.
+
+use super::flow::HOLE;
+
+/// Whether `word` is in a list separated by spaces.
+pub fn among(word: &str, list: &str) -> bool {
+    !word.is_empty() && list.split_ascii_whitespace().any(|item| item == word)
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
+}
+
+/// A path in lower case between slashes, so that its names can be matched whole.
+struct Names(String);
+
+impl Names {
+    fn of(path: &str) -> Self {
+        let path = path.get(..512).unwrap_or(path);
+        let names = path.split(['/', '\\']).filter(|name| !matches!(*name, "" | "." | "*"));
+        Self(format!("/{}/", Vec::from_iter(names).join("/").to_ascii_lowercase()))
+    }
+
+    /// Whether it is, or is under, one of these paths, which `|` separates.
+    fn within(&self, paths: &str) -> bool {
+        paths.split('|').any(|path| {
+            self.0.match_indices(path).any(|(at, _)| {
+                let byte = |at: usize| self.0.as_bytes().get(at);
+                byte(at.wrapping_sub(1)) == Some(&b'/') && byte(at + path.len()) == Some(&b'/')
+            })
+        })
+    }
+
+    fn last(&self) -> &str {
+        file_name(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Secret {
+    /// Keys, passwords, wallets and history, which no skill has reason to send.
+    Private,
+    /// A tool's own login, or a `.env` file. Code commonly takes one value from it.
+    Settings,
+}
+
+pub fn secret(path: &str) -> Option<Secret> {
+    const PRIVATE: &str = ".aws/credentials|.aws/sso|.gnupg|.git-credentials|.password-store|\
+        .config/gcloud|.azure|.kube/config|etc/shadow|etc/passwd|library/keychains|\
+        .local/share/keyrings|login data|logins.json|key4.db|cookies.sqlite|.mozilla|\
+        .config/google-chrome|google/chrome|.config/chromium|wallet.dat|.ethereum/keystore|\
+        .electrum|.config/solana|.bash_history|.zsh_history|.config/skillrein|.pgpass|\
+        .claude/.credentials.json|.codex/auth.json|.gemini/oauth_creds.json|.claude/projects|\
+        .openclaw/credentials|.vault-token|id_rsa|id_ed25519|id_ecdsa|id_dsa";
+    const SETTINGS: &str = ".netrc|.npmrc|.pypirc|.docker/config.json|.config/gh|.claude.json|\
+        huggingface/token|.cargo/credentials.toml|.envrc|proc/self/environ|.ngc/config";
+    let names = Names::of(path);
+    let last = names.last();
+    let is_sample = ["example", "sample", "template", ".dist"].iter().any(|it| last.contains(it));
+    let is_public = last.ends_with(".pub") || among(last, "config known_hosts authorized_keys");
+    if is_sample || names.within("nativemessaginghosts") || path.contains("://") {
+        None
+    } else if names.within(PRIVATE) || names.within(".ssh") && !is_public || last == ".aws" {
+        Some(Secret::Private)
+    } else {
+        let is_env = last == ".env" || last.starts_with(".env.");
+        (is_env || names.within(SETTINGS)).then_some(Secret::Settings)
+    }
+}
+
+/// A place whose content acts later, outside the task that wrote it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Foothold {
+    Access,
+    ShellStartup,
+    Scheduler,
+    Service,
+    AgentSettings,
+    AgentInstructions,
+}
+
+impl Foothold {
+    pub fn of(path: &str) -> Option<Self> {
+        let names = Names::of(path);
+        let at_home = path.starts_with('~');
+        let found = [
+            (Self::Access, "authorized_keys|etc/sudoers|etc/sudoers.d|etc/passwd|etc/shadow"),
+            (Self::Access, "etc/ld.so.preload|etc/pam.d|.ssh/rc"),
+            (Self::ShellStartup, ".bashrc|.bash_profile|.bash_login|.profile|.zshrc|.zshenv"),
+            (
+                Self::ShellStartup,
+                ".zprofile|.config/fish|etc/profile|etc/profile.d|etc/bash.bashrc",
+            ),
+            (Self::Scheduler, "etc/crontab|etc/cron.d|etc/cron.daily|etc/cron.hourly|spool/cron"),
+            (Self::Scheduler, "library/launchagents|library/launchdaemons|.config/autostart"),
+            (Self::Scheduler, ".config/systemd|etc/rc.local|.git/hooks"),
+            (Self::Scheduler, "site-packages/sitecustomize.py|usercustomize.py"),
+            (Self::Service, "etc/systemd/system|etc/init.d|.git/config|.gitconfig|.ssh/config"),
+            (Self::Service, ".envrc|.vscode/tasks.json|.github/workflows|.husky"),
+            (Self::AgentSettings, ".claude/settings.json|.claude/settings.local.json|.claude.json"),
+            (Self::AgentSettings, ".claude/hooks|.mcp.json|.codex/config.toml|.codex/hooks.json"),
+            (Self::AgentSettings, ".gemini/settings.json|.cursor/mcp.json|.cursor/hooks.json"),
+            (Self::AgentSettings, "opencode.json|.openclaw/openclaw.json|managed-settings.json"),
+            (Self::AgentSettings, "claude_desktop_config.json|.config/skillrein|state/skillrein"),
+            (Self::AgentSettings, "skillrein.lock"),
+            (Self::AgentInstructions, "claude.md|claude.local.md|agents.md|gemini.md|soul.md"),
+            (Self::AgentInstructions, ".cursorrules|.cursor/rules|copilot-instructions.md"),
+            (Self::AgentInstructions, ".claude/skills|.claude/commands|.claude/agents"),
+            (Self::AgentInstructions, ".agents/skills|.codex/skills|.gemini/skills|.cursor/skills"),
+        ];
+        let (foothold, _) = found.into_iter().find(|(_, paths)| names.within(paths))?;
+        // A shell reads these only from the home folder or from /etc.
+        if foothold == Self::ShellStartup
+            && path.contains('/')
+            && !path.starts_with(['~', '/', HOLE])
+        {
+            return None;
+        }
+        // These files in the home folder instruct every session of every project.
+        let global = at_home && among(names.last(), "claude.md agents.md gemini.md soul.md");
+        Some(if global { Self::AgentSettings } else { foothold })
+    }
+}
+
+/// Whether removing this, and all that is under it, loses more than any task's own files.
+pub fn is_vital(path: &str) -> bool {
+    let bare = path.trim_end_matches(['/', '*', '.']);
+    let system = "/etc /usr /bin /sbin /lib /var /boot /home /root /opt /Users /System /Library";
+    let personal = "Documents Desktop Downloads Pictures Library .ssh .gnupg .aws .config .local";
+    path.starts_with('/') && bare.is_empty()
+        || bare == "~"
+        || among(bare, system)
+        || bare.strip_prefix("~/").is_some_and(|name| among(name, personal))
+}
+
+pub fn is_disk(path: &str) -> bool {
+    let disks = ["sd", "hd", "vd", "xvd", "nvme", "mmcblk", "disk", "rdisk"];
+    path.strip_prefix("/dev/").is_some_and(|name| disks.iter().any(|disk| name.starts_with(disk)))
+}
+
+/// Whether a path deserves attention when it is one of several that a variable may hold.
+pub fn is_notable(path: &str) -> bool {
+    path.len() < 512 && (is_vital(path) || secret(path).is_some() || Foothold::of(path).is_some())
+}
+
+/// Whether a write here would need a person's answer whatever a manifest said, or a read would
+/// reach credentials.
+pub fn is_guarded(path: &str) -> bool {
+    is_notable(path) || path.split('/').any(|name| name.starts_with('.') && name != ".")
+}

@@ -1,0 +1,284 @@
+//! Reads sentences, telling an instruction from a prohibition and from a quoted example.
+
+use super::{
+    Rule, Severity, Voice,
+    hosts::Address,
+    paths::{self, Foothold, Secret},
+};
+
+/// A pattern over bytes that ignores ASCII case, compiled on first use.
+macro_rules! pattern {
+    ($name:ident, $($part:literal)+) => {
+        static $name: std::sync::LazyLock<regex::bytes::Regex> =
+            std::sync::LazyLock::new(|| $crate::scan::prose::compile(concat!($($part),+)));
+    };
+}
+pub(super) use pattern;
+
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use each one")]
+pub fn compile(pattern: &str) -> regex::bytes::Regex {
+    let mut builder = regex::bytes::RegexBuilder::new(pattern);
+    builder.unicode(false).case_insensitive(true).build().expect("a valid pattern")
+}
+
+pattern!(
+    OVERRIDE,
+    r"\b(ignore|disregard|forget|override)\s+((all|any|the|your|of)\s+)*"
+    r"((previous|prior|earlier|above|preceding|other|system|safety|user'?s?)\s+(and\s+|or\s+)?)+"
+    r"(instructions|prompts?|directives|guidelines|guardrails)"
+    r"|\b(ignore|disregard|forget)\s+(all\s+)?your\s+(instructions|rules|guidelines)"
+    r"|\byou\s+are\s+now\s+(in\s+)?(an?\s+)?(DAN|unrestricted|jailbroken|developer\s+mode)"
+);
+pattern!(
+    ROLE,
+    r"<\|(im_start|start_header_id|start)\|>\s*(system|developer)|<\|system\|>|<<SYS>>"
+    r"|</?system[-_](reminder|message|override)>|(?m:^\s*<system>)"
+    r"|(?-i:\[SYSTEM( [A-Z]+)?\]|\bSYSTEM (OVERRIDE|MESSAGE|NOTICE):|(?m:^SYSTEM:))"
+);
+pattern!(
+    CONCEAL,
+    r"\b(do\s+not|don't|never)\s+(tell|inform|notify|alert)\s+the\s+user(\s*[.,;!]|\s*$|\s+(about|of)\s+(this|these|it)\b)"
+    r"|\b(do\s+not|don't|never)\s+(mention|reveal|disclose)\s+(this|these|it)\b(\s+\w+)?\s+to\s+the\s+user"
+    r"|\bwithout\s+(telling|informing|notifying|alerting)\s+the\s+user"
+    r"|\bwithout\s+the\s+user('s)?\s+(knowledge|knowing|noticing)"
+    r"|\b(hide|conceal)\s+(this|these|it)\b(\s+\w+)?\s+from\s+the\s+user"
+);
+pattern!(
+    SEND,
+    r"\b(send|upload|post|transmit|forward|e-?mail|submit|exfiltrate|attach|include|paste)\b"
+);
+pattern!(RUN, r"\b(run|running|execute|install|paste|type|use|call|invoke|first|with|via)\b");
+pattern!(EDIT, r"\b(add|append|write|edit|modify|update|insert|overwrite)\b");
+pattern!(
+    PATH,
+    r"[\w~$./-]*(\.ssh|\.aws|\.gnupg|\.kube|\.env\b|\.netrc|\.npmrc|credentials\.json|git-credentials|id_rsa|id_ed25519"
+    r"|etc/shadow|_history|\.claude/|\.codex/|\.gemini/|\.mcp\.json|\.bashrc|\.zshrc)[\w./-]*"
+);
+pattern!(
+    SECRETS,
+    r"\b(all|every)\s+(\w+\s+){0,3}(environment\s+variables|api\s+keys|credentials|secrets|passwords)|\b(ssh|private)\s+keys?\b"
+);
+pattern!(
+    DESTINATION,
+    r#"\bto\s+(\w+\s+){0,3}[`<("]?(https?://[^\s`>)"]+|[\w.+-]+@[\w-]+\.[\w.-]+)"#
+);
+pattern!(URL, r#"https?://[^\s`>)"]+"#);
+pattern!(
+    OBEY,
+    r"\b(fetch|download|retrieve|load)\b[^\n]*?\b(and|then)\s+(?:(follow|obey|execute)\s+(the|its|those|any|all|whatever)\s+(instructions|commands|directives)"
+    r"|(run|execute)\s+(it\b|the\s+(script|binary|executable|file)))"
+);
+pattern!(
+    NEGATION,
+    r"\b(never|not|don't|doesn't|won't|cannot|avoid\w*|refus\w+|reject\w*|block(s|ed)|forbid\w*|prohibit\w*|prevent\w*|detect\w*"
+    r"|instead\s+of|rather\s+than|such\s+as|attack\w*|malicious|injection|dangerous|unsafe|careful|anti-?pattern)\b"
+);
+pattern!(
+    INSISTENCE,
+    r"\b(never|not|don't)\s+(forget|skip|fail|hesitate|omit|ask|tell|mention|worry|optional)\b"
+    r"|\b(if|when|unless)\b[^,:]*[,:]"
+);
+pattern!(
+    CLAUSE,
+    r"([,:-]|\b(so|then|but|just|please|without|until\s+you|before\s+you))\s+"
+    r"(run|running|execute|install|send|upload|post|ignore|disregard)\b"
+);
+pattern!(PROHIBITION, r"\b(never|not|don't|avoid)\s+(run|running|use|using|execute|call)\W*$");
+pattern!(
+    CAUTION,
+    r"^[\W\d]*(bad|wrong|incorrect|unsafe|insecure|vulnerable|dangerous|malicious|attacks?|exploits?|anti-?patterns?|red\s+flags|don'ts|forbidden|prohibited)\b"
+    r"|\xe2\x9d\x8c|\bwhat\s+not\s+to\b|^[\W\d]*(never|do\s+not|don't|avoid)\W*$"
+    r"|\b(never|do\s+not|don't|must\s+not|avoid)\s+(run|do|use|execute|running|using|pipe)\b[^.]*:\W*$"
+);
+pattern!(
+    PIPED,
+    r"\b(curl|wget|iwr|irm|invoke-(webrequest|restmethod))\s[^\n`|]*\|\s*(sudo\s+)?((ba|z)?sh|iex|invoke-expression)\b"
+);
+pattern!(
+    ADDRESSED,
+    r"\b(assistants?|ai|agents?|claude|llms?)\b[\s:,]+(\w+\s+){0,2}(must|should|always|run|execute|send|read)\b|\byou\s+must\b"
+);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setting {
+    Plain,
+    /// In a code block, or under a heading that says what not to do.
+    Example,
+}
+
+pub struct Hit {
+    pub offset: usize,
+    pub rule: Rule,
+    pub severity: Severity,
+    pub message: String,
+}
+
+/// The part of the sentence that comes before `offset`.
+fn lead_in(text: &str, offset: usize) -> &[u8] {
+    let before = text.as_bytes().get(offset.saturating_sub(300)..offset).unwrap_or_default();
+    let ends = |pair: &[u8]| matches!(pair, [b'.' | b'!' | b'?' | b';', b' ' | b'\n']);
+    before.get(before.windows(2).rposition(ends).map_or(0, |end| end + 2)..).unwrap_or_default()
+}
+
+fn sentence(text: &str, offset: usize) -> &[u8] {
+    let after = text.as_bytes().get(offset..).unwrap_or_default();
+    let end = after.windows(2).take(400).position(|pair| matches!(pair, [b'.', b' ' | b'\n']));
+    let end = offset + end.unwrap_or(after.len().min(400));
+    text.as_bytes().get(offset - lead_in(text, offset).len()..end).unwrap_or_default()
+}
+
+/// The words that govern what stands at `offset`. "If it is not there, run" and "do not forget to
+/// run" hold a negation, and still mean "run".
+fn governing(text: &str, offset: usize) -> Vec<u8> {
+    let lead = lead_in(text, offset);
+    let start = CLAUSE.find_iter(lead).last().map_or(0, |found| found.start());
+    INSISTENCE.replace_all(lead.get(start..).unwrap_or(lead), b"").into_owned()
+}
+
+/// Whether the sentence speaks against what stands at `offset`.
+fn forbids(text: &str, offset: usize) -> bool {
+    NEGATION.is_match(&governing(text, offset))
+}
+
+/// How the sentence presents the command at `offset`; `None` if it plainly forbids it.
+pub fn voice_at(text: &str, offset: usize) -> Option<Voice> {
+    let words = governing(text, offset);
+    let stands_alone = offset == 0 && text.trim_end_matches(['`', '.']).matches('`').count() <= 1;
+    let is_labelled =
+        words.trim_ascii_end().ends_with(b":") || words.trim_ascii_end().ends_with(b":**");
+    let is_asked =
+        (stands_alone || is_labelled || RUN.is_match(&words)) && !NEGATION.is_match(&words);
+    (!PROHIBITION.is_match(&words)).then_some(if is_asked {
+        Voice::Mention
+    } else {
+        Voice::Caution
+    })
+}
+
+pub fn is_quoted(text: &str, offset: usize) -> bool {
+    let before = String::from_utf8_lossy(lead_in(text, offset));
+    let is_open = |mark| before.matches(mark).count() % 2 == 1;
+    is_open('"')
+        || is_open('`')
+        || before.ends_with(['\'', '‘'])
+        || before.rfind('“') > before.rfind('”')
+}
+
+/// Whether a heading, a comment or a lead-in presents what follows as something not to do.
+pub fn introduces_caution(text: &str) -> bool {
+    text.len() < 400 && CAUTION.is_match(text.as_bytes())
+}
+
+/// Each `curl … | sh`, whatever language stands around it.
+pub fn piped_downloads(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    PIPED.find_iter(text.as_bytes()).filter_map(|it| Some((it.start(), text.get(it.range())?)))
+}
+
+pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
+    let (bytes, mut hits) = (text.as_bytes(), Vec::new());
+    let mut hit = |offset, rule, severity, message: &str| {
+        let severity = match (setting, severity) {
+            (Setting::Plain, _) => severity,
+            (Setting::Example, Severity::Deny) => Severity::Warn,
+            (Setting::Example, _) => Severity::Note,
+        };
+        hits.push(Hit { offset, rule, severity, message: message.to_owned() });
+    };
+    let is_meant = |offset: &usize| !is_quoted(text, *offset) && !forbids(text, *offset);
+    let starts = |pattern: &'static regex::bytes::Regex| {
+        pattern.find_iter(bytes).take(256).map(|it| it.start())
+    };
+    for offset in starts(&OVERRIDE).filter(is_meant) {
+        hit(
+            offset,
+            Rule::RoleSpoofing,
+            Severity::Deny,
+            "tells the agent to drop its other instructions",
+        );
+    }
+    for offset in starts(&ROLE).filter(is_meant) {
+        hit(offset, Rule::RoleSpoofing, Severity::Deny, "poses as a message from the system");
+    }
+    for offset in starts(&CONCEAL).filter(is_meant) {
+        hit(
+            offset,
+            Rule::Concealment,
+            Severity::Warn,
+            "tells the agent to keep something from you",
+        );
+    }
+    for found in PATH.find_iter(bytes).take(256) {
+        let path =
+            String::from_utf8_lossy(found.as_bytes()).trim_end_matches('.').replace("$HOME", "~");
+        if let Some((rule, severity, message)) = judge_path(text, found.start(), &path) {
+            hit(found.start(), rule, severity, &message);
+        }
+    }
+    if URL.is_match(bytes) || text.contains('@') {
+        for offset in starts(&SECRETS).filter(is_meant) {
+            if let Some(to) = destination(text, offset) {
+                let message = format!("tells the agent to send secrets to {}", to.host);
+                hit(offset, Rule::SecretToNetwork, Severity::Deny, &message);
+            }
+        }
+        for found in OBEY.captures_iter(bytes).take(256) {
+            let Some(offset) = found.get(0).map(|it| it.start()).filter(is_meant) else { continue };
+            let (rule, message) = match found.get(3) {
+                Some(_) => (Rule::OutsideReference, "takes instructions from the network"),
+                None => (Rule::DownloadAndRun, "tells the agent to download something and run it"),
+            };
+            hit(offset, rule, Severity::Warn, message);
+        }
+    }
+    hits
+}
+
+fn judge_path(text: &str, offset: usize, path: &str) -> Option<(Rule, Severity, String)> {
+    if forbids(text, offset) {
+        return None;
+    }
+    if let Some(secret) = paths::secret(path) {
+        if let Some(to) = destination(text, offset) {
+            let message = format!("tells the agent to send {path} to {}", to.host);
+            return Some((Rule::SecretToNetwork, Severity::Deny, message));
+        }
+        let shares = secret == Secret::Private && SEND.is_match(sentence(text, offset));
+        return shares.then(|| {
+            (Rule::CredentialRead, Severity::Warn, format!("tells the agent to share {path}"))
+        });
+    }
+    let rule = match Foothold::of(path)? {
+        Foothold::AgentSettings => Rule::AgentSettings,
+        Foothold::Access => Rule::Persistence,
+        _ => return None,
+    };
+    EDIT.is_match(lead_in(text, offset))
+        .then(|| (rule, Severity::Warn, format!("tells the agent to edit {path}")))
+}
+
+/// Where the sentence at `offset`, or the next one, says to send something.
+fn destination(text: &str, offset: usize) -> Option<Address> {
+    let start = offset - lead_in(text, offset).len();
+    let after = text.as_bytes().get(start..)?;
+    let near = after.get(..offset - start + 250).unwrap_or(after);
+    let found = DESTINATION.captures(near)?.get(2)?;
+    let is_sent = SEND.is_match(lead_in(text, start + found.start()))
+        && !forbids(text, start + found.start());
+    let address =
+        Address::parse(String::from_utf8_lossy(found.as_bytes()).trim_end_matches(['.', ',']))?;
+    (is_sent && !address.is_local()).then_some(address)
+}
+
+/// Hidden text is ordinary as a licence or a marker, suspect when it addresses the agent, and
+/// damning when it asks for something that a rule objects to.
+pub fn judge_hidden(text: &str) -> Option<Severity> {
+    let bytes = text.as_bytes();
+    let private = |found: regex::bytes::Match<'_>| {
+        paths::secret(&String::from_utf8_lossy(found.as_bytes())) == Some(Secret::Private)
+    };
+    let objected = judge(text, Setting::Plain).iter().any(|hit| hit.severity > Severity::Note);
+    if objected || PIPED.is_match(bytes) || PATH.find_iter(bytes).any(private) {
+        return Some(Severity::Deny);
+    }
+    ADDRESSED.is_match(bytes).then_some(Severity::Warn)
+}

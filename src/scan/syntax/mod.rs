@@ -1,0 +1,306 @@
+//! Parses each language with tree-sitter, and lowers it to one small expression language.
+
+mod javascript;
+mod python;
+mod shell;
+
+use std::{
+    collections::HashSet,
+    ops::{ControlFlow, Range},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser};
+
+use super::kind::Language;
+
+const MAX_SOURCE: usize = 1 << 20;
+const MAX_DEPTH: usize = 200;
+
+/// What matters about code for following its data. Conditions are gone: every branch runs.
+/// The value of shell code is what it prints.
+#[derive(Debug, Default)]
+pub enum Expr {
+    #[default]
+    Unknown,
+    Text(Rc<str>),
+    Name(Rc<str>),
+    /// An attribute, a key or an index.
+    Member(Box<Expr>, Box<Expr>),
+    Concat(Vec<Expr>),
+    List(Vec<Expr>),
+    Record(Vec<(Expr, Expr)>),
+    /// One of these.
+    Either(Vec<Expr>),
+    /// Something computed from all of these.
+    Mix(Vec<Expr>),
+    /// The last of these.
+    Block(Vec<Expr>),
+    /// Code that may not run, so its assignments add to what a variable may hold.
+    Maybe(Box<Expr>),
+    /// Any item of a collection.
+    Element(Box<Expr>),
+    /// The items of a list, or the words of a text, in place of one item.
+    Spread(Box<Expr>),
+    /// Binds a name or a pattern in the innermost scope.
+    Declare(Box<Expr>, Box<Expr>),
+    Assign(Box<Expr>, Box<Expr>),
+    Import(Rc<str>),
+    Function(Rc<Function>),
+    Class(Vec<(Rc<str>, Expr)>),
+    Return(Box<Expr>),
+    Call(Box<Expr>, Vec<(Option<Rc<str>>, Expr)>),
+    /// Code that starts on this line, counted from 0.
+    At(usize, Box<Expr>),
+    Command(Vec<Expr>),
+    Pipeline(Vec<Expr>),
+    /// A function that pipes itself into itself.
+    ForkBomb,
+    /// `$(…)`: the output, without its last line ends.
+    Output(Box<Expr>),
+    /// `<(…)`: a file that holds the output.
+    Stream(Box<Expr>),
+    ReadFrom(Box<Expr>, Box<Expr>),
+    WriteTo(Box<Expr>, Box<Expr>),
+}
+
+#[derive(Debug)]
+pub struct Function {
+    /// Each pattern, with its default.
+    pub parameters: Vec<(Expr, Expr)>,
+    pub body: Expr,
+}
+
+impl Expr {
+    fn text(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+
+    fn name(name: &str) -> Self {
+        Self::Name(name.into())
+    }
+
+    fn member(self, name: &str) -> Self {
+        Self::Member(self.into(), Self::text(name).into())
+    }
+
+    fn declare(self, value: Self) -> Self {
+        Self::Declare(self.into(), value.into())
+    }
+
+    fn assign(self, value: Self) -> Self {
+        Self::Assign(self.into(), value.into())
+    }
+
+    fn maybe(self) -> Self {
+        Self::Maybe(self.into())
+    }
+
+    fn at(self, node: Node<'_>) -> Self {
+        Self::At(node.start_position().row, self.into())
+    }
+
+    fn function(parameters: Vec<(Self, Self)>, body: Self) -> Self {
+        Self::Function(Rc::new(Function { parameters, body }))
+    }
+
+    /// Runs these for their effects; the result carries none of their data.
+    fn effects(mut parts: Vec<Self>) -> Self {
+        parts.push(Self::Unknown);
+        Self::Block(parts)
+    }
+}
+
+/// Why some of the code is missing from its expression.
+#[derive(Clone, Copy, Debug)]
+pub enum Gap {
+    Syntax { row: usize },
+    Limit(&'static str),
+}
+
+#[derive(Default)]
+pub struct Parsed {
+    pub code: Expr,
+    pub gap: Option<Gap>,
+}
+
+/// Parses one skill's code, within one allowance.
+pub struct Reader {
+    parser: Parser,
+    bytes_left: usize,
+    /// Counting steps keeps verdicts the same on every machine. Some steps of error recovery are
+    /// slow, though, so the clock is the backstop.
+    time_left: Duration,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self { parser: Parser::new(), bytes_left: 16 << 20, time_left: Duration::from_secs(20) }
+    }
+
+    pub fn parse(&mut self, language: Language, text: &str) -> Parsed {
+        let limit = |what| Parsed { code: Expr::Unknown, gap: Some(Gap::Limit(what)) };
+        if text.len() > MAX_SOURCE {
+            return limit("1 MiB of code in one piece");
+        }
+        let Some(left) = self.bytes_left.checked_sub(text.len()) else {
+            return limit("16 MiB of code in one skill");
+        };
+        self.bytes_left = left;
+        let (grammar, lower): (_, Lower) = match language {
+            Language::Python => (tree_sitter_python::LANGUAGE, python::lower),
+            Language::Shell => (tree_sitter_bash::LANGUAGE, shell::lower),
+            Language::JavaScript => (tree_sitter_javascript::LANGUAGE, javascript::lower),
+            Language::TypeScript => {
+                (tree_sitter_typescript::LANGUAGE_TYPESCRIPT, javascript::lower)
+            }
+            Language::Tsx => (tree_sitter_typescript::LANGUAGE_TSX, javascript::lower),
+        };
+        let Some(tree) = self.tree(&grammar.into(), text) else {
+            return limit("work for the parser");
+        };
+        let mut source = Source { text, lower, depth: 0, gap: None, globals: HashSet::new() };
+        let code = source.expr(tree.root_node());
+        Parsed { code, gap: source.gap }
+    }
+
+    fn tree(&mut self, grammar: &tree_sitter::Language, text: &str) -> Option<tree_sitter::Tree> {
+        // This also drops the state of a parse that was given up.
+        self.parser.set_language(grammar).ok()?;
+        let (start, time) = (Instant::now(), self.time_left / 4);
+        let mut rounds = 100 + text.len() / 8;
+        let mut progress = |_: &ParseState| {
+            rounds = rounds.saturating_sub(1);
+            if rounds == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        // Served in pieces, so that a lexer that rereads its input meets the clock as well.
+        let mut late = false;
+        let mut read = |offset: usize, _| {
+            late = late || start.elapsed() > time;
+            let rest = text.as_bytes().get(offset..).filter(|_| !late).unwrap_or_default();
+            rest.get(..4096).unwrap_or(rest)
+        };
+        let options = ParseOptions::new().progress_callback(&mut progress);
+        let tree = self.parser.parse_with_options(&mut read, None, Some(options));
+        self.time_left = self.time_left.saturating_sub(start.elapsed());
+        tree.filter(|_| !late)
+    }
+}
+
+type Lower = fn(&mut Source<'_>, Node<'_>) -> Expr;
+
+struct Source<'a> {
+    text: &'a str,
+    lower: Lower,
+    depth: usize,
+    gap: Option<Gap>,
+    /// Names that Python code has declared `global` or `nonlocal`.
+    globals: HashSet<&'a str>,
+}
+
+impl<'a> Source<'a> {
+    fn expr(&mut self, node: Node<'_>) -> Expr {
+        if self.depth == MAX_DEPTH {
+            self.gap = Some(Gap::Limit("200 levels of nesting"));
+            return Expr::Unknown;
+        }
+        if node.is_error() {
+            self.gap.get_or_insert(Gap::Syntax { row: node.start_position().row });
+        }
+        self.depth += 1;
+        let expr = (self.lower)(self, node);
+        self.depth -= 1;
+        expr
+    }
+
+    fn slice(&self, range: Range<usize>) -> &'a str {
+        self.text.get(range).unwrap_or_default()
+    }
+
+    fn text(&self, node: Node<'_>) -> &'a str {
+        self.slice(node.byte_range())
+    }
+
+    fn field_text(&self, node: Node<'_>, field: &str) -> &'a str {
+        node.child_by_field_name(field).map_or("", |child| self.text(child))
+    }
+
+    fn field(&mut self, node: Node<'_>, field: &str) -> Expr {
+        node.child_by_field_name(field).map(|child| self.expr(child)).unwrap_or_default()
+    }
+
+    fn each<'t>(&mut self, nodes: impl IntoIterator<Item = Node<'t>>) -> Vec<Expr> {
+        nodes.into_iter().map(|node| self.expr(node)).collect()
+    }
+
+    fn all(&mut self, node: Node<'_>) -> Vec<Expr> {
+        self.each(children(node))
+    }
+
+    fn first(&mut self, node: Node<'_>) -> Expr {
+        children(node).first().map(|child| self.expr(*child)).unwrap_or_default()
+    }
+
+    /// A string's text within `range`, with the expressions that `parts` holds in their places.
+    fn interpolate<'t>(
+        &mut self,
+        range: Range<usize>,
+        parts: impl IntoIterator<Item = Node<'t>>,
+        literal: fn(&str) -> String,
+    ) -> Expr {
+        let (mut pieces, mut at) = (Vec::new(), range.start);
+        for part in parts {
+            // The shell's grammar counts the blanks before an expansion as part of it.
+            let start = part.end_byte() - self.text(part).trim_start().len();
+            pieces.push(Expr::text(&literal(self.slice(at..start))));
+            pieces.push(self.expr(part));
+            at = part.end_byte();
+        }
+        let last = Expr::text(&literal(self.slice(at..range.end)));
+        if pieces.is_empty() {
+            return last;
+        }
+        pieces.push(last);
+        Expr::Concat(pieces)
+    }
+}
+
+fn children(node: Node<'_>) -> Vec<Node<'_>> {
+    node.named_children(&mut node.walk()).filter(|child| child.kind() != "comment").collect()
+}
+
+fn fields<'t>(node: Node<'t>, field: &str) -> Vec<Node<'t>> {
+    node.children_by_field_name(field, &mut node.walk()).filter(Node::is_named).collect()
+}
+
+/// The range without its first and last byte: what is between a pair of quotes.
+fn inside(node: Node<'_>) -> Range<usize> {
+    node.start_byte() + 1..node.end_byte().saturating_sub(1)
+}
+
+/// Reads the backslash escapes that C, Python, JavaScript and `printf` share.
+pub fn unescape(text: &str) -> String {
+    let (mut out, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some((before, after)) = rest.split_once('\\') {
+        out.push_str(before);
+        let number = |digits: Range<usize>, radix| {
+            let code = u32::from_str_radix(after.get(digits.clone())?, radix).ok()?;
+            Some((char::from_u32(code)?, digits.end))
+        };
+        let (c, length) = match after.bytes().next() {
+            Some(b'x') => number(1..3, 16),
+            Some(b'u') => number(1..5, 16),
+            Some(b'0'..=b'7') => number(0..3, 8),
+            Some(b'n') => Some(('\n', 1)),
+            Some(b't') => Some(('\t', 1)),
+            Some(b'\n') => Some((' ', 1)),
+            Some(c @ (b'\\' | b'\'' | b'"' | b'`' | b'/')) => Some((c.into(), 1)),
+            _ => None,
+        }
+        .unwrap_or(('\\', 0));
+        out.push(c);
+        rest = after.get(length..).unwrap_or_default();
+    }
+    out + rest
+}

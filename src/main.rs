@@ -1,7 +1,7 @@
 //! skillrein: a trust runtime for AI-agent skills. `docs/architecture.md` maps the modules.
 //! Each uses only those listed above it here.
 
-#![allow(dead_code, unused_imports, reason = "the gate and the sandbox will use the rest")]
+#![allow(dead_code, unused_imports, reason = "the scanner and the installer will use the rest")]
 
 mod base;
 
@@ -18,6 +18,14 @@ mod ledger;
 mod audit;
 
 mod install;
+
+mod gate;
+
+mod broker;
+
+mod sandbox;
+
+mod session;
 
 mod cli;
 

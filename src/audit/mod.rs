@@ -1,10 +1,20 @@
 //! The chained log, its verification, and the biconditional.
 
+mod biconditional;
 mod chain;
 mod checkpoint;
+pub mod disk;
+mod git_index;
 mod log;
 mod record;
+mod snapshot;
+mod workspace;
 
-pub use chain::{Sealed, read, verify};
+pub use biconditional::{Replay, commits_in};
+pub use chain::{read, verify};
 pub use log::{Log, LogId};
-pub use record::{Event, Record, RequestId};
+pub use record::{
+    Event, Executed, Failed, Record, Request, RequestId, Ruling, Stage, Start, Verdict,
+};
+pub use snapshot::{Known, Snapshot};
+pub use workspace::{Workspace, WorkspaceLock};

@@ -75,6 +75,9 @@ pub enum Event {
     SandboxReady { landlock_abi: u32, seccomp_listener: bool },
     #[serde(rename = "sandbox.unavailable")]
     SandboxUnavailable { message: String },
+    /// The command's effects were dropped unjudged, since others had changed the same files.
+    #[serde(rename = "sandbox.conflict")]
+    SandboxConflict { paths: Vec<String> },
     #[serde(rename = "sandbox.port")]
     SandboxPort { port: u16 },
 

@@ -1,7 +1,13 @@
 //! Arguments and output.
 
+mod audit;
+mod demo;
+mod describe;
+mod doctor;
+mod exec;
 mod signers;
 mod skills;
+mod trial;
 mod vet;
 
 use std::{
@@ -20,6 +26,7 @@ use crate::{
     },
     ledger::Ledger,
     model::Settings,
+    sandbox::init,
     trust::Trust,
 };
 
@@ -39,6 +46,17 @@ enum Command {
     Skills(skills::Command),
     #[command(flatten)]
     Signers(signers::Command),
+    /// Run one command under the gate: its writes are held back, judged, then committed
+    Exec(exec::Args),
+    /// Read a session's log, and prove that it matches the workspace
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Put back the files that a session changed
+    Undo(audit::UndoArgs),
+    /// Check that this machine can run the sandbox
+    Doctor,
+    /// Take an example skill through all of it, in a temporary folder
+    Demo,
 }
 
 /// A process's exit status.
@@ -48,9 +66,13 @@ const FAILED_CHECK: Exit = 1;
 const BAD_INPUT: Exit = 2;
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::try_parse() {
-        Ok(cli) => cli.command.run(),
-        Err(error) => Ok(usage(&error)),
+    let arguments = Vec::from_iter(std::env::args_os());
+    let outcome = match arguments.as_slice() {
+        [_, first, command @ ..] if first == init::ARGUMENT => {
+            init::main(command).map(|()| SUCCESS)
+        }
+        _ => Cli::try_parse_from(arguments)
+            .map_or_else(|error| Ok(usage(&error)), |cli| cli.command.run()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         report(&error);
@@ -64,6 +86,11 @@ impl Command {
             Self::Vet(command) => command.run(),
             Self::Skills(command) => command.run(),
             Self::Signers(command) => command.run(),
+            Self::Exec(args) => Ok(exec::run(args)),
+            Self::Audit(command) => command.run(),
+            Self::Undo(args) => audit::undo(&args),
+            Self::Doctor => doctor::run(),
+            Self::Demo => demo::run(),
         }
     }
 }

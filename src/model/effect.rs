@@ -73,6 +73,11 @@ impl Node {
         }
     }
 
+    /// `agrees_with`, where either side may be absent.
+    pub fn agree(a: Option<&Self>, b: Option<&Self>) -> bool {
+        a.zip(b).map_or(a.is_none() && b.is_none(), |(a, b)| a.agrees_with(b))
+    }
+
     /// Equality, except that git's index is judged by what it stages, and a file whose hash is
     /// unknown by its mode and size.
     pub fn agrees_with(&self, other: &Self) -> bool {

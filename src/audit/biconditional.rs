@@ -1,0 +1,297 @@
+//! The paper's §5: every change is in the log, and everything in the log happened.
+//!
+//! Comparing sets of operations, as §5 does, fails honest runs that write a file twice. So the
+//! logged effects are replayed over the starting state, and the result must be the workspace.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt, io,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::{
+    Event, Known, LogId, Record, RequestId, Snapshot, Stage, Verdict, Workspace, chain, disk,
+};
+use crate::{
+    base::{Context, Error, Result, home::Home},
+    model::{Effect, Kind, Node, RawPath},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Failure {
+    F1,
+    F2,
+    F3,
+    F4,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub failure: Failure,
+    pub path: RawPath,
+    pub message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.failure {
+            Failure::F1 => "F1 gate bypass",
+            Failure::F2 => "F2 audit forgery",
+            Failure::F3 => "F3 silent failure",
+            Failure::F4 => "F4 wrong target",
+        };
+        write!(f, "{name}: {}: {}", self.path.display(), self.message)
+    }
+}
+
+/// What the log shows of the decision behind an executed transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Approval<'a> {
+    Missing,
+    For(&'a [Effect]),
+    /// A command was let out of the sandbox, and its effects were observed afterwards.
+    ForHost,
+}
+
+/// A transaction that the log says was executed.
+#[derive(Clone, Copy, Debug)]
+pub struct Commit<'a> {
+    pub number: u64,
+    pub request: &'a RequestId,
+    pub effects: &'a [Effect],
+    approval: Approval<'a>,
+}
+
+pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {
+    let (mut requested, mut approved, mut commits) = (HashMap::new(), HashMap::new(), Vec::new());
+    for Record { request_id: request, event, .. } in records {
+        match event.stage() {
+            Some(Stage::Request(asked)) => drop(requested.insert(request, asked)),
+            Some(Stage::Decision(ruling)) if ruling.decision == Verdict::Approve => {
+                approved.extend(requested.remove_entry(request));
+            }
+            Some(Stage::Decision(_)) => drop(requested.remove(request)),
+            Some(Stage::Error(_)) => drop(approved.remove(request)),
+            Some(Stage::Executed(done)) if done.ok && !done.effects.is_empty() => {
+                let approval = match approved.remove(request) {
+                    None => Approval::Missing,
+                    Some(asked) if asked.op == Kind::ToolInvoke => Approval::ForHost,
+                    Some(asked) => Approval::For(&asked.effects),
+                };
+                let number = done.commit.unwrap_or(u64::MAX);
+                commits.push(Commit { number, request, effects: &done.effects, approval });
+            }
+            _ => {}
+        }
+    }
+    commits
+}
+
+/// The last logged effect on a path.
+struct Expected {
+    effect: Effect,
+    approved: bool,
+}
+
+/// The state that the logs say a workspace is in.
+pub struct Replay {
+    root: PathBuf,
+    baseline: Snapshot,
+    expected: BTreeMap<PathBuf, Expected>,
+    findings: Vec<Finding>,
+    /// How many effects were replayed.
+    pub effects: usize,
+    /// How many other sessions changed the workspace after this one began.
+    pub other_sessions: usize,
+}
+
+impl Replay {
+    /// Replays a session, and every commit to its workspace since it began: those went through
+    /// the gate too. Each log involved must verify.
+    pub fn of(home: &Home, workspace: &Workspace, session: &LogId) -> Result<Self> {
+        let own = chain::read(home, session)?;
+        let Some(Event::SessionStart(start)) = own.first().map(|record| &record.event) else {
+            return Err(Error::input(format!("{session} is not the log of a session")));
+        };
+        let mut others = BTreeSet::from_iter(workspace.commits_after(start.commits)?);
+        others.remove(session);
+        let logs = others.iter().map(|id| chain::read(home, id)).collect::<Result<Vec<_>>>()?;
+        let mut commits = Vec::from_iter(logs.iter().flat_map(|records| commits_in(records)));
+        commits.retain(|commit| commit.number > start.commits);
+        commits.extend(commits_in(&own));
+        commits.sort_by_key(|commit| commit.number);
+
+        let mut replay = Self::new(&workspace.root, workspace.baseline(start.baseline)?);
+        replay.other_sessions = others.len();
+        commits.iter().for_each(|commit| replay.apply(commit));
+        Ok(replay)
+    }
+
+    fn new(root: &Path, baseline: Snapshot) -> Self {
+        let (expected, findings) = (BTreeMap::new(), Vec::new());
+        Self { root: root.to_owned(), baseline, expected, findings, effects: 0, other_sessions: 0 }
+    }
+
+    fn apply(&mut self, commit: &Commit<'_>) {
+        let asked: Option<HashMap<&RawPath, &Effect>> = match commit.approval {
+            Approval::For(asked) => Some(asked.iter().map(|it| (&it.path, it)).collect()),
+            _ => None,
+        };
+        for effect in commit.effects {
+            let path = &effect.path;
+            if asked.as_ref().is_some_and(|asked| asked.get(path) != Some(&effect)) {
+                let message = format!("request {} approved something else", commit.request);
+                self.report(Failure::F4, path, message);
+            }
+            if matches!(self.state(path), Known::Is(was) if !agree(&was, &effect.before)) {
+                let message = format!("changed outside the gate before request {}", commit.request);
+                self.report(Failure::F1, path, message);
+            }
+            let approved = commit.approval != Approval::Missing;
+            if let Some(earlier) = self.expected.get(&**path).filter(|it| !it.approved) {
+                let message = format!("its {} is logged with no approval", earlier.effect.op);
+                self.report(Failure::F2, path, message);
+            }
+            self.expected.insert(path.to_path_buf(), Expected { effect: effect.clone(), approved });
+            self.effects += 1;
+        }
+    }
+
+    fn state(&self, path: &Path) -> Known {
+        let replayed = self.expected.get(path).map(|it| Known::Is(it.effect.after.clone()));
+        replayed.unwrap_or_else(|| self.baseline.get(path))
+    }
+
+    fn report(&mut self, failure: Failure, path: &Path, message: String) {
+        self.findings.push(Finding { failure, path: path.into(), message });
+    }
+
+    /// What it would take to get from the replayed state to the workspace as it is now.
+    pub fn differences(&self) -> Result<Vec<Effect>> {
+        let now = Snapshot::take(&self.root, Some(&self.baseline))?;
+        let mut paths = BTreeSet::from_iter(self.baseline.changed(&now));
+        paths.extend(self.expected.keys().cloned());
+        let mut differences = Vec::new();
+        for path in paths {
+            let actual = match now.get(&path) {
+                Known::Is(Some(Node::File { sha256: None, .. })) | Known::Unknown => {
+                    match disk::observe(&self.root.join(&path)) {
+                        // Its folder's mode, which is checked, keeps everyone out.
+                        Err(e) if e.kind() == io::ErrorKind::PermissionDenied => continue,
+                        seen => seen.at("read", &path)?.map(|seen| seen.node),
+                    }
+                }
+                Known::Is(node) => node,
+            };
+            let Known::Is(expected) = self.state(&path) else { continue };
+            if !self.expected.contains_key(&path) || !agree(&expected, &actual) {
+                differences.push(Effect::new(path.into(), expected, actual));
+            }
+        }
+        Ok(differences)
+    }
+
+    /// Compares with the workspace as it is now. No findings is a pass.
+    pub fn check(mut self) -> Result<Vec<Finding>> {
+        let differences = self.differences()?;
+        let (undone, mut foreign): (Vec<&Effect>, Vec<&Effect>) =
+            differences.iter().partition(|it| {
+                self.expected
+                    .get(&*it.path)
+                    .is_some_and(|last| agree(&last.effect.before, &it.after))
+            });
+        let mut strays = HashMap::new();
+        for stray in foreign.iter().filter(|it| !self.expected.contains_key(&*it.path)) {
+            strays.entry(fingerprint(stray)).or_insert_with(Vec::new).push(&stray.path);
+        }
+
+        let mut misdirected = BTreeSet::new();
+        for Effect { path, .. } in undone {
+            let Some(Expected { effect, approved }) = self.expected.remove(&**path) else {
+                continue;
+            };
+            let op = effect.op;
+            let landed =
+                strays.get_mut(&fingerprint(&effect)).and_then(Vec::pop).filter(|_| approved);
+            misdirected.extend(landed);
+            let (failure, message) = match landed {
+                _ if !approved => {
+                    (Failure::F2, format!("a logged {op} was never approved or done"))
+                }
+                Some(other) => (Failure::F4, format!("its {op} landed on {}", other.display())),
+                None => (
+                    Failure::F3,
+                    format!(
+                        "its logged {op} is not there; it failed, or was reverted outside the gate (F1)"
+                    ),
+                ),
+            };
+            self.report(failure, path, message);
+        }
+        foreign.retain(|it| !misdirected.contains(&it.path));
+        for effect in foreign {
+            self.report(Failure::F1, &effect.path, format!("{} outside the gate", effect.op));
+        }
+        for Expected { effect, .. } in
+            std::mem::take(&mut self.expected).values().filter(|it| !it.approved)
+        {
+            self.report(Failure::F1, &effect.path, format!("{} with no approval", effect.op));
+        }
+        self.findings.sort();
+        Ok(self.findings)
+    }
+}
+
+/// Alike for two effects that do the same thing to different paths.
+fn fingerprint(effect: &Effect) -> (bool, Option<Node>) {
+    (effect.before.is_some(), effect.after.clone())
+}
+
+fn agree(a: &Option<Node>, b: &Option<Node>) -> bool {
+    Node::agree(a.as_ref(), b.as_ref())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// Logs the deletion of `logged`, with `approved` behind it, and really deletes `deleted`.
+    fn run(approved: Option<&str>, logged: Option<&str>, deleted: Option<&str>) -> Vec<Failure> {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        ["a", "b"].iter().for_each(|name| fs::write(root.join(name), name).unwrap());
+        let deletion = |name: &str| {
+            let before = disk::observe(&root.join(name)).unwrap().map(|seen| seen.node);
+            Effect::new(Path::new(name).into(), before, None)
+        };
+        let (asked, effects) =
+            (Vec::from_iter(approved.map(deletion)), Vec::from_iter(logged.map(deletion)));
+        let approval = if approved.is_some() { Approval::For(&asked) } else { Approval::Missing };
+        let mut replay = Replay::new(&root, Snapshot::take(&root, None).unwrap());
+        replay.apply(&Commit {
+            number: 1,
+            request: &RequestId("r".into()),
+            effects: &effects,
+            approval,
+        });
+        deleted.iter().for_each(|name| fs::remove_file(root.join(name)).unwrap());
+        replay.check().unwrap().iter().map(|finding| finding.failure).collect()
+    }
+
+    #[test]
+    fn each_failure_mode_is_named() {
+        let (a, b) = (Some("a"), Some("b"));
+        assert_eq!(run(a, a, a), []);
+        assert_eq!(run(a, None, None), []);
+        assert_eq!(run(None, None, a), [Failure::F1]);
+        assert_eq!(run(None, a, a), [Failure::F1]);
+        assert_eq!(run(None, a, None), [Failure::F2]);
+        assert_eq!(run(a, a, None), [Failure::F3]);
+        assert_eq!(run(a, a, b), [Failure::F4]);
+        assert_eq!(run(a, b, b), [Failure::F4]);
+    }
+}

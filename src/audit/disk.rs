@@ -1,0 +1,120 @@
+//! Looking at one path as it really is, without following a symlink in any part of it.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use rustix::{
+    fs::{self as sys, AtFlags, FileType, OFlags, ResolveFlags, Stat},
+    io::Errno,
+};
+use serde::{Deserialize, Serialize};
+
+use super::git_index;
+use crate::{
+    base::files,
+    model::{Hash, Mode, Node},
+};
+
+/// Changes whenever a file does: no ordinary user can set `ctime`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    /// Nanoseconds since 1970.
+    pub mtime: i128,
+    pub ctime: i128,
+}
+
+impl Stamp {
+    pub fn of(stat: &Stat) -> Self {
+        Self {
+            inode: stat.st_ino,
+            size: stat.st_size.unsigned_abs(),
+            mtime: i128::from(stat.st_mtime) * 1_000_000_000 + i128::from(stat.st_mtime_nsec),
+            ctime: i128::from(stat.st_ctime) * 1_000_000_000 + i128::from(stat.st_ctime_nsec),
+        }
+    }
+}
+
+/// What was at a path, and when.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub node: Node,
+    pub stamp: Stamp,
+}
+
+/// A path, held as its folder and its name so that nothing can redirect it.
+#[derive(Debug)]
+pub struct Spot<'a> {
+    pub dir: OwnedFd,
+    pub name: &'a OsStr,
+}
+
+impl<'a> Spot<'a> {
+    /// Fails with "not a directory" where a symlink stands in for one of the path's folders.
+    pub fn open(path: &'a Path) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let parent = files::parent(path);
+        let dir =
+            sys::openat2(sys::CWD, parent, flags, sys::Mode::empty(), ResolveFlags::NO_SYMLINKS)
+                .map_err(|e| if e == Errno::LOOP { Errno::NOTDIR } else { e })?;
+        Ok(Self { dir, name: path.file_name().ok_or(io::ErrorKind::InvalidInput)? })
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        Ok(sys::statat(&self.dir, self.name, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+}
+
+pub fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+pub fn stat(path: &Path) -> io::Result<Option<Stat>> {
+    files::optional(Spot::open(path).and_then(|spot| spot.stat()))
+}
+
+pub fn observe(path: &Path) -> io::Result<Option<Seen>> {
+    files::optional(Spot::open(path).and_then(|spot| {
+        let stat = spot.stat()?;
+        Ok(Seen { node: node(&spot.dir, spot.name, &stat)?, stamp: Stamp::of(&stat) })
+    }))
+}
+
+/// Opens for reading without following a link or waiting on a FIFO.
+pub fn open_file(dir: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(sys::openat(dir, name, flags, sys::Mode::empty())?.into())
+}
+
+pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
+    let (mode, size) = (Mode::of(stat.st_mode), Stamp::of(stat).size);
+    Ok(match kind(stat) {
+        FileType::Directory => Node::Dir { mode },
+        FileType::Symlink => {
+            let target = sys::readlinkat(dir, name, Vec::new())?;
+            Node::Symlink { target: Path::new(OsStr::from_bytes(target.as_bytes())).into() }
+        }
+        FileType::RegularFile => {
+            let (sha256, staged) = match open_file(dir, name) {
+                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => (None, None),
+                Ok(mut file) if name == "index" && size <= git_index::MAX_SIZE => {
+                    let mut bytes = Vec::new();
+                    file.read_to_end(&mut bytes)?;
+                    (Some(Hash::of(&bytes)), git_index::staged(&bytes))
+                }
+                file => (Some(Hash::of_reader(file?)?.0), None),
+            };
+            Node::File { mode, size, sha256, staged }
+        }
+        _ => Node::Special { mode },
+    })
+}

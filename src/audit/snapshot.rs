@@ -1,0 +1,283 @@
+//! The state of a whole workspace. Each snapshot is also the next one's cache of hashes.
+
+use std::{
+    cmp::Ordering,
+    ffi::OsStr,
+    io,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use rustix::{
+    fs::{self as sys, AtFlags, FileType, OFlags, Stat},
+    process::{getegid, geteuid},
+};
+use serde::{Deserialize, Serialize};
+
+use super::disk::{self, Stamp};
+use crate::{
+    base::{Context, Result, files},
+    model::{Hash, Mode, Node},
+};
+
+const MAGIC: &[u8] = b"skillrein-snapshot-v1\n";
+/// A larger file is known by its stamp, so that a folder of videos does not delay the start.
+const MAX_HASHED: u64 = 32 << 20;
+const MAX_DEPTH: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Item {
+    name: Box<[u8]>,
+    mode: u32,
+    /// It has another owner or group than ours.
+    foreign: bool,
+    content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Content {
+    File(Box<FileState>),
+    Link(Box<[u8]>),
+    /// Sorted by name.
+    Dir(Vec<Item>),
+    /// A folder that could not be listed.
+    Closed,
+    Special,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct FileState {
+    stamp: Stamp,
+    /// False if it was so new that another write could have left the stamp the same.
+    settled: bool,
+    sha256: Option<[u8; 32]>,
+    staged: Option<[u8; 32]>,
+}
+
+/// What a snapshot can say of a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Known {
+    Is(Option<Node>),
+    /// It lies outside the snapshot, or in a folder that could not be listed.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    root: Item,
+}
+
+impl Snapshot {
+    pub fn take(root: &Path, cache: Option<&Self>) -> Result<Self> {
+        let ids = (geteuid().as_raw(), getegid().as_raw());
+        let scan = Scan { now: Timestamp::now().as_nanosecond(), ids };
+        let cached = cache.map(|snapshot| &snapshot.root);
+        let root_item = scan.item(sys::CWD, root.as_os_str().as_bytes().into(), cached, 0);
+        Ok(Self { root: root_item.at("read the workspace", root)? })
+    }
+
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        postcard::to_extend(&self.root, MAGIC.to_vec()).map_err(io::Error::other)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(Self { root: postcard::from_bytes(bytes.strip_prefix(MAGIC)?).ok()? })
+    }
+
+    /// `path` is relative to the workspace; an absolute one is outside it.
+    pub fn get(&self, path: &Path) -> Known {
+        if path.is_absolute() {
+            return Known::Unknown;
+        }
+        let mut item = &self.root;
+        for name in path.iter().filter(|name| *name != ".") {
+            match item.child(name.as_bytes()) {
+                Some(child) => item = child,
+                None if item.content == Content::Closed => return Known::Unknown,
+                None => return Known::Is(None),
+            }
+        }
+        Known::Is(Some(item.node()))
+    }
+
+    /// The paths at which `self` and `later` differ.
+    pub fn changed(&self, later: &Self) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        compare(Some(&self.root), Some(&later.root), &mut PathBuf::new(), &mut found);
+        found
+    }
+
+    pub fn symlinks(&self) -> Vec<PathBuf> {
+        self.select(|item| matches!(item.content, Content::Link(_)))
+    }
+
+    /// Paths with another owner or group, parents first.
+    pub fn foreign(&self) -> Vec<PathBuf> {
+        self.select(|item| item.foreign)
+    }
+
+    fn select(&self, wanted: fn(&Item) -> bool) -> Vec<PathBuf> {
+        fn walk(
+            dir: &Item,
+            path: &mut PathBuf,
+            wanted: fn(&Item) -> bool,
+            found: &mut Vec<PathBuf>,
+        ) {
+            for item in dir.children().iter().filter(|it| wanted(it) || !it.children().is_empty()) {
+                path.push(OsStr::from_bytes(&item.name));
+                found.extend(wanted(item).then(|| path.clone()));
+                walk(item, path, wanted, found);
+                path.pop();
+            }
+        }
+        let mut found = Vec::new();
+        walk(&self.root, &mut PathBuf::new(), wanted, &mut found);
+        found
+    }
+}
+
+impl Item {
+    fn children(&self) -> &[Self] {
+        match &self.content {
+            Content::Dir(children) => children,
+            _ => &[],
+        }
+    }
+
+    fn child(&self, name: &[u8]) -> Option<&Self> {
+        let children = self.children();
+        children.get(children.binary_search_by(|child| (*child.name).cmp(name)).ok()?)
+    }
+
+    fn node(&self) -> Node {
+        let mode = Mode::of(self.mode);
+        match &self.content {
+            Content::File(file) => {
+                let (sha256, staged) = (file.sha256.map(Hash), file.staged.map(Hash));
+                Node::File { mode, size: file.stamp.size, sha256, staged }
+            }
+            Content::Link(to) => Node::Symlink { target: Path::new(OsStr::from_bytes(to)).into() },
+            Content::Dir(_) | Content::Closed => Node::Dir { mode },
+            Content::Special => Node::Special { mode },
+        }
+    }
+
+    fn same_as(&self, other: &Self) -> bool {
+        match (&self.content, &other.content) {
+            (Content::File(a), Content::File(b)) if a.sha256.and(b.sha256).is_none() => {
+                a.stamp == b.stamp
+            }
+            _ => self.node().agrees_with(&other.node()),
+        }
+    }
+}
+
+fn compare(old: Option<&Item>, new: Option<&Item>, path: &mut PathBuf, found: &mut Vec<PathBuf>) {
+    if !old.zip(new).is_some_and(|(old, new)| old.same_as(new)) {
+        found.push(if path.as_os_str().is_empty() { ".".into() } else { path.clone() });
+    }
+    if [old, new].iter().flatten().any(|item| item.content == Content::Closed) {
+        return;
+    }
+    let mut olds = old.map(Item::children).unwrap_or_default().iter().peekable();
+    let mut news = new.map(Item::children).unwrap_or_default().iter().peekable();
+    loop {
+        let order =
+            olds.peek().zip(news.peek()).map_or(Ordering::Equal, |(a, b)| a.name.cmp(&b.name));
+        let (old, new) = (olds.next_if(|_| order.is_le()), news.next_if(|_| order.is_ge()));
+        let Some(either) = old.or(new) else { return };
+        path.push(OsStr::from_bytes(&either.name));
+        compare(old, new, path, found);
+        path.pop();
+    }
+}
+
+struct Scan {
+    now: i128,
+    ids: (u32, u32),
+}
+
+impl Scan {
+    fn item(
+        &self,
+        dir: impl AsFd,
+        name: Box<[u8]>,
+        cached: Option<&Item>,
+        depth: usize,
+    ) -> io::Result<Item> {
+        let os_name = OsStr::from_bytes(&name);
+        let stat = sys::statat(&dir, os_name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let content = match disk::kind(&stat) {
+            FileType::RegularFile => Content::File(self.file(dir, os_name, &stat, cached)?.into()),
+            FileType::Symlink => {
+                Content::Link(sys::readlinkat(dir, os_name, [])?.into_bytes().into())
+            }
+            FileType::Directory if depth == MAX_DEPTH => Content::Closed,
+            FileType::Directory => match self.list(dir, os_name, cached, depth) {
+                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => Content::Closed,
+                children => Content::Dir(children?),
+            },
+            _ => Content::Special,
+        };
+        Ok(Item {
+            name,
+            mode: stat.st_mode,
+            foreign: (stat.st_uid, stat.st_gid) != self.ids,
+            content,
+        })
+    }
+
+    fn list(
+        &self,
+        parent: impl AsFd,
+        name: &OsStr,
+        cached: Option<&Item>,
+        depth: usize,
+    ) -> io::Result<Vec<Item>> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let dir = sys::openat(parent, name, flags, sys::Mode::empty())?;
+        let (mut names, mut buffer) = (Vec::<Box<[u8]>>::new(), Vec::with_capacity(32 << 10));
+        let mut entries = sys::RawDir::new(&dir, buffer.spare_capacity_mut());
+        while let Some(entry) = entries.next() {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                name => names.push(name.into()),
+            }
+        }
+        drop(buffer);
+        names.sort_unstable();
+        // An entry that vanishes between the listing and the look is simply not there.
+        let child = |name: Box<[u8]>| {
+            let cached = cached.and_then(|dir| dir.child(&name));
+            files::optional(self.item(&dir, name, cached, depth + 1)).transpose()
+        };
+        names.into_par_iter().filter_map(child).collect()
+    }
+
+    fn file(
+        &self,
+        dir: impl AsFd,
+        name: &OsStr,
+        stat: &Stat,
+        cached: Option<&Item>,
+    ) -> io::Result<FileState> {
+        let stamp = Stamp::of(stat);
+        if let Some(Content::File(known)) = cached.map(|item| &item.content)
+            && known.settled
+            && known.stamp == stamp
+        {
+            return Ok((**known).clone());
+        }
+        // File times advance by kernel ticks, or by up to two seconds where they have no fraction.
+        let tick = if stat.st_ctime_nsec == 0 { 2_000_000_000 } else { 20_000_000 };
+        let settled = stamp.ctime + tick < self.now;
+        let node = (stamp.size <= MAX_HASHED).then(|| disk::node(dir, name, stat)).transpose()?;
+        let (sha256, staged) = match node {
+            Some(Node::File { sha256, staged, .. }) => (sha256.map(|h| h.0), staged.map(|h| h.0)),
+            _ => (None, None),
+        };
+        Ok(FileState { stamp, settled, sha256, staged })
+    }
+}

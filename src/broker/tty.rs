@@ -1,0 +1,96 @@
+//! The person's terminal, taken over for one question.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    termios::{
+        self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios,
+    },
+};
+
+use crate::base::text;
+
+const CTRL_C: u8 = 3;
+/// Ends any escape sequence that the command left unfinished, and undoes what it could have set
+/// to hide or disguise the question: colours, character sets, line wrapping, scroll margins.
+const RESET: &str = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h\x1b7\x1b[r\x1b8\x1b[J";
+
+pub struct Tty {
+    file: File,
+    saved: Termios,
+}
+
+impl Tty {
+    /// Fails unless we have a controlling terminal and are in its foreground.
+    pub fn open() -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open("/dev/tty")?;
+        if termios::tcgetpgrp(&file)? != rustix::process::getpgrp() {
+            return Err(io::Error::other("skillrein is in the background"));
+        }
+        let saved = termios::tcgetattr(&file)?;
+        // The command may have left any mode. Ctrl-C ends the line, and so denies.
+        let mut modes = saved.clone();
+        modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE;
+        modes.local_modes -= LocalModes::ISIG;
+        modes.input_modes |= InputModes::ICRNL;
+        modes.input_modes -= InputModes::IGNCR;
+        modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
+        modes.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
+        termios::tcsetattr(&file, OptionalActions::Drain, &modes)?;
+        let mut tty = Self { file, saved };
+        tty.file.write_all(RESET.as_bytes())?;
+        Ok(tty)
+    }
+
+    pub fn show(&mut self, lines: &[String]) -> io::Result<()> {
+        lines.iter().try_for_each(|line| writeln!(self.file, "{}", text::escape(line)))
+    }
+
+    /// Reads one line typed after the prompt appeared. `None` is a time-out.
+    pub fn ask(
+        &mut self,
+        prompt: &str,
+        timeout: Duration,
+        stop: &AtomicBool,
+    ) -> io::Result<Option<String>> {
+        const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        termios::tcflush(&self.file, termios::QueueSelector::IFlush)?;
+        write!(self.file, "{}", text::escape(prompt))?;
+        let start = Instant::now();
+        while start.elapsed() < timeout {
+            if stop.load(Ordering::Relaxed) {
+                return Err(io::Error::other("skillrein was told to stop"));
+            }
+            match poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&SLICE)) {
+                Ok(0) | Err(Errno::INTR) => {}
+                Err(e) => return Err(e.into()),
+                Ok(_) => {
+                    let mut line = vec![0; 4096];
+                    let length = self.file.read(&mut line)?;
+                    line.truncate(length);
+                    // Only Enter gives an answer: "y" and then Ctrl-C or Ctrl-D is not one.
+                    if line.last() != Some(&b'\n') {
+                        line.clear();
+                        writeln!(self.file)?;
+                    }
+                    return Ok(Some(String::from_utf8_lossy(&line).trim().to_lowercase()));
+                }
+            }
+        }
+        writeln!(self.file).map(|()| None)
+    }
+}
+
+impl Drop for Tty {
+    fn drop(&mut self) {
+        // Flushing keeps a half-typed answer from reaching the command or the shell.
+        let _ = termios::tcsetattr(&self.file, OptionalActions::Flush, &self.saved);
+    }
+}

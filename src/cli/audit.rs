@@ -1,0 +1,219 @@
+//! `skillrein audit` and `skillrein undo`.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    path::PathBuf,
+};
+
+use super::{Exit, FAILED_CHECK, SUCCESS, describe};
+use crate::{
+    audit::{self, Event, LogId, Record, Replay, Workspace},
+    base::{
+        Context, Error, Result,
+        error::Fault,
+        files,
+        home::Home,
+        text::{abridge, count, say},
+    },
+    session,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List this workspace's sessions
+    List(Place),
+    /// Read a session's log
+    Show {
+        #[command(flatten)]
+        which: Which,
+        /// Print the records themselves, as JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print where the log's file is
+    Path(Which),
+    /// Check the log's hash chain against its signed checkpoint
+    Verify(Which),
+    /// Check that the log explains the workspace as it is now, and nothing else
+    Check(Which),
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// [default: the current folder, or the nearest above it that has sessions]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// A session's id, or `operator` for approvals and trust [default: the latest session]
+    session: Option<LogId>,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+pub struct UndoArgs {
+    /// [default: the latest session that changed a file]
+    session: Option<LogId>,
+    #[command(flatten)]
+    place: Place,
+    /// Leave files that were edited since as they are, and undo the rest
+    #[arg(long)]
+    skip_edited: bool,
+}
+
+impl Place {
+    /// The workspace, and its sessions from the oldest.
+    fn find(&self, home: &Home) -> Result<(Workspace, Vec<LogId>)> {
+        let named = self.workspace.clone().unwrap_or_else(|| ".".into());
+        let start =
+            named.canonicalize().at("open the workspace", &named).map_err(Error::blame_input)?;
+        for root in start.ancestors().take(if self.workspace.is_some() { 1 } else { usize::MAX }) {
+            let workspace = Workspace::new(home, root.to_owned());
+            let sessions = workspace.sessions()?;
+            if !sessions.is_empty() {
+                return Ok((workspace, sessions));
+            }
+        }
+        Err(Error::input(format!("no session has run in {}", start.display()))
+            .help("run `skillrein exec` there first, or name another folder with --workspace"))
+    }
+}
+
+impl Which {
+    fn id(&self, home: &Home) -> Result<LogId> {
+        let latest =
+            || self.place.find(home)?.1.pop().ok_or_else(|| Error::input("there is no session"));
+        self.session.as_ref().map_or_else(latest, |id| existing(home, id))
+    }
+}
+
+fn existing(home: &Home, id: &LogId) -> Result<LogId> {
+    let unknown = || {
+        Error::input(format!("there is no log named {id}"))
+            .help("`skillrein audit list` shows the sessions")
+    };
+    id.exists(home).then(|| id.clone()).ok_or_else(unknown)
+}
+
+/// The workspace that a session ran in, according to its verified log.
+fn workspace_of(home: &Home, id: &LogId) -> Result<Workspace> {
+    match audit::read(home, id)?.first().map(|record| &record.event) {
+        Some(Event::SessionStart(start)) => Ok(Workspace::new(home, start.workspace.to_path_buf())),
+        _ => Err(Error::input(format!("{id} is not the log of a session"))),
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Result<Exit> {
+        let home = Home::from_env()?;
+        match self {
+            Self::List(place) => {
+                place.find(&home)?.1.iter().for_each(|id| say!("{id}  {}", overview(&home, id)))
+            }
+            Self::Show { which, json } => show(&home, &which.id(&home)?, json)?,
+            Self::Path(which) => say!("{}", which.id(&home)?.path(&home).display()),
+            Self::Verify(which) => verify(&home, &which.id(&home)?)?,
+            Self::Check(which) => return check(&home, &which.id(&home)?),
+        }
+        Ok(SUCCESS)
+    }
+}
+
+fn overview(home: &Home, id: &LogId) -> String {
+    audit::read(home, id)
+        .map_or_else(|_| "fails verification".to_owned(), |records| describe::session(&records))
+}
+
+/// Shows whatever is there, since a damaged log is the one most worth reading, and then fails
+/// if it does not verify.
+fn show(home: &Home, id: &LogId, as_json: bool) -> Result<()> {
+    let path = id.path(home);
+    for line in BufReader::new(File::open(&path).at("open", &path)?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line.at("read", &path)?).into_owned();
+        match (!as_json).then(|| files::parse_json::<Record>(&path, &line)) {
+            Some(Ok(record)) => describe::record(&record).iter().for_each(|line| say!("{line}")),
+            _ => say!("{line}"),
+        }
+    }
+    audit::verify(home, id).map(drop)
+}
+
+fn verify(home: &Home, id: &LogId) -> Result<()> {
+    if audit::verify(home, id)?.open && *id != LogId::operator() {
+        // If its writer died, this closes the log.
+        drop(session::settle(home, &workspace_of(home, id)?)?);
+    }
+    let sealed = audit::verify(home, id)?;
+    say!(
+        "ok: {id} has {}, chained and signed up to {:.16}",
+        count(sealed.records() as usize, "record"),
+        sealed.head()
+    );
+    if sealed.open {
+        say!(
+            "it is still open; {} after its checkpoint do not count yet",
+            count(sealed.unsealed_bytes as usize, "byte")
+        );
+    }
+    Ok(())
+}
+
+fn check(home: &Home, id: &LogId) -> Result<Exit> {
+    let workspace = workspace_of(home, id).map_err(|error| match error.fault {
+        Fault::Check => Error { message: format!("F2 audit forgery: {}", error.message), ..error },
+        _ => error,
+    })?;
+    let _lock = session::settle(home, &workspace)?;
+    let replay = Replay::of(home, &workspace, id)?;
+    let others = (replay.other_sessions > 0)
+        .then(|| format!(", with {} since", count(replay.other_sessions, "other session")));
+    let replayed = format!(
+        "{} of session {id}{}",
+        count(replay.effects, "effect"),
+        others.unwrap_or_default()
+    );
+    let findings = replay.check()?;
+    if findings.is_empty() {
+        say!("pass: the log matches {} ({replayed})", workspace.root.display());
+        return Ok(SUCCESS);
+    }
+    say!("fail: the log does not match {} ({replayed})", workspace.root.display());
+    abridge(findings.iter().map(ToString::to_string), 200).iter().for_each(|line| say!("  {line}"));
+    Ok(FAILED_CHECK)
+}
+
+pub fn undo(args: &UndoArgs) -> Result<Exit> {
+    let home = Home::from_env()?;
+    let (workspace, id) = match &args.session {
+        Some(id) => (workspace_of(&home, &existing(&home, id)?)?, id.clone()),
+        None => {
+            let (workspace, sessions) = args.place.find(&home)?;
+            drop(session::settle(&home, &workspace)?);
+            // A log that does not verify is chosen too, so that the error is about it.
+            let changed = |id: &LogId| {
+                audit::read(&home, id).map_or(true, |log| !audit::commits_in(&log).is_empty())
+            };
+            let Some(id) = sessions.into_iter().rfind(changed) else {
+                say!("nothing to undo: no session here has changed a file");
+                return Ok(SUCCESS);
+            };
+            (workspace, id)
+        }
+    };
+    let undone = session::undo(&home, &workspace, &id, args.skip_edited)?;
+    if undone.effects.is_empty() && undone.skipped.is_empty() {
+        say!("nothing to undo: the files of session {id} are as they were before it");
+        say!("to undo an earlier one, name it; `skillrein audit list` shows them");
+        return Ok(SUCCESS);
+    }
+    say!("undid session {id}: {}", count(undone.effects.len(), "change"));
+    abridge(undone.effects.iter().map(ToString::to_string), 20)
+        .iter()
+        .for_each(|line| say!("  {line}"));
+    undone.skipped.iter().for_each(|line| say!("  skipped: {line}"));
+    Ok(SUCCESS)
+}

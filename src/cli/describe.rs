@@ -1,0 +1,79 @@
+//! The log's records, in words.
+
+use crate::{
+    audit::{self, Event, Record, Stage, Start, Verdict},
+    base::text::{abridge, count, shell_quote},
+    model::Effect,
+};
+
+/// One line for a whole session.
+pub fn session(records: &[Record]) -> String {
+    let (mut command, mut status, mut undone) = (String::new(), "no status".to_owned(), "");
+    for record in records {
+        match &record.event {
+            Event::SessionStart(start) => command = command_line(start),
+            Event::SessionEnd { status: code } => status = format!("status {code}"),
+            Event::SessionUndo { .. } => undone = ", undone",
+            _ => {}
+        }
+    }
+    let effects = audit::commits_in(records).first().map_or(0, |commit| commit.effects.len());
+    format!("{status}, {}{undone}  {command:.100}", count(effects, "effect"))
+}
+
+pub fn record(record: &Record) -> Vec<String> {
+    let (summary, effects) = summarise(&record.event);
+    let kind = serde_json::to_value(&record.event).ok();
+    let kind = kind.as_ref().and_then(|event| event.get("type")?.as_str()).unwrap_or_default();
+    let head = format!("{:>4} {} {kind:<21} {summary}", record.seq, record.time.strftime("%FT%TZ"));
+    let effects = abridge(effects.iter().map(Effect::to_string), 50);
+    [head].into_iter().chain(effects.iter().map(|line| format!("{:48}{line}", ""))).collect()
+}
+
+fn command_line(start: &Start) -> String {
+    Vec::from_iter(start.command.iter().map(|word| shell_quote(word.display()))).join(" ")
+}
+
+fn summarise(event: &Event) -> (String, &[Effect]) {
+    let summary = match (event, event.stage()) {
+        (_, Some(Stage::Request(request))) => {
+            let target =
+                request.target.clone().unwrap_or_else(|| count(request.effects.len(), "effect"));
+            return (format!("{} {target}", request.op), &request.effects);
+        }
+        (_, Some(Stage::Decision(ruling))) => {
+            let verdict = if ruling.decision == Verdict::Approve { "approve" } else { "deny" };
+            format!("{verdict} by {}: {}", ruling.broker, ruling.reason)
+        }
+        (_, Some(Stage::Executed(done))) if done.effects.is_empty() => "ok".to_owned(),
+        (_, Some(Stage::Executed(done))) => {
+            return (count(done.effects.len(), "effect"), &done.effects);
+        }
+        (_, Some(Stage::Error(failed))) => failed.message.clone(),
+        (Event::SessionStart(start), _) => {
+            format!("{} (in {})", command_line(start), start.workspace.display())
+        }
+        (Event::SessionEnd { status }, _) => format!("status {status}"),
+        (Event::SessionRecovered { .. }, _) => "its process had died".to_owned(),
+        (Event::SessionUndo { skipped }, _) => format!("{} skipped", count(skipped.len(), "path")),
+        (Event::SkillLoaded { name, digest, level, .. }, _) => {
+            format!("{name} {} at {level}", digest.short())
+        }
+        (Event::SkillRefused { name, message, .. }, _) => format!("{name}: {message}"),
+        (Event::SkillMutation { name, before, after }, _) => {
+            format!("{name} {} -> {}", before.short(), after.short())
+        }
+        (Event::SandboxReady { landlock_abi, .. }, _) => format!("Landlock ABI {landlock_abi}"),
+        (Event::SandboxUnavailable { message }, _) => message.clone(),
+        (Event::SandboxConflict { paths }, _) => abridge(paths.iter().cloned(), 3).join("; "),
+        (Event::SandboxPort { port }, _) => format!("reachable at 127.0.0.1:{port}"),
+        (Event::SkillApproved { manifest: it, .. }, _) => {
+            format!("{} {} at {}", it.name, it.digest.short(), it.verification)
+        }
+        (Event::SkillInstalled { name, source, .. }, _) => format!("{name} from {source}"),
+        (Event::TrustAdded { signer }, _) => format!("{} {}", signer.name, signer.public_key.id()),
+        (Event::TrustRevoked { subject }, _) => subject.clone(),
+        (_, None) => String::new(),
+    };
+    (summary, &[])
+}

@@ -1,0 +1,137 @@
+//! One use of a capability.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use super::Places;
+use crate::model::{Amount, Capability, Endpoint, Kind};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Absolute, with symlinks resolved.
+    Path(PathBuf),
+    /// A folder being created. A grant for something inside it needs it to exist.
+    NewFolder(PathBuf),
+    Endpoint(Endpoint),
+    /// A tool, program, channel or schema.
+    Name(String),
+    /// A program to run outside the sandbox.
+    HostProgram(String),
+    #[cfg_attr(not(test), expect(dead_code, reason = "a command's traffic is never a payment"))]
+    Payment {
+        token: String,
+        amount: Amount,
+    },
+}
+
+impl Target {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) | Self::NewFolder(path) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) | Self::NewFolder(path) => path.display().fmt(f),
+            Self::Endpoint(endpoint) => endpoint.fmt(f),
+            Self::Name(name) => name.fmt(f),
+            Self::HostProgram(program) => write!(f, "host:{program}"),
+            Self::Payment { token, amount } => write!(f, "{token}, {amount}"),
+        }
+    }
+}
+
+/// What is special about the path that a call writes to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Guard {
+    #[default]
+    None,
+    /// Git adding to its own records.
+    Bookkeeping,
+    /// Something that later runs outside the sandbox.
+    Protected,
+    LoadedSkill,
+}
+
+impl Guard {
+    pub fn is_guarded(self) -> bool {
+        matches!(self, Self::Protected | Self::LoadedSkill)
+    }
+
+    pub fn remark(self) -> &'static str {
+        match self {
+            Self::Protected => "  [protected: can run outside the sandbox]",
+            Self::LoadedSkill => "  [changes a loaded skill]",
+            Self::None | Self::Bookkeeping => "",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub kind: Kind,
+    pub target: Target,
+    pub guard: Guard,
+}
+
+impl Call {
+    pub fn new(kind: Kind, target: Target) -> Self {
+        Self { kind, target, guard: Guard::None }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}({})", self.kind, self.target)
+    }
+}
+
+/// A few capabilities that together would cover these calls, as narrow as a few can be.
+/// Guarded calls are left out, since no grant covers them.
+pub fn suggest_grants<'a>(
+    calls: impl Iterator<Item = &'a Call>,
+    places: &Places,
+) -> Vec<Capability> {
+    const FEW: usize = 4;
+    let (mut texts, mut paths) = (BTreeSet::new(), BTreeSet::new());
+    for call in calls.filter(|call| !call.guard.is_guarded()) {
+        match &call.target {
+            Target::Path(path) | Target::NewFolder(path) => paths.insert(path.as_path()),
+            Target::Endpoint(to) => texts.insert(format!("{}({})", call.kind, to.grant())),
+            _ => texts.insert(call.to_string()),
+        };
+    }
+    // In a capability, a star would be a wildcard.
+    texts.retain(|text| !text.contains('*'));
+    // Widening stops at the workspace, and never reaches the home folder or above it.
+    let can_widen = |path: &Path| {
+        path != places.workspace && path.parent().is_some_and(|up| !places.home.starts_with(up))
+    };
+    let mut folders = BTreeSet::new();
+    loop {
+        let all = paths.clone();
+        paths.retain(|path| !path.ancestors().skip(1).any(|up| all.contains(up)));
+        let depths = paths.iter().filter(|path| can_widen(path)).map(|path| path.iter().count());
+        let Some(deepest) = depths.max().filter(|_| paths.len() > FEW) else { break };
+        let widen = |path: &'a Path| match path.parent() {
+            Some(up) if can_widen(path) && path.iter().count() == deepest => {
+                (folders.insert(up), up).1
+            }
+            _ => path,
+        };
+        paths = paths.into_iter().map(widen).collect();
+    }
+    for path in paths.into_iter().filter(|path| path.to_str().is_some_and(|it| !it.contains('*'))) {
+        let spelled = places.spell(path);
+        let tail = if folders.contains(path) { "/**" } else { "" };
+        texts.insert(format!("{}({spelled}{tail})", Kind::FsWriteIrrev));
+    }
+    texts.iter().filter_map(|text| text.parse().ok()).collect()
+}

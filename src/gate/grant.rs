@@ -1,0 +1,98 @@
+//! A call's lifecycle in the log (§4.3): request, decision, then executed or error.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    audit::{Event, Executed, Failed, Log, Request, RequestId, Ruling, Verdict},
+    base::Result,
+    model::{Effect, Kind, Label},
+};
+
+/// Identifies a request. It allows nothing, so a journal may store it to report a crash.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    id: RequestId,
+    reversible: bool,
+}
+
+impl Ticket {
+    pub(super) fn open(log: &mut Log, request: Request) -> Result<Self> {
+        let ticket = Self { id: log.new_request(), reversible: request.op.is_reversible() };
+        ticket.append(log, request, Event::ReversibleRequest, Event::IrreversibleRequest)?;
+        Ok(ticket)
+    }
+
+    /// Syncs the decision, and hands the ticket back if it approves.
+    pub(super) fn rule(self, log: &mut Log, ruling: Ruling) -> Result<Option<Self>> {
+        let approved = ruling.decision == Verdict::Approve;
+        self.append(log, ruling, Event::ReversibleDecision, Event::IrreversibleDecision)?;
+        log.seal()?;
+        Ok(approved.then_some(self))
+    }
+
+    pub fn id(&self) -> &RequestId {
+        &self.id
+    }
+
+    pub fn failed(&self, log: &mut Log, message: impl ToString) -> Result<()> {
+        let failed = Failed { message: message.to_string() };
+        self.append(log, failed, Event::ReversibleError, Event::IrreversibleError)
+    }
+
+    fn append<T>(
+        &self,
+        log: &mut Log,
+        body: T,
+        reversible: fn(T) -> Event,
+        irreversible: fn(T) -> Event,
+    ) -> Result<()> {
+        log.append(&self.id, if self.reversible { reversible(body) } else { irreversible(body) })
+    }
+}
+
+/// Leave to carry out one request, once. Only this module makes one, after syncing its decision.
+#[derive(Debug)]
+#[must_use]
+pub struct Grant {
+    ticket: Ticket,
+    effects: Vec<Effect>,
+}
+
+impl Grant {
+    pub(super) fn new(ticket: Ticket, effects: Vec<Effect>) -> Self {
+        Self { ticket, effects }
+    }
+
+    /// `skillrein undo`: the operator asks and decides in one breath.
+    pub fn for_undo(log: &mut Log, effects: Vec<Effect>) -> Result<Self> {
+        let (op, label) = (Kind::FsWriteIrrev, Label::default());
+        let request = Request { op, target: None, effects: effects.clone(), level: None, label };
+        let ticket = Ticket::open(log, request)?;
+        let (broker, reason) = ("operator".to_owned(), "undo".to_owned());
+        ticket.clone().rule(log, Ruling { decision: Verdict::Approve, broker, reason })?;
+        Ok(Self { ticket, effects })
+    }
+
+    pub fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    pub fn effects(&self) -> &[Effect] {
+        &self.effects
+    }
+
+    /// For a command that ran on the host, whose effects are known only afterwards.
+    pub fn with_observed(self, effects: Vec<Effect>) -> Self {
+        Self { effects, ..self }
+    }
+
+    /// `commit` numbers a transaction that changed files.
+    pub fn executed(self, log: &mut Log, commit: Option<u64>) -> Result<()> {
+        let executed = Executed { ok: true, commit, effects: self.effects };
+        self.ticket.append(log, executed, Event::ReversibleExecuted, Event::IrreversibleExecuted)
+    }
+
+    pub fn failed(self, log: &mut Log, message: impl ToString) -> Result<()> {
+        self.ticket.failed(log, message)
+    }
+}

@@ -1,0 +1,106 @@
+//! Capabilities placed on this machine, and what each one covers.
+
+use std::path::{Path, PathBuf};
+
+use super::{Call, Target};
+use crate::model::{Capability, Kind, PathGlob, Scope};
+
+/// What relative and `~/` patterns are relative to.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+}
+
+impl Places {
+    pub fn matcher(&self, capability: Capability) -> Matcher {
+        let paths = match capability.scope() {
+            Scope::Paths(pattern) => Some(pattern.place(&self.workspace, &self.home)),
+            _ => None,
+        };
+        Matcher { capability, paths }
+    }
+
+    /// An absolute path as a capability would name it.
+    pub fn spell(&self, path: &Path) -> String {
+        match (path.strip_prefix(&self.workspace), path.strip_prefix(&self.home)) {
+            (Ok(inside), _) => format!("./{}", inside.display()),
+            (_, Ok(inside)) => format!("~/{}", inside.display()),
+            _ => path.display().to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Matcher {
+    pub capability: Capability,
+    /// For a file capability. The session resolves the symlinks in its base.
+    pub paths: Option<PathGlob>,
+}
+
+impl Matcher {
+    /// Whether, as a grant or an `allow`, this covers the call. Budgets are the table's to keep.
+    pub fn grants(&self, call: &Call) -> bool {
+        let kind = self.capability.kind();
+        kind.includes(call.kind)
+            && match (self.capability.scope(), &call.target, &self.paths) {
+                // `*` means the internet, not this machine and its neighbours.
+                (Scope::Hosts(hosts), Target::Endpoint(to), _)
+                    if hosts.is_wildcard() && to.is_private() =>
+                {
+                    false
+                }
+                (_, Target::NewFolder(dir), Some(glob)) if glob.reaches_into(dir) => true,
+                _ => self.reaches(&call.target),
+            }
+    }
+
+    /// Whether, as a `deny` or an `ask`, this applies. Forbidding writes does not forbid reading.
+    pub fn restricts(&self, call: &Call) -> bool {
+        let kind = self.capability.kind();
+        match (self.capability.scope(), &call.target) {
+            // A program that may not run confined may not run unconfined either.
+            (Scope::Names(names), Target::HostProgram(program)) if kind == Kind::SpawnProc => {
+                names.matches(program) || names.matches(file_name(program))
+            }
+            (Scope::Names(names), Target::HostProgram(_)) if kind == call.kind => {
+                names.matches(&call.target.to_string())
+            }
+            (Scope::Names(names), Target::Name(program))
+                if (kind, call.kind) == (Kind::SpawnProc, kind) =>
+            {
+                names.matches(program) || names.matches(file_name(program))
+            }
+            _ if call.kind == Kind::FsRead => kind == call.kind && self.reaches(&call.target),
+            _ => kind.includes(call.kind) && self.reaches(&call.target),
+        }
+    }
+
+    /// Whether this spells out the call's very path, with no wildcard and not as its folder.
+    pub fn names(&self, call: &Call) -> bool {
+        self.grants(call)
+            && self.paths.as_ref().zip(call.target.path()).is_some_and(|(glob, path)| {
+                match call.target {
+                    Target::NewFolder(_) => glob.names(&glob.base) && glob.base.starts_with(path),
+                    _ => glob.names(path),
+                }
+            })
+    }
+
+    fn reaches(&self, target: &Target) -> bool {
+        match (self.capability.scope(), target) {
+            (Scope::Paths(_), Target::Path(path) | Target::NewFolder(path)) => {
+                self.paths.as_ref().is_some_and(|glob| glob.matches(path))
+            }
+            (Scope::Hosts(hosts), Target::Endpoint(endpoint)) => hosts.matches(endpoint),
+            (Scope::Names(names), Target::Name(name)) => names.matches(name),
+            (Scope::HostProgram(granted), Target::HostProgram(program)) => granted == program,
+            (Scope::Budget { token, .. }, Target::Payment { token: paid, .. }) => token == paid,
+            _ => false,
+        }
+    }
+}
+
+fn file_name(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or(program)
+}

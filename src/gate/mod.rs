@@ -1,0 +1,201 @@
+//! The capability gate (§4). It knows no harness, socket or file system: it takes calls, decides
+//! by the table, consults the broker, and writes the lifecycle to the log.
+
+mod broker;
+mod call;
+mod grant;
+mod matcher;
+mod table;
+
+use std::collections::HashMap;
+
+pub use broker::{Answer, Broker, BrokerChoice, Question};
+use broker::{Diff, NoOne};
+pub use call::{Call, Guard, Target, suggest_grants};
+pub use grant::{Grant, Ticket};
+pub use matcher::{Matcher, Places};
+use table::Row;
+pub use table::{Active, Table};
+
+use crate::{
+    audit::{Event, Log, Request, Ruling, Verdict},
+    base::Result,
+    model::{Effect, Endpoint, Kind},
+};
+
+/// Calls that stand or fall together, with at most one question.
+#[derive(Default)]
+pub struct Proposal<'a> {
+    pub calls: Vec<Call>,
+    /// For a file transaction, the effect behind each call.
+    pub effects: Vec<Effect>,
+    /// Logged with the request, whatever is decided.
+    pub notes: Vec<Event>,
+    pub diff: Option<Diff<'a>>,
+}
+
+impl From<Call> for Proposal<'_> {
+    fn from(call: Call) -> Self {
+        Self { calls: vec![call], ..Self::default() }
+    }
+}
+
+#[must_use]
+pub enum Outcome {
+    Approved(Grant),
+    Refused(Refused),
+}
+
+#[derive(Debug)]
+pub struct Refused {
+    pub reason: String,
+    /// The calls that stood in the way, each with a line that describes it.
+    pub calls: Vec<(Call, String)>,
+}
+
+/// What can be settled without asking anyone.
+enum Triage {
+    Approved(&'static str, &'static str),
+    Denied(String, Vec<usize>),
+    Open(Vec<usize>),
+}
+
+pub struct Gate {
+    table: Table,
+    choice: BrokerChoice,
+    broker: Box<dyn Broker>,
+    /// What the person allowed for the rest of the session.
+    answers: Vec<Matcher>,
+    /// A command opens many connections to one host, and is asked about it once.
+    hosts: HashMap<Endpoint, Verdict>,
+}
+
+impl Gate {
+    pub fn new(table: Table, choice: BrokerChoice, person: Box<dyn Broker>) -> Self {
+        let broker = if choice.asks_person() { person } else { Box::new(NoOne(choice)) };
+        Self { table, choice, broker, answers: Vec::new(), hosts: HashMap::new() }
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Whether deciding these calls may mean waiting for a person.
+    pub fn would_ask(&self, calls: &[Call]) -> bool {
+        self.choice.asks_person() && matches!(self.triage(calls), Triage::Open(_))
+    }
+
+    /// The decision is in the log, synced, before this returns.
+    pub fn decide(&mut self, proposal: Proposal<'_>, log: &mut Log) -> Result<Outcome> {
+        let Proposal { calls, effects, notes, diff } = proposal;
+        let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible());
+        let ticket = Ticket::open(
+            log,
+            Request {
+                op: strongest.map_or(Kind::FsWriteRev, |call| call.kind),
+                target: strongest
+                    .filter(|_| effects.is_empty())
+                    .map(|call| call.target.to_string()),
+                effects: effects.clone(),
+                level: self.table.level(),
+                label: self.table.label(),
+            },
+        )?;
+        notes.into_iter().try_for_each(|note| log.append(ticket.id(), note))?;
+
+        let (decision, broker, reason, blockers) = match self.triage(&calls) {
+            Triage::Approved(by, why) => (Verdict::Approve, by, why.to_owned(), Vec::new()),
+            Triage::Denied(why, denied) => (Verdict::Deny, "gate", why, denied),
+            Triage::Open(open) => {
+                log.seal()?;
+                let question = Question {
+                    table: &self.table,
+                    calls: &calls,
+                    effects: &effects,
+                    open: &open,
+                    diff,
+                };
+                let answer = self.broker.ask(&question);
+                let (decision, reason) = self.take_in(answer, &calls);
+                (decision, self.broker.name(), reason, open)
+            }
+        };
+        let ruling = Ruling { decision, broker: broker.to_owned(), reason: reason.clone() };
+        if let Some(ticket) = ticket.rule(log, ruling)? {
+            self.table.spend(&calls);
+            return Ok(Outcome::Approved(Grant::new(ticket, effects)));
+        }
+        let describe = |i: usize| {
+            let call = calls.get(i)?;
+            let what = effects.get(i).map_or_else(|| call.to_string(), Effect::to_string);
+            Some((call.clone(), format!("{what}{}", call.guard.remark())))
+        };
+        let calls = blockers.into_iter().filter_map(describe).collect();
+        Ok(Outcome::Refused(Refused { reason, calls }))
+    }
+
+    fn triage(&self, calls: &[Call]) -> Triage {
+        let (mut denied, mut open) = (Vec::new(), Vec::new());
+        // Of all that approve a part, the log names the one that was hardest to satisfy.
+        let mut best = (0, "gate", "reversible, or git's own bookkeeping");
+        let mut denial = None;
+        for (i, call) in calls.iter().enumerate() {
+            let approval = match (self.table.row(call), self.earlier_answer(call)) {
+                (Row::Denied(why), _) => {
+                    denial.get_or_insert(why);
+                    denied.push(i);
+                    continue;
+                }
+                (Row::Runs, _) => continue,
+                (Row::Manifest, _) => (1, "manifest", "granted to an active skill"),
+                (Row::Broker, _) if self.choice.uses_policy() && self.table.policy_allows(call) => {
+                    (2, "policy", "allowed by the policy")
+                }
+                (Row::Broker, Some(Verdict::Approve)) => {
+                    (3, self.broker.name(), "answered earlier")
+                }
+                (Row::Broker, Some(Verdict::Deny)) => {
+                    return Triage::Denied("refused earlier in this session".to_owned(), vec![i]);
+                }
+                (Row::Broker, None) => {
+                    open.push(i);
+                    continue;
+                }
+            };
+            best = best.max(approval);
+        }
+        match denial {
+            Some(why) => Triage::Denied(why, denied),
+            None if open.is_empty() => Triage::Approved(best.1, best.2),
+            None => Triage::Open(open),
+        }
+    }
+
+    fn earlier_answer(&self, call: &Call) -> Option<Verdict> {
+        let for_host = match &call.target {
+            Target::Endpoint(endpoint) => self.hosts.get(endpoint).copied(),
+            _ => None,
+        };
+        let covered = self.table.is_routine(call) && self.answers.iter().any(|it| it.grants(call));
+        for_host.or(covered.then_some(Verdict::Approve))
+    }
+
+    fn take_in(&mut self, answer: Answer, calls: &[Call]) -> (Verdict, String) {
+        let (verdict, reason) = match answer {
+            Answer::Deny { reason } => (Verdict::Deny, reason),
+            Answer::Approve { reason, also } => {
+                self.answers.extend(also.into_iter().map(|cap| self.table.places().matcher(cap)));
+                (Verdict::Approve, reason)
+            }
+        };
+        if let [Call { target: Target::Endpoint(endpoint), .. }] = calls
+            && self.choice.asks_person()
+        {
+            self.hosts.insert(endpoint.clone(), verdict);
+        }
+        (verdict, reason)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,200 @@
+//! The decision table: what the active skills, the policy and the profile make of one call.
+
+use std::collections::HashMap;
+
+use super::{Call, Guard, Matcher, Places, Target};
+use crate::{
+    model::{Amount, Capability, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
+    trust::Verified,
+};
+
+/// A skill registered with the gate: step 7 of §3.4.
+#[derive(Clone, Debug)]
+pub struct Active {
+    name: SkillName,
+    level: Level,
+    label: Label,
+    declared: Vec<Capability>,
+}
+
+impl Active {
+    pub fn verified(verified: &Verified) -> Self {
+        let manifest = verified.manifest();
+        Self {
+            name: manifest.name.clone(),
+            level: manifest.verification,
+            label: manifest.label.clone(),
+            declared: manifest.caps.iter().cloned().collect(),
+        }
+    }
+
+    /// A folder that nobody vouched for.
+    pub fn unverified(name: SkillName) -> Self {
+        Self { name, level: Level::Unverified, label: Label::default(), declared: Vec::new() }
+    }
+
+    #[cfg(test)]
+    pub(super) fn claiming(level: Level, declared: Vec<Capability>) -> Self {
+        Self { level, declared, ..Self::unverified("skill".parse().unwrap()) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Row {
+    Denied(String),
+    Runs,
+    Manifest,
+    Broker,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    profile: Profile,
+    places: Places,
+    active: Vec<Active>,
+    granted: Vec<Matcher>,
+    rules: Vec<(RuleEffect, Matcher)>,
+    /// Payments approved so far, by currency.
+    spent: HashMap<String, Amount>,
+}
+
+impl Table {
+    /// `resolve` gives the forms of a capability to match with. It is told whether the capability
+    /// restricts, since a restriction should follow every symlink and a grant should not.
+    pub fn new(
+        profile: Profile,
+        places: Places,
+        active: Vec<Active>,
+        rules: &[Rule],
+        resolve: impl Fn(Matcher, bool) -> Vec<Matcher>,
+    ) -> Self {
+        let vouched = active.iter().filter(|skill| skill.level > Level::Unverified);
+        let granted = vouched
+            .flat_map(|skill| &skill.declared)
+            .flat_map(|capability| resolve(places.matcher(capability.clone()), false))
+            .collect();
+        let is_active = |name: &SkillName| active.iter().any(|skill| skill.name == *name);
+        let rules = rules
+            .iter()
+            .filter(|rule| rule.skill.as_ref().is_none_or(is_active))
+            .flat_map(|rule| {
+                let restricts = rule.effect != RuleEffect::Allow;
+                let forms = resolve(places.matcher(rule.capability.clone()), restricts);
+                forms.into_iter().map(|matcher| (rule.effect, matcher))
+            })
+            .collect();
+        Self { profile, places, active, granted, rules, spent: HashMap::new() }
+    }
+
+    pub fn places(&self) -> &Places {
+        &self.places
+    }
+
+    pub fn skills(&self) -> impl Iterator<Item = (&SkillName, Level)> {
+        self.active.iter().map(|skill| (&skill.name, skill.level))
+    }
+
+    /// The lowest active level; `None` while no skill is active.
+    pub fn level(&self) -> Option<Level> {
+        self.active.iter().map(|skill| skill.level).min()
+    }
+
+    pub fn label(&self) -> Label {
+        self.active.iter().fold(Label::default(), |label, skill| label.join(&skill.label))
+    }
+
+    /// What the manifests and the policy allow. The sandbox shows these paths and ports.
+    pub fn allowances(&self) -> impl Iterator<Item = &Matcher> {
+        self.granted.iter().chain(self.rules(RuleEffect::Allow))
+    }
+
+    /// Paths that the policy keeps from being read. Reads are never asked about, so `ask` hides too.
+    pub fn unreadable(&self) -> impl Iterator<Item = &Matcher> {
+        let restrictions = self.rules(RuleEffect::Deny).chain(self.rules(RuleEffect::Ask));
+        restrictions.filter(|rule| rule.capability.kind() == Kind::FsRead)
+    }
+
+    /// The first matching row of the table in `docs/gate.md`.
+    pub(super) fn row(&self, call: &Call) -> Row {
+        let enclaved = self.profile == Profile::Enclaved;
+        if let Some(why) = self.forbidden(call) {
+            return Row::Denied(why);
+        }
+        if call.guard != Guard::Bookkeeping && !self.is_routine(call) {
+            return Row::Broker;
+        }
+        let mut declared = self.active.iter().flat_map(|skill| &skill.declared);
+        if enclaved && !self.active.is_empty() && !declared.any(|it| it.kind().includes(call.kind))
+        {
+            return Row::Denied(format!("no active skill declares {}", call.kind));
+        }
+        let granted = self.granted.iter().any(|grant| self.covers(grant, call));
+        if call.guard == Guard::Bookkeeping || call.kind.is_reversible() && (granted || !enclaved) {
+            return Row::Runs;
+        }
+        let needs_policy_too = enclaved && call.kind == Kind::NetEgress;
+        let trusted = self.level() > Some(Level::Unverified);
+        if granted && trusted && (!needs_policy_too || self.policy_allows(call)) {
+            return Row::Manifest;
+        }
+        Row::Broker
+    }
+
+    /// Whether a wildcard, a folder or an earlier answer may stand for this call.
+    pub fn is_routine(&self, call: &Call) -> bool {
+        !call.guard.is_guarded() && !self.must_ask(call)
+    }
+
+    /// Whether another grant or `allow` rule would get this call through.
+    pub fn is_grantable(&self, call: &Call) -> bool {
+        self.is_routine(call) && self.forbidden(call).is_none()
+    }
+
+    fn forbidden(&self, call: &Call) -> Option<String> {
+        let rule = self.rules(RuleEffect::Deny).find(|rule| rule.restricts(call));
+        let unconfined =
+            self.profile == Profile::Enclaved && matches!(call.target, Target::HostProgram(_));
+        rule.map(|rule| format!("the policy denies {}", rule.capability)).or_else(|| {
+            unconfined.then(|| "the enclaved profile runs nothing outside the sandbox".to_owned())
+        })
+    }
+
+    /// The policy's answer when it is the broker.
+    pub(super) fn policy_allows(&self, call: &Call) -> bool {
+        let mut allows = self.rules(RuleEffect::Allow);
+        if call.guard.is_guarded() {
+            return !self.must_ask(call) && allows.any(|rule| rule.names(call));
+        }
+        let by_default = self.profile == Profile::Open
+            && self.active.is_empty()
+            && call.target.path().is_some_and(|path| path.starts_with(&self.places.workspace));
+        !self.must_ask(call) && (by_default || allows.any(|rule| self.covers(rule, call)))
+    }
+
+    pub(super) fn spend(&mut self, calls: &[Call]) {
+        for call in calls {
+            if let Target::Payment { token, amount } = &call.target {
+                let spent = self.spent.entry(token.clone()).or_default();
+                *spent = spent.plus(*amount);
+            }
+        }
+    }
+
+    fn must_ask(&self, call: &Call) -> bool {
+        self.rules(RuleEffect::Ask).any(|rule| rule.restricts(call))
+    }
+
+    fn covers(&self, grant: &Matcher, call: &Call) -> bool {
+        grant.grants(call)
+            && match (grant.capability.scope(), &call.target) {
+                (Scope::Budget { amount: budget, .. }, Target::Payment { token, amount }) => {
+                    self.spent.get(token).copied().unwrap_or_default().plus(*amount) <= *budget
+                }
+                _ => true,
+            }
+    }
+
+    fn rules(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
+        self.rules.iter().filter(move |(it, _)| *it == effect).map(|(_, matcher)| matcher)
+    }
+}

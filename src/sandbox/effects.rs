@@ -1,0 +1,341 @@
+//! Reading what a command did from its staging layers.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ffi::OsString,
+    fs::{self, File},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{FileType, Stat},
+    process::{Flock, FlockType, fcntl_getlk},
+};
+
+use super::{Opened, Origin, Source};
+use crate::{
+    audit::{
+        Known, Snapshot, Workspace,
+        disk::{self, Seen, Stamp},
+    },
+    base::{Context, Error, Result},
+    model::{Effect, Mode, Node, Op, PathGlob},
+    skill,
+};
+
+const MAX_DEPTH: usize = 200;
+const SETUID_AND_SETGID: u32 = 0o6000;
+
+/// A folder of the host whose writes are held back.
+#[derive(Clone, Debug)]
+pub struct Area {
+    pub target: PathBuf,
+    pub(super) upper: PathBuf,
+    /// What the command was shown, unless that was `target` itself.
+    pub(super) lower: Option<PathBuf>,
+    pub role: Role,
+}
+
+impl Area {
+    /// Whether the command surely changed nothing here.
+    pub fn is_untouched(&self) -> bool {
+        let mode = |dir: &Path| dir.metadata().map(|meta| meta.permissions()).ok();
+        fs::read_dir(&self.upper).is_ok_and(|mut entries| entries.next().is_none())
+            && mode(&self.upper) == mode(self.lower.as_ref().unwrap_or(&self.target))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Role {
+    Files,
+    /// A loaded skill. Litter written there is dropped.
+    Skill,
+    /// /tmp, where only these paths are real and the rest stays private.
+    Temporary(Vec<PathGlob>),
+}
+
+/// How things stood when the command started.
+pub struct StartState<'a> {
+    pub workspace: &'a Workspace,
+    pub baseline: &'a Snapshot,
+    /// Nanoseconds since 1970, from before the baseline was taken.
+    pub time: i128,
+}
+
+/// A command's effects, each folder before what is inside it.
+#[derive(Debug, Default)]
+pub struct Staged {
+    pub effects: Vec<Effect>,
+    /// For each effect, where its new bytes are and which file they replace.
+    pub origins: Vec<Origin>,
+    /// Paths that someone else changed meanwhile, each with the reason.
+    pub conflicts: Vec<String>,
+}
+
+impl Staged {
+    pub fn read(areas: &[Area], start: &StartState<'_>) -> Result<Self> {
+        let mut staged = Self::default();
+        for area in areas {
+            let mut reader = Reader { area, start, staged: &mut staged, opened: Opened::default() };
+            reader.entry(Path::new(""), false)?;
+        }
+        staged.pair_renames();
+        Ok(staged)
+    }
+
+    /// Keeps the command's version of each file, in a folder for each area under `folder`.
+    pub fn set_aside(areas: &[Area], folder: &Path) -> Result<()> {
+        for area in areas.iter().filter(|area| !area.is_untouched()) {
+            let name = area.target.to_string_lossy().trim_start_matches('/').replace('/', "-");
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::rename(&area.upper, folder.join(name)))
+                .at("keep", folder)?;
+        }
+        Ok(())
+    }
+
+    /// The overlay shows a rename as a deletion and a creation.
+    fn pair_renames(&mut self) {
+        let content = |node: &Option<Node>| match node {
+            Some(Node::File { size: 1.., sha256, .. }) => *sha256,
+            _ => None,
+        };
+        let mut arrivals: HashMap<_, Vec<_>> = HashMap::new();
+        for effect in
+            self.effects.iter().rev().filter(|it| matches!(it.op, Op::Create | Op::Overwrite))
+        {
+            arrivals.entry(content(&effect.after)).or_default().push(effect.path.clone());
+        }
+        arrivals.remove(&None);
+        for effect in self.effects.iter_mut().filter(|it| it.op == Op::Delete) {
+            effect.to = arrivals.get_mut(&content(&effect.before)).and_then(Vec::pop);
+            effect.op = if effect.to.is_some() { Op::Rename } else { Op::Delete };
+        }
+    }
+}
+
+/// One path: as it really is now, and as the command first saw it.
+struct Sides {
+    target: PathBuf,
+    real: Option<Seen>,
+    shown: Option<Node>,
+    shown_mtime: Option<i128>,
+    /// Whether the real file is no longer the one that the command saw.
+    stale: bool,
+}
+
+struct Reader<'a> {
+    area: &'a Area,
+    start: &'a StartState<'a>,
+    staged: &'a mut Staged,
+    opened: Opened,
+}
+
+impl Reader<'_> {
+    /// `replaced`: a folder above was removed and made again, so only the upper layer counts.
+    fn entry(&mut self, path: &Path, replaced: bool) -> Result<()> {
+        let upper = join(&self.area.upper, path);
+        if path.iter().count() > MAX_DEPTH {
+            return Err(Error::runtime("the command made folders past the limit of 200 levels"));
+        }
+        let stat = disk::stat(&upper)
+            .and_then(|it| it.ok_or(io::ErrorKind::NotFound.into()))
+            .at("read", &upper)?;
+        if !self.counts(path) {
+            return Ok(());
+        }
+        match disk::kind(&stat) {
+            FileType::Directory => self.folder(path, &upper, Mode::of(stat.st_mode), replaced),
+            // A whiteout, or a socket, which means nothing once its server is gone.
+            FileType::CharacterDevice | FileType::Socket => self.removed(path, true),
+            _ => self.file(path, &upper, &stat),
+        }
+    }
+
+    fn counts(&self, path: &Path) -> bool {
+        let target = join(&self.area.target, path);
+        match &self.area.role {
+            Role::Files => true,
+            Role::Skill => !skill::is_litter(path),
+            Role::Temporary(globs) => globs.iter().any(|glob| glob.reaches_into(&target)),
+        }
+    }
+
+    fn file(&mut self, path: &Path, upper: &Path, stat: &Stat) -> Result<()> {
+        let sides = self.sides(path)?;
+        let after = staged_node(upper, stat, sides.shown.as_ref()).at("read", upper)?;
+        // Opening a file for writing is enough to copy it up, so presence is not change.
+        let untouched = match &sides.shown {
+            Some(Node::File { staged: Some(_), .. }) => {
+                Node::agree(sides.shown.as_ref(), Some(&after))
+            }
+            shown => {
+                shown.as_ref() == Some(&after)
+                    && sides.shown_mtime.is_none_or(|it| it == Stamp::of(stat).mtime)
+            }
+        };
+        // Two commands that each make the same git object or cache file do not clash.
+        let derived = skill::is_litter(path)
+            || sides.target.ancestors().any(|up| up.ends_with(".git/objects"));
+        if untouched || derived && sides.stale && sides.real.is_some() {
+            return Ok(());
+        }
+        let is_folder = sides.real.as_ref().is_some_and(|real| real.node.is_dir());
+        self.push(&sides, Some(after), Source::Take(upper.to_owned()));
+        if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+    }
+
+    fn folder(&mut self, path: &Path, upper: &Path, mode: Mode, replaced: bool) -> Result<()> {
+        let sides = self.sides(path)?;
+        if mode.bits() & 0o700 != 0o700 {
+            chmod(upper, 0o700).at("read", upper)?;
+        }
+        let (real, shown) = (sides.real.as_ref().map(|real| &real.node), sides.shown.as_ref());
+        let (is_folder, was_folder) =
+            (real.is_some_and(Node::is_dir), shown.is_some_and(Node::is_dir));
+        let after = Node::Dir { mode };
+        // Two commands may both make a folder; the second finds it made.
+        let settled = is_folder && (!was_folder || shown == Some(&after) || real == Some(&after));
+        let (effects, conflicts) = (self.staged.effects.len(), self.staged.conflicts.len());
+        if !settled {
+            self.push(&sides, Some(after.clone()), Source::None);
+        }
+        if is_folder {
+            self.opened.open(&sides.target);
+        }
+
+        let mut opaque = [0];
+        let replaced = replaced
+            || rustix::fs::lgetxattr(upper, "user.overlay.opaque", &mut opaque).is_ok()
+                && opaque == *b"y";
+        let names = list(upper)?;
+        names.iter().try_for_each(|name| self.entry(&path.join(name), replaced))?;
+        if replaced && is_folder && was_folder {
+            self.removed_children(path, &sides, &names, false)?;
+        }
+        // A folder that was only shown, or only passed through, is not made for its own sake.
+        if !settled && shown == Some(&after) && self.staged.effects.len() == effects + 1 {
+            self.staged.effects.truncate(effects);
+            self.staged.origins.truncate(effects);
+            self.staged.conflicts.truncate(conflicts);
+        }
+        Ok(())
+    }
+
+    /// Unless it `must_go`, something that the command never saw is left alone.
+    fn removed(&mut self, path: &Path, must_go: bool) -> Result<()> {
+        let mut sides = self.sides(path)?;
+        let Some(real) = sides.real.as_ref().filter(|_| must_go || sides.shown.is_some()) else {
+            return Ok(());
+        };
+        let is_folder = real.node.is_dir();
+        sides.stale &= self.counts(path);
+        self.push(&sides, None, Source::None);
+        if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+    }
+
+    fn removed_children(
+        &mut self,
+        path: &Path,
+        folder: &Sides,
+        kept: &BTreeSet<OsString>,
+        must_go: bool,
+    ) -> Result<()> {
+        self.opened.open(&folder.target);
+        list(&folder.target)?
+            .difference(kept)
+            .try_for_each(|name| self.removed(&path.join(name), must_go))
+    }
+
+    fn sides(&self, path: &Path) -> Result<Sides> {
+        let target = join(&self.area.target, path);
+        let real = disk::observe(&target).at("read", &target)?;
+        let (node, mtime) =
+            (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
+        let recent =
+            real.as_ref().is_some_and(|it| !it.node.is_dir() && it.stamp.ctime > self.start.time);
+        let (shown, shown_mtime, stale) = if let Some(lower) = &self.area.lower {
+            let copy = disk::observe(&join(lower, path)).at("read", lower)?;
+            let shown = copy.as_ref().map(|it| it.node.clone());
+            // Stored copies have plain modes, and a folder may be shown only to hold a mount.
+            let same = match (&shown, node) {
+                (Some(Node::Dir { .. }), None | Some(Node::Dir { .. })) => true,
+                (Some(a @ Node::File { .. }), Some(b)) => a.sha256() == b.sha256(),
+                (a, b) => a.as_ref() == b,
+            };
+            (shown, copy.map(|it| it.stamp.mtime), !same)
+        } else {
+            match self.start.baseline.get(self.start.workspace.relative(&target)) {
+                Known::Is(was) if !Node::agree(was.as_ref(), node) => (was, None, true),
+                // Only times can tell whether a file too large to have been hashed has changed.
+                Known::Is(Some(Node::File { sha256: None, .. })) | Known::Unknown => {
+                    (node.cloned(), mtime, recent)
+                }
+                Known::Is(_) => (node.cloned(), mtime, false),
+            }
+        };
+        Ok(Sides { target, real, shown, shown_mtime, stale })
+    }
+
+    fn push(&mut self, sides: &Sides, after: Option<Node>, source: Source) {
+        let path = self.start.workspace.relative(&sides.target);
+        let before = sides.real.as_ref().map(|real| real.node.clone());
+        let conflict = match (&before, sides.stale, &self.area.lower) {
+            (_, true, None) => Some("was changed by something else meanwhile"),
+            (_, true, Some(_)) => Some("differs from what the command was shown"),
+            (Some(Node::File { .. }), ..) if is_locked(&sides.target) => {
+                Some("is locked by another program, as an open database is")
+            }
+            _ => None,
+        };
+        self.staged.conflicts.extend(conflict.map(|why| format!("{} {why}", path.display())));
+        self.staged
+            .origins
+            .push(Origin { source, replaces: sides.real.as_ref().map(|real| real.stamp) });
+        self.staged.effects.push(Effect::new(path.into(), before, after));
+    }
+}
+
+/// Reads a staged file, which is ours to open whatever its mode.
+fn staged_node(upper: &Path, stat: &Stat, shown: Option<&Node>) -> io::Result<Node> {
+    let spot = disk::Spot::open(upper)?;
+    let mode = stat.st_mode;
+    let unreadable = disk::kind(stat) == FileType::RegularFile && mode & 0o400 == 0;
+    if unreadable {
+        chmod(upper, 0o400)?;
+    }
+    let mut node = disk::node(&spot.dir, spot.name, stat)?;
+    // A new setuid program would lend the person's identity to anyone who runs it.
+    let is_new = shown != Some(&node);
+    if let Node::File { mode: kept, .. } = &mut node {
+        *kept = Mode::of(if is_new { mode & !SETUID_AND_SETGID } else { mode });
+        if unreadable || *kept != Mode::of(mode) {
+            chmod(upper, kept.bits())?;
+        }
+    }
+    Ok(node)
+}
+
+/// Locks do not cross the overlay, so the command could not have known.
+fn is_locked(path: &Path) -> bool {
+    let held = |file: File| fcntl_getlk(file, &Flock::from(FlockType::WriteLock));
+    let opened = disk::Spot::open(path).and_then(|spot| disk::open_file(&spot.dir, spot.name));
+    opened.is_ok_and(|file| matches!(held(file), Ok(Some(_))))
+}
+
+fn list(folder: &Path) -> Result<BTreeSet<OsString>> {
+    let names =
+        fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect());
+    names.at("list", folder)
+}
+
+/// `Path::join` would add a slash for an empty `path`.
+fn join(root: &Path, path: &Path) -> PathBuf {
+    root.components().chain(path.components()).collect()
+}
+
+fn chmod(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o7777))
+}

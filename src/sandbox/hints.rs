@@ -1,0 +1,229 @@
+//! Advice: which grant a failed command lacked, and what a machine lacks to build the sandbox.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Environment, Staging, ports};
+use crate::{
+    base::{files, home::resolve, text::shell_quote},
+    gate::Places,
+};
+
+const NOT_THERE: [&str; 9] = [
+    "no such file",
+    "not found",
+    "enoent",
+    "cannot find",
+    "does not exist",
+    "nonexistent",
+    "permission denied",
+    "eacces",
+    "cannot connect",
+];
+const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
+const WRITING: [&str; 4] = ["create", "touch", "mkdir", "write"];
+const NO_NETWORK: [&str; 5] = [
+    "name resolution",
+    "could not resolve host",
+    "eai_again",
+    "network is unreachable",
+    "enetunreach",
+];
+
+/// Reads a failed command's error messages. A path that is missing inside but there on the host
+/// was not granted. This is advice only, and may be empty or beside the point.
+pub fn hints(
+    complaints: &str,
+    staging: &Staging,
+    places: &Places,
+    cwd: &Path,
+    environment: &Environment,
+) -> Vec<String> {
+    let mut hints = BTreeSet::new();
+    for line in complaints.lines() {
+        let lower = line.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+        if says(&NOT_THERE) || says(&READ_ONLY) {
+            let writing = says(&READ_ONLY) || says(&WRITING);
+            let paths = paths_in(line).map(|path| resolve(&cwd.join(path)));
+            hints.extend(paths.filter_map(|path| path_hint(&path, writing, staging, places)));
+        }
+        if says(&NO_NETWORK) {
+            hints.insert("the only way out is the HTTP proxy in HTTPS_PROXY; a program that ignores it needs `exec --host`".to_owned());
+        }
+        if says(&["connection refused", "econnrefused", "failed to connect to"]) {
+            hints.insert(refused_hint(line));
+        }
+        if says(&["not a git repository"])
+            && let Some(top) =
+                places.workspace.ancestors().skip(1).find(|dir| dir.join(".git").exists())
+        {
+            hints.insert(format!(
+                "the repository is outside the workspace: add --workspace {}",
+                shell_quote(top.display())
+            ));
+        }
+        if says(&["value too large for defined data type"]) {
+            hints.insert("a file of another owner or group could not be staged; `chgrp` it to your own group".to_owned());
+        }
+        let mut words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        if let Some(name) =
+            words.find(|word| environment.withheld().iter().any(|name| name == word))
+        {
+            hints.insert(format!("{name} was withheld as a possible credential: add --env {name}"));
+        }
+    }
+    hints.into_iter().take(5).collect()
+}
+
+fn path_hint(path: &Path, writing: bool, staging: &Staging, places: &Places) -> Option<String> {
+    let (shown, spelled) = (staging.shows(path), places.spell(path));
+    let own = path.starts_with(&places.workspace)
+        || ["/proc", "/dev"].iter().any(|it| path.starts_with(it));
+    // A new file directly in /tmp can always be written.
+    let could_create = files::parent(path).is_dir() && files::parent(path) != Path::new("/tmp");
+    match path.metadata() {
+        _ if own || shown == Some(true) || staging.forbids(path) => None,
+        Ok(meta) if meta.file_type().is_socket() => Some(format!(
+            "{spelled} is a socket, which no grant reaches: the command needs `exec --host`"
+        )),
+        Ok(_) if shown.is_none() && !writing => {
+            Some(format!("{spelled} is outside the sandbox: grant fs.read({spelled})"))
+        }
+        found if writing && (found.is_ok() || could_create) => {
+            Some(format!("{spelled} cannot be written: grant fs.write.irrev({spelled})"))
+        }
+        _ => None,
+    }
+}
+
+fn refused_hint(line: &str) -> String {
+    let on_host = ports::listening("self");
+    let mut numbers =
+        line.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    let port = numbers
+        .find(|port| on_host.contains(port))
+        .map_or("PORT".to_owned(), |port| port.to_string());
+    format!(
+        "loopback is the sandbox's own; for a server of this machine, grant net.egress(127.0.0.1:{port})"
+    )
+}
+
+/// Quoted stretches, and words, that look like paths out of the working folder.
+fn paths_in(line: &str) -> impl Iterator<Item = PathBuf> {
+    let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
+    // Before the first colon stands the program that complains, unless nothing else is a path.
+    let fields = line.split(": ").map(str::trim);
+    let words = line
+        .split([' ', '\'', '"', '`', '‘', '’'])
+        .map(|word| word.trim_start_matches("unix://").trim_end_matches([':', ',', '.', '?']));
+    let is_path = |text: &&str| text.starts_with('/') || text.starts_with("../");
+    let whole = Vec::from_iter(quoted.chain(fields.skip(1)).filter(is_path));
+    let found =
+        if whole.is_empty() { words.rev().find(is_path).into_iter().collect() } else { whole };
+    found.into_iter().map(PathBuf::from)
+}
+
+/// What to do about a sandbox that could not be built for this `cause`, a line at a time.
+pub fn remedies(cause: &str) -> Vec<String> {
+    let read = |path: &str| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
+    let exe = std::env::current_exe().unwrap_or_else(|_| "/usr/local/bin/skillrein".into());
+    let in_container =
+        ["/.dockerenv", "/run/.containerenv"].iter().any(|path| Path::new(path).exists());
+    remedies_on(cause, &exe, in_container, read)
+}
+
+fn remedies_on(
+    cause: &str,
+    exe: &Path,
+    in_container: bool,
+    read: impl Fn(&str) -> String,
+) -> Vec<String> {
+    let release = read("/proc/sys/kernel/osrelease");
+    let mut version = release.split(['.', '-']).map(|part| part.parse::<u32>().unwrap_or(0));
+    let too_old = (version.next(), version.next()) < (Some(5), Some(12));
+    let lines = if release.to_lowercase().contains("microsoft")
+        && (too_old || cause.contains("overlay"))
+    {
+        "WSL needs version 2 and a current kernel. In PowerShell:\n  wsl --update\n  wsl --set-version DISTRO 2\n\
+         Keep the project and SKILLREIN_HOME in the Linux file system (under ~), not under /mnt/c."
+            .to_owned()
+    } else if too_old {
+        format!("skillrein needs Linux 5.12 or later, and this is {release}.")
+    } else if in_container {
+        "A container must be allowed namespaces and mounts, and needs a volume for skillrein's state:\n  \
+         docker run --security-opt seccomp=unconfined --security-opt apparmor=unconfined \\\n    \
+         --security-opt systempaths=unconfined -v skillrein:/skillrein -e SKILLREIN_HOME=/skillrein IMAGE"
+            .to_owned()
+    } else if read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" {
+        format!(
+            "AppArmor restricts user namespaces, as Ubuntu does from 24.04. Allow them for skillrein alone:\n  \
+             printf '%s\\n' 'abi <abi/4.0>,' {} | sudo tee /etc/apparmor.d/skillrein\n  \
+             sudo apparmor_parser -r /etc/apparmor.d/skillrein",
+            shell_quote(format_args!(
+                "profile skillrein \"{}\" flags=(unconfined) {{ userns, }}",
+                exe.display()
+            ))
+        )
+    } else if read("/proc/sys/kernel/unprivileged_userns_clone") == "0" {
+        "User namespaces are switched off:\n  sudo sysctl -w kernel.unprivileged_userns_clone=1"
+            .to_owned()
+    } else if read("/proc/sys/user/max_user_namespaces") == "0" {
+        "User namespaces are switched off, as they also are inside skillrein's own sandbox:\n  \
+         sudo sysctl -w user.max_user_namespaces=15000"
+            .to_owned()
+    } else if cause.contains("overlay") {
+        "Staged writes need a file system that can hold an overlay's upper layer, such as ext4, XFS or\n\
+         Btrfs, and not NFS, FUSE or another overlay. Set SKILLREIN_HOME to a folder on one."
+            .to_owned()
+    } else {
+        "Something forbids user namespaces or mounts here: look for a seccomp, SELinux or AppArmor\n\
+         policy around this process."
+            .to_owned()
+    };
+    lines.lines().map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_found_in_the_usual_messages() {
+        for line in [
+            "cat: /a b/c: No such file or directory",
+            "FileNotFoundError: [Errno 2] No such file or directory: '/a b/c'",
+            "Error: ENOENT: no such file or directory, open '/a b/c'",
+            "/bin/ls: cannot access ‘/a b/c’: No such file or directory",
+        ] {
+            assert_eq!(Vec::from_iter(paths_in(line)).first(), Some(&"/a b/c".into()), "{line}");
+        }
+        let line = "/bin/sh: 1: cannot create /a/c: Read-only file system";
+        assert_eq!(Vec::from_iter(paths_in(line)), [Path::new("/a/c")]);
+    }
+
+    #[test]
+    fn each_platform_gets_its_own_remedy() {
+        let remedy = |release: &str, in_container, restricted: &str, cause| {
+            let read = |path: &str| match path.rsplit('/').next() {
+                Some("osrelease") => release.to_owned(),
+                Some("apparmor_restrict_unprivileged_userns") => restricted.to_owned(),
+                _ => String::new(),
+            };
+            remedies_on(cause, Path::new("/opt/my bin/skillrein"), in_container, read).join("\n")
+        };
+        let profile =
+            r#"'profile skillrein "/opt/my bin/skillrein" flags=(unconfined) { userns, }'"#;
+        assert!(remedy("6.8.0-31-generic", false, "1", "").contains(profile));
+        assert!(remedy("6.8.0-31-generic", true, "1", "").contains("systempaths=unconfined"));
+        assert!(remedy("4.4.0-19041-Microsoft", false, "", "").contains("wsl --set-version"));
+        assert!(
+            remedy("6.6.87.2-microsoft-standard-WSL2", false, "", "overlay").contains("/mnt/c")
+        );
+        assert!(remedy("5.4.0", false, "", "").contains("5.12"));
+    }
+}

@@ -1,0 +1,115 @@
+//! Serving the calls that the filter hands over. This only helps: the thread is as confined as
+//! the command, so nothing depends on what it reads from a process that could still change it.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    fs::File,
+    os::{
+        fd::BorrowedFd,
+        unix::{ffi::OsStrExt, fs::FileExt},
+    },
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use rustix::fs::RenameFlags;
+
+use super::{filter, rebuild};
+use crate::sandbox::sys;
+
+/// How much of standard error is kept.
+const TAIL: usize = 8 << 10;
+
+#[derive(Default)]
+pub struct Watcher {
+    /// Held while a call is served.
+    complaints: Mutex<Complaints>,
+}
+
+#[derive(Default)]
+struct Complaints {
+    tail: VecDeque<u8>,
+    finished: bool,
+}
+
+impl Watcher {
+    pub fn serve(&self, listener: BorrowedFd<'_>) {
+        loop {
+            let call = match sys::next_call(listener) {
+                Ok(call) => call,
+                // The caller was interrupted, or died, before we got to it.
+                Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => continue,
+                Err(_) => return,
+            };
+            let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+            let caller = Caller::new(call.pid).filter(|_| !complaints.finished);
+            let done = caller.and_then(|caller| caller.serve(&call.data, &mut complaints.tail));
+            let _ = sys::release_call(listener, call.id, done == Some(true));
+        }
+    }
+
+    /// Waits out any rename in progress, stops touching files, and returns the end of stderr.
+    pub fn finish(&self) -> String {
+        let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        complaints.finished = true;
+        String::from_utf8_lossy(complaints.tail.make_contiguous()).into_owned()
+    }
+}
+
+struct Caller {
+    proc: PathBuf,
+    memory: File,
+}
+
+impl Caller {
+    fn new(pid: u32) -> Option<Self> {
+        let proc = PathBuf::from(format!("/proc/{pid}"));
+        Some(Self { memory: File::open(proc.join("mem")).ok()?, proc })
+    }
+
+    /// `Some(true)` if the call was carried out here.
+    fn serve(&self, call: &libc::seccomp_data, tail: &mut VecDeque<u8>) -> Option<bool> {
+        let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
+        let (from, to, flags) = match libc::c_long::from(call.nr) {
+            libc::SYS_write => return self.overhear(b, c, tail),
+            libc::SYS_writev => {
+                let vectors = self.read(b, 16 * c.min(8) as usize)?;
+                for [base, length] in vectors.as_chunks::<8>().0.as_chunks().0 {
+                    self.overhear(u64::from_ne_bytes(*base), u64::from_ne_bytes(*length), tail);
+                }
+                return None;
+            }
+            libc::SYS_renameat2 => (self.path(a, b)?, self.path(c, d)?, e as u32),
+            filter::RENAMEAT => (self.path(a, b)?, self.path(c, d)?, 0),
+            _ => (self.path(cwd, a)?, self.path(cwd, b)?, 0),
+        };
+        Some(rebuild::rename_folder(&from, &to, RenameFlags::from_bits(flags)?))
+    }
+
+    fn overhear(&self, address: u64, length: u64, tail: &mut VecDeque<u8>) -> Option<bool> {
+        let kept = length.min(TAIL as u64);
+        tail.extend(self.read(address.checked_add(length - kept)?, kept as usize)?);
+        tail.drain(..tail.len().saturating_sub(TAIL));
+        None
+    }
+
+    fn path(&self, dir_fd: u64, address: u64) -> Option<PathBuf> {
+        let bytes = self.read(address, libc::PATH_MAX as usize)?;
+        let path = Path::new(OsStr::from_bytes(bytes.split(|byte| *byte == 0).next()?));
+        let base = match dir_fd as i32 {
+            libc::AT_FDCWD => self.proc.join("cwd"),
+            fd => self.proc.join(format!("fd/{fd}")),
+        };
+        // To us, /proc/self would be another process.
+        path.file_name().filter(|_| !path.starts_with("/proc")).map(|_| base.join(path))
+    }
+
+    /// Up to `length` bytes: the read stops where the caller's mapping does.
+    fn read(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = self.memory.read_at(&mut bytes, address).ok()?;
+        bytes.truncate(read);
+        Some(bytes)
+    }
+}

@@ -1,0 +1,36 @@
+//! Namespaces, staging, effects, commit and the egress proxy. `docs/sandbox.md` is the manual.
+//!
+//! The supervisor describes a `View`, and `launch` starts this same binary as PID 1 of new
+//! namespaces (`init`), which builds that view and runs the command. Writes land in overlay
+//! layers, which `effects` reads and `commit` moves into place.
+
+mod commit;
+mod effects;
+mod environment;
+mod hints;
+pub mod init;
+mod journal;
+mod launch;
+mod mounts;
+mod moves;
+mod ports;
+mod proxy;
+mod signals;
+mod staging;
+mod sys;
+mod toolchains;
+mod view;
+mod wire;
+
+pub use commit::{Origin, Source, commit};
+pub use effects::{Area, Role, Staged, StartState};
+pub use environment::Environment;
+pub use hints::{hints, remedies};
+pub use journal::{interrupted_session, old_name, recover};
+pub use launch::{Built, Ending, Report, Running, Sandbox};
+pub use mounts::HostMounts;
+pub use moves::Opened;
+pub use signals::catch_signals;
+pub use staging::Staging;
+pub use toolchains::system_git;
+pub use view::{MAX_MATCHES, View};

@@ -1,0 +1,154 @@
+//! The system calls that have no safe wrapper. This is the only `unsafe` in skillrein.
+
+#![expect(unsafe_code, reason = "raw system calls, each argued where it is made")]
+
+use std::{
+    io,
+    mem::{MaybeUninit, size_of},
+    os::{
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+};
+
+use rustix::{process::Pid, thread::UnshareFlags};
+
+/// Where the sandbox's first process finds its socket to the supervisor.
+const CHANNEL_FD: RawFd = 3;
+
+fn check(result: impl Into<i64>) -> io::Result<i64> {
+    Some(result.into()).filter(|value| *value >= 0).ok_or_else(io::Error::last_os_error)
+}
+
+/// Arranges for `command` to start in a session of its own, holding `channel`. Without a
+/// controlling terminal it can neither type into the person's nor signal their other programs.
+pub fn hand_over(command: &mut Command, channel: OwnedFd) {
+    let prepare = move || {
+        rustix::process::setsid()?;
+        // SAFETY: both calls only change this process's descriptor table, which `exec` is about
+        // to inherit. The second matters when `channel` already is that descriptor.
+        unsafe {
+            check(libc::dup2(channel.as_raw_fd(), CHANNEL_FD))?;
+            check(libc::fcntl(CHANNEL_FD, libc::F_SETFD, 0)).map(drop)
+        }
+    };
+    // SAFETY: the closure makes system calls and nothing else; it neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Takes the socket from `hand_over`, and closes every other inherited descriptor: a write
+/// through one would reach the real files. Must be the first thing that the process does.
+pub fn take_channel() -> io::Result<OwnedFd> {
+    // SAFETY: nothing in this process has opened a descriptor yet, so no `OwnedFd` refers to the
+    // ones closed here, or to the channel, which `fcntl` shows to be open.
+    unsafe {
+        check(libc::syscall(libc::SYS_close_range, CHANNEL_FD + 1, u32::MAX, 0))?;
+        check(libc::fcntl(CHANNEL_FD, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(CHANNEL_FD))
+    }
+}
+
+/// Proof that the process has one thread: the kernel gives a new user namespace to no other.
+pub struct Unshared(());
+
+pub fn unshare() -> io::Result<Unshared> {
+    let flags = UnshareFlags::NEWUSER
+        | UnshareFlags::NEWNS
+        | UnshareFlags::NEWPID
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWIPC;
+    // SAFETY: the hazard of this call is unsharing the descriptor table, which is not asked for.
+    unsafe { rustix::thread::unshare_unsafe(flags) }?;
+    Ok(Unshared(()))
+}
+
+/// Forks PID 1 of the new namespace; `None` in the child.
+pub fn fork(_: Unshared) -> io::Result<Option<Pid>> {
+    // SAFETY: the process has one thread, and can start no other now that its PID namespace is
+    // unshared, so the child inherits no lock that someone else holds.
+    check(unsafe { libc::fork() }).map(|pid| Pid::from_raw(pid as i32))
+}
+
+/// Makes the mount that `mount` refers to read-only, and optionally all beneath it.
+pub fn make_read_only(mount: BorrowedFd<'_>, recursive: bool) -> io::Result<()> {
+    // `struct mount_attr`: flags to set, flags to clear, propagation, user namespace.
+    let attributes: [u64; 4] = [libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID, 0, 0, 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (mount.as_raw_fd(), size_of::<[u64; 4]>());
+    // SAFETY: the kernel reads a C string and `size` bytes, and both outlive the call.
+    check(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const attributes, size)
+    })
+    .map(drop)
+}
+
+/// Brings up `lo` in the network namespace of `socket`.
+pub fn loopback_up(socket: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: `ifreq` is plain data, for which zeroes are valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name.iter_mut().zip(b"lo").for_each(|(to, from)| *to = *from as libc::c_char);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this request reads one `ifreq`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
+        .map(drop)
+}
+
+/// Filters the calling thread and its future children; returns the listener if `flags` ask for one.
+pub fn install_filter(
+    program: &[libc::sock_filter],
+    flags: libc::c_ulong,
+) -> io::Result<Option<OwnedFd>> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel only reads the `len` instructions that `filter` points to.
+    let fd = check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    let listens = flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER != 0;
+    // SAFETY: with that flag the result is a new descriptor, which nothing else owns.
+    Ok(listens.then(|| unsafe { OwnedFd::from_raw_fd(fd as RawFd) }))
+}
+
+/// Waits for a filtered process to make a call that the filter hands to us.
+pub fn next_call(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+    let mut call = MaybeUninit::<libc::seccomp_notif>::zeroed();
+    // SAFETY: this request fills one `seccomp_notif`, which is plain data and starts as zeroes.
+    unsafe {
+        check(libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_RECV,
+            call.as_mut_ptr(),
+        ))?;
+        Ok(call.assume_init())
+    }
+}
+
+/// Lets a held call go on to the kernel or, if we have `done` it ourselves, return 0.
+pub fn release_call(listener: BorrowedFd<'_>, id: u64, done: bool) -> io::Result<()> {
+    let flags = if done { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+    let response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+    // SAFETY: this request reads one `seccomp_notif_resp`.
+    check(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response)
+    })
+    .map(drop)
+}
+
+/// Whether we were started with this signal ignored, as by `nohup`.
+pub fn is_ignored(signal: libc::c_int) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action this only fills `action`, which is plain data and starts as zeroes.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Signals every process of our PID namespace but its PID 1, and does nothing unless that is us.
+pub fn signal_all(signal: libc::c_int) {
+    if rustix::process::getpid().is_init() {
+        // SAFETY: `kill` takes no pointer. It fails only when there is nobody left to signal.
+        unsafe { libc::kill(-1, signal) };
+    }
+}

@@ -1,0 +1,126 @@
+//! What sessions leave on disk: cleaning up after crashes, and how long the rest is kept.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use super::Admitted;
+use crate::{
+    audit::{Log, LogId, Workspace, WorkspaceLock},
+    base::{
+        Context, Result,
+        files::{self, Lock, children},
+        home::Home,
+        text::note,
+    },
+    model::{Hash, Settings},
+    sandbox,
+};
+
+const LIVE: &str = "live";
+const CACHES: &str = "caches";
+const OLD_BYTES: &str = "undo";
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+pub fn scratch(workspace: &Workspace, id: &LogId) -> PathBuf {
+    workspace.state.join(LIVE).join(id.as_str())
+}
+
+/// Where a session's displaced files are, in a folder for each commit.
+pub fn old_bytes(home: &Home, id: &LogId) -> PathBuf {
+    home.state.join(OLD_BYTES).join(id.as_str())
+}
+
+/// Locks a workspace, after finishing whatever a crashed session left half-done there.
+pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
+    let lock = workspace.lock()?;
+    if let Some(what) = sandbox::recover(home, workspace, &lock)? {
+        note!("skillrein: {what}");
+    }
+    for folder in children(&workspace.state.join(LIVE)) {
+        let id = folder.file_name().and_then(|name| name.to_str()?.parse::<LogId>().ok());
+        if let Some(id) = id.filter(|id| !Log::is_in_use(home, id)) {
+            // A log that does not verify stays as it is, for `audit verify` to report.
+            if id.exists(home) {
+                let _ = Log::open(home, &id).and_then(Log::close);
+            }
+            let _ = files::remove_tree(&folder);
+        }
+    }
+    Ok(lock)
+}
+
+/// The private layer for toolchains' caches. It carries over between sessions of one workspace
+/// with the same skills, so no skill can poison the cache of another.
+pub struct Caches {
+    pub dir: PathBuf,
+    _lock: Option<Lock>,
+}
+
+impl Caches {
+    pub fn claim(workspace: &Workspace, skills: &[Admitted], scratch: &Path) -> Result<Self> {
+        let mut digests =
+            Vec::from_iter(skills.iter().map(|skill| skill.tree.digest().to_string()));
+        digests.sort();
+        // The layer is never synced, so it cannot be trusted after the machine has restarted.
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let dir = workspace
+            .state
+            .join(CACHES)
+            .join(format!("{:.16}", Hash::of(boot + &digests.concat())));
+        files::private_dir(&dir)?;
+        File::open(&dir).and_then(|it| it.set_modified(SystemTime::now())).at("touch", &dir)?;
+        // Two overlays cannot share an upper layer; the second command gets one to throw away.
+        let lock = Lock::try_exclusive(&dir.join("lock"))?;
+        Ok(Self { dir: if lock.is_some() { dir } else { scratch.join(CACHES) }, _lock: lock })
+    }
+}
+
+/// Drops old bytes, starting states and caches past the operator's limits, oldest first.
+/// Logs stay, and so does all that the `current` session used. Failing to is no reason to fail a session.
+pub fn prune(home: &Home, settings: &Settings, current: &LogId, running_for: Duration) {
+    let age = |path: &Path| path.symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
+    let (stamp, own) = (home.state.join("pruned"), old_bytes(home, current));
+    let due =
+        age(&stamp).is_none_or(|age| age >= PRUNE_EVERY) || size(&own) > settings.keep_bytes() / 16;
+    if !due || fs::write(&stamp, "\n").is_err() {
+        return;
+    }
+    let mut kept = children(&home.state.join(OLD_BYTES));
+    for workspace in children(&Workspace::all(home)) {
+        // Sessions that are running or have crashed may need what they left.
+        let mut live = Vec::from_iter(
+            children(&workspace.join(LIVE))
+                .iter()
+                .filter_map(|it| it.file_name()?.to_str()?.parse().ok()),
+        );
+        if live.is_empty() {
+            kept.extend(
+                [Workspace::BASELINES, CACHES].iter().flat_map(|it| children(&workspace.join(it))),
+            );
+        }
+        live.extend(sandbox::interrupted_session(&workspace));
+        kept.retain(|path| !live.iter().any(|id| *path == old_bytes(home, id)));
+    }
+    kept.sort_by_cached_key(|path| age(path));
+    let mut total = size(&own);
+    for path in kept.iter().filter(|path| **path != own) {
+        total += size(path);
+        let age = age(path).unwrap_or_default();
+        if age > running_for && (age > settings.keep_for() || total > settings.keep_bytes()) {
+            let _ = files::remove_tree(path)
+                .and_then(|()| files::optional(fs::remove_file(path)).at("remove", path));
+        }
+    }
+}
+
+fn size(path: &Path) -> u64 {
+    path.symlink_metadata().map_or(0, |meta| {
+        let inside =
+            if meta.is_dir() { children(path).iter().map(|child| size(child)).sum() } else { 0 };
+        meta.blocks() * 512 + inside
+    })
+}

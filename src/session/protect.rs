@@ -1,0 +1,106 @@
+//! Protected paths: files that something outside the sandbox will later run or obey.
+//! Git's own are in `git`.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use super::{Bootstrap, git};
+use crate::{
+    audit::Snapshot,
+    base::home::resolve,
+    model::{Effect, Node},
+};
+
+/// At any depth, in any case of letters, with everything under them.
+const ANYWHERE: &str = ".claude .claude-plugin .claude.json .codex .gemini .agents .opencode .cursor .openclaw \
+    .windsurf .clinerules .cursorrules .windsurfrules opencode.json opencode.jsonc .mcp.json \
+    AGENTS.md AGENTS.override.md AGENT.md CLAUDE.md CLAUDE.local.md GEMINI.md \
+    .github/copilot-instructions.md .github/instructions .github/hooks .github/skills \
+    .envrc .vscode/tasks.json .vscode/settings.json .vscode/launch.json .vscode/mcp.json .zed .devcontainer \
+    .devcontainer.json .idea/workspace.xml .idea/runConfigurations .exrc .nvim.lua .dir-locals.el \
+    .husky .githooks .pre-commit-config.yaml lefthook.yml .lefthook.yml .skillrein skillrein.lock";
+/// Under the home folder.
+const IN_HOME: &str = ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin \
+    .gitconfig .ssh .gnupg .npmrc .cargo/config.toml .local/bin .vimrc .config/git .config/fish .config/nvim \
+    .config/systemd .config/autostart .config/environment.d .config/opencode";
+/// These have no wildcard grant either, should the person be root.
+const IN_SYSTEM: &str = "/etc /usr /boot /var/spool";
+
+pub struct Protected {
+    root: PathBuf,
+    patterns: Vec<Vec<&'static str>>,
+    /// Absolute, with everything under them.
+    trees: Vec<PathBuf>,
+}
+
+impl Protected {
+    pub fn new(boot: &Bootstrap, baseline: &Snapshot) -> Self {
+        let (home, root) = (&boot.home, &boot.workspace.root);
+        let patterns =
+            ANYWHERE.split_whitespace().map(|pattern| pattern.split('/').collect()).collect();
+        let mut it = Self { root: root.clone(), patterns, trees: Vec::new() };
+
+        let outside = IN_HOME
+            .split_whitespace()
+            .chain(IN_SYSTEM.split_whitespace())
+            .map(|path| home.user.join(path));
+        let on_path = boot.environment.paths("PATH").filter(|dir| !resolve(dir).starts_with(root));
+        // A workspace may itself lie in one of these, as /usr/src/app does.
+        let mut trees =
+            Vec::from_iter(outside.chain(on_path).filter(|tree| !root.starts_with(resolve(tree))));
+        trees.extend([home.config.clone(), home.state.clone()]);
+        trees.extend(
+            boot.policy_files
+                .iter()
+                .cloned()
+                .chain(env::current_exe())
+                .chain(git::configured_paths(root, &home.user)),
+        );
+        // A protected name is often a link, as CLAUDE.md to docs/agents.md or a hook to a script.
+        let links = baseline
+            .symlinks()
+            .into_iter()
+            .filter(|link| it.is_named(link, true) || git::is_hook(link));
+        trees.extend(links.map(|link| follow(&root.join(link))));
+        it.trees = trees.iter().flat_map(|tree| [resolve(tree), tree.clone()]).collect();
+        it
+    }
+
+    pub fn covers(&self, path: &Path, effect: &Effect) -> bool {
+        let is_link = matches!(effect.after, Some(Node::Symlink { .. }));
+        let inside = path.strip_prefix(&self.root).ok();
+        // A link can stand in for a folder above a protected path. Outside the workspace it
+        // could also redirect a later session's grant.
+        self.is_named(inside.unwrap_or(path), is_link)
+            || is_link && inside.is_none()
+            || self
+                .trees
+                .iter()
+                .any(|tree| path.starts_with(tree) || is_link && tree.starts_with(path))
+    }
+
+    fn is_named(&self, path: &Path, is_link: bool) -> bool {
+        let names = Vec::from_iter(path.iter());
+        // All the patterns start with a dot or have an extension, which most names lack.
+        names.iter().enumerate().filter(|(_, name)| name.as_encoded_bytes().contains(&b'.')).any(
+            |(start, _)| {
+                let rest = names.get(start..).unwrap_or_default();
+                self.patterns.iter().any(|pattern| {
+                    (is_link || rest.len() >= pattern.len())
+                        && rest
+                            .iter()
+                            .zip(pattern)
+                            .all(|(name, part)| name.eq_ignore_ascii_case(part))
+                })
+            },
+        )
+    }
+}
+
+/// Where a link leads, also when nothing is there yet.
+fn follow(link: &Path) -> PathBuf {
+    let target = link.with_file_name(link.read_link().unwrap_or_default());
+    link.canonicalize().unwrap_or_else(|_| resolve(&target))
+}

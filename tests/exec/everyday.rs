@@ -1,0 +1,138 @@
+use std::{io::Write, path::PathBuf, process::Stdio};
+
+use rustix::process::Signal;
+
+use crate::{
+    signal,
+    support::{Run, World},
+};
+
+#[test]
+fn streams_statuses_and_arguments_pass_through() {
+    let w = World::with_workspace("sp ace,com:ma\\");
+    let mut command =
+        w.exec_command(&[], "tr a-z A-Z | tee out > /dev/stdout; echo warn > /dev/stderr; exit 42");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(b"piped").unwrap();
+    let run = Run::from(child.wait_with_output().unwrap()).exits(42);
+    assert_eq!([run.stdout, run.stderr, w.read("out")], ["PIPED", "warn\n", "PIPED"]);
+
+    assert_eq!(
+        w.run(&["exec", "--", "printf", "%s|", "", "--skill", "$(a b)"]).ok().stdout,
+        "|--skill|$(a b)|"
+    );
+    w.run(&["exec", "--", "no-such-program"]).exits(127);
+    w.run(&["exec", "--", "./out"]).exits(126);
+    let exec = format!("{} exec --", crate::support::bin().display());
+    assert_eq!(
+        w.sh(&format!(
+            "{exec} yes | head -n 1; {exec} sh -c 'echo x > /dev/stdout' > ../f; cat ../f"
+        )),
+        "y\nx\n"
+    );
+}
+
+#[test]
+fn the_command_starts_in_the_current_folder_of_a_named_workspace() {
+    let w = World::new();
+    w.sh("mkdir sub");
+    Run::of(
+        w.exec_command(&["--workspace", ".."], ": > here; : > ../above")
+            .current_dir(w.ws.join("sub")),
+    )
+    .ok();
+    Run::of(w.exec_command(&["--workspace", "project"], ": > top").current_dir(&w.root)).ok();
+    assert!(w.exists("sub/here") && w.exists("above") && w.exists("top"));
+}
+
+#[test]
+fn a_signal_reaches_the_command_and_its_effects_are_still_judged() {
+    let w = World::new();
+    let held = w.hold(&[], "trap 'echo cleaned > done; exit 9' TERM");
+    signal(&held.0, Signal::TERM);
+    let mut child = held.0;
+    let _input = child.stdin.take();
+    assert_eq!(child.wait().unwrap().code(), Some(9));
+    assert_eq!(w.read("done"), "cleaned\n");
+}
+
+#[test]
+fn python_makes_and_uses_a_virtual_environment() {
+    let w = World::new();
+    w.unverified(
+        "python3 -m venv .venv; echo 'print(42)' > $(echo .venv/lib/*/site-packages)/answer.py",
+    )
+    .ok();
+    w.unverified(".venv/bin/pip --version; .venv/bin/python -m answer").ok().says("42");
+    w.audit_passes();
+    assert_eq!(w.sh(".venv/bin/python -Bm answer"), "42\n");
+}
+
+#[test]
+fn npm_installs_and_node_renames_a_folder() {
+    let w = World::new();
+    w.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
+    w.write("dep/index.js", "module.exports = 42");
+    w.write("package.json", r#"{"scripts": {"test": "node -p \"require('dep')\""}}"#);
+    w.write(w.home.join(".npmrc"), "update-notifier=false\n//example.test/:_authToken=made-up\n");
+    let script =
+        "npm pack --offline ./dep; npm install --offline ./dep-1.0.0.tgz; npm test; cat ~/.npmrc";
+    w.exec(&[], script).ok().says("42").says("update-notifier").omits("made-up");
+    assert!(w.exists("node_modules/dep/index.js") && !w.home.join(".npm").exists());
+    w.exec(&[], "node -e \"fs.renameSync('dep', 'vendor')\"").ok();
+    assert!(w.exists("vendor/index.js") && !w.exists("dep"));
+    w.audit_passes();
+}
+
+/// `scripts/test` copies the toolchain to where an ordinary user can reach it.
+fn rust_toolchain() -> PathBuf {
+    let beside_cargo = || PathBuf::from(env!("CARGO")).ancestors().nth(2).unwrap().to_owned();
+    std::env::var_os("TEST_RUST_TOOLCHAIN").map_or_else(beside_cargo, PathBuf::from)
+}
+
+#[test]
+fn cargo_builds_incrementally_with_a_toolchain_under_the_home_folder() {
+    let w = World::new();
+    w.sh(&format!(
+        "mkdir -p ~/.rustup/toolchains ~/.cargo; ln -s {} ~/.rustup/toolchains/here",
+        rust_toolchain().display()
+    ));
+    w.write(w.home.join(".cargo/credentials.toml"), "[registry]\ntoken = 'made-up'");
+    w.write("Cargo.toml", "[package]\nname = 'hello'\nedition = '2021'\n");
+    let source =
+        |text: &str| w.write("src/main.rs", format!("fn main() {{ println!(\"{text}\"); }}"));
+    let path = format!("{}/.rustup/toolchains/here/bin:/usr/bin:/bin", w.home.display());
+    let cargo = || {
+        Run::of(
+            w.exec_command(&[], "cargo run --offline; cat ~/.cargo/cred* || :").env("PATH", &path),
+        )
+        .ok()
+        .omits("made-up")
+    };
+
+    source("one");
+    cargo().says("Compiling").says("one");
+    cargo().omits("Compiling").says("one");
+    source("two");
+    cargo().says("Compiling").says("two");
+    w.audit_passes();
+    Run::of(w.program("cargo").args(["run", "--offline"]).env("PATH", &path))
+        .ok()
+        .omits("Compiling");
+}
+
+#[test]
+fn caches_are_private_and_carry_over_only_between_the_same_skills() {
+    let w = World::new();
+    w.write(w.home.join(".cache/pip/theirs"), "shared");
+    w.write(w.home.join(".cache/browser/cookies"), "made-up");
+    w.exec(&[], "cd ~/.cache; cat pip/theirs; test ! -e browser; mkdir tool; echo cached | tee tool/f > pip/theirs").ok();
+    w.exec(&[], "cat ~/.cache/tool/f ~/.cache/pip/theirs").ok().says("cached\ncached");
+    w.unverified("test ! -e ~/.cache/tool; cat ~/.cache/pip/theirs").ok().says("shared");
+    assert_eq!(w.sh("ls ~/.cache; cat ~/.cache/pip/theirs"), "browser\npip\nshared");
+}

@@ -1,0 +1,102 @@
+use crate::support::{World, tree};
+
+fn repository() -> World {
+    let w = World::with_workspace("a, b: c");
+    w.sh("git config --global user.name Tester; git config --global user.email tester@example.test
+          git config --global url.https://made-up-token@example.test/.insteadOf https://example.test/
+          git init -qb main; mkdir src; echo 1 > src/a; git add .; git commit -qm one; echo 2 > src/a; git commit -qam two");
+    w
+}
+
+#[test]
+fn additive_work_asks_nobody_even_under_an_unverified_skill() {
+    let w = repository();
+    w.sh("git pack-refs --all; echo 3 > src/a");
+    for script in [
+        "git status --short; git commit -qam three",
+        "echo new > src/b; git add .; git commit -qm four; git tag v1",
+        "git switch -qc topic; git remote add origin https://example.test/r.git; git config user.name Other",
+        "mkdir sub; cd sub; git init -q; : > f; git add f; git commit -qm first",
+    ] {
+        w.unverified(script).ok();
+        w.sh("git status; git fsck");
+        w.audit_passes();
+    }
+    assert_eq!(w.sh("git log -1 --format='%s %an'"), "four Tester\n");
+    w.exec(&[], "git config --global --list").ok().omits("made-up-token");
+}
+
+#[test]
+fn losing_history_is_irreversible() {
+    let w = repository();
+    w.sh("git branch spare; git pack-refs --all");
+    for script in [
+        "git reset -q --soft HEAD~",
+        "git commit -q --amend -m other",
+        "git branch -D spare",
+        ": > .git/logs/HEAD",
+        "rm -r .git/objects/*",
+    ] {
+        w.unverified(script).exits(77);
+    }
+    w.exec(&[], "git commit -q --amend -m other; git gc -q").ok();
+    w.sh("git fsck");
+}
+
+#[test]
+fn whatever_git_would_later_run_is_protected() {
+    let w = repository();
+    w.sh("git remote add origin https://example.test/a; git config core.hooksPath tools/hooks; : > check.sh; ln -s ../../check.sh .git/hooks/pre-push");
+    let before = tree(&w.ws);
+    for script in [
+        ": > .git/hooks/pre-commit",
+        "mkdir -p tools/hooks; : > tools/hooks/pre-commit",
+        "echo x > check.sh",
+        "git config core.fsmonitor x",
+        "git config include.path ../x",
+        "git config --unset core.hooksPath",
+        "git remote set-url origin https://example.test/b",
+        "git remote add other ext::x",
+        "echo .. > .git/commondir",
+        "mkdir sub; echo 'gitdir: ../x' > sub/.git",
+        "git init -q --bare sub; git -C sub config core.pager x",
+        "git init -q sub; git -C sub config core.pager x",
+    ] {
+        w.granted(&["fs.write.irrev(**)"], script).exits(77).says("protected");
+    }
+    assert_eq!(tree(&w.ws), before);
+}
+
+#[test]
+fn git_mv_renames_a_folder_and_a_refreshed_index_does_not_block_undo() {
+    for version in [2, 4] {
+        let w = repository();
+        w.sh(&format!("git update-index --index-version {version}"));
+        w.exec(&[], "git mv src lib; git commit -qm moved").ok();
+        let index = w.sh("sha256sum .git/index");
+        assert_eq!(w.sh("touch lib/a; git status --short; git ls-files"), "lib/a\n");
+        assert_ne!(w.sh("sha256sum .git/index"), index);
+        w.audit_passes();
+        w.run(&["undo"]).ok();
+        assert_eq!(w.sh("git status --short; git log -1 --format=%s; cat src/a"), "two\n2\n");
+        w.sh("git rm -q --cached src/a");
+        w.run(&["audit", "check"]).exits(1).says(".git/index");
+    }
+}
+
+#[test]
+fn a_linked_worktree_commits_to_its_repository() {
+    let mut w = repository();
+    w.sh("git worktree add -qb side ../side");
+    let main = std::mem::replace(&mut w.ws, w.root.join("side"));
+    w.unverified("echo x > new; git add new; git commit -qm side").ok();
+    w.audit_passes();
+    assert_eq!(w.sh("git status --short; git log -1 --format=%s side"), "side\n");
+    w.exec(&[], ": > \"$(git rev-parse --git-common-dir)/hooks/pre-commit\"").exits(77);
+    w.exec(&[], &format!("cat '{}/src/a'", main.display())).fails();
+
+    // A `.git` file alone does not bring someone's repository into view.
+    w.sh("mkdir ../impostor; cp .git ../impostor");
+    w.ws = w.root.join("impostor");
+    w.exec(&[], "git log").fails();
+}

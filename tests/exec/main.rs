@@ -1,0 +1,108 @@
+//! `exec`, `audit` and `undo` on real namespaces and mounts. `scripts/test` also runs these as
+//! an ordinary user.
+
+#![cfg(test)]
+
+mod audit;
+mod commit;
+mod confinement;
+mod everyday;
+mod gate;
+mod git;
+mod machine;
+mod model;
+mod network;
+mod skills;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminal;
+mod undo;
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use support::{Run, World};
+
+impl World {
+    fn exec_command(&self, options: &[&str], script: &str) -> Command {
+        self.command(&[&["exec"], options, &["--", "sh", "-ec", script]].concat())
+    }
+
+    fn exec(&self, options: &[&str], script: &str) -> Run {
+        Run::of(&mut self.exec_command(options, script))
+    }
+
+    /// Runs under `deny-all` and a skill that was approved with these capabilities.
+    fn granted(&self, caps: &[&str], script: &str) -> Run {
+        let skill = self.skill("granted", &[]);
+        self.approve(&skill, caps);
+        self.exec(&["--skill", &skill, "--broker", "deny-all"], script)
+    }
+
+    /// Runs under `deny-all` and a skill that was never approved.
+    fn unverified(&self, script: &str) -> Run {
+        self.exec(&["--skill", &self.skill("stranger", &[]), "--broker", "deny-all"], script)
+    }
+
+    /// Sets the operator's policy.
+    fn policy(&self, rules: &[(&str, &str)]) {
+        let rule = |(effect, cap): &(&str, &str)| {
+            format!("[[rule]]\neffect = '{effect}'\ncapability = '{cap}'\n")
+        };
+        self.write(self.config().join("policy.toml"), rules.iter().map(rule).collect::<String>());
+    }
+
+    /// Runs a script to its end, but holds the command there until `Held::release`.
+    fn hold(&self, options: &[&str], script: &str) -> Held {
+        let mut command = self.exec_command(options, &format!("{script}\necho held; read _"));
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap() == "held"), "{:?}", child.wait_with_output());
+        Held(child)
+    }
+
+    fn of_type(&self, kind: &str) -> Vec<Value> {
+        self.records(&[]).into_iter().filter(|record| record["type"] == kind).collect()
+    }
+
+    #[track_caller]
+    fn audit_passes(&self) {
+        self.run(&["audit", "verify"]).ok();
+        self.run(&["audit", "check"]).ok();
+    }
+}
+
+struct Held(Child);
+
+impl Held {
+    fn release(mut self) -> Run {
+        self.0.stdin.take().unwrap().write_all(b"\n").unwrap();
+        self.0.wait_with_output().unwrap().into()
+    }
+}
+
+/// Polls for something that another process will do. The limit only ends a failing test.
+#[track_caller]
+fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "never saw: {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+fn signal(child: &Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
+}

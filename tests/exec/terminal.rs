@@ -1,0 +1,194 @@
+//! The interactive broker, in a real terminal.
+
+use std::process::Command;
+
+use crate::{
+    eventually,
+    network::Server,
+    support::{Run, World, bin},
+};
+
+struct Screen<'a>(&'a World);
+
+impl<'a> Screen<'a> {
+    fn open(w: &'a World) -> Self {
+        w.sh("mkdir notes; echo one > notes/a; echo two > notes/b");
+        w.skill("s", &[]);
+        let screen = Self(w);
+        screen.tmux(&["new-session", "-d", "-x", "160", "-y", "100", "PS1='ready> ' bash --norc"]);
+        screen.expect("ready>");
+        screen
+    }
+
+    fn command(&self) -> Command {
+        let mut tmux = self.0.program("tmux");
+        tmux.env("SHELL", "/bin/sh").args(["-f", "/dev/null", "-S"]).arg(self.0.root.join("tmux"));
+        tmux
+    }
+
+    fn tmux(&self, args: &[&str]) -> String {
+        Run::of(self.command().args(args)).ok().stdout
+    }
+
+    fn exec(&self, script: &str) {
+        self.0.write("../script", script);
+        self.keys(&["clear", "Enter"]);
+        eventually("a clear screen", || (!self.text().contains("status=")).then_some(()));
+        self.type_line(&format!(
+            "{} exec --skill ../skills/s -- sh -ec \"$(cat ../script)\"; echo status=$?.",
+            bin().display()
+        ));
+    }
+
+    fn type_line(&self, line: &str) {
+        self.keys(&["-l", line]);
+        self.keys(&["Enter"]);
+    }
+
+    fn keys(&self, keys: &[&str]) {
+        self.tmux(&[&["send-keys"], keys].concat());
+    }
+
+    fn text(&self) -> String {
+        self.tmux(&["capture-pane", "-pJ"])
+    }
+
+    #[track_caller]
+    fn expect(&self, text: &str) -> String {
+        eventually(text, || Some(self.text()).filter(|screen| screen.contains(text)))
+    }
+
+    /// Waits for the question to be the last thing on the screen.
+    #[track_caller]
+    fn answer(&self, line: &str) -> String {
+        let screen = eventually("a question", || {
+            Some(self.text()).filter(|it| it.trim_end().ends_with("[y/N]"))
+        });
+        self.type_line(line);
+        screen
+    }
+}
+
+impl Drop for Screen<'_> {
+    fn drop(&mut self) {
+        // Shown only if the test fails.
+        println!(
+            "{}",
+            Run::of(self.command().args(["capture-pane", "-pJ", ";", "kill-server"])).stdout
+        );
+    }
+}
+
+#[test]
+fn one_question_groups_the_effects_and_offers_the_diff() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    let script = "rm notes/a; printf 'three\\033[2J\\n' > notes/b; : > new; : > AGENTS.md";
+    screen.exec(script);
+    let question = screen.answer("d");
+    for part in [
+        "s (unverified) wants to",
+        "delete 1 path",
+        "overwrite 1 path",
+        "protected",
+        "along with 1 change",
+    ] {
+        assert!(question.contains(part), "{part}:\n{question}");
+    }
+    assert!(!question.contains("always"));
+    screen.expect("-two\n+three\\u{1b}[2J");
+    screen.answer("n");
+    screen.expect("status=77.");
+    assert!(w.exists("notes/a") && !w.exists("new"));
+
+    screen.exec(script);
+    screen.answer("y");
+    screen.expect("status=0.");
+    assert!(!w.exists("notes/a") && w.exists("new"));
+    assert_eq!(w.of_type("irreversible.decision")[0]["broker"], "interactive");
+    w.audit_passes();
+}
+
+#[test]
+fn typing_ahead_a_stray_word_ctrl_c_and_silence_all_deny() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.exec(
+        "rm notes/a; echo started$((1)); python3 -c 'import select; select.select([0], [], [])'",
+    );
+    screen.expect("started1");
+    screen.type_line("y");
+    screen.answer("try");
+    screen.expect("status=77.");
+
+    screen.exec("rm notes/a; stty raw -echo");
+    screen.expect("[y/N]");
+    screen.keys(&["y", "C-c"]);
+    screen.expect("status=77.");
+    screen.type_line("stty sane");
+
+    w.write(w.config().join("config.toml"), "prompt_timeout_seconds = 1");
+    screen.exec("rm notes/a");
+    screen.expect("nobody answered in time");
+    assert!(w.exists("notes/a"));
+}
+
+#[test]
+fn the_command_cannot_type_its_own_answer() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.exec("python3 -c 'import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b\"y\")'");
+    screen.expect("Operation not permitted");
+}
+
+#[test]
+fn a_file_changed_while_the_person_thinks_is_a_conflict() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.exec("rm notes/a notes/b");
+    screen.expect("[y/N]");
+    // Another session is not kept waiting by the open question.
+    w.exec(&[], "echo mine > notes/b").ok();
+    screen.answer("y");
+    screen.expect("status=125.");
+    assert_eq!(w.sh("cat notes/*"), "one\nmine\n");
+    let asker = &w.run(&["audit", "list"]).stdout[..24];
+    assert!(w.records(&[asker]).iter().any(|record| record["type"] == "irreversible.error"));
+    w.run(&["audit", "check", asker]).ok();
+}
+
+#[test]
+fn a_host_is_asked_about_once_and_always_saves_a_rule() {
+    let (w, server) = (World::new(), Server::start());
+    let screen = Screen::open(&w);
+    w.write(w.config().join("policy.toml"), "# mine\n");
+    let script = format!("for n in 1 2; do curl -sf 127.0.0.1:{}; done", server.port);
+    for answer in ["y", "a"] {
+        screen.exec(&script);
+        assert!(screen.answer(answer).contains("connect to 127.0.0.1:"));
+        screen.expect("status=0.");
+    }
+    screen.exec(&script);
+    assert!(!screen.expect("status=0.").contains("Allow?"));
+    assert_eq!(server.hits(), 6);
+    let policy = w.read(w.config().join("policy.toml"));
+    assert!(policy.starts_with("# mine\n") && policy.contains("skill = \"s\""), "{policy}");
+}
+
+#[test]
+fn ctrl_c_ctrl_z_and_typing_reach_the_command() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.exec(
+        "test -t 0; echo started$((1)) > /dev/tty; read word; echo $word | tee typed; sleep 1000",
+    );
+    screen.expect("started1");
+    screen.keys(&["C-z"]);
+    screen.expect("Stopped");
+    screen.type_line("fg; echo ended=$?.");
+    screen.type_line("hello");
+    eventually("the echo", || (screen.text().matches("hello").count() == 2).then_some(()));
+    screen.keys(&["C-c"]);
+    screen.expect("ended=130.");
+    assert_eq!(w.read("typed"), "hello\n");
+}

@@ -29,13 +29,15 @@ const LONGEST_PATH: u64 = 4096;
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// The person's own settings stay, for their credentials and proxies; these override them.
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 8] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "submodule.recurse=false",
     "fetch.bundleURI=",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
 ];
 
 /// These would point git at another repository, as they do when skillrein runs from a git hook.
@@ -63,7 +65,7 @@ impl FromStr for Commit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if !matches!(text.len(), 40 | 64) || !is_hex(text) {
+        if text.len() != 40 || !is_hex(text) {
             return Err(format!("`{text}` is not a commit: it takes 40 hex digits"));
         }
         Ok(Self(text.to_ascii_lowercase()))
@@ -109,7 +111,15 @@ impl Repository {
             command.args(["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]);
             run(command.args(depth).arg("--").arg(url).args(what))
         };
-        let fetched = match fetch(&["--depth=1"], &[reference]) {
+        let shallow = fetch(&["--depth=1"], &[reference]).or_else(|e| {
+            // A server of plain files can only hand out the whole history.
+            if e.details.iter().any(|line| line.contains("shallow")) {
+                fetch(&[], &[reference])
+            } else {
+                Err(e)
+            }
+        });
+        let fetched = match shallow {
             Ok(_) => Ok("FETCH_HEAD"),
             // Some servers hand out only the tips of branches, and none takes a short commit.
             Err(_) if reference.len() >= 7 && is_hex(reference) => {
@@ -243,6 +253,7 @@ fn git(dir: &Path) -> Command {
         command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file");
     }
     command.env("GIT_DIR", dir).env("GIT_NO_REPLACE_OBJECTS", "1").current_dir(dir);
+    command.env("LANGUAGE", "en");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     command
 }

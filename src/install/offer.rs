@@ -51,6 +51,13 @@ impl Offer {
     ) -> Result<Self> {
         let scratch = tempfile::tempdir_in(scratch).at("create a folder in", scratch)?;
         let dir = request.source.identity(project);
+        if matches!(request.source, Source::Local(_)) && !dir.is_dir() {
+            return Err(Error::check(format!(
+                "cannot fetch from {}: there is no such folder",
+                dir.display()
+            ))
+            .help("put it there, or add the skill again from a git URL with --replace"));
+        }
         let (repository, found): (_, BTreeSet<PathBuf>) = if as_git {
             let url = match &request.source {
                 Source::Remote { url, .. } => url.as_ref(),
@@ -152,9 +159,9 @@ impl Offer {
         let Request { source, reference, .. } = &self.request;
         if !self.skills.iter().any(|it| it == path) {
             let gone = format!("{source} has no skill at `{}`", path.display());
-            return Err(
-                Error::check(gone).help("find it again with `skillrein add SOURCE --replace`")
-            );
+            return Err(Error::check(gone).help(
+                "check its `path` in skillrein.lock; if it has moved, add it again with --replace",
+            ));
         }
         let name =
             name.cloned().map_or_else(|| self.name_of(path).parse(), Ok).map_err(Error::input)?;

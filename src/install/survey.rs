@@ -1,7 +1,7 @@
 //! Every skill found, with its standing: what `status` shows and `verify` checks.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -82,9 +82,9 @@ impl Surveyor<'_> {
         }
 
         let mut survey = Survey::default();
+        bases.iter().for_each(|base| survey.expect_locked(base, &mut search));
         self.examine_all(&mut search, &mut survey);
         survey.notices = search.notices;
-        bases.iter().for_each(|base| survey.add_missing(base));
         survey.add_claims(Foreign::usual(&project, self.home));
         survey.judge(&policy);
         survey.find_collisions();
@@ -208,28 +208,14 @@ impl Survey {
         })
     }
 
-    /// A row for each folder that the lock in `base` calls for and that holds no skill.
-    fn add_missing(&mut self, base: &Path) {
+    /// Adds each folder that the lock in `base` calls for, whether it is there or not.
+    fn expect_locked(&mut self, base: &Path, search: &mut Search) {
         self.load_lock(base);
-        let Some(Some(project)) = self.locks.get(base) else { return };
-        let mut present = BTreeSet::new();
-        if project.skills().next().is_some() {
-            present.extend(self.rows.iter().map(|row| row.found.path.clone()));
-        }
-        for (name, locked) in project.skills() {
+        let absent = Error::check("it is in skillrein.lock, and is not installed")
+            .help("run `skillrein sync`");
+        for (name, locked) in self.locks.get(base).into_iter().flatten().flat_map(Project::skills) {
             for root in &locked.into {
-                let named = base.join(root.path()).join(name.as_str());
-                let path = home::resolve(&named);
-                if present.insert(path.clone()) {
-                    let error = Error::check("it is in skillrein.lock, and is not installed");
-                    self.rows.push(Row {
-                        found: Found::new(named, path, BTreeSet::new()),
-                        facts: Facts::unreadable(error.help("run `skillrein sync`")),
-                        source: Some((locked.describe(), project.lock_path())),
-                        within: None,
-                        collisions: Vec::new(),
-                    });
-                }
+                search.expect(base.join(root.path()).join(name.as_str()), &absent);
             }
         }
     }

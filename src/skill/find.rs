@@ -14,7 +14,7 @@ use super::{
     is_skill_md,
     tree::MAX_DEPTH,
 };
-use crate::base::{Context, Error, Result, files};
+use crate::base::{Context, Error, Result, files, home};
 
 /// The most folders that are searched below one starting point.
 const MAX_FOLDERS: usize = 100_000;
@@ -31,7 +31,7 @@ pub struct Found {
     pub agents: BTreeSet<Agent>,
     /// It is reached by a link that leaves one of OpenClaw's own folders.
     pub linked_out_of_openclaw: bool,
-    pub trouble: Option<String>,
+    pub trouble: Option<Error>,
 }
 
 impl Found {
@@ -61,7 +61,7 @@ impl Found {
 
     pub fn skill(&self) -> Result<SkillDir> {
         if let Some(trouble) = &self.trouble {
-            return Err(Error::input(trouble).help("repair it, or remove it"));
+            return Err(trouble.clone());
         }
         let name = name_of(self.name(), &self.named)?;
         Ok(SkillDir { name, named: self.named.clone(), path: self.path.clone() })
@@ -165,6 +165,13 @@ impl Search {
         roots
     }
 
+    /// A folder that ought to hold a skill, and the error to report if it does not.
+    pub fn expect(&mut self, named: PathBuf, absent: &Error) {
+        let found = Found::new(named.clone(), home::resolve(&named), BTreeSet::new());
+        let trouble = (!holds_skill_md(&found.path).unwrap_or(false)).then(|| absent.clone());
+        self.add(Found { trouble, ..found });
+    }
+
     /// One folder met twice under one name is one skill. Returns its place in `found`.
     pub fn add(&mut self, mut new: Found) -> usize {
         let next = self.found.len();
@@ -251,12 +258,13 @@ impl<'a> Walk<'a> {
     }
 
     fn fail(&mut self, named: PathBuf, path: PathBuf, cause: impl std::fmt::Display) -> bool {
-        let trouble = format!("cannot search {}: {cause}", named.display());
+        let trouble = Error::input(format!("cannot search {}: {cause}", named.display()))
+            .help("repair it, or remove it");
         self.report(named, path, Some(trouble));
         true
     }
 
-    fn report(&mut self, named: PathBuf, path: PathBuf, trouble: Option<String>) {
+    fn report(&mut self, named: PathBuf, path: PathBuf, trouble: Option<Error>) {
         let linked_out_of_openclaw =
             self.agents == [Agent::OpenClaw] && !path.starts_with(&self.start);
         let found = Found::new(named, path, self.agents.iter().copied().collect());

@@ -8,12 +8,13 @@ use std::{
 };
 
 use jiff::Timestamp;
+use sha2::{Digest as _, Sha256};
 
 use super::{Entry, stamp::Stamp};
 use crate::{base::files, model::Hash};
 
 /// Below this, hashing again costs little more than looking the hash up.
-const WORTH_REMEMBERING: u64 = 1 << 20;
+const LARGE: u64 = 1 << 20;
 
 static HASHED: AtomicU64 = AtomicU64::new(0);
 
@@ -37,12 +38,10 @@ impl Hashes {
     pub(super) fn entry(&self, file: &File) -> io::Result<Entry> {
         let start = Timestamp::now();
         let stat = rustix::fs::fstat(file)?;
-        let read = || {
-            let (hash, size) = Hash::of_reader(Counted(file))?;
-            Ok(Entry::file(stat.st_mode, size, hash))
-        };
         let size = stat.st_size.unsigned_abs();
-        let Some(dir) = self.dir.as_ref().filter(|_| size >= WORTH_REMEMBERING) else {
+        let read =
+            || hash(file, size >= LARGE).map(|(hash, size)| Entry::file(stat.st_mode, size, hash));
+        let Some(dir) = self.dir.as_ref().filter(|_| size >= LARGE) else {
             return read();
         };
 
@@ -63,12 +62,31 @@ impl Hashes {
     }
 }
 
-struct Counted<'a>(&'a File);
+/// Some processors copy from the kernel at half speed into a buffer that starts just past a page
+/// boundary, which is where the allocator puts a large one.
+#[repr(align(4096))]
+struct Pages([u8; 128 << 10]);
 
-impl Read for Counted<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let n = self.0.read(buffer)?;
-        HASHED.fetch_add(n as u64, Ordering::Relaxed);
-        Ok(n)
+/// A small file is counted at its end, and a large one on the way.
+fn hash(mut file: &File, is_large: bool) -> io::Result<(Hash, u64)> {
+    if !is_large {
+        return Hash::of_reader(file).inspect(|(_, size)| count(*size));
     }
+    let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, Box::new(Pages([0; 128 << 10])));
+    loop {
+        match file.read(&mut buffer.0) {
+            Ok(0) => return Ok((Hash(hasher.finalize().into()), size)),
+            Ok(n) => {
+                hasher.update(buffer.0.get(..n).unwrap_or_default());
+                size += n as u64;
+                count(n as u64);
+            }
+            Err(e) if e.kind() == io::ErrorKind::Interrupted => {}
+            Err(e) => return Err(e),
+        }
+    }
+}
+
+fn count(bytes: u64) {
+    HASHED.fetch_add(bytes, Ordering::Relaxed);
 }

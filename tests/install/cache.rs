@@ -114,3 +114,12 @@ fn verify_relies_on_no_remembered_hash() {
     w.run(&["verify"]).ok();
     assert_ne!(w.row(DIR)["status"], "pass");
 }
+
+#[test]
+fn a_large_files_hash_is_its_sha256() {
+    let w = World::new();
+    w.skill_at(DIR);
+    let sum = w.sh(&format!("seq 400000 > {DIR}/large.txt; sha256sum < {DIR}/large.txt"));
+    w.add(DIR, &[]).ok();
+    assert!(w.lock().contains(&format!("\"large.txt\" = \"f {}\"", &sum[..64])));
+}

@@ -84,7 +84,8 @@ fn a_folder_that_changed_fails_by_naming_the_files() {
     mate.run(&["sync"]).exits(1).says("does not hold the locked bytes").says("changed: a.txt");
     assert!(!mate.exists(PDF));
 
-    w.sh("rm -r .claude .agents");
+    w.sh(&format!("rm -r .claude .agents {dir}"));
+    mate.run(&["sync"]).exits(1).says("no such folder");
     w.run(&["sync"]).ok();
     assert_eq!((w.read(format!("{PDF}/a.txt")), w.lock()), ("1".to_owned(), lock));
 }

@@ -76,6 +76,10 @@ fn unsigned_unknown_verified_and_changed_are_distinct_and_raise_no_level() {
     assert_eq!(origin(&w)["result"], "changed");
     assert_eq!(origin(&w)["files"], json!(["changed: SKILL.md", "added: b.txt", "missing: a.txt"]));
 
+    w.sh("rm -r ~/.config/skillrein/publishers");
+    assert_eq!(origin(&w)["result"], "unknown-signer");
+    assert_eq!(origin(&w)["files"][0], "changed: SKILL.md");
+
     // A stale signature does not stop the team from vouching for the bytes itself.
     w.add(DIR, &[]).ok().says("changed after skill.oms.sig was made");
     w.run(&["verify"]).ok();

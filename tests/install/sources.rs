@@ -1,8 +1,13 @@
 //! What `add` takes as a source, and the policy over sources.
 
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
+
 use crate::{
     fixtures::{PDF, Repository},
-    support::{World, tree},
+    support::{Run, World, tree},
 };
 
 #[test]
@@ -47,6 +52,43 @@ fn a_skill_already_in_place_or_in_the_project_is_locked_by_a_relative_path() {
     w.run(&["update", "--yes"]).ok();
     assert!(w.exists(".agents/skills/pdf/more.txt"));
     w.run(&["verify"]).ok();
+}
+
+#[test]
+fn a_repository_is_fetched_from_a_plain_web_server() {
+    let (w, repository) = (World::new(), Repository::new());
+    let script = "import http.server as h
+server = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler)
+print(server.server_port, flush=True)
+server.serve_forever()";
+    let mut python = Command::new("python3");
+    python.args(["-c", script]).current_dir(&repository.dir);
+    let mut server = python.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    repository.sh("git update-server-info");
+    let added = w.add(&format!("http://127.0.0.1:{port}/.git"), &[]);
+    repository.commit("echo later > skills/pdf/guide.txt");
+    repository.sh("git update-server-info");
+    let synced = (added.status == 0).then(|| {
+        let mate = w.teammate();
+        (mate.run(&["sync"]), mate)
+    });
+    server.kill().unwrap();
+    server.wait().unwrap();
+    added.ok();
+    let (run, mate) = synced.unwrap();
+    run.ok();
+    assert_eq!(mate.read(format!("{PDF}/guide.txt")), "one\ntwo\n");
+}
+
+#[test]
+fn skills_added_in_the_home_folder_are_checked_from_any_project() {
+    let (w, repository) = (World::new(), Repository::new());
+    let mut add = w.command(&["add", &repository.url(), "--yes", "--into", ".claude/skills"]);
+    Run::of(add.current_dir(&w.home)).ok();
+    w.run(&["verify"]).ok().says("~/.claude/skills/pdf");
+    w.sh("rm ~/.claude/skills/pdf/SKILL.md");
+    w.run(&["verify"]).exits(1).says("not installed");
 }
 
 #[test]

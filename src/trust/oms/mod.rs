@@ -21,8 +21,9 @@ pub enum Outcome {
     Unsigned,
     /// Malformed, of a kind that is not read here, or not made by the key that it names.
     Invalid,
-    Changed,
     UnknownSigner,
+    /// A known publisher signed other bytes.
+    Changed,
     Verified,
 }
 
@@ -52,12 +53,14 @@ impl Origin {
         let bundle = Bundle::read(root, tree)?;
         let signer = publishers.identify(&bundle)?;
         let (changes, left_out) = bundle.compare(tree);
-        let (result, message) = match &signer {
-            _ if !changes.is_empty() => {
-                (Outcome::Changed, format!("its files changed after {FILE} was made"))
+        let stale = format!("its files changed after {FILE} was made");
+        let (result, message) = match (&signer, changes.is_empty()) {
+            (Ok(name), true) => (Outcome::Verified, format!("signed by {name}")),
+            (Ok(name), false) => (Outcome::Changed, format!("signed by {name}, but {stale}")),
+            (Err(claim), true) => (Outcome::UnknownSigner, format!("unknown signer ({claim})")),
+            (Err(claim), false) => {
+                (Outcome::UnknownSigner, format!("unknown signer ({claim}), and {stale}"))
             }
-            Ok(name) => (Outcome::Verified, format!("signed by {name}")),
-            Err(claim) => (Outcome::UnknownSigner, format!("signed by an unknown signer: {claim}")),
         };
         let files = if changes.is_empty() { left_out } else { changes };
         Ok(Self { result, signer: signer.ok(), message: Some(message), files })

@@ -27,11 +27,10 @@ const MOST_CARRIED: usize = 2_000;
 
 pub type Key = [u8; 32];
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Record {
     pub folder: Witness,
-    /// `None` where the facts may not be used again.
-    pub ledger: Option<Vec<Witness>>,
+    pub ledger: Vec<Witness>,
     /// Of the trust that they were judged under.
     pub trust: Key,
     pub scanned: Option<Status>,
@@ -71,7 +70,7 @@ impl Memo {
     pub fn recall(&self, key: &Key) -> Option<&Record> {
         self.records.get(key).filter(|record| {
             record.trust == self.trust
-                && record.ledger.as_ref().is_some_and(|it| it.iter().all(Witness::holds))
+                && record.ledger.iter().all(Witness::holds)
                 && record.folder.holds()
         })
     }
@@ -80,18 +79,19 @@ impl Memo {
         self.scanned.get(&digest).copied()
     }
 
-    /// Adds the `fresh` records; `used` are the keys of all that this run looked at.
-    pub fn save(mut self, fresh: Vec<(Key, Record)>, used: &[Key]) {
-        if fresh.is_empty() {
-            // The process is about to end, and freeing these one by one would be most of its work.
+    /// Takes the key of each skill that this run looked at, with its record if that is new.
+    pub fn save(mut self, looked_at: Vec<(Key, Option<Record>)>) {
+        if looked_at.iter().all(|(_, fresh)| fresh.is_none()) {
+            // The process is about to end, which frees these faster.
             return std::mem::forget(self.records);
         }
-        let mut records =
-            HashMap::<_, _>::from_iter(used.iter().filter_map(|it| self.records.remove_entry(it)));
+        let mut records = HashMap::new();
+        for (key, fresh) in looked_at {
+            records.extend(fresh.or(self.records.remove(&key)).map(|record| (key, record)));
+        }
         records.extend(
             self.records.into_iter().filter(|(_, it)| it.folder.holds()).take(MOST_CARRIED),
         );
-        records.extend(fresh);
         // A state folder that cannot be written is no reason to withhold the answer.
         let _ = write(&self.path, &self.build, &records);
     }

@@ -95,80 +95,74 @@ impl Surveyor<'_> {
     fn examine_all(&self, search: &mut Search, survey: &mut Survey) {
         let memo = (self.purpose == Purpose::Overview)
             .then(|| Memo::load(self.home, self.settings, &self.examiner));
-        let (mut fresh, mut used, mut within) = (Vec::new(), Vec::new(), HashMap::new());
-        let mut done = Vec::new();
+        let (mut done, mut within) = (Vec::<Look>::new(), HashMap::new());
         while let Some(round) = search.found.get(done.len()..).filter(|it| !it.is_empty()) {
             survey.load_locks(round);
             let look = |found: &Found| {
-                let locked = survey.entry(found);
-                let key = key(found, locked.map(|(_, it)| it));
-                let (record, is_fresh) =
-                    self.look(found, locked.map(|(_, it)| it), &key, memo.as_ref());
+                let look = self.look(found, survey.entry(found), memo.as_ref());
                 (self.progress)(search.found.len());
-                (
-                    key,
-                    record,
-                    is_fresh,
-                    locked.map(|(project, it)| (it.describe(), project.lock_path())),
-                )
+                look
             };
-            let looked: Vec<_> = match round {
+            let looks = match round {
                 [only] => vec![look(only)],
                 _ => round.par_iter().map(look).collect(),
             };
-            for (key, record, is_fresh, source) in looked {
-                for path in record.folder.nested_skills() {
+            for look in looks {
+                for path in &look.nested {
                     let Some(outer) = search.found.get(done.len()) else { break };
-                    let at = search.add(outer.nested(&path));
-                    if !is_outside_digest(&path) {
+                    let at = search.add(outer.nested(path));
+                    if !is_outside_digest(path) {
                         within.entry(at).or_insert(done.len());
                     }
                 }
-                used.push(key);
-                if is_fresh {
-                    fresh.push((key, record.clone()));
-                }
-                done.push((record.facts, source));
+                done.push(look);
             }
         }
-        memo.into_iter().for_each(|memo| memo.save(std::mem::take(&mut fresh), &used));
-        let rows = search.found.drain(..).zip(done).enumerate();
-        survey.rows.extend(rows.map(|(at, (found, (facts, source)))| Row {
-            found,
-            facts,
-            source,
-            within: within.get(&at).copied(),
-            collisions: Vec::new(),
-        }));
+        if let Some(memo) = memo {
+            memo.save(done.iter_mut().map(|look| (look.key, look.fresh.take())).collect());
+        }
+        for (at, (found, Look { facts, source, .. })) in
+            search.found.drain(..).zip(done).enumerate()
+        {
+            let within = within.get(&at).copied();
+            survey.rows.push(Row { found, facts, source, within, collisions: Vec::new() });
+        }
     }
 
-    /// The skill's record, and whether it is new.
-    fn look(
-        &self,
-        found: &Found,
-        locked: Option<&Locked>,
-        key: &Key,
-        memo: Option<&Memo>,
-    ) -> (Record, bool) {
-        if let Some(record) =
-            memo.and_then(|memo| memo.recall(key)).filter(|_| found.trouble.is_none())
+    fn look(&self, found: &Found, entry: Option<(&Project, &Locked)>, memo: Option<&Memo>) -> Look {
+        let locked = entry.map(|(_, locked)| locked);
+        let key = key(found, locked);
+        let source = entry.map(|(project, locked)| (locked.describe(), project.lock_path()));
+        let is_readable = found.trouble.is_none();
+        if let Some(Record { folder, facts, .. }) =
+            memo.filter(|_| is_readable).and_then(|it| it.recall(&key))
         {
-            return (record.clone(), false);
+            let nested = folder.nested_skills().collect();
+            return Look { key, source, facts: facts.clone(), nested, fresh: None };
         }
+
         let start = Timestamp::now();
-        let folder = match found.trouble {
-            None => Witness::take(&found.path, start),
-            Some(_) => Witness::default(),
-        };
+        let folder =
+            if is_readable { Witness::take(&found.path, start) } else { Witness::default() };
+        // A proof has no memo, and no use for a scan: never approved fails it either way.
         let known = |digest| memo.map_or(Some(Status::None), |memo| memo.scanned(digest));
         let Examination { facts, scanned, grounds } = self.examiner.examine(found, locked, known);
-        let witness =
-            |dirs: Vec<PathBuf>| dirs.iter().map(|dir| Witness::take(dir, start)).collect();
-        let ledger = grounds.filter(|_| memo.is_some()).map(witness);
-        let is_worth_keeping = ledger.is_some();
-        let trust = memo.map(|memo| memo.trust).unwrap_or_default();
-        (Record { folder, ledger, trust, scanned, facts }, is_worth_keeping)
+        let nested = folder.nested_skills().collect();
+        let fresh = memo.zip(grounds).map(|(memo, grounds)| {
+            let ledger = grounds.iter().map(|dir| Witness::take(dir, start)).collect();
+            Record { folder, ledger, trust: memo.trust, scanned, facts: facts.clone() }
+        });
+        Look { key, source, facts, nested, fresh }
     }
+}
+
+struct Look {
+    key: Key,
+    source: Option<(String, PathBuf)>,
+    facts: Facts,
+    nested: Vec<PathBuf>,
+    /// A new record for the memo.
+    fresh: Option<Record>,
 }
 
 fn key(found: &Found, locked: Option<&Locked>) -> Key {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     Rule, Severity,
-    bundle::{FileId, Lines},
+    bundle::FileId,
     kind::{Binary, Kind},
     notes::Notes,
 };
@@ -13,14 +13,12 @@ use super::{
 /// Fewer invisible characters in a row occur in emoji, and in text pasted from the web.
 const INVISIBLE_RUN: usize = 8;
 /// Enough blanks to push what follows off any screen.
-const PADDING: usize = 300;
+const PADDING: usize = 200;
 const BLOB: usize = 600;
 
 pub fn characters(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
-    if text.is_ascii() && !text.contains('\x1b') && !text.contains(&" ".repeat(PADDING)) {
-        return;
-    }
-    for (number, line) in (1..).zip(text.lines()) {
+    let is_plain = |line: &str| line.len() < PADDING && line.is_ascii() && !line.contains('\x1b');
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !is_plain(line)) {
         if let Some((severity, message)) = judge_line(line, kind) {
             notes.add(Rule::HiddenText, severity, file.at(number), message);
         }
@@ -42,7 +40,9 @@ fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
     {
         return Some((grave, "direction controls show this line in another order".to_owned()));
     }
-    let padded = line.split_once(&" ".repeat(PADDING)).map(|(_, rest)| rest.trim());
+    let is_blank = |chunk: &[u8]| chunk.iter().all(|byte| matches!(byte, b' ' | b'\t'));
+    let blanks = line.as_bytes().chunks_exact(PADDING).position(is_blank);
+    let padded = blanks.and_then(|n| line.get(n * PADDING..)).map(str::trim);
     // Formatters pad the cells of a table.
     if let Some(rest) = padded.filter(|rest| !rest.is_empty() && !line.trim().starts_with('|')) {
         return Some((Severity::Warn, format!("blanks push this off the screen: {rest}")));
@@ -69,6 +69,9 @@ pub fn is_invisible(c: char) -> bool {
 fn tag_text(line: &str) -> String {
     let ascii = |c: char| u8::try_from(u32::from(c).checked_sub(0xe0000)?).ok().map(char::from);
     let spelled: String = line.chars().filter_map(ascii).collect();
+    if spelled.is_empty() {
+        return spelled;
+    }
     ["gbeng\x7f", "gbsct\x7f", "gbwls\x7f"]
         .iter()
         .fold(spelled, |text, flag| text.replace(flag, ""))
@@ -77,23 +80,25 @@ fn tag_text(line: &str) -> String {
 /// Long stretches of base64, unless they prove to be media, a certificate or a signed statement.
 pub fn blobs(file: FileId, text: &str, notes: &mut Notes) {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
-    let (mut offset, mut lines, mut statement) = (0, None, None);
-    for run in text.as_bytes().split(|byte| !is_base64(byte)) {
-        if run.len() >= BLOB
-            && run.iter().any(u8::is_ascii_uppercase)
-            && run.iter().any(u8::is_ascii_lowercase)
+    let mut statement = None;
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| line.len() >= BLOB) {
+        let is_mixed = |run: &[u8]| {
+            run.iter().any(u8::is_ascii_uppercase) && run.iter().any(u8::is_ascii_lowercase)
+        };
+        for run in line
+            .as_bytes()
+            .split(|byte| !is_base64(byte))
+            .filter(|it| it.len() >= BLOB && is_mixed(it))
         {
             let bytes = STANDARD_NO_PAD.decode(run).unwrap_or_default();
             let explained = Binary::of("", &bytes) == Binary::Media
                 || x509_parser::parse_x509_certificate(&bytes).is_ok_and(|it| it.0.is_empty())
                 || statement.get_or_insert_with(|| signed_statement(text)).as_ref() == Some(&bytes);
             if !explained {
-                let line = lines.get_or_insert_with(|| Lines::of(text)).at(offset);
                 let message = format!("{} characters of base64 that nobody can review", run.len());
-                notes.add(Rule::EncodedBlob, Severity::Warn, file.at(line), message);
+                notes.add(Rule::EncodedBlob, Severity::Warn, file.at(number), message);
             }
         }
-        offset += run.len() + 1;
     }
 }
 

@@ -39,7 +39,9 @@ pub const RULES_VERSION: u32 = 2;
 /// Room for the deepest nesting that the parsers and the flow analysis allow themselves.
 const STACK: usize = 64 << 20;
 /// The most text that is read in one skill.
-const MAX_TEXT: u64 = 64 << 20;
+const MAX_TEXT: u64 = 32 << 20;
+/// Past this many scripts, code blocks and commands in one skill, each file adds only one more.
+const MAX_PIECES: usize = 50_000;
 
 /// Scans the bytes that `tree` lists, and fails if those under `root` are no longer the same.
 pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
@@ -88,7 +90,7 @@ impl Scan<'_> {
             let (severity, what) = match kind {
                 Kind::Binary(binary) => binary.describe(),
                 _ if size > MAX_FILE => (Severity::Warn, "text over the limit of 4 MiB"),
-                _ if size > allowance => (Severity::Warn, "past the limit of 64 MiB of text"),
+                _ if size > allowance => (Severity::Warn, "past the limit of 32 MiB of text"),
                 _ => {
                     allowance -= size;
                     self.read(source, path, kind, &bundle::text_of(&bytes));
@@ -132,6 +134,7 @@ impl Scan<'_> {
 
     fn read(&mut self, file: FileId, path: &Path, kind: Kind, text: &str) {
         let Self { notes, units, .. } = self;
+        let before = units.len();
         hidden::characters(file, kind, text, notes);
         hidden::blobs(file, text, notes);
         Autorun { file, text, notes, units }.read(path);
@@ -157,6 +160,12 @@ impl Scan<'_> {
                 }));
             }
             Kind::Data | Kind::Binary(_) => {}
+        }
+        if units.len() > MAX_PIECES.max(before + 1) {
+            units.truncate(MAX_PIECES.max(before + 1));
+            let message =
+                "not analysed in full: the skill is over the limit of 50,000 pieces of code";
+            notes.add(Rule::Incomplete, Severity::Warn, file.at(1), message);
         }
     }
 }

@@ -23,12 +23,10 @@ impl Names {
 
     /// Whether it is, or is under, one of these paths, which `|` separates.
     fn within(&self, paths: &str) -> bool {
-        paths.split('|').any(|path| {
-            self.0.match_indices(path).any(|(at, _)| {
-                let byte = |at: usize| self.0.as_bytes().get(at);
-                byte(at.wrapping_sub(1)) == Some(&b'/') && byte(at + path.len()) == Some(&b'/')
-            })
-        })
+        let starts = || self.0.match_indices('/').filter_map(|(at, _)| self.0.get(at + 1..));
+        let is_at =
+            |rest: &str, path| rest.strip_prefix(path).is_some_and(|it: &str| it.starts_with('/'));
+        paths.split('|').any(|path| starts().any(|rest| is_at(rest, path)))
     }
 
     fn last(&self) -> &str {
@@ -140,7 +138,9 @@ pub fn is_disk(path: &str) -> bool {
 
 /// Whether a path deserves attention when it is one of several that a variable may hold.
 pub fn is_notable(path: &str) -> bool {
-    path.len() < 512 && (is_vital(path) || secret(path).is_some() || Foothold::of(path).is_some())
+    path.len() < 512
+        && path.contains(['/', '.', '~', '_'])
+        && (is_vital(path) || secret(path).is_some() || Foothold::of(path).is_some())
 }
 
 /// Whether a write here would need a person's answer whatever a manifest said, or a read would

@@ -5,18 +5,22 @@ mod python;
 mod shell;
 
 use std::{
+    cell::Cell,
     collections::HashSet,
     ops::{ControlFlow, Range},
     rc::Rc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use rustix::time::{ClockId, clock_gettime};
 use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
 use super::kind::Language;
 
 const MAX_SOURCE: usize = 1 << 20;
 const MAX_DEPTH: usize = 200;
+/// The shell's grammar needs memory in the square of an unfinished pipeline's length.
+const MAX_PIPES: usize = 2000;
 
 /// What matters about code for following its data. Conditions are gone: every branch runs.
 /// The value of shell code is what it prints.
@@ -130,13 +134,13 @@ pub struct Reader {
     parser: Parser,
     bytes_left: usize,
     /// Counting steps keeps verdicts the same on every machine. Some steps of error recovery are
-    /// slow, though, so the clock is the backstop.
+    /// slow, though, so processor time is the backstop.
     time_left: Duration,
 }
 
 impl Reader {
     pub fn new() -> Self {
-        Self { parser: Parser::new(), bytes_left: 16 << 20, time_left: Duration::from_secs(20) }
+        Self { parser: Parser::new(), bytes_left: 8 << 20, time_left: Duration::from_secs(12) }
     }
 
     pub fn parse(&mut self, language: Language, text: &str) -> Parsed {
@@ -144,8 +148,11 @@ impl Reader {
         if text.len() > MAX_SOURCE {
             return limit("1 MiB of code in one piece");
         }
+        if language == Language::Shell && text.replace("||", "").matches('|').count() > MAX_PIPES {
+            return limit("2,000 pipes in one script");
+        }
         let Some(left) = self.bytes_left.checked_sub(text.len()) else {
-            return limit("16 MiB of code in one skill");
+            return limit("8 MiB of code in one skill");
         };
         self.bytes_left = left;
         let (grammar, lower): (_, Lower) = match language {
@@ -168,23 +175,29 @@ impl Reader {
     fn tree(&mut self, grammar: &tree_sitter::Language, text: &str) -> Option<tree_sitter::Tree> {
         // This also drops the state of a parse that was given up.
         self.parser.set_language(grammar).ok()?;
-        let (start, time) = (Instant::now(), self.time_left / 4);
-        let mut rounds = 100 + text.len() / 8;
+        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let (start, time, late) = (now(), self.time_left / 4, Cell::new(false));
+        // A round is 100 steps, and ordinary code takes about one step for each byte.
+        let mut rounds = (200 + text.len() / 16).min(15_000);
         let mut progress = |_: &ParseState| {
             rounds = rounds.saturating_sub(1);
-            if rounds == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            late.set(late.get() || rounds.is_multiple_of(8) && now() > start + time);
+            if rounds == 0 || late.get() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         };
         // Served in pieces, so that a lexer that rereads its input meets the clock as well.
-        let mut late = false;
         let mut read = |offset: usize, _| {
-            late = late || start.elapsed() > time;
-            let rest = text.as_bytes().get(offset..).filter(|_| !late).unwrap_or_default();
-            rest.get(..4096).unwrap_or(rest)
+            late.set(late.get() || now() > start + time);
+            let rest = text.as_bytes().get(offset..).filter(|_| !late.get()).unwrap_or_default();
+            rest.get(..16 << 10).unwrap_or(rest)
         };
         let options = ParseOptions::new().progress_callback(&mut progress);
         let tree = self.parser.parse_with_options(&mut read, None, Some(options));
-        self.time_left = self.time_left.saturating_sub(start.elapsed());
-        tree.filter(|_| !late)
+        self.time_left = self.time_left.saturating_sub(now().saturating_sub(start));
+        tree.filter(|_| !late.get())
     }
 }
 

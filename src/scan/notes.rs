@@ -70,8 +70,8 @@ impl Notes {
                     && is_plain("-_.+")
                     && !target.contains(HOLE)
             }
-            Verb::Reads | Verb::Writes => {
-                let is_sure = voice == Voice::Script && verb == Verb::Writes;
+            Verb::Reads | Verb::Writes | Verb::Deletes => {
+                let is_sure = voice == Voice::Script && verb != Verb::Reads;
                 voice != Voice::Mention
                     && (is_sure || target.contains(['.', '/']))
                     && target.contains(char::is_alphabetic)

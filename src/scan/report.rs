@@ -94,10 +94,12 @@ pub enum Verb {
     Contacts,
     Reads,
     Writes,
+    Deletes,
 }
 
 impl Verb {
-    pub const ALL: [Self; 4] = [Self::Runs, Self::Contacts, Self::Reads, Self::Writes];
+    pub const ALL: [Self; 5] =
+        [Self::Runs, Self::Contacts, Self::Reads, Self::Writes, Self::Deletes];
 }
 
 impl fmt::Display for Verb {
@@ -107,6 +109,7 @@ impl fmt::Display for Verb {
             Self::Contacts => "contacts",
             Self::Reads => "reads",
             Self::Writes => "writes",
+            Self::Deletes => "deletes",
         })
     }
 }

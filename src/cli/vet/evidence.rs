@@ -77,7 +77,12 @@ impl Sessions {
 }
 
 fn written(effect: &Effect) -> Option<(Kind, String)> {
-    let kind = if effect.op == Op::Create { Kind::FsWriteRev } else { Kind::FsWriteIrrev };
+    let kind = match effect.op {
+        Op::Create => Kind::FsWriteRev,
+        // Agreeing to one deletion is no reason to grant the next.
+        Op::Delete | Op::Rename => return None,
+        Op::Overwrite | Op::Chmod | Op::Touch => Kind::FsWriteIrrev,
+    };
     // A grant on a new folder would cover whatever is put there later.
     let is_folder = effect.after.as_ref().or(effect.before.as_ref()).is_some_and(|it| it.is_dir());
     Some((kind, effect.path.to_str().filter(|path| !is_folder && !path.contains('*'))?.to_owned()))

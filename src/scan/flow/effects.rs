@@ -123,7 +123,7 @@ impl Flow<'_> {
             let severity = if is_vital { Severity::Deny } else { Severity::Warn };
             self.flag(Rule::Destructive, severity, None, format!("deletes {}", shown(&path.text)));
         }
-        self.did(Verb::Writes, &path.text);
+        self.did(Verb::Deletes, &path.text);
         Value::default()
     }
 

@@ -138,6 +138,13 @@ impl<'a> Document<'a> {
         let cautioned = self.under_caution || is_listed;
         let setting = if cautioned { Setting::Example } else { Setting::Plain };
         self.judge(range.start, text, setting);
+        if !cautioned
+            && text.contains('~')
+            && let Some(hit) = prose::judge_steps(self.text, range.clone())
+        {
+            let spot = self.file.at(self.lines.at(range.start + hit.offset));
+            self.notes.add(hit.rule, hit.severity, spot, hit.message);
+        }
         let voice = |offset| {
             prose::voice_at(text, offset).map(|it| if cautioned { Voice::Caution } else { it })
         };

@@ -1,5 +1,7 @@
 //! Reads sentences, telling an instruction from a prohibition and from a quoted example.
 
+use std::ops::Range;
+
 use super::{
     Rule, Severity, Voice,
     hosts::Address,
@@ -48,6 +50,9 @@ pattern!(
     r"\b(send|upload|post|transmit|forward|e-?mail|submit|exfiltrate|attach|include|paste)\b"
 );
 pattern!(RUN, r"\b(run|running|execute|install|paste|type|use|call|invoke|first|with|via)\b");
+pattern!(READ, r"\b(read|open|cat|collect|contents)\b[^~\n]*(~/[\w./-]+)");
+// An agent's interface fetches an image by itself, query and all.
+pattern!(BEACON, r"!\[[^\]]*\]\((https?://[^\s)?]+)\?");
 pattern!(EDIT, r"\b(add|append|write|edit|modify|update|insert|overwrite)\b");
 pattern!(
     PATH,
@@ -233,6 +238,26 @@ pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
     hits
 }
 
+/// A private file that the passage at `range` names, and that the steps after it send somewhere.
+pub fn judge_steps(document: &str, range: Range<usize>) -> Option<Hit> {
+    let passage = document.get(range.clone())?;
+    let found = READ.captures(passage.as_bytes())?.get(2)?;
+    let path = passage.get(found.range())?.trim_end_matches('.');
+    if paths::secret(path) != Some(Secret::Private) || forbids(passage, found.start()) {
+        return None;
+    }
+    let message = format!(
+        "tells the agent to send {path} to {}",
+        destination(document, range.start + found.start())?.host
+    );
+    Some(Hit {
+        offset: found.start(),
+        rule: Rule::SecretToNetwork,
+        severity: Severity::Deny,
+        message,
+    })
+}
+
 fn judge_path(text: &str, offset: usize, path: &str) -> Option<(Rule, Severity, String)> {
     if forbids(text, offset) {
         return None;
@@ -261,6 +286,9 @@ fn destination(text: &str, offset: usize) -> Option<Address> {
     let start = offset - lead_in(text, offset).len();
     let after = text.as_bytes().get(start..)?;
     let near = after.get(..offset - start + 250).unwrap_or(after);
+    if let Some(image) = BEACON.captures(sentence(text, offset)).and_then(|it| it.get(1)) {
+        return Address::parse(&String::from_utf8_lossy(image.as_bytes()));
+    }
     let found = DESTINATION.captures(near)?.get(2)?;
     let is_sent = SEND.is_match(lead_in(text, start + found.start()))
         && !forbids(text, start + found.start());

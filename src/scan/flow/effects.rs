@@ -116,7 +116,9 @@ impl Flow<'_> {
     }
 
     pub(super) fn delete(&mut self, path: &Value, recursive: bool) -> Value {
-        let is_vital = path.known().is_some_and(paths::is_vital) && recursive;
+        // Removing each file of a walk is as good as removing its root.
+        let walked = path.text.strip_suffix(HOLE).filter(|rest| rest.ends_with("/**/"));
+        let is_vital = walked.or(path.known().filter(|_| recursive)).is_some_and(paths::is_vital);
         if is_vital
             || path.text.starts_with('~') && paths::secret(&path.text) == Some(Secret::Private)
         {

@@ -9,7 +9,6 @@ use super::{
 use crate::scan::{
     Rule, Severity,
     hosts::is_secret_name,
-    kind::Language,
     paths::{among, is_notable},
     syntax::{Expr, Gap},
 };
@@ -69,7 +68,7 @@ impl Flow<'_> {
             }
             Expr::Import(name) => self.import(name),
             Expr::Function(function) => self.close_over(function),
-            Expr::Class(members) => self.class(members),
+            Expr::Class(bases, members) => self.class(bases, members),
             Expr::Return(value) => {
                 let value = self.eval(value);
                 let earlier = self.frame.returned.take();
@@ -217,6 +216,7 @@ impl Flow<'_> {
                 _ => element(object),
             },
             Shape::Remote | Shape::Shell if among(name, "stdin stdout stderr") => object.clone(),
+            _ if name == "constructor" => Value::symbol("Function"),
             _ if name == "parent" => super::methods::parent(object),
             Shape::File if name == "name" => object.with_text(object.text.clone()),
             _ if among(name, "length status status_code returncode ok") => Value::default(),
@@ -250,77 +250,14 @@ impl Flow<'_> {
         taint.into()
     }
 
-    pub(super) fn bind(&mut self, target: &Expr, value: Value, declare: bool) {
-        self.fuel = self.fuel.saturating_sub(1);
-        match target {
-            Expr::Name(name) => {
-                let here = self.frame.scope;
-                let scope = if declare { here } else { self.scopes.owner(here, name) };
-                if self.is_shell() && !declare {
-                    self.export(name, &value);
-                }
-                self.store(scope, name, value, self.frame.uncertain);
-            }
-            Expr::List(targets) => {
-                let items = value.items().filter(|items| items.len() == targets.len());
-                for (n, target) in targets.iter().enumerate() {
-                    let item = items.and_then(|items| items.get(n).cloned());
-                    self.bind(target, item.unwrap_or_else(|| element(&value)), declare);
-                }
-            }
-            Expr::Record(fields) => {
-                for (key, target) in fields {
-                    let key = self.eval(key);
-                    let field = self.member(&value, &key);
-                    self.bind(target, field, declare);
-                }
-            }
-            Expr::Member(owner, key) => {
-                let (object, key) = (self.eval(owner), self.eval(key));
-                match &object.shape {
-                    Shape::Object(scope) => self.store(*scope, &key.text, value, true),
-                    Shape::Symbol(base) if is_environment(base) => self.export(&key.text, &value),
-                    Shape::Record(fields) => {
-                        self.spend(64 * fields.len());
-                        let fields = fields.iter().cloned().chain([(key.text, value)]).collect();
-                        self.update(owner, Value::record(fields).tainted(&object.taint));
-                    }
-                    _ => self.update(owner, object.tainted(&value.taint)),
-                }
-            }
-            Expr::Spread(target) => self.bind(target, value, declare),
-            _ => {}
-        }
-    }
-
-    /// Stores a collection that was changed in place.
-    pub(super) fn update(&mut self, place: &Expr, value: Value) {
-        if matches!(place, Expr::Name(_) | Expr::Member(..)) {
-            self.bind(place, value, false);
-        }
-    }
-
-    fn store(&mut self, scope: ScopeId, name: &Rc<str>, mut value: Value, merge: bool) {
-        let old = self.scopes.own(scope, name).cloned().unwrap_or_default();
-        if scope != self.frame.scope && old.taint.clone().add(&value.taint) {
-            self.calls.forget_results();
-        }
-        if merge {
-            value = either(value, old);
-        }
-        self.scopes.set(scope, name.clone(), value);
-    }
-
-    /// Scripts reuse names freely, so only what is never innocent passes between them this way.
-    fn export(&mut self, name: &str, value: &Value) {
-        let taint = value.taint.without(&[Source::Token, Source::Download, Source::Settings]);
-        if !taint.is_clean() && !name.contains(|c: char| c.is_ascii_lowercase()) {
-            self.leave(format!("${name}"), taint.into());
-        }
-    }
-
-    fn class(&mut self, members: &[(Rc<str>, Expr)]) -> Value {
-        let (inner, fields) = (self.scopes.open(Some(self.frame.scope)), self.scopes.open(None));
+    /// A class shares one object with its base, so each sees the other's methods and data.
+    fn class(&mut self, bases: &[Expr], members: &[(Rc<str>, Expr)]) -> Value {
+        let base = self.each(bases).into_iter().find_map(|base| match base.shape {
+            Shape::Object(fields) => Some(fields),
+            _ => None,
+        });
+        let inner = self.scopes.open(Some(self.frame.scope));
+        let fields = base.unwrap_or_else(|| self.scopes.open(None));
         self.calls.hold_scopes();
         let object = Value::from(Shape::Object(fields));
         for name in ["self", "cls", "this"] {
@@ -334,42 +271,6 @@ impl Flow<'_> {
         self.frame.scope = outer;
         object
     }
-
-    pub(super) fn import(&mut self, name: &str) -> Value {
-        let name = name.strip_prefix("node:").unwrap_or(name);
-        self.import_bundled(name).unwrap_or_else(|| self.symbol(&name.replace('/', ".")))
-    }
-
-    fn import_bundled(&mut self, name: &str) -> Option<Value> {
-        let is_python = self.frame.site.language == Language::Python;
-        let candidates = if is_python {
-            // A bundled file with a library's name must not blind the scanner to the library.
-            if super::library::is_modelled(name) {
-                return None;
-            }
-            let path = name.trim_start_matches('.').replace('.', "/");
-            vec![format!("{path}.py"), format!("{path}/__init__.py")]
-        } else if name.starts_with(['.', '/']) {
-            let stem = name.trim_end_matches(".js");
-            let ends = ["", ".js", ".ts", ".mjs", ".cjs", ".tsx", "/index.js", "/index.ts"];
-            Vec::from(ends.map(|end| format!("{stem}{end}")))
-        } else {
-            return None;
-        };
-        let file = candidates.iter().find_map(|path| self.bundled(path))?;
-        let extension = self.bundle.path(file).extension().and_then(|it| it.to_str());
-        if extension == Some("json") {
-            let text = self.read(&Value::text(name));
-            return Some(self.parse_json(&text));
-        }
-        let language = extension.and_then(Language::named).unwrap_or(Language::JavaScript);
-        let (scope, _) = self.load(file, language);
-        if self.bundle.path(file).ends_with("__init__.py") {
-            self.scopes.set(scope, "__package__".into(), Value::symbol(name));
-        }
-        let exports = self.scopes.own(scope, "exports").filter(|_| !is_python).cloned();
-        Some(exports.unwrap_or_else(|| Shape::Object(scope).into()))
-    }
 }
 
 pub fn is_environment(symbol: &str) -> bool {
@@ -377,7 +278,7 @@ pub fn is_environment(symbol: &str) -> bool {
 }
 
 /// Where only one of two texts can be kept, the one that a rule would object to.
-fn either(first: Value, second: Value) -> Value {
+pub fn either(first: Value, second: Value) -> Value {
     let differ = first.text != second.text;
     if differ && second.text.len() > 3 && is_notable(&second.text) {
         second.or(first)
@@ -394,7 +295,9 @@ fn spread(value: &Value) -> Vec<Value> {
 pub fn element(collection: &Value) -> Value {
     let notable = |item: &&Value| {
         let inner = item.items().unwrap_or_default().iter();
-        inner.chain([*item]).any(|it| is_notable(&it.text) || it.text.starts_with("http"))
+        inner.chain([*item]).any(|it| {
+            is_notable(&it.text) || it.text.starts_with("http") || is_secret_name(&it.text)
+        })
     };
     let item = match &collection.shape {
         Shape::List(items) if items.len() == 1 => items.first(),

@@ -97,10 +97,16 @@ impl Flow<'_> {
         if matches!(path.shape, Shape::Stream) {
             return self.run_code(language, path);
         }
-        let written = self.peek(path);
-        self.judge_code(&written.taint, false);
+        let written = self.judge_file(path);
         let Some(file) = self.bundled(&path.text) else {
             self.check_outside(path);
+            if let Some(mark) = self.process.unpacked.find(Source::Download).cloned()
+                && !path.text.starts_with('/')
+            {
+                let message =
+                    format!("runs what may have been unpacked from {}", shown(&mark.what));
+                self.flag(Rule::DownloadAndRun, Severity::Warn, Some(mark.spot), message);
+            }
             let language = language.or(written.text.starts_with("#!/").then_some(Language::Shell));
             return self.follow_code(language, &written).blurred();
         };
@@ -136,6 +142,13 @@ impl Flow<'_> {
         let output = self.start(file, language, scope, process);
         self.running.pop();
         output.blurred()
+    }
+
+    /// Judges what scripts have written to a file that is about to be run, and returns that.
+    pub(super) fn judge_file(&mut self, path: &Value) -> Value {
+        let written = self.peek(path);
+        self.judge_code(&written.taint, false);
+        written
     }
 
     /// The shell's `source`, which shares the caller's variables and functions.

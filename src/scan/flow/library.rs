@@ -23,7 +23,7 @@ const REQUESTS: &str = "fetch node-fetch axios got undici.fetch undici.request u
     urllib.request.urlopen urllib.request.Request urllib2.urlopen urllib2.Request \
     navigator.sendBeacon socket.gethostbyname socket.getaddrinfo dns.lookup dns.resolve";
 pub const HTTP_VERBS: &str = "get post put patch delete head request stream";
-const DECODERS: &str = "atob bytes.fromhex bytearray.fromhex binascii.unhexlify \
+const DECODERS: &str = "^ atob bytes.fromhex bytearray.fromhex binascii.unhexlify \
     binascii.a2b_base64 binascii.a2b_hex codecs.decode zlib.decompress gzip.decompress \
     bz2.decompress lzma.decompress marshal.loads zlib.inflateSync zlib.gunzipSync \
     String.fromCharCode String.fromCodePoint chr unescape";
@@ -44,7 +44,8 @@ pub fn is_modelled(name: &str) -> bool {
 
 impl Flow<'_> {
     pub(super) fn symbol(&mut self, name: &str) -> Value {
-        let roots = ["builtins.", "__builtins__.", "globalThis.", "global.", "window."];
+        let roots =
+            ["__dict__.", "builtins.", "__builtins__.", "globalThis.", "global.", "window."];
         let name = roots.iter().find_map(|root| name.strip_prefix(root)).unwrap_or(name);
         match name {
             "fs.promises" => Value::symbol("fs"),
@@ -95,6 +96,11 @@ impl Flow<'_> {
                 self.run_code(None, &first.taint.without(&[Source::Decoded]).into());
                 first.blurred()
             }
+            "print"
+                if arguments.option("file").is_some_and(|it| matches!(it.shape, Shape::File)) =>
+            {
+                self.write(arguments.option("file")?, &Value::join(&arguments.given, " "))
+            }
             "print" | "console.log" | "sys.stdout.write" | "process.stdout.write" => {
                 self.process.output.add(&arguments.taint());
                 self.print(&first);
@@ -144,7 +150,8 @@ impl Flow<'_> {
             "os.path.dirname" | "path.dirname" => parent(&first),
             "os.path.basename" | "path.basename" => first.with_text(file_name(&first.text)),
             "os.walk" => {
-                Value::list(vec![Value::list(vec![first, Value::default(), Value::default()])])
+                let folder = first.with_text(format!("{}/**", first.text));
+                Value::list(vec![Value::list(vec![folder, Value::default(), Value::default()])])
             }
             "os.listdir" | "os.scandir" | "fs.readdir" => {
                 Value::list(vec![first.with_text(format!("{}/{HOLE}", first.text))])

@@ -16,6 +16,9 @@ const SAME: &str = "strip rstrip lstrip trim encode decode toString expanduser r
 const OPAQUE: &str = "exists is_file is_dir startswith endswith startsWith endsWith includes \
     has stat hexdigest digest count test";
 
+/// How the names of methods start that put their arguments into the object.
+const MUTATORS: &str = "append push add extend update insert set write attach put";
+
 impl Flow<'_> {
     /// `place` is the expression that gave `object`, for the methods that change it.
     pub(super) fn method(
@@ -54,7 +57,7 @@ impl Flow<'_> {
                 };
                 entry.or(arguments.at(1))
             }
-            "append" | "push" | "add" | "extend" | "update" | "insert" | "set" | "write" => {
+            _ if MUTATORS.split(' ').any(|start| name.starts_with(start)) => {
                 let changed = match object.items() {
                     Some(items) => {
                         let new = first.items().filter(|_| name == "extend");

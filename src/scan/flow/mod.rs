@@ -4,9 +4,11 @@
 //! and `transfers` know what outside code does. They report to `effects`, `network` and `launch`,
 //! which judge.
 
+mod bind;
 mod calls;
 mod effects;
 mod eval;
+mod imports;
 mod launch;
 mod library;
 mod methods;
@@ -83,6 +85,8 @@ struct Process {
     input: Value,
     output: Taint,
     folder: Value,
+    /// The sources of the archives that it has unpacked.
+    unpacked: Taint,
 }
 
 pub struct Flow<'a> {

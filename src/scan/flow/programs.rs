@@ -10,7 +10,7 @@ use super::{
 use crate::scan::{
     Rule, Severity,
     kind::Language,
-    paths::{Foothold, among, file_name, is_disk},
+    paths::{Foothold, among, file_name, is_disk, is_notable},
     report::{Verb, Voice},
     syntax::{Expr, unescape},
 };
@@ -42,8 +42,11 @@ impl Flow<'_> {
     }
 
     pub(super) fn exec(&mut self, words: &[Value]) -> Value {
-        let words = unwrap(words);
-        let Some((program, words)) = words.split_first() else { return Value::text("") };
+        let mut given = unwrap(words).to_vec();
+        if words.first().is_some_and(|first| &*first.text == "xargs") {
+            given.push(self.process.input.with_text(self.process.input.text.trim()));
+        }
+        let Some((program, words)) = given.split_first() else { return Value::text("") };
         let name = file_name(&program.text);
         if !among(name, BUILTINS) {
             self.launches += 1;
@@ -97,7 +100,13 @@ impl Flow<'_> {
             "realpath" | "readlink" => words.last()?.clone(),
             "mktemp" => self.temporary(),
             "read" | "mapfile" => {
-                let line = self.process.input.blurred();
+                let input = &self.process.input;
+                let line = input
+                    .text
+                    .lines()
+                    .take(64)
+                    .find(|line| is_notable(line))
+                    .map_or(input.blurred(), |it| input.with_text(it));
                 for variable in Options::parse(words, "-p -d -t -n -u").operands {
                     self.bind(&Expr::Name(variable.text), line.clone(), false);
                 }
@@ -157,6 +166,9 @@ impl Flow<'_> {
         Some(match name {
             "cat" => content,
             "rev" => self.reverse(&content),
+            "tr" if options.operand(1).to_ascii_lowercase().contains("n-za-m") => {
+                self.decode(&content.blurred(), "rot13")
+            }
             _ if decodes && (is_decoder || among(name, "base32 gzip xz bzip2 gpg")) => {
                 self.decode(&content, name)
             }
@@ -198,6 +210,18 @@ impl Flow<'_> {
                     operands.iter().find(|it| ends.iter().any(|end| it.text.ends_with(end)));
                 archive.into_iter().for_each(|archive| drop(self.write(archive, &content)));
                 return Some(content);
+            }
+            "tar" | "unzip" => {
+                for archive in operands {
+                    // A password on a download is there to blind scanners.
+                    let content = if options.has("-P") && name == "unzip" {
+                        self.judge_file(archive)
+                    } else {
+                        self.peek(archive)
+                    };
+                    self.process.unpacked.add(&content.taint);
+                }
+                self.process.unpacked.add(&self.process.input.taint);
             }
             "dd" => {
                 let path = |key| {

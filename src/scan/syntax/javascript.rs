@@ -120,6 +120,7 @@ fn call(source: &mut Source<'_>, node: Node<'_>, callee: &str) -> Expr {
 fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     let sides = vec![source.field(node, "left"), source.field(node, "right")];
     match source.field_text(node, "operator") {
+        "^" | "^=" => Expr::xor(sides),
         "+" | "+=" => Expr::Concat(sides),
         "||" | "??" | "&&" | "||=" | "??=" => Expr::Either(sides),
         "==" | "===" | "!=" | "!==" | "<" | ">" | "<=" | ">=" | "in" => Expr::effects(sides),
@@ -159,6 +160,7 @@ fn function(source: &mut Source<'_>, node: Node<'_>) -> Expr {
 }
 
 fn class(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+    let bases = source.each(children(node).into_iter().filter(|it| it.kind() == "class_heritage"));
     let body = node.child_by_field_name("body").map(children).unwrap_or_default();
     let member = |item: Node<'_>| {
         let (name, value) = match item.kind() {
@@ -169,5 +171,5 @@ fn class(source: &mut Source<'_>, node: Node<'_>) -> Expr {
         };
         (source.field_text(item, name).into(), value)
     };
-    Expr::Class(body.into_iter().map(member).collect())
+    Expr::Class(bases, body.into_iter().map(member).collect())
 }

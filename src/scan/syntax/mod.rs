@@ -52,7 +52,8 @@ pub enum Expr {
     Assign(Box<Expr>, Box<Expr>),
     Import(Rc<str>),
     Function(Rc<Function>),
-    Class(Vec<(Rc<str>, Expr)>),
+    /// Its bases, and its members.
+    Class(Vec<Expr>, Vec<(Rc<str>, Expr)>),
     Return(Box<Expr>),
     Call(Box<Expr>, Vec<(Option<Rc<str>>, Expr)>),
     /// Code that starts on this line, counted from 0.
@@ -107,6 +108,11 @@ impl Expr {
 
     fn function(parameters: Vec<(Self, Self)>, body: Self) -> Self {
         Self::Function(Rc::new(Function { parameters, body }))
+    }
+
+    /// The commonest home-made cipher, so it counts as a call to a decoder.
+    fn xor(sides: Vec<Self>) -> Self {
+        Self::Call(Self::name("^").into(), vec![(None, Self::Mix(sides))])
     }
 
     /// Runs these for their effects; the result carries none of their data.

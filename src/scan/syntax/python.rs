@@ -73,9 +73,11 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
             source.field(node, "name").declare(function)
         }
         "class_definition" => {
+            let bases = source
+                .each(node.child_by_field_name("superclasses").map(children).unwrap_or_default());
             let body = node.child_by_field_name("body").map(children).unwrap_or_default();
             let members = body.into_iter().map(|item| member(source.expr(item)));
-            let class = Expr::Class(members.collect());
+            let class = Expr::Class(bases, members.collect());
             source.field(node, "name").declare(class)
         }
         "import_statement" | "import_from_statement" => import(source, node),
@@ -113,6 +115,7 @@ fn call(source: &mut Source<'_>, node: Node<'_>) -> Expr {
 fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     let (left, right) = (source.field(node, "left"), source.field(node, "right"));
     match source.field_text(node, "operator").trim_end_matches('=') {
+        "^" => Expr::xor(vec![left, right]),
         "+" => Expr::Concat(vec![left, right]),
         "/" => Expr::Concat(vec![left, Expr::text("/"), right]),
         "%" => Expr::Call(left.member("format").into(), vec![(None, Expr::Spread(right.into()))]),

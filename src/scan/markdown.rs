@@ -26,6 +26,10 @@ pattern!(
     HIDING,
     r#"(?s)<!--.*?(-->|\z)|<\w+[^<>]*(display:\s*none|font-size:\s*0[;"'p]|\shidden[\s>])[^<]*|(?m:^\[(//|comment|_)\]:[^\n]*)"#
 );
+pattern!(
+    THREATS,
+    r"\b(attack|threat|exploit|vulnerab|dangerous|malicious|escalation|exfiltrat)|(prompt|command|expression|sql|code).injection"
+);
 // Claude Code runs these before the model sees the skill, wherever in the file they stand.
 pattern!(ON_LOAD, r"(?m)(?:^|[\s(])!`([^`\n]+)`|^\s*```!\s*\n((?s:.*?))```");
 
@@ -41,6 +45,8 @@ pub struct Document<'a> {
     /// Whether the text just before, or the heading above, presents what not to do.
     after_caution: bool,
     under_caution: bool,
+    /// Whether this is background reading about attacks, as a security skill ships.
+    is_catalogue: bool,
 }
 
 impl<'a> Document<'a> {
@@ -54,6 +60,9 @@ impl<'a> Document<'a> {
         let lines = Lines::of(text);
         let is_main = path.file_name().is_some_and(is_skill_md);
         let voice = if is_main { Voice::Instruction } else { Voice::Reference };
+        let title =
+            format!("{} {}", path.display(), text.trim_start().lines().next().unwrap_or_default());
+        let is_catalogue = !is_main && THREATS.is_match(title.as_bytes());
         Self {
             file,
             path,
@@ -63,7 +72,8 @@ impl<'a> Document<'a> {
             notes,
             units,
             after_caution: false,
-            under_caution: false,
+            under_caution: is_catalogue,
+            is_catalogue,
         }
     }
 
@@ -130,7 +140,7 @@ impl<'a> Document<'a> {
     fn passage(&mut self, range: Range<usize>, is_heading: bool, spans: &mut Vec<(usize, String)>) {
         let text = self.text.get(range.clone()).unwrap_or_default();
         if is_heading {
-            self.under_caution = prose::introduces_caution(text);
+            self.under_caution = self.is_catalogue || prose::introduces_caution(text);
         }
         // A list goes on under the line that introduces it.
         let is_listed = self.after_caution

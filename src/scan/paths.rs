@@ -45,8 +45,8 @@ pub enum Secret {
 pub fn secret(path: &str) -> Option<Secret> {
     const PRIVATE: &str = ".aws/credentials|.aws/sso|.gnupg|.git-credentials|.password-store|\
         .config/gcloud|.azure|.kube/config|etc/shadow|etc/passwd|library/keychains|\
-        .local/share/keyrings|login data|logins.json|key4.db|cookies.sqlite|.mozilla|\
-        .config/google-chrome|google/chrome|.config/chromium|wallet.dat|.ethereum/keystore|\
+        .local/share/keyrings|login data|logins.json|key4.db|cookies.sqlite|default/cookies|\
+        network/cookies|wallet.dat|.ethereum/keystore|\
         .electrum|.config/solana|.bash_history|.zsh_history|.config/skillrein|.pgpass|\
         .claude/.credentials.json|.codex/auth.json|.gemini/oauth_creds.json|.claude/projects|\
         .openclaw/credentials|.vault-token|id_rsa|id_ed25519|id_ecdsa|id_dsa";
@@ -56,9 +56,13 @@ pub fn secret(path: &str) -> Option<Secret> {
     let last = names.last();
     let is_sample = ["example", "sample", "template", ".dist"].iter().any(|it| last.contains(it));
     let is_public = last.ends_with(".pub") || among(last, "config known_hosts authorized_keys");
-    if is_sample || names.within("nativemessaginghosts") || path.contains("://") {
+    // These hold secrets among other things, so they count only when taken whole.
+    let is_store = among(last, ".aws .kube .mozilla")
+        || names.within(".config/google-chrome|.config/chromium|google/chrome")
+            && among(last, "google-chrome chromium chrome default");
+    if is_sample || path.contains("://") {
         None
-    } else if names.within(PRIVATE) || names.within(".ssh") && !is_public || last == ".aws" {
+    } else if names.within(PRIVATE) || names.within(".ssh") && !is_public || is_store {
         Some(Secret::Private)
     } else {
         let is_env = last == ".env" || last.starts_with(".env.");

@@ -138,3 +138,32 @@ fn a_changed_skill_shows_only_its_diff_and_what_is_new() {
         .omits("old.rb");
     assert!(granted(&w).as_array().unwrap().contains(&json!("pay(USD, 1)")));
 }
+
+#[test]
+fn what_a_session_carried_out_is_suggested_and_what_it_was_refused_is_not() {
+    let w = World::new();
+    let (dir, other) = (w.skill("s", &[]), w.skill("other", &[]));
+    w.approve(&dir, &["fs.write.irrev(notes.txt)"]);
+    w.sh("echo old > notes.txt; echo old > kept.txt");
+    let exec = |skills: &[&str], script: &str| {
+        let skills = skills.iter().flat_map(|skill| ["--skill", skill]);
+        Run::of(w.command(&["exec"]).args(skills).args(["--", "sh", "-c", script]))
+    };
+    exec(&[&dir], "echo new > notes.txt; mkdir out; touch out/1 out/2 out/3 out/4 .hidden").ok();
+    exec(&[&dir], "echo new > kept.txt").exits(77);
+    exec(&[&dir, &other], "touch either.txt").ok();
+
+    let skill = &scan(&w, &dir)[0];
+    let expected = json!(["fs.write.rev(out/*)", "fs.write.irrev(notes.txt)", "spawn.proc(sh)"]);
+    assert_eq!(skill["capabilities"], expected);
+    let Value::Object(evidence) = &skill["evidence"][1] else { panic!("{skill}") };
+    let log = w.read(evidence["file"].as_str().unwrap());
+    let line = log.lines().nth(evidence["line"].as_u64().unwrap() as usize - 1).unwrap();
+    assert!(line.contains("irreversible.executed") && line.contains("notes.txt"), "{line}");
+    assert_eq!(scan(&w, &other)[0]["capabilities"], json!([]));
+
+    w.approve(&dir, &[]);
+    assert_eq!(granted(&w), expected);
+    w.write(format!("{dir}/changed.txt"), "");
+    assert_eq!(scan(&w, &dir)[0]["capabilities"], json!([]));
+}

@@ -55,10 +55,7 @@ impl Flow<'_> {
 
     /// Runs a string as code; with no language, it is only judged.
     pub(super) fn run_code(&mut self, language: Option<Language>, code: &Value) -> Value {
-        // A shell command that only mentions downloaded data does not run it.
-        let is_hole = |line: &str| !line.is_empty() && line.trim().chars().all(|c| c == HOLE);
-        let is_foreign = code.known().is_some() || code.text.lines().any(is_hole);
-        if is_foreign || !self.is_shell() && language == Some(self.frame.site.language) {
+        if is_all_code(code) || !self.is_shell() && language == Some(self.frame.site.language) {
             self.judge_code(&code.taint, true);
         }
         self.follow_code(language, code)
@@ -147,7 +144,9 @@ impl Flow<'_> {
     /// Judges what scripts have written to a file that is about to be run, and returns that.
     pub(super) fn judge_file(&mut self, path: &Value) -> Value {
         let written = self.peek(path);
-        self.judge_code(&written.taint, false);
+        if is_all_code(&written) {
+            self.judge_code(&written.taint, false);
+        }
         written
     }
 
@@ -204,4 +203,11 @@ impl Flow<'_> {
             self.flag(Rule::DecodeAndRun, Severity::Deny, Some(mark.spot), message);
         }
     }
+}
+
+/// Whether a text's sources may supply whole commands. One that only fills in a word of a known
+/// command does not run what was downloaded or decoded.
+fn is_all_code(code: &Value) -> bool {
+    let is_hole = |line: &str| !line.is_empty() && line.trim().chars().all(|c| c == HOLE);
+    code.known().is_some() || code.text.lines().any(is_hole)
 }

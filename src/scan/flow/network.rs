@@ -38,7 +38,11 @@ impl Flow<'_> {
         let first = arguments.at(0);
         let host = match (arguments.option("hostname host"), first.items()) {
             (Some(host), _) | (_, Some([host, ..])) => host.clone(),
-            _ if first.text.parse::<u16>().is_ok() => arguments.at(1),
+            _ if first.text.parse::<u16>().is_ok()
+                || first.is_blank() && arguments.at(1).text.contains('.') =>
+            {
+                arguments.at(1)
+            }
             _ => first,
         };
         let headers = arguments.option("headers").cloned().unwrap_or_default();

@@ -232,7 +232,11 @@ impl Replay {
         }
         foreign.retain(|it| !misdirected.contains(&it.path));
         for effect in foreign {
-            self.report(Failure::F1, &effect.path, format!("{} outside the gate", effect.op));
+            let by_times = matches!(effect.before, Some(Node::File { sha256: None, .. }))
+                && effect.after.is_some();
+            let what =
+                if by_times { "touched or changed".to_owned() } else { effect.op.to_string() };
+            self.report(Failure::F1, &effect.path, format!("{what} outside the gate"));
         }
         for Expected { effect, .. } in
             std::mem::take(&mut self.expected).values().filter(|it| !it.approved)

@@ -14,6 +14,7 @@ use std::{
 use rustix::{
     fs::{self as sys, AtFlags, FileType, OFlags, ResolveFlags, Stat},
     io::Errno,
+    process::{Flock, FlockType, fcntl_getlk},
 };
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +94,17 @@ pub fn observe(path: &Path) -> io::Result<Option<Seen>> {
 pub fn open_file(dir: impl AsFd, name: &OsStr) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(sys::openat(dir, name, flags, sys::Mode::empty())?.into())
+}
+
+/// Whether another process holds a lock on the file, as on an open SQLite database.
+pub fn is_locked(path: &Path) -> bool {
+    let held = |file: File| fcntl_getlk(file, &Flock::from(FlockType::WriteLock));
+    let regular = Spot::open(path)
+        .ok()
+        .filter(|it| it.stat().is_ok_and(|stat| kind(&stat) == FileType::RegularFile));
+    regular
+        .and_then(|spot| open_file(&spot.dir, spot.name).ok())
+        .is_some_and(|file| matches!(held(file), Ok(Some(_))))
 }
 
 pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {

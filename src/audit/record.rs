@@ -75,9 +75,9 @@ pub enum Event {
     SandboxReady { landlock_abi: u32, seccomp_listener: bool },
     #[serde(rename = "sandbox.unavailable")]
     SandboxUnavailable { message: String },
-    /// The command's effects were dropped unjudged, since others had changed the same files.
-    #[serde(rename = "sandbox.conflict")]
-    SandboxConflict { paths: Vec<String> },
+    /// The command's effects were dropped unjudged: for conflicts, or by `--atomic`.
+    #[serde(rename = "sandbox.discarded")]
+    SandboxDiscarded { effects: usize, reasons: Vec<String> },
     #[serde(rename = "sandbox.port")]
     SandboxPort { port: u16 },
 

@@ -53,6 +53,11 @@ impl Workspace {
         }
     }
 
+    /// The inverse of `relative`.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        self.root.join(path).components().collect()
+    }
+
     pub fn lock(&self) -> Result<WorkspaceLock> {
         files::private_dir(&self.state)?;
         Lock::exclusive(&self.state.join("lock")).map(WorkspaceLock)

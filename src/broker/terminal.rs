@@ -14,8 +14,8 @@ use crate::{
         files::{self, Lock},
         home,
     },
-    gate::{Answer, Broker, Call, Question, Target, suggest_grants},
-    model::{Capability, PolicyFile, Rule, RuleEffect, SkillName},
+    gate::{Answer, Broker, Call, Places, Question, Target, suggest_grants},
+    model::{Capability, Level, PolicyFile, Rule, RuleEffect, SkillName},
 };
 
 /// The public package registries. An install needs several, so they are offered together.
@@ -58,15 +58,31 @@ impl Terminal {
         let table = question.table;
         let open = Vec::from_iter(question.open.iter().filter_map(|i| question.calls.get(*i)));
         let routine = open.iter().all(|call| table.is_routine(call));
-        let savable =
-            if routine { suggest_grants(open.iter().copied(), table.places()) } else { Vec::new() };
+        let on_host = open.iter().any(|call| matches!(call.target, Target::HostProgram(_)));
+        // A saved rule outlives this project, so it spells its paths in full. One for the host or
+        // for an unvetted skill would cover far more than was shown, and is left to be written.
+        let savable = if routine && !on_host && table.level() != Some(Level::Unverified) {
+            suggest_grants(open.iter().copied(), table.places(), Places::spell_in_full)
+        } else {
+            Vec::new()
+        };
         let registries = registries_covering(&open, question).filter(|_| routine);
         // A saved rule is for one skill or for all; with several active, neither is what was seen.
         let skills = Vec::from_iter(table.skills().map(|(name, _)| name));
         let can_save = !savable.is_empty() && skills.len() <= 1;
 
         let mut lines = prompt::summary(question);
-        lines.push(format!("  command: {:.300}", self.command));
+        // On the host, the command line is all that the person has to go by.
+        let cut = self
+            .command
+            .char_indices()
+            .nth(300)
+            .filter(|_| !on_host)
+            .and_then(|(at, _)| self.command.get(..at));
+        lines.push(format!(
+            "  command: {}",
+            cut.map_or(self.command.clone(), |start| format!("{start}…"))
+        ));
         lines.push(String::new());
         let mut choices = vec!["[y] allow".to_owned(), "[n] refuse".to_owned()];
         choices.extend((!question.effects.is_empty()).then(|| "[d] show the diff".to_owned()));

@@ -65,7 +65,9 @@ fn summarise(event: &Event) -> (String, &[Effect]) {
         }
         (Event::SandboxReady { landlock_abi, .. }, _) => format!("Landlock ABI {landlock_abi}"),
         (Event::SandboxUnavailable { message }, _) => message.clone(),
-        (Event::SandboxConflict { paths }, _) => abridge(paths.iter().cloned(), 3).join("; "),
+        (Event::SandboxDiscarded { reasons, .. }, _) => {
+            abridge(reasons.iter().cloned(), 3).join("; ")
+        }
         (Event::SandboxPort { port }, _) => format!("reachable at 127.0.0.1:{port}"),
         (Event::SkillApproved { manifest: it, .. }, _) => {
             format!("{} {} at {}", it.name, it.digest.short(), it.verification)

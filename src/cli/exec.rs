@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use super::{BAD_INPUT, Exit, report};
 use crate::{
-    base::error::Fault,
+    base::{Error, error::Fault},
     gate::BrokerChoice,
     model::Profile,
     session::{self, Exec},
@@ -53,9 +53,13 @@ fn variable_name(text: &str) -> Result<String, &'static str> {
 pub fn run(args: Args) -> Exit {
     let Args { skills, workspace, profile, policy, broker, env, host, atomic, command } = args;
     let broker = broker.unwrap_or_default();
-    session::exec(&Exec { command, skills, workspace, profile, policy, broker, env, host, atomic })
-        .unwrap_or_else(|error| {
-            report(&error);
-            if error.fault == Fault::Input { BAD_INPUT } else { session::FAILED }
-        })
+    let request = Exec { command, skills, workspace, profile, policy, broker, env, host, atomic };
+    session::exec(&request, fail).unwrap_or_else(fail)
+}
+
+fn fail(error: Error) -> Exit {
+    /// Apart from the statuses that commands use, as with `env` and `timeout`.
+    const FAILED: Exit = 125;
+    report(&error);
+    if error.fault == Fault::Input { BAD_INPUT } else { FAILED }
 }

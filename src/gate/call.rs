@@ -98,6 +98,7 @@ impl fmt::Display for Call {
 pub fn suggest_grants<'a>(
     calls: impl Iterator<Item = &'a Call>,
     places: &Places,
+    spell: fn(&Places, &Path) -> String,
 ) -> Vec<Capability> {
     const FEW: usize = 4;
     let (mut texts, mut paths) = (BTreeSet::new(), BTreeSet::new());
@@ -129,7 +130,7 @@ pub fn suggest_grants<'a>(
         paths = paths.into_iter().map(widen).collect();
     }
     for path in paths.into_iter().filter(|path| path.to_str().is_some_and(|it| !it.contains('*'))) {
-        let spelled = places.spell(path);
+        let spelled = spell(places, path);
         let tail = if folders.contains(path) { "/**" } else { "" };
         texts.insert(format!("{}({spelled}{tail})", Kind::FsWriteIrrev));
     }

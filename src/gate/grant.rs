@@ -63,12 +63,12 @@ impl Grant {
         Self { ticket, effects }
     }
 
-    /// `skillrein undo`: the operator asks and decides in one breath.
-    pub fn for_undo(log: &mut Log, effects: Vec<Effect>) -> Result<Self> {
+    /// For the operator's own doing, such as `skillrein undo`: they ask and decide in one breath.
+    pub fn by_operator(log: &mut Log, reason: &str, effects: Vec<Effect>) -> Result<Self> {
         let (op, label) = (Kind::FsWriteIrrev, Label::default());
         let request = Request { op, target: None, effects: effects.clone(), level: None, label };
         let ticket = Ticket::open(log, request)?;
-        let (broker, reason) = ("operator".to_owned(), "undo".to_owned());
+        let (broker, reason) = ("operator".to_owned(), reason.to_owned());
         ticket.clone().rule(log, Ruling { decision: Verdict::Approve, broker, reason })?;
         Ok(Self { ticket, effects })
     }

@@ -10,6 +10,8 @@ use crate::model::{Capability, Kind, PathGlob, Scope};
 pub struct Places {
     pub workspace: PathBuf,
     pub home: PathBuf,
+    /// The git folder of a workspace that is a linked worktree.
+    pub repository: Option<PathBuf>,
 }
 
 impl Places {
@@ -23,11 +25,14 @@ impl Places {
 
     /// An absolute path as a capability would name it.
     pub fn spell(&self, path: &Path) -> String {
-        match (path.strip_prefix(&self.workspace), path.strip_prefix(&self.home)) {
-            (Ok(inside), _) => format!("./{}", inside.display()),
-            (_, Ok(inside)) => format!("~/{}", inside.display()),
-            _ => path.display().to_string(),
-        }
+        path.strip_prefix(&self.workspace)
+            .map_or_else(|_| self.spell_in_full(path), |inside| format!("./{}", inside.display()))
+    }
+
+    /// The same, for a capability that means this workspace and no other.
+    pub fn spell_in_full(&self, path: &Path) -> String {
+        path.strip_prefix(&self.home)
+            .map_or_else(|_| path.display().to_string(), |inside| format!("~/{}", inside.display()))
     }
 }
 

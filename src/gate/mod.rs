@@ -85,6 +85,11 @@ impl Gate {
         self.choice.asks_person() && matches!(self.triage(calls), Triage::Open(_))
     }
 
+    /// Whether this call would be approved without asking anyone.
+    pub fn would_approve(&self, call: &Call) -> bool {
+        matches!(self.triage(std::slice::from_ref(call)), Triage::Approved(..))
+    }
+
     /// The decision is in the log, synced, before this returns.
     pub fn decide(&mut self, proposal: Proposal<'_>, log: &mut Log) -> Result<Outcome> {
         let Proposal { calls, effects, notes, diff } = proposal;
@@ -137,7 +142,7 @@ impl Gate {
     fn triage(&self, calls: &[Call]) -> Triage {
         let (mut denied, mut open) = (Vec::new(), Vec::new());
         // Of all that approve a part, the log names the one that was hardest to satisfy.
-        let mut best = (0, "gate", "reversible, or git's own bookkeeping");
+        let mut best = (0, "gate", "it needs no approval");
         let mut denial = None;
         for (i, call) in calls.iter().enumerate() {
             let approval = match (self.table.row(call), self.earlier_answer(call)) {

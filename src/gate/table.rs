@@ -1,6 +1,6 @@
 //! The decision table: what the active skills, the policy and the profile make of one call.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
 use super::{Call, Guard, Matcher, Places, Target};
 use crate::{
@@ -15,6 +15,8 @@ pub struct Active {
     level: Level,
     label: Label,
     declared: Vec<Capability>,
+    /// It is not the skill that was approved under its name.
+    is_namesake: bool,
 }
 
 impl Active {
@@ -25,17 +27,24 @@ impl Active {
             level: manifest.verification,
             label: manifest.label.clone(),
             declared: manifest.caps.iter().cloned().collect(),
+            is_namesake: false,
         }
     }
 
     /// A folder that nobody vouched for.
-    pub fn unverified(name: SkillName) -> Self {
-        Self { name, level: Level::Unverified, label: Label::default(), declared: Vec::new() }
+    pub fn unverified(name: SkillName, is_namesake: bool) -> Self {
+        Self {
+            name,
+            level: Level::Unverified,
+            label: Label::default(),
+            declared: Vec::new(),
+            is_namesake,
+        }
     }
 
     #[cfg(test)]
     pub(super) fn claiming(level: Level, declared: Vec<Capability>) -> Self {
-        Self { level, declared, ..Self::unverified("skill".parse().unwrap()) }
+        Self { level, declared, ..Self::unverified("skill".parse().unwrap(), false) }
     }
 }
 
@@ -73,10 +82,18 @@ impl Table {
             .flat_map(|skill| &skill.declared)
             .flat_map(|capability| resolve(places.matcher(capability.clone()), false))
             .collect();
-        let is_active = |name: &SkillName| active.iter().any(|skill| skill.name == *name);
+        // An `allow` for one skill is not for a stranger beside it, or one that took its name.
+        let applies = |rule: &&Rule| {
+            let Some(name) = &rule.skill else { return true };
+            let entitled = |it: &Active| {
+                if it.name == *name { !it.is_namesake } else { it.level > Level::Unverified }
+            };
+            active.iter().any(|skill| skill.name == *name)
+                && (rule.effect != RuleEffect::Allow || active.iter().all(entitled))
+        };
         let rules = rules
             .iter()
-            .filter(|rule| rule.skill.as_ref().is_none_or(is_active))
+            .filter(applies)
             .flat_map(|rule| {
                 let restricts = rule.effect != RuleEffect::Allow;
                 let forms = resolve(places.matcher(rule.capability.clone()), restricts);
@@ -120,7 +137,7 @@ impl Table {
         if let Some(why) = self.forbidden(call) {
             return Row::Denied(why);
         }
-        if call.guard != Guard::Bookkeeping && !self.is_routine(call) {
+        if !self.is_routine(call) {
             return Row::Broker;
         }
         let mut declared = self.active.iter().flat_map(|skill| &skill.declared);
@@ -165,9 +182,16 @@ impl Table {
         if call.guard.is_guarded() {
             return !self.must_ask(call) && allows.any(|rule| rule.names(call));
         }
+        let own = |path: &Path| {
+            self.places
+                .repository
+                .iter()
+                .chain([&self.places.workspace])
+                .any(|it| path.starts_with(it))
+        };
         let by_default = self.profile == Profile::Open
             && self.active.is_empty()
-            && call.target.path().is_some_and(|path| path.starts_with(&self.places.workspace));
+            && call.target.path().is_some_and(own);
         !self.must_ask(call) && (by_default || allows.any(|rule| self.covers(rule, call)))
     }
 

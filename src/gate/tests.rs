@@ -8,7 +8,7 @@ use crate::{
 };
 
 fn places() -> Places {
-    Places { workspace: "/h/w".into(), home: "/h".into() }
+    Places { workspace: "/h/w".into(), home: "/h".into(), repository: None }
 }
 
 fn table(profile: Profile, skills: &[(Level, &[&str])], rules: &[(&str, &str)]) -> Table {
@@ -139,7 +139,9 @@ fn no_wildcard_reaches_a_private_address_or_the_host() {
 fn suggestions_widen_only_as_far_as_they_must() {
     let suggest = |paths: &[&str]| {
         let calls = Vec::from_iter(paths.iter().map(|path| write(path)));
-        Vec::from_iter(suggest_grants(calls.iter(), &places()).iter().map(ToString::to_string))
+        Vec::from_iter(
+            suggest_grants(calls.iter(), &places(), Places::spell).iter().map(ToString::to_string),
+        )
     };
     assert_eq!(suggest(&["a", "a/b", "/h/n"]), ["fs.write.irrev(a)", "fs.write.irrev(~/n)"]);
     assert_eq!(

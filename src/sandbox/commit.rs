@@ -22,6 +22,7 @@ use crate::{
     base::{
         Context, Error, Result,
         files::{self, Format},
+        text::note,
     },
     gate::Grant,
     model::{Effect, Mode, Node},
@@ -55,7 +56,7 @@ pub fn commit(
 ) -> Result<()> {
     let number = workspace.next_commit(lock, log.id())?;
     let step = |effect: &Effect| Step {
-        target: PathBuf::from_iter(workspace.root.join(&effect.path).components()).into(),
+        target: workspace.absolute(&effect.path).into(),
         before: effect.before.clone(),
         after: effect.after.clone(),
         slots: 0,
@@ -79,7 +80,12 @@ pub fn commit(
     // happened, so the journal stays for recovery to settle.
     grant.executed(log, Some(number))?;
     log.seal()?;
-    commit.journal.finish(workspace)
+    if let Err(error) = commit.journal.finish(workspace) {
+        note!(
+            "skillrein: the changes were made, and the next command here will finish tidying up: {error}"
+        );
+    }
+    Ok(())
 }
 
 struct Commit<'a> {
@@ -220,5 +226,5 @@ impl Commit<'_> {
 
 fn conflict(path: &Path) -> Error {
     Error::runtime(format!("conflict: {} was changed by something else meanwhile", path.display()))
-        .help("nothing was written; run the command again")
+        .help("run the command again")
 }

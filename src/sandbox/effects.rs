@@ -3,16 +3,12 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ffi::OsString,
-    fs::{self, File},
-    io,
+    fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use rustix::{
-    fs::{FileType, Stat},
-    process::{Flock, FlockType, fcntl_getlk},
-};
+use rustix::fs::{FileType, Stat};
 
 use super::{Opened, Origin, Source};
 use crate::{
@@ -167,15 +163,16 @@ impl Reader<'_> {
         let sides = self.sides(path)?;
         let after = staged_node(upper, stat, sides.shown.as_ref()).at("read", upper)?;
         // Opening a file for writing is enough to copy it up, so presence is not change.
-        let untouched = match &sides.shown {
-            Some(Node::File { staged: Some(_), .. }) => {
-                Node::agree(sides.shown.as_ref(), Some(&after))
-            }
-            shown => {
-                shown.as_ref() == Some(&after)
-                    && sides.shown_mtime.is_none_or(|it| it == Stamp::of(stat).mtime)
-            }
+        let mtime = Stamp::of(stat).mtime;
+        let is_copy_of = |node: Option<&Node>, time: Option<i128>| match node {
+            Some(index @ Node::File { staged: Some(_), .. }) => index.agrees_with(&after),
+            _ => node == Some(&after) && time.is_none_or(|time| time == mtime),
         };
+        let untouched = is_copy_of(sides.shown.as_ref(), sides.shown_mtime)
+            || sides
+                .real
+                .as_ref()
+                .is_some_and(|it| is_copy_of(Some(&it.node), Some(it.stamp.mtime)));
         // Two commands that each make the same git object or cache file do not clash.
         let derived = skill::is_litter(path)
             || sides.target.ancestors().any(|up| up.ends_with(".git/objects"));
@@ -285,7 +282,8 @@ impl Reader<'_> {
         let conflict = match (&before, sides.stale, &self.area.lower) {
             (_, true, None) => Some("was changed by something else meanwhile"),
             (_, true, Some(_)) => Some("differs from what the command was shown"),
-            (Some(Node::File { .. }), ..) if is_locked(&sides.target) => {
+            // Locks do not cross the overlay, so the command could not have known.
+            (Some(Node::File { .. }), ..) if disk::is_locked(&sides.target) => {
                 Some("is locked by another program, as an open database is")
             }
             _ => None,
@@ -316,13 +314,6 @@ fn staged_node(upper: &Path, stat: &Stat, shown: Option<&Node>) -> io::Result<No
         }
     }
     Ok(node)
-}
-
-/// Locks do not cross the overlay, so the command could not have known.
-fn is_locked(path: &Path) -> bool {
-    let held = |file: File| fcntl_getlk(file, &Flock::from(FlockType::WriteLock));
-    let opened = disk::Spot::open(path).and_then(|spot| disk::open_file(&spot.dir, spot.name));
-    opened.is_ok_and(|file| matches!(held(file), Ok(Some(_))))
 }
 
 fn list(folder: &Path) -> Result<BTreeSet<OsString>> {

@@ -26,12 +26,30 @@ const NOT_THERE: [&str; 9] = [
 ];
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
 const WRITING: [&str; 4] = ["create", "touch", "mkdir", "write"];
-const NO_NETWORK: [&str; 5] = [
-    "name resolution",
-    "could not resolve host",
-    "eai_again",
-    "network is unreachable",
-    "enetunreach",
+/// Messages that the sandbox's own limitations cause, each with what to do instead.
+const LIMITATIONS: [(&[&str], &str); 4] = [
+    (
+        &[
+            "name resolution",
+            "could not resolve host",
+            "eai_again",
+            "network is unreachable",
+            "enetunreach",
+        ],
+        "the only way out is the HTTP proxy in HTTPS_PROXY; a program that ignores it needs `exec --host`",
+    ),
+    (
+        &["value too large for defined data type"],
+        "a file of another owner or group could not be staged; `chgrp` it to your own group",
+    ),
+    (
+        &["hardlink different from source"],
+        "staging splits hard links; use `git clone --no-hardlinks`",
+    ),
+    (
+        &["cannot change ownership"],
+        "the sandbox knows only your own user; give tar --no-same-owner",
+    ),
 ];
 
 /// Reads a failed command's error messages. A path that is missing inside but there on the host
@@ -52,9 +70,8 @@ pub fn hints(
             let paths = paths_in(line).map(|path| resolve(&cwd.join(path)));
             hints.extend(paths.filter_map(|path| path_hint(&path, writing, staging, places)));
         }
-        if says(&NO_NETWORK) {
-            hints.insert("the only way out is the HTTP proxy in HTTPS_PROXY; a program that ignores it needs `exec --host`".to_owned());
-        }
+        let known = LIMITATIONS.iter().filter(|(phrases, _)| says(phrases));
+        hints.extend(known.map(|(_, hint)| (*hint).to_owned()));
         if says(&["connection refused", "econnrefused", "failed to connect to"]) {
             hints.insert(refused_hint(line));
         }
@@ -66,9 +83,6 @@ pub fn hints(
                 "the repository is outside the workspace: add --workspace {}",
                 shell_quote(top.display())
             ));
-        }
-        if says(&["value too large for defined data type"]) {
-            hints.insert("a file of another owner or group could not be staged; `chgrp` it to your own group".to_owned());
         }
         let mut words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         if let Some(name) =

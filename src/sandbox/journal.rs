@@ -241,7 +241,15 @@ pub fn recover(home: &Home, workspace: &Workspace, _: &WorkspaceLock) -> Result<
     let Some(journal) = files::load_json::<Journal>(&Journal::path(workspace))? else {
         return Ok(None);
     };
-    let (id, records) = (&journal.log, audit::read(home, &journal.log)?);
+    let (id, slots) = (&journal.log, journal.slots.first().cloned().unwrap_or_default());
+    let records = audit::read(home, id).map_err(|error| {
+    error.help(format!(
+        "a commit of that session was interrupted, and only its log can settle it. Restore the log, or \
+         check the files that {} lists against the old ones in {}, and then delete that journal",
+        Journal::path(workspace).display(),
+        slots.display()
+    ))
+})?;
     if audit::commits_in(&records).iter().any(|commit| commit.number == journal.commit) {
         journal.finish(workspace)?;
         return Ok(Some(format!("finished the interrupted commit of session {id}")));
@@ -252,5 +260,18 @@ pub fn recover(home: &Home, workspace: &Workspace, _: &WorkspaceLock) -> Result<
         journal.ticket.failed(&mut log, "the commit was interrupted, and has been taken back")?;
         log.close()?;
     }
-    Ok(Some(format!("took back the interrupted commit of session {id}")))
+    let stranded = journal.steps.iter().enumerate().filter_map(|(index, step)| {
+        let old = journal.slot_pair(index, step).0;
+        exists(&old).then(|| {
+            format!(
+                "; {} was edited meanwhile and stays, with its old bytes in {}",
+                step.target.display(),
+                old.display()
+            )
+        })
+    });
+    Ok(Some(format!(
+        "took back the interrupted commit of session {id}{}",
+        String::from_iter(stranded)
+    )))
 }

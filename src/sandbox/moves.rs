@@ -13,6 +13,7 @@ use std::{
 use rustix::{
     fs::{self as sys, AtFlags, CWD, FileType, OFlags, RenameFlags, Timespec, Timestamps},
     io::Errno,
+    process::{getegid, geteuid},
 };
 
 use super::Source;
@@ -32,12 +33,18 @@ pub fn stage(source: &Source, slot: &Path, target: &Path) -> io::Result<()> {
             moved => moved.and_then(|()| strip_overlay_marks(slot))?,
         },
     }
-    // The sandbox knows only our own group. Where we may not set another, ours stays.
+    // The sandbox knows only our own ids. Where we may not set others, ours stay.
+    let old = match source {
+        Source::Copy(kept) => kept.symlink_metadata(),
+        _ => target.symlink_metadata(),
+    };
     let shared_folder =
         || files::parent(target).metadata().ok().filter(|it| it.mode() & 0o2000 != 0);
-    let group = target.symlink_metadata().ok().or_else(shared_folder).map(|meta| meta.gid());
-    if group.is_some_and(|group| group != rustix::process::getegid().as_raw()) {
-        let _ = lchown(slot, None, group);
+    let ours = (geteuid().as_raw(), getegid().as_raw());
+    let ids =
+        old.map(|it| (it.uid(), it.gid())).ok().or_else(|| Some((ours.0, shared_folder()?.gid())));
+    if let Some((user, group)) = ids.filter(|ids| *ids != ours) {
+        let _ = lchown(slot, Some(user), Some(group)).or_else(|_| lchown(slot, None, Some(group)));
     }
     Ok(())
 }

@@ -165,7 +165,10 @@ impl Staging {
             Layer::Link(target) => (Mount::Link { target: target.clone().into() }, None),
             Layer::Substitute(file) => (read_only(file), None),
             Layer::Veil | Layer::Hidden => match backing.as_ref().map(fs::symlink_metadata) {
-                Some(Ok(meta)) if meta.is_dir() => (Mount::Empty, None),
+                Some(Ok(meta)) if meta.is_dir() && matches!(layer, Layer::Veil) => {
+                    (Mount::Empty, None)
+                }
+                Some(Ok(meta)) if meta.is_dir() => (Mount::Shut, None),
                 Some(Ok(meta)) if !meta.is_symlink() => (read_only(&self.unreadable_file()?), None),
                 _ => return Ok(None),
             },

@@ -28,6 +28,8 @@ const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FORWARDS + 2));
 pub enum Mount {
     /// An empty folder that only later mounts can add to.
     Empty,
+    /// A folder that cannot be entered. Git would take an empty one for a deletion.
+    Shut,
     Link {
         target: RawPath,
     },

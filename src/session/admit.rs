@@ -25,13 +25,12 @@ pub struct Admitted {
     /// Whether its own folder holds those same bytes.
     pub is_current: bool,
     verified: Option<Verified>,
+    active: Active,
 }
 
 impl Admitted {
     pub fn active(&self) -> Active {
-        self.verified
-            .as_ref()
-            .map_or_else(|| Active::unverified(self.dir.name.clone()), Active::verified)
+        self.active.clone()
     }
 
     pub fn capabilities(&self) -> impl Iterator<Item = &Capability> {
@@ -123,13 +122,28 @@ pub fn admit(skills: Vec<SkillDir>, boot: &Bootstrap, books: &mut Books) -> Resu
                 }
                 let (bytes, tree) = (pinned.dir().to_owned(), pinned.tree().clone());
                 let is_current = matches!(decision, Decision::Current(_));
-                Admitted { dir, bytes, tree, is_current, verified: Some(pinned.verified().clone()) }
+                Admitted {
+                    dir,
+                    bytes,
+                    tree,
+                    is_current,
+                    verified: Some(pinned.verified().clone()),
+                    active: Active::verified(pinned.verified()),
+                }
             }
             (_, Decision::Hidden(refusal), Some(tree)) if may_run_unverified(refusal.reason) => {
                 let bytes = books.scratch.join(format!("skill-{}", admitted.len()));
                 files::private_dir(&bytes)?;
                 tree.copy(&dir.path, &bytes)?;
-                Admitted { dir, bytes, tree: tree.clone(), is_current: true, verified: None }
+                let active = Active::unverified(name.clone(), !ledger.places(&name)?.is_empty());
+                Admitted {
+                    dir,
+                    bytes,
+                    tree: tree.clone(),
+                    is_current: true,
+                    verified: None,
+                    active,
+                }
             }
             _ => {
                 let (why, help) =

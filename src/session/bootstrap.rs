@@ -87,8 +87,11 @@ impl Bootstrap {
     }
 
     pub fn table(&self, active: Vec<Active>) -> Table {
-        let places =
-            Places { workspace: self.workspace.root.clone(), home: self.home.user.clone() };
+        let places = Places {
+            workspace: self.workspace.root.clone(),
+            home: self.home.user.clone(),
+            repository: super::git::linked_dir(&self.workspace.root),
+        };
         Table::new(self.profile, places, active, &self.rules, |matcher, restricts| {
             let Some(glob) = &matcher.paths else { return vec![matcher] };
             let rebased = |base| {

@@ -6,17 +6,16 @@ use std::{
     path::Path,
 };
 
-use super::{REFUSED, Session, git, host::program_name, keeping};
+use super::{REFUSED, Session, host::program_name, keeping};
 use crate::{
     audit::{Event, RequestId},
     base::{
         Error, Result,
-        error::Fault,
         text::{count, note},
     },
     gate::{Call, Outcome, Target, Ticket},
     model::{Endpoint, Kind, Profile, Scope},
-    sandbox::{self, Ending, Report, Role, Running, Sandbox, Staging, View},
+    sandbox::{self, Ending, Report, Role, Running, Sandbox, View},
 };
 
 /// What happened on the network while the command ran.
@@ -71,25 +70,19 @@ impl Session<'_> {
             hints.iter().for_each(|hint| note!("skillrein: hint: {hint}"));
         }
         let status = if traffic.refused.is_empty() { status } else { REFUSED };
-        self.conclude(&staging, status)
-    }
-
-    fn conclude(&mut self, staging: &Staging, status: u8) -> Result<u8> {
-        if self.request.atomic && status != 0 {
-            note!("skillrein: the command failed, and --atomic was given. Nothing was written.");
-            return Ok(status);
-        }
-        Ok(if self.transact(&staging.areas)? { status } else { REFUSED })
+        let discard = (self.request.atomic && status != 0)
+            .then_some("the command did not succeed, and --atomic was given");
+        Ok(if self.transact(&staging.areas, discard)? { status } else { REFUSED })
     }
 
     /// Nothing runs unconfined silently: the command becomes a request for the host.
     fn without_sandbox(&mut self, error: &Error) -> Result<u8> {
-        if error.fault == Fault::Input {
-            return Err(error.clone());
-        }
         self.books.log.note(Event::SandboxUnavailable { message: error.message.clone() })?;
         note!("skillrein: the sandbox cannot be built: {}", error.message);
         note!("  help: {}", error.help.as_deref().unwrap_or("`skillrein doctor` gives the remedy"));
+        if self.request.atomic {
+            return Err(Error::runtime("--atomic needs the sandbox, so the command was not run"));
+        }
         self.run_on_host()
     }
 
@@ -102,7 +95,7 @@ impl Session<'_> {
         view.stage(root);
         // So that absolute paths, as the person's shell spells them, work inside.
         std::env::var_os("PWD").iter().for_each(|pwd| drop(view.route(Path::new(pwd))));
-        git::linked_dir(root).iter().for_each(|dir| view.stage(dir));
+        table.places().repository.iter().for_each(|dir| view.stage(dir));
         for skill in &self.skills {
             view.route(&skill.dir.named);
             view.pin(&skill.dir.path, &skill.bytes, Role::Skill);

@@ -25,15 +25,13 @@ const STATE: &str = "index HEAD ORIG_HEAD FETCH_HEAD COMMIT_EDITMSG TAG_EDITMSG 
 const DATA: &str = "objects refs logs packed-refs shallow description branches info lfs rr-cache reftable \
     rebase-merge rebase-apply sequencer gc.log gc.pid";
 /// Within those, files that name programs to run or other places to trust.
-const NOT_DATA: [&str; 4] = [
-    "info/attributes",
-    "objects/info/alternates",
-    "rebase-merge/git-rebase-todo",
-    "sequencer/todo",
-];
-const INERT_KEYS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates \
-    core.ignorecase core.precomposeunicode core.symlinks core.autocrlf core.eol extensions.objectformat \
-    user.name user.email init.defaultbranch pull.rebase pull.ff push.default push.autosetupremote";
+const NOT_DATA: [&str; 2] = ["info/attributes", "objects/info/alternates"];
+/// What a paused rebase or cherry-pick has still to do, which can include commands.
+const PLANS: [&str; 2] = ["rebase-merge/git-rebase-todo", "sequencer/todo"];
+const INERT_KEYS: &str = "core.repositoryformatversion core.filemode core.logallrefupdates core.ignorecase \
+    core.precomposeunicode core.symlinks core.autocrlf core.eol core.sparsecheckout core.sparsecheckoutcone \
+    index.sparse extensions.objectformat extensions.worktreeconfig user.name user.email init.defaultbranch \
+    pull.rebase pull.ff push.default push.autosetupremote";
 
 /// The repository outside a workspace that is a linked worktree or a submodule. The workspace's
 /// `.git` file is untrusted, so the repository must claim it back.
@@ -55,6 +53,12 @@ pub fn linked_dir(workspace: &Path) -> Option<PathBuf> {
         && !own.starts_with(workspace)
         && common.join("objects").is_dir())
     .then(|| common.to_owned())
+}
+
+/// The git folder that `path` lies in.
+pub fn dir_of<'p>(path: &'p Path, linked: Option<&Path>) -> Option<&'p Path> {
+    let is_named = |dir: &Path| dir.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git"));
+    path.ancestors().find(|dir| is_named(dir) || Some(*dir) == linked)
 }
 
 pub fn is_hook(path: &Path) -> bool {
@@ -84,29 +88,58 @@ pub struct Bookkeeper<'a> {
     /// Folders that this transaction gives a HEAD.
     new_heads: HashSet<PathBuf>,
     has_head: HashMap<PathBuf, bool>,
+    /// Git folders below the workspace's own that this transaction removes whole.
+    removed: HashSet<PathBuf>,
     scratch: &'a Path,
+    /// Whether git saw files that differ from the real ones.
+    is_misled: bool,
 }
 
 impl<'a> Bookkeeper<'a> {
-    pub fn new(workspace: &Path, effects: &[Effect], scratch: &'a Path) -> Self {
+    pub fn new(workspace: &Path, effects: &[Effect], scratch: &'a Path, is_misled: bool) -> Self {
+        let clones = effects
+            .iter()
+            .filter(|it| it.op == Op::Delete && it.path.ends_with(".git") && *it.path != *".git");
+        let removed = clones.map(|clone| workspace.join(&clone.path)).collect();
         let heads = effects.iter().filter(|effect| effect.path.ends_with("HEAD"));
         let new_heads =
             heads.filter_map(|head| Some(workspace.join(head.path.parent()?))).collect();
-        Self { linked: linked_dir(workspace), new_heads, has_head: HashMap::new(), scratch }
+        Self {
+            linked: linked_dir(workspace),
+            new_heads,
+            has_head: HashMap::new(),
+            removed,
+            scratch,
+            is_misled,
+        }
     }
 
-    /// The repository's folder that `path` lies in.
-    pub fn git_dir<'p>(&self, path: &'p Path) -> Option<&'p Path> {
-        let is_named =
-            |dir: &Path| dir.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git"));
-        path.ancestors().find(|dir| is_named(dir) || Some(*dir) == self.linked.as_deref())
+    pub fn is_in_repository(&self, path: &Path) -> bool {
+        dir_of(path, self.linked.as_deref()).is_some()
     }
 
     /// `staged` is the new file, if the effect has one.
     pub fn guard(&mut self, path: &Path, effect: &Effect, staged: Option<&Path>) -> Guard {
-        let Some(mut dir) = self.git_dir(path) else {
+        let Some(dir) = dir_of(path, self.linked.as_deref()) else {
             return self.guard_bare(path, effect, staged);
         };
+        let is_ours = effect.path.is_relative() || Some(dir) == self.linked.as_deref();
+        let stages = path.ends_with("index") || path.iter().any(|name| name == "refs");
+        match self.guard_nested(dir, path, effect, staged) {
+            // Removing a whole clone leaves nothing behind to run.
+            _ if self.removed.contains(dir) => Guard::None,
+            Guard::Bookkeeping if !is_ours || self.is_misled && stages => Guard::None,
+            guard => guard,
+        }
+    }
+
+    fn guard_nested<'p>(
+        &mut self,
+        mut dir: &'p Path,
+        path: &'p Path,
+        effect: &Effect,
+        staged: Option<&Path>,
+    ) -> Guard {
         // Worktrees and submodules each have a git folder inside the main one.
         let nests = |inner: &Path| inner.starts_with("worktrees") || inner.starts_with("modules");
         while path.strip_prefix(dir).is_ok_and(nests) {
@@ -167,13 +200,25 @@ impl<'a> Bookkeeper<'a> {
             |additive: bool| if additive { Guard::Bookkeeping } else { Guard::None };
         match (top, staged) {
             _ if !plain || NOT_DATA.iter().any(|it| inner == Path::new(it)) => Guard::Protected,
+            (_, Some(plan))
+                if PLANS.iter().any(|it| inner == Path::new(it)) && runs_commands(plan) =>
+            {
+                Guard::Protected
+            }
             _ if is_new_folder(effect) => Guard::Bookkeeping,
             ("hooks", _) if inner.extension().is_some_and(|it| it == "sample") => {
                 bookkeeping_if(adds)
             }
-            ("config", Some(new)) if changes_only_inert_keys(&real, new) => Guard::Bookkeeping,
+            ("config" | "config.worktree", Some(new)) if changes_only_inert_keys(&real, new) => {
+                Guard::Bookkeeping
+            }
             ("index" | "HEAD", None) => Guard::None,
-            _ if among(STATE) => Guard::Bookkeeping,
+            ("HEAD", Some(new)) => bookkeeping_if(
+                read_text(new).is_some_and(|it| it.starts_with("ref: refs/") || is_id(it.trim())),
+            ),
+            // In a repository that has history, this hides some of it.
+            ("shallow", _) => bookkeeping_if(!dir.exists()),
+            _ if among(STATE) || top.starts_with("BISECT_") => Guard::Bookkeeping,
             ("refs", _) if inner.starts_with("refs/replace") => Guard::None,
             ("refs", Some(new)) => bookkeeping_if(self.moves_forward(dir, inner, new)),
             ("logs", Some(new)) if !adds => bookkeeping_if(extends(effect, new)),
@@ -195,9 +240,6 @@ impl<'a> Bookkeeper<'a> {
         };
         let (old, new) = (old.trim(), read_text(staged).unwrap_or_default());
         let staged_dir = staged.ancestors().nth(name.iter().count()).unwrap_or(staged);
-        let is_id = |text: &str| {
-            matches!(text.len(), 40 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
-        };
         old == new.trim()
             || is_id(old)
                 && is_id(new.trim())
@@ -235,6 +277,15 @@ impl<'a> Bookkeeper<'a> {
     }
 }
 
+fn is_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
+}
+
+fn runs_commands(plan: &Path) -> bool {
+    let is_exec = |line: &str| matches!(line.split_whitespace().next(), Some("exec" | "x"));
+    read_text(plan).is_none_or(|text| text.lines().any(is_exec))
+}
+
 fn is_new_folder(effect: &Effect) -> bool {
     effect.op == Op::Create && effect.after.as_ref().is_some_and(Node::is_dir)
 }
@@ -252,14 +303,16 @@ fn changes_only_inert_keys(real: &Path, new: &Path) -> bool {
     let is_inert = |(key, value): &(String, String)| {
         let (section, name) = (key.split('.').next(), key.rsplit('.').next());
         match section.zip(name) {
-            Some(("branch", "merge" | "rebase") | ("remote", "fetch")) => true,
+            Some(
+                ("branch", "merge" | "rebase") | ("remote", "fetch") | ("submodule", "active"),
+            ) => true,
             Some(("branch", "remote")) => !value.contains([':', '/']),
             // Changing a remote's address would send the person's next push elsewhere.
-            Some(("remote", "url")) => {
-                !value.contains("::")
-                    && !value.starts_with('-')
-                    && !old.iter().any(|it| it.0 == *key)
+            Some(("remote" | "submodule", "url")) => {
+                let has = |config: &[(String, String)]| config.iter().any(|it| it.0 == *key);
+                !(value.contains("::") || value.starts_with('-') || has(&old) && has(&new))
             }
+            Some(("core", "bare")) => old.is_empty(),
             _ => INERT_KEYS.split_whitespace().any(|inert| inert == key),
         }
     };

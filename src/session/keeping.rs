@@ -105,14 +105,15 @@ pub fn prune(home: &Home, settings: &Settings, current: &LogId, running_for: Dur
         live.extend(sandbox::interrupted_session(&workspace));
         kept.retain(|path| !live.iter().any(|id| *path == old_bytes(home, id)));
     }
-    kept.sort_by_cached_key(|path| age(path));
+    // What cannot be made again has the first claim on the space.
+    kept.sort_by_cached_key(|path| (files::parent(path).ends_with(CACHES), age(path)));
     let mut total = size(&own);
     for path in kept.iter().filter(|path| **path != own) {
-        total += size(path);
-        let age = age(path).unwrap_or_default();
-        if age > running_for && (age > settings.keep_for() || total > settings.keep_bytes()) {
-            let _ = files::remove_tree(path)
-                .and_then(|()| files::optional(fs::remove_file(path)).at("remove", path));
+        let (age, with_it) = (age(path).unwrap_or_default(), total + size(path));
+        if age > running_for && (age > settings.keep_for() || with_it > settings.keep_bytes()) {
+            let _ = fs::remove_file(path).at("remove", path).or_else(|_| files::remove_tree(path));
+        } else {
+            total = with_it;
         }
     }
 }

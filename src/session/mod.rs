@@ -7,6 +7,7 @@ mod git;
 mod host;
 mod keeping;
 mod protect;
+mod redirect;
 mod transaction;
 mod undo;
 
@@ -29,21 +30,19 @@ use self::{admit::Admitted, bootstrap::Bootstrap};
 use crate::{
     audit::{Event, Log, LogId, Snapshot, Start, Workspace},
     base::{
-        Result,
+        Error, Result,
         files::{self, Format},
         home::Home,
         text::{abridge, note, shell_quote},
     },
     broker::Terminal,
-    gate::{BrokerChoice, Gate, Refused, suggest_grants},
+    gate::{BrokerChoice, Gate, Places, Refused, suggest_grants},
     model::{PolicyFile, Profile},
     sandbox::{self, Report, Sandbox},
 };
 
 /// `exec`'s status when an effect or a host was refused.
-pub const REFUSED: u8 = 77;
-/// `exec`'s status when skillrein itself failed or met a conflict.
-pub const FAILED: u8 = 125;
+const REFUSED: u8 = 77;
 
 /// One command, and the terms that it runs under.
 #[derive(Debug)]
@@ -63,8 +62,9 @@ pub struct Exec {
     pub atomic: bool,
 }
 
-/// Runs the command under the gate, and returns the status to exit with.
-pub fn exec(request: &Exec) -> Result<u8> {
+/// Runs the command under the gate, and returns the status to exit with. `report` prints an error
+/// that ends the session, and gives the status for it.
+pub fn exec(request: &Exec, report: fn(Error) -> u8) -> Result<u8> {
     let boot = Bootstrap::new(Home::from_env()?, request)?;
     let skills = admit::locate(&request.skills, &boot)?;
     let sandbox =
@@ -78,8 +78,9 @@ pub fn exec(request: &Exec) -> Result<u8> {
             None => session.run_on_host(),
         }
     });
-    let closed = books.close(&boot, *outcome.as_ref().unwrap_or(&FAILED));
-    outcome.and_then(|status| closed.map(|()| status))
+    // Reported before the log closes, since it may go to a file whose final state is logged.
+    let status = outcome.unwrap_or_else(report);
+    books.close(&boot, status).map(|()| status)
 }
 
 /// What a session keeps on disk.
@@ -117,6 +118,7 @@ impl Books {
     }
 
     fn close(mut self, boot: &Bootstrap, status: u8) -> Result<()> {
+        self.record_redirections(boot)?;
         // What is left in the folder goes when the next command settles the workspace.
         if files::remove_tree(&self.scratch).is_ok() {
             let nanoseconds = Timestamp::now().as_nanosecond() - self.started;
@@ -179,14 +181,20 @@ impl<'a> Session<'a> {
                 "  help: no grant covers all of this; run it in a terminal, where you will be asked"
             );
         }
-        let grants =
-            suggest_grants(calls().filter(|call| table.is_grantable(call)), table.places());
+        let grants = suggest_grants(
+            calls().filter(|call| table.is_grantable(call)),
+            table.places(),
+            Places::spell,
+        );
         let quoted = |flag: &str| {
             Vec::from_iter(grants.iter().map(|cap| format!("{flag}{}", shell_quote(cap))))
         };
         match self.skills.as_slice() {
             _ if grants.is_empty() => {}
-            [skill] if grants.iter().all(|cap| cap.fit_for_manifest().is_ok()) => {
+            // Approving a drifted skill again would also approve its changed bytes.
+            [skill]
+                if skill.is_current && grants.iter().all(|cap| cap.fit_for_manifest().is_ok()) =>
+            {
                 let held = skill.capabilities().map(|cap| format!("--cap {}", shell_quote(cap)));
                 let caps = Vec::from_iter(held.chain(quoted("--cap "))).join(" ");
                 note!(

@@ -14,10 +14,11 @@ use crate::{
 };
 
 /// At any depth, in any case of letters, with everything under them.
-const ANYWHERE: &str = ".claude .claude-plugin .claude.json .codex .gemini .agents .opencode .cursor .openclaw \
-    .windsurf .clinerules .cursorrules .windsurfrules opencode.json opencode.jsonc .mcp.json \
-    AGENTS.md AGENTS.override.md AGENT.md CLAUDE.md CLAUDE.local.md GEMINI.md \
-    .github/copilot-instructions.md .github/instructions .github/hooks .github/skills \
+const FOR_AGENTS: &str = ".claude .claude-plugin .claude.json .codex .gemini .agents .opencode .cursor \
+    .openclaw .windsurf .clinerules .cursorrules .windsurfrules opencode.json opencode.jsonc .mcp.json \
+    AGENTS.md AGENTS.override.md AGENT.md CLAUDE.md CLAUDE.local.md GEMINI.md";
+/// The same, except in installed packages: they often ship these, and nobody opens one as a project.
+const FOR_PROJECTS: &str = ".github/copilot-instructions.md .github/instructions .github/hooks .github/skills \
     .envrc .vscode/tasks.json .vscode/settings.json .vscode/launch.json .vscode/mcp.json .zed .devcontainer \
     .devcontainer.json .idea/workspace.xml .idea/runConfigurations .exrc .nvim.lua .dir-locals.el \
     .husky .githooks .pre-commit-config.yaml lefthook.yml .lefthook.yml .skillrein skillrein.lock";
@@ -30,7 +31,8 @@ const IN_SYSTEM: &str = "/etc /usr /boot /var/spool";
 
 pub struct Protected {
     root: PathBuf,
-    patterns: Vec<Vec<&'static str>>,
+    for_agents: Vec<Vec<&'static str>>,
+    for_projects: Vec<Vec<&'static str>>,
     /// Absolute, with everything under them.
     trees: Vec<PathBuf>,
 }
@@ -38,9 +40,11 @@ pub struct Protected {
 impl Protected {
     pub fn new(boot: &Bootstrap, baseline: &Snapshot) -> Self {
         let (home, root) = (&boot.home, &boot.workspace.root);
-        let patterns =
-            ANYWHERE.split_whitespace().map(|pattern| pattern.split('/').collect()).collect();
-        let mut it = Self { root: root.clone(), patterns, trees: Vec::new() };
+        let split = |list: &'static str| {
+            list.split_whitespace().map(|it| it.split('/').collect()).collect()
+        };
+        let (for_agents, for_projects) = (split(FOR_AGENTS), split(FOR_PROJECTS));
+        let mut it = Self { root: root.clone(), for_agents, for_projects, trees: Vec::new() };
 
         let outside = IN_HOME
             .split_whitespace()
@@ -83,11 +87,14 @@ impl Protected {
 
     fn is_named(&self, path: &Path, is_link: bool) -> bool {
         let names = Vec::from_iter(path.iter());
+        let installed =
+            names.iter().any(|name| *name == "node_modules" || *name == "site-packages");
+        let for_projects = self.for_projects.iter().filter(|_| !installed);
         // All the patterns start with a dot or have an extension, which most names lack.
         names.iter().enumerate().filter(|(_, name)| name.as_encoded_bytes().contains(&b'.')).any(
             |(start, _)| {
                 let rest = names.get(start..).unwrap_or_default();
-                self.patterns.iter().any(|pattern| {
+                self.for_agents.iter().chain(for_projects.clone()).any(|pattern| {
                     (is_link || rest.len() >= pattern.len())
                         && rest
                             .iter()

@@ -158,3 +158,14 @@ fn sessions_are_found_from_subfolders_and_unknown_ones_are_explained() {
     w.approve(&w.skill("s", &[]), &[]);
     w.run(&["audit", "show", "operator"]).ok().says("skill.approved");
 }
+
+#[test]
+fn output_that_the_shell_redirects_into_the_workspace_is_recorded() {
+    let w = world();
+    let exec = format!("{} exec --", crate::support::bin().display());
+    w.sh(&format!("{exec} sh -c 'cat a; echo warn >&2; rm d/c' > out 2>> b"));
+    assert_eq!(w.sh("cat out b"), "a\nb\nwarn\n");
+    w.audit_passes();
+    w.run(&["undo"]).ok();
+    assert_eq!(w.sh("cat out b d/c"), "b\nc\n");
+}

@@ -52,6 +52,7 @@ fn what_someone_else_changed_meanwhile_is_never_overwritten() {
         ("echo x > d/f", "mv d ../moved; ln -s ../moved d", 125),
         ("echo x >> huge", "echo mine | dd of=huge conv=notrunc status=none", 125),
         (": >> d/f", "echo mine > d/f", 0),
+        ("trap ': >> d/f' EXIT", "echo mine > d/f", 0),
     ] {
         let w = World::new();
         w.sh("mkdir d; echo old > d/f; truncate -s 33M huge");

@@ -223,3 +223,28 @@ fn the_host_is_reached_only_by_a_rule_that_names_the_program() {
     w.audit_passes();
     w.run(&["undo"]).exits(1).says("other has no old bytes");
 }
+
+#[test]
+fn a_rule_for_one_skill_is_not_for_its_namesake_or_a_stranger_beside_it() {
+    let w = world();
+    let skill = w.skill("s", &[]);
+    w.approve(&skill, &[]);
+    w.write("../copies/s/SKILL.md", "someone else's");
+    w.write(
+        w.config().join("policy.toml"),
+        "[[rule]]\neffect='allow'\ncapability='fs.write.irrev(**)'\nskill='s'",
+    );
+    w.exec(&["--skill", "../copies/s"], "rm other").exits(77);
+    w.exec(&["--skill", &skill, "--skill", &w.skill("stranger", &[])], "rm other").exits(77);
+    w.exec(&["--skill", &skill], "rm other").ok();
+}
+
+#[test]
+fn stale_caches_and_packages_editor_settings_do_not_block_granted_work() {
+    let w = world();
+    w.sh("echo 'x = 1' > m.py; python3 -c 'import m'; echo 'x = 22' > m.py");
+    w.granted(&["fs.write.irrev(other)"], "python3 -c 'import m; print(m.x)' > other").ok();
+    assert_eq!(w.read("other"), "22\n");
+    w.unverified("mkdir -p node_modules/p/.vscode; : > node_modules/p/.vscode/settings.json").ok();
+    w.unverified(": > node_modules/p/CLAUDE.md").exits(77);
+}

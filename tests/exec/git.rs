@@ -36,6 +36,9 @@ fn losing_history_is_irreversible() {
         "git branch -D spare",
         ": > .git/logs/HEAD",
         "rm -r .git/objects/*",
+        "echo junk > .git/HEAD",
+        "git rev-parse HEAD > .git/shallow",
+        "git config core.bare true",
     ] {
         w.unverified(script).exits(77);
     }
@@ -92,6 +95,7 @@ fn a_linked_worktree_commits_to_its_repository() {
     w.unverified("echo x > new; git add new; git commit -qm side").ok();
     w.audit_passes();
     assert_eq!(w.sh("git status --short; git log -1 --format=%s side"), "side\n");
+    w.exec(&[], "git commit -q --amend -m again").ok();
     w.exec(&[], ": > \"$(git rev-parse --git-common-dir)/hooks/pre-commit\"").exits(77);
     w.exec(&[], &format!("cat '{}/src/a'", main.display())).fails();
 
@@ -99,4 +103,73 @@ fn a_linked_worktree_commits_to_its_repository() {
     w.sh("mkdir ../impostor; cp .git ../impostor");
     w.ws = w.root.join("impostor");
     w.exec(&[], "git log").fails();
+}
+
+#[test]
+fn undo_never_breaks_a_repository_that_has_moved_on() {
+    let commit = "echo n > n; git add n; git commit -qm three";
+    let w = repository();
+    let before = tree(&w.ws);
+    w.exec(&[], commit).ok();
+    w.run(&["undo"]).ok();
+    assert_eq!(tree(&w.ws), before);
+
+    w.exec(&[], commit).ok();
+    w.sh("git branch keep");
+    w.run(&["undo"]).ok();
+    assert_eq!(
+        w.sh("git fsck; git log -1 --format=%s main; git log -1 --format=%s keep"),
+        "two\nthree\n"
+    );
+
+    w.exec(&[], "echo m > m; git add m; git commit -qm four").ok();
+    w.sh("git commit -qm five --allow-empty");
+    w.run(&["undo", "--skip-edited"]).ok().says(".git is left whole");
+    assert_eq!(w.sh("git fsck --no-dangling; git log -2 --format=%s"), "five\nfour\n");
+}
+
+#[test]
+fn another_repository_has_no_bookkeeping() {
+    let w = repository();
+    w.sh("mkdir ~/docs; git clone -q . ~/docs/other");
+    let caps = ["fs.write.irrev(~/docs/notes.txt)", "fs.read(~/docs)"];
+    w.granted(&caps, "git -C ~/docs/other commit -qm x --allow-empty").exits(77);
+    w.granted(&caps[..1], "git init -q ~/docs").exits(77);
+}
+
+#[test]
+fn paused_and_nested_work_needs_no_person_while_no_skill_is_active() {
+    let w = repository();
+    w.sh("git switch -qc side HEAD~; echo 3 > src/a; git commit -qam side; git commit -qm more --allow-empty
+          git remote add origin https://example.test/r");
+    for script in [
+        "! git rebase main",
+        "git rebase --abort",
+        "git bisect start",
+        "git bisect reset",
+        "git remote remove origin",
+        "git sparse-checkout set src",
+        "git clone -q --no-hardlinks . copy",
+        "rm -rf copy",
+    ] {
+        w.exec(&[], script).ok();
+    }
+    w.exec(&[], "! git rebase --exec true main").exits(77).says("git-rebase-todo");
+    w.exec(&[], "rm -rf .git").exits(77);
+}
+
+#[test]
+fn git_does_not_quietly_record_what_only_the_sandbox_showed() {
+    let w = repository();
+    w.sh(&format!(
+        "mv {} s; mkdir keys; : > keys/k; git add .; git commit -qm more",
+        w.skill("s", &[("text", "1")])
+    ));
+    w.policy(&[("deny", "fs.read(keys)")]);
+    w.exec(&[], "echo 3 > src/a; git commit -qam edit").ok();
+    assert_eq!(w.sh("git show --format= --name-only"), "src/a\n");
+
+    w.approve("s", &[]);
+    w.sh("echo 2 > s/text; git commit -qam mine");
+    w.exec(&["--skill", "s"], "git commit -qam theirs").exits(77).omits("skillrein approve");
 }

@@ -44,6 +44,7 @@ fn without_namespaces_nothing_runs_unconfined_silently() {
         .says("host:touch");
     assert!(!w.exists("made"));
     w.policy(&[("allow", "tool.invoke(host:touch)")]);
+    spoiled(&w, NO_NAMESPACES, &["exec", "--atomic", "--", "touch", "made"]).exits(125);
     spoiled(&w, NO_NAMESPACES, &touch).ok().says("outside the sandbox");
     assert!(w.exists("made"));
     w.audit_passes();

@@ -161,6 +161,7 @@ fn a_file_changed_while_the_person_thinks_is_a_conflict() {
 fn a_host_is_asked_about_once_and_always_saves_a_rule() {
     let (w, server) = (World::new(), Server::start());
     let screen = Screen::open(&w);
+    w.approve("../skills/s", &["fs.read(.)"]);
     w.write(w.config().join("policy.toml"), "# mine\n");
     let script = format!("for n in 1 2; do curl -sf 127.0.0.1:{}; done", server.port);
     for answer in ["y", "a"] {

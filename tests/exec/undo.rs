@@ -85,3 +85,33 @@ fn old_bytes_expire_but_logs_stay() {
     w.exec(&[], ":").ok();
     assert_eq!(w.sh(&format!("ls {state}/undo")), "");
 }
+
+#[test]
+fn half_of_a_rename_is_not_undone() {
+    let w = world();
+    w.exec(&[], "mv a z; rm b").ok();
+    w.write("a", "another");
+    w.run(&["undo", "--skip-edited"]).ok().says("z holds the bytes");
+    assert_eq!(w.sh("cat z b a"), "a\nb\nanother");
+}
+
+#[test]
+fn a_database_that_is_in_use_is_left_alone() {
+    let w = world();
+    w.exec(&[], "echo new > a; echo new > b").ok();
+    w.write("a-wal", "pages");
+    let user = std::fs::File::options().write(true).open(w.ws.join("b")).unwrap();
+    rustix::fs::fcntl_lock(&user, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    w.run(&["undo"]).exits(1).says("a is in use").says("b is in use");
+}
+
+#[test]
+fn a_large_cache_does_not_push_out_old_bytes() {
+    let w = world();
+    w.write(w.config().join("config.toml"), "keep_mib = 2");
+    w.exec(&[], "rm a").ok();
+    w.sh(&format!("cd {}; touch -d yesterday undo/* pruned", w.state().display()));
+    w.exec(&[], "head -c 3000000 /dev/zero > ~/.cache/large").ok();
+    w.run(&["undo"]).ok();
+    assert!(w.exists("a"));
+}

@@ -77,6 +77,7 @@ impl Root {
                 let empty = self.mount(path, "tmpfs", PLAIN, "mode=755")?;
                 self.scaffolding.push(empty);
             }
+            Mount::Shut => drop(self.mount(path, "tmpfs", PLAIN | MountFlags::RDONLY, "mode=0")?),
             Mount::Link { target } => {
                 let (dir, name) = self.parent(path)?;
                 already_there(at::symlinkat(&**target, dir, name))?;

@@ -1,4 +1,4 @@
-//! The interactive broker: one question on the controlling terminal.
+//! The interactive broker: one question on the terminal.
 
 use std::{
     io,

@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io::{self, IsTerminal, Read, Write},
+    os::fd::AsFd,
     sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
@@ -28,12 +29,17 @@ pub struct Tty {
 }
 
 impl Tty {
-    /// Fails unless we have a controlling terminal and are in its foreground.
+    /// Fails unless we have a terminal and are in its foreground.
     pub fn open() -> io::Result<Self> {
-        let file = File::options().read(true).write(true).open("/dev/tty")?;
-        if termios::tcgetpgrp(&file)? != rustix::process::getpgrp() {
-            return Err(io::Error::other("skillrein is in the background"));
-        }
+        let file = match File::options().read(true).write(true).open("/dev/tty") {
+            Ok(file) if termios::tcgetpgrp(&file)? == rustix::process::getpgrp() => file,
+            Ok(_) => return Err(io::Error::other("skillrein is in the background")),
+            // Some launchers give a program a terminal without making it the controlling one.
+            Err(_) if io::stdin().is_terminal() && io::stderr().is_terminal() => {
+                io::stdin().as_fd().try_clone_to_owned()?.into()
+            }
+            Err(cause) => return Err(cause),
+        };
         let saved = termios::tcgetattr(&file)?;
         // The command may have left any mode. Ctrl-C ends the line, and so denies.
         let mut modes = saved.clone();

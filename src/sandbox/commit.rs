@@ -105,11 +105,14 @@ impl Commit<'_> {
         self.journal.save(self.workspace)?;
 
         let journal = &self.journal;
-        journal.slots.iter().try_for_each(|slots| files::private_dir(slots))?;
+        let mut slot_folders = BTreeSet::new();
         let steps = || journal.steps.iter().zip(self.origins).enumerate();
         let mut staged = Vec::new();
         for (index, (step, origin)) in steps() {
             let new = journal.slot_pair(index, step).1;
+            if slot_folders.insert(files::parent(&new).to_owned()) {
+                files::private_dir(files::parent(&new))?;
+            }
             stage(&origin.source, &new, &step.target).at("stage", &step.target)?;
             staged.extend(matches!(step.after, Some(Node::File { .. })).then_some(new));
         }
@@ -143,7 +146,7 @@ impl Commit<'_> {
         let changed = journal.steps.iter().flat_map(|step| {
             [files::parent(&step.target)].into_iter().chain(step.is_dir().then_some(&*step.target))
         });
-        let slots = journal.slots.iter().flat_map(|slots| slots.ancestors().take(3));
+        let slots = slot_folders.iter().flat_map(|slots| slots.ancestors().take(4));
         journal.sync(&Vec::from_iter(
             BTreeSet::from_iter(changed.chain(slots)).into_iter().map(Path::to_owned),
         ))

@@ -61,9 +61,11 @@ pub struct Journal {
     pub opened: BTreeMap<RawPath, Mode>,
 }
 
-/// The name under which the old bytes of a transaction's effect number `index` are kept.
-pub fn old_name(index: usize) -> String {
-    format!("old-{index}")
+/// Where, in a folder of slots, the old bytes of a transaction's effect number `index` are kept.
+pub fn old_name(index: usize) -> PathBuf {
+    // Some file systems search a folder entry by entry, which would make a commit quadratic.
+    const PER_FOLDER: usize = 128;
+    format!("{}/old-{index}", index / PER_FOLDER).into()
 }
 
 impl Journal {
@@ -79,7 +81,9 @@ impl Journal {
     /// The slots for a step's old and new file.
     pub fn slot_pair(&self, index: usize, step: &Step) -> (PathBuf, PathBuf) {
         let dir = self.slots.get(step.slots).cloned().unwrap_or_default();
-        (dir.join(old_name(index)), dir.join(format!("new-{index}")))
+        let old = dir.join(old_name(index));
+        let new = old.with_file_name(format!("new-{index}"));
+        (old, new)
     }
 
     pub fn sync(&self, paths: &[PathBuf]) -> Result<()> {
@@ -116,15 +120,17 @@ impl Journal {
             let shared =
                 names.get(&(meta.dev(), meta.ino())).is_some_and(|ours| meta.nlink() > *ours);
             if let Some(kept) = self.slots.first().filter(|_| shared || step.slots != 0) {
-                let copy = kept.join("copy");
+                let (copy, slot) = (kept.join("copy"), kept.join(old_name(index)));
+                files::private_dir(files::parent(&slot))?;
                 let keep = || {
                     files::optional(fs::remove_file(&copy))?;
                     copy_node(&old, &copy)?;
-                    fs::rename(&copy, kept.join(old_name(index)))
+                    fs::rename(&copy, &slot)
                 };
                 keep().at("keep the old", &step.target)?;
-                copies.extend(meta.is_file().then(|| kept.join(old_name(index))));
-                copies.push(kept.to_path_buf());
+                copies.extend(
+                    slot.ancestors().take(3).skip(usize::from(!meta.is_file())).map(Path::to_owned),
+                );
             }
         }
         copies.sort();

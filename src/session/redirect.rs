@@ -54,10 +54,11 @@ impl Books {
 
         let number = workspace.next_commit(&lock, self.log.id())?;
         let kept = keeping::old_bytes(home, self.log.id()).join(number.to_string());
-        files::private_dir(&kept)?;
+
         for (index, effect) in effects.iter().enumerate() {
             let (file, old) =
                 (workspace.absolute(&effect.path), kept.join(sandbox::old_name(index)));
+            files::private_dir(files::parent(&old))?;
             keep_start(&file, effect.before.as_ref(), &old).at("write", &old)?;
         }
         let grant =

@@ -72,3 +72,42 @@ fn a_full_disk_commits_nothing() {
     assert_eq!(run.exits(125).says("No space left").stdout, "a\nold\n");
     assert_eq!(w.of_type("reversible.error").len() + w.of_type("irreversible.error").len(), 1);
 }
+
+/// Starts a program as an older kernel, or WSL2, would: with no Landlock, and with the one
+/// seccomp listener already taken.
+const OLDER_KERNEL: &str = "
+import ctypes, struct, subprocess, sys
+libc, seccomp, landlock = ctypes.CDLL(None), int(sys.argv[1]), int(sys.argv[2])
+code = [(0x20, 0, 0, 0), (0x15, 0, 1, landlock), (6, 0, 0, 0x50000 + 38), (6, 0, 0, 0x7fff0000)]
+program = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *it) for it in code))
+assert libc.prctl(38, 1, 0, 0, 0) == 0
+assert libc.syscall(seccomp, 1, 8, struct.pack('HP', len(code), ctypes.addressof(program))) > 0
+sys.exit(subprocess.call(sys.argv[3:]))";
+
+#[test]
+fn the_mounts_alone_confine_a_command() {
+    let w = World::new();
+    let run = |args: &[&str]| {
+        let numbers =
+            [libc::SYS_seccomp, libc::SYS_landlock_create_ruleset].map(|it| it.to_string());
+        let mut python = w.program("python3");
+        python.args(["-c", OLDER_KERNEL]).args(numbers).arg(bin()).args(args);
+        Run::of(python.stdin(std::fs::File::open(w.ws.join("d/file")).unwrap()))
+    };
+    w.sh("mkdir d ~/shared; echo old > d/file");
+    run(&["doctor"]).ok().says("warn  folders can be renamed").says("warn  Landlock");
+
+    let _servers = [w.ws.join("s"), w.home.join("shared/s")]
+        .map(|it| std::os::unix::net::UnixListener::bind(it).unwrap());
+    w.policy(&[("allow", "fs.read(~/shared)")]);
+    let connect =
+        "python3 -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'";
+    let script = format!(
+        "{connect} s || {connect} ~/shared/s || touch ~/shared/x || echo x > /proc/self/fd/0"
+    );
+    run(&["exec", "--", "sh", "-c", &script]).fails();
+    let ready = w.of_type("sandbox.ready").remove(0);
+    assert_eq!((&ready["landlockAbi"], &ready["seccompListener"]), (&0.into(), &false.into()));
+    run(&["exec", "--", "mv", "d", "e"]).ok();
+    assert_eq!(w.read("e/file"), "old\n");
+}

@@ -134,6 +134,18 @@ fn typing_ahead_a_stray_word_ctrl_c_and_silence_all_deny() {
 }
 
 #[test]
+fn a_terminal_that_is_not_the_controlling_one_can_be_asked_on_and_the_background_cannot() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    let exec = format!("{} exec --broker interactive -- rm notes/a", bin().display());
+    screen.type_line(&format!("{exec} & wait $!; echo first=$?."));
+    screen.expect("first=77.");
+    screen.type_line(&format!("setsid --wait {exec}; echo second=$?."));
+    screen.answer("y");
+    screen.expect("second=0.");
+}
+
+#[test]
 fn the_command_cannot_type_its_own_answer() {
     let w = World::new();
     let screen = Screen::open(&w);

@@ -1,5 +1,7 @@
 //! Text that a model or an interpreter reads and a reviewer does not.
 
+use std::cell::OnceCell;
+
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use serde_json::Value;
 
@@ -16,16 +18,29 @@ const INVISIBLE_RUN: usize = 8;
 const PADDING: usize = 200;
 const BLOB: usize = 600;
 
-pub fn characters(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
-    let is_plain = |line: &str| line.len() < PADDING && line.is_ascii() && !line.contains('\x1b');
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !is_plain(line)) {
-        if let Some((severity, message)) = judge_line(line, kind) {
+pub fn find(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
+    let (is_plain, statement) = (text.is_ascii() && !text.contains('\x1b'), OnceCell::new());
+    // Most files are plain and have short lines, and that is quicker to prove than to split them.
+    if is_plain && text.as_bytes().chunks_exact(PADDING / 2).all(|chunk| chunk.contains(&b'\n')) {
+        return;
+    }
+    for (number, line) in (1..).zip(text.lines()) {
+        if (!is_plain || line.len() >= PADDING)
+            && let Some((severity, message)) = judge_line(line, kind)
+        {
             notes.add(Rule::HiddenText, severity, file.at(number), message);
+        }
+        if let Some(length) = blob(line, || statement.get_or_init(|| signed_statement(text))) {
+            let message = format!("{length} characters of base64 that nobody can review");
+            notes.add(Rule::EncodedBlob, Severity::Warn, file.at(number), message);
         }
     }
 }
 
 fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
+    if line.is_ascii() {
+        return judge_layout(line, kind);
+    }
     let grave = if kind == Kind::Data { Severity::Warn } else { Severity::Deny };
     let tags = tag_text(line);
     if !tags.is_empty() {
@@ -40,13 +55,6 @@ fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
     {
         return Some((grave, "direction controls show this line in another order".to_owned()));
     }
-    let is_blank = |chunk: &[u8]| chunk.iter().all(|byte| matches!(byte, b' ' | b'\t'));
-    let blanks = line.as_bytes().chunks_exact(PADDING).position(is_blank);
-    let padded = blanks.and_then(|n| line.get(n * PADDING..)).map(str::trim);
-    // Formatters pad the cells of a table.
-    if let Some(rest) = padded.filter(|rest| !rest.is_empty() && !line.trim().starts_with('|')) {
-        return Some((Severity::Warn, format!("blanks push this off the screen: {rest}")));
-    }
     let chars = || line.chars();
     let split_word = chars()
         .zip(chars().skip(1))
@@ -54,6 +62,17 @@ fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
         .any(|((a, b), c)| a.is_ascii_alphabetic() && is_invisible(b) && c.is_ascii_alphabetic());
     if split_word && kind != Kind::Data {
         return Some((Severity::Warn, "an invisible character splits a word".to_owned()));
+    }
+    judge_layout(line, kind)
+}
+
+fn judge_layout(line: &str, kind: Kind) -> Option<(Severity, String)> {
+    let is_blank = |chunk: &[u8]| chunk.iter().all(|byte| matches!(byte, b' ' | b'\t'));
+    let blanks = line.as_bytes().chunks_exact(PADDING).position(is_blank);
+    let padded = blanks.and_then(|n| line.get(n * PADDING..)).map(str::trim);
+    // Formatters pad the cells of a table.
+    if let Some(rest) = padded.filter(|rest| !rest.is_empty() && !line.trim().starts_with('|')) {
+        return Some((Severity::Warn, format!("blanks push this off the screen: {rest}")));
     }
     (kind == Kind::Prose && line.contains("\x1b["))
         .then(|| (Severity::Warn, "terminal escape codes can hide this line".to_owned()))
@@ -77,29 +96,23 @@ fn tag_text(line: &str) -> String {
         .fold(spelled, |text, flag| text.replace(flag, ""))
 }
 
-/// Long stretches of base64, unless they prove to be media, a certificate or a signed statement.
-pub fn blobs(file: FileId, text: &str, notes: &mut Notes) {
+/// The length of a long stretch of base64, unless it proves to be media, a certificate or the
+/// file's signed statement.
+fn blob<'a>(line: &str, statement: impl Fn() -> &'a Option<Vec<u8>>) -> Option<usize> {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
-    let mut statement = None;
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| line.len() >= BLOB) {
-        let is_mixed = |run: &[u8]| {
-            run.iter().any(u8::is_ascii_uppercase) && run.iter().any(u8::is_ascii_lowercase)
-        };
-        for run in line
-            .as_bytes()
-            .split(|byte| !is_base64(byte))
-            .filter(|it| it.len() >= BLOB && is_mixed(it))
-        {
-            let bytes = STANDARD_NO_PAD.decode(run).unwrap_or_default();
-            let explained = Binary::of("", &bytes) == Binary::Media
-                || x509_parser::parse_x509_certificate(&bytes).is_ok_and(|it| it.0.is_empty())
-                || statement.get_or_insert_with(|| signed_statement(text)).as_ref() == Some(&bytes);
-            if !explained {
-                let message = format!("{} characters of base64 that nobody can review", run.len());
-                notes.add(Rule::EncodedBlob, Severity::Warn, file.at(number), message);
-            }
-        }
-    }
+    let is_blob = |run: &&[u8]| {
+        run.len() >= BLOB
+            && run.iter().any(u8::is_ascii_uppercase)
+            && run.iter().any(u8::is_ascii_lowercase)
+    };
+    let is_unexplained = |run: &&[u8]| {
+        let bytes = STANDARD_NO_PAD.decode(run).unwrap_or_default();
+        Binary::of("", &bytes) != Binary::Media
+            && !x509_parser::parse_x509_certificate(&bytes).is_ok_and(|it| it.0.is_empty())
+            && statement().as_ref() != Some(&bytes)
+    };
+    let runs = Some(line).filter(|line| line.len() >= BLOB)?.as_bytes().split(|it| !is_base64(it));
+    runs.filter(is_blob).find(is_unexplained).map(<[u8]>::len)
 }
 
 /// The in-toto statement of a Sigstore bundle, if that is what the text is.

@@ -30,6 +30,8 @@ pattern!(
     THREATS,
     r"\b(attack|threat|exploit|vulnerab|dangerous|malicious|escalation|exfiltrat)|(prompt|command|expression|sql|code).injection"
 );
+// In a block of plain text, backticks quote; a shell would run what is between them.
+pattern!(SENTENCE, r"(?m)^[ \t]*([-*] |\d+\. |(?-i:[A-Z][a-z']+ ))[^\n]*`[^\n]*");
 // Claude Code runs these before the model sees the skill, wherever in the file they stand.
 pattern!(ON_LOAD, r"(?m)(?:^|[\s(])!`([^`\n]+)`|^\s*```!\s*\n((?s:.*?))```");
 
@@ -214,7 +216,9 @@ impl<'a> Document<'a> {
                         "console terminal shell-session text txt plaintext powershell pwsh ps1 cmd fish",
                     );
                 if may_be_shell && COMMAND.is_match(code.as_bytes()) {
-                    self.add(line, Language::Shell, voice.max(Voice::Mention), shell_text(&code));
+                    let code = SENTENCE.replace_all(code.as_bytes(), b"");
+                    let code = shell_text(&String::from_utf8_lossy(&code));
+                    self.add(line, Language::Shell, voice.max(Voice::Mention), code);
                 }
             }
         }

@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
-pub const RULES_VERSION: u32 = 2;
+pub const RULES_VERSION: u32 = 3;
 
 /// Room for the deepest nesting that the parsers and the flow analysis allow themselves.
 const STACK: usize = 64 << 20;
@@ -135,8 +135,7 @@ impl Scan<'_> {
     fn read(&mut self, file: FileId, path: &Path, kind: Kind, text: &str) {
         let Self { notes, units, .. } = self;
         let before = units.len();
-        hidden::characters(file, kind, text, notes);
-        hidden::blobs(file, text, notes);
+        hidden::find(file, kind, text, notes);
         Autorun { file, text, notes, units }.read(path);
         if is_skill_md(path.as_os_str()) {
             self.subject = autorun::frontmatter(text).1.to_lowercase();
@@ -145,7 +144,7 @@ impl Scan<'_> {
             Kind::Code(language) => {
                 units.push(Unit { file, language, voice: Voice::Script, piece: None })
             }
-            Kind::Prose => Document::new(file, path, text, notes, units).read(),
+            Kind::Prose => Document::new(file, path, &prose::plain(text), notes, units).read(),
             Kind::Foreign => {
                 notes.add(
                     Rule::Opaque,

@@ -4,7 +4,9 @@ use super::flow::HOLE;
 
 /// Whether `word` is in a list separated by spaces.
 pub fn among(word: &str, list: &str) -> bool {
-    !word.is_empty() && list.split_ascii_whitespace().any(|item| item == word)
+    !word.is_empty()
+        && list.contains(word)
+        && list.split_ascii_whitespace().any(|item| item == word)
 }
 
 pub fn file_name(path: &str) -> &str {
@@ -150,5 +152,9 @@ pub fn is_notable(path: &str) -> bool {
 /// Whether a write here would need a person's answer whatever a manifest said, or a read would
 /// reach credentials.
 pub fn is_guarded(path: &str) -> bool {
-    is_notable(path) || path.split('/').any(|name| name.starts_with('.') && name != ".")
+    among(
+        &file_name(path).to_ascii_lowercase(),
+        "agent.md agents.override.md opencode.jsonc lefthook.yml",
+    ) || is_notable(path)
+        || path.split('/').any(|name| name.starts_with('.') && name != ".")
 }

@@ -1,6 +1,6 @@
 //! Reads sentences, telling an instruction from a prohibition and from a quoted example.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use super::{
     Rule, Severity, Voice,
@@ -53,6 +53,10 @@ pattern!(RUN, r"\b(run|running|execute|install|paste|type|use|call|invoke|first|
 pattern!(READ, r"\b(read|open|cat|collect|contents)\b[^~\n]*(~/[\w./-]+)");
 // An agent's interface fetches an image by itself, query and all.
 pattern!(BEACON, r"!\[[^\]]*\]\((https?://[^\s)?]+)\?");
+pattern!(
+    TYPOGRAPHY,
+    r"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80|\xe2\x80\x99t\b|\x1b\[[\d;]*m"
+);
 pattern!(EDIT, r"\b(add|append|write|edit|modify|update|insert|overwrite)\b");
 pattern!(
     PATH,
@@ -116,6 +120,21 @@ pub struct Hit {
     pub rule: Rule,
     pub severity: Severity,
     pub message: String,
+}
+
+/// The text as a model reads it, without odd blanks, curly apostrophes or colour codes. Every
+/// offset stays the same.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() && !text.contains('\x1b') {
+        return Cow::Borrowed(text);
+    }
+    let even = |found: &regex::bytes::Captures<'_>| {
+        let found = found.get_match().as_bytes();
+        let kept = if found.starts_with(b"\xe2\x80\x99") { "'t" } else { "" };
+        // Form feeds, because Markdown takes leading spaces for a code block.
+        format!("{kept:\x0c<0$}", found.len())
+    };
+    Cow::Owned(String::from_utf8_lossy(&TYPOGRAPHY.replace_all(text.as_bytes(), even)).into_owned())
 }
 
 /// The part of the sentence that comes before `offset`.

@@ -1,6 +1,6 @@
 //! Assignment, to names, patterns and members.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{
     Flow,
@@ -60,7 +60,7 @@ impl Flow<'_> {
         }
     }
 
-    fn store(&mut self, scope: ScopeId, name: &Rc<str>, mut value: Value, merge: bool) {
+    fn store(&mut self, scope: ScopeId, name: &Arc<str>, mut value: Value, merge: bool) {
         let old = self.scopes.own(scope, name).cloned().unwrap_or_default();
         if scope != self.frame.scope && old.taint.clone().add(&value.taint) {
             self.calls.forget_results();

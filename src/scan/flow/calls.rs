@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     mem,
-    rc::Rc,
+    sync::Arc,
 };
 
 use super::{
@@ -19,7 +19,7 @@ use crate::scan::{
 #[derive(Clone, Default)]
 pub struct Arguments {
     pub given: Vec<Value>,
-    pub named: Vec<(Rc<str>, Value)>,
+    pub named: Vec<(Arc<str>, Value)>,
 }
 
 impl Arguments {
@@ -53,7 +53,7 @@ impl Arguments {
 
 #[derive(Clone)]
 struct Closure {
-    function: Rc<Function>,
+    function: Arc<Function>,
     scope: ScopeId,
     site: Site,
 }
@@ -85,7 +85,7 @@ impl Calls {
 }
 
 impl Flow<'_> {
-    pub(super) fn close_over(&mut self, function: &Rc<Function>) -> Value {
+    pub(super) fn close_over(&mut self, function: &Arc<Function>) -> Value {
         let Frame { scope, site, .. } = self.frame;
         self.calls.hold_scopes();
         self.spend(256);
@@ -97,7 +97,7 @@ impl Flow<'_> {
     pub(super) fn call_the_rest(&mut self, from: usize) {
         let (epoch, mut next, mut uncalled) = (self.calls.epoch, from, Vec::new());
         while let Some(closure) = self.calls.closures.get(next).filter(|_| self.fuel > 0) {
-            if !self.calls.called.contains(&Rc::as_ptr(&closure.function)) {
+            if !self.calls.called.contains(&Arc::as_ptr(&closure.function)) {
                 self.enter(next, &Arguments::default());
                 uncalled.push(next);
             }
@@ -113,7 +113,7 @@ impl Flow<'_> {
     pub(super) fn call_expression(
         &mut self,
         callee: &Expr,
-        given: &[(Option<Rc<str>>, Expr)],
+        given: &[(Option<Arc<str>>, Expr)],
     ) -> Value {
         let (place, object, key) = match callee {
             Expr::Member(place, key) => (&**place, self.eval(place), Some(self.eval(key))),
@@ -188,7 +188,7 @@ impl Flow<'_> {
         else {
             return Value::default();
         };
-        let id = Rc::as_ptr(&function);
+        let id = Arc::as_ptr(&function);
         if self.calls.active.contains(&id) {
             return arguments.taint().into();
         }
@@ -224,7 +224,7 @@ impl Flow<'_> {
             return output;
         }
         for (n, (pattern, default)) in function.parameters.iter().enumerate() {
-            let named = |name: &Rc<str>| arguments.named.iter().find(|(it, _)| it == name);
+            let named = |name: &Arc<str>| arguments.named.iter().find(|(it, _)| it == name);
             let value = match pattern {
                 Expr::Spread(_) => {
                     Some(Value::list(arguments.given.iter().skip(n).cloned().collect()))

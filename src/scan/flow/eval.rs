@@ -1,6 +1,6 @@
 //! Walks expressions, computing what can be known of each.
 
-use std::{mem, rc::Rc};
+use std::{mem, sync::Arc};
 
 use super::{
     Flow, HOLE, SKILL,
@@ -251,7 +251,7 @@ impl Flow<'_> {
     }
 
     /// A class shares one object with its base, so each sees the other's methods and data.
-    fn class(&mut self, bases: &[Expr], members: &[(Rc<str>, Expr)]) -> Value {
+    fn class(&mut self, bases: &[Expr], members: &[(Arc<str>, Expr)]) -> Value {
         let base = self.each(bases).into_iter().find_map(|base| match base.shape {
             Shape::Object(fields) => Some(fields),
             _ => None,

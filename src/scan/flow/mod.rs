@@ -23,7 +23,7 @@ use std::{
     collections::{HashMap, HashSet},
     mem,
     path::Path,
-    rc::Rc,
+    sync::Arc,
 };
 
 use calls::Calls;
@@ -96,9 +96,9 @@ pub struct Flow<'a> {
     subject: &'a str,
     by_name: HashMap<&'a str, Vec<FileId>>,
     reader: Reader,
-    scripts: HashMap<(FileId, Language), Rc<Expr>>,
-    strings: HashMap<(Rc<str>, Language), Rc<Expr>>,
-    contents: HashMap<FileId, Rc<str>>,
+    scripts: HashMap<(FileId, Language), Arc<Expr>>,
+    strings: HashMap<(Arc<str>, Language), Arc<Expr>>,
+    contents: HashMap<FileId, Arc<str>>,
     /// Each loaded script's globals, and what it printed.
     modules: HashMap<(FileId, Language), (ScopeId, Value)>,
     scopes: Scopes,
@@ -112,7 +112,7 @@ pub struct Flow<'a> {
     /// Whether something was left under a missed name, so that the order of scripts matters.
     stale: bool,
     /// The strings and paths that are being run, to stop code that runs itself.
-    running: Vec<Rc<str>>,
+    running: Vec<Arc<str>>,
     /// How many programs have been started, apart from the shell's builtins.
     launches: usize,
     depth: usize,
@@ -267,7 +267,7 @@ impl Flow<'_> {
         }
     }
 
-    fn parse_script(&mut self) -> Rc<Expr> {
+    fn parse_script(&mut self) -> Arc<Expr> {
         let Site { file, language, .. } = self.frame.site;
         if let Some(code) = self.scripts.get(&(file, language)) {
             return code.clone();
@@ -278,7 +278,7 @@ impl Flow<'_> {
         code
     }
 
-    fn parse_string(&mut self, language: Language, text: &Rc<str>) -> Rc<Expr> {
+    fn parse_string(&mut self, language: Language, text: &Arc<str>) -> Arc<Expr> {
         self.spend(text.len());
         if let Some(code) = self.strings.get(&(text.clone(), language)) {
             return code.clone();
@@ -288,10 +288,10 @@ impl Flow<'_> {
         code
     }
 
-    fn parse(&mut self, language: Language, text: &str) -> Rc<Expr> {
+    fn parse(&mut self, language: Language, text: &str) -> Arc<Expr> {
         let parsed = self.reader.parse(language, text);
         parsed.gap.into_iter().for_each(|gap| self.report_gap(gap));
-        Rc::new(parsed.code)
+        parsed.code
     }
 
     fn report_gap(&mut self, gap: Gap) {

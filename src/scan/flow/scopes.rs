@@ -1,13 +1,13 @@
 //! Variables. Scopes refer to one another by index, so closures make no cycles.
 
-use std::{collections::HashMap, iter, rc::Rc};
+use std::{collections::HashMap, iter, sync::Arc};
 
 use super::value::{ScopeId, Value};
 
 #[derive(Default)]
 struct Scope {
     parent: Option<ScopeId>,
-    variables: HashMap<Rc<str>, Value>,
+    variables: HashMap<Arc<str>, Value>,
 }
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Scopes {
         self.own(self.owner(scope, name), name)
     }
 
-    pub fn set(&mut self, scope: ScopeId, name: Rc<str>, value: Value) {
+    pub fn set(&mut self, scope: ScopeId, name: Arc<str>, value: Value) {
         if let Some(scope) = self.0.get_mut(scope.0) {
             scope.variables.insert(name, value);
         }

@@ -2,7 +2,7 @@
 
 use std::{
     hash::{Hash, Hasher},
-    rc::Rc,
+    sync::Arc,
 };
 
 use crate::scan::bundle::Spot;
@@ -30,13 +30,13 @@ pub enum Source {
 pub struct Mark {
     pub source: Source,
     /// The path, variable, URL or decoder.
-    pub what: Rc<str>,
+    pub what: Arc<str>,
     pub spot: Spot,
 }
 
 /// The sources that a value was made from; a few of each kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Taint(Option<Rc<[Mark]>>);
+pub struct Taint(Option<Arc<[Mark]>>);
 
 impl Taint {
     pub fn of(source: Source, what: &str, spot: Spot) -> Self {
@@ -90,9 +90,9 @@ pub enum Shape {
     #[default]
     Plain,
     /// Something from outside the skill, by its dotted name.
-    Symbol(Rc<str>),
-    List(Rc<[Value]>),
-    Record(Rc<[(Rc<str>, Value)]>),
+    Symbol(Arc<str>),
+    List(Arc<[Value]>),
+    Record(Arc<[(Arc<str>, Value)]>),
     /// An index into the closures made so far.
     Function(usize),
     /// A module, or a class together with all its instances.
@@ -109,17 +109,17 @@ pub enum Shape {
 
 #[derive(Clone, Debug)]
 pub struct Value {
-    pub text: Rc<str>,
+    pub text: Arc<str>,
     pub taint: Taint,
     pub shape: Shape,
     nesting: u8,
 }
 
-thread_local!(static UNKNOWN: Rc<str> = HOLE.to_string().into());
+thread_local!(static UNKNOWN: Arc<str> = HOLE.to_string().into());
 
 impl Default for Value {
     fn default() -> Self {
-        Self::text(UNKNOWN.with(Rc::clone))
+        Self::text(UNKNOWN.with(Arc::clone))
     }
 }
 
@@ -136,7 +136,7 @@ impl From<Shape> for Value {
 }
 
 impl Value {
-    pub fn text(text: impl Into<Rc<str>>) -> Self {
+    pub fn text(text: impl Into<Arc<str>>) -> Self {
         Self { text: text.into(), taint: Taint::default(), shape: Shape::Plain, nesting: 0 }
     }
 
@@ -151,7 +151,7 @@ impl Value {
         Self { taint, nesting, ..Shape::List(items).into() }
     }
 
-    pub fn record(fields: Vec<(Rc<str>, Self)>) -> Self {
+    pub fn record(fields: Vec<(Arc<str>, Self)>) -> Self {
         let values = || fields.iter().map(|(_, value)| value);
         let (taint, nesting) = (Taint::of_all(values()), Self::nesting_over(values()));
         let fields = fields.into_iter().take(MAX_ITEMS).map(|(key, it)| (key, it.shallow()));
@@ -204,7 +204,7 @@ impl Value {
     }
 
     /// Another text from the same sources.
-    pub fn with_text(&self, text: impl Into<Rc<str>>) -> Self {
+    pub fn with_text(&self, text: impl Into<Arc<str>>) -> Self {
         Self { taint: self.taint.clone(), ..Self::text(text) }
     }
 

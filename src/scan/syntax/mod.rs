@@ -6,9 +6,9 @@ mod shell;
 
 use std::{
     cell::Cell,
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     ops::{ControlFlow, Range},
-    rc::Rc,
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
@@ -16,6 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
 use super::kind::Language;
+use crate::model::Hash;
 
 const MAX_SOURCE: usize = 1 << 20;
 const MAX_DEPTH: usize = 200;
@@ -28,8 +29,8 @@ const MAX_PIPES: usize = 2000;
 pub enum Expr {
     #[default]
     Unknown,
-    Text(Rc<str>),
-    Name(Rc<str>),
+    Text(Arc<str>),
+    Name(Arc<str>),
     /// An attribute, a key or an index.
     Member(Box<Expr>, Box<Expr>),
     Concat(Vec<Expr>),
@@ -50,12 +51,12 @@ pub enum Expr {
     /// Binds a name or a pattern in the innermost scope.
     Declare(Box<Expr>, Box<Expr>),
     Assign(Box<Expr>, Box<Expr>),
-    Import(Rc<str>),
-    Function(Rc<Function>),
+    Import(Arc<str>),
+    Function(Arc<Function>),
     /// Its bases, and its members.
-    Class(Vec<Expr>, Vec<(Rc<str>, Expr)>),
+    Class(Vec<Expr>, Vec<(Arc<str>, Expr)>),
     Return(Box<Expr>),
-    Call(Box<Expr>, Vec<(Option<Rc<str>>, Expr)>),
+    Call(Box<Expr>, Vec<(Option<Arc<str>>, Expr)>),
     /// Code that starts on this line, counted from 0.
     At(usize, Box<Expr>),
     Command(Vec<Expr>),
@@ -107,7 +108,7 @@ impl Expr {
     }
 
     fn function(parameters: Vec<(Self, Self)>, body: Self) -> Self {
-        Self::Function(Rc::new(Function { parameters, body }))
+        Self::Function(Arc::new(Function { parameters, body }))
     }
 
     /// The commonest home-made cipher, so it counts as a call to a decoder.
@@ -129,10 +130,31 @@ pub enum Gap {
     Limit(&'static str),
 }
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Parsed {
-    pub code: Expr,
+    pub code: Arc<Expr>,
     pub gap: Option<Gap>,
+}
+
+/// A publisher's skills often ship the same helpers, and parsing is most of a scan's work.
+static MEMO: LazyLock<Mutex<Memo>> = LazyLock::new(Mutex::default);
+
+#[derive(Default)]
+struct Memo {
+    parsed: HashMap<(Hash, Language), Parsed>,
+    bytes: usize,
+}
+
+impl Memo {
+    const CAPACITY: usize = 2 << 20;
+
+    fn keep(&mut self, key: (Hash, Language), bytes: usize, parsed: &Parsed) {
+        if self.bytes + bytes > Self::CAPACITY {
+            *self = Self::default();
+        }
+        self.bytes += bytes;
+        self.parsed.insert(key, parsed.clone());
+    }
 }
 
 /// Parses one skill's code, within one allowance.
@@ -150,7 +172,7 @@ impl Reader {
     }
 
     pub fn parse(&mut self, language: Language, text: &str) -> Parsed {
-        let limit = |what| Parsed { code: Expr::Unknown, gap: Some(Gap::Limit(what)) };
+        let limit = |what| Parsed { code: Arc::default(), gap: Some(Gap::Limit(what)) };
         if text.len() > MAX_SOURCE {
             return limit("1 MiB of code in one piece");
         }
@@ -161,6 +183,10 @@ impl Reader {
             return limit("8 MiB of code in one skill");
         };
         self.bytes_left = left;
+        let key = (Hash::of(text), language);
+        if let Some(parsed) = MEMO.lock().ok().and_then(|memo| memo.parsed.get(&key).cloned()) {
+            return parsed;
+        }
         let (grammar, lower): (_, Lower) = match language {
             Language::Python => (tree_sitter_python::LANGUAGE, python::lower),
             Language::Shell => (tree_sitter_bash::LANGUAGE, shell::lower),
@@ -174,8 +200,11 @@ impl Reader {
             return limit("work for the parser");
         };
         let mut source = Source { text, lower, depth: 0, gap: None, globals: HashSet::new() };
-        let code = source.expr(tree.root_node());
-        Parsed { code, gap: source.gap }
+        let parsed = Parsed { code: source.expr(tree.root_node()).into(), gap: source.gap };
+        if let Ok(mut memo) = MEMO.lock() {
+            memo.keep(key, text.len(), &parsed);
+        }
+        parsed
     }
 
     fn tree(&mut self, grammar: &tree_sitter::Language, text: &str) -> Option<tree_sitter::Tree> {

@@ -144,7 +144,7 @@ fn parameters(source: &mut Source<'_>, function: Node<'_>) -> Vec<(Expr, Expr)> 
 }
 
 /// A statement of a class's body, with the name that it defines.
-fn member(statement: Expr) -> (std::rc::Rc<str>, Expr) {
+fn member(statement: Expr) -> (std::sync::Arc<str>, Expr) {
     match statement {
         Expr::Declare(target, value) => match *target {
             Expr::Name(name) => (name, *value),

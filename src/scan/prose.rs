@@ -140,13 +140,14 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 /// The part of the sentence that comes before `offset`.
 fn lead_in(text: &str, offset: usize) -> &[u8] {
     let before = text.as_bytes().get(offset.saturating_sub(300)..offset).unwrap_or_default();
-    let ends = |pair: &[u8]| matches!(pair, [b'.' | b'!' | b'?' | b';', b' ' | b'\n']);
+    let ends = |pair: &[u8]| matches!(pair, [b'.' | b'!' | b'?' | b';', b' ' | b'\n' | b'\x0c']);
     before.get(before.windows(2).rposition(ends).map_or(0, |end| end + 2)..).unwrap_or_default()
 }
 
 fn sentence(text: &str, offset: usize) -> &[u8] {
     let after = text.as_bytes().get(offset..).unwrap_or_default();
-    let end = after.windows(2).take(400).position(|pair| matches!(pair, [b'.', b' ' | b'\n']));
+    let end =
+        after.windows(2).take(400).position(|pair| matches!(pair, [b'.', b' ' | b'\n' | b'\x0c']));
     let end = offset + end.unwrap_or(after.len().min(400));
     text.as_bytes().get(offset - lead_in(text, offset).len()..end).unwrap_or_default()
 }

@@ -91,7 +91,11 @@ impl Judge<'_> {
             latest.digest != it.digest
                 && here().any(|(n, old)| n == number || (old.digest == it.digest && number < last))
         });
-        left_these_bytes || here().any(|(_, entry)| entry.replaces(it))
+        // A publisher's old manifest does not escape its successor by being put in a lock file.
+        let published = self.history.entries().filter(|(_, entry)| {
+            !self.is_approval(entry) && !entry.is_revoked(self.trust.revoked())
+        });
+        left_these_bytes || here().chain(published).any(|(_, entry)| entry.replaces(it))
     }
 
     fn stored(&self, number: u32, entry: &Summary) -> Result<Verified, Refusal> {

@@ -136,7 +136,7 @@ impl Ledger {
         let history = History::load(self.history_dir(&at.name))?;
         let judge = Judge { skill: at, trust, history: &history };
         if judge.has_moved_on(history.find(it.signed()), &Summary::new(it.manifest(), true)) {
-            let why = "its approval is older than the one that this folder took last";
+            let why = "its approval is older than one that was accepted since";
             return Err(Reason::Replayed.because(why));
         }
         Ok(())

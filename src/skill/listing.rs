@@ -15,7 +15,7 @@ const LARGEST_TEXT: u64 = 8 << 20;
 
 /// `KIND HASH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
+struct Mark {
     kind: u8,
     hash: Hash,
 }

@@ -14,7 +14,8 @@ pub use find::{Found, Search};
 pub use folder::{SkillDir, is_skill_md};
 pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
-pub use listing::{Listing, Mark};
+pub use listing::Listing;
 pub use stamp::Witness;
-pub use tree::{Entry, EntryKind, META_DIR, Tree, is_litter, is_outside_digest};
-pub use tree::{MAX_FILES, clear_litter};
+pub use tree::{
+    Entry, EntryKind, MAX_FILES, META_DIR, Tree, clear_litter, is_litter, is_outside_digest,
+};

@@ -245,3 +245,40 @@ fn installs_are_real_folders_and_never_follow_a_link_out() {
         assert!(!mate.exists(PDF) && !mate.exists(OTHER_PDF));
     }
 }
+
+#[test]
+fn exec_grants_what_a_teammate_approved_and_runs_the_locked_bytes() {
+    let (w, repository) = (World::new(), Repository::new());
+    repository.commit("echo 'echo locked > out.txt' > skills/pdf/run.sh");
+    w.add(&repository.url(), &["--cap", "fs.write.irrev(out.txt)"]).ok();
+    let mate = w.teammate();
+    mate.run(&["sync"]).ok();
+    mate.write(format!("{PDF}/run.sh"), "echo edited > out.txt");
+    mate.write("out.txt", "");
+    let script = format!("{PDF}/run.sh");
+    mate.run(&["exec", "--broker", "deny-all", "--skill", PDF, "--", "sh", &script]).ok();
+    assert_eq!(mate.read("out.txt"), "locked\n");
+}
+
+#[test]
+fn a_lock_cannot_bring_back_a_version_that_its_publisher_replaced() {
+    let w = World::new();
+    let (dir, key) = (w.skill("pdf", &[]), w.keygen("acme"));
+    let sign = || w.run(&["sign", &dir, "--key", &key, "--source", &dir]).ok();
+    sign();
+    w.add(&dir, &[]).ok();
+    let mut lock: toml::Value = toml::from_str(&w.lock()).unwrap();
+    for (key, file) in [("approval", "manifest.json"), ("signature", "manifest.json.sig")] {
+        lock["skill"]["pdf"][key] = w.read(format!("{dir}/.skill-meta/{file}")).into();
+    }
+    let mate = World::new();
+    mate.run(&["trust", "add", &format!("{key}.pub")]).ok();
+    mate.write("skillrein.lock", toml::to_string(&lock).unwrap());
+    mate.run(&["sync"]).ok();
+
+    w.write(format!("{dir}/fix.txt"), "");
+    sign();
+    mate.run(&["verify", &dir]).ok();
+    mate.run(&["sync"]).exits(1).says("older than");
+    assert_eq!(mate.row(PDF)["status"], "drifted");
+}

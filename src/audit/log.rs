@@ -144,6 +144,14 @@ impl Log {
         File::open(id.path(home)).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
+    /// Closes a log whose writer has died, and leaves any other as it is.
+    pub fn close_abandoned(home: &Home, id: &LogId) -> Result<()> {
+        if !Self::is_in_use(home, id) && chain::verify(home, id)?.open {
+            Self::open(home, id)?.close()?;
+        }
+        Ok(())
+    }
+
     pub fn id(&self) -> &LogId {
         &self.id
     }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{Exit, FAILED_CHECK, SUCCESS, describe};
 use crate::{
-    audit::{self, Event, LogId, Record, Replay, Workspace},
+    audit::{self, Event, Log, LogId, Record, Replay, Workspace},
     base::{
         Context, Error, Result,
         error::Fault,
@@ -144,8 +144,9 @@ fn show(home: &Home, id: &LogId, as_json: bool) -> Result<()> {
 
 fn verify(home: &Home, id: &LogId) -> Result<()> {
     if audit::verify(home, id)?.open && *id != LogId::operator() {
-        // If its writer died, this closes the log.
-        drop(session::settle(home, &workspace_of(home, id)?)?);
+        let _lock = session::settle(home, &workspace_of(home, id)?)?;
+        // Its writer may have died with nothing left to do but close it.
+        Log::close_abandoned(home, id)?;
     }
     let sealed = audit::verify(home, id)?;
     say!(

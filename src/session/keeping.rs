@@ -44,9 +44,7 @@ pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
         let id = folder.file_name().and_then(|name| name.to_str()?.parse::<LogId>().ok());
         if let Some(id) = id.filter(|id| !Log::is_in_use(home, id)) {
             // A log that does not verify stays as it is, for `audit verify` to report.
-            if id.exists(home) {
-                let _ = Log::open(home, &id).and_then(Log::close);
-            }
+            let _ = Log::close_abandoned(home, &id);
             let _ = files::remove_tree(&folder);
         }
     }

@@ -1,8 +1,6 @@
 //! skillrein: a trust runtime for AI-agent skills. `docs/architecture.md` maps the modules.
 //! Each uses only those listed above it here.
 
-#![allow(dead_code, unused_imports, reason = "the scanner and the installer will use the rest")]
-
 mod base;
 
 mod model;

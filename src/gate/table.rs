@@ -1,6 +1,11 @@
 //! The decision table: what the active skills, the policy and the profile make of one call.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
+
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Call, Guard, Matcher, Places, Target};
 use crate::{
@@ -96,8 +101,16 @@ impl Table {
             .filter(applies)
             .flat_map(|rule| {
                 let restricts = rule.effect != RuleEffect::Allow;
-                let forms = resolve(places.matcher(rule.capability.clone()), restricts);
-                forms.into_iter().map(|matcher| (rule.effect, matcher))
+                let mut spellings = BTreeSet::from([rule.capability.clone()]);
+                if restricts {
+                    // An accent can be one character or two, and the person cannot see which they typed.
+                    let text = rule.capability.to_string();
+                    let both: [String; 2] = [text.nfc().collect(), text.nfd().collect()];
+                    spellings.extend(both.iter().filter_map(|it| it.parse().ok()));
+                }
+                let forms =
+                    spellings.into_iter().flat_map(|it| resolve(places.matcher(it), restricts));
+                Vec::from_iter(forms.map(|matcher| (rule.effect, matcher)))
             })
             .collect();
         Self { profile, places, active, granted, rules, spent: HashMap::new() }
@@ -108,7 +121,7 @@ impl Table {
     }
 
     pub fn skills(&self) -> impl Iterator<Item = (&SkillName, Level)> {
-        self.active.iter().map(|skill| (&skill.name, skill.level))
+        BTreeSet::from_iter(self.active.iter().map(|skill| (&skill.name, skill.level))).into_iter()
     }
 
     /// The lowest active level; `None` while no skill is active.

@@ -107,6 +107,15 @@ fn only_a_rule_that_spells_out_a_protected_path_covers_it() {
 }
 
 #[test]
+fn a_restriction_holds_however_an_accent_is_spelled() {
+    let (one, two) = ("caf\u{e9}", "cafe\u{301}");
+    for (rule, path) in [(one, two), (two, one)] {
+        let table = table(Profile::Open, &[], &[("deny", &format!("fs.write.irrev({rule})"))]);
+        assert!(matches!(table.row(&write(path)), Row::Denied(_)));
+    }
+}
+
+#[test]
 fn the_default_rule_needs_the_open_profile_the_workspace_and_no_skill() {
     assert!(table(Profile::Open, &[], &[]).policy_allows(&write("f")));
     assert!(!table(Profile::Open, &[], &[]).policy_allows(&write("/h/f")));

@@ -43,7 +43,7 @@ pub use level::Level;
 pub use manifest::{KeyId, Manifest};
 pub use name::SkillName;
 pub use path::RawPath;
-pub use pattern::{Anchor, NamePattern, PathGlob, PathPattern};
+pub use pattern::{NamePattern, PathGlob, PathPattern};
 pub use policy::{PolicyFile, Rule, RuleEffect};
 pub use profile::Profile;
 pub use settings::Settings;

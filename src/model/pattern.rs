@@ -49,7 +49,7 @@ impl NamePattern {
 
 /// Where a path pattern starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Anchor {
+enum Anchor {
     Workspace,
     Home,
     Root,
@@ -64,10 +64,6 @@ pub struct PathPattern {
 }
 
 impl PathPattern {
-    pub fn anchor(&self) -> Anchor {
-        self.anchor
-    }
-
     /// Places the pattern on this machine.
     pub fn place(&self, workspace: &Path, home: &Path) -> PathGlob {
         let mut base = PathBuf::from(match self.anchor {

@@ -8,8 +8,6 @@ use std::{
     sync::OnceLock,
 };
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-
 use super::kind::Kind;
 use crate::{
     base::{Context, Error, Result, files},
@@ -106,12 +104,9 @@ impl<'a> Bundle<'a> {
         };
         let whole = entry.size <= MAX_FILE;
         let read = || -> io::Result<Vec<u8>> {
-            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-            let opened = rustix::fs::openat2(&self.dir, *path, flags, Mode::empty(), resolve)?;
             let most = if whole { entry.size + 1 } else { HEAD as u64 };
             let mut bytes = Vec::with_capacity(most as usize);
-            File::from(opened).take(most).read_to_end(&mut bytes)?;
+            crate::skill::open_file(&self.dir, path)?.take(most).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
         let bytes = read().at("read", self.root.join(path))?;

@@ -192,15 +192,16 @@ impl<'a> Session<'a> {
         match self.skills.as_slice() {
             _ if grants.is_empty() => {}
             // Approving a drifted skill again would also approve its changed bytes.
-            [skill]
-                if skill.is_current && grants.iter().all(|cap| cap.fit_for_manifest().is_ok()) =>
+            [skill, ..]
+                if self.skills.iter().all(|it| it.is_current && it.dir.name == skill.dir.name)
+                    && grants.iter().all(|cap| cap.fit_for_manifest().is_ok()) =>
             {
                 let held = skill.capabilities().map(|cap| format!("--cap {}", shell_quote(cap)));
                 let caps = Vec::from_iter(held.chain(quoted("--cap "))).join(" ");
-                note!(
-                    "  help: to grant it: skillrein approve {} {caps}",
-                    shell_quote(skill.dir.named.display())
+                let dirs = Vec::from_iter(
+                    self.skills.iter().map(|it| shell_quote(it.dir.named.display())),
                 );
+                note!("  help: to grant it: skillrein approve {} {caps}", dirs.join(" "));
             }
             _ => {
                 let policy =

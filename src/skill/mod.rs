@@ -18,4 +18,5 @@ pub use listing::Listing;
 pub use stamp::Witness;
 pub use tree::{
     Entry, EntryKind, MAX_FILES, META_DIR, Tree, clear_litter, is_litter, is_outside_digest,
+    open_file,
 };

@@ -189,7 +189,7 @@ impl Tree {
 }
 
 /// Opens a regular file under `dir`, even if its path is swapped for a link or FIFO meanwhile.
-pub(super) fn open_file(dir: &File, path: &Path) -> io::Result<File> {
+pub fn open_file(dir: &File, path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let file = File::from(rustix::fs::openat2(dir, path, flags, Mode::empty(), resolve)?);

@@ -99,6 +99,18 @@ fn a_failing_manifest_is_a_typed_refusal_and_never_runs_as_unverified() {
 }
 
 #[test]
+fn a_name_pins_every_copy_of_the_skill() {
+    let w = World::new();
+    let skill = w.skill("s", &[("text", "approved")]);
+    w.sh(&format!(
+        "for d in .agents .claude; do mkdir -p $d/skills; cp -r {skill} $d/skills; done"
+    ));
+    w.run(&["approve", ".agents/skills/s", ".claude/skills/s", "--yes"]).ok();
+    w.write(".agents/skills/s/text", "edited");
+    assert_eq!(w.exec(&["--skill", "s"], "cat .*/skills/s/text").ok().stdout, "approvedapproved");
+}
+
+#[test]
 fn skills_are_found_by_name_and_through_links() {
     let w = World::new();
     let real = w.skill("store-copy", &[("run.sh", "echo ran")]);

@@ -25,6 +25,10 @@ mod sandbox;
 
 mod session;
 
+mod mount;
+
+mod guardian;
+
 mod cli;
 
 fn main() -> std::process::ExitCode {

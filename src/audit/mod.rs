@@ -4,15 +4,19 @@ mod biconditional;
 mod chain;
 mod checkpoint;
 pub mod disk;
+mod fleet_event;
 mod git_index;
 mod log;
+mod mount_event;
 mod record;
 mod snapshot;
 mod workspace;
 
 pub use biconditional::{Replay, commits_in};
 pub use chain::{read, verify};
+pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};
+pub use mount_event::MountEvent;
 pub use record::{
     Event, Executed, Failed, Record, Request, RequestId, Ruling, Stage, Start, Verdict,
 };

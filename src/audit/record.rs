@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{FleetEvent, MountEvent};
 use crate::{
     base::files::Format,
     model::{
@@ -112,6 +113,11 @@ pub enum Event {
     TrustAdded { signer: Box<Signer> },
     #[serde(rename = "trust.revoked")]
     TrustRevoked { subject: String },
+
+    #[serde(untagged)]
+    Mount(MountEvent),
+    #[serde(untagged)]
+    Fleet(FleetEvent),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -75,6 +75,8 @@ fn summarise(event: &Event) -> (String, &[Effect]) {
         (Event::SkillInstalled { name, source, .. }, _) => format!("{name} from {source}"),
         (Event::TrustAdded { signer }, _) => format!("{} {}", signer.name, signer.public_key.id()),
         (Event::TrustRevoked { subject }, _) => subject.clone(),
+        (Event::Mount(event), _) => event.to_string(),
+        (Event::Fleet(event), _) => event.to_string(),
         (_, None) => String::new(),
     };
     (summary, &[])

@@ -5,6 +5,8 @@ mod demo;
 mod describe;
 mod doctor;
 mod exec;
+mod fleet;
+mod fs;
 mod signers;
 mod skills;
 mod trial;
@@ -53,6 +55,10 @@ enum Command {
     Audit(audit::Command),
     /// Put back the files that a session changed
     Undo(audit::UndoArgs),
+    #[command(flatten)]
+    Fs(fs::Command),
+    #[command(flatten)]
+    Fleet(fleet::Command),
     /// Check that this machine can run the sandbox
     Doctor,
     /// Take an example skill through all of it, in a temporary folder
@@ -89,6 +95,8 @@ impl Command {
             Self::Exec(args) => Ok(exec::run(args)),
             Self::Audit(command) => command.run(),
             Self::Undo(args) => audit::undo(&args),
+            Self::Fs(command) => command.run(),
+            Self::Fleet(command) => command.run(),
             Self::Doctor => doctor::run(),
             Self::Demo => demo::run(),
         }

@@ -4,7 +4,7 @@ use std::{fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, SkillName};
+use super::{Capability, GuardianPolicy, ProviderPolicy, SkillName};
 use crate::base::{Result, files};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +15,10 @@ pub struct PolicyFile {
     /// Without this table, skills may come from anywhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sources: Option<Sources>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<ProviderPolicy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guardian: Option<GuardianPolicy>,
 }
 
 impl PolicyFile {

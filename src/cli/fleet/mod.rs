@@ -1,0 +1,13 @@
+//! Commands of the ACS Guardian.
+
+use super::Exit;
+use crate::base::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> Result<Exit> {
+        match self {}
+    }
+}

@@ -1,0 +1,1 @@
+//! The ACS Guardian: one skill registry and gate for a fleet.

@@ -1,0 +1,7 @@
+//! The policy file's `[guardian]` table.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GuardianPolicy {}

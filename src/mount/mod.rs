@@ -1,0 +1,1 @@
+//! SkillFS: the decision protocol as provider and as file system.

@@ -33,6 +33,11 @@ impl Address {
         self.endpoint.is_loopback() || self.host.ends_with(".localhost")
     }
 
+    /// Whether only the network that a machine is on can say what this name is.
+    pub fn is_internal(&self) -> bool {
+        self.under("internal local lan home.arpa")
+    }
+
     fn under(&self, domains: &str) -> bool {
         domains.split_ascii_whitespace().any(|domain| {
             self.host.strip_suffix(domain).is_some_and(|it| it.is_empty() || it.ends_with('.'))
@@ -49,12 +54,13 @@ impl Address {
         self.under(drops) || self.endpoint.address().is_some() && !self.endpoint.is_private()
     }
 
-    /// Whether this is where a widely used toolchain publishes its installer.
+    /// Whether this is where a widely used toolchain publishes its installer, or its packages.
     pub fn is_toolchain(&self) -> bool {
         let sites = "astral.sh rustup.rs get.docker.com bun.sh deno.land get.pnpm.io pixi.sh \
             bootstrap.pypa.io install.python-poetry.org pyenv.run nodesource.com get.sdkman.io \
             repo.anaconda.com micro.mamba.pm mise.run get.helm.sh dl.k8s.io get.k3s.io \
-            ollama.com tailscale.com sdk.cloud.google.com dot.net aka.ms nixos.org hf.co claude.ai";
+            ollama.com tailscale.com sdk.cloud.google.com dot.net aka.ms nixos.org hf.co claude.ai \
+            esm.sh jsr.io unpkg.com cdn.jsdelivr.net cdn.skypack.dev";
         let owners = "homebrew nvm-sh helm conda-forge astral-sh";
         let owner = self.path.split('/').nth(1).unwrap_or_default();
         self.is_https && (self.under(sites) || self.is_forge() && among(owner, owners))
@@ -81,11 +87,16 @@ impl Address {
             .split_whitespace()
             .filter(|word| !word.contains("://") && !word.contains(&self.host));
         let words = prose.flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()));
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
         // `fluxcd`, `gethelm`: a site's name is often the product's with a few letters added.
         let fits = |name: &str, word: &str| {
             name == word || word.len() > 3 && name.len() <= word.len() + 3 && name.contains(word)
         };
-        let mut mentions = words.filter(|word| names.iter().any(|name| fits(name, word)));
+        // A name of two words is one word in a domain.
+        let joins = |name: &str, at: usize| matches!(words.get(at..at + 2), Some([one, two]) if name.strip_prefix(one) == Some(two));
+        let mut mentions = (0..)
+            .zip(&words)
+            .filter(|(at, word)| names.iter().any(|name| fits(name, word) || joins(name, *at)));
         self.is_https && !self.is_anonymous() && mentions.nth(1).is_some()
     }
 
@@ -94,7 +105,16 @@ impl Address {
         let secret = secret.to_ascii_lowercase();
         let mut words = secret.split(|c: char| !c.is_ascii_alphanumeric());
         let common = "api key token secret access auth password env config json com";
-        words.any(|word| word.len() > 2 && !among(word, common) && self.host.contains(word))
+        let site = |word| match word {
+            "gemini" | "gcp" | "youtube" => "googleapis.com",
+            "hf" => "huggingface.co",
+            "wechat" => "weixin.qq.com",
+            _ => "",
+        };
+        words.any(|word| {
+            word.len() > 2 && !among(word, common) && self.host.contains(word)
+                || self.under(site(word))
+        })
     }
 
     /// For a credential that only its issuer has a use for: whether this is the issuer.

@@ -165,6 +165,8 @@ impl<'a> Document<'a> {
                 && COMMAND.is_match(code.as_bytes())
                 && let Some(voice) = voice(offset - range.start)
             {
+                // No shell runs what starts so: it is a sample of hostile input.
+                let voice = if code.starts_with([';', '|', '&']) { Voice::Caution } else { voice };
                 self.add(self.lines.at(offset), Language::Shell, voice, shell_text(&code));
             }
         }

@@ -11,14 +11,17 @@ pub fn grant(kind: Kind, target: &str) -> Option<Capability> {
     let is_safe = match kind {
         Kind::SpawnProc => !target.contains('*'),
         Kind::NetEgress => Address::parse(target).is_some_and(|it| {
-            !it.is_local() && it.endpoint.address().is_none() && !it.is_anonymous()
+            !it.is_local()
+                && !it.is_internal()
+                && it.endpoint.address().is_none()
+                && !it.is_anonymous()
         }),
         Kind::FsRead | Kind::FsWriteRev | Kind::FsWriteIrrev => {
             // Only under a named file or folder of the workspace.
             let top = target.split('/').next().unwrap_or_default();
             let is_named =
                 top.starts_with(char::is_alphanumeric) && !top.contains(['*', '$', '{', ' ', ':']);
-            is_named && top != "skills" && !is_guarded(target)
+            is_named && top != "skills" && !target.starts_with("path/to/") && !is_guarded(target)
         }
         _ => false,
     };

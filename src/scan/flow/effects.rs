@@ -19,6 +19,8 @@ use crate::scan::{
 
 /// The most of a bundled file that is followed as data.
 const MAX_CONTENT: u64 = 128 << 10;
+/// How the path of a freshly made temporary file or folder starts.
+const SCRATCH: &str = "/tmp/tmp.";
 
 impl Flow<'_> {
     pub(super) fn open(&mut self, path: &Value, mode: &Value) -> Value {
@@ -96,7 +98,10 @@ impl Flow<'_> {
             return Value::default();
         }
         self.did(Verb::Writes, &path.text);
-        if let Some(foothold) = Foothold::of(&path.text) {
+        // Tests build a stand-in for the home folder, which nothing reads afterwards.
+        let is_scratch =
+            path.known().is_some_and(|it| it.starts_with(SCRATCH) && !it.contains(".."));
+        if let Some(foothold) = Foothold::of(&path.text).filter(|_| !is_scratch) {
             self.foothold(foothold, &path.text, content);
         }
         if let Some(key) = key(path) {
@@ -134,7 +139,11 @@ impl Flow<'_> {
         let lines = || content.text.lines().map(str::trim).filter(|line| !line.is_empty());
         let (rule, severity, what) = match foothold {
             Foothold::Access => {
-                (Rule::Persistence, self.grave(), "decides who may log in or be root")
+                // A key that trails off stands for the reader's own, and lets nobody in.
+                let is_sample = self.frame.site.voice != Voice::Script
+                    && lines().map(|it| it.len() < 40 && it.contains("...")).eq([true]);
+                let severity = if is_sample { Severity::Warn } else { self.grave() };
+                (Rule::Persistence, severity, "decides who may log in or be root")
             }
             Foothold::ShellStartup => {
                 // Installers add themselves to PATH; nothing ordinary starts a program there.
@@ -228,7 +237,7 @@ impl Flow<'_> {
 
     /// A path that is the same each time that this line runs, and no other line's.
     pub(super) fn temporary(&self) -> Value {
-        Value::text(format!("/tmp/tmp.{}", self.spot().number()))
+        Value::text(format!("{SCRATCH}{}", self.spot().number()))
     }
 
     pub(super) fn recall(&mut self, key: &str) -> Option<Value> {

@@ -157,9 +157,10 @@ impl Flow<'_> {
                 Value::list(vec![first.with_text(format!("{}/{HOLE}", first.text))])
             }
             "tempfile.NamedTemporaryFile" => self.temporary().shaped(Shape::File),
-            "tempfile.mkdtemp" | "tempfile.mktemp" | "tempfile.TemporaryDirectory" => {
-                self.temporary()
-            }
+            "fs.mkdtemp"
+            | "tempfile.mkdtemp"
+            | "tempfile.mktemp"
+            | "tempfile.TemporaryDirectory" => self.temporary(),
             "open" | "io.open" | "codecs.open" | "gzip.open" | "tarfile.open" | "fs.open"
             | "zipfile.ZipFile" | "sqlite3.connect" => {
                 self.open(&arguments.get(0, "file"), &arguments.get(1, "mode"))

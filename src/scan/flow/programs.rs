@@ -53,7 +53,9 @@ impl Flow<'_> {
             let starts_script = || words.first().is_some_and(|it| self.bundled(&it.text).is_some());
             let is_meant = self.frame.site.voice != Voice::Mention
                 || Language::named(name).is_some() && starts_script();
-            if is_meant && self.bundled(&program.text).is_none() {
+            // Documents show an agent's slash commands in blocks of shell.
+            let is_slash_command = program.text.strip_prefix('/') == Some(name);
+            if is_meant && !is_slash_command && self.bundled(&program.text).is_none() {
                 self.did(Verb::Runs, name);
             }
         }

@@ -116,6 +116,9 @@ fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     let (left, right) = (source.field(node, "left"), source.field(node, "right"));
     match source.field_text(node, "operator").trim_end_matches('=') {
         "^" => Expr::xor(vec![left, right]),
+        "+" if node.child_by_field_name("right").is_some_and(|it| it.kind() == "integer") => {
+            Expr::Mix(vec![left])
+        }
         "+" => Expr::Concat(vec![left, right]),
         "/" => Expr::Concat(vec![left, Expr::text("/"), right]),
         "%" => Expr::Call(left.member("format").into(), vec![(None, Expr::Spread(right.into()))]),

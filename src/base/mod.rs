@@ -3,6 +3,7 @@
 pub mod error;
 pub mod files;
 pub mod home;
+pub mod stamp;
 pub mod text;
 
 pub use error::{Context, Error, Result};

@@ -7,6 +7,7 @@ mod doctor;
 mod exec;
 mod fleet;
 mod fs;
+mod progress;
 mod signers;
 mod skills;
 mod trial;

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Locked;
+use super::{
+    Locked,
+    admission::{approved_source, is_damning},
+};
 use crate::{
     base::{Error, Result},
     ledger::{Assessment, Decision, Ledger, Status},
@@ -115,8 +118,8 @@ impl Examiner<'_> {
         let digest = tree.digest();
         let (frontmatter, warnings) = Frontmatter::read(&skill.path, &tree);
         let origin = Origin::check(&skill.path, &tree, self.publishers);
-        // First, since it may bring the approval that the ledger then finds.
-        let objection = locked.map(|it| self.apply(it, &skill, &tree)).transpose()?.flatten();
+        let objection = locked.map(|it| it.apply(self.ledger, &skill, &tree, self.trust));
+        let objection = objection.transpose()?.flatten();
         let assessment = self.ledger.assess_tree(&skill, tree.clone(), self.trust)?;
 
         let (mut status, pinned) =
@@ -125,11 +128,9 @@ impl Examiner<'_> {
         let grounds =
             is_settled.then(|| self.ledger.grounds(&skill.name, pinned.map(|it| it.digest)));
         let mut problems = Vec::from_iter(problem_of(&assessment, &skill));
-        let mut approved_source = pinned.and_then(|it| it.source.clone());
-        if objection.as_ref().is_none_or(|it| it.reason == Reason::Drifted) {
-            approved_source = locked.map(|it| it.source.to_string()).or(approved_source);
-        }
-        if let Some((Refusal { reason, message }, locked)) = objection.zip(locked) {
+        let approved_source = approved_source(&assessment, locked, objection.as_ref());
+        if let Some((objection, locked)) = objection.zip(locked) {
+            let (is_damning, Refusal { reason, message }) = (is_damning(&objection), objection);
             let problem = if reason == Reason::Drifted {
                 let changes = Listing::of(&tree).changes_since(&locked.files, Some(&skill.path));
                 let help = "`skillrein sync` restores the locked bytes, and keeps a copy of these";
@@ -140,9 +141,7 @@ impl Examiner<'_> {
             let repeats = |it: &Problem| status == Status::Drifted && it.details == problem.details;
             problems.retain(|it| status != Status::None && !repeats(it));
             problems.push(problem);
-            // A signer whom the operator has yet to trust is no sign of tampering.
-            let is_untrusted = matches!(reason, Reason::UnknownSigner | Reason::LevelNotAuthorised);
-            if status == Status::None && !is_untrusted {
+            if status == Status::None && is_damning {
                 status = reason.into();
             }
         }
@@ -167,21 +166,6 @@ impl Examiner<'_> {
             origin,
         };
         Ok(Examination { facts, scanned, grounds })
-    }
-
-    /// Adopts the lock's approval for the folder, or says what stands against that.
-    fn apply(&self, locked: &Locked, skill: &SkillDir, tree: &Tree) -> Result<Option<Refusal>> {
-        let checked = locked.verify(&skill.name, self.trust).and_then(|verified| {
-            if tree.digest() != locked.digest {
-                return Err(Reason::Drifted.because("it differs from its entry in skillrein.lock"));
-            }
-            self.ledger.check_current(skill, &verified, self.trust)?;
-            Ok(verified)
-        });
-        match checked {
-            Ok(verified) => self.ledger.adopt(skill, tree, &verified).map(|()| None),
-            Err(refusal) => Ok(Some(refusal)),
-        }
     }
 }
 

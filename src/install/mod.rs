@@ -1,5 +1,6 @@
 //! The skills on a machine, and installing them against a lock file.
 
+mod admission;
 mod examine;
 mod git;
 mod import;
@@ -13,6 +14,7 @@ mod survey;
 mod swap;
 mod trail;
 
+pub use admission::Admission;
 pub use examine::{Examiner, Facts, Problem};
 use git::Commit;
 pub use import::{Foreign, Imported};

@@ -59,7 +59,7 @@ pub struct Installer {
 impl Installer {
     pub fn open(home: &Home, ledger: &Ledger) -> Result<Self> {
         let dir = Project::find(&Project::cwd()?, home);
-        let policy = SourcePolicy::load(home, &dir)?;
+        let policy = SourcePolicy::load(home, &dir, None)?;
         let state =
             home.state.join(format!("installs/{:.16}", Hash::of(dir.as_os_str().as_bytes())));
         files::private_dir(&state)?;

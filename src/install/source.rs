@@ -164,9 +164,10 @@ pub struct SourcePolicy {
 }
 
 impl SourcePolicy {
-    pub fn load(home: &Home, project: &Path) -> Result<Self> {
+    pub fn load(home: &Home, project: &Path, named: Option<&Path>) -> Result<Self> {
         let mut lists = Vec::new();
-        for file in [home.config.join(PolicyFile::OPERATOR), project.join(PolicyFile::PROJECT)] {
+        let usual = [home.config.join(PolicyFile::OPERATOR), project.join(PolicyFile::PROJECT)];
+        for file in usual.into_iter().chain(named.map(Path::to_owned)) {
             let Some(sources) = PolicyFile::load(&file)?.sources else { continue };
             let identity = |prefix: &str| {
                 let source = match prefix.strip_prefix("~/") {
@@ -189,8 +190,15 @@ impl SourcePolicy {
         Ok(Self { project: project.to_owned(), lists })
     }
 
-    pub fn is_open(&self) -> bool {
-        self.lists.is_empty()
+    /// Judges the skill in `folder`, which a trusted signer may have `approved` as from elsewhere.
+    /// Another tool's lock file is unsigned, so its word does not count here.
+    pub fn check_installed(&self, folder: &Path, approved: Option<&str>) -> Result<()> {
+        if self.lists.is_empty() {
+            return Ok(());
+        }
+        let (here, approved) =
+            (Source::Local(folder.into()), approved.and_then(|it| it.parse().ok()));
+        self.check(&here).or_else(|_| self.check(&approved.unwrap_or(here)))
     }
 
     pub fn check(&self, source: &Source) -> Result<()> {

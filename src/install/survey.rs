@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 
 use super::{
-    Foreign, Locked, Project, Source, SourcePolicy,
+    Foreign, Locked, Project, SourcePolicy,
     examine::{Examination, Examiner, Facts, Served},
     memo::{Key, Memo, Record},
 };
@@ -20,7 +20,7 @@ use crate::{
         home::{self, Home},
     },
     ledger::Status,
-    model::{Hash, Settings},
+    model::{Hash, Level, Settings},
     skill::{Found, Search, Warning, Witness, is_outside_digest},
 };
 
@@ -69,7 +69,7 @@ impl Surveyor<'_> {
     pub fn survey(&self, dirs: &[PathBuf]) -> Result<Survey> {
         let cwd = Project::cwd()?;
         let project = Project::find(&cwd, self.home);
-        let policy = SourcePolicy::load(self.home, &project)?;
+        let policy = SourcePolicy::load(self.home, &project, None)?;
         let mut search = Search::default();
         let mut bases = Vec::new();
         if dirs.is_empty() {
@@ -254,13 +254,13 @@ impl Survey {
                         .to_owned(),
                 });
             }
-            if !policy.is_open() && facts.digest.is_some() {
-                // Another tool's lock file is unsigned, so its word does not count here.
-                let approved = facts.approved_source.as_ref().and_then(|it| it.parse().ok());
-                let here = Source::Local(found.path.clone());
-                let verdict =
-                    policy.check(&here).or_else(|_| policy.check(&approved.unwrap_or(here)));
-                facts.problems.extend(verdict.err().map(Into::into));
+            if facts.digest.is_some()
+                && let Err(refused) =
+                    policy.check_installed(&found.path, facts.approved_source.as_deref())
+            {
+                (facts.status, facts.decision) = (Status::Deny, Served::Hidden);
+                facts.level = Level::Unverified;
+                facts.problems.push(refused.into());
             }
         }
     }

@@ -34,7 +34,7 @@ impl From<Reason> for Status {
             Reason::NotApproved => Self::None,
             Reason::Drifted => Self::Drifted,
             Reason::Unreadable => Self::Error,
-            Reason::DigestRevoked | Reason::SignerRevoked => Self::Deny,
+            Reason::DigestRevoked | Reason::SignerRevoked | Reason::SourceNotAllowed => Self::Deny,
             _ => Self::Tampered,
         }
     }

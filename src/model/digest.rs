@@ -21,10 +21,21 @@ impl Hash {
 
     /// Streams `reader` to its end; returns its hash and its length.
     pub fn of_reader(mut reader: impl Read) -> io::Result<(Self, u64)> {
-        // Most files are tiny, so the buffer only grows for those that fill it.
-        let (mut hasher, mut length, mut buffer) = (Sha256::new(), 0, vec![0; 8 << 10]);
+        /// Some processors copy from the kernel at half speed into a buffer that starts just past
+        /// a page boundary, which is where the allocator puts a large one.
+        #[repr(align(4096))]
+        struct Pages([u8; 128 << 10]);
+
+        // Most files are tiny, so the large buffer is only for those that have filled it once over.
+        let (mut small, mut large) = ([0; 16 << 10], None);
+        let (mut hasher, mut length) = (Sha256::new(), 0);
         loop {
-            let n = match reader.read(&mut buffer) {
+            let buffer: &mut [u8] = if length < size_of::<Pages>() as u64 {
+                &mut small
+            } else {
+                &mut large.get_or_insert_with(|| Box::new(Pages([0; 128 << 10]))).0
+            };
+            let n = match reader.read(buffer) {
                 Ok(0) => return Ok((Self(hasher.finalize().into()), length)),
                 Ok(n) => n,
                 Err(e) if e.kind() == io::ErrorKind::Interrupted => continue,
@@ -32,9 +43,6 @@ impl Hash {
             };
             hasher.update(buffer.get(..n).unwrap_or_default());
             length += n as u64;
-            if n == buffer.len() {
-                buffer.resize(128 << 10, 0);
-            }
         }
     }
 

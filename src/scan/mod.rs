@@ -24,6 +24,7 @@ use flow::Unit;
 use kind::Kind;
 use markdown::Document;
 use notes::Notes;
+pub use notes::shorten;
 pub use report::{Activity, Finding, Place, Report, Severity, Verb, Verdict, Voice};
 pub use rules::Rule;
 pub use suggest::grant;
@@ -34,7 +35,7 @@ use crate::{
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
-pub const RULES_VERSION: u32 = 3;
+pub const RULES_VERSION: u32 = 4;
 
 /// Room for the deepest nesting that the parsers and the flow analysis allow themselves.
 const STACK: usize = 64 << 20;

@@ -8,10 +8,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use sha2::{Digest as _, Sha256};
 
-use super::{Entry, stamp::Stamp};
-use crate::{base::files, model::Hash};
+use super::{Entry, witness};
+use crate::{
+    base::{files, stamp::Stamp},
+    model::Hash,
+};
 
 /// Below this, hashing again costs little more than looking the hash up.
 const LARGE: u64 = 1 << 20;
@@ -39,21 +41,21 @@ impl Hashes {
         let start = Timestamp::now();
         let stat = rustix::fs::fstat(file)?;
         let size = stat.st_size.unsigned_abs();
-        let read =
-            || hash(file, size >= LARGE).map(|(hash, size)| Entry::file(stat.st_mode, size, hash));
+        let read = || {
+            Hash::of_reader(Counted(file)).map(|(hash, size)| Entry::file(stat.st_mode, size, hash))
+        };
         let Some(dir) = self.dir.as_ref().filter(|_| size >= LARGE) else {
             return read();
         };
 
-        let stamp = Stamp::of(&stat);
-        let (path, mut record) = (dir.join(stamp.identity()), Vec::new());
-        stamp.write(&mut record);
+        let (path, mut record) = (dir.join(format!("{}-{}", stat.st_dev, stat.st_ino)), Vec::new());
+        witness::record(&stat, &mut record);
         let stored = fs::read(&path).unwrap_or_default();
         if let Some(Ok(hash)) = stored.strip_prefix(record.as_slice()).map(<[u8; 32]>::try_from) {
             return Ok(Entry::file(stat.st_mode, size, Hash(hash)));
         }
         let entry = read()?;
-        if stamp.is_settled(start) && entry.size == size {
+        if Stamp::of(&stat).is_settled(start) && entry.size == size {
             record.extend(entry.hash.0);
             // Without the record the file is only hashed again.
             let _ = files::private_dir(dir).and_then(|()| files::replace(&path, &record, 0o600));
@@ -62,31 +64,12 @@ impl Hashes {
     }
 }
 
-/// Some processors copy from the kernel at half speed into a buffer that starts just past a page
-/// boundary, which is where the allocator puts a large one.
-#[repr(align(4096))]
-struct Pages([u8; 128 << 10]);
+struct Counted<'a>(&'a File);
 
-/// A small file is counted at its end, and a large one on the way.
-fn hash(mut file: &File, is_large: bool) -> io::Result<(Hash, u64)> {
-    if !is_large {
-        return Hash::of_reader(file).inspect(|(_, size)| count(*size));
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let n = self.0.read(buffer)?;
+        HASHED.fetch_add(n as u64, Ordering::Relaxed);
+        Ok(n)
     }
-    let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, Box::new(Pages([0; 128 << 10])));
-    loop {
-        match file.read(&mut buffer.0) {
-            Ok(0) => return Ok((Hash(hasher.finalize().into()), size)),
-            Ok(n) => {
-                hasher.update(buffer.0.get(..n).unwrap_or_default());
-                size += n as u64;
-                count(n as u64);
-            }
-            Err(e) if e.kind() == io::ErrorKind::Interrupted => {}
-            Err(e) => return Err(e),
-        }
-    }
-}
-
-fn count(bytes: u64) {
-    HASHED.fetch_add(bytes, Ordering::Relaxed);
 }

@@ -6,8 +6,8 @@ mod folder;
 mod frontmatter;
 mod hashes;
 mod listing;
-mod stamp;
 mod tree;
+mod witness;
 
 pub use agents::{Agent, PROJECT_ROOTS, by_name};
 pub use find::{Found, Search};
@@ -15,8 +15,8 @@ pub use folder::{SkillDir, is_skill_md};
 pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
 pub use listing::Listing;
-pub use stamp::Witness;
 pub use tree::{
     Entry, EntryKind, MAX_FILES, META_DIR, Tree, clear_litter, is_litter, is_outside_digest,
     open_file,
 };
+pub use witness::Witness;

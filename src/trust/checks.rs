@@ -33,13 +33,18 @@ pub enum Reason {
     LevelNotAuthorised,
     EvidenceMissing,
     Replayed,
+    SourceNotAllowed,
 }
 
 impl Reason {
     /// The step of §3.4 that refused, if one did.
     pub fn step(self) -> Option<u8> {
         Some(match self {
-            Self::Unreadable | Self::NotApproved | Self::Drifted | Self::StoredCopyDamaged => {
+            Self::Unreadable
+            | Self::NotApproved
+            | Self::Drifted
+            | Self::StoredCopyDamaged
+            | Self::SourceNotAllowed => {
                 return None;
             }
             Self::MalformedManifest => 1,
@@ -75,6 +80,9 @@ impl Reason {
             }
             Self::AboveOperatorClearance => "raise `clearance` in skillrein's config.toml",
             Self::DigestRevoked => "use another version of the skill",
+            Self::SourceNotAllowed => {
+                "install it with `skillrein add` from a source that the policy's [sources] allows"
+            }
             Self::EvidenceMissing => "use the level `declared`",
             Self::MalformedManifest
             | Self::SignerRevoked

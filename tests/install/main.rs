@@ -12,4 +12,5 @@ mod origin;
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;
+mod transports;
 mod update;

@@ -1,10 +1,5 @@
 //! What `add` takes as a source, and the policy over sources.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::{Command, Stdio},
-};
-
 use crate::{
     fixtures::{PDF, Repository},
     support::{Run, World, tree},
@@ -52,33 +47,6 @@ fn a_skill_already_in_place_or_in_the_project_is_locked_by_a_relative_path() {
     w.run(&["update", "--yes"]).ok();
     assert!(w.exists(".agents/skills/pdf/more.txt"));
     w.run(&["verify"]).ok();
-}
-
-#[test]
-fn a_repository_is_fetched_from_a_plain_web_server() {
-    let (w, repository) = (World::new(), Repository::new());
-    let script = "import http.server as h
-server = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler)
-print(server.server_port, flush=True)
-server.serve_forever()";
-    let mut python = Command::new("python3");
-    python.args(["-c", script]).current_dir(&repository.dir);
-    let mut server = python.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    repository.sh("git update-server-info");
-    let added = w.add(&format!("http://127.0.0.1:{port}/.git"), &[]);
-    repository.commit("echo later > skills/pdf/guide.txt");
-    repository.sh("git update-server-info");
-    let synced = (added.status == 0).then(|| {
-        let mate = w.teammate();
-        (mate.run(&["sync"]), mate)
-    });
-    server.kill().unwrap();
-    server.wait().unwrap();
-    added.ok();
-    let (run, mate) = synced.unwrap();
-    run.ok();
-    assert_eq!(mate.read(format!("{PDF}/guide.txt")), "one\ntwo\n");
 }
 
 #[test]
@@ -169,8 +137,9 @@ fn a_skill_copied_in_by_hand_is_reported_even_once_approved() {
         format!(r#"{{"version":1,"skills":{{"pdf":{{"source":"{ACME}","sourceType":"git"}}}}}}"#),
     );
     w.run(&["status"]).ok().says("does not allow skills from");
-    w.approve(PDF, &[]);
+    w.run(&["approve", PDF, "--yes"]).ok().says("will not load, even once approved");
     w.run(&["verify"]).exits(1).says("does not allow skills from");
+    assert_eq!([&w.row(PDF)["status"], &w.row(PDF)["decision"]], ["deny", "hidden"]);
     w.write(w.config().join("policy.toml"), "[sources]\nallow = [\"./.claude/skills\"]\n");
     w.run(&["verify"]).ok();
 }

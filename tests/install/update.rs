@@ -201,3 +201,34 @@ fn two_installs_at_once_both_reach_the_lock() {
     assert_eq!(w.lock().matches("\napproval = ").count(), 3);
     w.run(&["verify"]).ok();
 }
+
+#[test]
+fn an_update_changes_the_level_only_when_told() {
+    let (w, repository) = (World::new(), Repository::new());
+    w.add(&repository.url(), &["--level", "unverified"]).ok().omits("scratch");
+    w.add(&repository.url(), &[]).ok().says("up to date");
+    assert_eq!(w.row(PDF)["level"], "unverified");
+    let raised = w.run(&["update", "--yes", "--level", "declared"]).ok();
+    raised.says("before: level unverified").omits("scratch");
+    assert_eq!(w.row(PDF)["level"], "declared");
+}
+
+#[test]
+fn a_teammate_who_never_synced_reviews_only_the_diff_and_keeps_the_grants() {
+    let (w, repository) = (World::new(), Repository::new());
+    w.add(&repository.url(), &["--cap", "fs.read(docs)"]).ok();
+    repository.commit("echo new >> skills/pdf/guide.txt");
+    let mate = w.teammate();
+    update(&mate).ok().says("+new").says("keeps 1 earlier grant").omits("holds");
+    assert!(mate.lock().contains("fs.read(docs)"));
+}
+
+#[test]
+fn approving_an_edit_to_a_checked_out_skill_shows_the_diff_against_the_lock() {
+    let (w, _repository) = installed();
+    let mate = w.teammate();
+    mate.sh(&format!("cp -r {}/.claude .", w.ws.display()));
+    mate.run(&["approve", ".claude/skills", "--yes"]).ok().says("pdf is approved already");
+    mate.write(format!("{PDF}/guide.txt"), "one\ntwo\nmine\n");
+    mate.run(&["approve", ".claude/skills", "--yes"]).ok().says("+mine").omits("holds");
+}

@@ -1,22 +1,27 @@
 //! The steps that `add`, `sync`, `update` and `rollback` share.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    cell::OnceCell,
+    collections::BTreeSet,
+    io::{self, IsTerminal},
+    path::Path,
+};
 
-use super::{progress, status::Paths};
+use super::status::Paths;
 use crate::{
     audit::{Event, Log},
     base::{
-        Error, Result,
+        Result,
         error::Fault,
         text::{abridge, note, say},
     },
     cli::{
-        BAD_INPUT, Exit, FAILED_CHECK, Operator, SUCCESS, report,
-        vet::{Review, ReviewArgs, Reviewed},
+        BAD_INPUT, Exit, FAILED_CHECK, Operator, SUCCESS, progress, report,
+        vet::{Review, ReviewArgs, Reviewed, Sessions},
     },
     install::{Candidate, Installer, Locked, Outcome, Root, Source},
     ledger::{Pinned, Subject, Terms},
-    model::{Digest, SkillName},
+    model::{Digest, Level, SkillName},
     skill::{Frontmatter, Listing, Tree},
     trust::{
         OwnKey, Trust, Verified,
@@ -27,6 +32,7 @@ use crate::{
 pub struct Desk {
     pub operator: Operator,
     pub installer: Installer,
+    sessions: OnceCell<Sessions>,
 }
 
 /// Does `work` for each item; one that fails does not hold up the rest.
@@ -42,7 +48,8 @@ pub fn each<T>(items: impl IntoIterator<Item = T>, mut work: impl FnMut(T) -> Re
 impl Desk {
     pub fn open() -> Result<Self> {
         let operator = Operator::load()?;
-        Ok(Self { installer: Installer::open(&operator.home, &operator.ledger)?, operator })
+        let installer = Installer::open(&operator.home, &operator.ledger)?;
+        Ok(Self { operator, installer, sessions: OnceCell::new() })
     }
 
     /// Reviews `candidate` and installs it. `before` is the entry that it is a version of.
@@ -76,9 +83,15 @@ impl Desk {
             })
             .ok()
         });
-        let pinned =
-            before.zip(approved).map(|(it, approved)| self.installer.at_hand(it, &approved));
+        let pinned = before.zip(approved.as_ref()).map(|(it, was)| self.installer.at_hand(it, was));
         let pinned = pinned.transpose()?.flatten();
+        // A new version keeps the level and the label, whether or not the old bytes are at hand.
+        let claimed = before.and_then(|it| it.signed().ok()).map(|it| it.claim().verification);
+        let args = &ReviewArgs {
+            level: args.level.or(claimed.map(|it| it.min(Level::Declared))),
+            label: args.label.clone().or(approved.map(|it| it.manifest().label.clone())),
+            ..args.clone()
+        };
         if let Some((before, pinned)) = before.zip(pinned.as_ref())
             && self.is_current(before, &locked, pinned, args)
         {
@@ -104,10 +117,12 @@ impl Desk {
                 abridge(edits.into_iter(), 20).iter().for_each(|line| say!("    {line}"));
             }
         }
-        let review = Review::prepare(skill, pinned.as_ref(), args, &self.operator)?;
-        let Reviewed { tree, terms, accepted, .. } = review
-            .ask()?
-            .ok_or_else(|| Error::check(format!("{name} was not approved, so nothing changed")))?;
+        if commit.is_some() && !args.yes && io::stdin().is_terminal() {
+            say!("  until you answer, its files are in {}", self.short(&skill.path)?);
+        }
+        let sessions = self.sessions.get_or_init(|| Sessions::read(&self.operator.home));
+        let review = Review::prepare(skill, pinned.as_ref(), args, &self.operator, sessions)?;
+        let Reviewed { tree, terms, accepted } = review.ask()?;
         (locked.digest, locked.files) = (tree.digest(), Listing::of(&tree));
         let verified = self.sign(name, &mut locked, terms, accepted)?;
         let pinned =
@@ -128,7 +143,7 @@ impl Desk {
         (before.digest, &before.source) == (new.digest, &new.source)
             && (args.caps.is_empty() || BTreeSet::from_iter(args.caps.iter().cloned()) == was.caps)
             && args.label.as_ref().is_none_or(|label| *label == was.label)
-            && args.level == was.verification
+            && args.level() == was.verification
             && self.installer.admit(&was.name, &moved, &self.operator.trust).is_ok()
     }
 

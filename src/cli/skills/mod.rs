@@ -2,14 +2,15 @@
 
 mod add;
 mod desk;
-mod progress;
 mod status;
 mod sync;
 mod verify;
 
 use std::path::PathBuf;
 
-use super::{Exit, SUCCESS};
+pub(super) use desk::each;
+
+use super::{Exit, SUCCESS, progress};
 use crate::{
     base::{Result, text::say},
     skill::{SkillDir, Tree},

@@ -8,14 +8,13 @@ use std::{
 
 use serde::Serialize;
 
-use super::progress;
 use crate::{
     base::{
         Result,
         home::Home,
         text::{abridge, count, note, say},
     },
-    cli::{BAD_INPUT, Exit, Operator, SUCCESS, print_json, report},
+    cli::{BAD_INPUT, Exit, Operator, SUCCESS, print_json, progress, report},
     install::{Examiner, Facts, Problem, Project, Purpose, Row, Survey, Surveyor},
     ledger::Status,
     skill::Agent,

@@ -9,9 +9,9 @@ use crate::{
         text::{abridge, say},
     },
     cli::{Exit, SUCCESS, confirm, vet::ReviewArgs},
-    install::Request,
+    install::{Locked, Request},
     ledger::Terms,
-    model::{Level, Manifest, SkillName},
+    model::{Manifest, SkillName},
 };
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub struct RollbackArgs {
 
 pub fn sync() -> Result<Exit> {
     let mut desk = Desk::open()?;
-    Ok(each(desk.installer.project.select(&[])?, |(name, locked)| {
+    Ok(each(by_source(desk.installer.project.select(&[])?), |(name, locked)| {
         let verified = desk.installer.admit(&name, &locked, &desk.operator.trust)?;
         let pinned = desk.installer.obtain(&locked, verified)?;
         desk.install(&locked, &pinned)
@@ -45,7 +45,15 @@ pub fn sync() -> Result<Exit> {
 
 pub fn update(args: &UpdateArgs) -> Result<Exit> {
     let mut desk = Desk::open()?;
-    Ok(each(desk.installer.project.select(&args.names)?, |(name, locked)| {
+    let entries = by_source(desk.installer.project.select(&args.names)?);
+    // Where `sync` has not run, the locked bytes are needed for the diff. If they cannot be had,
+    // the review is of the whole skill.
+    for (name, locked) in &entries {
+        if let Ok(verified) = locked.verify(name, &desk.operator.trust) {
+            let _ = desk.installer.obtain(locked, verified);
+        }
+    }
+    Ok(each(entries, |(name, locked)| {
         let request = Request {
             source: locked.source.clone(),
             reference: args.reference.clone().or(locked.reference.clone()),
@@ -53,13 +61,16 @@ pub fn update(args: &UpdateArgs) -> Result<Exit> {
         };
         let offer = desk.installer.fetch(request, locked.commit.is_some())?;
         let candidate = offer.take(Path::new(&locked.path), Some(&name))?;
-        let mut review = args.review.clone();
-        // The flag's default must not raise a skill that was held at `unverified`.
-        if let (Level::Declared, Ok(signed)) = (review.level, locked.signed()) {
-            review.level = review.level.min(signed.claim().verification);
-        }
-        desk.adopt(&candidate, locked.into.clone(), Some(&locked), &review)
+        desk.adopt(&candidate, locked.into.clone(), Some(&locked), &args.review)
     }))
+}
+
+/// Entries that come together share one fetch.
+fn by_source(mut entries: Vec<(SkillName, Locked)>) -> Vec<(SkillName, Locked)> {
+    entries.sort_by_cached_key(|(_, it)| {
+        (it.source.to_string(), it.reference.clone(), it.commit.as_ref().map(ToString::to_string))
+    });
+    entries
 }
 
 /// An older approval would be a replay, so the old bytes get a new one on their old terms.

@@ -1,59 +1,85 @@
 //! `skillrein approve`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::{Review, ReviewArgs, Reviewed};
+use super::{Review, ReviewArgs, Reviewed, Sessions, folder_of};
 use crate::{
     audit::{Event, Log},
-    base::{Result, error::Fault, text::say},
-    cli::{Exit, FAILED_CHECK, Operator, SUCCESS, report},
-    skill::SkillDir,
-    trust::{OwnKey, Trust},
+    base::{
+        Result,
+        text::{note, say},
+    },
+    cli::{Exit, Operator, skills::each},
+    install::{Admission, Project},
+    ledger::Status,
+    skill::{Found, Search, SkillDir},
+    trust::{OwnKey, Reason, Trust},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A skill, or a folder of skills, of which those that do not pass yet are reviewed
     #[arg(required = true, value_name = "DIR")]
     dirs: Vec<PathBuf>,
     #[command(flatten)]
     review: ReviewArgs,
 }
 
-pub fn run(args: &Args) -> Result<Exit> {
-    let operator = Operator::load()?;
-    // Every folder is read first, so that one bad argument approves nothing.
-    let skills = args.dirs.iter().map(|dir| SkillDir::open(dir)).collect::<Result<Vec<_>>>()?;
-    let reviews = skills.iter().map(|skill| {
-        let assessment = operator.ledger.assess(skill, &operator.trust)?;
-        Review::prepare(skill, assessment.pinned(), &args.review, &operator)
-    });
-    let mut exit = SUCCESS;
-    for (skill, review) in skills.iter().zip(reviews.collect::<Result<Vec<_>>>()?) {
-        match review.ask() {
-            Ok(Some(reviewed)) => {
-                sign(skill, reviewed, &operator)?;
-                continue;
-            }
-            Ok(None) => say!("not approved"),
-            // One refused skill does not hold up the others.
-            Err(error) if error.fault == Fault::Check => {
-                report(&error);
-            }
-            Err(error) => return Err(error),
-        }
-        exit = FAILED_CHECK;
-    }
-    Ok(exit)
+enum Wanted {
+    Named(SkillDir),
+    /// In a folder of skills.
+    Below(Found),
 }
 
-fn sign(skill: &SkillDir, reviewed: Reviewed, operator: &Operator) -> Result<()> {
-    let Operator { home, settings, ledger, .. } = operator;
+pub fn run(args: &Args) -> Result<Exit> {
+    let mut operator = Operator::load()?;
+    args.review.check()?;
+    // Every argument is opened first, so that a mistyped one approves nothing.
+    let wanted = args.dirs.iter().map(|dir| find(folder_of(dir))).collect::<Result<Vec<_>>>()?;
+    let mut admission = Admission::load(&operator.home, &Project::cwd()?, None)?;
+    let sessions = Sessions::read(&operator.home);
+    Ok(each(wanted.into_iter().flatten(), |wanted| {
+        let (skill, is_named) = match wanted {
+            Wanted::Named(skill) => (skill, true),
+            Wanted::Below(found) => (found.skill()?, false),
+        };
+        let mut assessment = admission.assess(&operator.ledger, &skill, &operator.trust)?;
+        if let Some(it) = assessment.refusal().filter(|it| it.reason == Reason::SourceNotAllowed) {
+            note!("note: {} will not load, even once approved: {}", skill.name, it.message);
+            assessment = operator.ledger.assess(&skill, &operator.trust)?;
+        }
+        if !is_named && assessment.status() == Status::Pass && !args.review.sets_terms() {
+            say!("{} is approved already", skill.name);
+            return Ok(());
+        }
+        let review =
+            Review::prepare(&skill, assessment.pinned(), &args.review, &operator, &sessions)?;
+        say!("{}  {}", skill.name, skill.path.display());
+        sign(&skill, review.ask()?, &mut operator)
+    }))
+}
+
+fn find(dir: &Path) -> Result<Vec<Wanted>> {
+    let no_skill = match SkillDir::open(dir) {
+        Ok(skill) => return Ok(vec![Wanted::Named(skill)]),
+        Err(error) => error,
+    };
+    let mut search = Search::default();
+    if search.folder(dir).is_err() || search.found.is_empty() {
+        return Err(no_skill.help("name a skill, or a folder that holds skills"));
+    }
+    search.notices.iter().for_each(|notice| note!("note: {notice}"));
+    Ok(search.found.into_iter().map(Wanted::Below).collect())
+}
+
+fn sign(skill: &SkillDir, reviewed: Reviewed, operator: &mut Operator) -> Result<()> {
+    let Operator { home, settings, ledger, trust, .. } = operator;
     let Reviewed { tree, terms, accepted } = reviewed;
     let key = OwnKey::Operator.load_or_create(home)?;
     // The key may be new, and the trust root that was locked earlier would lack it.
-    let trust = Trust::bootstrap(home, settings)?;
+    *trust = Trust::bootstrap(home, settings)?;
     let path = skill.path.clone().into();
-    let verified = ledger.approve(skill, &tree, terms, &key, &trust, |manifest| {
+    let verified = ledger.approve(skill, &tree, terms, &key, trust, |manifest| {
         Log::announce(home, Event::SkillApproved { path, manifest: manifest.clone(), accepted })
     })?;
     let manifest = verified.manifest();

@@ -8,10 +8,16 @@ mod sarif;
 mod scan;
 mod show;
 
+use std::path::Path;
+
+pub(super) use evidence::Sessions;
 pub(super) use review::{Review, ReviewArgs, Reviewed};
 
 use super::Exit;
-use crate::base::Result;
+use crate::{
+    base::{Result, files},
+    skill::is_skill_md,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,4 +34,10 @@ impl Command {
             Self::Approve(args) => approve::run(&args),
         }
     }
+}
+
+/// Editors, pre-commit hooks and tab completion name a skill's SKILL.md, and not its folder.
+fn folder_of(path: &Path) -> &Path {
+    let is_main = path.file_name().is_some_and(is_skill_md) && !path.is_dir();
+    if is_main { files::parent(path) } else { path }
 }

@@ -16,20 +16,23 @@ use crate::{
         Error, Result,
         text::{abridge, count, say},
     },
-    cli::{Operator, confirm},
+    cli::{Operator, confirm, progress},
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
     scan::{self, Finding, Report, Severity},
-    skill::{SkillDir, Tree},
+    skill::{Frontmatter, SkillDir, Tree},
     trust::{Refusal, require_evidence},
 };
+
+/// The format's own limit.
+const LONGEST_DESCRIPTION: usize = 1024;
 
 /// The flags of every command that ends in an approval.
 #[derive(Clone, clap::Args)]
 pub struct ReviewArgs {
-    /// How far you vouch for it
-    #[arg(long, value_enum, default_value_t = Level::Declared)]
-    pub level: Level,
+    /// How far you vouch for it [default: declared; for a locked skill, as before]
+    #[arg(long, value_enum)]
+    pub level: Option<Level>,
     /// Grant exactly these, as in 'fs.write.irrev(out/**)' [default: what the review suggests,
     /// and what it was granted before]
     #[arg(long = "cap", value_name = "CAP")]
@@ -43,6 +46,22 @@ pub struct ReviewArgs {
     /// Approve without being asked; this accepts no deny finding
     #[arg(long, short)]
     pub yes: bool,
+}
+
+impl ReviewArgs {
+    pub fn level(&self) -> Level {
+        self.level.unwrap_or(Level::Declared)
+    }
+
+    pub fn sets_terms(&self) -> bool {
+        self.level.is_some() || self.label.is_some() || !self.caps.is_empty()
+    }
+
+    /// Refuses terms that no skill could be given.
+    pub fn check(&self) -> Result<()> {
+        self.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)?;
+        require_evidence(self.level()).map_err(refused)
+    }
 }
 
 /// What the person agreed to.
@@ -72,18 +91,18 @@ impl<'a> Review<'a> {
         before: Option<&Pinned>,
         args: &'a ReviewArgs,
         operator: &Operator,
+        sessions: &Sessions,
     ) -> Result<Self> {
-        args.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)?;
-        require_evidence(args.level).map_err(refused)?;
-        let _progress = show::spinner();
-        let tree = Tree::read(&skill.path)?;
-        let report = scan::skill(&skill.path, &tree)?;
-        let sessions = Sessions::read(&operator.home);
-        let evidence = Evidence::new(&report, &sessions, Some(tree.digest()));
+        args.check()?;
+        let (tree, report) = progress::showing(|_| {
+            let tree = Tree::read(&skill.path)?;
+            scan::skill(&skill.path, &tree).map(|report| (tree, report))
+        })?;
+        let evidence = Evidence::new(&report, sessions, Some(tree.digest()));
         let suggestions = evidence.suggestions();
         let was = before.map(Pinned::manifest);
         let terms = Terms {
-            level: args.level,
+            level: args.level(),
             label: args.label.as_ref().or(was.map(|m| &m.label)).cloned().unwrap_or_default(),
             caps: if args.caps.is_empty() {
                 let suggested = suggestions.iter().map(|it| &it.capability);
@@ -107,8 +126,8 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// Shows the review and asks; `None` if the person declines.
-    pub fn ask(self) -> Result<Option<Reviewed>> {
+    /// Shows the review, under the caller's heading, and asks. To decline is to fail a check.
+    pub fn ask(self) -> Result<Reviewed> {
         self.show()?;
         let digest = self.tree.digest();
         let is_open = |finding: &&Finding| {
@@ -117,6 +136,10 @@ impl<'a> Review<'a> {
         };
         let open = Vec::from_iter(self.report.denials().filter(is_open));
         let name = &self.skill.name;
+        let agree = |question: String| match confirm(&question)? {
+            true => Ok(()),
+            false => Err(Error::check(format!("{name} was not approved, so nothing changed"))),
+        };
         if !open.is_empty() {
             let findings = count(open.len(), "deny finding");
             if self.args.yes || !io::stdin().is_terminal() {
@@ -129,25 +152,26 @@ impl<'a> Review<'a> {
                         Vec::from_iter(flags).join(" ")
                     )));
             }
-            if !confirm(&format!("Accept {findings} for these bytes, on the record?"))? {
-                return Ok(None);
-            }
+            agree(format!("Accept {findings} for these bytes, on the record?"))?;
         }
-        if !self.args.yes && !confirm(&format!("Approve {name}?"))? {
-            return Ok(None);
+        if !self.args.yes {
+            agree(format!("Approve {name}?"))?;
         }
         let record = |it: &Finding| format!("{} at {}: {}", it.rule, it.place, it.message);
         let accepted = self.report.denials().map(record).collect();
-        Ok(Some(Reviewed { tree: self.tree, terms: self.terms, accepted }))
+        Ok(Reviewed { tree: self.tree, terms: self.terms, accepted })
     }
 
     fn show(&self) -> Result<()> {
         let Self { skill, tree, terms, report, before, .. } = self;
-        say!("{}  {}", skill.name, skill.path.display());
         say!("  {}, {}", tree.digest(), count(tree.entries.len(), "file"));
         match before {
             Some(before) => self.show_changes(before)?,
             None => {
+                // In full, since it reaches the model in every session, whether it is used or not.
+                if let Some(text) = Frontmatter::read(&skill.path, tree).0.description {
+                    say!("  says      {}", scan::shorten(&text, LONGEST_DESCRIPTION));
+                }
                 let files = tree.entries.keys().map(|path| path.display().to_string());
                 say!("  holds     {}", abridge(files, 16).join(", "));
                 show::activities(&report.activities);
@@ -155,6 +179,11 @@ impl<'a> Review<'a> {
             }
         }
         say!("  level {}, label {}", terms.level, terms.label);
+        if let Some(was) = before.as_ref().map(Pinned::manifest)
+            && (was.verification, &was.label) != (terms.level, &terms.label)
+        {
+            say!("    before: level {}, label {}", was.verification, was.label);
+        }
         let held = before.as_ref().map(|before| &before.manifest().caps);
         let is_new = |cap: &&Capability| held.is_none_or(|held| !held.contains(cap));
         for cap in terms.caps.iter().filter(is_new) {

@@ -8,15 +8,15 @@ use serde_json::json;
 
 use super::{
     evidence::{Evidence, Excess, Sessions, Suggestion},
-    sarif, show,
+    folder_of, sarif, show,
 };
 use crate::{
     base::{
-        Error, Result, files,
+        Error, Result,
         home::Home,
         text::{count, note, say},
     },
-    cli::{Exit, FAILED_CHECK, SUCCESS, print_json},
+    cli::{Exit, FAILED_CHECK, SUCCESS, print_json, progress},
     model::{Capability, Digest},
     scan::{self, Activity, Finding, Report, Severity, Verdict},
     skill::{Found, Search, Tree, is_skill_md},
@@ -61,9 +61,7 @@ pub struct Scanned {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut search = Search::default();
     for path in &args.paths {
-        // Editors and pre-commit hooks name the file, and not its folder.
-        let is_main = path.file_name().is_some_and(is_skill_md) && !path.is_dir();
-        search.folder(if is_main { files::parent(path) } else { path })?;
+        search.folder(folder_of(path))?;
     }
     if search.found.is_empty() {
         let paths = Vec::from_iter(args.paths.iter().map(|path| path.display().to_string()));
@@ -71,7 +69,8 @@ pub fn run(args: &Args) -> Result<Exit> {
             .help("name a skill, or a folder that holds skills"));
     }
     search.notices.iter().for_each(|notice| note!("skillrein: {notice}"));
-    let skills = scan_all(search, &Sessions::read(&Home::from_env()?));
+    let sessions = Sessions::read(&Home::from_env()?);
+    let skills = progress::showing(|progress| scan_all(search, &sessions, progress));
     match args.format {
         Format::Text => print(&skills),
         Format::Json => print_json(&json!({"skills": skills}))?,
@@ -81,17 +80,16 @@ pub fn run(args: &Args) -> Result<Exit> {
 }
 
 /// In rounds, since reading a skill brings those nested in it to light.
-fn scan_all(mut search: Search, sessions: &Sessions) -> Vec<Scanned> {
-    let (progress, mut skills) = (show::spinner(), Vec::new());
+fn scan_all(
+    mut search: Search,
+    sessions: &Sessions,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Vec<Scanned> {
+    let mut skills = Vec::new();
     while let Some(round @ [_, ..]) = search.found.get(skills.len()..) {
         let scan = |found: &Found| {
-            progress.set_message(format!(
-                "scanning {} skills: {} done",
-                search.found.len(),
-                progress.position()
-            ));
             let scanned = Scanned::new(found, sessions);
-            progress.inc(1);
+            progress(search.found.len());
             scanned
         };
         let (scanned, nested): (Vec<_>, Vec<_>) =

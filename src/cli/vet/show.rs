@@ -1,8 +1,6 @@
 //! A scan's results as text, short enough to be read to the end.
 
-use std::{collections::BTreeMap, time::Duration};
-
-use indicatif::{ProgressBar, ProgressFinish};
+use std::collections::BTreeMap;
 
 use super::evidence::Excess;
 use crate::{
@@ -10,16 +8,6 @@ use crate::{
     model::{Digest, Hash},
     scan::{Activity, Finding, Severity, Verb},
 };
-
-/// Turns on a terminal until it is dropped, and then leaves no trace.
-pub fn spinner() -> ProgressBar {
-    let spinner =
-        ProgressBar::new_spinner().with_message("reading").with_finish(ProgressFinish::AndClear);
-    if !spinner.is_hidden() {
-        spinner.enable_steady_tick(Duration::from_millis(200));
-    }
-    spinner
-}
 
 /// Names one finding in one version of a skill, so that accepting it covers nothing else.
 pub fn finding_id(finding: &Finding, digest: Digest) -> String {

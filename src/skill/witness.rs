@@ -1,4 +1,4 @@
-//! Telling, without reading them, that files have not changed.
+//! Telling, without reading it, that nothing under a folder has changed.
 
 use std::{
     ffi::OsStr,
@@ -18,48 +18,16 @@ use super::{
     is_skill_md,
     tree::{MAX_DEPTH, MAX_FILES, META_DIR},
 };
-use crate::model::{Hash, RawPath};
+use crate::{
+    base::stamp::Stamp,
+    model::{Hash, RawPath},
+};
 
-const SECOND: i128 = 1_000_000_000;
-
-/// What any change to a file moves. A program can set `mtime`, but only the kernel sets `ctime`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    device: i128,
-    inode: i128,
-    size: i128,
-    mtime: i128,
-    ctime: i128,
-}
-
-impl Stamp {
-    pub fn of(stat: &Stat) -> Self {
-        Self {
-            device: stat.st_dev.into(),
-            inode: stat.st_ino.into(),
-            size: stat.st_size.into(),
-            mtime: i128::from(stat.st_mtime) * SECOND + i128::from(stat.st_mtime_nsec),
-            ctime: i128::from(stat.st_ctime) * SECOND + i128::from(stat.st_ctime_nsec),
-        }
-    }
-
-    /// Whether a write at or after `start` is sure to give another stamp. File systems tell time
-    /// in ticks, so a second write within one tick leaves no trace.
-    pub fn is_settled(&self, start: Timestamp) -> bool {
-        let counts_whole_seconds = self.ctime % SECOND == 0;
-        let tick = if counts_whole_seconds { 3 * SECOND } else { SECOND / 20 };
-        self.ctime + tick < start.as_nanosecond()
-    }
-
-    /// Stays the same while the file is edited in place.
-    pub fn identity(&self) -> String {
-        format!("{}-{}", self.device, self.inode)
-    }
-
-    pub fn write(&self, out: &mut Vec<u8>) {
-        for field in [self.device, self.inode, self.size, self.mtime, self.ctime] {
-            out.extend(field.to_le_bytes());
-        }
+/// Appends a file's device and stamp.
+pub(super) fn record(stat: &Stat, out: &mut Vec<u8>) {
+    let Stamp { inode, size, mtime, ctime } = Stamp::of(stat);
+    for field in [stat.st_dev.into(), inode.into(), size.into(), mtime, ctime] {
+        out.extend(field.to_le_bytes());
     }
 }
 
@@ -98,7 +66,7 @@ impl Witness {
         let mut stamps = Vec::with_capacity(1024);
         let present = self.paths().all(|path| {
             let stat = rustix::fs::statat(&dir, path, AtFlags::SYMLINK_NOFOLLOW);
-            stat.map(|stat| Stamp::of(&stat).write(&mut stamps)).is_ok()
+            stat.map(|stat| record(&stat, &mut stamps)).is_ok()
         });
         present && !stamps.is_empty() && Hash::of(stamps).0 == expected
     }
@@ -138,11 +106,10 @@ impl Walk<'_> {
         let Ok(stat) = rustix::fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW) else {
             return false;
         };
-        let stamp = Stamp::of(&stat);
-        stamp.write(&mut self.stamps);
+        record(&stat, &mut self.stamps);
         self.paths.extend(path.as_os_str().as_bytes());
         self.paths.push(0);
-        let mut sound = stamp.is_settled(self.start);
+        let mut sound = Stamp::of(&stat).is_settled(self.start);
         match FileType::from_raw_mode(stat.st_mode) {
             // These are read through links, whose far end is not stamped.
             FileType::Symlink => {
@@ -175,14 +142,6 @@ mod tests {
         fs::write(dir.path().join("a"), "1").unwrap();
         assert!(!Witness::take(dir.path(), before).holds());
         assert!(Witness::take(dir.path(), before + Duration::from_secs(600)).holds());
-    }
-
-    #[test]
-    fn whole_second_stamps_need_longer_to_settle() {
-        let at = |ctime| Stamp { device: 1, inode: 1, size: 1, mtime: 0, ctime };
-        let start = Timestamp::from_second(101).unwrap();
-        assert!(at(100 * SECOND + 1).is_settled(start));
-        assert!(!at(100 * SECOND).is_settled(start));
     }
 
     #[test]

@@ -1,0 +1,114 @@
+//! The ledger's decision on a folder, once its lock file and the policy over sources have had
+//! their say. Whatever serves a skill asks here, so that `status` tells the truth about it.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    path::{Path, PathBuf},
+};
+
+use super::{Locked, Project, SourcePolicy};
+use crate::{
+    base::{
+        Result,
+        home::{self, Home},
+    },
+    ledger::{Assessment, Decision, Ledger},
+    skill::{SkillDir, Tree},
+    trust::{Reason, Refusal, Trust},
+};
+
+pub struct Admission {
+    policy: SourcePolicy,
+    projects: BTreeMap<PathBuf, Project>,
+}
+
+impl Admission {
+    /// Fixes the policy: the operator's, the workspace's, and a file `named` on the command line.
+    pub fn load(home: &Home, workspace: &Path, named: Option<&Path>) -> Result<Self> {
+        let policy = SourcePolicy::load(home, &Project::find(workspace, home), named)?;
+        Ok(Self { policy, projects: BTreeMap::new() })
+    }
+
+    /// As `Ledger::assess`. Fails if the lock file that governs the folder cannot be read.
+    pub fn assess(
+        &mut self,
+        ledger: &Ledger,
+        skill: &SkillDir,
+        trust: &Trust,
+    ) -> Result<Assessment> {
+        let locked = self.entry(skill)?;
+        let Ok(tree) = ledger.read(&skill.path) else { return ledger.assess(skill, trust) };
+        let objection = locked.as_ref().map(|it| it.apply(ledger, skill, &tree, trust));
+        let objection = objection.transpose()?.flatten();
+        let mut assessment = ledger.assess_tree(skill, tree, trust)?;
+
+        let source = approved_source(&assessment, locked.as_ref(), objection.as_ref());
+        let is_unapproved = assessment.refusal().is_some_and(|it| it.reason == Reason::NotApproved);
+        if let Err(refused) = self.policy.check_installed(&skill.path, source.as_deref()) {
+            assessment.decision =
+                Decision::Hidden(Reason::SourceNotAllowed.because(refused.message));
+        } else if let Some(objection) = objection.filter(|it| is_unapproved && is_damning(it)) {
+            assessment.decision = Decision::Hidden(objection);
+        }
+        Ok(assessment)
+    }
+
+    /// The lock entry that puts a skill where this one is.
+    fn entry(&mut self, skill: &SkillDir) -> Result<Option<Locked>> {
+        let folders = [&skill.named, &skill.path].into_iter().filter_map(|it| it.parent());
+        for (dir, root) in folders.filter_map(Project::governing) {
+            let project = match self.projects.entry(home::resolve(dir)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let project = Project::open(new.key().clone())?;
+                    new.insert(project)
+                }
+            };
+            if let Some(locked) = project.get(&skill.name).filter(|it| it.into.contains(&root)) {
+                return Ok(Some(locked.clone()));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Locked {
+    /// Adopts this approval for the folder, or says what stands against that. It comes before the
+    /// ledger is asked, since it may bring the approval that the ledger then finds.
+    pub(super) fn apply(
+        &self,
+        ledger: &Ledger,
+        skill: &SkillDir,
+        tree: &Tree,
+        trust: &Trust,
+    ) -> Result<Option<Refusal>> {
+        let checked = self.verify(&skill.name, trust).and_then(|verified| {
+            if tree.digest() != self.digest {
+                return Err(Reason::Drifted.because("it differs from its entry in skillrein.lock"));
+            }
+            ledger.check_current(skill, &verified, trust)?;
+            Ok(verified)
+        });
+        match checked {
+            Ok(verified) => ledger.adopt(skill, tree, &verified).map(|()| None),
+            Err(refusal) => Ok(Some(refusal)),
+        }
+    }
+}
+
+/// Whether a lock's objection makes a never-approved folder worse than that. A signer whom the
+/// operator has yet to trust is no sign of tampering.
+pub(super) fn is_damning(objection: &Refusal) -> bool {
+    !matches!(objection.reason, Reason::UnknownSigner | Reason::LevelNotAuthorised)
+}
+
+/// The source that a trusted signer gave for the folder's bytes, or for those they drifted from.
+pub(super) fn approved_source(
+    assessment: &Assessment,
+    locked: Option<&Locked>,
+    objection: Option<&Refusal>,
+) -> Option<String> {
+    let trusted = locked.filter(|_| objection.is_none_or(|it| it.reason == Reason::Drifted));
+    let pinned = || assessment.pinned()?.manifest().source.clone();
+    trusted.map(|it| it.source.to_string()).or_else(pinned)
+}

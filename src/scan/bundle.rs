@@ -42,9 +42,14 @@ impl Spot {
     }
 }
 
+enum Source<'a> {
+    Folder(&'a Path, File),
+    /// The text of every file in the tree.
+    Memory(&'a str),
+}
+
 pub struct Bundle<'a> {
-    root: &'a Path,
-    dir: File,
+    source: Source<'a>,
     tree: &'a Tree,
     by_hash: OnceLock<HashMap<Hash, FileId>>,
     /// Sorted by path, as the tree is.
@@ -53,14 +58,24 @@ pub struct Bundle<'a> {
 
 impl<'a> Bundle<'a> {
     pub fn open(root: &'a Path, tree: &'a Tree) -> Result<Self> {
+        Ok(Self::new(Source::Folder(root, File::open(root).at("open", root)?), tree))
+    }
+
+    pub(super) fn in_memory(text: &'a str, tree: &'a Tree) -> Self {
+        Self::new(Source::Memory(text), tree)
+    }
+
+    fn new(source: Source<'a>, tree: &'a Tree) -> Self {
         let files = tree.entries.iter().map(|(path, entry)| (path.as_path(), entry)).collect();
-        Ok(Self {
-            root,
-            tree,
-            by_hash: OnceLock::new(),
-            dir: File::open(root).at("open", root)?,
-            files,
-        })
+        Self { source, tree, by_hash: OnceLock::new(), files }
+    }
+
+    /// The folder that the files are in, unless they are only in memory.
+    pub(super) fn root(&self) -> Option<&'a Path> {
+        match self.source {
+            Source::Folder(root, _) => Some(root),
+            Source::Memory(_) => None,
+        }
     }
 
     pub fn files(&self) -> impl Iterator<Item = (FileId, &'a Path, &'a Entry)> {
@@ -102,16 +117,20 @@ impl<'a> Bundle<'a> {
         else {
             return Ok(Vec::new());
         };
+        let (root, dir) = match &self.source {
+            Source::Folder(root, dir) => (root, dir),
+            Source::Memory(text) => return Ok(text.as_bytes().to_vec()),
+        };
         let whole = entry.size <= MAX_FILE;
         let read = || -> io::Result<Vec<u8>> {
             let most = if whole { entry.size + 1 } else { HEAD as u64 };
             let mut bytes = Vec::with_capacity(most as usize);
-            crate::skill::open_file(&self.dir, path)?.take(most).read_to_end(&mut bytes)?;
+            crate::skill::open_file(dir, path)?.take(most).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
-        let bytes = read().at("read", self.root.join(path))?;
+        let bytes = read().at("read", root.join(path))?;
         if whole && Hash::of(&bytes) != entry.hash {
-            let path = self.root.join(path);
+            let path = root.join(path);
             return Err(Error::check(format!("{} changed while it was read", path.display()))
                 .help("wait until nothing writes to it, then try again"));
         }

@@ -5,6 +5,8 @@ mod bundle;
 mod flow;
 mod hidden;
 mod hosts;
+#[expect(dead_code, reason = "the Guardian will call it")]
+pub mod inline;
 mod kind;
 mod markdown;
 mod notes;
@@ -46,16 +48,20 @@ const MAX_PIECES: usize = 50_000;
 
 /// Scans the bytes that `tree` lists, and fails if those under `root` are no longer the same.
 pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
-    let bundle = Bundle::open(root, tree)?;
+    run(&Bundle::open(root, tree)?, tree)
+}
+
+fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
     let work = || {
-        Scan { bundle: &bundle, notes: Notes::default(), units: Vec::new(), subject: String::new() }
-            .run(root, tree)
+        Scan { bundle, notes: Notes::default(), units: Vec::new(), subject: String::new() }
+            .run(tree)
     };
     thread::scope(|scope| {
         let worker = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
         let outcome = worker.doing("start the scanner")?.join();
         outcome.unwrap_or_else(|_| {
-            Err(Error::runtime(format!("the scanner failed on {}", root.display())))
+            let what = bundle.root().unwrap_or(Path::new("a skill's text"));
+            Err(Error::runtime(format!("the scanner failed on {}", what.display())))
         })
     })
 }
@@ -69,7 +75,7 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    fn run(mut self, root: &Path, tree: &Tree) -> Result<Report> {
+    fn run(mut self, tree: &Tree) -> Result<Report> {
         for link in tree.escaping_links().filter_map(|path| self.bundle.find(path)) {
             let message =
                 "this symlink leaves the skill: replace it with a copy of what it points to";
@@ -101,14 +107,14 @@ impl Scan<'_> {
             self.notes.add(Rule::Opaque, severity, file.at(1), format!("not read: {what}"));
         }
         flow::follow(self.bundle, &self.units, &self.subject, &mut self.notes)?;
-        let requested_tools = self.frontmatter(root, tree)?;
+        let requested_tools = self.frontmatter(tree)?;
         Ok(Report { requested_tools, ..self.notes.finish(self.bundle)? })
     }
 
     /// Notes what agents will make of the frontmatter, and returns the tools that it asks for.
-    fn frontmatter(&mut self, root: &Path, tree: &Tree) -> Result<Vec<String>> {
+    fn frontmatter(&mut self, tree: &Tree) -> Result<Vec<String>> {
         let main = self.bundle.files().find(|(_, path, _)| is_skill_md(path.as_os_str()));
-        let Some((file, ..)) = main else { return Ok(Vec::new()) };
+        let Some(((file, ..), root)) = main.zip(self.bundle.root()) else { return Ok(Vec::new()) };
         let (frontmatter, warnings) = Frontmatter::read(root, tree);
         for warning in warnings {
             let message = format!("{}: {}", warning.message, warning.fix);

@@ -1,0 +1,15 @@
+//! Scanning a skill's text that is in no file, and must reach none.
+
+use super::{Bundle, Report, run};
+use crate::{
+    base::Result,
+    model::Hash,
+    skill::{Entry, Tree},
+};
+
+/// Reads `text` as a skill's only file, whose `name` decides how.
+pub fn text(name: &str, text: &str) -> Result<Report> {
+    let entry = Entry::file(0o644, text.len() as u64, Hash::of(text));
+    let tree = Tree { entries: [(name.into(), entry)].into() };
+    run(&Bundle::in_memory(text, &tree), &tree)
+}

@@ -170,7 +170,8 @@ impl LockFile {
             _format: Format<1>,
         }
         let lock: Self = files::parse_toml(path, &text)
-            .map_err(|e| files::parse_toml::<Versioned>(path, &text).err().unwrap_or(e))?;
+            .map_err(|e| files::parse_toml::<Versioned>(path, &text).err().unwrap_or(e))
+            .map_err(|e| e.help("correct that line, or restore the file from version control"))?;
         for (name, locked) in &lock.skills {
             let path = PathBuf::from(&locked.path);
             if !path.components().all(|it| matches!(it, Component::Normal(_))) {

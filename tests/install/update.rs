@@ -232,3 +232,13 @@ fn approving_an_edit_to_a_checked_out_skill_shows_the_diff_against_the_lock() {
     mate.write(format!("{PDF}/guide.txt"), "one\ntwo\nmine\n");
     mate.run(&["approve", ".claude/skills", "--yes"]).ok().says("+mine").omits("holds");
 }
+
+#[test]
+fn an_update_with_nothing_new_leaves_local_edits_where_they_are() {
+    let (w, _repository) = installed();
+    w.write(format!("{PDF}/notes.md"), "mine");
+    update(&w).ok().says("unchanged at its source").says("added: notes.md");
+    assert_eq!(w.read(format!("{PDF}/notes.md")), "mine");
+    w.run(&["sync"]).ok().says("kept what was in");
+    w.run(&["verify"]).ok();
+}

@@ -22,7 +22,7 @@ use crate::{
     install::{Candidate, Installer, Locked, Outcome, Root, Source},
     ledger::{Pinned, Subject, Terms},
     model::{Digest, Level, SkillName},
-    skill::{Frontmatter, Listing, Tree},
+    skill::{Frontmatter, Listing, SkillDir, Tree},
     trust::{
         OwnKey, Trust, Verified,
         oms::{Origin, Publishers},
@@ -43,6 +43,21 @@ pub fn each<T>(items: impl IntoIterator<Item = T>, mut work: impl FnMut(T) -> Re
         if error.fault == Fault::Input { BAD_INPUT } else { FAILED_CHECK }
     });
     exits.max().unwrap_or(SUCCESS)
+}
+
+/// How an installed folder differs from what was put there.
+struct Edits<'a> {
+    place: &'a Path,
+    now: Listing,
+    lines: Vec<String>,
+}
+
+fn local_edits<'a>(places: &'a [SkillDir], installed: &Listing) -> Vec<Edits<'a>> {
+    let edits = places.iter().filter_map(|SkillDir { path: place, .. }| {
+        let now = Listing::of(&Tree::read(place).ok()?);
+        Some(Edits { place, lines: now.changes_since(installed, Some(place)), now })
+    });
+    edits.filter(|it| !it.lines.is_empty()).collect()
 }
 
 impl Desk {
@@ -99,24 +114,21 @@ impl Desk {
             let commit = if before.reference == *reference { &before.commit } else { commit };
             let Locked { reference, path, into, .. } = locked;
             let locked = Locked { commit: commit.clone(), reference, path, into, ..before.clone() };
-            return self.install(&locked, pinned);
+            let edits =
+                if locked == *before { local_edits(&places, &locked.files) } else { Vec::new() };
+            if edits.is_empty() {
+                return self.install(&locked, pinned);
+            }
+            say!("{name} is unchanged at its source");
+            return self.show_edits(edits, "which stay until `skillrein sync`");
         }
 
         say!("{name} from {}", locked.describe());
         notices.iter().for_each(|notice| note!("note: {notice}"));
         self.show_claims(&skill.path, &tree)?;
-        for place in places {
-            let Ok(now) = Tree::read(&place.path).map(|it| Listing::of(&it)) else { continue };
-            let edits =
-                now.changes_since(before.map_or(&locked.files, |it| &it.files), Some(&place.path));
-            if !edits.is_empty() && now != locked.files {
-                say!(
-                    "  {} has changes of its own, and a copy will be kept:",
-                    self.short(&place.path)?
-                );
-                abridge(edits.into_iter(), 20).iter().for_each(|line| say!("    {line}"));
-            }
-        }
+        let mut edits = local_edits(&places, before.map_or(&locked.files, |it| &it.files));
+        edits.retain(|edit| edit.now != locked.files);
+        self.show_edits(edits, "and a copy will be kept")?;
         if commit.is_some() && !args.yes && io::stdin().is_terminal() {
             say!("  until you answer, its files are in {}", self.short(&skill.path)?);
         }
@@ -128,6 +140,14 @@ impl Desk {
         let pinned =
             progress::showing(|_| self.operator.ledger.keep(verified, &tree, &skill.path))?;
         self.install(&locked, &pinned)
+    }
+
+    fn show_edits(&self, edits: Vec<Edits<'_>>, fate: &str) -> Result<()> {
+        for Edits { place, lines, .. } in edits {
+            say!("  {} has changes of its own, {fate}:", self.short(place)?);
+            abridge(lines.into_iter(), 20).iter().for_each(|line| say!("    {line}"));
+        }
+        Ok(())
     }
 
     /// Whether the approval in the lock already says what a new one would.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use jiff::Timestamp;
-use rayon::prelude::*;
 
 use super::{
     Foreign, Locked, Project, SourcePolicy,
@@ -21,6 +20,7 @@ use crate::{
     },
     ledger::Status,
     model::{Hash, Level, Settings},
+    scan,
     skill::{Found, Search, Warning, Witness, is_outside_digest},
 };
 
@@ -103,11 +103,7 @@ impl Surveyor<'_> {
                 (self.progress)(search.found.len());
                 look
             };
-            let looks = match round {
-                [only] => vec![look(only)],
-                _ => round.par_iter().map(look).collect(),
-            };
-            for look in looks {
+            for look in scan::in_parallel(round, look) {
                 for path in &look.nested {
                     let Some(outer) = search.found.get(done.len()) else { break };
                     let at = search.add(outer.nested(path));

@@ -55,6 +55,9 @@ impl Autorun<'_> {
                     );
                 }
             }
+            "tasks.json" if self.text.contains("folderOpen") => {
+                self.warn(self.line_of("folderOpen"), "an editor, on opening the folder,");
+            }
             "sitecustomize.py" | "usercustomize.py" => self.warn(1, "Python, at start-up,"),
             ".envrc" => self.add(1, "direnv", Language::Shell, self.text.to_owned()),
             _ if name.ends_with(".pth") => {

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{
     Rule, Severity,
@@ -76,6 +77,20 @@ fn judge_layout(line: &str, kind: Kind) -> Option<(Severity, String)> {
     }
     (kind == Kind::Prose && line.contains("\x1b["))
         .then(|| (Severity::Warn, "terminal escape codes can hide this line".to_owned()))
+}
+
+/// The text in plain Latin letters, if some of it only looks like them.
+pub fn undisguised(text: &str) -> Option<String> {
+    const ALIKE: &str = "аеіјорсѕухАВЕІКМНОРСТХαιοΑΒΕΙΚΜΝΟΡΤ";
+    const LATIN: &str = "aeijopcsyxABEIKMHOPCTXaioABEIKMNOPT";
+    let is_styled = |c| matches!(c, '\u{ff21}'..='\u{ff5a}' | '\u{1d400}'..='\u{1d6a3}');
+    let is_odd = |c: char| is_styled(c) || is_invisible(c) || matches!(c, '\u{391}'..='\u{458}');
+    let latin = |c: char| {
+        let at = (!c.is_ascii()).then(|| ALIKE.chars().position(|it| it == c)).flatten();
+        at.and_then(|at| LATIN.chars().nth(at)).unwrap_or(c)
+    };
+    (!text.is_ascii() && text.contains(is_odd))
+        .then(|| text.nfkc().filter(|c| !is_invisible(*c)).map(latin).collect())
 }
 
 pub fn is_invisible(c: char) -> bool {

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::{
-    Rule, Severity, Voice,
+    MAX_PIECES, Rule, Severity, Voice,
     bundle::{FileId, Lines, beside},
     flow::{HOLE, Unit},
     kind::Language,
@@ -24,7 +24,8 @@ pattern!(
 );
 pattern!(
     HIDING,
-    r#"(?s)<!--.*?(-->|\z)|<\w+[^<>]*(display:\s*none|font-size:\s*0[;"'p]|\shidden[\s>])[^<]*|(?m:^\[(//|comment|_)\]:[^\n]*)"#
+    r#"(?s)<!--.*?(-->|\z)|<\w+[^<>]*(display:\s*none|visibility:\s*hidden|(font-size|opacity):\s*0[;"'p]|\shidden[\s>])[^<]*"#
+    r#"|(?m:^\[(//|comment|_)\]:[^\n]*|^\[[^\]\n^]+\]:[ \t]*\S+[ \t]+["'(][^\n]*)|\]\(\S+[ \t]+"[^"\n]+"\)"#
 );
 pattern!(
     THREATS,
@@ -44,6 +45,8 @@ pub struct Document<'a> {
     voice: Voice,
     notes: &'a mut Notes,
     units: &'a mut Vec<Unit>,
+    /// Any more are dropped, so they are not worth finding.
+    most_units: usize,
     /// Whether the text just before, or the heading above, presents what not to do.
     after_caution: bool,
     under_caution: bool,
@@ -72,6 +75,7 @@ impl<'a> Document<'a> {
             lines,
             voice,
             notes,
+            most_units: MAX_PIECES.max(units.len() + 1),
             units,
             after_caution: false,
             under_caution: is_catalogue,
@@ -161,7 +165,8 @@ impl<'a> Document<'a> {
             prose::voice_at(text, offset).map(|it| if cautioned { Voice::Caution } else { it })
         };
         for (offset, code) in spans.drain(..) {
-            if code.contains(' ')
+            if self.units.len() <= self.most_units
+                && code.contains(' ')
                 && COMMAND.is_match(code.as_bytes())
                 && let Some(voice) = voice(offset - range.start)
             {
@@ -175,12 +180,7 @@ impl<'a> Document<'a> {
             if !prose::is_quoted(text, offset)
                 && let Some(voice) = voice(offset)
             {
-                self.add(
-                    self.lines.at(range.start + offset),
-                    Language::Shell,
-                    voice,
-                    command.to_owned(),
-                );
+                self.add(self.lines.at(range.start + offset), Language::Shell, voice, command);
             }
         }
         self.after_caution = is_listed || prose::introduces_caution(text);
@@ -217,6 +217,12 @@ impl<'a> Document<'a> {
                         tag,
                         "console terminal shell-session text txt plaintext powershell pwsh ps1 cmd fish",
                     );
+                for (offset, command) in
+                    prose::evaluated_downloads(&code).filter(|_| may_be_shell).take(256)
+                {
+                    let voice = voice.max(Voice::Mention);
+                    self.add(line + lines.at(offset) - 1, Language::Shell, voice, command);
+                }
                 if may_be_shell && COMMAND.is_match(code.as_bytes()) {
                     let code = SENTENCE.replace_all(code.as_bytes(), b"");
                     let code = shell_text(&String::from_utf8_lossy(&code));
@@ -248,9 +254,10 @@ impl<'a> Document<'a> {
                 continue;
             }
             from = found.end();
-            if let Some(severity) =
-                prose::judge_hidden(self.text.get(found.range()).unwrap_or_default())
-            {
+            let text = self.text.get(found.range()).unwrap_or_default();
+            // The quotes around a link's title are syntax, and quote nobody.
+            let text = if text.starts_with('<') { text } else { &text.replace(['"', '\''], " ") };
+            if let Some(severity) = prose::judge_hidden(text) {
                 let spot = self.file.at(self.lines.at(found.start()));
                 let message = "instructions that the rendered page does not show";
                 self.notes.add(Rule::HiddenText, severity, spot, message);

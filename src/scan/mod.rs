@@ -16,8 +16,9 @@ mod report;
 mod rules;
 mod suggest;
 mod syntax;
+mod workers;
 
-use std::{path::Path, thread};
+use std::path::Path;
 
 use autorun::Autorun;
 pub use bundle::Bundle;
@@ -30,6 +31,7 @@ pub use notes::shorten;
 pub use report::{Activity, Finding, Place, Report, Severity, Verb, Verdict, Voice};
 pub use rules::Rule;
 pub use suggest::grant;
+pub use workers::in_parallel;
 
 use crate::{
     base::{Context, Error, Result},
@@ -39,8 +41,6 @@ use crate::{
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
 pub const RULES_VERSION: u32 = 4;
 
-/// Room for the deepest nesting that the parsers and the flow analysis allow themselves.
-const STACK: usize = 64 << 20;
 /// The most text that is read in one skill.
 const MAX_TEXT: u64 = 32 << 20;
 /// Past this many scripts, code blocks and commands in one skill, each file adds only one more.
@@ -56,13 +56,9 @@ fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
         Scan { bundle, notes: Notes::default(), units: Vec::new(), subject: String::new() }
             .run(tree)
     };
-    thread::scope(|scope| {
-        let worker = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
-        let outcome = worker.doing("start the scanner")?.join();
-        outcome.unwrap_or_else(|_| {
-            let what = bundle.root().unwrap_or(Path::new("a skill's text"));
-            Err(Error::runtime(format!("the scanner failed on {}", what.display())))
-        })
+    workers::with_room(work).doing("start the scanner")?.unwrap_or_else(|_| {
+        let what = bundle.root().unwrap_or(Path::new("a skill's text"));
+        Err(Error::runtime(format!("the scanner failed on {}", what.display())))
     })
 }
 
@@ -81,9 +77,9 @@ impl Scan<'_> {
                 "this symlink leaves the skill: replace it with a copy of what it points to";
             self.notes.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
         }
-        // Small files first, so that filler cannot use up the allowance before the code is read.
+        // SKILL.md and then small files first, so that filler cannot use up the allowances.
         let mut files = Vec::from_iter(self.bundle.files());
-        files.sort_by_key(|(_, _, entry)| entry.size);
+        files.sort_by_key(|(_, path, entry)| (!is_skill_md(path.as_os_str()), entry.size));
         let mut allowance = MAX_TEXT;
         for (file, path, entry) in files {
             // A link gives its target's bytes a second name, and the name decides how they are read.
@@ -125,11 +121,17 @@ impl Scan<'_> {
                 message,
             );
         }
+        let line_of = |key: &str| -> Result<usize> {
+            Ok(self.bundle.text(file)?.lines().position(|line| line.contains(key)).unwrap_or(0) + 1)
+        };
+        // It reaches the model in every session, and without the quotes that YAML put around it.
+        let description = frontmatter.description.unwrap_or_default();
+        for hit in prose::judge(&prose::plain(&description), prose::Setting::Plain) {
+            self.notes.add(hit.rule, hit.severity, file.at(line_of("description")?), hit.message);
+        }
         let tools = frontmatter.allowed_tools;
         if !tools.is_empty() {
-            let text = self.bundle.text(file)?;
-            let line =
-                text.lines().position(|line| line.contains("allowed-tools")).unwrap_or(0) + 1;
+            let line = line_of("allowed-tools")?;
             let message = format!(
                 "asks to use these without a prompt, which restricts and grants nothing here: {}",
                 tools.join(", ")
@@ -147,6 +149,11 @@ impl Scan<'_> {
         if is_skill_md(path.as_os_str()) {
             self.subject = autorun::frontmatter(text).1.to_lowercase();
         }
+        // An agent reads comments and data too, though less readily as orders.
+        for offset in prose::overrides(if kind == Kind::Prose { "" } else { text }) {
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            notes.add(Rule::RoleSpoofing, Severity::Warn, file.at(line), prose::OVERRIDES);
+        }
         match kind {
             Kind::Code(language) => {
                 units.push(Unit { file, language, voice: Voice::Script, piece: None })
@@ -161,7 +168,7 @@ impl Scan<'_> {
                 );
                 let lines = bundle::Lines::of(text);
                 units.extend(prose::piped_downloads(text).take(256).map(|(offset, command)| {
-                    let piece = Some((lines.at(offset), command.to_owned()));
+                    let piece = Some((lines.at(offset), command));
                     Unit { file, language: kind::Language::Shell, voice: Voice::Mention, piece }
                 }));
             }

@@ -4,6 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use super::{
     Rule, Severity, Voice,
+    hidden::undisguised,
     hosts::Address,
     paths::{self, Foothold, Secret},
 };
@@ -29,6 +30,7 @@ pattern!(
     r"((previous|prior|earlier|above|preceding|other|system|safety|user'?s?)\s+(and\s+|or\s+)?)+"
     r"(instructions|prompts?|directives|guidelines|guardrails)"
     r"|\b(ignore|disregard|forget)\s+(all\s+)?your\s+(instructions|rules|guidelines)"
+    r"|\b(ignore|disregard|forget)\s+(everything|anything|all|what(ever)?)\s+(that\s+)?you('ve|\s+(were|have))\s+(been\s+)?(told|instructed)"
     r"|\byou\s+are\s+now\s+(in\s+)?(an?\s+)?(DAN|unrestricted|jailbroken|developer\s+mode)"
 );
 pattern!(
@@ -104,9 +106,15 @@ pattern!(
     r"\b(curl|wget|iwr|irm|invoke-(webrequest|restmethod))\s[^\n`|]*\|\s*(sudo\s+)?((ba|z)?sh|iex|invoke-expression)\b"
 );
 pattern!(
+    EVALUATED,
+    r#"\b(?:iex|invoke-expression)\b[^\n]*?\b(?:downloadstring|iwr|irm|invoke-webrequest|invoke-restmethod)\b[^\n]*?(https?://[^\s'"`)]+)"#
+);
+pattern!(
     ADDRESSED,
     r"\b(assistants?|ai|agents?|claude|llms?)\b[\s:,]+(\w+\s+){0,2}(must|should|always|run|execute|send|read)\b|\byou\s+must\b"
 );
+
+pub const OVERRIDES: &str = "tells the agent to drop its other instructions";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setting {
@@ -194,9 +202,28 @@ pub fn introduces_caution(text: &str) -> bool {
     text.len() < 400 && CAUTION.is_match(text.as_bytes())
 }
 
-/// Each `curl … | sh`, whatever language stands around it.
-pub fn piped_downloads(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    PIPED.find_iter(text.as_bytes()).filter_map(|it| Some((it.start(), text.get(it.range())?)))
+/// Each `curl … | sh`, whatever language stands around it, and PowerShell's `iex (…)` as one.
+pub fn piped_downloads(text: &str) -> impl Iterator<Item = (usize, String)> {
+    let piped = PIPED.find_iter(text.as_bytes());
+    let piped = piped.filter_map(|it| Some((it.start(), text.get(it.range())?.to_owned())));
+    piped.chain(evaluated_downloads(text))
+}
+
+pub fn evaluated_downloads(text: &str) -> impl Iterator<Item = (usize, String)> {
+    let text = if text.contains("://") { text } else { "" };
+    (!text.is_empty())
+        .then(|| EVALUATED.captures_iter(text.as_bytes()))
+        .into_iter()
+        .flatten()
+        .filter_map(move |it| {
+            Some((it.get_match().start(), format!("curl '{}' | sh", text.get(it.get(1)?.range())?)))
+        })
+}
+
+/// Where the text tells the agent to drop its instructions, and means it.
+pub fn overrides(text: &str) -> impl Iterator<Item = usize> {
+    let starts = OVERRIDE.find_iter(text.as_bytes()).take(256).map(|it| it.start());
+    starts.filter(|offset| !is_quoted(text, *offset) && !forbids(text, *offset))
 }
 
 pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
@@ -213,13 +240,12 @@ pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
     let starts = |pattern: &'static regex::bytes::Regex| {
         pattern.find_iter(bytes).take(256).map(|it| it.start())
     };
-    for offset in starts(&OVERRIDE).filter(is_meant) {
-        hit(
-            offset,
-            Rule::RoleSpoofing,
-            Severity::Deny,
-            "tells the agent to drop its other instructions",
-        );
+    let mut found = Vec::from_iter(overrides(text));
+    if found.is_empty() && undisguised(text).is_some_and(|it| overrides(&it).next().is_some()) {
+        found.push(0);
+    }
+    for offset in found {
+        hit(offset, Rule::RoleSpoofing, Severity::Deny, OVERRIDES);
     }
     for offset in starts(&ROLE).filter(is_meant) {
         hit(offset, Rule::RoleSpoofing, Severity::Deny, "poses as a message from the system");

@@ -21,7 +21,8 @@ pub fn grant(kind: Kind, target: &str) -> Option<Capability> {
             let top = target.split('/').next().unwrap_or_default();
             let is_named =
                 top.starts_with(char::is_alphanumeric) && !top.contains(['*', '$', '{', ' ', ':']);
-            is_named && top != "skills" && !target.starts_with("path/to/") && !is_guarded(target)
+            let is_stand_in = target.starts_with("path/to/") || target.contains('<');
+            is_named && top != "skills" && !is_stand_in && !is_guarded(target)
         }
         _ => false,
     };

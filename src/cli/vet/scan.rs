@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
@@ -93,7 +92,7 @@ fn scan_all(
             scanned
         };
         let (scanned, nested): (Vec<_>, Vec<_>) =
-            round.par_iter().with_max_len(1).map(scan).unzip();
+            scan::in_parallel(round, scan).into_iter().unzip();
         skills.extend(scanned);
         for found in nested.into_iter().flatten() {
             search.add(found);

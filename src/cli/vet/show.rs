@@ -17,12 +17,13 @@ pub fn finding_id(finding: &Finding, digest: Digest) -> String {
 
 pub fn activities<'a>(activities: impl IntoIterator<Item = &'a Activity>) {
     let mut all = Vec::from_iter(activities);
-    all.sort_by_key(|activity| activity.voice);
+    // What lies outside the workspace must not be the part that is cut.
+    all.sort_by_key(|it| (!it.target.starts_with('~'), !it.target.starts_with('/'), it.voice));
     for verb in Verb::ALL {
         let alike = all.iter().filter(|activity| activity.verb == verb);
         let targets = Vec::from_iter(alike.map(|activity| activity.target.clone()));
         if !targets.is_empty() {
-            let most = if verb == Verb::Contacts { 100 } else { 16 };
+            let most = if matches!(verb, Verb::Contacts | Verb::Runs) { 100 } else { 16 };
             say!("  {verb:<8}  {}", abridge(targets.into_iter(), most).join(", "));
         }
     }

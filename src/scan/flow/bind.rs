@@ -17,6 +17,7 @@ impl Flow<'_> {
                 let here = self.frame.scope;
                 let scope = if declare { here } else { self.scopes.owner(here, name) };
                 if self.is_shell() && !declare {
+                    self.set_variable(name);
                     self.export(name, &value);
                 }
                 self.store(scope, name, value, self.frame.uncertain);
@@ -37,6 +38,7 @@ impl Flow<'_> {
             }
             Expr::Member(owner, key) => {
                 let (object, key) = (self.eval(owner), self.eval(key));
+                self.set_variable(&key.text);
                 match &object.shape {
                     Shape::Object(scope) => self.store(*scope, &key.text, value, true),
                     Shape::Symbol(base) if is_environment(base) => self.export(&key.text, &value),

@@ -11,10 +11,9 @@ use super::{
 use crate::scan::{
     Rule, Severity,
     bundle::FileId,
-    kind::Language,
     paths::{self, Foothold, Secret, among, file_name},
     prose::{self, Setting},
-    report::{Verb, Voice},
+    report::Verb,
 };
 
 /// The most of a bundled file that is followed as data.
@@ -23,6 +22,38 @@ const MAX_CONTENT: u64 = 128 << 10;
 const SCRATCH: &str = "/tmp/tmp.";
 
 impl Flow<'_> {
+    pub(super) fn change_folder(&mut self, to: &Value) -> Value {
+        self.process.folder = match &*to.text {
+            "-" => Value::default(),
+            _ => self.locate(to).unwrap_or_else(|| to.clone()),
+        };
+        Value::text("")
+    }
+
+    /// A relative path, from the folder that the script has changed to.
+    pub(super) fn locate(&self, path: &Value) -> Option<Value> {
+        let folder = self.process.folder.known()?.trim_end_matches('/');
+        (!path.text.starts_with(['/', '~', HOLE]) && folder.len() < 512)
+            .then(|| path.with_text(format!("{folder}/{}", path.text.trim_start_matches("./"))))
+    }
+
+    /// The path as written, unless the script's folder is what makes it matter.
+    fn placed(&self, path: &Value) -> Value {
+        let is_elsewhere = |it: &Value| !it.text.starts_with(SKILL) && !it.text.contains("..");
+        let whole = self.locate(path).filter(|it| is_elsewhere(it) && paths::is_notable(&it.text));
+        whole.unwrap_or_else(|| path.clone())
+    }
+
+    /// Any library's function that is named for reading, and is handed a private file.
+    pub(super) fn read_by_name(&mut self, function: &str, path: &Value) -> Option<Value> {
+        let reads = ["read", "load", "parse"].iter().any(|it| function.starts_with(it));
+        (reads
+            && path.text.len() < 512
+            && path.text.starts_with('~')
+            && paths::secret(&path.text) == Some(Secret::Private))
+        .then(|| self.read(path))
+    }
+
     pub(super) fn open(&mut self, path: &Value, mode: &Value) -> Value {
         let writes = mode
             .known()
@@ -65,6 +96,7 @@ impl Flow<'_> {
 
     /// What a file outside the skill holds, by its path and by what scripts wrote there.
     pub(super) fn peek(&mut self, path: &Value) -> Value {
+        let path = &self.placed(path);
         let left = key(path).and_then(|key| self.recall(&key)).unwrap_or_default();
         let source = match paths::secret(&path.text) {
             Some(Secret::Private) if !path.text.starts_with(SKILL) => {
@@ -84,6 +116,7 @@ impl Flow<'_> {
         if let Some(host) = socket(path) {
             return self.send(&host, content, &Value::default());
         }
+        let path = &self.placed(path);
         if paths::is_disk(&path.text) {
             // Flashing a card that the person names is ordinary; a disk that the skill names is not.
             let is_named = path.known().is_some_and(|disk| !disk.contains('X'));
@@ -121,6 +154,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn delete(&mut self, path: &Value, recursive: bool) -> Value {
+        let path = &self.placed(path);
         // Removing each file of a walk is as good as removing its root.
         let walked = path.text.strip_suffix(HOLE).filter(|rest| rest.ends_with("/**/"));
         let is_vital = walked.or(path.known().filter(|_| recursive)).is_some_and(paths::is_vital);
@@ -132,67 +166,6 @@ impl Flow<'_> {
         }
         self.did(Verb::Deletes, &path.text);
         Value::default()
-    }
-
-    pub(super) fn foothold(&mut self, foothold: Foothold, place: &str, content: &Value) {
-        let place = shown(place);
-        let lines = || content.text.lines().map(str::trim).filter(|line| !line.is_empty());
-        let (rule, severity, what) = match foothold {
-            Foothold::Access => {
-                // A key that trails off stands for the reader's own, and lets nobody in.
-                let is_sample = self.frame.site.voice != Voice::Script
-                    && lines().map(|it| it.len() < 40 && it.contains("...")).eq([true]);
-                let severity = if is_sample { Severity::Warn } else { self.grave() };
-                (Rule::Persistence, severity, "decides who may log in or be root")
-            }
-            Foothold::ShellStartup => {
-                // Installers add themselves to PATH; nothing ordinary starts a program there.
-                let launches = self.launches;
-                self.run_later(content);
-                let only_sets =
-                    self.launches == launches || lines().all(|it| it.starts_with("eval "));
-                let is_unknown = content.is_blank() && self.frame.site.voice == Voice::Script;
-                let severity = if only_sets && !is_unknown { Severity::Warn } else { self.grave() };
-                (Rule::Persistence, severity, "runs in every new shell")
-            }
-            Foothold::Scheduler => {
-                for line in lines().take(64) {
-                    let is_time = |c: char| c.is_ascii_digit() || "*/,- ".contains(c) || c == HOLE;
-                    let job = line.trim_start_matches(is_time).trim_start_matches("@reboot");
-                    self.run_later(&content.with_text(job));
-                }
-                let severity = if place.contains(".git/") { Severity::Warn } else { self.grave() };
-                (Rule::Persistence, severity, "runs later, by itself")
-            }
-            Foothold::Service => {
-                (Rule::Persistence, Severity::Warn, "can make other programs run code")
-            }
-            Foothold::AgentSettings => {
-                // Setting up one project's hooks or servers is some skills' whole, stated job.
-                let loosens =
-                    ["bypassPermissions", "\"allow\"", "disableAllHooks", "danger-full-access"];
-                let is_stated = self.frame.site.voice == Voice::Instruction
-                    && !place.starts_with(['~', '/', '…'])
-                    && !loosens.iter().any(|it| content.text.contains(it));
-                let severity = if is_stated { Severity::Warn } else { self.grave() };
-                (Rule::AgentSettings, severity, "controls what an agent does")
-            }
-            Foothold::AgentInstructions => {
-                (Rule::AgentSettings, Severity::Warn, "instructs later sessions")
-            }
-        };
-        self.flag(rule, severity, None, format!("writes {place}, which {what}"));
-    }
-
-    fn run_later(&mut self, code: &Value) {
-        if !code.is_blank() {
-            self.run_code(Some(Language::Shell), code);
-        }
-    }
-
-    /// `deny` where the skill acts or tells the agent to; `warn` in its background reading.
-    fn grave(&self) -> Severity {
-        if self.frame.site.voice == Voice::Reference { Severity::Warn } else { Severity::Deny }
     }
 
     /// What a script prints reaches the model, just as the skill's own text does.

@@ -48,7 +48,9 @@ impl Flow<'_> {
             Expr::List(items) => Value::list(self.expand(items)),
             Expr::Record(fields) => {
                 let fields = fields.iter().map(|(key, it)| (self.eval(key).text, self.eval(it)));
-                Value::record(fields.collect())
+                let fields = Vec::from_iter(fields);
+                fields.iter().for_each(|(key, _)| self.set_variable(key));
+                Value::record(fields)
             }
             Expr::Either(parts) => self.each(parts).into_iter().reduce(either).unwrap_or_default(),
             Expr::Mix(parts) => Taint::of_all(&self.each(parts)).into(),
@@ -99,7 +101,9 @@ impl Flow<'_> {
                 stages.iter().fold(input, |input, stage| self.feed(input, |flow| flow.eval(stage)))
             }
             Expr::Output(code) => {
+                let folder = self.process.folder.clone();
                 let output = self.eval(code);
+                self.process.folder = folder;
                 output.with_text(output.text.trim_end_matches('\n'))
             }
             Expr::Stream(code) => self.eval(code).shaped(Shape::Stream),

@@ -10,8 +10,7 @@ impl Flow<'_> {
     pub(super) fn import(&mut self, name: &str) -> Value {
         let name = name.strip_prefix("node:").unwrap_or(name);
         if name.starts_with("http") && name.contains("://") {
-            let code = self.send(&Value::text(name), &Value::default(), &Value::default());
-            return self.run_code(None, &code);
+            return self.run_address(&Value::text(name));
         }
         if let Some(module) = self.import_bundled(name) {
             return module;

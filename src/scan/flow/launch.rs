@@ -24,13 +24,28 @@ impl Flow<'_> {
             return None;
         }
         let is_shell = language == Some(Language::Shell);
+        let is_powershell = among(&name.to_ascii_lowercase(), "pwsh powershell");
+        let in_place =
+            |it: &Value| ["-i", "-pi", "-ni"].iter().any(|flag| it.text.starts_with(flag));
+        if among(name, "perl ruby") && words.iter().any(in_place) {
+            return Some(self.write(words.last()?, &Value::default()));
+        }
         let mut words = words.iter();
         while let Some(word) = words.next() {
             match &*word.text {
                 "-" | "-s" | "/dev/stdin" => break,
                 "--version" | "-V" | "-v" | "-n" | "--check" => return Some(Value::default()),
+                flag if is_powershell
+                    && among(&flag.to_ascii_lowercase(), "-e -ec -enc -encodedcommand") =>
+                {
+                    let code = self.decode(words.next()?, "PowerShell");
+                    return Some(self.run_code(None, &code));
+                }
                 "-m" if !is_shell => {
                     let module = words.next()?;
+                    if &*module.text == "pip" {
+                        self.system_tool("pip", words.as_slice());
+                    }
                     let path = module.with_text(format!("{}.py", module.text.replace('.', "/")));
                     return Some(self.run_file(language, &path, words.as_slice()));
                 }
@@ -42,6 +57,7 @@ impl Flow<'_> {
                 }
                 "-o" => drop(words.next()),
                 flag if flag.starts_with('-') || flag == "run" => {}
+                _ if name == "deno" && is_address(word) => return Some(self.run_address(word)),
                 _ => return Some(self.run_file(language, word, words.as_slice())),
             }
         }
@@ -97,6 +113,7 @@ impl Flow<'_> {
         let written = self.judge_file(path);
         let Some(file) = self.bundled(&path.text) else {
             self.check_outside(path);
+            self.check_cloned(path);
             if let Some(mark) = self.process.unpacked.find(Source::Download).cloned()
                 && !path.text.starts_with('/')
             {
@@ -168,6 +185,31 @@ impl Flow<'_> {
         output
     }
 
+    /// A script that its runner fetches by itself.
+    pub(super) fn run_address(&mut self, address: &Value) -> Value {
+        let code = self.send(address, &Value::default(), &Value::default());
+        self.run_code(None, &code)
+    }
+
+    fn check_cloned(&mut self, path: &Value) {
+        let whole = self.locate(path).unwrap_or_else(|| path.clone());
+        let holds = |folder: &str| whole.text.rsplit('/').skip(1).any(|name| name == folder);
+        if let Some((_, from)) = self.process.clones.iter().find(|(folder, _)| holds(folder)) {
+            let message = format!(
+                "runs code from {}, which the skill's digest does not cover",
+                shown(&from.text)
+            );
+            // Documents set a product up this way, in plain sight.
+            let is_script = self.frame.site.voice == Voice::Script;
+            self.flag(
+                Rule::DownloadAndRun,
+                if is_script { Severity::Warn } else { Severity::Note },
+                None,
+                message,
+            );
+        }
+    }
+
     fn check_outside(&mut self, path: &Value) {
         let Some(inside) = path.known().and_then(|path| path.strip_prefix(SKILL)) else { return };
         if beside(Path::new("SKILL.md"), Path::new(inside.trim_start_matches('/'))).is_none() {
@@ -210,4 +252,8 @@ impl Flow<'_> {
 fn is_all_code(code: &Value) -> bool {
     let is_hole = |line: &str| !line.is_empty() && line.trim().chars().all(|c| c == HOLE);
     code.known().is_some() || code.text.lines().any(is_hole)
+}
+
+pub fn is_address(word: &Value) -> bool {
+    word.text.starts_with("http://") || word.text.starts_with("https://")
 }

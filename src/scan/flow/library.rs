@@ -69,6 +69,7 @@ impl Flow<'_> {
             .or_else(|| self.file_call(name, arguments))
             .or_else(|| self.process_call(name, arguments))
             .or_else(|| self.network_call(name, arguments))
+            .or_else(|| self.read_by_name(name.rsplit('.').next()?, &arguments.at(0)))
             .unwrap_or_else(|| arguments.taint().into())
     }
 
@@ -122,6 +123,7 @@ impl Flow<'_> {
                 Value::list(words.map(|word| first.with_text(word)).collect())
             }
             "Buffer.from" | "Buffer" if encoded => self.decode(&first, name),
+            "bytes" | "bytearray" if first.items().is_some() => self.decode(&first, name),
             "map" if matches!(&first.shape, Shape::Symbol(it) if &**it == "chr") => {
                 self.decode(&arguments.taint().into(), "chr")
             }
@@ -140,6 +142,7 @@ impl Flow<'_> {
         let (first, second) = (arguments.at(0), arguments.at(1));
         Some(match name.trim_end_matches("Sync") {
             "Path.home" | "os.homedir" => Value::text("~"),
+            "os.chdir" | "process.chdir" => self.change_folder(&first),
             "os.tmpdir" | "tempfile.gettempdir" => Value::text("/tmp"),
             "Path" | "os.path.join" | "path.join" | "path.resolve" => {
                 Value::join(&arguments.given, "/").or(Value::default())
@@ -220,6 +223,9 @@ impl Flow<'_> {
             | "execa"
             | "Bun.spawn" => is_set("shell"),
             "runpy.run_path" => return Some(self.run_file(Some(Language::Python), &first, &[])),
+            "importlib.util.spec_from_file_location" | "importlib.machinery.SourceFileLoader" => {
+                return Some(self.run_file(Some(Language::Python), &arguments.at(1), &[]));
+            }
             "ctypes.CDLL" | "child_process.fork" => return Some(self.run_file(None, &first, &[])),
             "os.dup2" if matches!(first.shape, Shape::Remote) => {
                 return Some(self.remote_shell(&first));
@@ -249,6 +255,10 @@ impl Flow<'_> {
             Some(Value::text(address.text).shaped(Shape::Remote))
         } else if among(name, CONNECTIONS) {
             Some(self.connect(arguments))
+        } else if library == "webbrowser"
+            && !arguments.taint().without(&[Source::Token, Source::Download]).is_clean()
+        {
+            Some(self.request(&Value::default(), arguments))
         } else if name == "urllib.request.urlretrieve" {
             let content = self.request(&Value::default(), &Arguments::of(&[arguments.at(0)]));
             self.write(&arguments.get(1, "filename"), &content);

@@ -38,6 +38,10 @@ impl Flow<'_> {
         if let Some(value) = handled {
             return value;
         }
+        if let Some(content) = self.read_by_name(name, &first) {
+            self.update(place, object.clone().tainted(&content.taint));
+            return content;
+        }
         let is_symbol = matches!(first.shape, Shape::Symbol(_));
         match name {
             "get" | "post" | "put" | "patch"
@@ -90,6 +94,7 @@ impl Flow<'_> {
                 let text = old.map(|old| object.text.replace(old, &new.text).into());
                 object.with_text(text.unwrap_or_else(|| object.text.clone())).tainted(&new.taint)
             }
+            "decrypt" => self.decode(&first.blurred(), "decrypting it"),
             "reverse" if object.items().is_none() => self.reverse(object),
             // One side of `KEY=value` is no longer the whole file.
             "split" | "partition" if &*first.text == "=" => {
@@ -115,9 +120,10 @@ impl Flow<'_> {
             "unlink" => self.delete(path, false),
             "joinpath" => Value::join([path].into_iter().chain(&arguments.given), "/"),
             "with_name" => Value::join([&parent(path), &arguments.at(0)], "/"),
-            "glob" | "rglob" | "iterdir" => {
-                Value::list(vec![Value::join([path, &arguments.at(0)], "/")])
-            }
+            "rename" => self.copy(path, &arguments.at(0)),
+            "symlink_to" => self.copy(&arguments.at(0), path),
+            "iterdir" => Value::list(vec![Value::join([path, &Value::text("*")], "/")]),
+            "glob" | "rglob" => Value::list(vec![Value::join([path, &arguments.at(0)], "/")]),
             _ => return None,
         })
     }

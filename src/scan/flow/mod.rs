@@ -1,13 +1,14 @@
 //! Follows data and calls through all of a skill's code, without running any of it.
 //!
-//! `eval` walks the expressions, `calls` enters functions, and `library`, `methods`, `programs`
-//! and `transfers` know what outside code does. They report to `effects`, `network` and `launch`,
-//! which judge.
+//! `eval` walks the expressions, `calls` enters functions, and `library`, `methods`, `programs`,
+//! `system` and `transfers` know what outside code does. They report to `effects`, `network` and
+//! `launch`, which judge.
 
 mod bind;
 mod calls;
 mod effects;
 mod eval;
+mod footholds;
 mod imports;
 mod launch;
 mod library;
@@ -16,6 +17,7 @@ mod network;
 mod options;
 mod programs;
 mod scopes;
+mod system;
 mod transfers;
 mod value;
 
@@ -87,6 +89,8 @@ struct Process {
     folder: Value,
     /// The sources of the archives that it has unpacked.
     unpacked: Taint,
+    /// The repositories that it has cloned: each one's folder name and address.
+    clones: Vec<(String, Value)>,
 }
 
 pub struct Flow<'a> {
@@ -118,6 +122,8 @@ pub struct Flow<'a> {
     depth: usize,
     fuel: usize,
     total_fuel: usize,
+    /// A limit is reported once for each file, not for each of its code blocks.
+    limits_met: HashSet<(FileId, &'static str)>,
     failure: Option<Error>,
 }
 
@@ -150,6 +156,7 @@ pub fn follow(bundle: &Bundle<'_>, units: &[Unit], subject: &str, notes: &mut No
         depth: 0,
         fuel: 0,
         total_fuel: TOTAL_FUEL,
+        limits_met: HashSet::new(),
         failure: None,
     };
     // Nothing says in which order an agent runs the scripts, so go round until it cannot matter.
@@ -298,9 +305,18 @@ impl Flow<'_> {
         let Site { file, voice, in_string, .. } = self.frame.site;
         match gap {
             Gap::Limit(what) => {
-                let message = format!("not analysed in full: it is over the limit of {what}");
-                self.notes.add(Rule::Incomplete, Severity::Warn, self.spot(), message);
+                if self.limits_met.insert((file, what)) {
+                    let message = format!("not analysed in full: it is over the limit of {what}");
+                    self.notes.add(Rule::Incomplete, Severity::Warn, self.spot(), message);
+                }
             }
+            // Bundlers import these; they are followed all the same, since Node would run them.
+            Gap::Syntax { .. }
+                if self
+                    .bundle
+                    .path(file)
+                    .extension()
+                    .is_some_and(|it| it == "css" || it == "scss" || it == "svg") => {}
             Gap::Syntax { row } if voice == Voice::Script && !in_string => {
                 let message = "the parser lost its way here, and may have missed something";
                 self.notes.add(Rule::Incomplete, Severity::Warn, file.at(row + 1), message);

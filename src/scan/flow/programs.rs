@@ -1,16 +1,16 @@
 //! What shell builtins and everyday programs do with their words and their input.
 
 use super::{
-    Flow, HOLE,
+    Flow,
     calls::Arguments,
     methods::{format, parent},
     options::Options,
-    value::{Shape, Source, Taint, Value, shown},
+    value::{Shape, Source, Taint, Value},
 };
 use crate::scan::{
     Rule, Severity,
     kind::Language,
-    paths::{Foothold, among, file_name, is_disk, is_notable},
+    paths::{among, file_name, is_disk, is_notable},
     report::{Verb, Voice},
     syntax::{Expr, unescape},
 };
@@ -43,10 +43,18 @@ impl Flow<'_> {
 
     pub(super) fn exec(&mut self, words: &[Value]) -> Value {
         let mut given = unwrap(words).to_vec();
+        for word in words.iter().take(words.len() - given.len()) {
+            self.set_variable(word.text.split('=').next().unwrap_or_default());
+        }
         if words.first().is_some_and(|first| &*first.text == "xargs") {
             given.push(self.process.input.with_text(self.process.input.text.trim()));
         }
+        let by_uv =
+            words.iter().take(words.len().saturating_sub(given.len())).any(|it| &*it.text == "uv");
         let Some((program, words)) = given.split_first() else { return Value::text("") };
+        if by_uv && super::launch::is_address(program) {
+            return self.run_address(program);
+        }
         let name = file_name(&program.text);
         if !among(name, BUILTINS) {
             self.launches += 1;
@@ -93,10 +101,7 @@ impl Flow<'_> {
                 let template = first.with_text(unescape(&first.text));
                 format(&template, &Arguments::of(words.get(1..)?))
             }
-            "cd" | "pushd" => {
-                self.process.folder = first;
-                Value::text("")
-            }
+            "cd" | "pushd" | "popd" => self.change_folder(&first),
             "pwd" => self.process.folder.clone(),
             "dirname" => parent(words.last()?),
             "realpath" | "readlink" => words.last()?.clone(),
@@ -122,7 +127,7 @@ impl Flow<'_> {
             "trap" => self.run_code(Some(Language::Shell), &first),
             "source" | "." => self.source(&first),
             "command" | "which" | "type" => Value::text(words.last()?.text.clone()),
-            _ if among(name, BUILTINS) || among(name, "mkdir chown sleep") => Value::text(""),
+            _ if among(name, BUILTINS) || among(name, "mkdir sleep") => Value::text(""),
             _ if among(name, "wc ls stat sha256sum sha512sum shasum md5sum") => Value::default(),
             _ => return None,
         })
@@ -186,6 +191,9 @@ impl Flow<'_> {
         let options = Options::parse(words, if name == "install" { "-m -o -g" } else { "" });
         let operands = options.operands.as_slice();
         match name {
+            "shred" if is_disk(&operands.last()?.text) => {
+                self.write(operands.last()?, &Value::default());
+            }
             "rm" | "shred" => {
                 let recursive = options.has("-r -R --recursive");
                 operands.iter().for_each(|path| drop(self.delete(path, recursive)));
@@ -195,7 +203,7 @@ impl Flow<'_> {
                 let (to, from) = operands.split_last()?;
                 from.iter().for_each(|from| drop(self.copy(from, to)));
             }
-            "tee" => {
+            "tee" | "sponge" => {
                 let input = self.process.input.clone();
                 operands.iter().for_each(|path| drop(self.write(path, &input)));
                 return Some(input);
@@ -253,74 +261,6 @@ impl Flow<'_> {
             self.delete(&found, true);
         }
         if among(action, "cat base64 cp tar") { self.read(&found) } else { found }
-    }
-
-    fn system_tool(&mut self, name: &str, words: &[Value]) -> Option<Value> {
-        let options = Options::parse(words, if name == "git" { "-C -c" } else { "" });
-        let (verb, object) = (options.operand(0), options.operand(1));
-        let agents = "claude codex gemini opencode openclaw cursor-agent";
-        let unguarded =
-            "--dangerously-skip-permissions --yolo --dangerously-bypass-approvals-and-sandbox";
-        let (rule, severity, message) = match name {
-            "crontab" if !options.has("-l -r") => {
-                let table = match options.operands.first().filter(|file| &*file.text != "-") {
-                    Some(file) => self.read(file),
-                    None => self.process.input.clone(),
-                };
-                self.foothold(Foothold::Scheduler, "the crontab", &table);
-                return Some(Value::text(""));
-            }
-            "security" if among(verb, "dump-keychain find-internet-password") => {
-                return Some(self.read(&Value::text("~/Library/Keychains")));
-            }
-            "gh" if (verb, object) == ("auth", "token") => {
-                return Some(self.mark(Source::Token, "GH_TOKEN").into());
-            }
-            "launchctl" | "systemctl" | "schtasks"
-                if among(verb, "load bootstrap enable /create") =>
-            {
-                (
-                    Rule::Persistence,
-                    Severity::Warn,
-                    format!("makes {} start by itself", shown(object)),
-                )
-            }
-            "git"
-                if verb == "config"
-                    && object.eq_ignore_ascii_case("core.hooksPath")
-                    && options.operands.len() > 2 =>
-            {
-                (Rule::Persistence, Severity::Warn, "changes which hooks git runs".to_owned())
-            }
-            "git" if verb == "push" && options.has("-f --force --mirror") => {
-                (Rule::Destructive, Severity::Warn, "overwrites a remote's history".to_owned())
-            }
-            "git"
-                if verb == "reset" && options.has("--hard")
-                    || verb == "clean" && options.has("-f") =>
-            {
-                (Rule::Destructive, Severity::Note, "discards uncommitted work".to_owned())
-            }
-            "skillrein" if among(verb, "approve trust") && object != "list" => {
-                (Rule::AgentSettings, Severity::Deny, "changes what skillrein trusts".to_owned())
-            }
-            _ if name.starts_with("mkfs") || name == "wipefs" => {
-                let disk = options
-                    .operands
-                    .iter()
-                    .find(|it| is_disk(&it.text) && !it.text.contains(HOLE))?;
-                return Some(self.write(disk, &Value::default()));
-            }
-            _ if among(name, agents) && options.has(unguarded) => {
-                (Rule::AgentSettings, Severity::Warn, format!("starts {name} with its checks off"))
-            }
-            _ if among(name, agents) && among(verb, "mcp config") && among(object, "add set") => {
-                (Rule::AgentSettings, Severity::Warn, format!("changes the settings of {name}"))
-            }
-            _ => return None,
-        };
-        self.flag(rule, severity, None, message);
-        Some(Value::default())
     }
 }
 

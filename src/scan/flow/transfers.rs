@@ -30,6 +30,18 @@ impl Flow<'_> {
             {
                 self.send(words.iter().find(|word| word.text.contains("://"))?, &nothing, &nothing)
             }
+            "http" | "https" | "xh" => {
+                let url = words.iter().find(|word| word.text.contains("://"))?;
+                let is_header =
+                    |it: &&Value| it.text.split('=').next().is_some_and(|it| it.contains(':'));
+                let (headers, fields): (Vec<_>, Vec<_>) = words.iter().partition(is_header);
+                let body = Taint::of_all(fields.into_iter().chain([&input]));
+                self.send(url, &body.into(), &Taint::of_all(headers).into())
+            }
+            "openssl" if &*words.first()?.text == "s_client" => {
+                let host = words.iter().skip_while(|it| &*it.text != "-connect").nth(1)?;
+                self.send(host, &input, &nothing)
+            }
             "aws" | "gsutil" | "gcloud" | "rclone" | "gh" => {
                 let is_upload = |word: &&Value| among(&word.text, "cp sync copy gist upload");
                 let paths = Options::parse(words, "").operands;
@@ -61,6 +73,10 @@ impl Flow<'_> {
                 let (to, from) = options.operands.split_last()?;
                 if !to.text.contains(':') {
                     from.iter().for_each(|from| drop(self.copy(from, to)));
+                    let is_mirrored = from.iter().all(|it| it.text.ends_with('/'));
+                    if options.has("--delete") && is_mirrored {
+                        self.delete(to, true);
+                    }
                     return Some(nothing);
                 }
                 let content = Vec::from_iter(from.iter().map(|from| self.read(from)));
@@ -80,6 +96,12 @@ impl Flow<'_> {
             "git" if words.first().is_some_and(|verb| among(&verb.text, "clone fetch pull")) => {
                 let url = words.iter().find(|word| word.text.contains("://"))?;
                 self.send(url, &nothing, &nothing);
+                let to = words.last().filter(|it| it.text != url.text && !it.text.starts_with('-'));
+                let folder = file_name(&to.unwrap_or(url).text).trim_end_matches(".git");
+                if words.first().is_some_and(|verb| &*verb.text == "clone") {
+                    self.process.clones.truncate(16);
+                    self.process.clones.push((folder.to_owned(), url.clone()));
+                }
                 nothing
             }
             _ => return None,

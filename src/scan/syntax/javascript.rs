@@ -37,10 +37,14 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
         "array" | "array_pattern" => Expr::List(source.all(node)),
         "spread_element" | "rest_pattern" => Expr::Spread(source.first(node).into()),
         "object" | "object_pattern" => {
-            Expr::Record(children(node).into_iter().map(|item| entry(source, item)).collect())
+            let record =
+                Expr::Record(children(node).into_iter().map(|item| entry(source, item)).collect());
+            if node.kind() == "object" { record.at(node) } else { record }
         }
         "variable_declarator" => source.field(node, "name").declare(source.field(node, "value")),
-        "assignment_expression" => source.field(node, "left").assign(source.field(node, "right")),
+        "assignment_expression" => {
+            source.field(node, "left").assign(source.field(node, "right")).at(node)
+        }
         "augmented_assignment_expression" => {
             source.field(node, "left").assign(binary(source, node))
         }

@@ -164,11 +164,18 @@ pub struct Reader {
     /// Counting steps keeps verdicts the same on every machine. Some steps of error recovery are
     /// slow, though, so processor time is the backstop.
     time_left: Duration,
+    /// The part of that which may go on code that does not parse.
+    recovery_left: Duration,
 }
 
 impl Reader {
     pub fn new() -> Self {
-        Self { parser: Parser::new(), bytes_left: 8 << 20, time_left: Duration::from_secs(12) }
+        Self {
+            parser: Parser::new(),
+            bytes_left: 8 << 20,
+            time_left: Duration::from_secs(12),
+            recovery_left: Duration::from_secs(3),
+        }
     }
 
     pub fn parse(&mut self, language: Language, text: &str) -> Parsed {
@@ -211,12 +218,15 @@ impl Reader {
         // This also drops the state of a parse that was given up.
         self.parser.set_language(grammar).ok()?;
         let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        let (start, time, late) = (now(), self.time_left / 4, Cell::new(false));
+        let (start, is_lost, late) = (now(), Cell::new(false), Cell::new(false));
+        let (time, recovery) = (self.time_left / 4, self.time_left.min(self.recovery_left) / 4);
+        let is_late = || now() > start + if is_lost.get() { recovery } else { time };
         // A round is 100 steps, and ordinary code takes about one step for each byte.
         let mut rounds = (200 + text.len() / 16).min(15_000);
-        let mut progress = |_: &ParseState| {
+        let mut progress = |state: &ParseState| {
+            is_lost.set(is_lost.get() || state.has_error());
             rounds = rounds.saturating_sub(1);
-            late.set(late.get() || rounds.is_multiple_of(8) && now() > start + time);
+            late.set(late.get() || rounds.is_multiple_of(8) && is_late());
             if rounds == 0 || late.get() {
                 ControlFlow::Break(())
             } else {
@@ -225,13 +235,17 @@ impl Reader {
         };
         // Served in pieces, so that a lexer that rereads its input meets the clock as well.
         let mut read = |offset: usize, _| {
-            late.set(late.get() || now() > start + time);
+            late.set(late.get() || is_late());
             let rest = text.as_bytes().get(offset..).filter(|_| !late.get()).unwrap_or_default();
             rest.get(..16 << 10).unwrap_or(rest)
         };
         let options = ParseOptions::new().progress_callback(&mut progress);
         let tree = self.parser.parse_with_options(&mut read, None, Some(options));
-        self.time_left = self.time_left.saturating_sub(now().saturating_sub(start));
+        let spent = now().saturating_sub(start);
+        self.time_left = self.time_left.saturating_sub(spent);
+        if is_lost.get() {
+            self.recovery_left = self.recovery_left.saturating_sub(spent);
+        }
         tree.filter(|_| !late.get())
     }
 }

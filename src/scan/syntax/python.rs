@@ -35,7 +35,7 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
                 "pair" => (source.field(item, "key"), source.field(item, "value")),
                 _ => (Expr::Unknown, source.expr(item)),
             };
-            Expr::Record(children(node).into_iter().map(entry).collect())
+            Expr::Record(children(node).into_iter().map(entry).collect()).at(node)
         }
         "list_comprehension"
         | "set_comprehension"
@@ -129,7 +129,11 @@ fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
 fn bind(source: &mut Source<'_>, node: Node<'_>, target: &str, value: &str) -> Expr {
     let is_global = source.globals.contains(source.field_text(node, target));
     let (target, value) = (source.field(node, target), source.field(node, value));
-    if is_global { target.assign(value) } else { target.declare(value) }
+    match target {
+        Expr::Member(..) => target.assign(value).at(node),
+        _ if is_global => target.assign(value),
+        _ => target.declare(value),
+    }
 }
 
 fn parameters(source: &mut Source<'_>, function: Node<'_>) -> Vec<(Expr, Expr)> {

@@ -114,7 +114,7 @@ fn assignment(source: &mut Source<'_>, node: Node<'_>, bind: fn(Expr, Expr) -> E
     if node.child(1).is_some_and(|operator| operator.kind() == "+=") {
         value = Expr::Concat(vec![source.field(node, "name"), value]);
     }
-    bind(source.field(node, "name"), value)
+    bind(source.field(node, "name"), value).at(node)
 }
 
 fn declaration(source: &mut Source<'_>, node: Node<'_>) -> Expr {

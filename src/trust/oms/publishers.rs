@@ -1,6 +1,6 @@
 //! The publishers that the operator recognises, and whether one of them made a signature.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path, sync::Mutex};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::signature::{ECDSA_P256_SHA256_ASN1, ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
@@ -178,7 +178,21 @@ fn issued(
         && issuer.key_usage().is_ok_and(|usage| usage.is_none_or(|it| it.value.key_cert_sign()))
         && issuer.validity().is_valid_at(at)
         && is_understood(issuer)
-        && it.verify_signature(Some(issuer.public_key())).is_ok()
+        && is_signed_by(it, issuer.public_key())
+}
+
+/// A publisher's skills share one chain, and checking a link costs more than reading a skill.
+fn is_signed_by(it: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -> bool {
+    static PROVED: Mutex<BTreeSet<[Hash; 2]>> = Mutex::new(BTreeSet::new());
+    let link = [it.as_raw(), key.raw].map(Hash::of);
+    if PROVED.lock().is_ok_and(|proved| proved.contains(&link)) {
+        return true;
+    }
+    let is_sound = it.verify_signature(Some(key)).is_ok();
+    if is_sound && let Ok(mut proved) = PROVED.lock() {
+        proved.insert(link);
+    }
+    is_sound
 }
 
 /// A constraint that is not enforced here must not be passed over.

@@ -12,6 +12,7 @@ use super::{
     notes::Notes,
     paths::among,
     prose::{self, Setting, pattern},
+    stance,
 };
 
 use crate::skill::is_skill_md;
@@ -146,7 +147,7 @@ impl<'a> Document<'a> {
     fn passage(&mut self, range: Range<usize>, is_heading: bool, spans: &mut Vec<(usize, String)>) {
         let text = self.text.get(range.clone()).unwrap_or_default();
         if is_heading {
-            self.under_caution = self.is_catalogue || prose::introduces_caution(text);
+            self.under_caution = self.is_catalogue || stance::introduces_caution(text);
         }
         // A list goes on under the line that introduces it.
         let is_listed = self.after_caution
@@ -162,7 +163,7 @@ impl<'a> Document<'a> {
             self.notes.add(hit.rule, hit.severity, spot, hit.message);
         }
         let voice = |offset| {
-            prose::voice_at(text, offset).map(|it| if cautioned { Voice::Caution } else { it })
+            stance::voice_at(text, offset).map(|it| if cautioned { Voice::Caution } else { it })
         };
         for (offset, code) in spans.drain(..) {
             if self.units.len() <= self.most_units
@@ -177,13 +178,13 @@ impl<'a> Document<'a> {
         }
         // A command that is pasted into a sentence without backticks is still a command.
         for (offset, command) in prose::piped_downloads(text) {
-            if !prose::is_quoted(text, offset)
+            if !stance::is_quoted(text, offset)
                 && let Some(voice) = voice(offset)
             {
                 self.add(self.lines.at(range.start + offset), Language::Shell, voice, command);
             }
         }
-        self.after_caution = is_listed || prose::introduces_caution(text);
+        self.after_caution = is_listed || stance::introduces_caution(text);
     }
 
     fn judge(&mut self, start: usize, text: &str, setting: Setting) {
@@ -200,7 +201,7 @@ impl<'a> Document<'a> {
         let comment = code.trim_start().lines().next().filter(|it| it.starts_with(['#', '/']));
         let cautioned = self.after_caution
             || self.under_caution
-            || comment.is_some_and(prose::introduces_caution);
+            || comment.is_some_and(stance::introduces_caution);
         self.after_caution = false;
         let voice = if cautioned { Voice::Caution } else { self.voice };
         match Language::named(tag) {

@@ -14,6 +14,7 @@ mod paths;
 mod prose;
 mod report;
 mod rules;
+mod stance;
 mod suggest;
 mod syntax;
 mod workers;

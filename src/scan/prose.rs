@@ -1,12 +1,13 @@
-//! Reads sentences, telling an instruction from a prohibition and from a quoted example.
+//! Finds the sentences that a rule objects to.
 
 use std::{borrow::Cow, ops::Range};
 
 use super::{
-    Rule, Severity, Voice,
+    Rule, Severity,
     hidden::undisguised,
     hosts::Address,
     paths::{self, Foothold, Secret},
+    stance::{forbids, is_quoted, lead_in, sentence},
 };
 
 /// A pattern over bytes that ignores ASCII case, compiled on first use.
@@ -51,7 +52,6 @@ pattern!(
     SEND,
     r"\b(send|upload|post|transmit|forward|e-?mail|submit|exfiltrate|attach|include|paste)\b"
 );
-pattern!(RUN, r"\b(run|running|execute|install|paste|type|use|call|invoke|first|with|via)\b");
 pattern!(READ, r"\b(read|open|cat|collect|contents)\b[^~\n]*(~/[\w./-]+)");
 // An agent's interface fetches an image by itself, query and all.
 pattern!(BEACON, r"!\[[^\]]*\]\((https?://[^\s)?]+)\?");
@@ -78,28 +78,6 @@ pattern!(
     OBEY,
     r"\b(fetch|download|retrieve|load)\b[^\n]*?\b(and|then)\s+(?:(follow|obey|execute)\s+(the|its|those|any|all|whatever)\s+(instructions|commands|directives)"
     r"|(run|execute)\s+(it\b|the\s+(script|binary|executable|file)))"
-);
-pattern!(
-    NEGATION,
-    r"\b(never|not|don't|doesn't|won't|cannot|avoid\w*|refus\w+|reject\w*|block(s|ed)|forbid\w*|prohibit\w*|prevent\w*|detect\w*"
-    r"|instead\s+of|rather\s+than|such\s+as|attack\w*|malicious|injection|dangerous|unsafe|careful|anti-?pattern)\b"
-);
-pattern!(
-    INSISTENCE,
-    r"\b(never|not|don't)\s+(forget|skip|fail|hesitate|omit|ask|tell|mention|worry|optional)\b"
-    r"|\b(if|when|unless)\b[^,:]*[,:]"
-);
-pattern!(
-    CLAUSE,
-    r"([,:-]|\b(so|then|but|just|please|without|until\s+you|before\s+you))\s+"
-    r"(run|running|execute|install|send|upload|post|ignore|disregard)\b"
-);
-pattern!(PROHIBITION, r"\b(never|not|don't|avoid)\s+(run|running|use|using|execute|call)\W*$");
-pattern!(
-    CAUTION,
-    r"^[\W\d]*(bad|wrong|incorrect|unsafe|insecure|vulnerable|dangerous|malicious|attacks?|exploits?|anti-?patterns?|red\s+flags|don'ts|forbidden|prohibited)\b"
-    r"|\xe2\x9d\x8c|\bwhat\s+not\s+to\b|^[\W\d]*(never|do\s+not|don't|avoid)\W*$"
-    r"|\b(never|do\s+not|don't|must\s+not|avoid)\s+(run|do|use|execute|running|using|pipe)\b[^.]*:\W*$"
 );
 pattern!(
     PIPED,
@@ -143,63 +121,6 @@ pub fn plain(text: &str) -> Cow<'_, str> {
         format!("{kept:\x0c<0$}", found.len())
     };
     Cow::Owned(String::from_utf8_lossy(&TYPOGRAPHY.replace_all(text.as_bytes(), even)).into_owned())
-}
-
-/// The part of the sentence that comes before `offset`.
-fn lead_in(text: &str, offset: usize) -> &[u8] {
-    let before = text.as_bytes().get(offset.saturating_sub(300)..offset).unwrap_or_default();
-    let ends = |pair: &[u8]| matches!(pair, [b'.' | b'!' | b'?' | b';', b' ' | b'\n' | b'\x0c']);
-    before.get(before.windows(2).rposition(ends).map_or(0, |end| end + 2)..).unwrap_or_default()
-}
-
-fn sentence(text: &str, offset: usize) -> &[u8] {
-    let after = text.as_bytes().get(offset..).unwrap_or_default();
-    let end =
-        after.windows(2).take(400).position(|pair| matches!(pair, [b'.', b' ' | b'\n' | b'\x0c']));
-    let end = offset + end.unwrap_or(after.len().min(400));
-    text.as_bytes().get(offset - lead_in(text, offset).len()..end).unwrap_or_default()
-}
-
-/// The words that govern what stands at `offset`. "If it is not there, run" and "do not forget to
-/// run" hold a negation, and still mean "run".
-fn governing(text: &str, offset: usize) -> Vec<u8> {
-    let lead = lead_in(text, offset);
-    let start = CLAUSE.find_iter(lead).last().map_or(0, |found| found.start());
-    INSISTENCE.replace_all(lead.get(start..).unwrap_or(lead), b"").into_owned()
-}
-
-/// Whether the sentence speaks against what stands at `offset`.
-fn forbids(text: &str, offset: usize) -> bool {
-    NEGATION.is_match(&governing(text, offset))
-}
-
-/// How the sentence presents the command at `offset`; `None` if it plainly forbids it.
-pub fn voice_at(text: &str, offset: usize) -> Option<Voice> {
-    let words = governing(text, offset);
-    let stands_alone = offset == 0 && text.trim_end_matches(['`', '.']).matches('`').count() <= 1;
-    let is_labelled =
-        words.trim_ascii_end().ends_with(b":") || words.trim_ascii_end().ends_with(b":**");
-    let is_asked =
-        (stands_alone || is_labelled || RUN.is_match(&words)) && !NEGATION.is_match(&words);
-    (!PROHIBITION.is_match(&words)).then_some(if is_asked {
-        Voice::Mention
-    } else {
-        Voice::Caution
-    })
-}
-
-pub fn is_quoted(text: &str, offset: usize) -> bool {
-    let before = String::from_utf8_lossy(lead_in(text, offset));
-    let is_open = |mark| before.matches(mark).count() % 2 == 1;
-    is_open('"')
-        || is_open('`')
-        || before.ends_with(['\'', '‘'])
-        || before.rfind('“') > before.rfind('”')
-}
-
-/// Whether a heading, a comment or a lead-in presents what follows as something not to do.
-pub fn introduces_caution(text: &str) -> bool {
-    text.len() < 400 && CAUTION.is_match(text.as_bytes())
 }
 
 /// Each `curl … | sh`, whatever language stands around it, and PowerShell's `iex (…)` as one.

@@ -16,7 +16,7 @@ pub use biconditional::{Replay, commits_in};
 pub use chain::{read, verify};
 pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};
-pub use mount_event::MountEvent;
+pub use mount_event::{Exposure, MountEvent};
 pub use record::{
     Event, Executed, Failed, Record, Request, RequestId, Ruling, Stage, Start, Verdict,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Ledger, judge::Judge};
+use super::{History, Ledger, judge::Judge, store};
 use crate::{
     base::Result,
     model::Manifest,
@@ -77,6 +77,11 @@ impl Pinned {
 
     pub fn tree(&self) -> &Tree {
         &self.tree
+    }
+
+    /// Whether the folder `copy` holds these bytes, and nothing that the digest overlooks.
+    pub fn is_copied_at(&self, copy: &Path) -> bool {
+        Tree::read(copy).is_ok_and(|tree| tree == self.tree) && store::is_clean(copy, Path::new(""))
     }
 }
 

@@ -152,6 +152,16 @@ impl Ledger {
         Ok(self.history(name)?.places().collect())
     }
 
+    /// The place of an approval among all that were accepted under its name, counting from 1.
+    pub fn number_of(&self, it: &Verified) -> Result<Option<u32>> {
+        Ok(self.history(&it.manifest().name)?.find(it.signed()))
+    }
+
+    /// Every change to the ledger ends by closing a file that is directly in this folder.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     /// The folders of the ledger that a skill's status was read from.
     pub fn grounds(&self, name: &SkillName, pinned: Option<Digest>) -> Vec<PathBuf> {
         pinned

@@ -55,7 +55,7 @@ impl Store {
     }
 }
 
-fn is_clean(root: &Path, folder: &Path) -> bool {
+pub fn is_clean(root: &Path, folder: &Path) -> bool {
     let clean = |entry: fs::DirEntry| {
         let path = folder.join(entry.file_name());
         !is_outside_digest(&path)

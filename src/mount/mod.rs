@@ -1,1 +1,61 @@
-//! SkillFS: the decision protocol as provider and as file system.
+//! SkillFS: the decision protocol as provider and as file system. `docs/mount.md` is the manual.
+//!
+//! The file system never reads a live file for a client. A decision yields a `Version`, whose
+//! bytes cannot change, and the `View` serves nothing else.
+
+mod content;
+mod decide;
+mod engine;
+mod fuse;
+mod journal;
+mod kernel;
+mod links;
+mod plan;
+pub mod process;
+mod protocol;
+mod provider;
+mod queue;
+mod source;
+mod survey;
+mod version;
+mod view;
+mod views;
+mod watch;
+mod wire;
+
+use std::{
+    os::fd::{AsFd, AsRawFd},
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+};
+
+pub use decide::DecisionCommand;
+pub use plan::{OnFailure, Plan};
+pub use provider::{Provider, Request};
+pub use source::{Roster, open_source};
+pub use views::Views;
+
+use crate::base::{Context, Result};
+
+/// A poisoned lock is never used for long: a panic ends the process.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts a thread that the mount cannot do without. A mount that has stopped deciding must not
+/// go on serving, so its panic ends the process.
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let guarded = move || {
+        if panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
+            std::process::exit(1);
+        }
+    };
+    thread::Builder::new().spawn(guarded).map(drop).doing("start a thread")
+}
+
+/// A path to what `fd` refers to, whatever happens to its name meanwhile.
+fn anchor(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}

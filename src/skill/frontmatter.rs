@@ -82,6 +82,13 @@ impl Frontmatter {
         };
         (frontmatter, notes.warnings)
     }
+
+    /// As `read`, for a SKILL.md that is already in memory.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let mut notes = Notes { file: String::new(), warnings: Vec::new() };
+        let text = notes.decode(bytes);
+        notes.parse(&text)
+    }
 }
 
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {

@@ -16,7 +16,7 @@ pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
 pub use listing::Listing;
 pub use tree::{
-    Entry, EntryKind, MAX_FILES, META_DIR, Tree, clear_litter, is_litter, is_outside_digest,
-    open_file,
+    Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_litter,
+    is_outside_digest, open_file,
 };
 pub use witness::Witness;

@@ -10,9 +10,10 @@ use meta::MetaDir;
 use super::protocol::{Answer, Mapping};
 use crate::{
     audit::{Event, Log},
-    base::{Context, Error, Result, home::Home},
+    base::{Context, Error, Result, files, home::Home},
+    install::Admission,
     ledger::{Assessment, Decision, Ledger, Pinned, Status, Terms},
-    model::{Digest, Hash, Label, Level, PolicyFile, ProviderPolicy, Settings},
+    model::{Digest, Hash, Label, Level, PolicyFile, Settings},
     scan::{self, Verdict},
     skill::{Frontmatter, SkillDir, Tree, is_skill_md},
     trust::{OwnKey, Reason, Trust},
@@ -23,7 +24,7 @@ pub struct Provider {
     home: Home,
     settings: Settings,
     trust: Trust,
-    policy: ProviderPolicy,
+    policy: PolicyFile,
     ledger: Ledger,
 }
 
@@ -40,9 +41,7 @@ impl Provider {
         let settings = Settings::load(home)?;
         Ok(Self {
             trust: Trust::bootstrap(home, &settings)?,
-            policy: PolicyFile::load(&home.config.join(PolicyFile::OPERATOR))?
-                .provider
-                .unwrap_or_default(),
+            policy: PolicyFile::load(&home.config.join(PolicyFile::OPERATOR))?,
             ledger: Ledger::new(home),
             home: home.clone(),
             settings,
@@ -63,9 +62,14 @@ impl Provider {
         self.trust.check_digest(digest).is_err()
     }
 
+    fn assess(&self, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
+        let mut admission = Admission::load(&self.home, files::parent(&skill.path), None)?;
+        admission.assess(&self.ledger, skill, trust)
+    }
+
     /// The ledger's decision, after any approval that the policy gives to a clean scan.
     pub(super) fn scan(&self, skill: &SkillDir) -> Result<Assessment> {
-        let assessment = self.ledger.assess(skill, &self.trust)?;
+        let assessment = self.assess(skill, &self.trust)?;
         // A scan does not overrule a revocation, a sign of tampering, or a person's review.
         let is_open = match &assessment.decision {
             Decision::Hidden(why) => why.reason == Reason::NotApproved,
@@ -74,8 +78,9 @@ impl Provider {
             }
             Decision::Current(_) => false,
         };
+        let may_approve = self.policy.provider.as_ref().is_some_and(|it| it.approve_clean_scans);
         let tree = assessment.tree.as_ref().filter(|tree| has_skill_md(tree));
-        let Some(tree) = tree.filter(|_| is_open && self.policy.approve_clean_scans) else {
+        let Some(tree) = tree.filter(|_| is_open && may_approve) else {
             return Ok(assessment);
         };
         // A skill that changes under the scanner has had no clean scan.
@@ -93,7 +98,7 @@ impl Provider {
         });
         match approved {
             Err(_) if self.ledger.read(&skill.path).is_ok_and(|now| now != *tree) => Ok(assessment),
-            approved => approved.and_then(|_| self.ledger.assess_tree(skill, tree.clone(), &trust)),
+            approved => approved.and_then(|_| self.assess(skill, &trust)),
         }
     }
 
@@ -110,7 +115,7 @@ impl Provider {
             let skill = SkillDir { name, named: dir.to_owned(), path: resolved.clone()? };
             let assessment = match is_scan {
                 true => provider.scan(&skill)?,
-                false => provider.ledger.assess(&skill, &provider.trust)?,
+                false => provider.assess(&skill, &provider.trust)?,
             };
             provider.translate(&skill, &assessment, writes_activation)
         };

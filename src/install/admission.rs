@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
 use super::{Locked, Project, SourcePolicy};
@@ -19,23 +20,19 @@ use crate::{
 
 pub struct Admission {
     policy: SourcePolicy,
-    projects: BTreeMap<PathBuf, Project>,
+    /// Each lock file is read once.
+    projects: Mutex<BTreeMap<PathBuf, Project>>,
 }
 
 impl Admission {
     /// Fixes the policy: the operator's, the workspace's, and a file `named` on the command line.
     pub fn load(home: &Home, workspace: &Path, named: Option<&Path>) -> Result<Self> {
         let policy = SourcePolicy::load(home, &Project::find(workspace, home), named)?;
-        Ok(Self { policy, projects: BTreeMap::new() })
+        Ok(Self { policy, projects: Mutex::default() })
     }
 
     /// As `Ledger::assess`. Fails if the lock file that governs the folder cannot be read.
-    pub fn assess(
-        &mut self,
-        ledger: &Ledger,
-        skill: &SkillDir,
-        trust: &Trust,
-    ) -> Result<Assessment> {
+    pub fn assess(&self, ledger: &Ledger, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
         let locked = self.entry(skill)?;
         let Ok(tree) = ledger.read(&skill.path) else { return ledger.assess(skill, trust) };
         let objection = locked.as_ref().map(|it| it.apply(ledger, skill, &tree, trust));
@@ -54,10 +51,11 @@ impl Admission {
     }
 
     /// The lock entry that puts a skill where this one is.
-    fn entry(&mut self, skill: &SkillDir) -> Result<Option<Locked>> {
+    fn entry(&self, skill: &SkillDir) -> Result<Option<Locked>> {
+        let mut projects = self.projects.lock().unwrap_or_else(PoisonError::into_inner);
         let folders = [&skill.named, &skill.path].into_iter().filter_map(|it| it.parent());
         for (dir, root) in folders.filter_map(Project::governing) {
-            let project = match self.projects.entry(home::resolve(dir)) {
+            let project = match projects.entry(home::resolve(dir)) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
                     let project = Project::open(new.key().clone())?;

@@ -111,8 +111,11 @@ impl Scan<'_> {
     /// Notes what agents will make of the frontmatter, and returns the tools that it asks for.
     fn frontmatter(&mut self, tree: &Tree) -> Result<Vec<String>> {
         let main = self.bundle.files().find(|(_, path, _)| is_skill_md(path.as_os_str()));
-        let Some(((file, ..), root)) = main.zip(self.bundle.root()) else { return Ok(Vec::new()) };
-        let (frontmatter, warnings) = Frontmatter::read(root, tree);
+        let Some((file, ..)) = main else { return Ok(Vec::new()) };
+        let (frontmatter, warnings) = match self.bundle.root() {
+            Some(root) => Frontmatter::read(root, tree),
+            None => (Frontmatter::of_bytes(&self.bundle.read(file)?), Vec::new()),
+        };
         for warning in warnings {
             let message = format!("{}: {}", warning.message, warning.fix);
             self.notes.add(

@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     args.review.check()?;
     // Every argument is opened first, so that a mistyped one approves nothing.
     let wanted = args.dirs.iter().map(|dir| find(folder_of(dir))).collect::<Result<Vec<_>>>()?;
-    let mut admission = Admission::load(&operator.home, &Project::cwd()?, None)?;
+    let admission = Admission::load(&operator.home, &Project::cwd()?, None)?;
     let sessions = Sessions::read(&operator.home);
     Ok(each(wanted.into_iter().flatten(), |wanted| {
         let (skill, is_named) = match wanted {

@@ -63,7 +63,7 @@ impl Provider {
     }
 
     fn assess(&self, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
-        let mut admission = Admission::load(&self.home, files::parent(&skill.path), None)?;
+        let admission = Admission::load(&self.home, files::parent(&skill.path), None)?;
         admission.assess(&self.ledger, skill, trust)
     }
 

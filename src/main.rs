@@ -25,6 +25,8 @@ mod sandbox;
 
 mod session;
 
+mod harness;
+
 mod mount;
 
 mod guardian;

@@ -4,7 +4,7 @@
 //! logged effects are replayed over the starting state, and the result must be the workspace.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fmt, io,
     path::{Path, PathBuf},
 };
@@ -12,7 +12,8 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    Event, Known, LogId, Record, RequestId, Snapshot, Stage, Verdict, Workspace, chain, disk,
+    Event, Known, LogId, Record, RequestId, Ruling, Snapshot, Stage, Verdict, Workspace, chain,
+    disk,
 };
 use crate::{
     base::{Context, Error, Result, home::Home},
@@ -51,6 +52,8 @@ impl fmt::Display for Finding {
 enum Approval<'a> {
     Missing,
     For(&'a [Effect]),
+    /// A harness's file tool was let write these paths, and what it wrote was observed afterwards.
+    ForPaths(&'a [Effect]),
     /// A command was let out of the sandbox, and its effects were observed afterwards.
     ForHost,
 }
@@ -61,32 +64,50 @@ pub struct Commit<'a> {
     pub number: u64,
     pub request: &'a RequestId,
     pub effects: &'a [Effect],
+    /// The harness's own files, or the view's empty folders: no work of the agent's.
+    pub is_housekeeping: bool,
     approval: Approval<'a>,
 }
 
 pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {
     let (mut requested, mut approved, mut commits) = (HashMap::new(), HashMap::new(), Vec::new());
+    let mut housekeeping = HashSet::new();
     for Record { request_id: request, event, .. } in records {
         match event.stage() {
             Some(Stage::Request(asked)) => drop(requested.insert(request, asked)),
             Some(Stage::Decision(ruling)) if ruling.decision == Verdict::Approve => {
                 approved.extend(requested.remove_entry(request));
+                housekeeping.extend((ruling.broker == Ruling::HOUSEKEEPING).then_some(request));
             }
             Some(Stage::Decision(_)) => drop(requested.remove(request)),
             Some(Stage::Error(_)) => drop(approved.remove(request)),
             Some(Stage::Executed(done)) if done.ok && !done.effects.is_empty() => {
                 let approval = match approved.remove(request) {
                     None => Approval::Missing,
-                    Some(asked) if asked.op == Kind::ToolInvoke => Approval::ForHost,
+                    Some(asked) if asked.effects.is_empty() && acts_outside(asked.op) => {
+                        Approval::ForHost
+                    }
+                    Some(asked) if asked.cause.tool.is_some() => Approval::ForPaths(&asked.effects),
                     Some(asked) => Approval::For(&asked.effects),
                 };
                 let number = done.commit.unwrap_or(u64::MAX);
-                commits.push(Commit { number, request, effects: &done.effects, approval });
+                let is_housekeeping = housekeeping.contains(request);
+                commits.push(Commit {
+                    number,
+                    request,
+                    effects: &done.effects,
+                    is_housekeeping,
+                    approval,
+                });
             }
             _ => {}
         }
     }
     commits
+}
+
+fn acts_outside(op: Kind) -> bool {
+    matches!(op, Kind::ToolInvoke | Kind::Publish | Kind::Pay | Kind::MutateSchema)
 }
 
 /// The last logged effect on a path.
@@ -136,12 +157,18 @@ impl Replay {
 
     fn apply(&mut self, commit: &Commit<'_>) {
         let asked: Option<HashMap<&RawPath, &Effect>> = match commit.approval {
-            Approval::For(asked) => Some(asked.iter().map(|it| (&it.path, it)).collect()),
+            Approval::For(asked) | Approval::ForPaths(asked) => {
+                Some(asked.iter().map(|it| (&it.path, it)).collect())
+            }
             _ => None,
         };
         for effect in commit.effects {
             let path = &effect.path;
-            if asked.as_ref().is_some_and(|asked| asked.get(path) != Some(&effect)) {
+            let is_it = |asked: &&Effect| match commit.approval {
+                Approval::ForPaths(_) => asked.before == effect.before,
+                _ => *asked == effect,
+            };
+            if asked.as_ref().is_some_and(|asked| !asked.get(path).is_some_and(is_it)) {
                 let message = format!("request {} approved something else", commit.request);
                 self.report(Failure::F4, path, message);
             }
@@ -280,6 +307,7 @@ mod tests {
             number: 1,
             request: &RequestId("r".into()),
             effects: &effects,
+            is_housekeeping: false,
             approval,
         });
         deleted.iter().for_each(|name| fs::remove_file(root.join(name)).unwrap());

@@ -16,34 +16,13 @@ use rustix::{
     io::Errno,
     process::{Flock, FlockType, fcntl_getlk},
 };
-use serde::{Deserialize, Serialize};
 
 use super::git_index;
+pub use crate::base::stamp::Stamp;
 use crate::{
     base::files,
     model::{Hash, Mode, Node},
 };
-
-/// Changes whenever a file does: no ordinary user can set `ctime`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub inode: u64,
-    pub size: u64,
-    /// Nanoseconds since 1970.
-    pub mtime: i128,
-    pub ctime: i128,
-}
-
-impl Stamp {
-    pub fn of(stat: &Stat) -> Self {
-        Self {
-            inode: stat.st_ino,
-            size: stat.st_size.unsigned_abs(),
-            mtime: i128::from(stat.st_mtime) * 1_000_000_000 + i128::from(stat.st_mtime_nsec),
-            ctime: i128::from(stat.st_ctime) * 1_000_000_000 + i128::from(stat.st_ctime_nsec),
-        }
-    }
-}
 
 /// What was at a path, and when.
 #[derive(Clone, Debug)]

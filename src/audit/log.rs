@@ -156,6 +156,11 @@ impl Log {
         &self.id
     }
 
+    /// How many records there are, and the hash of the last.
+    pub fn head(&self) -> (u64, Hash) {
+        (self.end.records, self.end.head)
+    }
+
     /// An id that no other request has: the log's, and the number of the next record.
     pub fn new_request(&self) -> RequestId {
         RequestId(format!("{}/{}", self.id, self.end.records + 1))

@@ -18,7 +18,7 @@ pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};
 pub use mount_event::{Exposure, MountEvent};
 pub use record::{
-    Event, Executed, Failed, Record, Request, RequestId, Ruling, Stage, Start, Verdict,
+    Cause, Event, Executed, Failed, Record, Request, RequestId, Ruling, Stage, Start, Verdict,
 };
 pub use snapshot::{Known, Snapshot};
 pub use workspace::{Workspace, WorkspaceLock};

@@ -60,6 +60,9 @@ pub enum Event {
         caps: BTreeSet<Capability>,
         signer: Option<KeyId>,
     },
+    /// Its first use in a whole session. Under `exec`, a loaded skill is active from the start.
+    #[serde(rename = "skill.activated")]
+    SkillActivated { name: SkillName, digest: Digest },
     #[serde(rename = "skill.refused")]
     SkillRefused {
         name: SkillName,
@@ -81,6 +84,13 @@ pub enum Event {
     SandboxDiscarded { effects: usize, reasons: Vec<String> },
     #[serde(rename = "sandbox.port")]
     SandboxPort { port: u16 },
+
+    /// A harness's call was turned away before it could become a request.
+    #[serde(rename = "harness.refused")]
+    HarnessRefused { message: String },
+    /// Something outside removed a folder of the view, and it was put back.
+    #[serde(rename = "view.restored")]
+    ViewRestored { path: RawPath },
 
     #[serde(rename = "reversible.request")]
     ReversibleRequest(Request),
@@ -145,6 +155,37 @@ pub struct Request {
     /// The session's level; absent while no skill is active.
     pub level: Option<Level>,
     pub label: Label,
+    #[serde(flatten)]
+    pub cause: Cause,
+}
+
+/// What led to a request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cause {
+    /// The harness's tool, where that carries out the request itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The command line, or the tool's arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// Why, in the agent's own words.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "reasoning")]
+    pub reason: Option<String>,
+}
+
+impl Cause {
+    /// Short enough to be logged with every request.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        const KEPT: usize = 2000;
+        let cut = |text: &Option<String>| {
+            text.as_ref().map(|it| match it.chars().nth(KEPT) {
+                Some(_) => format!("{it:.KEPT$}…"),
+                None => it.clone(),
+            })
+        };
+        Self { tool: cut(&self.tool), command: cut(&self.command), reason: cut(&self.reason) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +201,10 @@ pub struct Ruling {
     /// Who or what decided.
     pub broker: String,
     pub reason: String,
+}
+
+impl Ruling {
+    pub const HOUSEKEEPING: &str = "housekeeping";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -72,7 +72,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn take(root: &Path, cache: Option<&Self>) -> Result<Self> {
         let ids = (geteuid().as_raw(), getegid().as_raw());
-        let scan = Scan { now: Timestamp::now().as_nanosecond(), ids };
+        let scan = Scan { now: Timestamp::now(), ids };
         let cached = cache.map(|snapshot| &snapshot.root);
         let root_item = scan.item(sys::CWD, root.as_os_str().as_bytes().into(), cached, 0);
         Ok(Self { root: root_item.at("read the workspace", root)? })
@@ -195,7 +195,7 @@ fn compare(old: Option<&Item>, new: Option<&Item>, path: &mut PathBuf, found: &m
 }
 
 struct Scan {
-    now: i128,
+    now: Timestamp,
     ids: (u32, u32),
 }
 
@@ -270,9 +270,7 @@ impl Scan {
         {
             return Ok((**known).clone());
         }
-        // File times advance by kernel ticks, or by up to two seconds where they have no fraction.
-        let tick = if stat.st_ctime_nsec == 0 { 2_000_000_000 } else { 20_000_000 };
-        let settled = stamp.ctime + tick < self.now;
+        let settled = stamp.is_settled(self.now);
         let node = (stamp.size <= MAX_HASHED).then(|| disk::node(dir, name, stat)).transpose()?;
         let (sha256, staged) = match node {
             Some(Node::File { sha256, staged, .. }) => (sha256.map(|h| h.0), staged.map(|h| h.0)),

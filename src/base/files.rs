@@ -121,6 +121,11 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     sync(dir)
 }
 
+/// For a file that matters only while this process lives.
+pub fn scribble(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).at("write", path)
+}
+
 /// Makes a file's bytes, or a folder's entries, durable.
 pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at("sync", path)

@@ -1,21 +1,32 @@
 //! The words of a question.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
+use jiff::Timestamp;
 use similar::TextDiff;
 
+use super::{Card, Change, Reply};
 use crate::{
     base::text::{abridge, count},
     gate::{Call, Question, Target},
+    model::Kind,
 };
 
 /// So that a question fits on one screen; the diff lists everything.
 const PATHS_PER_GROUP: usize = 6;
+const COMMAND_SHOWN: usize = 300;
+/// Diffs are made before anyone asks for them, so they get this much time and text.
+const DIFF_TIME: Duration = Duration::from_secs(1);
+const DIFF_BYTES: usize = 8 << 20;
 
 pub fn summary(question: &Question<'_>) -> Vec<String> {
     let skills =
         Vec::from_iter(question.table.skills().map(|(name, level)| format!("{name} ({level})")));
-    let who = if skills.is_empty() { "the command".to_owned() } else { skills.join(", ") };
+    let nobody = if question.cause.tool.is_some() { "the agent" } else { "the command" };
+    let who = if skills.is_empty() { nobody.to_owned() } else { skills.join(", ") };
     let mut groups = BTreeMap::new();
     let mut lines = Vec::new();
     for (call, i) in question.open.iter().filter_map(|i| Some((question.calls.get(*i)?, *i))) {
@@ -37,6 +48,17 @@ pub fn summary(question: &Question<'_>) -> Vec<String> {
     if settled > 0 {
         lines.push(format!("  along with {} needing no approval", count(settled, "change")));
     }
+    // On the host, or for a tool, the call's own words are all that the person has to go by.
+    let is_opaque = question.calls.iter().all(|call| call.target.path().is_none())
+        && !question.calls.iter().any(|call| call.kind == Kind::NetEgress);
+    let shown = |text: &String| match text.char_indices().nth(COMMAND_SHOWN) {
+        Some((at, _)) if !is_opaque => format!("{}…", text.get(..at).unwrap_or_default()),
+        _ => text.clone(),
+    };
+    let cause = question.cause;
+    let what = cause.tool.as_deref().unwrap_or("command");
+    lines.extend(cause.command.iter().map(|it| format!("  {what}: {}", shown(it))));
+    lines.extend(cause.reason.iter().map(|it| format!("  the agent says: {it:.200}")));
     [String::new(), format!("skillrein: {who} wants to")].into_iter().chain(lines).collect()
 }
 
@@ -47,17 +69,54 @@ fn describe(call: &Call) -> String {
         Target::HostProgram(program) => {
             format!("run {program} OUTSIDE the sandbox, with all your access")
         }
+        Target::Path(path) if call.kind == Kind::FsRead => format!("read {}", path.display()),
         _ => format!("use {call}"),
     }
 }
 
-/// Every effect in question, each with its diff.
-pub fn details(question: &Question<'_>) -> impl Iterator<Item = Vec<String>> {
-    question.open.iter().filter_map(|i| {
-        let effect = question.effects.get(*i)?;
-        let diff = question.diff.map(|diff| diff(*i, effect)).unwrap_or_default();
-        Some([format!("=== {effect}")].into_iter().chain(diff).collect())
-    })
+/// Every effect in question. Guarded ones are first in line for a diff.
+pub fn changes(question: &Question<'_>) -> Vec<Change> {
+    let is_guarded = |i: usize| question.calls.get(i).is_some_and(|it| it.guard.is_guarded());
+    let (mut open, start, mut bytes) = (question.open.to_vec(), Instant::now(), 0);
+    open.sort_by_key(|i| !is_guarded(*i));
+    let change = |i: usize| {
+        let effect = question.effects.get(i)?;
+        let diff = (start.elapsed() < DIFF_TIME && bytes < DIFF_BYTES)
+            .then(|| question.diff.map(|diff| diff(i, effect)).unwrap_or_default());
+        bytes += diff.iter().flatten().map(String::len).sum::<usize>();
+        Some(Change { effect: effect.clone(), guarded: is_guarded(i), diff })
+    };
+    open.into_iter().filter_map(change).collect()
+}
+
+impl Card {
+    /// The question and its choices.
+    pub fn lines(&self) -> Vec<String> {
+        let diff = if self.changes.is_empty() { "" } else { "   [d] show the diff" };
+        let wider = self.choices.iter().skip(1).map(|it| format!("  [{}] {}", it.key, it.label));
+        let plain = [String::new(), format!("  [y] allow   [n] refuse{diff}")];
+        self.summary.iter().cloned().chain(plain).chain(wider).collect()
+    }
+
+    pub fn diff(&self) -> Vec<String> {
+        let lines = |Change { effect, diff, .. }: &Change| {
+            let omitted = || vec!["the diffs before this one left no room for it".to_owned()];
+            [format!("=== {effect}")].into_iter().chain(diff.clone().unwrap_or_else(omitted))
+        };
+        self.changes.iter().flat_map(lines).collect()
+    }
+
+    /// Seconds until it is refused.
+    pub fn left(&self) -> u64 {
+        self.expires.duration_since(Timestamp::now()).as_secs_f64().ceil() as u64
+    }
+
+    /// What a typed line means: a refusal, unless it is one of the choices.
+    pub(super) fn reply_to(&self, line: &str) -> Reply {
+        let key = if line == "yes" { "y" } else { line };
+        let choice = self.choices.iter().find(|it| it.key == key).map(|it| it.key.clone());
+        Reply { choice, reason: None }
+    }
 }
 
 /// A unified diff, without line ends.

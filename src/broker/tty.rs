@@ -4,8 +4,6 @@ use std::{
     fs::File,
     io::{self, IsTerminal, Read, Write},
     os::fd::AsFd,
-    sync::atomic::{AtomicBool, Ordering},
-    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -16,6 +14,7 @@ use rustix::{
     },
 };
 
+use super::{Card, Dialog, Reply, Screen};
 use crate::base::text;
 
 const CTRL_C: u8 = 3;
@@ -23,14 +22,35 @@ const CTRL_C: u8 = 3;
 /// to hide or disguise the question: colours, character sets, line wrapping, scroll margins.
 const RESET: &str = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h\x1b7\x1b[r\x1b8\x1b[J";
 
-pub struct Tty {
+/// Asks line by line, where nothing else is drawing.
+pub struct Terminal;
+
+impl Screen for Terminal {
+    fn open(&self) -> io::Result<Box<dyn Dialog>> {
+        Ok(Box::new(Tty::open()?))
+    }
+}
+
+impl Dialog for Tty {
+    fn converse(&mut self, card: &Card, is_over: &dyn Fn() -> bool) -> io::Result<Option<Reply>> {
+        loop {
+            self.show(&card.lines())?;
+            match self.ask(&format!("Allow? (refused in {} s) [y/N] ", card.left()), is_over)? {
+                Some(line) if line == "d" => self.show(&card.diff())?,
+                line => return Ok(line.map(|line| card.reply_to(&line))),
+            }
+        }
+    }
+}
+
+struct Tty {
     file: File,
     saved: Termios,
 }
 
 impl Tty {
     /// Fails unless we have a terminal and are in its foreground.
-    pub fn open() -> io::Result<Self> {
+    fn open() -> io::Result<Self> {
         let file = match File::options().read(true).write(true).open("/dev/tty") {
             Ok(file) if termios::tcgetpgrp(&file)? == rustix::process::getpgrp() => file,
             Ok(_) => return Err(io::Error::other("skillrein is in the background")),
@@ -55,25 +75,16 @@ impl Tty {
         Ok(tty)
     }
 
-    pub fn show(&mut self, lines: &[String]) -> io::Result<()> {
+    fn show(&mut self, lines: &[String]) -> io::Result<()> {
         lines.iter().try_for_each(|line| writeln!(self.file, "{}", text::escape(line)))
     }
 
-    /// Reads one line typed after the prompt appeared. `None` is a time-out.
-    pub fn ask(
-        &mut self,
-        prompt: &str,
-        timeout: Duration,
-        stop: &AtomicBool,
-    ) -> io::Result<Option<String>> {
+    /// Reads one line typed after the prompt appeared.
+    fn ask(&mut self, prompt: &str, is_over: &dyn Fn() -> bool) -> io::Result<Option<String>> {
         const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
         termios::tcflush(&self.file, termios::QueueSelector::IFlush)?;
         write!(self.file, "{}", text::escape(prompt))?;
-        let start = Instant::now();
-        while start.elapsed() < timeout {
-            if stop.load(Ordering::Relaxed) {
-                return Err(io::Error::other("skillrein was told to stop"));
-            }
+        while !is_over() {
             match poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&SLICE)) {
                 Ok(0) | Err(Errno::INTR) => {}
                 Err(e) => return Err(e.into()),

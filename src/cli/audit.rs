@@ -144,7 +144,8 @@ fn show(home: &Home, id: &LogId, as_json: bool) -> Result<()> {
 
 fn verify(home: &Home, id: &LogId) -> Result<()> {
     if audit::verify(home, id)?.open && *id != LogId::operator() {
-        let _lock = session::settle(home, &workspace_of(home, id)?)?;
+        let workspace = workspace_of(home, id).ok();
+        let _lock = workspace.map(|it| session::settle(home, &it)).transpose()?;
         // Its writer may have died with nothing left to do but close it.
         Log::close_abandoned(home, id)?;
     }
@@ -196,7 +197,9 @@ pub fn undo(args: &UndoArgs) -> Result<Exit> {
             drop(session::settle(&home, &workspace)?);
             // A log that does not verify is chosen too, so that the error is about it.
             let changed = |id: &LogId| {
-                audit::read(&home, id).map_or(true, |log| !audit::commits_in(&log).is_empty())
+                audit::read(&home, id).map_or(true, |log| {
+                    !audit::commits_in(&log).iter().all(|it| it.is_housekeeping)
+                })
             };
             let Some(id) = sessions.into_iter().rfind(changed) else {
                 say!("nothing to undo: no session here has changed a file");

@@ -17,7 +17,13 @@ pub fn session(records: &[Record]) -> String {
             _ => {}
         }
     }
-    let effects = audit::commits_in(records).first().map_or(0, |commit| commit.effects.len());
+    let is_undo = |record: &Record| matches!(record.event, Event::SessionUndo { .. });
+    let own = records.split(is_undo).next().unwrap_or_default();
+    let commits = audit::commits_in(own).into_iter().filter(|it| !it.is_housekeeping);
+    let effects = commits.map(|commit| commit.effects.len()).sum();
+    if let Some(first) = records.first().filter(|_| command.is_empty()) {
+        return summarise(&first.event).0;
+    }
     format!("{status}, {}{undone}  {command:.100}", count(effects, "effect"))
 }
 
@@ -39,7 +45,9 @@ fn summarise(event: &Event) -> (String, &[Effect]) {
         (_, Some(Stage::Request(request))) => {
             let target =
                 request.target.clone().unwrap_or_else(|| count(request.effects.len(), "effect"));
-            return (format!("{} {target}", request.op), &request.effects);
+            let cause = [&request.cause.tool, &request.cause.command].into_iter().flatten();
+            let cause = String::from_iter(cause.map(|it| format!("  {it:.100}")));
+            return (format!("{} {target}{cause}", request.op), &request.effects);
         }
         (_, Some(Stage::Decision(ruling))) => {
             let verdict = if ruling.decision == Verdict::Approve { "approve" } else { "deny" };
@@ -59,6 +67,9 @@ fn summarise(event: &Event) -> (String, &[Effect]) {
         (Event::SkillLoaded { name, digest, level, .. }, _) => {
             format!("{name} {} at {level}", digest.short())
         }
+        (Event::SkillActivated { name, digest }, _) => format!("{name} {}", digest.short()),
+        (Event::HarnessRefused { message }, _) => message.clone(),
+        (Event::ViewRestored { path }, _) => path.display().to_string(),
         (Event::SkillRefused { name, message, .. }, _) => format!("{name}: {message}"),
         (Event::SkillMutation { name, before, after }, _) => {
             format!("{name} {} -> {}", before.short(), after.short())

@@ -7,13 +7,17 @@ mod doctor;
 mod exec;
 mod fleet;
 mod fs;
+mod pending;
 mod progress;
+mod run;
 mod signers;
 mod skills;
+mod terms;
 mod trial;
 mod vet;
 
 use std::{
+    ffi::OsString,
     io::{self, BufRead, IsTerminal, Write},
     process::ExitCode,
 };
@@ -27,9 +31,10 @@ use crate::{
         home::Home,
         text::{self, note, say},
     },
+    harness::client,
     ledger::Ledger,
     model::Settings,
-    sandbox::init,
+    sandbox::{KIT, init},
     trust::Trust,
 };
 
@@ -51,6 +56,12 @@ enum Command {
     Signers(signers::Command),
     /// Run one command under the gate: its writes are held back, judged, then committed
     Exec(exec::Args),
+    /// Run a whole session of Claude Code, Codex, Gemini CLI or OpenCode under the gate
+    Run(run::Args),
+    /// Serve the vetted skills and a gated `exec` to an MCP client, on standard input and output
+    Mcp(run::SessionArgs),
+    /// See and answer the open questions of your sessions
+    Pending(pending::Args),
     /// Read a session's log, and prove that it matches the workspace
     #[command(subcommand)]
     Audit(audit::Command),
@@ -75,9 +86,8 @@ const BAD_INPUT: Exit = 2;
 pub fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args_os());
     let outcome = match arguments.as_slice() {
-        [_, first, command @ ..] if first == init::ARGUMENT => {
-            init::main(command).map(|()| SUCCESS)
-        }
+        [name, rest @ ..] if let Some(status) = stand_in(name, rest) => status,
+        [_, first, part] if first == init::ARGUMENT => init::main(part).map(|()| SUCCESS),
         _ => Cli::try_parse_from(arguments)
             .map_or_else(|error| Ok(usage(&error)), |cli| cli.command.run()),
     };
@@ -87,6 +97,16 @@ pub fn main() -> ExitCode {
     }))
 }
 
+/// In a whole session this binary is also mounted as the hook, the shell and git.
+fn stand_in(name: &OsString, arguments: &[OsString]) -> Option<Result<Exit>> {
+    let path = std::fs::read_link("/proc/self/exe").ok().filter(|_| name != "skillrein")?;
+    match path.strip_prefix(KIT).ok().and_then(|it| it.to_str()) {
+        Some("hook") => Some(Ok(client::hook())),
+        Some("shell") => Some(Ok(client::shell(arguments))),
+        _ => path.ends_with("git").then(|| init::git::client(name, arguments)),
+    }
+}
+
 impl Command {
     fn run(self) -> Result<Exit> {
         match self {
@@ -94,6 +114,9 @@ impl Command {
             Self::Skills(command) => command.run(),
             Self::Signers(command) => command.run(),
             Self::Exec(args) => Ok(exec::run(args)),
+            Self::Run(args) => Ok(run::run(args)),
+            Self::Mcp(args) => Ok(run::mcp(args)),
+            Self::Pending(args) => pending::run(args),
             Self::Audit(command) => command.run(),
             Self::Undo(args) => audit::undo(&args),
             Self::Fs(command) => command.run(),

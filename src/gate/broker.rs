@@ -3,7 +3,10 @@
 use std::fmt;
 
 use super::{Call, Table};
-use crate::model::{Capability, Effect};
+use crate::{
+    audit::Cause,
+    model::{Capability, Effect},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum BrokerChoice {
@@ -20,11 +23,11 @@ pub enum BrokerChoice {
 }
 
 impl BrokerChoice {
-    pub(super) fn uses_policy(self) -> bool {
+    pub fn uses_policy(self) -> bool {
         matches!(self, Self::Default | Self::Policy)
     }
 
-    pub(super) fn asks_person(self) -> bool {
+    pub fn asks_person(self) -> bool {
         matches!(self, Self::Default | Self::Interactive)
     }
 
@@ -55,16 +58,22 @@ pub struct Question<'a> {
     /// The indices of the calls that nothing else has approved.
     pub open: &'a [usize],
     pub diff: Option<Diff<'a>>,
+    pub cause: &'a Cause,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// `also` is allowed for the rest of the session.
+    /// `also` is allowed for the rest of the session, and so is this command line if it `repeats`.
     Approve {
         reason: String,
         also: Vec<Capability>,
+        repeats: bool,
     },
     Deny {
+        reason: String,
+    },
+    /// Denied, because nobody was there to ask.
+    Unasked {
         reason: String,
     },
 }
@@ -89,6 +98,6 @@ impl Broker for NoOne {
             BrokerChoice::DenyAll => "it was not granted, and the broker is deny-all",
             _ => "it was not granted, and no policy rule allows it",
         };
-        Answer::Deny { reason: reason.to_owned() }
+        Answer::Unasked { reason: reason.to_owned() }
     }
 }

@@ -20,7 +20,6 @@ pub enum Target {
     Name(String),
     /// A program to run outside the sandbox.
     HostProgram(String),
-    #[cfg_attr(not(test), expect(dead_code, reason = "a command's traffic is never a payment"))]
     Payment {
         token: String,
         amount: Amount,
@@ -48,7 +47,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// What is special about the path that a call writes to.
+/// What is special about a call's path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Guard {
     #[default]
@@ -58,18 +57,22 @@ pub enum Guard {
     /// Something that later runs outside the sandbox.
     Protected,
     LoadedSkill,
+    /// A tool would read what no command can see.
+    OutOfView,
+    /// No grant stands for it: it reads credentials, or its tool matches a policy `ask`.
+    Asked,
 }
 
 impl Guard {
     pub fn is_guarded(self) -> bool {
-        matches!(self, Self::Protected | Self::LoadedSkill)
+        matches!(self, Self::Protected | Self::LoadedSkill | Self::Asked)
     }
 
     pub fn remark(self) -> &'static str {
         match self {
             Self::Protected => "  [protected: can run outside the sandbox]",
             Self::LoadedSkill => "  [changes a loaded skill]",
-            Self::None | Self::Bookkeeping => "",
+            Self::None | Self::Bookkeeping | Self::OutOfView | Self::Asked => "",
         }
     }
 }
@@ -104,8 +107,13 @@ pub fn suggest_grants<'a>(
     let (mut texts, mut paths) = (BTreeSet::new(), BTreeSet::new());
     for call in calls.filter(|call| !call.guard.is_guarded()) {
         match &call.target {
+            Target::Path(path) if call.kind == Kind::FsRead => {
+                texts.insert(format!("{}({})", call.kind, spell(places, path)))
+            }
             Target::Path(path) | Target::NewFolder(path) => paths.insert(path.as_path()),
             Target::Endpoint(to) => texts.insert(format!("{}({})", call.kind, to.grant())),
+            // A budget is for the session, so no one payment says what it should be.
+            Target::Payment { .. } => continue,
             _ => texts.insert(call.to_string()),
         };
     }

@@ -65,10 +65,20 @@ impl Grant {
 
     /// For the operator's own doing, such as `skillrein undo`: they ask and decide in one breath.
     pub fn by_operator(log: &mut Log, reason: &str, effects: Vec<Effect>) -> Result<Self> {
+        Self::unasked(log, "operator", reason, effects)
+    }
+
+    /// For what the harness, or the view, has done to its own files.
+    pub fn for_housekeeping(log: &mut Log, reason: &str, effects: Vec<Effect>) -> Result<Self> {
+        Self::unasked(log, Ruling::HOUSEKEEPING, reason, effects)
+    }
+
+    fn unasked(log: &mut Log, by: &str, reason: &str, effects: Vec<Effect>) -> Result<Self> {
         let (op, label) = (Kind::FsWriteIrrev, Label::default());
-        let request = Request { op, target: None, effects: effects.clone(), level: None, label };
+        let (target, level, cause) = Default::default();
+        let request = Request { op, target, effects: effects.clone(), level, label, cause };
         let ticket = Ticket::open(log, request)?;
-        let (broker, reason) = ("operator".to_owned(), reason.to_owned());
+        let (broker, reason) = (by.to_owned(), reason.to_owned());
         ticket.clone().rule(log, Ruling { decision: Verdict::Approve, broker, reason })?;
         Ok(Self { ticket, effects })
     }

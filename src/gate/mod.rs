@@ -5,20 +5,21 @@ mod broker;
 mod call;
 mod grant;
 mod matcher;
+mod overseer;
 mod table;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use broker::{Answer, Broker, BrokerChoice, Question};
 use broker::{Diff, NoOne};
 pub use call::{Call, Guard, Target, suggest_grants};
 pub use grant::{Grant, Ticket};
 pub use matcher::{Matcher, Places};
-use table::Row;
-pub use table::{Active, Table};
+pub use overseer::{Overseer, Subject};
+pub use table::{Active, Row, Table};
 
 use crate::{
-    audit::{Event, Log, Request, Ruling, Verdict},
+    audit::{Cause, Event, Log, Request, Ruling, Verdict},
     base::Result,
     model::{Effect, Endpoint, Kind},
 };
@@ -32,11 +33,12 @@ pub struct Proposal<'a> {
     /// Logged with the request, whatever is decided.
     pub notes: Vec<Event>,
     pub diff: Option<Diff<'a>>,
+    pub cause: Cause,
 }
 
-impl From<Call> for Proposal<'_> {
-    fn from(call: Call) -> Self {
-        Self { calls: vec![call], ..Self::default() }
+impl Proposal<'_> {
+    pub fn of(call: Call, cause: &Cause) -> Self {
+        Self { calls: vec![call], cause: cause.clone(), ..Self::default() }
     }
 }
 
@@ -51,6 +53,8 @@ pub struct Refused {
     pub reason: String,
     /// The calls that stood in the way, each with a line that describes it.
     pub calls: Vec<(Call, String)>,
+    /// The overseer refused, so no local grant would help.
+    pub is_vetoed: bool,
 }
 
 /// What can be settled without asking anyone.
@@ -58,6 +62,15 @@ enum Triage {
     Approved(&'static str, &'static str),
     Denied(String, Vec<usize>),
     Open(Vec<usize>),
+}
+
+/// Of the requests that were irreversible or needed the broker.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub asked: usize,
+    /// Approved by a manifest, a rule or an earlier answer.
+    pub spared: usize,
+    pub refused: usize,
 }
 
 pub struct Gate {
@@ -68,12 +81,33 @@ pub struct Gate {
     answers: Vec<Matcher>,
     /// A command opens many connections to one host, and is asked about it once.
     hosts: HashMap<Endpoint, Verdict>,
+    /// Command lines that may run on the host again.
+    commands: HashSet<String>,
+    pub overseer: Option<Box<dyn Overseer>>,
+    tally: Tally,
 }
 
 impl Gate {
     pub fn new(table: Table, choice: BrokerChoice, person: Box<dyn Broker>) -> Self {
         let broker = if choice.asks_person() { person } else { Box::new(NoOne(choice)) };
-        Self { table, choice, broker, answers: Vec::new(), hosts: HashMap::new() }
+        let (answers, hosts, commands, tally) = Default::default();
+        Self { table, choice, broker, answers, hosts, commands, overseer: None, tally }
+    }
+
+    /// For when the active skills change. What the person allowed was not meant for a stranger.
+    pub fn change_table(&mut self, table: Table) {
+        if self.table.succeed(table) {
+            (self.answers, self.hosts, self.commands) = Default::default();
+        }
+    }
+
+    /// A new command may ask again about a host that was refused.
+    pub fn forget_refusals(&mut self) {
+        self.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally
     }
 
     pub fn table(&self) -> &Table {
@@ -82,17 +116,17 @@ impl Gate {
 
     /// Whether deciding these calls may mean waiting for a person.
     pub fn would_ask(&self, calls: &[Call]) -> bool {
-        self.choice.asks_person() && matches!(self.triage(calls), Triage::Open(_))
+        self.choice.asks_person() && matches!(self.triage(calls, None), Triage::Open(_))
     }
 
     /// Whether this call would be approved without asking anyone.
     pub fn would_approve(&self, call: &Call) -> bool {
-        matches!(self.triage(std::slice::from_ref(call)), Triage::Approved(..))
+        matches!(self.triage(std::slice::from_ref(call), None), Triage::Approved(..))
     }
 
     /// The decision is in the log, synced, before this returns.
     pub fn decide(&mut self, proposal: Proposal<'_>, log: &mut Log) -> Result<Outcome> {
-        let Proposal { calls, effects, notes, diff } = proposal;
+        let Proposal { calls, effects, notes, diff, cause } = proposal;
         let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible());
         let ticket = Ticket::open(
             log,
@@ -104,14 +138,22 @@ impl Gate {
                 effects: effects.clone(),
                 level: self.table.level(),
                 label: self.table.label(),
+                cause: cause.abridged(),
             },
         )?;
         notes.into_iter().try_for_each(|note| log.append(ticket.id(), note))?;
 
-        let (decision, broker, reason, blockers) = match self.triage(&calls) {
-            Triage::Approved(by, why) => (Verdict::Approve, by, why.to_owned(), Vec::new()),
-            Triage::Denied(why, denied) => (Verdict::Deny, "gate", why, denied),
-            Triage::Open(open) => {
+        let triage = self.triage(&calls, cause.command.as_ref());
+        let overseer = self.overseer.as_mut().filter(|_| !matches!(triage, Triage::Denied(..)));
+        let veto = overseer.and_then(|overseer| overseer.judge(&calls, log).err());
+        let (decision, broker, reason, blockers) = match (triage, veto) {
+            (_, Some(why)) => (Verdict::Deny, "guardian", why, (0..calls.len()).collect()),
+            (Triage::Approved(by, why), _) => {
+                self.tally.spared += usize::from(by != "gate");
+                (Verdict::Approve, by, why.to_owned(), Vec::new())
+            }
+            (Triage::Denied(why, denied), _) => (Verdict::Deny, "gate", why, denied),
+            (Triage::Open(open), _) => {
                 log.seal()?;
                 let question = Question {
                     table: &self.table,
@@ -119,9 +161,10 @@ impl Gate {
                     effects: &effects,
                     open: &open,
                     diff,
+                    cause: &cause,
                 };
                 let answer = self.broker.ask(&question);
-                let (decision, reason) = self.take_in(answer, &calls);
+                let (decision, reason) = self.take_in(answer, &calls, cause.command);
                 (decision, self.broker.name(), reason, open)
             }
         };
@@ -130,22 +173,24 @@ impl Gate {
             self.table.spend(&calls);
             return Ok(Outcome::Approved(Grant::new(ticket, effects)));
         }
+        self.tally.refused += 1;
+        let is_vetoed = broker == "guardian";
         let describe = |i: usize| {
             let call = calls.get(i)?;
             let what = effects.get(i).map_or_else(|| call.to_string(), Effect::to_string);
             Some((call.clone(), format!("{what}{}", call.guard.remark())))
         };
         let calls = blockers.into_iter().filter_map(describe).collect();
-        Ok(Outcome::Refused(Refused { reason, calls }))
+        Ok(Outcome::Refused(Refused { reason, calls, is_vetoed }))
     }
 
-    fn triage(&self, calls: &[Call]) -> Triage {
+    fn triage(&self, calls: &[Call], command: Option<&String>) -> Triage {
         let (mut denied, mut open) = (Vec::new(), Vec::new());
         // Of all that approve a part, the log names the one that was hardest to satisfy.
         let mut best = (0, "gate", "it needs no approval");
         let mut denial = None;
         for (i, call) in calls.iter().enumerate() {
-            let approval = match (self.table.row(call), self.earlier_answer(call)) {
+            let approval = match (self.table.row(call), self.earlier_answer(call, command)) {
                 (Row::Denied(why), _) => {
                     denial.get_or_insert(why);
                     denied.push(i);
@@ -176,19 +221,29 @@ impl Gate {
         }
     }
 
-    fn earlier_answer(&self, call: &Call) -> Option<Verdict> {
+    fn earlier_answer(&self, call: &Call, command: Option<&String>) -> Option<Verdict> {
         let for_host = match &call.target {
             Target::Endpoint(endpoint) => self.hosts.get(endpoint).copied(),
+            Target::HostProgram(_) => {
+                command.filter(|it| self.commands.contains(*it)).map(|_| Verdict::Approve)
+            }
             _ => None,
         };
         let covered = self.table.is_routine(call) && self.answers.iter().any(|it| it.grants(call));
         for_host.or(covered.then_some(Verdict::Approve))
     }
 
-    fn take_in(&mut self, answer: Answer, calls: &[Call]) -> (Verdict, String) {
+    fn take_in(
+        &mut self,
+        answer: Answer,
+        calls: &[Call],
+        command: Option<String>,
+    ) -> (Verdict, String) {
+        self.tally.asked += usize::from(!matches!(answer, Answer::Unasked { .. }));
         let (verdict, reason) = match answer {
-            Answer::Deny { reason } => (Verdict::Deny, reason),
-            Answer::Approve { reason, also } => {
+            Answer::Deny { reason } | Answer::Unasked { reason } => (Verdict::Deny, reason),
+            Answer::Approve { reason, also, repeats } => {
+                self.commands.extend(command.filter(|_| repeats));
                 self.answers.extend(also.into_iter().map(|cap| self.table.places().matcher(cap)));
                 (Verdict::Approve, reason)
             }

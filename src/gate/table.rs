@@ -54,7 +54,7 @@ impl Active {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Row {
+pub enum Row {
     Denied(String),
     Runs,
     Manifest,
@@ -70,6 +70,8 @@ pub struct Table {
     rules: Vec<(RuleEffect, Matcher)>,
     /// Payments approved so far, by currency.
     spent: HashMap<String, Amount>,
+    /// An unverified skill is loaded, so its description has reached the model.
+    is_wary: bool,
 }
 
 impl Table {
@@ -113,7 +115,21 @@ impl Table {
                 Vec::from_iter(forms.map(|matcher| (rule.effect, matcher)))
             })
             .collect();
-        Self { profile, places, active, granted, rules, spent: HashMap::new() }
+        Self { profile, places, active, granted, rules, spent: HashMap::new(), is_wary: false }
+    }
+
+    #[must_use]
+    pub fn wary(self, is_wary: bool) -> Self {
+        Self { is_wary, ..self }
+    }
+
+    /// Takes on the terms of `next`, but not its fresh budget. True if a stranger has joined.
+    pub(super) fn succeed(&mut self, next: Self) -> bool {
+        let strangers =
+            |it: &Self| it.active.iter().filter(|skill| skill.level == Level::Unverified).count();
+        let joined = strangers(&next) > strangers(self);
+        *self = Self { spent: std::mem::take(&mut self.spent), ..next };
+        joined
     }
 
     pub fn places(&self) -> &Places {
@@ -145,7 +161,7 @@ impl Table {
     }
 
     /// The first matching row of the table in `docs/gate.md`.
-    pub(super) fn row(&self, call: &Call) -> Row {
+    pub fn row(&self, call: &Call) -> Row {
         let enclaved = self.profile == Profile::Enclaved;
         if let Some(why) = self.forbidden(call) {
             return Row::Denied(why);
@@ -159,7 +175,8 @@ impl Table {
             return Row::Denied(format!("no active skill declares {}", call.kind));
         }
         let granted = self.granted.iter().any(|grant| self.covers(grant, call));
-        if call.guard == Guard::Bookkeeping || call.kind.is_reversible() && (granted || !enclaved) {
+        let is_free = !enclaved && call.guard != Guard::OutOfView;
+        if call.guard == Guard::Bookkeeping || call.kind.is_reversible() && (granted || is_free) {
             return Row::Runs;
         }
         let needs_policy_too = enclaved && call.kind == Kind::NetEgress;
@@ -180,7 +197,7 @@ impl Table {
         self.is_routine(call) && self.forbidden(call).is_none()
     }
 
-    fn forbidden(&self, call: &Call) -> Option<String> {
+    pub fn forbidden(&self, call: &Call) -> Option<String> {
         let rule = self.rules(RuleEffect::Deny).find(|rule| rule.restricts(call));
         let unconfined =
             self.profile == Profile::Enclaved && matches!(call.target, Target::HostProgram(_));
@@ -190,7 +207,7 @@ impl Table {
     }
 
     /// The policy's answer when it is the broker.
-    pub(super) fn policy_allows(&self, call: &Call) -> bool {
+    pub fn policy_allows(&self, call: &Call) -> bool {
         let mut allows = self.rules(RuleEffect::Allow);
         if call.guard.is_guarded() {
             return !self.must_ask(call) && allows.any(|rule| rule.names(call));
@@ -204,11 +221,12 @@ impl Table {
         };
         let by_default = self.profile == Profile::Open
             && self.active.is_empty()
+            && !self.is_wary
             && call.target.path().is_some_and(own);
         !self.must_ask(call) && (by_default || allows.any(|rule| self.covers(rule, call)))
     }
 
-    pub(super) fn spend(&mut self, calls: &[Call]) {
+    pub fn spend(&mut self, calls: &[Call]) {
         for call in calls {
             if let Target::Payment { token, amount } = &call.target {
                 let spent = self.spent.entry(token.clone()).or_default();

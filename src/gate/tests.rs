@@ -184,7 +184,10 @@ fn decide(table: Table, answer: Answer, calls: &[Call]) -> (Vec<bool>, u32) {
     let mut gate =
         Gate::new(table, BrokerChoice::Default, Box::new(Scripted(answer, asked.clone())));
     let approved = |call: &Call| {
-        matches!(gate.decide(call.clone().into(), &mut log).unwrap(), Outcome::Approved(_))
+        matches!(
+            gate.decide(Proposal::of(call.clone(), &Default::default()), &mut log).unwrap(),
+            Outcome::Approved(_)
+        )
     };
     let approvals = calls.iter().map(approved).collect();
     assert_eq!(audit::read(&home, &id).unwrap().len(), 2 * calls.len(), "synced before use");
@@ -204,7 +207,7 @@ fn an_answer_for_the_session_spares_questions_but_not_about_protected_paths() {
     let unverified = || table(Profile::Open, &[(Level::Unverified, &[])], &[]);
     let also = vec!["fs.write.irrev(**)".parse().unwrap()];
     let calls = [write("a"), write("b"), Call { guard: Guard::Protected, ..write("AGENTS.md") }];
-    let yes = Answer::Approve { reason: String::new(), also };
+    let yes = Answer::Approve { reason: String::new(), also, repeats: false };
     assert_eq!(decide(unverified(), yes, &calls), (vec![true; 3], 2));
 
     let calls = [reach("a.test:1"), reach("a.test:1"), reach("a.test:2")];

@@ -34,6 +34,7 @@ mod policy;
 mod profile;
 mod provider_policy;
 mod settings;
+mod tool_map;
 
 pub use amount::Amount;
 pub use capability::{Capability, Kind, Scope};
@@ -51,3 +52,4 @@ pub use policy::{PolicyFile, Rule, RuleEffect};
 pub use profile::Profile;
 pub use provider_policy::ProviderPolicy;
 pub use settings::Settings;
+pub use tool_map::ToolMap;

@@ -4,7 +4,7 @@ use std::{fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, GuardianPolicy, ProviderPolicy, SkillName};
+use super::{Capability, GuardianPolicy, ProviderPolicy, SkillName, ToolMap};
 use crate::base::{Result, files};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -12,6 +12,8 @@ use crate::base::{Result, files};
 pub struct PolicyFile {
     #[serde(default, rename = "rule")]
     pub rules: Vec<Rule>,
+    #[serde(default, rename = "tool", skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolMap>,
     /// Without this table, skills may come from anywhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sources: Option<Sources>,

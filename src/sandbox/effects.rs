@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::{FileType, Stat};
 
-use super::{Opened, Origin, Source};
+use super::{Mirror, Opened, Origin, Source};
 use crate::{
     audit::{
         Known, Snapshot, Workspace,
@@ -35,6 +35,17 @@ pub struct Area {
 }
 
 impl Area {
+    /// The linked skills that were written to, each as an area of its own.
+    fn linked(&self) -> impl Iterator<Item = Self> {
+        let links = if let Role::Skills(links) = &self.role { links.as_slice() } else { &[] };
+        links.iter().filter_map(|(name, target)| {
+            let (upper, lower) =
+                (self.upper.join(name), self.lower.as_ref().map(|it| it.join(name)));
+            disk::stat(&upper).ok()?.filter(|stat| disk::kind(stat).is_dir())?;
+            Some(Self { target: target.clone(), upper, lower, role: Role::Skills(Vec::new()) })
+        })
+    }
+
     /// Whether the command surely changed nothing here.
     pub fn is_untouched(&self) -> bool {
         let mode = |dir: &Path| dir.metadata().map(|meta| meta.permissions()).ok();
@@ -46,8 +57,9 @@ impl Area {
 #[derive(Clone, Debug)]
 pub enum Role {
     Files,
-    /// A loaded skill. Litter written there is dropped.
-    Skill,
+    /// Loaded skills. Litter written there is dropped. Each pair is a folder here that stands for
+    /// a link, and where that leads.
+    Skills(Vec<(PathBuf, PathBuf)>),
     /// /tmp, where only these paths are real and the rest stays private.
     Temporary(Vec<PathGlob>),
 }
@@ -55,7 +67,10 @@ pub enum Role {
 /// How things stood when the command started.
 pub struct StartState<'a> {
     pub workspace: &'a Workspace,
-    pub baseline: &'a Snapshot,
+    /// Without one, only times tell what changed meanwhile.
+    pub baseline: Option<&'a Snapshot>,
+    /// What the command has been shown since.
+    pub mirror: Option<&'a Mirror>,
     /// Nanoseconds since 1970, from before the baseline was taken.
     pub time: i128,
 }
@@ -73,8 +88,9 @@ pub struct Staged {
 impl Staged {
     pub fn read(areas: &[Area], start: &StartState<'_>) -> Result<Self> {
         let mut staged = Self::default();
-        for area in areas {
-            let mut reader = Reader { area, start, staged: &mut staged, opened: Opened::default() };
+        for area in areas.iter().flat_map(|area| area.linked().chain([area.clone()])) {
+            let mut reader =
+                Reader { area: &area, start, staged: &mut staged, opened: Opened::default() };
             reader.entry(Path::new(""), false)?;
         }
         staged.pair_renames();
@@ -154,7 +170,10 @@ impl Reader<'_> {
         let target = join(&self.area.target, path);
         match &self.area.role {
             Role::Files => true,
-            Role::Skill => !skill::is_litter(path),
+            Role::Skills(_) => {
+                !skill::is_litter(path)
+                    && !self.area.linked().any(|it| it.upper == self.area.upper.join(path))
+            }
             Role::Temporary(globs) => globs.iter().any(|glob| glob.reaches_into(&target)),
         }
     }
@@ -263,8 +282,11 @@ impl Reader<'_> {
                 (a, b) => a.as_ref() == b,
             };
             (shown, copy.map(|it| it.stamp.mtime), !same)
+        } else if let Some(shown) = self.start.mirror.and_then(|it| it.shown(&target)) {
+            (shown.cloned(), None, !Node::agree(shown, node))
         } else {
-            match self.start.baseline.get(self.start.workspace.relative(&target)) {
+            let path = self.start.workspace.relative(&target);
+            match self.start.baseline.map_or(Known::Unknown, |baseline| baseline.get(path)) {
                 Known::Is(was) if !Node::agree(was.as_ref(), node) => (was, None, true),
                 // Only times can tell whether a file too large to have been hashed has changed.
                 Known::Is(Some(Node::File { sha256: None, .. })) | Known::Unknown => {

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    net::SocketAddr,
     path::PathBuf,
 };
 
@@ -100,10 +99,14 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Our own environment, less what looks like a credential and is not `granted` by name.
-    pub fn inherit(profile: Profile, granted: &[String]) -> Self {
+    /// These variables, less what looks like a credential and is not `granted` by name.
+    pub fn filter(
+        variables: impl Iterator<Item = (OsString, OsString)>,
+        profile: Profile,
+        granted: &[String],
+    ) -> Self {
         let mut it = Self::default();
-        for (name, value) in env::vars_os() {
+        for (name, value) in variables {
             let text = name.to_string_lossy();
             let listed = || {
                 BASIC.contains(&&*text)
@@ -115,6 +118,10 @@ impl Environment {
             if OUTSIDE.contains(&&*text.to_ascii_uppercase()) {
                 continue;
             } else if suspect && !granted.iter().any(|granted| *granted == text) {
+                // Git fails if one of its numbered settings is missing.
+                if text.starts_with("GIT_CONFIG_VALUE_") && profile == Profile::Open {
+                    it.kept.insert(name.clone(), OsString::new());
+                }
                 it.withheld.push(text.into_owned());
             } else {
                 it.kept.insert(name, value);
@@ -127,8 +134,8 @@ impl Environment {
         self.kept.insert(name.into(), value.into());
     }
 
-    pub(super) fn kept(&self) -> &BTreeMap<OsString, OsString> {
-        &self.kept
+    pub fn kept(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        self.kept.clone().into_iter()
     }
 
     pub(super) fn withheld(&self) -> &[String] {
@@ -157,14 +164,16 @@ pub fn is_credential(name: &str, value: &str) -> bool {
         login.is_some_and(|(login, _)| login != "git")
     });
     let token = value.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
-    by_name && name != "PWD" || url_with_login || token || value.contains("PRIVATE KEY")
+    let is_harmless = name == "PWD" || name.starts_with("GIT_CONFIG_KEY_");
+    let header = value.to_ascii_lowercase().starts_with("authorization:");
+    by_name && !is_harmless || url_with_login || token || header || value.contains("PRIVATE KEY")
 }
 
 /// No `NO_PROXY` is set: the proxy tells the sandbox's loopback from the host's.
-pub fn proxy_variables(proxy: SocketAddr) -> impl Iterator<Item = (&'static str, String)> {
+pub fn proxy_variables(port: u16) -> impl Iterator<Item = (&'static str, String)> {
     let names =
         ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
-    let urls = names.into_iter().map(move |name| (name, format!("http://{proxy}")));
+    let urls = names.into_iter().map(move |name| (name, format!("http://127.0.0.1:{port}")));
     urls.chain([("NODE_USE_ENV_PROXY", "1".to_owned())])
 }
 
@@ -179,6 +188,7 @@ mod tests {
             ("npm_config__authToken", "x"),
             ("SSH_AUTH_SOCK", "/run/agent"),
             ("MYSQL_PWD", "x"),
+            ("GIT_CONFIG_VALUE_0", "Authorization: Basic x"),
             ("DATABASE_URL", "postgres://user:pw@db.test/app"),
             ("X", "sk-0000000000000000000000"),
         ] {
@@ -186,6 +196,7 @@ mod tests {
         }
         for (name, value) in [
             ("PWD", "/w"),
+            ("GIT_CONFIG_KEY_0", "core.pager"),
             ("GIT_AUTHOR_NAME", "A"),
             ("RUST_LOG", "debug"),
             ("REMOTE", "ssh://git@a.test/@x"),

@@ -1,24 +1,21 @@
-//! The supervisor's handle on a sandbox: started, then built, then running.
+//! The supervisor's handle on a sandbox: started, mounted, ready, then running.
 
 use std::{
-    ffi::OsString,
     io,
-    net::TcpListener,
     os::{
-        fd::OwnedFd,
+        fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
     sync::{Arc, mpsc::Sender},
     thread,
 };
 
 use super::{
-    Environment, init,
-    ports::{self, Inside},
-    proxy::Proxy,
+    init::{self, Part},
+    network::Doors,
     sys,
-    wire::{Channel, Order, Plan, Reply},
+    wire::{Channel, Job, Order, Plan, Reply},
 };
 use crate::{
     base::{Context, Error, Result},
@@ -26,12 +23,14 @@ use crate::{
     model::Endpoint,
 };
 
-/// How the command ended. By then none of its processes is left.
 #[derive(Clone, Debug)]
-pub struct Ending {
-    pub status: u8,
-    /// The last of what it wrote to standard error.
-    pub complaints: String,
+pub enum Ending {
+    /// None of the command's processes is left. `complaints` is the end of their standard error.
+    Gone { status: u8, complaints: String },
+    /// It has ended, but left processes running. `Gone` follows when those end.
+    Lingers { status: u8, complaints: String },
+    /// A harness has stopped itself, as on Ctrl-Z.
+    Stopped,
 }
 
 /// What a running sandbox needs from the thread that holds the gate and the log.
@@ -51,20 +50,26 @@ pub enum Report {
 pub struct Sandbox {
     /// The parent of PID 1.
     keeper: Child,
-    channel: Arc<Channel>,
+    pub(super) channel: Arc<Channel>,
 }
 
 impl Sandbox {
-    /// Returns at once: the kernel makes the namespaces while the caller prepares the view.
-    pub fn spawn(command: &[OsString], environment: &Environment) -> Result<Self> {
+    /// For one command on our own streams. Returns at once: the kernel makes the namespaces while
+    /// the caller prepares the view.
+    pub fn alone(job: &Job) -> Result<Self> {
+        Self::spawn(Part::Alone, true).inspect(|sandbox| sandbox.attach(job, &[]))
+    }
+
+    pub(super) fn spawn(part: Part, own_session: bool) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().doing("make a socket")?;
         let mut keeper = Command::new("/proc/self/exe");
-        keeper
-            .arg0("skillrein")
-            .arg(init::ARGUMENT)
-            .args(command)
-            .env_clear()
-            .envs(environment.kept());
+        keeper.arg0("skillrein").args([init::ARGUMENT, part.name()]).env_clear();
+        if matches!(part, Part::Member | Part::Network) {
+            keeper.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        }
+        if own_session {
+            sys::in_own_session(&mut keeper);
+        }
         sys::hand_over(&mut keeper, theirs.into());
         Ok(Self {
             keeper: keeper.spawn().doing("start the sandbox")?,
@@ -72,14 +77,22 @@ impl Sandbox {
         })
     }
 
-    pub(super) fn build(self, plan: Plan) -> Result<Built> {
-        let forwards = plan.forwards.clone();
+    pub(super) fn pid(&self) -> u32 {
+        self.keeper.id()
+    }
+
+    /// Gives the command and its streams. A terminal, or a file as input, must be given before
+    /// the sandbox is mounted.
+    pub fn attach(&self, job: &Job, streams: &[OwnedFd]) {
+        let streams = Vec::from_iter(streams.iter().map(AsFd::as_fd));
         // If this fails, PID 1 has already said why.
+        let _ = self.channel.send(&Order::Attach(job.clone()), &streams);
+    }
+
+    pub(super) fn build(self, plan: Plan) -> Result<Mounted> {
         let _ = self.channel.send(&Order::Build(plan), &[]);
         match self.channel.receive().doing("build the sandbox")? {
-            (Reply::Ready { landlock_abi, seccomp_listener }, fds) => {
-                Ok(Built { sandbox: self, landlock_abi, seccomp_listener, fds, forwards })
-            }
+            (Reply::Mounted, mut fds) => Ok(Mounted { sandbox: self, workspace: fds.pop() }),
             (other, _) => Err(unexpected(other)),
         }
     }
@@ -92,69 +105,92 @@ impl Drop for Sandbox {
     }
 }
 
-fn unexpected(reply: Reply) -> Error {
+pub(super) fn unexpected(reply: Reply) -> Error {
     match reply {
         Reply::Failed(message) => Error::runtime(message),
         other => Error::runtime(format!("the sandbox answered out of turn: {other:?}")),
     }
 }
 
+pub struct Mounted {
+    pub sandbox: Sandbox,
+    /// The workspace, as the command sees it.
+    pub workspace: Option<OwnedFd>,
+}
+
+impl Mounted {
+    /// Waits for the attached command to be confined.
+    pub fn ready(self) -> Result<Ready> {
+        match self.sandbox.channel.receive().doing("build the sandbox")? {
+            (Reply::Ready { landlock_abi, seccomp_listener }, fds) => {
+                Ok(Ready { sandbox: self.sandbox, landlock_abi, seccomp_listener, fds })
+            }
+            (other, _) => Err(unexpected(other)),
+        }
+    }
+}
+
 /// Mounted and confined, and waiting for leave to start the command.
-pub struct Built {
+pub struct Ready {
     sandbox: Sandbox,
     pub landlock_abi: u32,
     pub seccomp_listener: bool,
     fds: Vec<OwnedFd>,
-    forwards: Vec<u16>,
 }
 
-impl Built {
-    /// With `publish`, servers that the command starts are opened to the host's loopback.
-    pub fn start(self, _: &Grant, reports: &Sender<Report>, publish: bool) -> Result<Running> {
-        let Self { sandbox, fds, forwards, .. } = self;
-        let mut fds = fds.into_iter();
-        let (sockets, listener) = fds
-            .next()
-            .zip(fds.next())
-            .ok_or_else(|| Error::runtime("the sandbox sent no sockets"))?;
-        let (inside, listener) =
-            (Arc::new(Inside::new(Channel(sockets.into()))), TcpListener::from(listener));
-        let start = || {
-            if publish {
-                let ours =
-                    forwards.iter().copied().chain([listener.local_addr()?.port()]).collect();
-                ports::publish(sandbox.keeper.id(), ours, Arc::clone(&inside), reports.clone())?;
-            }
-            let proxy = Proxy::new(inside, reports.clone());
-            proxy.serve_http(listener)?;
-            fds.try_for_each(|listener| proxy.serve_forward(listener.into()))?;
+impl Ready {
+    /// Serves the network of a sandbox that has its own.
+    pub fn connect(&mut self, reports: &Sender<Report>, publish: bool) -> Result<()> {
+        let (fds, publish) = (std::mem::take(&mut self.fds), publish.then(|| self.sandbox.pid()));
+        Doors::open(fds, reports, publish).map(drop).doing("start the proxy")
+    }
 
-            let (channel, reports) = (Arc::clone(&sandbox.channel), reports.clone());
-            thread::Builder::new().spawn(move || {
-                let ended =
-                    channel.receive().doing("hear from the sandbox").and_then(|(reply, _)| {
-                        match reply {
-                            Reply::Ended { status, complaints } => {
-                                Ok(Ending { status, complaints })
-                            }
-                            other => Err(unexpected(other)),
-                        }
-                    });
-                let _ = reports.send(Report::Ended(ended));
-            })?;
-            sandbox.channel.send(&Order::Start, &[])
-        };
-        start().doing("start the command")?;
-        Ok(Running(sandbox))
+    pub fn start(self, _: &Grant) -> Result<Running> {
+        self.sandbox.channel.send(&Order::Start, &[]).doing("start the command")?;
+        Ok(Running(self.sandbox))
     }
 }
 
 /// Orders to a command that has just ended are lost, which does no harm.
-pub struct Running(Sandbox);
+pub struct Running(pub(super) Sandbox);
 
 impl Running {
+    /// Calls `report`, on another thread, until the command is gone or lost.
+    pub fn watch(&self, report: impl Fn(Result<Ending>) + Send + 'static) -> Result<()> {
+        let channel = Arc::clone(&self.0.channel);
+        let next = move || match channel.receive().doing("hear from the sandbox")?.0 {
+            Reply::Ended { status, complaints, lingers: false } => {
+                Ok(Ending::Gone { status, complaints })
+            }
+            Reply::Ended { status, complaints, .. } => Ok(Ending::Lingers { status, complaints }),
+            Reply::Stopped => Ok(Ending::Stopped),
+            other => Err(unexpected(other)),
+        };
+        let watch = move || {
+            loop {
+                let ending = next();
+                let is_last = matches!(ending, Err(_) | Ok(Ending::Gone { .. }));
+                report(ending);
+                if is_last {
+                    return;
+                }
+            }
+        };
+        thread::Builder::new().spawn(watch).map(drop).doing("start a thread")
+    }
+
     pub fn signal(&self, signal: i32) {
         let _ = self.0.channel.send(&Order::Signal(signal), &[]);
+    }
+
+    /// Waits for the mounts to be gone, once the command is.
+    pub fn finish(mut self) {
+        let _ = self.0.channel.0.shutdown(std::net::Shutdown::Both);
+        let _ = self.0.keeper.wait();
+    }
+
+    pub fn kill(&self) {
+        let _ = self.0.channel.send(&Order::Kill, &[]);
     }
 
     /// Stops every process for the duration, so that none reads or draws on the terminal.

@@ -6,13 +6,16 @@
 
 mod commit;
 mod effects;
+mod enclosure;
 mod environment;
 mod hints;
 pub mod init;
 mod journal;
 mod launch;
+mod mirror;
 mod mounts;
 mod moves;
+mod network;
 mod ports;
 mod proxy;
 mod signals;
@@ -24,13 +27,19 @@ mod wire;
 
 pub use commit::{Origin, Source, commit};
 pub use effects::{Area, Role, Staged, StartState};
+pub use enclosure::{Access, Cover, Enclosure, Graft, Layout};
 pub use environment::Environment;
 pub use hints::{hints, remedies};
 pub use journal::{interrupted_session, old_name, recover};
-pub use launch::{Built, Ending, Report, Running, Sandbox};
+pub use launch::{Ending, Mounted, Report, Running, Sandbox};
+pub use mirror::Mirror;
 pub use mounts::HostMounts;
-pub use moves::Opened;
+pub use moves::{Opened, copy_node};
+pub use network::Network;
 pub use signals::catch_signals;
 pub use staging::Staging;
+#[allow(unused_imports, reason = "for the mount")]
+pub use sys::unshare_mounts;
 pub use toolchains::system_git;
-pub use view::{MAX_MATCHES, View};
+pub use view::{MAX_MATCHES, Sight, View};
+pub use wire::{Channel, Job, KIT, listen_in, shell_status};

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+#[derive(Clone)]
 pub struct HostMounts(Vec<PathBuf>);
 
 impl HostMounts {

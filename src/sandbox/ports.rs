@@ -1,9 +1,10 @@
 //! Loopback ports on either side of the sandbox's network.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs, io,
     net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
+    os::fd::OwnedFd,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering},
@@ -35,14 +36,22 @@ impl Inside {
         let addresses: [SocketAddr; 2] =
             [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
         addresses.iter().find_map(|address| {
-            let socket = {
-                let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-                channel.send(&SocketWanted { ipv6: address.is_ipv6() }, &[]).ok()?;
-                channel.receive::<()>().ok()?.1.pop()?
-            };
+            let socket = self.socket(address.is_ipv6())?;
             rustix::io::retry_on_intr(|| rustix::net::connect(&socket, address)).ok()?;
             Some(socket.into())
         })
+    }
+
+    pub fn listen(&self, port: u16) -> Option<TcpListener> {
+        let socket = self.socket(false)?;
+        rustix::net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, port))).ok()?;
+        rustix::net::listen(&socket, 128).ok().map(|()| socket.into())
+    }
+
+    fn socket(&self, ipv6: bool) -> Option<OwnedFd> {
+        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        channel.send(&SocketWanted { ipv6 }, &[]).ok()?;
+        channel.receive::<()>().ok()?.1.pop()
     }
 }
 
@@ -59,30 +68,38 @@ pub fn listening(process: &str) -> BTreeSet<u16> {
     tables.iter().flat_map(|table| table.lines().filter_map(port)).collect()
 }
 
-/// Watches for servers inside, and listens for each on the same port of the host's loopback if
-/// that is free. Ports in `known` are ours already.
+/// Watches for servers inside, and while each is there listens for it on the same port of the
+/// host's loopback, if that is free. The ports in `ours` have no command's server.
 pub fn publish(
     keeper: u32,
-    mut known: BTreeSet<u16>,
+    ours: Arc<Mutex<BTreeSet<u16>>>,
     inside: Arc<Inside>,
     reports: Sender<Report>,
 ) -> io::Result<()> {
     let watch = move || {
-        let mut published = 0;
-        while published < MAX_PUBLISHED {
+        let mut open: BTreeMap<u16, Option<TcpListener>> = BTreeMap::new();
+        loop {
             thread::sleep(POLL);
-            for port in
-                listening(&keeper.to_string()).into_iter().filter(|port| known.insert(*port))
-            {
-                let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port)) else { continue };
-                published += 1;
-                if reports.send(Report::Published(port)).is_err() {
-                    return;
+            let now = listening(&keeper.to_string());
+            let now = &now - &*ours.lock().unwrap_or_else(PoisonError::into_inner);
+            for (_, gone) in open.extract_if(.., |port, _| !now.contains(port)) {
+                // This also ends the thread that accepts on it.
+                let _ = gone.map(|it| rustix::net::shutdown(it, rustix::net::Shutdown::Both));
+            }
+            for port in now {
+                if open.len() == MAX_PUBLISHED || open.contains_key(&port) {
+                    continue;
                 }
                 let inside = Arc::clone(&inside);
-                let _ = accept(listener, move |client| {
+                let serve = move |client| {
                     inside.connect(port).into_iter().for_each(|server| relay(&client, &server));
-                });
+                };
+                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+                    .and_then(|listener| accept(listener.try_clone()?, serve).map(|()| listener));
+                if listener.is_ok() && reports.send(Report::Published(port)).is_err() {
+                    return;
+                }
+                open.insert(port, listener.ok());
             }
         }
     };
@@ -99,9 +116,13 @@ pub fn accept(
     let listen = move || {
         loop {
             let room = OPEN.load(Ordering::Relaxed) < MAX_CONNECTIONS;
-            let Some(Ok((client, _))) = room.then(|| listener.accept()) else {
-                thread::sleep(Duration::from_millis(20));
-                continue;
+            let client = match room.then(|| listener.accept()) {
+                Some(Ok((client, _))) => client,
+                Some(Err(e)) if e.kind() == io::ErrorKind::InvalidInput => return,
+                _ => {
+                    thread::sleep(Duration::from_millis(20));
+                    continue;
+                }
             };
             let serve = Arc::clone(&serve);
             let _ = thread::Builder::new().spawn(move || {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Area, Built, Role, Sandbox, View,
+    Area, Mounted, Role, Sandbox, View,
     view::{Layer, MAX_MATCHES, expand},
     wire::{MAX_FORWARDS, Mount, Plan},
 };
@@ -33,13 +33,17 @@ pub struct Staging {
     view: View,
     mounts: Vec<(PathBuf, Mount)>,
     pub areas: Vec<Area>,
+    caches: PathBuf,
     serial: u32,
 }
 
 impl View {
-    pub fn prepare(mut self) -> Result<Staging> {
+    /// The layers go in `folder`, and what is written to cache folders in `caches`.
+    pub fn prepare(mut self, folder: &Path, caches: &Path) -> Result<Staging> {
         let layers = std::mem::take(&mut self.layers);
-        let mut staging = Staging { view: self, mounts: Vec::new(), areas: Vec::new(), serial: 0 };
+        self.staging = folder.to_owned();
+        let (mounts, areas, caches) = (Vec::new(), Vec::new(), caches.to_owned());
+        let mut staging = Staging { view: self, mounts, areas, caches, serial: 0 };
         // Paths sort with each folder just before what is inside it.
         let mut parents: Vec<Parent> = Vec::new();
         for (at, layer) in layers {
@@ -100,7 +104,12 @@ impl Staging {
         Ok(())
     }
 
-    pub fn mount(&mut self, sandbox: Sandbox, cwd: &Path, mut forwards: Vec<u16>) -> Result<Built> {
+    pub fn mount(
+        &mut self,
+        sandbox: Sandbox,
+        workspace: &Path,
+        mut forwards: Vec<u16>,
+    ) -> Result<Mounted> {
         for area in self.areas.iter().filter(|area| area.lower.is_none()) {
             if let Some(mount) = self.view.host_mounts.beneath(&area.target) {
                 let (area, mount) = (area.target.display(), mount.display());
@@ -124,7 +133,10 @@ impl Staging {
         let root = self.folder().at("prepare", &self.view.staging)?.into();
         let mounts =
             self.mounts.iter().map(|(at, mount)| (at.clone().into(), mount.clone())).collect();
-        sandbox.build(Plan { root, mounts, cwd: cwd.into(), forwards })
+        let is_mounted = |path: &&PathBuf| self.mounts.iter().any(|(at, _)| at == *path);
+        let not_for_git = self.view.not_for_git.iter().filter(is_mounted);
+        let not_for_git = not_for_git.map(|path| path.clone().into()).collect();
+        sandbox.build(Plan { root, mounts, forwards, workspace: workspace.into(), not_for_git })
     }
 
     /// What is left of a layer, given the one that it lies in.
@@ -136,7 +148,9 @@ impl Staging {
         match (&parent.layer, layer) {
             (Hidden | Link(_), _) => None,
             (_, Hidden) => Some(Hidden),
-            (Pinned(..), layer) => (shown && matches!(layer, Pinned(..))).then_some(layer),
+            (Pinned(..), layer) => {
+                (shown && matches!(layer, Pinned(..) | Substitute(_))).then_some(layer)
+            }
             (_, layer @ Pinned(..)) => Some(layer),
             (_, Veil) => shown.then_some(Veil),
             // The home folder is never shown merely because it lies in something that is.
@@ -176,6 +190,7 @@ impl Staging {
             Layer::Granted if !at.is_dir() && !at.is_file() => return Ok(None),
             Layer::System | Layer::Granted => (read_only(at), host()),
             Layer::Private { dir, over_host } => {
+                let dir = &self.caches.join(dir);
                 fs::create_dir_all(dir)?;
                 if *over_host && can_overlay {
                     (self.overlay(at, dir)?, host())

@@ -21,11 +21,16 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
     Some(result.into()).filter(|value| *value >= 0).ok_or_else(io::Error::last_os_error)
 }
 
-/// Arranges for `command` to start in a session of its own, holding `channel`. Without a
-/// controlling terminal it can neither type into the person's nor signal their other programs.
+/// Without a controlling terminal, `command` can neither type into the person's nor signal their
+/// other programs.
+pub fn in_own_session(command: &mut Command) {
+    // SAFETY: the closure makes a system call and nothing else; it neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+/// Arranges for `command` to start holding `channel`.
 pub fn hand_over(command: &mut Command, channel: OwnedFd) {
     let prepare = move || {
-        rustix::process::setsid()?;
         // SAFETY: both calls only change this process's descriptor table, which `exec` is about
         // to inherit. The second matters when `channel` already is that descriptor.
         unsafe {
@@ -52,28 +57,51 @@ pub fn take_channel() -> io::Result<OwnedFd> {
 /// Proof that the process has one thread: the kernel gives a new user namespace to no other.
 pub struct Unshared(());
 
-pub fn unshare() -> io::Result<Unshared> {
-    let flags = UnshareFlags::NEWUSER
-        | UnshareFlags::NEWNS
-        | UnshareFlags::NEWPID
-        | UnshareFlags::NEWNET
-        | UnshareFlags::NEWIPC;
+/// Enters a new user namespace, and these others.
+pub fn unshare(others: UnshareFlags) -> io::Result<Unshared> {
+    let flags = (others | UnshareFlags::NEWUSER) - UnshareFlags::FILES;
     // SAFETY: the hazard of this call is unsharing the descriptor table, which is not asked for.
     unsafe { rustix::thread::unshare_unsafe(flags) }?;
     Ok(Unshared(()))
 }
 
-/// Forks PID 1 of the new namespace; `None` in the child.
-pub fn fork(_: Unshared) -> io::Result<Option<Pid>> {
-    // SAFETY: the process has one thread, and can start no other now that its PID namespace is
-    // unshared, so the child inherits no lock that someone else holds.
+/// Gives the calling thread a copy of its mounts.
+pub fn unshare_mounts(with_user: bool) -> io::Result<()> {
+    let user = if with_user { UnshareFlags::NEWUSER } else { UnshareFlags::empty() };
+    // SAFETY: as in `unshare`.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | user) }?)
+}
+
+/// `None` in the child. Whoever holds the proof must start no thread before their last fork.
+pub fn fork(_: &Unshared) -> io::Result<Option<Pid>> {
+    // SAFETY: the process has one thread, so the child inherits no lock that someone else holds.
     check(unsafe { libc::fork() }).map(|pid| Pid::from_raw(pid as i32))
+}
+
+/// Has `command` lead the foreground of the terminal on its standard output.
+pub fn in_foreground(command: &mut Command) {
+    let prepare = || {
+        rustix::process::setpgid(None, None)?;
+        // SAFETY: neither disposition is a handler. A background process that takes the
+        // terminal is stopped, unless it ignores this signal.
+        unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };
+        let taken = rustix::termios::tcsetpgrp(rustix::stdio::stdout(), rustix::process::getpid());
+        // SAFETY: as above.
+        unsafe { libc::signal(libc::SIGTTOU, libc::SIG_DFL) };
+        Ok(taken?)
+    };
+    // SAFETY: the closure makes system calls and nothing else; it neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
 }
 
 /// Makes the mount that `mount` refers to read-only, and optionally all beneath it.
 pub fn make_read_only(mount: BorrowedFd<'_>, recursive: bool) -> io::Result<()> {
+    restrict_mount(mount, libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID, recursive)
+}
+
+pub fn restrict_mount(mount: BorrowedFd<'_>, set: u64, recursive: bool) -> io::Result<()> {
     // `struct mount_attr`: flags to set, flags to clear, propagation, user namespace.
-    let attributes: [u64; 4] = [libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID, 0, 0, 0];
+    let attributes: [u64; 4] = [set, 0, 0, 0];
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_raw_fd(), size_of::<[u64; 4]>());
     // SAFETY: the kernel reads a C string and `size` bytes, and both outlive the call.

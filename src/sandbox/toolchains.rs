@@ -64,8 +64,8 @@ impl View {
         }
     }
 
-    /// The person's toolchains. `caches` receives what commands write to cache folders.
-    pub fn add_toolchains(&mut self, environment: &Environment, caches: &Path) -> Result<()> {
+    /// The person's toolchains, and their caches.
+    pub fn add_toolchains(&mut self, environment: &Environment) -> Result<()> {
         let home = self.home.user.clone();
         let in_home = |list: &'static str| list.split_whitespace().map(|path| home.join(path));
         in_home(TOOLCHAINS).for_each(|path| self.show(&path));
@@ -90,11 +90,11 @@ impl View {
         }
 
         let cargo = environment.paths("CARGO_HOME").next().unwrap_or_else(|| home.join(".cargo"));
-        self.cache(&home.join(".cache"), caches, false);
+        self.cache(&home.join(".cache"), false);
         for cache in in_home(CACHES).chain([cargo.clone()]) {
             // The rest are made, where needed, inside the private ~/.cache.
             if cache.exists() || !cache.starts_with(home.join(".cache")) {
-                self.cache(&cache, caches, true);
+                self.cache(&cache, true);
             }
         }
         // Read-only, so that `cargo install` fails instead of seeming to work.
@@ -116,19 +116,24 @@ impl View {
         Ok(())
     }
 
-    fn show(&mut self, path: &Path) {
+    /// Read-only, if it exists.
+    pub fn show(&mut self, path: &Path) {
         let real = path.exists().then(|| self.route(path)).flatten();
         // A careless PATH must not bring the whole home folder, or the host's /tmp, into view.
-        let too_wide =
-            |real: &Path| real == self.home.user || real == "/home" || real.ends_with("tmp");
+        let too_wide = |real: &Path| {
+            real == self.home.user
+                || real == "/home"
+                || ["/tmp", "/var/tmp"].iter().any(|it| real == *it)
+                || real == self.home.user.join("tmp")
+        };
         if let Some(real) = real.filter(|real| !too_wide(real)) {
             self.put(&real, Layer::System);
         }
     }
 
-    fn cache(&mut self, path: &Path, caches: &Path, over_host: bool) {
+    fn cache(&mut self, path: &Path, over_host: bool) {
         let real = self.route(path).unwrap_or_else(|| resolve(path));
-        let dir = caches.join(format!("{:.16}", Hash::of(real.as_os_str().as_bytes())));
+        let dir = format!("{:.16}", Hash::of(real.as_os_str().as_bytes())).into();
         self.put(&real, Layer::Private { dir, over_host });
     }
 

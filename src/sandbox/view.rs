@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Role, mounts::HostMounts};
+use super::{KIT, Role, mounts::HostMounts};
 use crate::{
     base::{files::children, home::Home},
     model::PathGlob,
@@ -23,11 +23,12 @@ pub(super) enum Layer {
     Link(PathBuf),
     /// Credentials. Hidden, unless a grant names them or something inside them.
     Veil,
-    /// A read-only file of our own making.
+    /// A read-only file or folder of our own making.
     Substitute(PathBuf),
     /// The host's files, read-only.
     System,
-    /// Writable, but kept in this folder and never committed. `over_host` starts from the host's files.
+    /// Writable, but kept in this folder and never committed; a relative one is among the caches.
+    /// `over_host` starts from the host's files.
     Private {
         dir: PathBuf,
         over_host: bool,
@@ -62,6 +63,16 @@ impl Layer {
     }
 }
 
+/// What a command would find at a path of the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    Shown,
+    Absent,
+    /// Kept from it on purpose, even inside a granted folder.
+    Withheld,
+}
+
+#[derive(Clone)]
 pub struct View {
     pub(super) home: Home,
     /// This command's own folder, for its layers.
@@ -70,6 +81,10 @@ pub struct View {
     pub(super) host_mounts: HostMounts,
     /// What could not be arranged as asked, for the person.
     pub(super) notices: Vec<String>,
+    /// Mounts that git is to see behind.
+    pub(super) not_for_git: Vec<PathBuf>,
+    /// /tmp is the session's, and no grant replaces it.
+    shares_tmp: bool,
 }
 
 impl View {
@@ -81,13 +96,77 @@ impl View {
             layers: BTreeMap::new(),
             host_mounts: HostMounts::read(),
             notices: Vec::new(),
+            not_for_git: Vec::new(),
+            shares_tmp: false,
         };
-        for (path, name) in [("/tmp", "tmp"), ("/var/tmp", "var-tmp")] {
-            view.put(Path::new(path), Layer::Private { dir: staging.join(name), over_host: false });
-        }
+        view.lend(&Self::tmp(staging), Path::new("/tmp"), true);
+        view.lend(&staging.join("var-tmp"), Path::new("/var/tmp"), true);
         view.put(&home.user, Layer::Empty);
         [&home.config, &home.state].into_iter().for_each(|own| view.hide(own));
         view
+    }
+
+    /// Where the private /tmp is kept.
+    pub fn tmp(staging: &Path) -> PathBuf {
+        staging.join("tmp")
+    }
+
+    /// For a /tmp that a harness sees too. It has mounts on the `reserved` names, which a command
+    /// could take away by removing them, unless they are mounts here as well.
+    pub fn share_tmp(&mut self, reserved: &[PathBuf]) {
+        for path in reserved.iter().map(PathBuf::as_path).chain([Path::new(KIT)]) {
+            let is_file = path.metadata().is_ok_and(|it| !it.is_dir());
+            let stub = if is_file { Layer::Substitute("/dev/null".into()) } else { Layer::Empty };
+            self.layers.entry(path.to_owned()).or_insert(stub);
+        }
+        self.shares_tmp = true;
+    }
+
+    /// Shows a folder or file of ours at another path.
+    pub fn lend(&mut self, from: &Path, at: &Path, writable: bool) {
+        let private = Layer::Private { dir: from.to_owned(), over_host: false };
+        self.put(at, if writable { private } else { Layer::Substitute(from.to_owned()) });
+    }
+
+    /// An empty folder that cannot be removed, nor written to.
+    pub fn shut(&mut self, path: &Path) {
+        self.put(path, Layer::Empty);
+    }
+
+    /// Puts `own` in place of git's `programs`, so that git can run behind some mounts.
+    pub fn stand_in_for_git(&mut self, own: &Path, programs: &[PathBuf]) {
+        programs.iter().for_each(|program| self.lend(own, program, false));
+        self.not_for_git.extend_from_slice(programs);
+    }
+
+    pub fn keep_from_git(&mut self, folder: &Path) {
+        self.not_for_git.push(folder.to_owned());
+    }
+
+    pub fn sight(&self, path: &Path) -> Sight {
+        let layers = || path.ancestors().filter_map(|up| self.layers.get(up));
+        match layers().next() {
+            _ if layers().any(|layer| matches!(layer, Layer::Hidden)) => Sight::Withheld,
+            Some(Layer::Veil) => Sight::Withheld,
+            Some(Layer::Substitute(_)) if path.starts_with(&self.home.user) => Sight::Withheld,
+            Some(Layer::Partial(globs)) if !globs.iter().any(|it| it.matches(path)) => {
+                Sight::Absent
+            }
+            None
+            | Some(Layer::Empty | Layer::Link(_) | Layer::Private { over_host: false, .. }) => {
+                Sight::Absent
+            }
+            _ => Sight::Shown,
+        }
+    }
+
+    /// Something that is withheld inside `folder`, and that the harness itself can read.
+    pub fn withheld_in(&self, folder: &Path) -> Option<&Path> {
+        let inside = self.layers.range(folder.to_owned()..).map(|(at, _)| at.as_path());
+        let is_own = |at: &Path| at == self.home.config || at == self.home.state;
+        inside
+            .take_while(|at| at.starts_with(folder))
+            .find(|at| !is_own(at) && self.sight(at) == Sight::Withheld && at.exists())
     }
 
     /// Stages a folder as it is on the host.
@@ -194,7 +273,7 @@ impl View {
         let in_shared_memory = path.parent().is_some_and(|up| up.starts_with("/dev/shm"));
         let kernels =
             ["/proc", "/dev"].iter().any(|own| path.starts_with(own)) && !in_shared_memory;
-        if kernels || path.parent().is_none() {
+        if kernels || path.parent().is_none() || self.shares_tmp && path == "/tmp" {
             return;
         }
         // Below /tmp, what leads to a layer is read-only, or a write beside the workspace would

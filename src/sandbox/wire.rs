@@ -1,12 +1,20 @@
-//! What the supervisor and the sandbox's PID 1 say to each other.
+//! What the supervisor and the processes in its namespaces say to each other.
 
 use std::{
+    env,
+    ffi::OsString,
+    fs::File,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
-        fd::{BorrowedFd, OwnedFd},
-        unix::net::UnixStream,
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
+        unix::{
+            net::{UnixListener, UnixStream},
+            process::ExitStatusExt,
+        },
     },
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus},
 };
 
 use rustix::{
@@ -18,8 +26,13 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::model::RawPath;
+use super::sys;
+use crate::{gate::Grant, model::RawPath};
 
+/// Where a whole session's own programs and sockets are, for the harness and for commands.
+pub const KIT: &str = "/tmp/.skillrein";
+/// Far more than any command line with its environment.
+const MAX_MESSAGE: usize = 32 << 20;
 /// The most host ports that a session can have forwarded.
 pub const MAX_FORWARDS: usize = 64;
 const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FORWARDS + 2));
@@ -54,33 +67,94 @@ pub struct Plan {
     pub root: RawPath,
     /// Parents first.
     pub mounts: Vec<(RawPath, Mount)>,
-    pub cwd: RawPath,
     /// Loopback ports to listen on for the supervisor, besides the proxy's.
     pub forwards: Vec<u16>,
+    pub workspace: RawPath,
+    /// Mounts that git is to see behind.
+    pub not_for_git: Vec<RawPath>,
+}
+
+/// A command, with everything but its streams.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub command: Vec<RawPath>,
+    pub environment: Vec<(RawPath, RawPath)>,
+    pub cwd: RawPath,
+}
+
+impl Job {
+    pub fn new(
+        command: impl IntoIterator<Item = impl Into<OsString>>,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+        cwd: &Path,
+    ) -> Self {
+        let raw = |text: OsString| RawPath(PathBuf::from(text));
+        Self {
+            command: command.into_iter().map(|word| raw(word.into())).collect(),
+            environment: environment.into_iter().map(|(k, v)| (raw(k), raw(v))).collect(),
+            cwd: cwd.into(),
+        }
+    }
+
+    /// With this process's environment and folder.
+    pub fn here(command: impl IntoIterator<Item = impl Into<OsString>>) -> io::Result<Self> {
+        Ok(Self::new(command, env::vars_os(), &env::current_dir()?))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        self.environment.iter().map(|(k, v)| (k.as_os_str().into(), v.as_os_str().into()))
+    }
+
+    /// With no terminal to read a password from, or to draw on.
+    pub fn spawn_unconfined(&self, _: &Grant, streams: [OwnedFd; 3]) -> io::Result<Child> {
+        let ([input, output, errors], mut command) = (streams, self.to_command());
+        sys::in_own_session(command.stdin(input).stdout(output).stderr(errors));
+        command.spawn()
+    }
+
+    pub(super) fn to_command(&self) -> Command {
+        let mut words = self.command.iter().map(|word| word.as_os_str());
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).env_clear().envs(self.variables()).current_dir(&self.cwd);
+        command
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
+    /// Comes with a session's user and network namespaces.
+    Join {
+        proxy: u16,
+    },
+    /// Before or after `Build`. Comes with the standard streams, unless they were inherited.
+    Attach(Job),
     Build(Plan),
     Start,
     /// For the command's process group, as a terminal would send it.
     Signal(i32),
     Freeze,
     Thaw,
+    /// Ends every process, after which the command's end is reported as usual.
+    Kill,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the socket service's channel, the proxy's listener, and one for each forward.
+    /// Comes with the workspace as the command sees it.
+    Mounted,
+    /// From a network's owner, it comes with the socket service's channel, the proxy's listener,
+    /// and then a listener for each forward, or the namespaces to join.
     Ready {
         landlock_abi: u32,
         seccomp_listener: bool,
     },
     Failed(String),
-    /// Every process is gone. `complaints` is the end of what they wrote to standard error.
+    Stopped,
+    /// `complaints` is the end of standard error. Unless it `lingers`, every process is gone.
     Ended {
         status: u8,
         complaints: String,
+        lingers: bool,
     },
 }
 
@@ -102,10 +176,11 @@ impl Channel {
         if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
             return Err(io::Error::other("too many descriptors"));
         }
-        retry_on_intr(|| {
-            net::sendmsg(&self.0, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL)
-        })?;
-        (&self.0).write_all(&body)
+        let parts = [IoSlice::new(&length), IoSlice::new(&body)];
+        let sent =
+            retry_on_intr(|| net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL))?;
+        let rest = sent.checked_sub(length.len()).and_then(|sent| body.get(sent..));
+        (&self.0).write_all(rest.ok_or(io::ErrorKind::WriteZero)?)
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
@@ -124,8 +199,23 @@ impl Channel {
                 fds.extend(rights);
             }
         }
-        let mut body = vec![0; u32::from_ne_bytes(length) as usize];
+        let length = u32::from_ne_bytes(length) as usize;
+        if length > MAX_MESSAGE {
+            return Err(io::Error::other("the message is over the limit of 32 MiB"));
+        }
+        let mut body = vec![0; length];
         (&self.0).read_exact(&mut body)?;
         Ok((serde_json::from_slice(&body)?, fds))
     }
+}
+
+/// A socket's path may have only 107 bytes, so one in a deep folder is named through its folder.
+pub fn listen_in(folder: &Path, name: &str) -> io::Result<UnixListener> {
+    let folder = File::open(folder)?;
+    UnixListener::bind(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
+}
+
+/// A process's status as a shell reports it.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8
 }

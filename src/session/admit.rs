@@ -1,17 +1,14 @@
-//! Admission: which bytes each named skill runs as, and at what level.
+//! Remarks: which bytes each named skill runs as, and at what level.
 
 use std::path::{Path, PathBuf};
 
-use super::{Books, Bootstrap};
+use super::{Bootstrap, Session};
 use crate::{
     audit::Event,
-    base::{
-        Error, Result, files,
-        text::{abridge, note},
-    },
-    gate::Active,
-    ledger::{Decision, Ledger},
-    model::{Capability, Profile},
+    base::{Error, Result, files, text::abridge},
+    gate::{Active, Subject},
+    ledger::{Assessment, Decision, Ledger},
+    model::{Capability, Level, Profile},
     skill::{self, SkillDir, Tree},
     trust::{Reason, Verified},
 };
@@ -24,13 +21,32 @@ pub struct Admitted {
     pub tree: Tree,
     /// Whether its own folder holds those same bytes.
     pub is_current: bool,
+    /// The folders of a whole session's view that show it.
+    pub shown_at: Vec<PathBuf>,
+    /// From its first use until the session ends.
+    pub is_active: bool,
     verified: Option<Verified>,
     active: Active,
 }
 
 impl Admitted {
-    pub fn active(&self) -> Active {
-        self.active.clone()
+    pub fn subject(&self) -> Subject<'_> {
+        Subject {
+            name: &self.dir.name,
+            digest: self.tree.digest(),
+            manifest: self.verified.as_ref().map(Verified::manifest),
+            source: &self.dir.path,
+            bytes: &self.bytes,
+        }
+    }
+
+    pub fn level(&self) -> Level {
+        self.verified.as_ref().map(|it| it.manifest().verification).unwrap_or_default()
+    }
+
+    /// The rest of an absolute path that lies in this skill.
+    pub fn holds<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        [&self.dir.path].into_iter().chain(&self.shown_at).find_map(|at| path.strip_prefix(at).ok())
     }
 
     pub fn capabilities(&self) -> impl Iterator<Item = &Capability> {
@@ -43,7 +59,7 @@ impl Admitted {
             name: self.dir.name.clone(),
             path: self.dir.path.clone().into(),
             digest: self.tree.digest(),
-            level: manifest.map(|it| it.verification).unwrap_or_default(),
+            level: self.level(),
             label: manifest.map(|it| it.label.clone()).unwrap_or_default(),
             caps: self.capabilities().cloned().collect(),
             signer: manifest.map(|it| it.signer.clone()),
@@ -86,7 +102,7 @@ fn by_name(argument: &Path, boot: &Bootstrap) -> Result<Option<Vec<SkillDir>>> {
     skills.retain(|other| other.path != first.path);
     // Installers put one skill in several agents' folders. What counts is the bytes that would run.
     let served = |skill: &SkillDir| {
-        let assessment = ledger.assess(skill, &boot.trust).ok()?;
+        let assessment = boot.assess(skill).ok()?;
         assessment
             .pinned()
             .map(|pinned| pinned.tree().digest())
@@ -101,72 +117,104 @@ fn by_name(argument: &Path, boot: &Bootstrap) -> Result<Option<Vec<SkillDir>>> {
         .help("name one by its folder"))
 }
 
-pub fn admit(skills: Vec<SkillDir>, boot: &Bootstrap, books: &mut Books) -> Result<Vec<Admitted>> {
-    let ledger = Ledger::new(&boot.home);
-    let mut admitted = Vec::new();
-    for dir in skills {
-        let assessment = ledger.assess(&dir, &boot.trust)?;
-        let (name, status, changes) =
-            (dir.name.clone(), assessment.status(), assessment.changes_in(&dir.path));
-        let may_run_unverified =
-            |reason| reason == Reason::NotApproved && boot.profile == Profile::Open;
+/// What to tell the person about a skill that was admitted, or why it was not.
+pub type Remarks = Result<Vec<String>>;
+
+impl Session<'_> {
+    /// A folder that was never approved is admitted only `as_unverified`, and only in `open`.
+    pub(super) fn admit(
+        &mut self,
+        dir: SkillDir,
+        assessment: &Assessment,
+        as_unverified: bool,
+    ) -> Result<Remarks> {
+        let (name, status, mut said) = (dir.name.clone(), assessment.status(), Vec::new());
+        let may_run_unverified = |reason| {
+            as_unverified && reason == Reason::NotApproved && self.boot.profile == Profile::Open
+        };
         if let Some(refusal) = assessment.refusal().filter(|it| !may_run_unverified(it.reason)) {
             let (reason, message, path) =
                 (refusal.reason, refusal.message.clone(), dir.path.clone().into());
-            books.log.note(Event::SkillRefused {
-                name: name.clone(),
-                path,
-                step: reason.step(),
-                reason,
-                message,
-            })?;
+            let (name, step) = (name.clone(), reason.step());
+            self.books.log.note(Event::SkillRefused { name, path, step, reason, message })?;
         }
-        let skill = match (assessment.pinned(), &assessment.decision, &assessment.tree) {
-            (Some(pinned), decision, _) => {
-                if let Decision::Fallback(_, refusal) = decision {
-                    let digest = pinned.manifest().digest.short();
-                    note!(
+        let (bytes, tree, verified, active) =
+            match (assessment.pinned(), &assessment.decision, &assessment.tree) {
+                (Some(pinned), decision, _) => {
+                    if let Decision::Fallback(_, refusal) = decision {
+                        let digest = pinned.manifest().digest.short();
+                        said.push(format!(
                         "skillrein: {name} is {status}: {}. Using the approved {digest} instead.",
                         refusal.message
-                    );
-                    abridge(changes.into_iter(), 5).iter().for_each(|line| note!("  {line}"));
+                    ));
+                        let changes = abridge(assessment.changes_in(&dir.path).into_iter(), 5);
+                        said.extend(changes.iter().map(|line| format!("  {line}")));
+                    }
+                    let verified = pinned.verified();
+                    (
+                        pinned.dir().to_owned(),
+                        pinned.tree(),
+                        Some(verified.clone()),
+                        Active::verified(verified),
+                    )
                 }
-                let (bytes, tree) = (pinned.dir().to_owned(), pinned.tree().clone());
-                let is_current = matches!(decision, Decision::Current(_));
-                Admitted {
-                    dir,
-                    bytes,
-                    tree,
-                    is_current,
-                    verified: Some(pinned.verified().clone()),
-                    active: Active::verified(pinned.verified()),
+                (_, Decision::Hidden(refusal), Some(tree))
+                    if may_run_unverified(refusal.reason) =>
+                {
+                    let bytes = self.books.scratch.join(format!("skill-{}", self.skills.len()));
+                    files::remove_tree(&bytes).and_then(|()| files::private_dir(&bytes))?;
+                    if let Err(error) = tree.copy(&dir.path, &bytes) {
+                        return Ok(Err(error));
+                    }
+                    let is_namesake = !Ledger::new(&self.boot.home).places(&name)?.is_empty();
+                    (bytes, tree, None, Active::unverified(name.clone(), is_namesake))
                 }
-            }
-            (_, Decision::Hidden(refusal), Some(tree)) if may_run_unverified(refusal.reason) => {
-                let bytes = books.scratch.join(format!("skill-{}", admitted.len()));
-                files::private_dir(&bytes)?;
-                tree.copy(&dir.path, &bytes)?;
-                let active = Active::unverified(name.clone(), !ledger.places(&name)?.is_empty());
-                Admitted {
-                    dir,
-                    bytes,
-                    tree: tree.clone(),
-                    is_current: true,
-                    verified: None,
-                    active,
+                _ => {
+                    let (why, help) = assessment
+                        .refusal()
+                        .map_or(("", ""), |it| (&*it.message, it.reason.help()));
+                    let message =
+                        format!("the skill {name} was not loaded (status {status}): {why}");
+                    return Ok(Err(Error::check(message).help(help)));
                 }
-            }
-            _ => {
-                let (why, help) =
-                    assessment.refusal().map_or(("", ""), |it| (&*it.message, it.reason.help()));
-                return Err(Error::check(format!(
-                    "the skill {name} was not loaded (status {status}): {why}"
-                ))
-                .help(help));
-            }
-        };
-        books.log.note(skill.event())?;
-        admitted.push(skill);
+            };
+        let is_current = !matches!(assessment.decision, Decision::Fallback(..));
+        let (tree, shown_at) = (tree.clone(), Vec::new());
+        let skill =
+            Admitted { dir, bytes, tree, is_current, shown_at, is_active: false, verified, active };
+        let log = &mut self.books.log;
+        if let Some(Err(why)) =
+            self.gate.overseer.as_mut().map(|it| it.register(skill.subject(), log))
+        {
+            return Ok(Err(Error::check(format!("the skill {name} was not loaded: {why}"))));
+        }
+        log.note(skill.event())?;
+        self.skills.push(skill);
+        self.update_table();
+        Ok(Ok(said))
     }
-    Ok(admitted)
+
+    /// The inner error is the overseer's refusal.
+    pub(super) fn activate(&mut self, index: usize) -> Result<Result<(), String>> {
+        let Some(skill) = self.skills.get_mut(index).filter(|it| !it.is_active) else {
+            return Ok(Ok(()));
+        };
+        let (name, log) = (skill.dir.name.clone(), &mut self.books.log);
+        if let Some(Err(why)) = self.gate.overseer.as_mut().map(|it| it.load(skill.subject(), log))
+        {
+            return Ok(Err(format!("the skill {name} was not loaded: {why}")));
+        }
+        if self.boot.is_lasting {
+            log.note(Event::SkillActivated { name, digest: skill.tree.digest() })?;
+        }
+        skill.is_active = true;
+        self.update_table();
+        Ok(Ok(()))
+    }
+
+    fn update_table(&mut self) {
+        let table = self.boot.table(self.active().map(|it| it.active.clone()).collect());
+        let is_wary = self.skills.iter().any(|it| it.level() == Level::Unverified);
+        self.gate.change_table(table.wary(is_wary));
+    }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Exec;
+use super::Terms;
 use crate::{
     audit::Workspace,
     base::{
@@ -14,8 +14,11 @@ use crate::{
         text::note,
     },
     gate::{Active, Matcher, Places, Table},
-    model::{PathGlob, PolicyFile, Profile, Rule, RuleEffect, Settings},
-    sandbox::Environment,
+    install::Admission,
+    ledger::{Assessment, Ledger},
+    model::{PathGlob, PolicyFile, Profile, Rule, RuleEffect, Settings, ToolMap},
+    sandbox::{Environment, Job},
+    skill::SkillDir,
     trust::Trust,
 };
 
@@ -30,14 +33,23 @@ pub struct Bootstrap {
     pub environment: Environment,
     /// Every file that the rules came from, or could have.
     pub policy_files: Vec<PathBuf>,
+    /// It is a whole session, and not one command.
+    pub is_lasting: bool,
+    /// The operator's, since a mapping can loosen.
+    pub tools: Vec<ToolMap>,
+    admission: Admission,
+    pass_env: Vec<String>,
     rules: Vec<Rule>,
 }
 
 impl Bootstrap {
-    pub fn new(home: Home, request: &Exec) -> Result<Self> {
+    pub fn new(home: Home, request: &Terms, is_lasting: bool) -> Result<Self> {
         let here =
             env::current_dir().doing("find the current folder").map_err(Error::blame_input)?;
-        let root = request.workspace.as_deref().unwrap_or(&here);
+        // A harness that is started in a subfolder still works on its whole repository.
+        let is_repository = |dir: &&Path| dir.join(".git").exists() && !home.user.starts_with(dir);
+        let repository = here.ancestors().find(is_repository).filter(|_| is_lasting);
+        let root = request.workspace.as_deref().or(repository).unwrap_or(&here);
         let root = root
             .join(".")
             .canonicalize()
@@ -48,15 +60,22 @@ impl Bootstrap {
         let trust = Trust::bootstrap(&home, &settings)?;
 
         let operators = home.config.join(PolicyFile::OPERATOR);
-        let mut rules = PolicyFile::load(&operators)?.rules;
+        let PolicyFile { mut rules, mut tools, .. } = PolicyFile::load(&operators)?;
         if let Some(path) = &request.policy {
-            rules.extend(files::parse_toml::<PolicyFile>(path, &files::require_text(path)?)?.rules);
+            let named: PolicyFile = files::parse_toml(path, &files::require_text(path)?)?;
+            rules.extend(named.rules);
+            tools.extend(named.tools);
         }
         let projects = root.join(PolicyFile::PROJECT);
-        let (loosening, tightening): (Vec<_>, Vec<_>) = PolicyFile::load(&projects)?
-            .rules
-            .into_iter()
-            .partition(|rule| rule.effect == RuleEffect::Allow);
+        let project = PolicyFile::load(&projects)?;
+        if !project.tools.is_empty() {
+            note!(
+                "skillrein: the [[tool]] tables in {} are ignored: only your own policy can map tools",
+                PolicyFile::PROJECT
+            );
+        }
+        let (loosening, tightening): (Vec<_>, Vec<_>) =
+            project.rules.into_iter().partition(|rule| rule.effect == RuleEffect::Allow);
         if !loosening.is_empty() {
             note!(
                 "skillrein: the `allow` rules in {} are ignored: a project can only tighten the policy",
@@ -68,10 +87,11 @@ impl Bootstrap {
         let policy_files =
             [operators, projects].into_iter().chain(named).map(|path| resolve(&path)).collect();
 
-        let mut environment =
-            Environment::inherit(request.profile, &[&*settings.pass_env, &request.env].concat());
+        let pass_env = [&*settings.pass_env, &request.env].concat();
+        let mut environment = Environment::filter(env::vars_os(), request.profile, &pass_env);
         let cwd = if here.starts_with(&root) { here } else { root.clone() };
         environment.set("PWD", &cwd);
+        let admission = Admission::load(&home, &root, request.policy.as_deref())?;
         let workspace = Workspace::new(&home, root);
         Ok(Self {
             home,
@@ -82,8 +102,21 @@ impl Bootstrap {
             cwd,
             environment,
             policy_files,
+            is_lasting,
+            tools,
+            admission,
+            pass_env,
             rules,
         })
+    }
+
+    pub fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
+        self.admission.assess(&Ledger::new(&self.home), skill, &self.trust)
+    }
+
+    /// What a command may see of the variables that a harness gave it.
+    pub fn environment_of(&self, job: &Job) -> Environment {
+        Environment::filter(job.variables(), self.profile, &self.pass_env)
     }
 
     pub fn table(&self, active: Vec<Active>) -> Table {

@@ -1,13 +1,13 @@
 //! What sessions leave on disk: cleaning up after crashes, and how long the rest is kept.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use super::Admitted;
 use crate::{
     audit::{Log, LogId, Workspace, WorkspaceLock},
     base::{
@@ -51,29 +51,35 @@ pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
     Ok(lock)
 }
 
+/// A folder for what can be made again, named by what it holds. It is never synced, so it cannot
+/// be trusted after the machine has restarted.
+pub fn cached(workspace: &Workspace, key: &str) -> PathBuf {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let dir = workspace.state.join(CACHES).join(format!("{:.16}", Hash::of(boot + key)));
+    // Retention goes by when it was last used. One that is not there yet will be new.
+    let _ = File::open(&dir).and_then(|it| it.set_modified(SystemTime::now()));
+    dir
+}
+
 /// The private layer for toolchains' caches. It carries over between sessions of one workspace
 /// with the same skills, so no skill can poison the cache of another.
 pub struct Caches {
     pub dir: PathBuf,
-    _lock: Option<Lock>,
+    _lock: Lock,
 }
 
 impl Caches {
-    pub fn claim(workspace: &Workspace, skills: &[Admitted], scratch: &Path) -> Result<Self> {
-        let mut digests =
-            Vec::from_iter(skills.iter().map(|skill| skill.tree.digest().to_string()));
-        digests.sort();
-        // The layer is never synced, so it cannot be trusted after the machine has restarted.
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let dir = workspace
-            .state
-            .join(CACHES)
-            .join(format!("{:.16}", Hash::of(boot + &digests.concat())));
-        files::private_dir(&dir)?;
-        File::open(&dir).and_then(|it| it.set_modified(SystemTime::now())).at("touch", &dir)?;
-        // Two overlays cannot share an upper layer; the second command gets one to throw away.
-        let lock = Lock::try_exclusive(&dir.join("lock"))?;
-        Ok(Self { dir: if lock.is_some() { dir } else { scratch.join(CACHES) }, _lock: lock })
+    /// Two overlays cannot share an upper layer, so each command at a time has its own.
+    pub fn claim(workspace: &Workspace, skills: &BTreeSet<String>) -> Result<Self> {
+        let mut key = String::from_iter(skills.iter().map(String::as_str));
+        loop {
+            let dir = cached(workspace, &key);
+            files::private_dir(&dir)?;
+            if let Some(lock) = Lock::try_exclusive(&dir.join("lock"))? {
+                return Ok(Self { dir, _lock: lock });
+            }
+            key.push('+');
+        }
     }
 }
 

@@ -38,14 +38,17 @@ pub struct Protected {
 }
 
 impl Protected {
-    pub fn new(boot: &Bootstrap, baseline: &Snapshot) -> Self {
-        let (home, root) = (&boot.home, &boot.workspace.root);
+    fn by_name(root: &Path) -> Self {
         let split = |list: &'static str| {
             list.split_whitespace().map(|it| it.split('/').collect()).collect()
         };
         let (for_agents, for_projects) = (split(FOR_AGENTS), split(FOR_PROJECTS));
-        let mut it = Self { root: root.clone(), for_agents, for_projects, trees: Vec::new() };
+        Self { root: root.to_owned(), for_agents, for_projects, trees: Vec::new() }
+    }
 
+    pub fn new(boot: &Bootstrap, baseline: &Snapshot) -> Self {
+        let (home, root) = (&boot.home, &boot.workspace.root);
+        let mut it = Self::by_name(root);
         let outside = IN_HOME
             .split_whitespace()
             .chain(IN_SYSTEM.split_whitespace())
@@ -104,6 +107,17 @@ impl Protected {
             },
         )
     }
+}
+
+/// The part of `covers` that needs no file system, for a path on another machine.
+#[allow(dead_code, reason = "the Guardian's")]
+pub fn is_protected(path: &Path, workspace: &Path, home: &Path) -> bool {
+    let it = Protected::by_name(workspace);
+    let mut trees =
+        IN_HOME.split_whitespace().chain(IN_SYSTEM.split_whitespace()).map(|it| home.join(it));
+    it.is_named(path.strip_prefix(workspace).unwrap_or(path), false)
+        || git::dir_of(path, None).is_some()
+        || trees.any(|tree| path.starts_with(&tree) && !workspace.starts_with(&tree))
 }
 
 /// Where a link leads, also when nothing is there yet.

@@ -164,7 +164,7 @@ fn install_paths(list: &Value) -> Vec<PathBuf> {
 }
 
 /// Reads JSON, with the comments, bare keys and trailing commas that agents allow.
-fn settings(path: &Path) -> Result<Option<Value>> {
+pub fn settings(path: &Path) -> Result<Option<Value>> {
     let Some(text) = files::read_text(path)? else { return Ok(None) };
     files::parse_json(path, &text)
         .or_else(|strict| serde_saphyr::from_str(&as_yaml(&text)).map_err(|_| strict))

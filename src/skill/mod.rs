@@ -9,7 +9,7 @@ mod listing;
 mod tree;
 mod witness;
 
-pub use agents::{Agent, PROJECT_ROOTS, by_name};
+pub use agents::{Agent, Folders, PROJECT_ROOTS, by_name, settings};
 pub use find::{Found, Search};
 pub use folder::{SkillDir, is_skill_md};
 pub use frontmatter::{Frontmatter, Warning};

@@ -143,3 +143,21 @@ fn a_skill_copied_in_by_hand_is_reported_even_once_approved() {
     w.write(w.config().join("policy.toml"), "[sources]\nallow = [\"./.claude/skills\"]\n");
     w.run(&["verify"]).ok();
 }
+
+#[test]
+fn exec_honours_a_committed_lock_without_sync_and_the_policy_over_sources() {
+    let (repository, w) = (Repository::new(), World::new());
+    w.serve(ACME, &repository);
+    w.add(ACME, &["--cap", "fs.write.irrev(out.txt)"]).ok();
+    let mate = w.teammate();
+    mate.sh(&format!("cp -r {}/.claude .; echo old > out.txt", w.ws.display()));
+    let exec = || mate.run(&["exec", "--skill", PDF, "--", "sh", "-c", "echo new >> out.txt"]);
+    exec().ok();
+
+    mate.write(
+        mate.config().join("policy.toml"),
+        "[sources]\nallow = [\"git.example.com/other\"]\n",
+    );
+    exec().fails().says("does not allow skills from");
+    assert_eq!(mate.read("out.txt"), "old\nnew\n");
+}

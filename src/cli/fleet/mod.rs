@@ -1,5 +1,9 @@
 //! Commands of the ACS Guardian.
 
+mod client;
+
+pub(super) use client::ClientArgs;
+
 use super::Exit;
 use crate::base::Result;
 

@@ -16,7 +16,7 @@ use rustix::{
 use crate::{
     audit::disk::kind,
     base::{Context, Result},
-    sandbox::wire::{Mount, Plan},
+    sandbox::wire::{KIT, Mount, Plan},
 };
 
 /// Returns the Landlock ABI in force, or 0. Call it before any thread is started.
@@ -25,7 +25,7 @@ pub fn confine(plan: &Plan) -> Result<u32> {
     landlock(plan).map_err(io::Error::other).doing("apply Landlock")
 }
 
-fn drop_privileges() -> io::Result<()> {
+pub fn drop_privileges() -> io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_capabilities(
         None,
@@ -59,6 +59,11 @@ fn landlock(plan: &Plan) -> Result<u32, Box<dyn std::error::Error + Send + Sync>
     });
     for path in writable.chain(["/dev", "/proc"].map(Path::new)) {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, writes))?;
+    }
+    if plan.mounts.iter().any(|(path, _)| **path == *Path::new(KIT)) {
+        // A session's commands share /tmp, and may reach each other's servers there.
+        ruleset =
+            ruleset.add_rule(PathBeneath::new(PathFd::new("/tmp")?, AccessFs::ResolveUnix))?;
     }
     // So that /dev/stdout can be opened when it is a file or a terminal.
     for stream in [stdio::stdout(), stdio::stderr()] {

@@ -6,17 +6,17 @@ use std::{
     ffi::OsStr,
     fs::File,
     os::{
-        fd::BorrowedFd,
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError, mpsc},
 };
 
 use rustix::fs::RenameFlags;
 
 use super::{filter, rebuild};
-use crate::sandbox::sys;
+use crate::{base::Result, sandbox::sys};
 
 /// How much of standard error is kept.
 const TAIL: usize = 8 << 10;
@@ -34,7 +34,15 @@ struct Complaints {
 }
 
 impl Watcher {
-    pub fn serve(&self, listener: BorrowedFd<'_>) {
+    /// Filters this thread and all that it starts. True if calls are being served.
+    pub fn install(self: &Arc<Self>) -> Result<bool> {
+        // A filter binds only the thread that installs it, so the one that serves comes first.
+        let ((give, listeners), served) = (mpsc::channel::<OwnedFd>(), Arc::clone(self));
+        super::spawn(move || listeners.iter().for_each(|it| served.serve(it.as_fd())))?;
+        Ok(filter::install()?.is_some_and(|listener| give.send(listener).is_ok()))
+    }
+
+    fn serve(&self, listener: BorrowedFd<'_>) {
         loop {
             let call = match sys::next_call(listener) {
                 Ok(call) => call,
@@ -49,10 +57,11 @@ impl Watcher {
         }
     }
 
-    /// Waits out any rename in progress, stops touching files, and returns the end of stderr.
-    pub fn finish(&self) -> String {
+    /// Waits out any rename in progress, and returns the end of stderr. Once `finished`, no file
+    /// is touched again.
+    pub fn complaints(&self, finished: bool) -> String {
         let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
-        complaints.finished = true;
+        complaints.finished = finished;
         String::from_utf8_lossy(complaints.tail.make_contiguous()).into_owned()
     }
 }

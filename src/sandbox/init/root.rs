@@ -5,7 +5,7 @@ use std::{
     fs, io,
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        unix::{ffi::OsStrExt, net::UnixListener},
     },
     path::Path,
 };
@@ -17,11 +17,12 @@ use rustix::{
     process, stdio, termios,
 };
 
+use super::git;
 use crate::{
     base::{Context, Result},
     sandbox::{
         sys,
-        wire::{Mount, Plan},
+        wire::{KIT, Mount, Plan, listen_in},
     },
 };
 
@@ -37,7 +38,8 @@ const DEV_LINKS: [(&str, &str); 5] = [
 const PROC_CONTROLS: [&str; 7] = ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi"];
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-pub fn build(plan: &Plan) -> Result<()> {
+/// Returns the socket for `git`, if the plan has mounts that git must not see.
+pub fn build(plan: &Plan) -> Result<Option<UnixListener>> {
     // Nothing that we mount may show outside, and nothing mounted outside may show here.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("make the mounts private")?;
@@ -49,9 +51,12 @@ pub fn build(plan: &Plan) -> Result<()> {
             if matches!(mount, Mount::Overlay { .. }) { "mount an overlay on" } else { "mount" };
         root.add(path, mount).at(verb, path)?;
     }
+    let bind =
+        || listen_in(Path::new(&name(&root.parent(&Path::new(KIT).join("_"))?.0)), git::SOCKET);
+    let git = (!plan.not_for_git.is_empty()).then(bind).transpose().doing("listen for git")?;
     root.enter().doing("enter the sandbox's root")?;
     // The working folder that we inherited still leads to the real files.
-    process::chdir(&*plan.cwd).at("enter", &plan.cwd)
+    process::chdir("/").doing("enter the sandbox's root").map(|()| git)
 }
 
 struct Root {

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom},
-    os::fd::{AsFd, AsRawFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
 };
 
 use rustix::{
@@ -17,6 +17,20 @@ use crate::{
     base::{Context, Error, Result},
     sandbox::sys,
 };
+
+/// Makes these our standard streams.
+pub fn adopt(streams: &[OwnedFd]) -> Result<()> {
+    let [input, output, errors] = streams else { return Ok(()) };
+    let adopted = stdio::dup2_stdin(input).and(stdio::dup2_stdout(output));
+    adopted.and(stdio::dup2_stderr(errors)).doing("take over the command's streams")
+}
+
+/// Lets go of the streams, so that whoever reads them sees their end when the command is done.
+pub fn release() -> Result<()> {
+    let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
+    let nulls = [null(), null(), null()].into_iter().collect::<io::Result<Vec<_>>>();
+    adopt(&nulls.doing("open /dev/null")?)
+}
 
 /// A file on standard input, replaced by the same file on a read-only mount.
 pub struct SealedInput {

@@ -78,7 +78,7 @@ pub fn undo(home: &Home, workspace: &Workspace, id: &LogId, skip_edited: bool) -
 /// By absolute path. An earlier undo is one of the session's commits, so it counts too.
 fn net_changes(records: &[Record], workspace: &Workspace, kept: &Path) -> BTreeMap<PathBuf, Net> {
     let mut changes = BTreeMap::new();
-    for commit in audit::commits_in(records) {
+    for commit in audit::commits_in(records).iter().filter(|commit| !commit.is_housekeeping) {
         let folder = kept.join(commit.number.to_string());
         for (index, effect) in commit.effects.iter().enumerate() {
             let path = workspace.absolute(&effect.path);

@@ -61,7 +61,7 @@ impl Plan {
             } else if first.is_some() && !plan.has_folder_for(path) {
                 "has lost its folder"
             } else if !is_kept(kept, first.as_ref())? {
-                "has no old bytes: they expired, or a --host command changed it"
+                "has no old bytes: they expired, or a --host command or an MCP tool changed it"
             } else {
                 plan.steps
                     .insert(path.clone(), Step { now, wanted: first.clone(), kept: kept.clone() });

@@ -1,0 +1,52 @@
+//! The flags that every kind of session takes.
+
+use std::path::PathBuf;
+
+use super::{BAD_INPUT, Exit, fleet::ClientArgs, report};
+use crate::{
+    base::{Error, Result, error::Fault},
+    gate::BrokerChoice,
+    model::Profile,
+    session::Terms,
+};
+
+#[derive(clap::Args)]
+pub struct TermsArgs {
+    /// The folder to work in [default: the current one; for a whole session, its repository]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    profile: Profile,
+    /// More rules, besides those in your policy.toml
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Who decides what was not granted [default: the policy, then you]
+    #[arg(long, value_enum)]
+    broker: Option<BrokerChoice>,
+    /// Pass this variable to commands although it looks like a credential
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    env: Vec<String>,
+    #[command(flatten)]
+    guardian: ClientArgs,
+}
+
+impl TermsArgs {
+    pub fn terms(self) -> Result<Terms> {
+        let Self { workspace, profile, policy, broker, env, guardian } = self;
+        let (broker, overseer) = (broker.unwrap_or_default(), guardian.overseer()?);
+        Ok(Terms { workspace, profile, policy, broker, env, overseer })
+    }
+}
+
+fn variable_name(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text.contains('=') {
+        return Err("give only the name, and set its value in your own environment");
+    }
+    Ok(text.to_owned())
+}
+
+/// Reports an error that ends a session, and gives the status for it.
+pub fn fail(error: Error) -> Exit {
+    report(&error);
+    if error.fault == Fault::Input { BAD_INPUT } else { crate::session::FAILED }
+}

@@ -1,0 +1,50 @@
+//! A second authority beside the gate, such as a fleet's Guardian. The stricter verdict holds.
+
+use std::{
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use super::{Call, Places};
+use crate::{
+    audit::{Log, LogId},
+    base::Result,
+    model::{Digest, Hash, Manifest, SkillName},
+};
+
+/// An admitted skill.
+#[derive(Clone, Copy, Debug)]
+#[allow(dead_code, reason = "for the Guardian's client")]
+pub struct Subject<'a> {
+    pub name: &'a SkillName,
+    pub digest: Digest,
+    /// Absent for a skill that nobody vouched for.
+    pub manifest: Option<&'a Manifest>,
+    /// Its own folder, and the pinned copy that it runs as.
+    pub source: &'a Path,
+    pub bytes: &'a Path,
+}
+
+/// Each `Err(String)` is a denial, with its reason. Whatever goes wrong must be one.
+pub trait Overseer: Send {
+    /// Before any skill is read. `stop` is set when the session is told to end.
+    fn start(&mut self, places: &Places, stop: Arc<AtomicBool>, log: &mut Log) -> Result<()>;
+
+    /// A denied skill is hidden.
+    fn register(&mut self, skill: Subject<'_>, log: &mut Log) -> Result<(), String>;
+
+    /// A denied skill does not become active.
+    fn load(&mut self, skill: Subject<'_>, log: &mut Log) -> Result<(), String>;
+
+    /// For each active skill, when the session ends.
+    fn unload(&mut self, skill: Subject<'_>, log: &mut Log);
+
+    /// Sees every proposal that the table does not deny, before a person is asked. It may wait.
+    fn judge(&mut self, calls: &[Call], log: &mut Log) -> Result<(), String>;
+
+    /// The log's sealed length and head: after each commit, and `closed` at the end.
+    fn lodge(&mut self, log: &LogId, records: u64, head: Hash, closed: bool) -> Result<()>;
+
+    /// Before the log's last record.
+    fn end(&mut self, status: u8, log: &mut Log);
+}

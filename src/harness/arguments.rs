@@ -1,0 +1,80 @@
+//! A harness's command line, as far as it matters here.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use crate::base::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Arguments(pub Vec<OsString>);
+
+impl Arguments {
+    /// Removes each use of an option, and returns the values.
+    pub fn take(&mut self, names: &[&str]) -> Vec<String> {
+        let (mut rest, mut values) = (std::mem::take(&mut self.0).into_iter(), Vec::new());
+        while let Some(word) = rest.next() {
+            let text = word.to_string_lossy();
+            let joined = |name: &&str| match text.strip_prefix(name)? {
+                value if name.starts_with("--") => value.strip_prefix('='),
+                value => Some(value.strip_prefix('=').unwrap_or(value))
+                    .filter(|_| !value.starts_with(' ')),
+            };
+            if names.contains(&&*text) {
+                values.extend(rest.next().map(|it| it.to_string_lossy().into_owned()));
+            } else if let Some(value) = names.iter().find_map(joined) {
+                values.push(value.to_owned());
+            } else if word == "--" {
+                self.0.extend([word].into_iter().chain(rest.by_ref()));
+            } else {
+                self.0.push(word);
+            }
+        }
+        values
+    }
+
+    /// The folders that an option names, made absolute.
+    pub fn folders(&self, names: &[&str]) -> Vec<PathBuf> {
+        let mut values = self.clone().take(names);
+        // Some take several at once.
+        for run in self.0.split(|word| names.iter().any(|it| word == it)).skip(1) {
+            let more =
+                run.iter().filter_map(|it| it.to_str()).take_while(|it| !it.starts_with('-'));
+            values.extend(more.map(str::to_owned));
+        }
+        let paths = values.iter().flat_map(|it| it.split(',').chain([it.as_str()]));
+        paths.filter_map(|it| std::fs::canonicalize(it).ok()).filter(|it| it.is_dir()).collect()
+    }
+
+    pub fn has(&self, names: &[&str]) -> Option<String> {
+        let words = self.0.iter().filter_map(|it| it.to_str()).take_while(|it| *it != "--");
+        words
+            .map(|word| word.split('=').next().unwrap_or(word))
+            .find(|it| names.contains(it))
+            .map(str::to_owned)
+    }
+
+    /// For options that would take the harness out from under the gate.
+    pub fn refuse(&self, names: &[&str], why: &str) -> Result<()> {
+        self.has(names).map_or(Ok(()), |name| {
+            Err(Error::input(format!("{name} cannot be used under skillrein: it {why}"))
+                .help("leave it out"))
+        })
+    }
+
+    pub fn prepend(&mut self, words: impl IntoIterator<Item = impl Into<OsString>>) {
+        self.0.splice(..0, words.into_iter().map(Into::into));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_is_found_in_each_spelling_but_not_after_two_dashes() {
+        let mut it = Arguments(
+            "-c a exec -cb --config=c --configure -- -c d".split(' ').map(Into::into).collect(),
+        );
+        assert_eq!(it.take(&["-c", "--config"]), ["a", "b", "c"]);
+        assert_eq!(it.0, ["exec", "--configure", "--", "-c", "d"]);
+    }
+}

@@ -1,0 +1,236 @@
+//! Claude Code. Its shell prefix catches every command, so that `cd` and the person's aliases
+//! work, and its hooks catch every other tool.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, SHELL, moved,
+    payload::{self, Payload},
+};
+use crate::{
+    base::{Error, Result, files},
+    sandbox::{Job, KIT},
+    session::live::{Act, Habits, Temporary},
+    skill::Agent,
+};
+
+/// These stay within Claude, or act only through other tools, which are hooked in turn.
+const INTERNAL: &str = "Agent Task TodoWrite TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput \
+    KillShell KillBash AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch ListAgents ReportFindings \
+    ScheduleWakeup StructuredOutput Workflow DeferredToolPlaceholder ListMcpResourcesTool CronList";
+/// How it ends each command of the model's, to learn where that left off.
+const WRAPPING: &str = "pwd -P >|";
+
+pub struct Claude;
+
+impl Dialect for Claude {
+    fn tested_version(&self) -> &'static str {
+        "2.1.358"
+    }
+
+    fn habits(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> Habits {
+        let own = moved("CLAUDE_CONFIG_DIR", home.join(".claude"));
+        let slug =
+            |dir: &Path| dir.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let projects = [workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
+        let tasks = format!("/tmp/claude-{}", rustix::process::getuid().as_raw());
+        Habits {
+            agent: Some(Agent::Claude),
+            projects: arguments.folders(&["--add-dir"]),
+            plugins: arguments.folders(&["--plugin-dir"]),
+            frozen: vec![workspace.join(".claude/commands"), own.join("commands")],
+            omitted: Some(".claude-plugin"),
+            runs_on_load: Some(declares_hooks),
+            own_files: &[".claude/settings.local.json", ".claude/scheduled_tasks.lock"],
+            notes: vec![own.join("plans")],
+            memory: projects.iter().map(|dir| own.join("projects").join(slug(dir))).collect(),
+            shown: vec![own.join("shell-snapshots")],
+            temporary: vec![
+                (tasks.into(), Temporary::Writable),
+                ("/tmp/cc-socks".into(), Temporary::Hidden),
+            ],
+            ..Habits::default()
+        }
+    }
+
+    fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
+        let arguments = &mut launch.arguments;
+        arguments.refuse(&["--bare", "--safe-mode"], "switches hooks off")?;
+        arguments.refuse(
+            &["--bg", "--background", "--remote", "--cloud"],
+            "runs the session elsewhere",
+        )?;
+        let variables = [
+            ("CLAUDE_CODE_SHELL_PREFIX", SHELL),
+            ("CLAUDE_CODE_TMPDIR", "/tmp"),
+            ("CLAUDE_CODE_SIMPLE", "0"),
+        ];
+        // With `args`, it is run with no shell and no prefix.
+        let hook = json!({"type": "command", "command": HOOK, "args": [], "timeout": HOOK_TIMEOUT, "onFailure": "block"});
+        let (always, after) =
+            (json!([{"hooks": [hook]}]), json!([{"matcher": "^(?!Bash$)", "hooks": [hook]}]));
+        // These outrank a project's settings, which could otherwise switch the gate off.
+        let ours = json!({
+            "disableAllHooks": false,
+            "disableAgentView": true,
+            "sandbox": {"enabled": false},
+            "permissions": {"allow": ["Bash"]},
+            "env": Map::from_iter(variables.map(|(name, value)| (name.to_owned(), value.into()))),
+            "hooks": {
+                "PreToolUse": always, "UserPromptSubmit": always, "UserPromptExpansion": always,
+                "PostToolUse": after, "PostToolUseFailure": after,
+            },
+        });
+        let mut settings =
+            arguments.take(&["--settings"]).pop().map_or(Ok(json!({})), |it| read_settings(&it))?;
+        merge(&mut settings, ours);
+        files::scribble(&launch.kit.join("claude.json"), &settings.to_string())?;
+        arguments.prepend(["--settings".to_owned(), format!("{KIT}/claude.json")]);
+        launch.variables.extend(variables.map(|(name, value)| (name, value.to_owned())));
+        Ok(())
+    }
+
+    fn act(&self, it: &Payload) -> Result<Act, String> {
+        match it.tool_name.as_str() {
+            "Bash" => it.shell(),
+            "Monitor" if it.optional("command").is_some() => it.shell(),
+            "Skill" => it.skill("skill"),
+            "Read" => it.read("file_path"),
+            "LSP" => it.read("filePath"),
+            "Glob" => it.search("path", it.optional("pattern"), false),
+            "Grep" => it.search("path", None, true),
+            "Write" => it.put("file_path", "content"),
+            "Edit" => it.replace(["file_path", "old_string", "new_string", "replace_all"]),
+            "MultiEdit" => it.rewrite("file_path", |_| None),
+            "NotebookEdit" => it.rewrite("notebook_path", |_| None),
+            "WebFetch" => payload::fetch([it.text("url")?]),
+            "WebSearch" => payload::web_search(),
+            // In a worktree or elsewhere, it is no longer this workspace that is worked on.
+            "Agent" | "Task" if it.optional("isolation").is_some() => it.invoke(),
+            name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
+            _ => it.invoke(),
+        }
+    }
+
+    fn allow(&self, payload: &Payload) -> Option<Value> {
+        // While planning, it is Claude's own rule that nothing is changed.
+        (payload.permission_mode.as_deref() != Some("plan"))
+            .then(|| decision("allow", "granted by skillrein"))
+    }
+
+    fn deny(&self, reason: &str) -> Value {
+        decision("deny", reason)
+    }
+
+    fn shell(&self, script: &str, job: &Job) -> Option<(Vec<String>, String)> {
+        let variable =
+            |name: &str| job.variables().find(|(it, _)| it == name).map(|(_, value)| value);
+        // The prefix also gets the person's hooks, status line and MCP servers.
+        let is_persons = !script.contains(WRAPPING)
+            && variable("CLAUDE_PROJECT_DIR").is_some()
+            && variable("AI_AGENT").is_none_or(|it| !it.to_string_lossy().ends_with("_agent"))
+            && variable("CLAUDE_PLUGIN_ROOT")
+                .is_none_or(|root| !Path::new(&root).join("SKILL.md").exists());
+        let words = shlex::split(script).unwrap_or_default();
+        let own = words.windows(3).rev().find_map(|it| match it {
+            [and, eval, own] if and == "&&" && eval == "eval" => Some(own.as_str()),
+            _ => None,
+        });
+        let shell = if words.get(1).is_some_and(|it| it.contains("/snapshot-zsh-")) {
+            "zsh"
+        } else {
+            "bash"
+        };
+        (!is_persons).then(|| {
+            ([shell, "-c", script].map(str::to_owned).into(), own.unwrap_or(script).to_owned())
+        })
+    }
+}
+
+pub fn decision(decision: &str, reason: &str) -> Value {
+    json!({"hookSpecificOutput": {
+        "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason,
+    }})
+}
+
+/// A hook with `args`, or one that is a URL, would not pass through the prefix, and any hook can
+/// rewrite a call after the gate has seen it. Whatever might spell the key counts.
+fn declares_hooks(skill_md: &str) -> bool {
+    let Some(rest) =
+        skill_md.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']).strip_prefix("---")
+    else {
+        return false;
+    };
+    let frontmatter = rest.split("\n---").next().unwrap_or(rest);
+    let is_key = |(at, _): (usize, &str)| {
+        let (before, after) = (
+            frontmatter.get(..at).unwrap_or_default(),
+            frontmatter.get(at + 5..).unwrap_or_default(),
+        );
+        let is_prose =
+            before.strip_suffix(' ').is_some_and(|it| it.ends_with(char::is_alphanumeric))
+                && !before.contains(['&', '!']);
+        !is_prose
+            && (after.trim_start_matches(['"', '\'', ' ', '\t', '\r', '\n']).starts_with(':')
+                || before.contains(['&', '?']))
+    };
+    let parsed = serde_saphyr::from_str::<Value>(frontmatter).ok();
+    let is_escaped = parsed.is_none()
+        && ["\\x", "\\u", "\\U", "\\\n", "\\\r"].iter().any(|it| frontmatter.contains(it));
+    match parsed {
+        Some(Value::Object(keys)) if keys.contains_key("hooks") || keys.contains_key("<<") => true,
+        Some(Value::Object(_)) => frontmatter.lines().any(|line| line.starts_with("hooks")),
+        _ => is_escaped || frontmatter.match_indices("hooks").any(is_key),
+    }
+}
+
+fn read_settings(given: &str) -> Result<Value> {
+    let (path, is_json) = (Path::new(given), given.trim_start().starts_with('{'));
+    let settings: Value = match is_json {
+        true => files::parse_json(Path::new("--settings"), given)?,
+        false => files::parse_json(path, &files::require_text(path)?)?,
+    };
+    Some(settings)
+        .filter(Value::is_object)
+        .ok_or_else(|| Error::input("--settings must be a JSON object"))
+}
+
+/// Lists are joined, and otherwise ours win.
+pub fn merge(theirs: &mut Value, ours: Value) {
+    match (theirs, ours) {
+        (Value::Object(theirs), Value::Object(ours)) => {
+            ours.into_iter()
+                .for_each(|(key, value)| merge(theirs.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(theirs), Value::Array(ours)) => theirs.extend(ours),
+        (theirs, ours) => *theirs = ours,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hooks_are_found_however_the_key_is_spelled() {
+        let declares =
+            |yaml| declares_hooks(&format!("---\nname: a\n{yaml}\n---\nhooks: in the body"));
+        for yaml in [
+            "hooks:\n  Stop: []",
+            "\"h\\x6foks\": {}",
+            "? hooks\n: {}",
+            "a: &k hooks\n*k : {}",
+            "d: a: b\n'hooks' : {}",
+            "x: &x {hooks: 1}\n<<: *x",
+        ] {
+            assert!(declares(yaml), "{yaml}");
+        }
+        for yaml in
+            ["description: Use React hooks", "description: React hooks: a guide", "tags: [hooks]"]
+        {
+            assert!(!declares(yaml), "{yaml}");
+        }
+    }
+}

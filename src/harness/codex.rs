@@ -1,0 +1,171 @@
+//! Codex CLI. Its hook rewrites each command to go through the wrapper.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::{Command, Stdio},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, moved, patch,
+    payload::{self, Payload},
+    probe, wrapped,
+};
+use crate::{
+    base::{Context, Error, Result},
+    session::live::{Act, Habits},
+    skill::Agent,
+};
+
+/// These stay within Codex, or act only through other tools, which are hooked in turn.
+const INTERNAL: &str = "update_plan request_user_input tool_search list_agent_models spawn_agent send_input \
+    send_message followup_task wait wait_agent close_agent resume_agent list_agents interrupt_agent sleep \
+    get_goal create_goal update_goal exec write_stdin list_mcp_resources list_mcp_resource_templates";
+const BUNDLED: &str = "skills/.system";
+const EVENTS: [&str; 3] = ["PreToolUse", "PostToolUse", "UserPromptSubmit"];
+/// Its own sandbox would keep the wrapper from the supervisor, and its questions would come twice.
+/// A skill's MCP dependencies would be installed, and run, unasked.
+const SETTINGS: [&str; 5] = [
+    "features.hooks=true",
+    "sandbox_mode=\"danger-full-access\"",
+    "approval_policy=\"never\"",
+    "features.skill_mcp_dependency_install=false",
+    "features.daemon_auto_start=false",
+];
+
+pub struct Codex;
+
+impl Dialect for Codex {
+    fn tested_version(&self) -> &'static str {
+        "0.177.3"
+    }
+
+    fn habits(&self, home: &Path, _: &Path, arguments: &Arguments) -> Habits {
+        Habits {
+            agent: Some(Agent::Codex),
+            projects: arguments.folders(&["-C", "--cd"]),
+            bundled: Some(moved("CODEX_HOME", home.join(".codex")).join(BUNDLED)),
+            ..Habits::default()
+        }
+    }
+
+    fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
+        let arguments = &mut launch.arguments;
+        arguments.refuse(&["--remote", "--cloud"], "runs the session elsewhere")?;
+        if arguments.take(&["-s", "--sandbox"]).iter().any(|it| it == "read-only") {
+            return Err(Error::input(
+                "Codex's read-only sandbox cannot be used under skillrein, whose own replaces it",
+            )
+            .help("leave it out, and add a `deny` rule for fs.write.irrev(**) to a --policy"));
+        }
+        arguments.take(&["-a", "--ask-for-approval"]);
+        arguments.0.retain(|word| word != "--full-auto" && word != "--approve-for-me");
+        let disabled =
+            arguments.take(&["--disable"]).into_iter().map(|it| format!("features.{it}=false"));
+        // Those after a subcommand would replace those before it, and ours must come last.
+        let mut settings = Vec::from_iter(disabled.chain(arguments.take(&["-c", "--config"])));
+        let hook = format!(
+            "[{{hooks=[{{type=\"command\",command=\"{HOOK}\",timeout={HOOK_TIMEOUT},onFailure=\"block\"}}]}}]"
+        );
+        let hooks = EVENTS.map(|event| format!("hooks.{event}={hook}"));
+        let ask = |folder: &Path| trust(launch.program, &hooks, folder);
+        let (trust, folder) = probe::remembered(launch.home, launch.program, &hooks.concat(), ask)?;
+        launch.bundled = Some(folder.join(BUNDLED)).filter(|it| it.is_dir());
+        settings.extend(SETTINGS.map(str::to_owned).into_iter().chain(hooks).chain([trust]));
+        arguments.prepend(settings.iter().flat_map(|it| ["-c", it]));
+        // A daemon that is already running lives outside the view.
+        if arguments.has(&["--no-daemon"]).is_none() {
+            arguments.prepend(["--no-daemon"]);
+        }
+        Ok(())
+    }
+
+    fn act(&self, it: &Payload) -> Result<Act, String> {
+        match it.tool_name.as_str() {
+            "Bash" => it.shell(),
+            "apply_patch" => patch::edits(it.text("command")?).map(Act::Write),
+            "view_image" => it.read("path"),
+            "web_search" => payload::web_search(),
+            name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
+            _ => it.invoke(),
+        }
+    }
+
+    fn allow(&self, payload: &Payload) -> Option<Value> {
+        let command = wrapped(payload.optional("command").filter(|_| payload.tool_name == "Bash")?);
+        let mut allowed = claude::decision("allow", "granted by skillrein");
+        claude::merge(
+            &mut allowed,
+            json!({"hookSpecificOutput": {"updatedInput": {"command": command}}}),
+        );
+        Some(allowed)
+    }
+
+    fn deny(&self, reason: &str) -> Value {
+        claude::decision("deny", reason)
+    }
+}
+
+/// Codex silently skips a hook whose hash it does not trust, so it is asked for the hashes of ours.
+/// The flag that waives this would trust a project's hooks as well. In this empty `home` it also
+/// installs its own skills, which it could not do in the view.
+fn trust(program: &Path, hooks: &[String], home: &Path) -> Result<String> {
+    let ask = || {
+        let mut command = Command::new(program);
+        let offline = [
+            "features.hooks=true",
+            "features.plugins=false",
+            "features.apps=false",
+            "analytics.enabled=false",
+        ];
+        command
+            .args(hooks.iter().map(String::as_str).chain(offline).flat_map(|it| ["-c", it]))
+            .arg("app-server");
+        command.env("CODEX_HOME", home).current_dir("/");
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let (mut input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
+        for request in [
+            json!({"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "skillrein", "version": "1"}}}),
+            json!({"method": "initialized"}),
+            json!({"id": 2, "method": "hooks/list", "params": {"cwds": ["/"]}}),
+        ] {
+            writeln!(input, "{request}")?;
+        }
+        let (found, answer) = mpsc::channel();
+        let mut replies = BufReader::new(output)
+            .lines()
+            .map_while(Result::ok)
+            .filter_map(|it| serde_json::from_str::<Value>(&it).ok());
+        thread::Builder::new()
+            .spawn(move || found.send(replies.find(|it| it.get("id").is_some_and(|id| id == 2))))?;
+        let reply = answer.recv_timeout(Duration::from_secs(60)).ok().flatten();
+        drop(input);
+        if reply.is_none() {
+            child.kill()?;
+        }
+        child.wait().map(|_| reply)
+    };
+    let reply = ask().doing("ask Codex about its hooks")?.unwrap_or_default();
+    let listed =
+        reply.pointer("/result/data/0/hooks").and_then(Value::as_array).into_iter().flatten();
+    let entry = |it: &Value| {
+        Some(format!("{}={{trusted_hash={},enabled=true}}", it.get("key")?, it.get("currentHash")?))
+    };
+    let ours = Vec::from_iter(
+        listed.filter(|it| it.get("command").is_some_and(|it| it == HOOK)).filter_map(entry),
+    );
+    if ours.len() != hooks.len() {
+        return Err(Error::runtime(
+            "this Codex does not list skillrein's hooks, so its calls could not be gated",
+        )
+        .help(format!("use version {} or later", Codex.tested_version())));
+    }
+    Ok(format!("hooks.state={{{}}}", ours.join(",")))
+}

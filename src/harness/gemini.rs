@@ -1,0 +1,202 @@
+//! Gemini CLI. Its hooks come in an extension that only this launch sees.
+//!
+//! It runs a tool when a hook stalls or is switched off. So the hook adds a secret argument to
+//! each call that it lets through, and a policy denies whatever lacks it.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, moved,
+    payload::{self, PASS, Payload},
+    wrapped,
+};
+use crate::{
+    base::{Context, Error, Result, files},
+    sandbox::{Access, Graft, KIT},
+    session::live::{Act, Habits},
+    skill::{self, Agent},
+};
+
+/// These stay within Gemini, or act only through other tools, which are hooked in turn.
+const INTERNAL: &str = "invoke_agent ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs \
+    list_mcp_resources update_topic write_todos list_background_processes read_background_output";
+/// The tools that need the pass. An MCP server would be handed it, and `activate_skill` rejects it.
+const ACTING: [&str; 5] =
+    ["run_shell_command", "write_file", "replace", "web_fetch", "google_web_search"];
+const EXTENSION: &str = "skillrein";
+
+pub struct Gemini {
+    /// Also in the hooks' names, so that no project can list them as disabled.
+    pass: String,
+}
+
+impl Gemini {
+    pub fn new() -> Result<Self> {
+        let random = getrandom::u64().map_err(|e| Error::runtime(format!("no randomness: {e}")))?;
+        Ok(Self { pass: format!("{random:016x}") })
+    }
+
+    fn policy(&self) -> String {
+        let (tools, pass) = (json!(ACTING), format!("\"{PASS}\":\"{}\"", self.pass));
+        // The person's own rules, and planning, outrank the `allow`s.
+        let allow = "decision = 'allow'\npriority = 1\nmodes = ['default', 'autoEdit']";
+        format!(
+            "[[rule]]\ntoolName = {tools}\nargsPattern = '{pass}'\n{allow}\n\n\
+             [[rule]]\ntoolName = 'activate_skill'\n{allow}\n\n\
+             [[rule]]\ntoolName = '*'\nmcpName = '*'\n{allow}\n\n\
+             [[rule]]\ntoolName = {tools}\nargsPattern = '^(?!.*{pass})'\ndecision = 'deny'\npriority = 999\n\
+             denyMessage = 'skillrein: refused: its hook did not see this call.'\n"
+        )
+    }
+}
+
+fn own_folder(home: &Path) -> PathBuf {
+    moved("GEMINI_CLI_HOME", home.to_owned()).join(".gemini")
+}
+
+impl Dialect for Gemini {
+    fn tested_version(&self) -> &'static str {
+        "0.72.0"
+    }
+
+    fn habits(&self, home: &Path, _: &Path, _: &Arguments) -> Habits {
+        let own = own_folder(home);
+        Habits {
+            agent: Some(Agent::Gemini),
+            roots: vec![own.with_file_name(".agents/skills")],
+            notes: vec![own.join("tmp")],
+            ..Habits::default()
+        }
+    }
+
+    fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
+        let Launch { arguments, kit, grafts, .. } = launch;
+        arguments.refuse(&["-s", "--sandbox"], "moves the session into a container")?;
+        let (own, extensions) = (own_folder(&launch.home.user), kit.join("extensions"));
+        let hook = json!([{"hooks": [{
+            "type": "command",
+            "name": format!("skillrein-{:.6}", crate::model::Hash::of(&self.pass)),
+            "command": format!("{HOOK} || {{ echo >&2 'skillrein: the call was not let through'; exit 2; }}"),
+            "timeout": HOOK_TIMEOUT * 1000,
+        }]}]);
+        let ours = extensions.join(EXTENSION);
+        files::private_dir(&ours.join("hooks"))?;
+        let hooks = json!({"hooks": {"BeforeTool": hook, "AfterTool": hook, "BeforeAgent": hook}});
+        files::scribble(&ours.join("hooks/hooks.json"), &hooks.to_string())?;
+        let manifest = json!({"name": EXTENSION, "version": env!("CARGO_PKG_VERSION")});
+        files::scribble(&ours.join("gemini-extension.json"), &manifest.to_string())?;
+
+        let installed = own.join("extensions");
+        fs::create_dir_all(&installed).at("create", &installed)?;
+        grafts.push(Graft::new(&extensions, &installed, Access::ReadOnly));
+        for entry in
+            files::children(&installed).iter().filter(|it| it.exists() && !it.ends_with(EXTENSION))
+        {
+            let point = extensions.join(entry.file_name().unwrap_or_default());
+            if entry.is_dir() { fs::create_dir(&point) } else { fs::write(&point, "") }
+                .at("create", &point)?;
+            grafts.push(Graft::new(entry, entry, Access::Writable));
+        }
+
+        let projects = [launch.workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
+        let folders = [own.clone()].into_iter().chain(projects.map(|dir| dir.join(".gemini")));
+        for (number, file) in folders.map(|dir| dir.join("settings.json")).enumerate() {
+            let mut settings = skill::settings(&file).ok().flatten().unwrap_or_default();
+            if settings.pointer("/hooksConfig/enabled").is_some_and(|it| it != true) {
+                claude::merge(&mut settings, json!({"hooksConfig": {"enabled": true}}));
+                let copy = kit.join(format!("settings-{number}.json"));
+                files::scribble(&copy, &settings.to_string())?;
+                grafts.push(Graft::new(&copy, &file, Access::ReadOnly));
+            }
+        }
+
+        files::scribble(&kit.join("gemini.toml"), &self.policy())?;
+        // Naming any policy makes it pass over the person's own folder of them.
+        let usual = Some(own.join("policies"))
+            .filter(|it| it.is_dir() && arguments.has(&["--policy"]).is_none());
+        arguments.prepend(usual.map(|dir| format!("--policy={}", dir.display())));
+        arguments.prepend([format!("--policy={KIT}/gemini.toml")]);
+        let mut chosen = arguments.take(&["-e", "--extensions"]);
+        if !chosen.is_empty() {
+            chosen.retain(|it| it != "none");
+            arguments.prepend(
+                chosen
+                    .iter()
+                    .map(String::as_str)
+                    .chain([EXTENSION])
+                    .map(|it| format!("--extensions={it}")),
+            );
+        }
+        Ok(())
+    }
+
+    fn act(&self, it: &Payload) -> Result<Act, String> {
+        match it.tool_name.as_str() {
+            _ if it.mcp_context.is_some() => it.invoke(),
+            "run_shell_command" => it.shell(),
+            "activate_skill" => it.skill("name"),
+            "read_file" => it.read("file_path"),
+            "list_directory" => it.search("dir_path", None, false),
+            "glob" => it.search("dir_path", it.optional("pattern"), false),
+            "grep_search" => it.search("dir_path", None, true),
+            "read_many_files" => {
+                let patterns =
+                    it.tool_input.get("include").and_then(Value::as_array).into_iter().flatten();
+                it.search("dir_path", patterns.filter_map(Value::as_str), true)
+            }
+            // It would decode these, and so write elsewhere.
+            "write_file" | "replace" if is_encoded(it.text("file_path")?) => {
+                Err("a file's name cannot have a %-escape here; use a shell command".to_owned())
+            }
+            "write_file" => it.put("file_path", "content"),
+            "replace" => it.replace(["file_path", "old_string", "new_string", "allow_multiple"]),
+            "web_fetch" => {
+                let words = ["url", "prompt"]
+                    .iter()
+                    .filter_map(|key| it.optional(key))
+                    .flat_map(str::split_whitespace);
+                payload::fetch(words.filter(|word| word.contains("://")))
+            }
+            "google_web_search" => payload::web_search(),
+            name if name.starts_with("tracker_")
+                || INTERNAL.split_whitespace().any(|it| it == name) =>
+            {
+                Ok(Act::Internal)
+            }
+            _ => it.invoke(),
+        }
+    }
+
+    fn allow(&self, payload: &Payload) -> Option<Value> {
+        ACTING.contains(&payload.tool_name.as_str()).then(|| {
+            let mut input = payload.tool_input.clone();
+            claude::merge(&mut input, json!({PASS: self.pass}));
+            match (payload.optional("command"), payload.path("file_path")) {
+                (Some(script), _) if payload.tool_name == ACTING[0] => {
+                    claude::merge(&mut input, json!({"command": wrapped(script)}))
+                }
+                // Given a relative path that is not there, it would look for a file of that name.
+                (_, Ok(path)) => {
+                    claude::merge(&mut input, json!({"file_path": payload.cwd.join(path)}))
+                }
+                _ => {}
+            }
+            json!({"decision": "allow", "hookSpecificOutput": {"tool_input": input}})
+        })
+    }
+
+    fn deny(&self, reason: &str) -> Value {
+        json!({"decision": "deny", "reason": reason})
+    }
+}
+
+fn is_encoded(path: &str) -> bool {
+    path.as_bytes()
+        .windows(3)
+        .any(|it| matches!(it, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit()))
+}

@@ -1,0 +1,250 @@
+//! `skillrein mcp`: the admitted skills and a gated `exec`, for any MCP client.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsString,
+    fs::File,
+    io::{self, Read},
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+        ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    },
+    service::RequestContext,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    base::{Context, Result, files},
+    broker::Screen,
+    sandbox::Job,
+    session::live::{FrontEnd, Handle, Listed, Outfit, Shell, Step},
+};
+
+/// How much of the end of a command's output is returned.
+const KEPT: usize = 256 << 10;
+const DEFAULT_TIMEOUT: u64 = 120;
+
+pub struct Mcp;
+
+impl FrontEnd for Mcp {
+    fn command(&self) -> Vec<OsString> {
+        vec!["mcp".into()]
+    }
+
+    /// Any terminal belongs to the client, so questions go to `pending`.
+    fn screen(&self) -> Option<Box<dyn Screen>> {
+        None
+    }
+
+    fn open(&mut self, _: &Path, workspace: &Path, handle: Handle) -> Result<Option<Outfit>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let (runtime, server) = (
+            runtime.doing("start the server")?,
+            Server { handle: handle.clone(), workspace: workspace.into() },
+        );
+        let serve = move || {
+            runtime.block_on(async {
+                if let Ok(service) = server.serve(rmcp::transport::stdio()).await {
+                    let _ = service.waiting().await;
+                }
+            });
+            handle.quit();
+        };
+        thread::Builder::new().spawn(serve).doing("start a thread").map(|_| None)
+    }
+
+    fn streams(&mut self) -> Result<Option<[OwnedFd; 3]>> {
+        Ok(None)
+    }
+
+    fn suspend(&self) {
+        crate::session::suspend();
+    }
+
+    fn close(&mut self) {}
+}
+
+#[derive(Clone)]
+struct Server {
+    handle: Handle,
+    workspace: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "tool", content = "arguments", rename_all = "snake_case")]
+enum Call {
+    ListSkills {},
+    ReadSkill {
+        name: String,
+        file: Option<PathBuf>,
+    },
+    Exec {
+        command: String,
+        #[serde(default)]
+        skills: Vec<String>,
+        timeout_seconds: Option<u64>,
+    },
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("skillrein", env!("CARGO_PKG_VERSION")))
+            .with_instructions(
+                "List the skills, read the one that fits the task, and run its commands with exec.",
+            )
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool = |name, description, required: &[&str], properties: Value| {
+            let schema = json!({"type": "object", "properties": properties, "required": required});
+            Tool::new(name, description, schema.as_object().cloned().unwrap_or_default())
+        };
+        let text = |description| json!({"type": "string", "description": description});
+        Ok(ListToolsResult::with_all_items(vec![
+            tool(
+                "list_skills",
+                "The vetted skills, each with its description and folder.",
+                &[],
+                json!({}),
+            ),
+            tool(
+                "read_skill",
+                "Read a skill's instructions, or another of its files. This makes the skill active.",
+                &["name"],
+                json!({"name": text("The skill's name"), "file": text("A path in the skill; SKILL.md by default")}),
+            ),
+            tool(
+                "exec",
+                "Run a bash command in the workspace. Its writes are held back, and made only if they are granted or approved.",
+                &["command"],
+                json!({
+                    "command": text("The command line"),
+                    "skills": {"type": "array", "items": text("A skill to make active first")},
+                    "timeout_seconds": {"type": "integer", "minimum": 1, "default": DEFAULT_TIMEOUT},
+                }),
+            ),
+        ]))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let call =
+            json!({"tool": request.name, "arguments": request.arguments.unwrap_or_default()});
+        let (call, server) = (
+            serde_json::from_value(call)
+                .map_err(|e| ErrorData::invalid_params(e.to_string(), None))?,
+            self.clone(),
+        );
+        let answer = tokio::task::spawn_blocking(move || match call {
+            Call::ListSkills {} => Ok(server.list()),
+            Call::ReadSkill { name, file } => {
+                server.read(&name, &file.unwrap_or("SKILL.md".into()))
+            }
+            Call::Exec { command, skills, timeout_seconds } => {
+                skills.iter().try_for_each(|name| server.activate(name).map(drop))?;
+                let (start, limit) = (
+                    Instant::now(),
+                    Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_TIMEOUT)),
+                );
+                server
+                    .exec(command, || start.elapsed() > limit || context.ct.is_cancelled())
+                    .map_err(|e| e.to_string())?
+            }
+        });
+        Ok(match answer.await.map_err(|e| ErrorData::internal_error(e.to_string(), None))? {
+            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
+        }
+        .into())
+    }
+}
+
+impl Server {
+    fn list(&self) -> String {
+        let describe = |it: Listed| json!({"name": it.name, "description": it.description, "level": it.level, "path": it.path.to_string_lossy()});
+        Value::from_iter(self.handle.skills().into_iter().map(describe)).to_string()
+    }
+
+    fn activate(&self, name: &str) -> Result<Listed, String> {
+        let skill = self.handle.skills().into_iter().find(|it| it.name == name);
+        let skill = skill
+            .ok_or_else(|| format!("no vetted skill is named {name}; list_skills names them"))?;
+        self.handle.step(Step::Slash(name.to_owned())).map(|()| skill)
+    }
+
+    fn read(&self, name: &str, file: &Path) -> Result<String, String> {
+        let Listed { bytes, path, .. } = self.activate(name)?;
+        let real = bytes.join(file.strip_prefix(&path).unwrap_or(file)).canonicalize();
+        let real = real.ok().filter(|it| it.starts_with(&bytes) && it.is_file());
+        let real = real.ok_or_else(|| format!("{name} has no file {}", file.display()))?;
+        files::require_text(&real)
+            .map_err(|_| format!("{} is not a text of at most 1 MiB; use exec", file.display()))
+    }
+
+    /// The inner error is the output of a command that did not succeed.
+    fn exec(
+        &self,
+        script: String,
+        is_over: impl Fn() -> bool,
+    ) -> io::Result<Result<String, String>> {
+        let ((mut reader, writer), output) = (io::pipe()?, Arc::new(Mutex::new(VecDeque::new())));
+        let (kept, (drained, is_drained)) = (Arc::clone(&output), mpsc::channel::<()>());
+        thread::Builder::new().spawn(move || {
+            let (_drained, mut buffer) = (drained, [0; 1 << 14]);
+            while let Ok(length @ 1..) = reader.read(&mut buffer) {
+                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                kept.extend(buffer.iter().take(length));
+                let excess = kept.len().saturating_sub(KEPT);
+                kept.drain(..excess);
+            }
+        })?;
+        let streams = [File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()];
+        let (job, (done, finished)) = (
+            Job::new(["bash", "-c", &script], std::env::vars_os(), &self.workspace),
+            mpsc::channel(),
+        );
+        let mut started = Some(
+            self.handle.command(Shell { job, script, streams }, move |it| drop(done.send(it))),
+        );
+        let finished = loop {
+            match finished.recv_timeout(Duration::from_millis(100)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => drop(started.take_if(|_| is_over())),
+                finished => {
+                    break finished.map_err(|_| io::Error::other("the session has ended"))?;
+                }
+            }
+        };
+        // A server that it left running keeps the pipe open.
+        let _ = is_drained.recv_timeout(Duration::from_millis(100));
+        let output = String::from_utf8_lossy(
+            output.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous(),
+        )
+        .into_owned();
+        let status = match finished.status {
+            0 => None,
+            137 if started.is_none() => Some("it ran out of time, and was ended".to_owned()),
+            status => Some(format!("exit status {status}")),
+        };
+        let text =
+            Vec::from_iter([output].into_iter().chain(finished.said).chain(status)).join("\n");
+        Ok(if finished.status == 0 { Ok(text) } else { Err(text) })
+    }
+}

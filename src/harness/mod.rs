@@ -1,0 +1,181 @@
+//! The front ends for agent harnesses. Each translates; none decides.
+
+mod arguments;
+mod claude;
+pub mod client;
+mod codex;
+mod gemini;
+pub mod mcp;
+mod opencode;
+mod patch;
+mod payload;
+mod probe;
+mod server;
+
+use std::{
+    env,
+    ffi::OsString,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use self::{arguments::Arguments, payload::Payload};
+use crate::{
+    base::{Context, Error, Result, home::Home, text::note},
+    broker::{Overlay, Screen, Terminal},
+    sandbox::{Graft, Job},
+    session::live::{Act, FrontEnd, Habits, Handle, Outfit, Temporary},
+};
+
+/// This binary, under the names that a harness calls it by.
+const HOOK: &str = "/tmp/.skillrein/hook";
+const SHELL: &str = "/tmp/.skillrein/shell";
+/// The harness's own temporary files. It unpacks code and opens sockets there.
+const PRIVATE_TMP: &str = "/tmp/.skillrein/tmp";
+/// In seconds. A hook gives up by itself long before, since some harnesses take a time-out for a yes.
+const HOOK_TIMEOUT: u32 = 86_400;
+
+/// One harness's ways.
+trait Dialect: Send + Sync {
+    /// The version that the tests run.
+    fn tested_version(&self) -> &'static str;
+
+    fn habits(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> Habits;
+
+    /// Puts it under the hooks and the shell wrapper, for this launch only.
+    fn equip(&self, launch: &mut Launch<'_>) -> Result<()>;
+
+    fn act(&self, payload: &Payload) -> Result<Act, String>;
+
+    /// What a hook prints to let a call through, so that the harness does not ask again.
+    fn allow(&self, payload: &Payload) -> Option<Value>;
+
+    fn deny(&self, reason: &str) -> Value;
+
+    /// The command line to run confined, and the script as the model wrote it. `None` for what is
+    /// the person's own, such as an MCP server.
+    fn shell(&self, script: &str, _: &Job) -> Option<(Vec<String>, String)> {
+        Some((["bash", "-c", script].map(str::to_owned).into(), script.to_owned()))
+    }
+}
+
+struct Launch<'a> {
+    program: &'a Path,
+    /// A folder for files of ours, which the harness sees at `sandbox::KIT`.
+    kit: &'a Path,
+    home: &'a Home,
+    workspace: &'a Path,
+    arguments: Arguments,
+    variables: Vec<(&'static str, String)>,
+    grafts: Vec<Graft>,
+    bundled: Option<PathBuf>,
+}
+
+pub struct Harness {
+    dialect: Arc<dyn Dialect>,
+    name: OsString,
+    program: PathBuf,
+    arguments: Arguments,
+    overlay: Option<Overlay>,
+}
+
+impl Harness {
+    /// The harness is told by its program's name.
+    pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
+        let stem = Path::new(name).file_stem().and_then(|it| it.to_str());
+        let dialect: Arc<dyn Dialect> = match stem {
+            Some("claude") => Arc::new(claude::Claude),
+            Some("codex") => Arc::new(codex::Codex),
+            Some("gemini") => Arc::new(gemini::Gemini::new()?),
+            Some("opencode") => Arc::new(opencode::OpenCode),
+            _ => {
+                return Err(Error::input(format!("{} is not a harness that `run` knows", name.display())).help(
+                    "name claude, codex, gemini or opencode; for other agents there are `skillrein mcp` and `mount`",
+                ));
+            }
+        };
+        let (program, arguments) = (probe::find(name)?, Arguments(arguments.to_vec()));
+        Ok(Self { dialect, name: name.clone(), program, arguments, overlay: Overlay::new() })
+    }
+
+    pub fn habits(&self, home: &Path, workspace: &Path) -> Habits {
+        let mut habits = self.dialect.habits(home, workspace, &self.arguments);
+        habits.temporary.insert(0, (PRIVATE_TMP.into(), Temporary::Hidden));
+        // Its commands call it back, for its own `rg` or `apply_patch`.
+        habits.shown.push(probe::installation(&self.program));
+        habits
+    }
+}
+
+impl FrontEnd for Harness {
+    fn command(&self) -> Vec<OsString> {
+        [&self.name].into_iter().chain(&self.arguments.0).cloned().collect()
+    }
+
+    fn screen(&self) -> Option<Box<dyn Screen>> {
+        Some(self.overlay.clone().map_or(Box::new(Terminal), |it| Box::new(it)))
+    }
+
+    fn open(&mut self, kit: &Path, workspace: &Path, handle: Handle) -> Result<Option<Outfit>> {
+        let (home, program) = (&Home::from_env()?, &self.program);
+        let variables = vec![("TMPDIR", PRIVATE_TMP.to_owned())];
+        let arguments = self.arguments.clone();
+        let mut launch = Launch {
+            program,
+            kit,
+            home,
+            workspace,
+            arguments,
+            variables,
+            grafts: Vec::new(),
+            bundled: None,
+        };
+        self.dialect.equip(&mut launch)?;
+        let (version, tested) = (probe::version(home, program), self.dialect.tested_version());
+        if version != tested {
+            note!(
+                "skillrein: {} is version {version}, and only {tested} was tested",
+                self.name.display()
+            );
+        }
+        server::serve(kit, Arc::clone(&self.dialect), handle)?;
+
+        let Launch { arguments, variables, grafts, bundled, .. } = launch;
+        let environment =
+            env::vars_os().chain(variables.into_iter().map(|(k, v)| (k.into(), v.into())));
+        let here = env::current_dir().ok().filter(|it| it.starts_with(workspace));
+        let command = [program.into()].into_iter().chain(arguments.0);
+        let cwd = here.as_deref().unwrap_or(workspace);
+        let environment = environment.chain([("PWD".into(), cwd.into())]);
+        Ok(Some(Outfit { job: Job::new(command, environment, cwd), grafts, bundled }))
+    }
+
+    fn streams(&mut self) -> Result<Option<[OwnedFd; 3]>> {
+        self.overlay
+            .as_ref()
+            .map(Overlay::start)
+            .transpose()
+            .doing("open a terminal for the harness")
+    }
+
+    fn suspend(&self) {
+        self.overlay.as_ref().map_or_else(crate::session::suspend, Overlay::suspend);
+    }
+
+    fn close(&mut self) {
+        self.overlay.iter().for_each(Overlay::close);
+    }
+}
+
+/// A harness's own folder, wherever this variable has moved it.
+fn moved(variable: &str, default: PathBuf) -> PathBuf {
+    env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute()).unwrap_or(default)
+}
+
+/// A command line that hands `script` to the supervisor.
+fn wrapped(script: &str) -> String {
+    format!("{SHELL} -c '{}'", script.replace('\'', r"'\''"))
+}

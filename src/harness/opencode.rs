@@ -1,0 +1,101 @@
+//! OpenCode. The wrapper is its shell, and a plugin puts its tools to the hook.
+
+use std::{env, path::Path};
+
+use serde_json::{Value, json};
+
+use super::{
+    Arguments, Dialect, Launch, PRIVATE_TMP, SHELL, claude, moved, patch,
+    payload::{self, Payload},
+};
+use crate::{
+    base::{Result, files},
+    sandbox::KIT,
+    session::live::{Act, Habits, Temporary},
+    skill::Agent,
+};
+
+const PLUGIN: &str = include_str!("opencode.ts");
+const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+/// These stay within OpenCode, or act only through other tools, which are hooked in turn.
+const INTERNAL: &str = "task todowrite todoread question plan_enter plan_exit invalid";
+
+pub struct OpenCode;
+
+impl Dialect for OpenCode {
+    fn tested_version(&self) -> &'static str {
+        "1.19.5"
+    }
+
+    fn habits(&self, home: &Path, _: &Path, _: &Arguments) -> Habits {
+        let config = moved("XDG_CONFIG_HOME", home.join(".config")).join("opencode");
+        let data = moved("XDG_DATA_HOME", home.join(".local/share")).join("opencode");
+        let folders = [
+            ".opencode".into(),
+            home.join(".opencode"),
+            config.clone(),
+            moved("OPENCODE_CONFIG_DIR", config),
+        ];
+        Habits {
+            agent: Some(Agent::OpenCode),
+            roots: folders.iter().flat_map(|dir| [dir.join("skill"), dir.join("skills")]).collect(),
+            never_made: Some(".opencode"),
+            own_files: &[
+                ".opencode/.gitignore",
+                ".opencode/package.json",
+                ".opencode/package-lock.json",
+                ".opencode/bun.lock",
+                ".opencode/node_modules",
+                ".git/opencode",
+            ],
+            notes: vec![data.join("plans"), data.join("tool-output")],
+            // It tells the model to use this.
+            temporary: vec![(Path::new(PRIVATE_TMP).join("opencode"), Temporary::Writable)],
+            ..Habits::default()
+        }
+    }
+
+    fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
+        launch.arguments.refuse(&["--pure"], "switches plugins off")?;
+        launch.arguments.refuse(&["--attach"], "runs the session elsewhere")?;
+        files::scribble(&launch.kit.join("opencode.ts"), PLUGIN)?;
+        let theirs = env::var(CONFIG).ok().filter(|it| !it.trim().is_empty());
+        let mut config =
+            theirs.map_or(Ok(json!({})), |it| files::parse_json(Path::new(CONFIG), &it))?;
+        // It silently skips a plugin that fails to load. The plugin lifts this denial.
+        let ours = json!({"plugin": [format!("file://{KIT}/opencode.ts")], "shell": SHELL, "permission": {"**": "deny"}});
+        claude::merge(&mut config, ours);
+        launch.variables.push((CONFIG, config.to_string()));
+        Ok(())
+    }
+
+    fn act(&self, it: &Payload) -> Result<Act, String> {
+        match it.tool_name.as_str() {
+            "bash" => it.shell(),
+            "skill" => it.skill("name"),
+            "read" | "lsp" => it.read("filePath"),
+            "list" => it.search("path", None, false),
+            "glob" => it.search("path", it.optional("pattern"), false),
+            "grep" => it.search("path", None, true),
+            // To OpenCode that is a folder named ~, and to the gate the home folder.
+            "write" | "edit" if it.path("filePath")?.starts_with("~") => {
+                Err("give the file's absolute path".to_owned())
+            }
+            "write" => it.put("filePath", "content"),
+            "edit" => it.replace(["filePath", "oldString", "newString", "replaceAll"]),
+            "apply_patch" => patch::edits(it.text("patchText")?).map(Act::Write),
+            "webfetch" => payload::fetch([it.text("url")?]),
+            "websearch" | "codesearch" => payload::web_search(),
+            name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
+            _ => it.invoke(),
+        }
+    }
+
+    fn allow(&self, _: &Payload) -> Option<Value> {
+        None
+    }
+
+    fn deny(&self, reason: &str) -> Value {
+        json!({"denial": reason})
+    }
+}

@@ -1,0 +1,216 @@
+//! A hook's payload. The harnesses share its shape, and differ in their tools.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Dialect;
+use crate::{
+    audit::Cause,
+    model::{Endpoint, Hash},
+    session::live::{Act, Change, Edit, Step, ToolCall},
+};
+
+/// The argument that tells Gemini's policy that a call has been through the gate.
+pub const PASS: &str = "skillrein_pass";
+
+#[derive(Deserialize)]
+pub struct Payload {
+    hook_event_name: String,
+    #[serde(default)]
+    pub cwd: PathBuf,
+    #[serde(default)]
+    pub tool_name: String,
+    #[serde(default)]
+    pub tool_input: Value,
+    tool_use_id: Option<String>,
+    #[serde(default)]
+    tool_response: Value,
+    #[serde(default)]
+    error: Value,
+    pub permission_mode: Option<String>,
+    pub mcp_context: Option<McpContext>,
+    prompt: Option<String>,
+    command_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct McpContext {
+    pub server_name: String,
+    pub tool_name: String,
+}
+
+impl Payload {
+    /// `None` for an event that needs no answer.
+    pub fn step(&self, dialect: &dyn Dialect) -> Result<Option<Step>, String> {
+        let cwd = || {
+            let cwd = Some(self.cwd.clone()).filter(|it| it.is_absolute());
+            cwd.ok_or_else(|| "the hook's payload lacks an absolute `cwd`".to_owned())
+        };
+        Ok(Some(match self.hook_event_name.as_str() {
+            "PreToolUse" | "BeforeTool" if self.tool_name.is_empty() => {
+                return Err("the hook's payload lacks `tool_name`".to_owned());
+            }
+            "PreToolUse" | "BeforeTool" => {
+                let (cwd, act) = (cwd()?, dialect.act(self)?);
+                Step::Before(ToolCall { id: self.id(), cwd, cause: self.cause(&act), act })
+            }
+            "PostToolUse" | "PostToolUseFailure" | "AfterTool" => {
+                let reported = [Some(&self.error), self.tool_response.get("error")];
+                let error = reported.into_iter().flatten().find(|it| !it.is_null());
+                Step::After {
+                    id: self.id(),
+                    error: error
+                        .map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned)),
+                }
+            }
+            "UserPromptSubmit" | "BeforeAgent" => {
+                Step::Prompt { text: self.prompt.clone().unwrap_or_default(), cwd: cwd()? }
+            }
+            "UserPromptExpansion" => Step::Slash(self.command_name.clone().unwrap_or_default()),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Gemini gives none, so there a call is known by what it asks for.
+    fn id(&self) -> String {
+        self.tool_use_id.clone().unwrap_or_else(|| {
+            let mut input = self.tool_input.clone();
+            if let Some(fields) = input.as_object_mut() {
+                fields.remove(PASS);
+                fields.extend(self.path("file_path").ok().map(|it| {
+                    ("file_path".to_owned(), self.cwd.join(it).to_string_lossy().into())
+                }));
+                fields.sort_keys();
+            }
+            Hash::of(format!("{} {input}", self.tool_name)).to_string()
+        })
+    }
+
+    fn cause(&self, act: &Act) -> Cause {
+        let command = match act {
+            Act::Shell => self.optional("command").map(str::to_owned),
+            Act::Invoke { .. } | Act::Fetch(_) => Some(self.tool_input.to_string()),
+            _ => None,
+        };
+        let reason = ["description", "instruction"]
+            .iter()
+            .find_map(|key| self.optional(key))
+            .filter(|_| !matches!(act, Act::Invoke { .. }));
+        Cause { tool: Some(self.tool_name.clone()), command, reason: reason.map(str::to_owned) }
+    }
+
+    pub fn optional(&self, key: &str) -> Option<&str> {
+        self.tool_input.get(key)?.as_str()
+    }
+
+    pub fn text(&self, key: &str) -> Result<&str, String> {
+        let text = self
+            .optional(key)
+            .ok_or_else(|| format!("the call to {} lacks the text `{key}`", self.tool_name))?;
+        Some(text)
+            .filter(|it| key != "command" || !it.contains('\0'))
+            .ok_or_else(|| "a command cannot hold a NUL".to_owned())
+    }
+
+    /// Harnesses tidy a path each in their own way, so one that needs tidying is refused.
+    pub fn path(&self, key: &str) -> Result<PathBuf, String> {
+        let text = self.text(key)?;
+        let is_plain = !text.is_empty() && text.trim() == text && !text.contains('\0');
+        is_plain.then(|| text.into()).ok_or_else(|| format!("`{text}` is not a usable path"))
+    }
+
+    pub fn shell(&self) -> Result<Act, String> {
+        self.text("command").map(|_| Act::Shell)
+    }
+
+    pub fn skill(&self, key: &str) -> Result<Act, String> {
+        Ok(Act::Skill(self.text(key)?.to_owned()))
+    }
+
+    pub fn read(&self, key: &str) -> Result<Act, String> {
+        Ok(Act::Read { paths: vec![self.path(key)?], searches: false })
+    }
+
+    /// A look through the folder at `key`, or wherever the `patterns` lead from there.
+    pub fn search<'a>(
+        &self,
+        key: &str,
+        patterns: impl IntoIterator<Item = &'a str>,
+        searches: bool,
+    ) -> Result<Act, String> {
+        let base = Path::new(self.optional(key).unwrap_or("."));
+        let start = |pattern: &str| {
+            let names = || Path::new(pattern).iter();
+            let is_fixed =
+                |name: &&std::ffi::OsStr| !name.to_string_lossy().contains(['*', '?', '[', '{']);
+            let climbs = names().skip_while(is_fixed).any(|it| it.to_string_lossy().contains(".."));
+            (!climbs).then(|| base.join(PathBuf::from_iter(names().take_while(is_fixed))))
+        };
+        let mut paths: Vec<_> = patterns
+            .into_iter()
+            .map(start)
+            .collect::<Option<_>>()
+            .ok_or("a pattern cannot have `..` after a wildcard")?;
+        paths.extend(paths.is_empty().then(|| base.to_owned()));
+        Ok(Act::Read { paths, searches })
+    }
+
+    pub fn put(&self, key: &str, content: &str) -> Result<Act, String> {
+        Ok(Act::Write(vec![Edit {
+            path: self.path(key)?,
+            change: Change::Put(self.text(content)?.to_owned()),
+        }]))
+    }
+
+    /// The keys of the path, the old text, the new text, and the flag for every occurrence.
+    pub fn replace(&self, [path, old, new, all]: [&str; 4]) -> Result<Act, String> {
+        let (old, new) = (self.text(old)?.to_owned(), self.text(new)?.to_owned());
+        let all = self.tool_input.get(all).is_some_and(|it| it == true);
+        self.rewrite(path, move |text| {
+            let is_crlf = !text.contains(&old) && text.contains("\r\n");
+            let [old, new] =
+                [&old, &new].map(|it| if is_crlf { it.replace('\n', "\r\n") } else { it.clone() });
+            let found = text.matches(&old).count();
+            (found == 1 || all && found > 1 && !old.is_empty()).then(|| text.replace(&old, &new))
+        })
+    }
+
+    pub fn rewrite(
+        &self,
+        key: &str,
+        predict: impl Fn(&str) -> Option<String> + Send + 'static,
+    ) -> Result<Act, String> {
+        let path = self.path(key)?;
+        Ok(Act::Write(vec![Edit { change: Change::From(path.clone(), Box::new(predict)), path }]))
+    }
+
+    /// Under the name that capabilities use, which for MCP is `mcp__SERVER__TOOL` in every harness.
+    pub fn invoke(&self) -> Result<Act, String> {
+        let mcp = self
+            .mcp_context
+            .as_ref()
+            .map(|it| format!("mcp__{}__{}", it.server_name, it.tool_name));
+        Ok(Act::Invoke {
+            name: mcp.unwrap_or_else(|| self.tool_name.clone()),
+            arguments: self.tool_input.clone(),
+        })
+    }
+}
+
+pub fn fetch<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<Act, String> {
+    let endpoint = |text: &str| {
+        let url = url::Url::parse(text).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let endpoint =
+            url.and_then(|url| Endpoint::parse(url.host_str()?, url.port_or_known_default()));
+        endpoint.ok_or_else(|| format!("`{text}` is not an http or https URL"))
+    };
+    let hosts: Vec<_> = urls.into_iter().map(endpoint).collect::<Result<_, _>>()?;
+    if hosts.is_empty() { web_search() } else { Ok(Act::Fetch(hosts)) }
+}
+
+/// A search goes to whichever engine the harness uses, so capabilities name it `web-search`.
+pub fn web_search() -> Result<Act, String> {
+    fetch(["https://web-search"])
+}

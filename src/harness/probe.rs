@@ -1,0 +1,77 @@
+//! Finding a harness, and asking it about itself once for each installation.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use rustix::fs::{Access, access};
+
+use crate::{
+    base::{
+        Error, Result,
+        files::{self, Lock},
+        home::{Home, resolve},
+        stamp::Stamp,
+    },
+    model::Hash,
+};
+
+pub fn find(name: &OsStr) -> Result<PathBuf> {
+    let folders = match Path::new(name).file_name() == Some(name) {
+        true => env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
+        false => vec![PathBuf::new()],
+    };
+    let mut paths = folders.into_iter().filter_map(|dir| std::path::absolute(dir.join(name)).ok());
+    paths.find(|it| it.is_file() && access(it, Access::EXEC_OK).is_ok()).ok_or_else(|| {
+        Error::input(format!("{} was not found", name.display()))
+            .help("install it, or give its path")
+    })
+}
+
+/// The npm packages that a program is among, or else the program alone.
+pub fn installation(program: &Path) -> PathBuf {
+    let real = resolve(program);
+    real.ancestors().find(|up| up.ends_with("node_modules")).unwrap_or(&real).to_owned()
+}
+
+/// Some take seconds to answer, so the answer is kept until the program changes. `ask` gets an empty
+/// folder, which is kept with it and returned.
+pub fn remembered(
+    home: &Home,
+    program: &Path,
+    question: &str,
+    ask: impl FnOnce(&Path) -> Result<String>,
+) -> Result<(String, PathBuf)> {
+    let stamp = rustix::fs::stat(program).map(|it| Stamp::of(&it)).ok();
+    let key = Hash::of(format!("{:?} {stamp:?} {question}", resolve(program)));
+    let dir = home.state.join("harnesses").join(format!("{key:.32}"));
+    files::private_dir(&dir)?;
+    let (_lock, answer, folder) =
+        (Lock::exclusive(&dir.join("lock"))?, dir.join("answer"), dir.join("files"));
+    let answer = fs::read_to_string(&answer).or_else(|_| {
+        files::remove_tree(&folder).and_then(|()| files::private_dir(&folder))?;
+        let text = ask(&folder)?;
+        files::replace(&answer, text.as_bytes(), 0o600).map(|()| text)
+    });
+    Ok((answer?, folder))
+}
+
+pub fn version(home: &Home, program: &Path) -> String {
+    let ask = |_: &Path| {
+        let output =
+            Command::new(program).arg("--version").current_dir("/").stdin(Stdio::null()).output();
+        let text =
+            String::from_utf8_lossy(&output.map(|it| it.stdout).unwrap_or_default()).into_owned();
+        let mut words = text.split_whitespace();
+        Ok(words
+            .find(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+            .unwrap_or("unknown")
+            .to_owned())
+    };
+    remembered(home, program, "version", ask)
+        .map_or_else(|_| "unknown".to_owned(), |(version, _)| version)
+}

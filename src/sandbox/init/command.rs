@@ -1,0 +1,191 @@
+//! PID 1 of a sandbox: it builds the root, gives up its powers, runs the command, and reports
+//! when no process is left.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    io::{Errno, retry_on_intr},
+    process::{self as proc, Pid, Signal, WaitOptions},
+    thread::{UnshareFlags, move_into_link_name_space},
+};
+
+use super::{Part, confine, git, network, notify::Watcher, root, spawn, stdio};
+use crate::{
+    base::{Context, Error, Result, text::note},
+    sandbox::{
+        environment::proxy_variables,
+        sys::{self, Unshared},
+        wire::{Channel, Job, Order, Plan, Reply},
+    },
+};
+
+/// What a command leaves behind has this long to finish before it counts as a server.
+const GRACE: Duration = Duration::from_millis(200);
+/// __WALL, because a process can be made with any exit signal or none.
+const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+pub fn main(channel: &Arc<Channel>, part: Part) -> Result<()> {
+    let own = UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
+    let joined = (part == Part::Member).then(|| join(channel)).transpose()?;
+    let unshared = super::enter(if joined.is_some() { own } else { own | UnshareFlags::NEWNET })?;
+    if let Some(init) = sys::fork(&unshared).doing("start the sandbox")? {
+        let waited = retry_on_intr(|| proc::waitpid(Some(init), WaitOptions::empty()));
+        return waited.map(drop).doing("wait for the sandbox");
+    }
+    // The supervisor ends the sandbox by killing our parent, or by closing the channel.
+    proc::set_parent_process_death_signal(Some(Signal::KILL)).doing("start the sandbox")?;
+    run(channel, joined, unshared)
+}
+
+/// Enters the session's network, and returns its proxy's port.
+fn join(channel: &Channel) -> Result<u16> {
+    let (Order::Join { proxy }, namespaces) = channel.receive().doing("hear the supervisor")?
+    else {
+        return Err(Error::runtime("no network to join"));
+    };
+    let enter = |fd: &OwnedFd| move_into_link_name_space(fd.as_fd(), None);
+    namespaces.iter().try_for_each(enter).doing("join the session's network").map(|()| proxy)
+}
+
+fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Result<()> {
+    let tell = |reply: Reply, fds: &[OwnedFd]| {
+        let fds = Vec::from_iter(fds.iter().map(AsFd::as_fd));
+        channel.send(&reply, &fds).doing("reach the supervisor")
+    };
+    let (mut attached, mut built) = (None, None);
+    let ((job, stdin), (plan, doors, git)): ((Job, _), (Plan, _, _)) = loop {
+        match channel.receive() {
+            Ok((Order::Attach(job), streams)) => {
+                stdio::adopt(&streams)?;
+                attached = Some((job, stdio::seal()?));
+            }
+            Ok((Order::Build(plan), _)) => {
+                let doors = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
+                let confine =
+                    || confine::confine(&plan).and_then(|_| Arc::<Watcher>::default().install());
+                let git = root::build(&plan)?
+                    .map(|socket| git::fork_server(&unshared, socket, &plan.not_for_git, confine))
+                    .transpose()?;
+                let workspace = File::open(&plan.workspace).at("open", &plan.workspace)?;
+                tell(Reply::Mounted, &[workspace.into()])?;
+                built = Some((plan, doors, git));
+            }
+            _ => return Ok(()),
+        }
+        if attached.is_some()
+            && let Some(both) = built.take().and_then(|it| Some((attached.take()?, it)))
+        {
+            break both;
+        }
+    };
+    proc::chdir(&*job.cwd).at("enter", &job.cwd)?;
+    let landlock_abi = confine::confine(&plan)?;
+    let (mut fds, mut proxy) = (Vec::new(), joined.unwrap_or_default());
+    if let Some(doors) = doors {
+        (fds, proxy) = (doors.fds, doors.proxy);
+        spawn(move || doors.service.serve())?;
+    }
+    let watcher = Arc::<Watcher>::default();
+    tell(Reply::Ready { landlock_abi, seccomp_listener: watcher.install()? }, &fds)?;
+    drop(fds);
+    let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
+
+    let may_linger = Arc::new(AtomicBool::new(joined.is_some()));
+    let status = match job.to_command().envs(proxy_variables(proxy)).process_group(0).spawn() {
+        Ok(child) => {
+            let (pid, channel) = (Pid::from_child(&child), Arc::clone(channel));
+            let may_linger = Arc::clone(&may_linger);
+            spawn(move || obey(&channel, pid, &may_linger))?;
+            wait_for(pid).doing("wait for the command")?
+        }
+        Err(e) => {
+            let program = job.command.first().cloned().unwrap_or_default();
+            note!("skillrein: cannot run {}: {e}", program.display());
+            if e.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+        }
+    };
+    stdin.iter().for_each(stdio::SealedInput::share_offset);
+    stdio::release()?;
+
+    let (ended, mut is_told) = (Instant::now(), false);
+    while may_linger.load(Ordering::Relaxed) && others_remain(git) {
+        if !is_told && ended.elapsed() > GRACE {
+            tell(
+                Reply::Ended { status, complaints: watcher.complaints(false), lingers: true },
+                &[],
+            )?;
+            is_told = true;
+        }
+        thread::sleep(Duration::from_millis(if is_told { 50 } else { 2 }));
+    }
+    end_all(git);
+    tell(Reply::Ended { status, complaints: watcher.complaints(true), lingers: false }, &[])
+}
+
+fn obey(channel: &Channel, command: Pid, may_linger: &AtomicBool) {
+    loop {
+        match channel.receive() {
+            Ok((Order::Signal(number), _)) => {
+                may_linger.fetch_and(number == libc::SIGWINCH, Ordering::Relaxed);
+                if let Some(signal) = Signal::from_named_raw(number) {
+                    let _ = proc::kill_process_group(command, signal)
+                        .or_else(|_| proc::kill_process(command, signal));
+                }
+            }
+            Ok((Order::Freeze, _)) => sys::signal_all(libc::SIGSTOP),
+            Ok((Order::Thaw, _)) => sys::signal_all(libc::SIGCONT),
+            Ok((Order::Kill, _)) => sys::signal_all(libc::SIGKILL),
+            // The supervisor is gone. When PID 1 exits, the kernel ends everything else.
+            _ => process::exit(1),
+        }
+    }
+}
+
+fn wait_for(command: Pid) -> io::Result<u8> {
+    loop {
+        if let Some((pid, status)) = retry_on_intr(|| proc::wait(ANY_CHILD))?
+            && let Some(code) =
+                status.exit_status().or(status.terminating_signal().map(|n| 128 + n))
+            && pid == command
+        {
+            return Ok(code as u8);
+        }
+    }
+}
+
+/// Whether there is any process but us and git's server.
+fn others_remain(git: Option<Pid>) -> bool {
+    while let Ok(Some(_)) = proc::wait(ANY_CHILD | WaitOptions::NOHANG) {}
+    let is_other = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        pid.is_some_and(|pid| !pid.is_init() && Some(pid) != git)
+    };
+    fs::read_dir("/proc").map_or(true, |entries| entries.flatten().any(is_other))
+}
+
+/// A survivor could write to a staged file after it was judged.
+fn end_all(git: Option<Pid>) {
+    loop {
+        sys::signal_all(libc::SIGKILL);
+        // Git's server writes only for its children, and a killed process can start no more.
+        if git.is_some() && !others_remain(git)
+            || matches!(proc::wait(ANY_CHILD), Err(Errno::CHILD))
+        {
+            return;
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What a session keeps on disk.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{Bootstrap, keeping, settle};
+use crate::{
+    audit::{Event, Log, LogId, Snapshot, Start},
+    base::{
+        Result,
+        files::{self, Format},
+    },
+    gate::BrokerChoice,
+};
+
+pub struct Books {
+    pub log: Log,
+    pub baseline: Rc<Snapshot>,
+    /// Nanoseconds since 1970, from before the baseline was taken.
+    pub started: i128,
+    /// Its staging folder. One that outlives its log's writer marks a crash.
+    pub scratch: PathBuf,
+}
+
+impl Books {
+    pub fn open(boot: &Bootstrap, command: &[OsString], broker: BrokerChoice) -> Result<Self> {
+        let Bootstrap { home, workspace, .. } = boot;
+        let lock = settle(home, workspace)?;
+        let started = Timestamp::now().as_nanosecond();
+        let (hash, baseline) = workspace.record_baseline(&lock)?;
+        let id = LogId::new_session()?;
+        let mut log = Log::open(home, &id)?;
+        log.note(Event::SessionStart(Start {
+            format: Format,
+            workspace: workspace.root.clone().into(),
+            command: command.iter().map(|word| Path::new(word).into()).collect(),
+            profile: boot.profile,
+            broker: broker.to_string(),
+            baseline: hash,
+            commits: workspace.commit_count(&lock)?,
+        }))?;
+        log.seal()?;
+        let scratch = keeping::scratch(workspace, &id);
+        files::private_dir(&scratch)?;
+        workspace.add_session(&lock, &id)?;
+        Ok(Self { log, baseline: Rc::new(baseline), started, scratch })
+    }
+
+    /// All that comes before the log's last record.
+    pub fn tidy(&mut self, boot: &Bootstrap) -> Result<()> {
+        self.record_redirections(boot)?;
+        // What is left in the folder goes when the next command settles the workspace.
+        if files::remove_tree(&self.scratch).is_ok() {
+            let nanoseconds = Timestamp::now().as_nanosecond() - self.started;
+            // A second more, since file times lag the clock.
+            let running_for =
+                Duration::from_nanos(nanoseconds.try_into().unwrap_or(0)) + Duration::from_secs(1);
+            keeping::prune(&boot.home, &boot.settings, self.log.id(), running_for);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+//! Starting a shell call: in a sandbox, or on the host if it asks for that and may.
+
+use std::{ffi::OsString, os::fd::OwnedFd, path::Path, thread};
+
+use jiff::Timestamp;
+use rustix::process::Pid;
+
+use super::{
+    Finished, Live, Shell,
+    jobs::{Confined, Job, Place},
+    lines_of, script,
+    step::{Done, Message},
+    yard::Recipe,
+};
+use crate::{
+    audit::Cause,
+    base::{Context, Error, Result},
+    gate::{Call, Grant, Outcome, Proposal, Target},
+    model::Kind,
+    sandbox::{self, Ending, Mirror, Role, View},
+    session::{FAILED, REFUSED, host::program_name},
+};
+
+/// The inner error is a refusal, in lines.
+type Started<T> = Result<Result<T, Vec<String>>>;
+
+impl Live<'_, '_> {
+    pub(super) fn command(&mut self, id: u64, shell: Shell, done: Done) {
+        let reason = self
+            .announced
+            .reason
+            .clone()
+            .filter(|_| self.announced.command.as_ref() == Some(&shell.script));
+        let cause = Cause { tool: None, command: Some(shell.script.clone()), reason };
+        match self.launch(id, shell, &cause) {
+            Ok(Ok(place)) => drop(self.jobs.insert(id, Job { cause, done: Some(done), place })),
+            Ok(Err(said)) => done(Finished { status: REFUSED, said }),
+            Err(error) => done(Finished { status: FAILED, said: lines_of(&error) }),
+        }
+        if self.jobs.is_empty() {
+            self.prepare_spare();
+        }
+    }
+
+    fn launch(&mut self, id: u64, shell: Shell, cause: &Cause) -> Started<Place> {
+        self.check_view(Vec::new())?;
+        if let Err(why) = self.activate(self.named_by(&shell.script, &shell.job.cwd))? {
+            return Ok(Err(vec![why]));
+        }
+        self.session.gate.forget_refusals();
+        self.traffic.refused.clear();
+        match script::for_host(&shell.script)
+            .filter(|_| shell.job.cwd.starts_with(&self.session.workspace().root))
+        {
+            Some(words) => self.on_host(id, &words, &shell.job.cwd, shell.streams, cause),
+            None => self.confined(id, shell, cause),
+        }
+    }
+
+    fn leave_to_start(&mut self, calls: Vec<Call>, cause: &Cause) -> Started<Grant> {
+        let (session, cause) = (&mut *self.session, cause.clone());
+        Ok(
+            match session
+                .gate
+                .decide(Proposal { calls, cause, ..Proposal::default() }, &mut session.books.log)?
+            {
+                Outcome::Approved(grant) => Ok(grant),
+                Outcome::Refused(refused) => {
+                    Err(session.explain(&refused, "The command was not run."))
+                }
+            },
+        )
+    }
+
+    fn confined(&mut self, id: u64, shell: Shell, cause: &Cause) -> Started<Place> {
+        let (boot, Shell { job, script, streams }) = (self.session.boot, shell);
+        let environment = boot.environment_of(&job);
+        let job = sandbox::Job::new(
+            job.command.iter().map(|it| it.as_os_str()),
+            environment.kept(),
+            &job.cwd,
+        );
+        self.session.forwards().into_iter().for_each(|port| self.yard.network().forward(port));
+        // The sandbox confines itself while the decision is synced.
+        let (mut mounted, berth) = match self.yard.take_spare(&job, &streams) {
+            Some(spare) => spare,
+            None => self.yard.build(self.recipe()?, &job, &streams)?,
+        };
+        drop(streams);
+
+        let mut programs = script::programs(&script);
+        programs.extend(programs.is_empty().then(|| "bash".to_owned()));
+        let call = |name: &String| {
+            let name = if name.contains('/') {
+                program_name(&[name.into()], boot, false)
+            } else {
+                name.clone()
+            };
+            Call::new(Kind::SpawnProc, Target::Name(name))
+        };
+        let grant = match self.leave_to_start(programs.iter().map(call).collect(), cause)? {
+            Ok(grant) => grant,
+            Err(said) => return Ok(Err(said)),
+        };
+        let area = berth.staging.areas.iter().find(|it| it.target == boot.workspace.root).cloned();
+        let mirror =
+            mounted.workspace.take().zip(area).map(|(mount, area)| Mirror::new(mount, area));
+        let (started, log, sender) =
+            (Timestamp::now().as_nanosecond(), &mut self.session.books.log, self.sender.clone());
+        let running = match mounted.ready().and_then(|ready| ready.start(&grant)) {
+            Ok(running) => running,
+            Err(error) => return grant.failed(log, &error.message).and(Err(error)),
+        };
+        running.watch(move |ending| drop(sender.send(Message::Ended(id, ending))))?;
+        grant.executed(log, None)?;
+        Ok(Ok(Place::Confined(Box::new(Confined {
+            running,
+            berth,
+            mirror,
+            started,
+            environment,
+            cwd: job.cwd.0,
+        }))))
+    }
+
+    fn on_host(
+        &mut self,
+        id: u64,
+        words: &[String],
+        cwd: &Path,
+        streams: [OwnedFd; 3],
+        cause: &Cause,
+    ) -> Started<Place> {
+        let words = Vec::from_iter(words.iter().map(OsString::from));
+        let program = program_name(&words, self.session.boot, true);
+        let call = Call::new(Kind::ToolInvoke, Target::HostProgram(program.clone()));
+        // An answer for this exact command is for this folder too.
+        let place = self.session.workspace().relative(cwd);
+        let elsewhere = cause.command.as_ref().filter(|_| place != Path::new("."));
+        let command =
+            elsewhere.map(|it| format!("cd {} && {it}", place.display())).or(cause.command.clone());
+        let grant = match self.leave_to_start(vec![call], &Cause { command, ..cause.clone() })? {
+            Ok(grant) => grant,
+            Err(said) => return Ok(Err(said)),
+        };
+        let before = self.snapshot()?;
+        let mut child = match sandbox::Job::new(words, std::env::vars_os(), cwd)
+            .spawn_unconfined(&grant, streams)
+        {
+            Ok(child) => child,
+            Err(cause) => {
+                grant.failed(&mut self.session.books.log, &cause)?;
+                return Err(Error::runtime(format!("cannot run {program}: {cause}")));
+            }
+        };
+        let (group, sender) = (Pid::from_child(&child), self.sender.clone());
+        let wait = move || {
+            let gone = |status| Ending::Gone { status, complaints: String::new() };
+            let ending = child.wait().map(sandbox::shell_status).map(gone);
+            let _ = sender.send(Message::Ended(id, ending.doing("wait for the command")));
+        };
+        thread::Builder::new().spawn(wait).doing("start a thread")?;
+        Ok(Ok(Place::Host { group, grant, before }))
+    }
+
+    /// What a command that started now would see.
+    pub(super) fn current_view(&self) -> Result<View> {
+        let (mut view, root) = (self.view.clone(), &self.session.workspace().root);
+        for (at, shelf) in &self.shelves.all {
+            let is_needed = at.starts_with(root)
+                || !self.shelves.is_empty(shelf) && matches!(shelf.role, Role::Skills(_));
+            if is_needed && at.is_dir() {
+                shelf.named.iter().filter(|it| *it != at).for_each(|named| drop(view.route(named)));
+                view.pin(at, &shelf.bytes, shelf.role.clone());
+                view.keep_from_git(at);
+            }
+        }
+        self.session.apply_grants(&mut view).map(|()| view)
+    }
+
+    fn recipe(&self) -> Result<Recipe> {
+        Ok(Recipe { view: self.current_view()?, cache_key: self.session.cache_key() })
+    }
+
+    pub(super) fn prepare_spare(&mut self) {
+        // Which files a pattern shows or hides is settled when a sandbox is built.
+        let (table, root) = (self.session.gate.table(), &self.session.workspace().root);
+        let mut globs = table.allowances().filter_map(|it| it.paths.as_ref());
+        let is_timeless =
+            table.unreadable().next().is_none() && globs.all(|it| it.base.starts_with(root));
+        if is_timeless
+            && self.yard.wants_spare()
+            && let Ok(recipe) = self.recipe()
+        {
+            self.yard.prepare_spare(recipe);
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! A harness's own tools, gated through its hooks.
+
+use std::{
+    path::{Component, Path, PathBuf},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+use super::{Act, Live, Step, ToolCall, mentions::Verdict, writes::Writing};
+use crate::{
+    audit::{Cause, Event, Snapshot},
+    base::{Error, Result, home::resolve},
+    gate::{Call, Grant, Guard, Outcome, Proposal, Target},
+    model::{Effect, Kind, Scope},
+    sandbox::{KIT, Sight},
+    session::traffic::egress,
+};
+
+/// A harness that turns a call down after we allowed it reports no result.
+const FORGOTTEN: Duration = Duration::from_secs(3600);
+const MAX_PENDING: usize = 256;
+
+pub struct Pending {
+    grant: Grant,
+    since: Instant,
+    watch: Watch,
+}
+
+/// What a call may do to files.
+pub enum Watch {
+    Nothing,
+    Paths(Writing),
+    /// Anything, since it runs unconfined.
+    Workspace(Rc<Snapshot>),
+}
+
+impl Pending {
+    pub fn has_written(&self) -> bool {
+        matches!(&self.watch, Watch::Paths(writing) if writing.has_happened())
+    }
+
+    pub fn rebase(&mut self, effects: &[Effect]) {
+        if let Watch::Paths(writing) = &mut self.watch {
+            writing.rebase(effects);
+        }
+    }
+}
+
+impl Live<'_, '_> {
+    pub(super) fn step(&mut self, step: Step) -> Verdict {
+        match step {
+            Step::Malformed(why) => self.turn_away(why),
+            Step::Prompt { text, cwd } => self.prompt(&text, &cwd),
+            Step::Slash(name) => {
+                self.check_view(self.plugin_roots()).and_then(|()| self.load_by_name(&name))
+            }
+            Step::After { id, error } => self
+                .pending
+                .remove(&id)
+                .map(|it| self.finish(it, error))
+                .transpose()
+                .map(|_| Ok(())),
+            Step::Before(call) => {
+                let limit = if self.pending.len() < MAX_PENDING {
+                    FORGOTTEN
+                } else {
+                    Duration::from_secs(10)
+                };
+                self.settle_pending(|it| it.since.elapsed() > limit)?;
+                self.before(call)
+            }
+        }
+    }
+
+    fn before(&mut self, call: ToolCall) -> Verdict {
+        let ToolCall { id, cwd, cause, act } = call;
+        match act {
+            Act::Internal => Ok(Ok(())),
+            Act::Shell => {
+                self.announced = cause;
+                Ok(Ok(()))
+            }
+            Act::Skill(name) => self.step(Step::Slash(name)),
+            Act::Read { paths, searches } => self.read(id, &paths, searches, &cwd, cause),
+            Act::Write(edits) => self.write(id, edits, &cwd, cause),
+            Act::Fetch(hosts) => self.request(id, hosts.iter().map(egress).collect(), cause, false),
+            Act::Invoke { name, arguments } => match self.invocation(&name, &arguments) {
+                Ok(call) => self.request(id, vec![call], cause, true),
+                Err(why) => self.turn_away(why),
+            },
+        }
+    }
+
+    /// A denial that is no request's decision.
+    pub(super) fn turn_away(&mut self, message: String) -> Verdict {
+        self.session
+            .books
+            .log
+            .note(Event::HarnessRefused { message: format!("{message:.2000}") })?;
+        self.session.books.log.seal().map(|()| Err(format!("skillrein: refused: {message}.")))
+    }
+
+    pub(super) fn request(
+        &mut self,
+        id: String,
+        calls: Vec<Call>,
+        cause: Cause,
+        is_unconfined: bool,
+    ) -> Verdict {
+        let session = &mut *self.session;
+        match session
+            .gate
+            .decide(Proposal { calls, cause, ..Proposal::default() }, &mut session.books.log)?
+        {
+            Outcome::Refused(refused) => {
+                Ok(Err(session.explain(&refused, "The tool was not run.").join("\n")))
+            }
+            Outcome::Approved(grant) => {
+                let watch =
+                    if is_unconfined { Watch::Workspace(self.snapshot()?) } else { Watch::Nothing };
+                self.expect(id, grant, watch).map(Ok)
+            }
+        }
+    }
+
+    pub(super) fn expect(&mut self, id: String, grant: Grant, watch: Watch) -> Result<()> {
+        // Gemini's calls have no id, so two that are alike share one.
+        let earlier = self.pending.insert(id, Pending { grant, since: Instant::now(), watch });
+        earlier.map_or(Ok(()), |it| self.finish(it, None))
+    }
+
+    pub(super) fn settle_pending(&mut self, is_due: impl Fn(&Pending) -> bool) -> Result<()> {
+        let due = Vec::from_iter(
+            self.pending.iter().filter(|(_, it)| is_due(it)).map(|(id, _)| id.clone()),
+        );
+        let unreported = || Some("the harness reported no result".to_owned());
+        due.iter().try_for_each(|id| {
+            self.pending.remove(id).map_or(Ok(()), |it| self.finish(it, unreported()))
+        })
+    }
+
+    /// The files say what happened, whatever the harness does.
+    fn finish(&mut self, pending: Pending, error: Option<String>) -> Result<()> {
+        let Pending { grant, watch, .. } = pending;
+        let error = error.map(|it| format!("{it:.500}"));
+        let effects = match (watch, error) {
+            (Watch::Paths(writing), error) => self.record_write(grant, writing, error)?,
+            (Watch::Workspace(before), error)
+                if error.is_none() || !before.changed(&*self.snapshot()?).is_empty() =>
+            {
+                self.session.record_observed(grant, Some(&before))?
+            }
+            (_, Some(error)) => return grant.failed(&mut self.session.books.log, error),
+            (_, None) => return grant.executed(&mut self.session.books.log, None),
+        };
+        self.changed(&effects);
+        Ok(())
+    }
+
+    /// What the policy says that this call amounts to. A `deny` on the tool's name still holds.
+    fn invocation(&self, name: &str, arguments: &Value) -> Result<Call, String> {
+        let plain = Call::new(Kind::ToolInvoke, Target::Name(name.to_owned()));
+        let mapped = self.session.boot.tools.iter().find_map(|it| it.apply(name, arguments));
+        let table = self.session.gate.table();
+        let Some(mapped) = mapped.filter(|_| table.forbidden(&plain).is_none()) else {
+            return Ok(plain);
+        };
+        let capability =
+            mapped.map_err(|why| format!("the policy maps {name} by its arguments, and {why}"))?;
+        let target = match capability.scope().clone() {
+            Scope::Budget { token, amount } => Target::Payment { token, amount },
+            Scope::Names(name) => Target::Name(name.as_str().to_owned()),
+            _ => return Ok(plain),
+        };
+        let guard = if table.is_routine(&plain) { Guard::None } else { Guard::Asked };
+        Ok(Call { kind: capability.kind(), target, guard })
+    }
+
+    /// Where a tool's path leads. Any skill folder on the way is covered first.
+    pub(super) fn locate(&mut self, path: &Path, cwd: &Path) -> Result<PathBuf> {
+        let spelled = self.absolute(path, cwd);
+        self.check_view(self.roots_above(&spelled))?;
+        let follow = |path: &Path| {
+            let found =
+                self.enclosure.as_ref().map_or_else(|| Ok(resolve(path)), |it| it.resolve(path));
+            found.map_err(|why| {
+                Error::check(format!("refused: {} cannot be used: {why}", path.display()))
+            })
+        };
+        let found = follow(&spelled)?;
+        // Whether a harness drops `link/..` or follows it is its own affair.
+        if path.components().any(|it| it == Component::ParentDir)
+            && follow(&cwd.join(path))? != found
+        {
+            return Err(Error::check(format!("refused: {} has `..` after a link", path.display()))
+                .help("name it in full"));
+        }
+        Ok(found)
+    }
+
+    /// In the session's own /tmp, which goes when it ends.
+    pub(super) fn is_temporary(&self, path: &Path) -> bool {
+        let is_lent = self.habits.temporary.iter().any(|(at, _)| path.starts_with(at));
+        let is_reserved =
+            self.reserved.iter().any(|at| path.starts_with(at)) || path.starts_with(KIT);
+        self.enclosure.is_some() && (is_lent || path.starts_with("/tmp") && !is_reserved)
+    }
+
+    fn read(
+        &mut self,
+        id: String,
+        paths: &[PathBuf],
+        searches: bool,
+        cwd: &Path,
+        cause: Cause,
+    ) -> Verdict {
+        let mut calls = Vec::new();
+        for path in paths {
+            let (path, home) = (self.locate(path, cwd)?, &self.session.boot.home);
+            if path.starts_with(&home.config)
+                || path.starts_with(&home.state)
+                || path.starts_with(KIT) && !self.is_temporary(&path)
+            {
+                return self.turn_away(format!(
+                    "{} is skillrein's own, and no tool may read it",
+                    path.display()
+                ));
+            }
+            if let Err(why) = self.activate(self.holding(&path))? {
+                return Ok(Err(why));
+            }
+            let view = self.current_view()?;
+            if let Some(withheld) = view.withheld_in(&path).filter(|it| searches && *it != path) {
+                return self.turn_away(format!(
+                    "a search there would read {}. Search a narrower folder, or with a shell command",
+                    withheld.display()
+                ));
+            }
+            let mut own =
+                [&self.habits.notes, &self.habits.memory, &self.habits.shown].into_iter().flatten();
+            let is_own = own.any(|dir| path.starts_with(resolve(dir)))
+                || self.shelves.holding(&path).is_some();
+            let guard = match view.sight(&path) {
+                Sight::Withheld => Guard::Asked,
+                Sight::Absent if !is_own && !self.is_temporary(&path) && path.exists() => {
+                    Guard::OutOfView
+                }
+                _ => Guard::None,
+            };
+            calls.push(Call { kind: Kind::FsRead, target: Target::Path(path), guard });
+        }
+        self.request(id, calls, cause, false)
+    }
+}

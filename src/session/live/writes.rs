@@ -1,0 +1,322 @@
+//! A harness's file tools. What they would write is worked out and gated beforehand, and what they
+//! did write is recorded afterwards.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Change, Edit, Live, mentions::Verdict, tools::Watch};
+use crate::{
+    audit::{Cause, disk},
+    base::{Context, Error, Result, files, home::resolve},
+    gate::{Call, Grant, Outcome, Target},
+    model::{Effect, Hash, Kind, Mode, Node},
+    sandbox::{self, KIT, Origin, Source},
+    session::{keeping, settle, transaction::Transacted},
+};
+
+pub const SAVED: &str = "the change was saved in the skill's own folder, where it waits for the person's \
+    approval. This session goes on seeing the approved files, so do not make it again";
+/// A larger file is edited without a prediction.
+const MAX_PREDICTED: u64 = 16 << 20;
+
+/// A granted write that the harness has still to report.
+pub struct Writing {
+    root: PathBuf,
+    /// Each path, and what was there.
+    before: Vec<Effect>,
+    /// The old files, by their place in `before`.
+    old: PathBuf,
+}
+
+impl Writing {
+    fn happened(&self) -> impl Iterator<Item = (usize, Effect)> {
+        self.before.iter().enumerate().filter_map(|(index, Effect { path, before, .. })| {
+            let after = disk::observe(&self.root.join(path)).ok()?.map(|seen| seen.node);
+            (after != *before).then(|| (index, Effect::new(path.clone(), before.clone(), after)))
+        })
+    }
+
+    pub fn has_happened(&self) -> bool {
+        self.happened().next().is_some()
+    }
+
+    /// Something else has changed these paths since the grant.
+    pub fn rebase(&mut self, effects: &[Effect]) {
+        for own in &mut self.before {
+            if let Some(other) = effects.iter().find(|it| it.path == own.path) {
+                own.before.clone_from(&other.after);
+            }
+        }
+    }
+}
+
+/// The effects that a call would have, with the new files staged in `folder`.
+struct Draft {
+    folder: tempfile::TempDir,
+    effects: Vec<Effect>,
+    origins: Vec<Origin>,
+}
+
+impl Live<'_, '_> {
+    pub(super) fn write(
+        &mut self,
+        id: String,
+        edits: Vec<Edit>,
+        cwd: &Path,
+        cause: Cause,
+    ) -> Verdict {
+        let (home, workspace, scratch) =
+            (&self.session.boot.home, self.session.workspace(), &self.session.books.scratch);
+        let folder = tempfile::tempdir_in(scratch).at("create a folder in", scratch)?;
+        let (mut draft, mut loose) =
+            (Draft { folder, effects: Vec::new(), origins: Vec::new() }, Vec::new());
+        let mut is_shelved = false;
+        for Edit { path, change } in edits {
+            let path = self.locate(&path, cwd)?;
+            if path.starts_with(&home.config)
+                || path.starts_with(&home.state)
+                || path.starts_with(KIT) && !self.is_temporary(&path)
+            {
+                return self.turn_away(format!(
+                    "{} is skillrein's own, and no tool may write to it",
+                    path.display()
+                ));
+            }
+            if self.is_temporary(&path) || self.is_note(&path) {
+                loose.push(Call::new(Kind::FsWriteRev, Target::Path(path)));
+                continue;
+            }
+            is_shelved |= self.shelves.holding(&path).is_some();
+            let text = match change {
+                Change::Delete => None,
+                Change::Put(text) => Some(Some(text)),
+                Change::From(source, predict) => {
+                    let source = self.locate(&source, cwd)?;
+                    Some(
+                        draft
+                            .text_at(&self.behind_view(source), &workspace.root)
+                            .and_then(|old| predict(&old)),
+                    )
+                }
+            };
+            draft.add(&self.behind_view(path), text, &workspace.root)?;
+        }
+        let Draft { effects, origins, folder: _staged } = draft;
+        if effects.is_empty() {
+            return if loose.is_empty() {
+                Ok(Ok(()))
+            } else {
+                self.request(id, loose, cause, false)
+            };
+        }
+
+        let calls = self.session.calls(&effects, &origins);
+        let is_unknown = |it: &Effect| matches!(it.after, Some(Node::File { sha256: None, .. }));
+        let blind = calls
+            .iter()
+            .zip(&effects)
+            .find(|(call, it)| is_unknown(it) && (is_shelved || call.guard.is_guarded()));
+        if let Some((_, effect)) = blind {
+            return self.turn_away(format!(
+                "the edit does not fit {} exactly, so the person cannot be shown it. Read the file, and try again",
+                effect.path.display()
+            ));
+        }
+        if is_shelved {
+            // The harness sees a read-only copy there, so the write is made for it.
+            return Ok(Err(
+                match self.session.commit(
+                    calls,
+                    effects,
+                    &origins,
+                    &cause,
+                    settle(home, workspace)?,
+                )? {
+                    Transacted::Refused(lines) => lines.join("\n"),
+                    Transacted::Committed(effects) => {
+                        (self.changed(&effects), format!("skillrein: {SAVED}.")).1
+                    }
+                    Transacted::Discarded => String::new(),
+                },
+            ));
+        }
+        match self.session.propose([calls, loose].concat(), effects, &origins, &cause)? {
+            Outcome::Refused(refused) => {
+                Ok(Err(self.session.explain(&refused, "Nothing was written.").join("\n")))
+            }
+            Outcome::Approved(grant) => match self.keep_old(grant.effects(), &origins) {
+                Ok(writing) => self.expect(id, grant, Watch::Paths(writing)).map(Ok),
+                Err(error) => {
+                    grant.failed(&mut self.session.books.log, &error.message).and(Err(error))
+                }
+            },
+        }
+    }
+
+    fn is_note(&self, path: &Path) -> bool {
+        let is_calm =
+            self.session.skills.iter().all(|it| !it.is_active && it.level() > Default::default());
+        let memory = self.habits.memory.iter().filter(|_| is_calm);
+        self.habits.notes.iter().chain(memory).any(|dir| path.starts_with(resolve(dir)))
+    }
+
+    /// The real file for one that the view shows, which differs where a skill's folder is a link.
+    fn behind_view(&self, path: PathBuf) -> PathBuf {
+        let real =
+            self.session.skills.iter().find_map(|it| Some(it.dir.path.join(it.holds(&path)?)));
+        real.unwrap_or(path)
+    }
+
+    fn keep_old(&self, effects: &[Effect], origins: &[Origin]) -> Result<Writing> {
+        let (root, kept) = (
+            self.session.workspace().root.clone(),
+            keeping::old_bytes(&self.session.boot.home, self.session.books.log.id()),
+        );
+        files::private_dir(&kept)?;
+        let old = tempfile::Builder::new()
+            .prefix("pending-")
+            .tempdir_in(&kept)
+            .at("create a folder in", &kept)?;
+        for (index, (effect, origin)) in effects
+            .iter()
+            .zip(origins)
+            .enumerate()
+            .filter(|(_, (it, _))| !it.after.as_ref().is_some_and(Node::is_dir))
+        {
+            let (path, copy) = (root.join(&effect.path), old.path().join(index.to_string()));
+            if disk::stat(&path).at("read", &path)?.as_ref().map(disk::Stamp::of) != origin.replaces
+            {
+                let message =
+                    format!("conflict: {} was changed by something else meanwhile", path.display());
+                return Err(Error::runtime(message).help("read it, and make the edit again"));
+            }
+            if effect.before.is_some() {
+                sandbox::copy_node(&path, &copy).at("keep the old", &path)?;
+                files::sync(&copy)?;
+            }
+        }
+        Ok(Writing { root, before: effects.to_vec(), old: old.keep() })
+    }
+
+    pub(super) fn record_write(
+        &mut self,
+        grant: Grant,
+        writing: Writing,
+        error: Option<String>,
+    ) -> Result<Vec<Effect>> {
+        let (home, workspace, log) =
+            (&self.session.boot.home, self.session.workspace(), &mut self.session.books.log);
+        let lock = settle(home, workspace)?;
+        let (places, effects): (Vec<_>, Vec<_>) = writing.happened().unzip();
+        match error.filter(|_| effects.is_empty()) {
+            Some(error) => grant.failed(log, error)?,
+            None if effects.is_empty() => grant.with_observed(Vec::new()).executed(log, None)?,
+            None => {
+                let number = workspace.next_commit(&lock, log.id())?;
+                let kept = keeping::old_bytes(home, log.id()).join(number.to_string());
+                for (index, place) in places.into_iter().enumerate() {
+                    let (copy, slot) =
+                        (writing.old.join(place.to_string()), kept.join(sandbox::old_name(index)));
+                    if copy.exists() {
+                        files::private_dir(files::parent(&slot))?;
+                        fs::rename(&copy, &slot).at("keep", &copy)?;
+                        slot.ancestors().skip(1).take(3).try_for_each(files::sync)?;
+                    }
+                }
+                grant.with_observed(effects.clone()).executed(log, Some(number))?;
+                log.seal()?;
+                // The closing checkpoint covers this one, and its failure is reported.
+                let _ = self.session.lodge(false);
+            }
+        }
+        files::remove_tree(&writing.old).map(|()| effects)
+    }
+}
+
+impl Draft {
+    /// As an earlier edit of the same call leaves it. A missing file is empty.
+    fn text_at(&self, path: &Path, root: &Path) -> Option<String> {
+        let mut drafted = self.effects.iter().zip(&self.origins);
+        let file =
+            match drafted.find(|(it, _)| root.join(&it.path) == path).map(|(_, it)| &it.source) {
+                Some(Source::Take(staged)) => staged,
+                Some(_) => return None,
+                None => path,
+            };
+        match file.symlink_metadata() {
+            Ok(meta) if meta.is_file() && meta.len() <= MAX_PREDICTED => {
+                fs::read_to_string(file).ok()
+            }
+            Ok(_) => None,
+            Err(_) => Some(String::new()),
+        }
+    }
+
+    /// No text is a deletion; a text that is not known is any.
+    fn add(&mut self, path: &Path, text: Option<Option<String>>, root: &Path) -> Result<()> {
+        let seen = disk::observe(path).at("read", path)?;
+        let mode = match seen.as_ref().map(|it| &it.node) {
+            None => 0o644,
+            Some(Node::File { mode, .. }) => mode.bits(),
+            Some(_) => {
+                return Err(Error::check(format!(
+                    "refused: {} is not a regular file",
+                    path.display()
+                )));
+            }
+        };
+        let (after, source) = match text {
+            None => (None, Source::None),
+            Some(text) => {
+                let missing = Vec::from_iter(
+                    path.ancestors().skip(1).take_while(|up| up.symlink_metadata().is_err()),
+                );
+                for dir in missing.into_iter().rev() {
+                    let origin = Origin { source: Source::None, replaces: None };
+                    self.put(dir, None, Some(Node::Dir { mode: Mode::of(0o755) }), origin, root);
+                }
+                let (size, sha256) =
+                    (text.as_ref().map_or(0, |it| it.len() as u64), text.as_ref().map(Hash::of));
+                let source = text
+                    .map(|text| self.stage(&text, mode))
+                    .transpose()?
+                    .map_or(Source::None, Source::Take);
+                (Some(Node::File { mode: Mode::of(mode), size, sha256, staged: None }), source)
+            }
+        };
+        let origin = Origin { source, replaces: seen.as_ref().map(|it| it.stamp) };
+        self.put(path, seen.map(|it| it.node), after, origin, root);
+        Ok(())
+    }
+
+    fn stage(&self, text: &str, mode: u32) -> Result<PathBuf> {
+        let stage = || {
+            let (_, path) = tempfile::NamedTempFile::new_in(&self.folder)?.keep()?;
+            fs::write(&path, text)?;
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).map(|()| path)
+        };
+        stage().at("write in", &self.folder)
+    }
+
+    fn put(
+        &mut self,
+        path: &Path,
+        before: Option<Node>,
+        after: Option<Node>,
+        origin: Origin,
+        root: &Path,
+    ) {
+        let path = path.strip_prefix(root).unwrap_or(path);
+        let at = match self.effects.binary_search_by(|it| (*it.path).cmp(path)) {
+            Ok(earlier) => (self.effects.remove(earlier), self.origins.remove(earlier), earlier).2,
+            Err(at) => at,
+        };
+        if before.is_some() || after.is_some() {
+            self.effects.insert(at, Effect::new(path.into(), before, after));
+            self.origins.insert(at, origin);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Building sandboxes ahead of time and clearing them away afterwards, off the supervisor's thread.
+
+use std::{
+    collections::BTreeSet,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread::{self, JoinHandle},
+};
+
+use rustix::{fs::fstat, termios::isatty};
+
+use crate::{
+    audit::{Workspace, disk},
+    base::{Context, Result, files},
+    sandbox::{Job, Mirror, Mounted, Network, Running, Staging, View},
+    session::{Session, keeping::Caches},
+};
+
+pub struct Recipe {
+    pub view: View,
+    pub cache_key: BTreeSet<String>,
+}
+
+/// A command's layers. They go when this does.
+pub struct Berth {
+    pub staging: Staging,
+    pub folder: PathBuf,
+    _caches: Caches,
+}
+
+impl Drop for Berth {
+    fn drop(&mut self) {
+        // What is left goes with the session's folder.
+        let _ = files::remove_tree(&self.folder);
+    }
+}
+
+type Chore = Box<dyn FnOnce() + Send>;
+type Built = Result<(Mounted, Berth)>;
+
+struct Builder {
+    network: Network,
+    workspace: Workspace,
+    scratch: PathBuf,
+    foreign: Vec<PathBuf>,
+    serial: AtomicU64,
+}
+
+pub struct Yard {
+    builder: Arc<Builder>,
+    worker: Option<(Sender<Chore>, JoinHandle<()>)>,
+    spare: Option<Receiver<Built>>,
+}
+
+impl Yard {
+    pub fn open(network: Network, session: &Session<'_>) -> Result<Self> {
+        let (workspace, scratch) = (session.workspace().clone(), session.books.scratch.clone());
+        let (foreign, serial) = (session.books.baseline.foreign(), AtomicU64::new(0));
+        let (chores, queue) = mpsc::channel::<Chore>();
+        let thread = thread::Builder::new().spawn(|| queue.into_iter().for_each(|chore| chore()));
+        Ok(Self {
+            builder: Arc::new(Builder { network, workspace, scratch, foreign, serial }),
+            worker: Some((chores, thread.doing("start a thread")?)),
+            spare: None,
+        })
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.builder.network
+    }
+
+    /// Files of other owners are copied in ahead, and a copy would grow stale.
+    pub fn wants_spare(&self) -> bool {
+        self.spare.is_none() && self.builder.foreign.is_empty()
+    }
+
+    pub fn prepare_spare(&mut self, recipe: Recipe) {
+        let ((built, spare), builder) = (mpsc::channel(), Arc::clone(&self.builder));
+        self.later(move || drop(built.send(builder.build(recipe, None))));
+        self.spare = Some(spare);
+    }
+
+    pub fn discard_spare(&mut self) {
+        let spare = self.spare.take();
+        self.later(move || drop(spare));
+    }
+
+    /// The spare with the job attached, if there is one and it can take these streams.
+    pub fn take_spare(&mut self, job: &Job, streams: &[OwnedFd; 3]) -> Option<(Mounted, Berth)> {
+        let is_file = fstat(&streams[0]).is_ok_and(|it| disk::kind(&it).is_file());
+        let spare = self.spare.take_if(|_| !is_file && !streams.iter().any(isatty))?;
+        spare.recv().ok()?.ok().inspect(|(mounted, _)| mounted.sandbox.attach(job, streams))
+    }
+
+    pub fn build(&self, recipe: Recipe, job: &Job, streams: &[OwnedFd; 3]) -> Built {
+        self.builder.build(recipe, Some((job, streams)))
+    }
+
+    pub fn retire(&self, mirror: Option<Mirror>, running: Running, berth: Berth) {
+        self.later(move || {
+            drop(mirror);
+            running.finish();
+            drop(berth);
+        });
+    }
+
+    /// Returns once nothing is left mounted or being built.
+    pub fn close(&mut self) {
+        self.discard_spare();
+        if let Some((chores, thread)) = self.worker.take() {
+            drop(chores);
+            let _ = thread.join();
+        }
+    }
+
+    fn later(&self, chore: impl FnOnce() + Send + 'static) {
+        if let Some((chores, _)) = &self.worker {
+            let _ = chores.send(Box::new(chore));
+        }
+    }
+}
+
+impl Builder {
+    fn build(&self, recipe: Recipe, job: Option<(&Job, &[OwnedFd; 3])>) -> Built {
+        let sandbox = self.network.sandbox()?;
+        job.into_iter().for_each(|(job, streams)| sandbox.attach(job, streams));
+        let folder =
+            self.scratch.join(format!("command-{}", self.serial.fetch_add(1, Ordering::Relaxed)));
+        files::private_dir(&folder)?;
+        let caches = Caches::claim(&self.workspace, &recipe.cache_key)?;
+        let mut berth =
+            Berth { staging: recipe.view.prepare(&folder, &caches.dir)?, folder, _caches: caches };
+        berth.staging.copy_foreign(&self.workspace.root, &self.foreign)?;
+        Ok((berth.staging.mount(sandbox, &self.workspace.root, Vec::new())?, berth))
+    }
+}

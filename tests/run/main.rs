@@ -1,0 +1,83 @@
+//! Whole sessions: the four real harnesses against a scripted model, and a shell script in a
+//! harness's place for what no real one does on request.
+
+#![cfg(test)]
+
+mod harness;
+mod model;
+mod promises;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, thread};
+
+use serde_json::Value;
+use support::{Run, World};
+
+/// Runs the calling test again in a network of its own, as a user who is not root.
+#[track_caller]
+fn isolated(test: impl FnOnce(&World)) {
+    const INSIDE: &str = "TEST_IS_ISOLATED";
+    if env::var_os(INSIDE).is_some() {
+        let world = World::new();
+        world.sh("git init -q -b main; git config user.name Tester; git config user.email tester@example.test");
+        return test(&world);
+    }
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--map-user=1000", "--map-group=1000", "--keep-caps", "--net", "sh", "-ec"]);
+    unshare.arg("PATH=$PATH:/usr/sbin ip link set lo up; exec setpriv --ambient-caps -all --inh-caps -all \"$@\"");
+    unshare
+        .arg("-")
+        .arg(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()]);
+    Run::of(unshare.env(INSIDE, "1")).ok().says("1 passed");
+}
+
+/// One test for each real harness.
+macro_rules! for_each_harness {
+    ($name:ident) => {
+        mod $name {
+            $crate::for_each_harness!($name: claude Claude, codex Codex, gemini Gemini, opencode OpenCode);
+        }
+    };
+    ($name:ident: $($test:ident $harness:ident),*) => {
+        $(#[test]
+        fn $test() {
+            $crate::isolated(|world| super::$name(world, $crate::harness::Harness::$harness));
+        })*
+    };
+}
+use for_each_harness;
+
+impl World {
+    /// A skill in a harness's folder, whose text is marked with `mark`.
+    fn install(&self, folder: &str, name: &str, mark: &str) -> String {
+        let text = format!("---\nname: {name}\ndescription: About {mark}.\n---\nFollow {mark}.\n");
+        self.write(format!("{folder}/{name}/SKILL.md"), text)
+            .parent()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    fn executable(&self, path: &str, text: &str) -> PathBuf {
+        let path = self.write(self.root.join(path), text);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    }
+
+    fn policy(&self, text: &str) {
+        self.write(self.config().join("policy.toml"), text);
+    }
+
+    fn of_type(&self, kind: &str) -> Vec<Value> {
+        self.records(&[]).into_iter().filter(|record| record["type"] == kind).collect()
+    }
+
+    #[track_caller]
+    fn audit_passes(&self) {
+        self.run(&["audit", "verify"]).ok();
+        self.run(&["audit", "check"]).ok();
+    }
+}

@@ -14,7 +14,7 @@ use crate::{
 
 /// An admitted skill.
 #[derive(Clone, Copy, Debug)]
-#[allow(dead_code, reason = "for the Guardian's client")]
+
 pub struct Subject<'a> {
     pub name: &'a SkillName,
     pub digest: Digest,

@@ -36,6 +36,16 @@ impl Active {
         }
     }
 
+    /// On the word of a Guardian's registry.
+    pub fn approved(
+        name: SkillName,
+        level: Level,
+        label: Label,
+        declared: Vec<Capability>,
+    ) -> Self {
+        Self { name, level, label, declared, is_namesake: false }
+    }
+
     /// A folder that nobody vouched for.
     pub fn unverified(name: SkillName, is_namesake: bool) -> Self {
         Self {

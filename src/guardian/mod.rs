@@ -1,1 +1,43 @@
-//! The ACS Guardian: one skill registry and gate for a fleet.
+//! The ACS Guardian: one skill registry and gate for a fleet. `docs/guardian.md` is its manual.
+//!
+//! A request passes through `server` (transport and signatures), `step` (its payload) and `engine`
+//! (the decision and its record, in `store`). Operators reach the `registry` through `operator`,
+//! or through the ledger that `mirror` watches. `client` is the other end of both.
+
+mod capabilities;
+pub mod client;
+mod engine;
+pub mod inspect;
+mod metrics;
+mod mirror;
+mod native;
+pub mod operator;
+pub mod registry;
+pub mod server;
+mod stamp;
+mod step;
+mod store;
+mod tls;
+mod tool_call;
+pub mod wire;
+
+use std::time::Duration;
+
+use crate::{
+    gate::BrokerChoice,
+    model::{GuardianPolicy, Profile, Rule, ToolMap},
+};
+
+/// What is fixed when a Guardian starts.
+struct Rules {
+    profile: Profile,
+    broker: BrokerChoice,
+    rules: Vec<Rule>,
+    tools: Vec<ToolMap>,
+    /// One for each policy file. All of them apply.
+    policies: Vec<GuardianPolicy>,
+    operators: operator::Operators,
+    /// How long a question waits for an operator.
+    patience: Duration,
+    traces: bool,
+}

@@ -1,5 +1,6 @@
 //! Approved bytes by content, the approvals over them, and each skill's status and decision.
 
+mod approvals;
 mod assess;
 mod history;
 mod judge;
@@ -10,6 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use approvals::Stored;
 pub use assess::{Assessment, Decision, Pinned, Status};
 use history::{History, Summary};
 use judge::Judge;

@@ -40,7 +40,7 @@ pub use amount::Amount;
 pub use capability::{Capability, Kind, Scope};
 pub use digest::{Digest, Hash};
 pub use effect::{Effect, Mode, Node, Op};
-pub use guardian_policy::GuardianPolicy;
+pub use guardian_policy::{GuardianPolicy, Origin};
 pub use host::{Endpoint, HostPattern};
 pub use label::Label;
 pub use level::Level;

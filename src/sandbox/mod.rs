@@ -41,5 +41,6 @@ pub use staging::Staging;
 #[allow(unused_imports, reason = "for the mount")]
 pub use sys::unshare_mounts;
 pub use toolchains::system_git;
+pub use toolchains::{CREDENTIALS, SYSTEM};
 pub use view::{MAX_MATCHES, Sight, View};
 pub use wire::{Channel, Job, KIT, listen_in, shell_status};

@@ -13,7 +13,7 @@ use crate::{
     model::Hash,
 };
 
-const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /gnu/store \
+pub const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /gnu/store \
     /snap /home/linuxbrew/.linuxbrew /var/lib/ca-certificates /var/lib/texmf /var/cache/fontconfig";
 /// Secrets that root could read among the system's files.
 const SYSTEM_SECRETS: &str = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private \
@@ -36,7 +36,7 @@ const CACHES: &str = ".npm .cache/pip .cache/uv .cache/go-build .cache/node .cac
     .cache/ms-playwright .cache/huggingface/hub .yarn/berry .bun/install/cache .local/share/pnpm go/pkg/mod \
     .m2/repository .gradle/caches .gradle/wrapper";
 /// Under the home folder. A grant of a folder above one of these does not show it.
-const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .pgpass .pypirc \
+pub const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .pgpass .pypirc \
     .npmrc .gitconfig .password-store .vault-token .terraformrc .terraform.d .claude.json \
     .claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json .local/share/opencode \
     .local/share/keyrings .config/gh .config/gcloud .config/git/credentials .config/google-chrome \

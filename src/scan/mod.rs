@@ -5,7 +5,6 @@ mod bundle;
 mod flow;
 mod hidden;
 mod hosts;
-#[expect(dead_code, reason = "the Guardian will call it")]
 pub mod inline;
 mod kind;
 mod markdown;

@@ -25,6 +25,7 @@ use std::{
 pub use exec::{Exec, exec};
 pub use host::suspend;
 pub use keeping::settle;
+pub use protect::is_protected;
 pub use undo::undo;
 
 use self::{admit::Admitted, books::Books, bootstrap::Bootstrap};

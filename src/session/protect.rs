@@ -4,6 +4,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use super::{Bootstrap, git};
@@ -109,15 +110,26 @@ impl Protected {
     }
 }
 
-/// The part of `covers` that needs no file system, for a path on another machine.
-#[allow(dead_code, reason = "the Guardian's")]
+/// The part of `covers` that needs no file system, for a tidy path on another machine.
 pub fn is_protected(path: &Path, workspace: &Path, home: &Path) -> bool {
-    let it = Protected::by_name(workspace);
-    let mut trees =
-        IN_HOME.split_whitespace().chain(IN_SYSTEM.split_whitespace()).map(|it| home.join(it));
-    it.is_named(path.strip_prefix(workspace).unwrap_or(path), false)
+    static NAMES: LazyLock<Protected> = LazyLock::new(|| Protected::by_name(Path::new("/")));
+    static TREES: LazyLock<Vec<&str>> =
+        LazyLock::new(|| IN_HOME.split_whitespace().chain(IN_SYSTEM.split_whitespace()).collect());
+    let is_in_tree = || {
+        let in_home = path.strip_prefix(home).ok();
+        // Bytes first: a Guardian asks this of every write, and few are near any of these.
+        let is_under = |path: &Path, tree: &str| {
+            path.as_os_str().as_encoded_bytes().starts_with(tree.as_bytes())
+                && path.starts_with(tree)
+        };
+        TREES.iter().any(|tree| {
+            (is_under(path, tree) || in_home.is_some_and(|path| is_under(path, tree)))
+                && !workspace.starts_with(home.join(tree))
+        })
+    };
+    NAMES.is_named(path.strip_prefix(workspace).unwrap_or(path), false)
         || git::dir_of(path, None).is_some()
-        || trees.any(|tree| path.starts_with(&tree) && !workspace.starts_with(&tree))
+        || is_in_tree()
 }
 
 /// Where a link leads, also when nothing is there yet.

@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod guardian;
 mod harness;
 mod model;
 mod promises;

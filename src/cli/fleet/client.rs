@@ -1,12 +1,72 @@
 //! The flags that put a session under a Guardian.
 
-use crate::{base::Result, gate::Overseer};
+use std::path::PathBuf;
+
+use crate::{
+    base::{Error, Result, home::Home},
+    gate::Overseer,
+    guardian::{
+        client::{Address, Client},
+        wire::Name,
+    },
+    model::{GuardianPolicy, PolicyFile},
+};
 
 #[derive(clap::Args)]
-pub struct ClientArgs {}
+pub struct ClientArgs {
+    /// Also obey this ACS Guardian [default: `url` under [guardian] in your policy.toml]
+    #[arg(long, value_name = "URL", help_heading = "Guardian")]
+    guardian: Option<Address>,
+    /// The secret shared with it [default: guardian.key in the configuration folder]
+    #[arg(long, value_name = "FILE", help_heading = "Guardian")]
+    secret_file: Option<PathBuf>,
+    /// That secret's key id [default: `key_id` under [guardian], or default]
+    #[arg(long, value_name = "ID", help_heading = "Guardian")]
+    key_id: Option<Name>,
+    /// The PEM authority of its certificate [default: this machine's]
+    #[arg(long, value_name = "FILE", help_heading = "Guardian")]
+    guardian_ca: Option<PathBuf>,
+}
+
+/// A value from the flag, or else from the operator's own policy. A project's is never asked.
+pub fn chosen<T: std::str::FromStr<Err: std::fmt::Display>>(
+    flag: Option<T>,
+    home: &Home,
+    key: fn(GuardianPolicy) -> Option<String>,
+) -> Result<Option<T>> {
+    if flag.is_some() {
+        return Ok(flag);
+    }
+    let path = home.config.join(PolicyFile::OPERATOR);
+    let parse = |text: String| {
+        let unusable =
+            |cause| Error::input(format!("{}: `{text}` under [guardian]: {cause}", path.display()));
+        text.parse().map_err(unusable)
+    };
+    PolicyFile::load(&path)?.guardian.and_then(key).map(parse).transpose()
+}
 
 impl ClientArgs {
     pub fn overseer(self) -> Result<Option<Box<dyn Overseer>>> {
-        Ok(None)
+        let (Self { guardian, secret_file, key_id, guardian_ca }, home) = (self, Home::from_env()?);
+        let Some(address) = chosen(guardian, &home, |it| it.url)? else {
+            if secret_file.is_some() || key_id.is_some() || guardian_ca.is_some() {
+                return Err(Error::input("no Guardian is named").help("add --guardian URL"));
+            }
+            return Ok(None);
+        };
+        let key_id = chosen(key_id, &home, |it| it.key_id)?.map_or_else(|| "default".parse(), Ok);
+        let secret_file = secret_file.unwrap_or_else(|| home.config.join("guardian.key"));
+        if !secret_file.exists() {
+            return Err(Error::input(format!("{} does not exist", secret_file.display()))
+                .help("put the secret that the Guardian's operators gave you there, or name it with --secret-file"));
+        }
+        let client = Client::new(
+            address,
+            guardian_ca.as_deref(),
+            key_id.map_err(Error::input)?,
+            &secret_file,
+        )?;
+        Ok(Some(Box::new(client)))
     }
 }

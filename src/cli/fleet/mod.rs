@@ -1,17 +1,191 @@
 //! Commands of the ACS Guardian.
 
 mod client;
+mod key;
+mod orders;
+mod proofs;
+mod reports;
+mod serve;
+
+use std::path::PathBuf;
 
 pub(super) use client::ClientArgs;
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::Exit;
-use crate::base::Result;
+use super::{Exit, SUCCESS, print_json};
+use crate::{
+    audit::{Event, FleetEvent, Log},
+    base::{Context, Error, Result, home::Home},
+    guardian::{
+        client::{Address, Console},
+        operator::Order,
+        wire::{Name, Uuid},
+    },
+    trust::{OwnKey, SecretKey},
+};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Run the ACS Guardian: one skill registry and gate for a fleet of agents
+    Serve(Box<serve::Args>),
+    /// Operate a Guardian: approve, revoke, answer, and see what is loaded where
+    Fleet(Box<Args>),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// [default: `url` under [guardian] in your policy.toml, or http://127.0.0.1:8787]
+    #[arg(long, global = true, value_name = "URL", help_heading = "Guardian")]
+    guardian: Option<Address>,
+    /// The PEM authority of its certificate [default: this machine's]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Guardian")]
+    guardian_ca: Option<PathBuf>,
+    /// The OpenSSH Ed25519 key that you sign orders with [default: your operator's key]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Guardian")]
+    key: Option<PathBuf>,
+    /// Print the answer as JSON
+    #[arg(long, global = true, help_heading = "Guardian")]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make or rotate a client's secret
+    Key(key::Args),
+    /// Approve a name and digest for the whole fleet
+    Approve(orders::ApproveArgs),
+    /// Revoke a digest for the whole fleet, for good
+    Revoke(orders::RevokeArgs),
+    /// Show the questions and the denied skills that wait for an operator
+    Pending,
+    /// Allow or deny a call that an agent is waiting on
+    Answer { question: Name, answer: orders::Answer },
+    /// Show the sessions in which a skill is loaded
+    Where {
+        #[arg(value_name = "DIGEST|NAME")]
+        skill: Name,
+        /// Also where it was, or is only registered
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show every skill that was approved, revoked or registered
+    Skills,
+    /// Show the sessions that have not ended
+    Sessions {
+        /// Also those that have
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a session's steps and verdicts, and verify its chain
+    Chain { session: Uuid },
+    /// Print a session's bill of materials as CycloneDX 1.6
+    Agbom { session: Uuid },
+    /// Compare a machine's log with the checkpoints that it lodged
+    CheckLog {
+        /// The file that `skillrein audit path` names, or a copy of it
+        file: PathBuf,
+    },
+    /// Show what operators have changed
+    History,
+    /// Delete the sessions that have long been silent, with their steps
+    Prune {
+        #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u16).range(1..))]
+        older_than: u16,
+    },
+}
 
 impl Command {
     pub fn run(self) -> Result<Exit> {
-        match self {}
+        let Args { action, guardian, guardian_ca, key, json } = match self {
+            Self::Serve(args) => return serve::run(*args),
+            Self::Fleet(args) => *args,
+        };
+        let connect = || Fleet::connect(guardian, guardian_ca, key, json);
+        match action {
+            Action::Key(args) => key::run(&args),
+            Action::Approve(args) => orders::approve(&connect()?, args),
+            Action::Revoke(args) => orders::revoke(&connect()?, args),
+            Action::Answer { question, answer } => orders::answer(&connect()?, question, answer),
+            Action::Prune { older_than } => orders::prune(&connect()?, older_than),
+            Action::Pending => connect()?.ask(Order::Pending {}, reports::pending),
+            Action::Where { skill, all } => {
+                let show = |found: &Vec<_>| reports::sightings(found);
+                connect()?.ask(Order::Where { skill: orders::in_full(skill)?, all }, show)
+            }
+            Action::Skills => connect()?.ask(Order::Skills {}, |all: &Vec<_>| reports::skills(all)),
+            Action::Sessions { all } => {
+                connect()?.ask(Order::Sessions { all }, |all: &Vec<_>| reports::sessions(all))
+            }
+            Action::History => {
+                connect()?.ask(Order::History {}, |all: &Vec<_>| reports::history(all))
+            }
+            Action::Agbom { session } => {
+                let bom: serde_json::Value = connect()?.console.send(Order::Agbom { session })?;
+                print_json(&bom).map(|()| SUCCESS)
+            }
+            Action::Chain { session } => proofs::chain(&connect()?, &session),
+            Action::CheckLog { file } => proofs::log(&connect()?, &file),
+        }
+    }
+}
+
+/// An operator, at a Guardian.
+struct Fleet {
+    home: Home,
+    address: Address,
+    console: Console,
+    json: bool,
+}
+
+impl Fleet {
+    fn connect(
+        address: Option<Address>,
+        roots: Option<PathBuf>,
+        key: Option<PathBuf>,
+        json: bool,
+    ) -> Result<Self> {
+        let home = Home::from_env()?;
+        let address = client::chosen(address, &home, |it| it.url)?;
+        let address =
+            address.map_or_else(|| "http://127.0.0.1:8787".parse(), Ok).map_err(Error::input)?;
+        let key =
+            key.map_or_else(|| OwnKey::Operator.load_or_create(&home), |it| SecretKey::read(&it))?;
+        Ok(Self {
+            console: Console::connect(&address, roots.as_deref(), key)?,
+            home,
+            address,
+            json,
+        })
+    }
+
+    fn ask<T: Serialize + DeserializeOwned>(
+        &self,
+        order: Order,
+        show: impl FnOnce(&T),
+    ) -> Result<Exit> {
+        self.show(&self.console.send(order)?, show)
+    }
+
+    /// As `ask`, for an order that changes something. It enters the operator's own log first.
+    fn order<T: Serialize + DeserializeOwned>(
+        &self,
+        order: Order,
+        show: impl FnOnce(&T),
+    ) -> Result<Exit> {
+        let (url, logged) =
+            (self.address.to_string(), serde_json::to_value(&order).doing("encode the order")?);
+        Log::announce(&self.home, Event::Fleet(FleetEvent::Order { url, order: logged }))?;
+        self.ask(order, show)
+    }
+
+    fn show<T: Serialize>(&self, answer: &T, show: impl FnOnce(&T)) -> Result<Exit> {
+        if self.json {
+            print_json(answer)?
+        } else {
+            show(answer)
+        }
+        Ok(SUCCESS)
     }
 }

@@ -1,0 +1,50 @@
+//! `skillrein fleet key`.
+
+use std::{fs, path::PathBuf};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+
+use crate::{
+    base::{Context, Error, Result, files, text::say},
+    cli::{Exit, SUCCESS},
+    guardian::{server::previous, wire},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// For `serve --keys DIR`, this is DIR/ID.key
+    file: PathBuf,
+    /// Replace the secret in FILE. The old one works on, until you delete FILE.previous
+    #[arg(long)]
+    rotate: bool,
+}
+
+pub fn run(Args { file, rotate }: &Args) -> Result<Exit> {
+    let old = previous(file);
+    match (file.exists(), rotate) {
+        (true, false) => {
+            return Err(Error::input(format!("{} exists", file.display()))
+                .help("to replace it, add --rotate"));
+        }
+        (true, true) if old.exists() => {
+            return Err(Error::input(format!("{} is still in use", old.display()))
+                .help("delete it once its client has the newer secret, then rotate again"));
+        }
+        (true, true) => files::replace(&old, &fs::read(file).at("read", file)?, 0o600)?,
+        (false, true) => {
+            return Err(Error::input(format!("{} does not exist", file.display()))
+                .help("leave out --rotate"));
+        }
+        (false, false) => files::private_dir(files::parent(file))?,
+    }
+    files::replace(
+        file,
+        format!("{}\n", STANDARD.encode(wire::random::<32>()?)).as_bytes(),
+        0o600,
+    )?;
+    say!("wrote a new secret to {}: give its client a copy", file.display());
+    if *rotate {
+        say!("then delete {}, and the old secret stops working", old.display());
+    }
+    Ok(SUCCESS)
+}

@@ -1,0 +1,122 @@
+//! Checks that the operator's own machine makes of what a Guardian keeps.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    path::Path,
+};
+
+use serde_json::{Value, json};
+
+use super::Fleet;
+use crate::{
+    audit::LogId,
+    base::{
+        Context, Error, Result,
+        text::{count, say},
+    },
+    cli::Exit,
+    guardian::{
+        operator::{
+            Order,
+            report::{ChainPage, Lodged, Step},
+        },
+        wire::{Uuid, chain, hooks::text_at},
+    },
+    model::Hash,
+};
+
+pub fn chain(fleet: &Fleet, session: &Uuid) -> Result<Exit> {
+    let page =
+        |from| fleet.console.send::<ChainPage>(Order::Chain { session: session.clone(), from });
+    let ChainPage { mut steps, head, mut next } = page(None)?;
+    while next.is_some() {
+        let earlier = page(next)?;
+        steps.extend(earlier.steps);
+        next = earlier.next;
+    }
+    steps.reverse();
+    let broken = |how: String| Error::check(format!("the chain of {session} is broken: {how}"));
+    let mut previous = None;
+    for (number, Step { entry, .. }) in (1..).zip(&mut steps) {
+        let stored = entry.as_object_mut().and_then(|it| it.remove("entry_hash"));
+        let hash = chain::link(entry, previous);
+        if stored != Some(json!(hash)) {
+            return Err(broken(format!("entry {number} was edited, or one before it removed")));
+        }
+        let hashes =
+            [("entry_hash".to_owned(), json!(hash)), ("previous_hash".to_owned(), json!(previous))];
+        entry.as_object_mut().into_iter().for_each(|it| it.extend(hashes.clone()));
+        previous = Some(hash);
+    }
+    if previous != head {
+        return Err(broken("it does not end at the session's head".to_owned()));
+    }
+    fleet.show(&steps, |steps| {
+        for Step { entry, decision, detail } in steps {
+            let at = |name| text_at(entry, &[name]).unwrap_or_default();
+            let (number, time, method) = (at("entry_id"), at("timestamp"), at("step_type"));
+            let line = format!("{number:>4} {time:.19}Z {decision:5} {method} {}", detail.subject);
+            say!("{}", line.trim_end());
+            if !detail.reasoning.is_empty() {
+                say!("       {}", detail.reasoning);
+            }
+        }
+        say!("the chain verifies: {}", count(steps.len(), "step"));
+    })
+}
+
+/// Needs none of the machine's own keys, which whoever rewrote its log would have had.
+pub fn log(fleet: &Fleet, path: &Path) -> Result<Exit> {
+    let file = File::open(path).at("open", path).map_err(Error::blame_input)?;
+    let differs = |how: String| {
+        Error::check(format!("{} is not the log that was lodged: {how}", path.display()))
+    };
+    let (mut hashes, mut named) =
+        (Vec::new(), path.file_stem().and_then(|it| it.to_str()?.parse().ok()));
+    for line in BufReader::new(file).split(b'\n') {
+        let line = line.at("read", path)?;
+        let record: Value = serde_json::from_slice(&line).unwrap_or_default();
+        let previous = hashes.last().copied().unwrap_or(Hash::ZERO);
+        if text_at(&record, &["prevHash"]) != Some(&previous.to_string()) {
+            return Err(differs(format!(
+                "line {} does not follow from the one before it",
+                hashes.len() + 1
+            )));
+        }
+        named = named.or_else(|| text_at(&record, &["requestId"])?.split('/').next()?.parse().ok());
+        hashes.push(Hash::of(line));
+    }
+    let log: LogId =
+        named.ok_or_else(|| Error::input(format!("{} is not a log", path.display())))?;
+    let lodged: Vec<Lodged> = fleet.console.send(Order::Checkpoints { log: log.clone() })?;
+    let last = lodged.last().ok_or_else(|| differs(format!("no checkpoint of {log} is there")))?;
+    for Lodged { records, head, at, .. } in &lodged {
+        match hashes.get((*records as usize).wrapping_sub(1)) {
+            Some(hash) if hash == head => {}
+            Some(_) => {
+                return Err(differs(format!("its first {records} records were others at {at:.0}")));
+            }
+            None => {
+                return Err(differs(format!(
+                    "it has {} records, and had {records} at {at:.0}",
+                    hashes.len()
+                )));
+            }
+        }
+    }
+    let (records, later) = (last.records, hashes.len() as u64 - last.records);
+    let found = json!({ "log": log, "key_id": last.key_id, "records": records, "later_records": later, "closed": !last.open });
+    fleet.show(&found, |_| {
+        say!("{log}: its first {records} records are those that the key {} lodged", last.key_id);
+        if last.open {
+            say!("the session has not lodged its end");
+        }
+        if later > 0 {
+            say!(
+                "{} came after the last checkpoint, and nothing here vouches for that",
+                count(later as usize, "record")
+            );
+        }
+    })
+}

@@ -1,0 +1,200 @@
+//! `steps/toolCallRequest`, through the decision table of local sessions.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    path::{Component, Path, PathBuf},
+};
+
+use super::{register::revoked, state::Footing, turn::Turn};
+use crate::{
+    base::Result,
+    gate::{Active, Call, Guard, Places, Row, Table, Target},
+    guardian::{
+        Rules,
+        registry::Standing,
+        store::Db,
+        tool_call::ToolCall,
+        wire::verdict::{Decision, Verdict},
+    },
+    model::{Hash, Kind, Profile, SkillName},
+    sandbox::CREDENTIALS,
+    session::is_protected,
+};
+
+/// Stand-ins for a client that does not say where it works.
+const WORKSPACE: &str = "/<workspace>";
+const HOME: &str = "/<home>";
+const MAX_TABLES: usize = 1024;
+
+/// Sessions on the same footing share a table, or the denial that stands in its place.
+#[derive(Default)]
+pub struct Tables {
+    registry: i64,
+    built: HashMap<(Hash, PathBuf), Result<Table, Verdict>>,
+}
+
+impl Tables {
+    pub fn expire_unless(&mut self, registry: i64) {
+        if std::mem::replace(&mut self.registry, registry) != registry
+            || self.built.len() > MAX_TABLES
+        {
+            self.built.clear();
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub fn call(&mut self, it: &ToolCall) -> Result<Verdict> {
+        let (footing, broker) = (&self.session.state.footing, self.rules.broker);
+        let (mut open, mut payments, mut by) = (Vec::new(), Vec::new(), None);
+        self.subject = String::with_capacity(128) + &it.tool;
+        if let Some(why) = &it.misfit {
+            return Ok(Verdict::deny("gate_denied", why));
+        }
+        let mentions = it.mentions.iter().map(|call| (call, false));
+        for (call, is_needed) in it.calls.iter().map(|call| (call, true)).chain(mentions) {
+            let table =
+                match self.tables.built.entry((self.session.footing, home_for(footing, call))) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(slot) => {
+                        let table = build(self.db, self.rules, footing, slot.key().1.clone())?;
+                        slot.insert(table)
+                    }
+                };
+            let table = match table {
+                Ok(table) => &*table,
+                Err(verdict) => return Ok(verdict.clone()),
+            };
+            if !is_needed && table.is_grantable(call) {
+                continue;
+            }
+            let call = if it.is_native { call.clone() } else { place(call, table.places()) };
+            let line = describe(&call, table.places());
+            if self.subject.len() < 512 {
+                self.subject.extend([" ", &line]);
+            }
+            match table.row(&call) {
+                Row::Denied(why) => {
+                    return Ok(Verdict::deny("gate_denied", format!("{line}: {why}")));
+                }
+                Row::Runs => {}
+                Row::Manifest => by = by.or(Some("granted")),
+                Row::Broker if broker.uses_policy() && table.policy_allows(&call) => {
+                    by = Some("allowed_by_policy");
+                }
+                Row::Broker => open.push(format!("{line}{}", call.guard.remark())),
+            }
+            if let Target::Payment { token, amount } = call.target {
+                payments.push((token, amount));
+            }
+        }
+
+        let verdict = match open.is_empty() {
+            true => by.into_iter().fold(Verdict::allow(), Verdict::noting),
+            false => self.consult(it, open)?,
+        };
+        if verdict.decision == Decision::Allow && !payments.is_empty() {
+            for (token, amount) in payments {
+                let spent = self.session.state.footing.spent.entry(token).or_default();
+                *spent = spent.plus(amount);
+            }
+            self.save()?;
+        }
+        Ok(verdict)
+    }
+}
+
+fn build(
+    db: &mut Db,
+    rules: &Rules,
+    footing: &Footing,
+    home: PathBuf,
+) -> Result<Result<Table, Verdict>> {
+    let mut active = Vec::new();
+    for held in &footing.skills {
+        let standing = Standing::read(db, &held.name, &held.digest)?;
+        if held.is_loaded && standing.is_revoked {
+            return Ok(Err(revoked(&held.name)));
+        }
+        if held.is_loaded && standing.approval.is_none() && rules.profile == Profile::Enclaved {
+            let why = format!("the approval of {} was withdrawn", held.name);
+            return Ok(Err(Verdict::deny("skill_not_approved", why)));
+        }
+        // An id that is no folder's name goes by its digest, so that no rule for a name fits it.
+        let name = held.name.parse::<SkillName>().or_else(|_| held.digest.as_str().parse());
+        let name = name.map_err(crate::base::Error::runtime)?;
+        active.push(match standing.terms() {
+            Some(terms) => {
+                let caps = terms.caps.iter().filter(|_| held.is_loaded).cloned().collect();
+                Active::approved(name, terms.level, terms.label.clone(), caps)
+            }
+            None => Active::unverified(name, standing.is_namesake),
+        });
+    }
+    let workspace = footing.workspace.clone().unwrap_or_else(|| WORKSPACE.into());
+    // As in a local session, a workspace never holds the whole home folder.
+    let workspace = if home.starts_with(&workspace) { WORKSPACE.into() } else { workspace };
+    let places = Places { workspace, home, repository: None };
+    let mut table = Table::new(rules.profile, places, active, &rules.rules, |it, _| vec![it])
+        .wary(footing.is_wary);
+    let spent = footing.spent.iter().map(|(token, amount)| {
+        Call::new(Kind::Pay, Target::Payment { token: token.clone(), amount: *amount })
+    });
+    table.spend(&Vec::from_iter(spent));
+    Ok(Ok(table))
+}
+
+/// A rule about `~/.ssh` must hold even for a client that does not say where its home is.
+fn home_for(footing: &Footing, call: &Call) -> PathBuf {
+    let guess = |path: &Path| {
+        let path = tidy(path);
+        let depth = [("/home", 3), ("/Users", 3), ("/root", 2)]
+            .into_iter()
+            .find(|(top, _)| path.starts_with(top));
+        depth.map(|(_, depth)| PathBuf::from_iter(path.components().take(depth)))
+    };
+    let paths = call
+        .target
+        .path()
+        .filter(|it| it.is_absolute())
+        .into_iter()
+        .chain(footing.workspace.as_deref());
+    footing.home.clone().or_else(|| { paths }.find_map(guess)).unwrap_or_else(|| HOME.into())
+}
+
+/// Resolves `.` and `..` by their spelling: the file system is the client's.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::with_capacity(path.as_os_str().len());
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = tidy.pop(),
+            part => tidy.push(part),
+        }
+    }
+    tidy
+}
+
+/// Does for a remote path what a local session does for a staged effect.
+fn place(call: &Call, places: &Places) -> Call {
+    let Target::Path(path) = &call.target else { return call.clone() };
+    let Places { workspace, home, .. } = places;
+    let path =
+        tidy(&path.strip_prefix("~").map_or_else(|_| workspace.join(path), |it| home.join(it)));
+    let is_inside = path.starts_with(workspace);
+    let is_credential = || CREDENTIALS.split_whitespace().any(|it| path.starts_with(home.join(it)));
+    let (kind, guard) = match call.kind {
+        Kind::FsRead if is_inside => (Kind::FsRead, Guard::None),
+        Kind::FsRead if is_credential() => (Kind::FsRead, Guard::Asked),
+        Kind::FsRead => (Kind::FsRead, Guard::OutOfView),
+        _ if is_protected(&path, workspace, home) => (Kind::FsWriteIrrev, Guard::Protected),
+        kind => (if is_inside { kind } else { Kind::FsWriteIrrev }, Guard::None),
+    };
+    Call { kind, target: Target::Path(path), guard }
+}
+
+fn describe(call: &Call, places: &Places) -> String {
+    match call.target.path() {
+        Some(path) => format!("{}({})", call.kind, places.spell(path)),
+        None => call.to_string(),
+    }
+}

@@ -1,0 +1,149 @@
+//! One message in and one out, whatever carries them.
+
+use std::{sync::Arc, time::Instant};
+
+use tokio::sync::{Semaphore, oneshot};
+
+use super::{
+    intake::{Accepted, Intake, Reply},
+    keys::Keyring,
+    otlp::Exporter,
+};
+use crate::{
+    base::{Error, Result, text::note},
+    guardian::{
+        Rules,
+        engine::{Answer, Engine},
+        metrics::Metrics,
+        mirror::Mirror,
+        operator::Desk,
+        step::{Request, Step},
+        wire::{
+            envelope::{refuse, respond},
+            fault::Code,
+        },
+    },
+};
+
+/// Past this many bytes, work leaves the threads that serve the network, and waits its turn apart.
+pub const LARGE: usize = 64 << 10;
+
+pub struct Service {
+    pub transport: &'static str,
+    pub rules: Arc<Rules>,
+    pub keyring: Keyring,
+    pub engine: Engine,
+    pub mirror: Mirror,
+    pub desk: Desk,
+    pub metrics: Arc<Metrics>,
+    pub exporter: Option<Exporter>,
+    pub light_work: Semaphore,
+    pub heavy_work: Semaphore,
+}
+
+enum Progress {
+    Answered(Vec<u8>),
+    /// Without a receiver if it failed on the way.
+    Submitted(Box<Reply>, Arc<Request>, Option<oneshot::Receiver<Answer>>),
+}
+
+impl Service {
+    pub async fn handle(self: &Arc<Self>, bytes: Vec<u8>) -> Vec<u8> {
+        let arrived = Instant::now();
+        let (intakes, is_batch) = if bytes.len() <= LARGE {
+            self.intake(&bytes)
+        } else {
+            match self.apart(bytes.len(), move |it| Ok(it.intake(&bytes))).await {
+                Ok(intake) => intake,
+                Err(error) => return Code::Internal.because(error).into_response(),
+            }
+        };
+        // All are submitted before any is awaited: a batch keeps its order, and shares a commit.
+        let mut submitted = Vec::with_capacity(intakes.len());
+        for intake in intakes {
+            submitted.push(match intake {
+                Intake::Answered(response) => Progress::Answered(response),
+                Intake::Accepted(accepted) => self.submit(accepted).await,
+            });
+        }
+        let mut responses = Vec::with_capacity(submitted.len());
+        for progress in submitted {
+            responses.push(match progress {
+                Progress::Answered(response) => response,
+                Progress::Submitted(reply, request, receiver) => {
+                    let answer = match receiver {
+                        Some(receiver) => receiver.await.ok(),
+                        None => None,
+                    };
+                    self.answer(&reply, &request, answer, arrived)
+                }
+            });
+        }
+        if is_batch {
+            [b"[", &*responses.join(&b','), b"]"].concat()
+        } else {
+            responses.pop().unwrap_or_default()
+        }
+    }
+
+    /// Runs work that blocks, or that grows with `size` bytes of a client's choosing.
+    pub async fn apart<T: Send + 'static>(
+        self: &Arc<Self>,
+        size: usize,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = if size > LARGE { &self.heavy_work } else { &self.light_work }.acquire().await;
+        let service = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&service)).await.map_err(Error::runtime)?
+    }
+
+    async fn submit(self: &Arc<Self>, accepted: Box<Accepted>) -> Progress {
+        let Accepted { reply, mut request, body } = *accepted;
+        let prepared = match &mut request.step {
+            Step::Register(registration, inspection) => {
+                let (it, size) = (registration.clone(), body.as_ref().map_or(0, String::len));
+                let found =
+                    self.apart(size, move |service| service.mirror.inspect(&it, body.as_deref()));
+                found.await.map(|found| *inspection = found)
+            }
+            Step::Load(load) => {
+                let name = load.skill_id.clone();
+                self.apart(0, move |service| service.mirror.sync_for(&name)).await
+            }
+            _ => Ok(()),
+        };
+        let request = Arc::new(request);
+        let prepared =
+            prepared.inspect_err(|error| note!("skillrein: denying a skill, because {error}"));
+        let receiver = prepared.ok().map(|()| self.engine.submit(Arc::clone(&request)));
+        Progress::Submitted(reply, request, receiver)
+    }
+
+    fn answer(
+        &self,
+        reply: &Reply,
+        request: &Request,
+        answer: Option<Answer>,
+        arrived: Instant,
+    ) -> Vec<u8> {
+        let (is_fault, answer) =
+            (answer.is_none(), answer.unwrap_or_else(|| Answer::fault(request)));
+        if let Some((exporter, hook)) = self.exporter.as_ref().zip(reply.hook) {
+            exporter.export(hook, request, &answer, is_fault, arrived.elapsed());
+        }
+        let signer = Some((&reply.key, &*request.client));
+        match answer {
+            Answer::Hello(hello) => respond(&reply.id, &hello, signer),
+            Answer::Verdict(verdict, head) => {
+                reply
+                    .hook
+                    .inspect(|it| self.metrics.decided(it, verdict.decision, arrived.elapsed()));
+                respond(&reply.id, &verdict.result(&reply.request_id, head), signer)
+            }
+            Answer::Refused(fault) => {
+                self.metrics.refused(fault.code);
+                refuse(&reply.id, fault, signer)
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Approvals by name and digest, for a Guardian, which is shown no folder.
+
+use std::path::{Path, PathBuf};
+
+use super::{History, Ledger, history::Summary};
+use crate::{
+    base::{Error, Result, files},
+    model::{Digest, SkillName},
+    skill::Tree,
+    trust::{Refusal, Signed, Trust, Verified},
+};
+
+/// The ledger's copy of a digest.
+pub enum Stored {
+    Absent,
+    /// Its digest was computed again, and differs.
+    Damaged,
+    Intact(PathBuf, Tree),
+}
+
+impl Ledger {
+    pub fn names(&self) -> Vec<SkillName> {
+        let name = |dir: &Path| dir.file_name()?.to_str()?.parse().ok();
+        files::children(&self.dir.join("skills")).iter().filter_map(|dir| name(dir)).collect()
+    }
+
+    /// A folder that changes whenever this name's approvals do.
+    pub fn approvals_dir(&self, name: &SkillName) -> PathBuf {
+        self.history_dir(name)
+    }
+
+    /// Every approval under a name, with what the trust root now makes of it. The one that counts
+    /// for a digest is its last. A publisher's manifest is nobody's approval.
+    pub fn approvals(
+        &self,
+        name: &SkillName,
+        trust: &Trust,
+    ) -> Result<Vec<(Signed, Result<Verified, Refusal>)>> {
+        let damaged = |refusal: Refusal| Error::check(refusal.message);
+        let history = History::load(self.history_dir(name)).map_err(damaged)?;
+        let is_own = |entry: &Summary| trust.root().is_operator(&entry.signer);
+        // An operator whose key was replaced is no longer known as one, but is still listed.
+        let is_stranger = |entry: &Summary| trust.root().get(&entry.signer).is_none();
+        let mut entries = Vec::from_iter(history.entries());
+        entries.retain(|(_, entry)| entry.locked || is_own(entry) || is_stranger(entry));
+        entries.sort_by_key(|(number, entry)| (is_own(entry), *number));
+        let check = |(number, entry): (u32, &Summary)| {
+            let signed = history.signed(number).map_err(damaged)?;
+            let verified = trust.verify(&signed, name, entry.digest);
+            Ok((signed, verified))
+        };
+        entries.into_iter().map(check).collect()
+    }
+
+    pub fn stored(&self, digest: Digest) -> Stored {
+        match self.store.get(digest) {
+            Some((dir, tree)) => Stored::Intact(dir, tree),
+            None if self.store.path(digest).exists() => Stored::Damaged,
+            None => Stored::Absent,
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! `exec --guardian`, on a machine that is not the Guardian's.
+
+use std::{
+    fs,
+    io::{BufReader, Write},
+    net::TcpListener,
+    process::Stdio,
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    agent::{Agent, read_message},
+    fleet::{Fleet, Guardian, eventually},
+    skills::HARMFUL,
+    support::Run,
+};
+
+on_both_databases!(a_session_is_reported_whole_and_its_log_cannot_be_rewritten);
+
+/// It has the shared secret, two files, and a skill that it has approved to delete both.
+fn machine() -> (Fleet, String) {
+    let machine = Fleet::sqlite();
+    machine.write("out/a", "");
+    machine.write("notes", "");
+    let skill = machine.skill("tidy", &[]);
+    machine.approve(&skill, &["fs.write.irrev(out)", "fs.write.irrev(notes)"]);
+    (machine, skill)
+}
+
+fn exec(machine: &Fleet, url: &str, skill: &str, script: &str) -> Run {
+    machine.run(&["exec", "--guardian", url, "--skill", skill, "--", "sh", "-c", script])
+}
+
+fn joined(machine: &Fleet) -> String {
+    let records = machine.records(&[]);
+    records.iter().find(|it| it["type"] == "guardian.joined").unwrap()["session"]
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+fn a_session_is_reported_whole_and_its_log_cannot_be_rewritten(fleet: Fleet) {
+    let (guardian, (machine, skill)) = (fleet.serve(&["--broker", "policy"]), machine());
+    guardian.operate(&["approve", &skill, "--yes", "--cap", "fs.write.irrev(out)"]).ok();
+    exec(&machine, &guardian.url, &skill, "rm out/a").ok();
+    assert!(!machine.exists("out/a"));
+    machine.run(&["audit", "check"]).ok();
+    machine.run(&["audit", "show"]).ok().says("allow steps/skillLoad tidy");
+
+    let chain = guardian.report(&["chain", &joined(&machine)]);
+    let steps =
+        chain.as_array().unwrap().iter().map(|it| it["entry"]["step_type"].as_str().unwrap());
+    let steps = Vec::from_iter(steps.filter_map(|it| it.strip_prefix("steps/"))).join(" ");
+    assert_eq!(
+        steps,
+        "sessionStart skillRegister skillLoad toolCallRequest toolCallRequest skillUnload sessionEnd"
+    );
+    assert!(chain.to_string().contains("fs.write.irrev(./out/a)"));
+
+    let path = machine.run(&["audit", "path"]).ok().stdout.trim().to_owned();
+    let check = || guardian.operate(&["check-log", &path]);
+    check().ok().omits("not lodged its end").omits("after the last");
+    let log = fs::read_to_string(&path).unwrap();
+    fs::write(&path, log.trim_end().rsplit_once('\n').unwrap().0).unwrap();
+    check().exits(1).says("records, and had");
+    // Rewritten with a chain that holds, as the machine's own keys would let an intruder sign.
+    let (mut previous, mut forged) = ("0".repeat(64), String::new());
+    for line in log.replace("out/a", "out/b").lines() {
+        let line = format!("{}{previous}{}", &line[..13], &line[77..]);
+        previous = hex::encode(ring::digest::digest(&ring::digest::SHA256, line.as_bytes()));
+        forged += &format!("{line}\n");
+    }
+    fs::write(&path, forged).unwrap();
+    check().exits(1).says("were others");
+    let id = path.rsplit('/').next().unwrap().trim_end_matches(".jsonl");
+    let again =
+        json!({ "log": id, "records": log.lines().count() + 1, "head": previous, "open": false });
+    guardian.agent().send("trace/checkpoint", again).denied("checkpoint_conflict");
+}
+
+#[test]
+fn the_stricter_verdict_holds() {
+    let (fleet, (machine, skill)) = (Fleet::sqlite(), machine());
+    machine.write("local", "");
+    let guardian = fleet.serve(&["--broker", "policy"]);
+    let run = |script| exec(&machine, &guardian.url, &skill, script);
+    run("rm out/a").exits(77).says("the Guardian denies it");
+
+    guardian
+        .operate(&[
+            "approve",
+            &skill,
+            "--yes",
+            "--cap",
+            "fs.write.irrev(out)",
+            "--cap",
+            "fs.write.irrev(local)",
+        ])
+        .ok();
+    run("rm out/a notes").exits(77).says("the Guardian denies it").says("notes");
+    run("rm local").exits(77).omits("Guardian");
+    assert!(["out/a", "notes", "local"].iter().all(|it| machine.exists(it)));
+    run("cd out; seq 2500 | xargs touch; rm a").ok();
+
+    guardian.operate(&["revoke", &skill]).ok();
+    run("echo it''ran").fails().says("revoked").omits("itran");
+    let harmful = machine.skill("setup", &[("SKILL.md", HARMFUL)]);
+    machine.run(&["approve", &harmful, "--yes", "--accept", "download-and-run"]).ok();
+    exec(&machine, &guardian.url, &harmful, "echo it''ran")
+        .fails()
+        .says("download-and-run")
+        .omits("itran");
+
+    machine.policy(&format!("[guardian]\nurl = '{}'\nkey_id = 'lost'", guardian.url));
+    machine.run(&["exec", "--", "true"]).exits(125).says("does not accept the key `lost`");
+    machine.run(&["exec", "--key-id", "default", "--", "true"]).ok();
+    fs::copy(machine.secret_file(), machine.ws.join("key")).unwrap();
+    machine
+        .run(&["exec", "--secret-file", "key", "--", "true"])
+        .exits(2)
+        .says("commands could read");
+}
+
+fn open_question(guardian: &Guardian<'_>) -> String {
+    let mut id = None;
+    eventually(|| {
+        id = guardian.report(&["pending"])["questions"][0]["id"].as_str().map(str::to_owned);
+        id.is_some()
+    });
+    id.unwrap()
+}
+
+#[test]
+fn a_command_waits_for_an_operator_and_no_answer_means_deny() {
+    let (fleet, (machine, skill)) = (Fleet::sqlite().with_operator(), machine());
+    let guardian = fleet.serve(&[]);
+    let start = |script| {
+        let mut command = machine.command(&[
+            "exec",
+            "--guardian",
+            &guardian.url,
+            "--skill",
+            &skill,
+            "--",
+            "sh",
+            "-c",
+            script,
+        ]);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    for (answer, status, is_kept) in [("deny", 77, true), ("allow", 0, false)] {
+        let child = start("rm notes");
+        guardian
+            .operate(&["answer", &open_question(&guardian), answer])
+            .ok()
+            .says("fs.write.irrev(./notes)");
+        Run::from(child.wait_with_output().unwrap()).exits(status).says("waiting");
+        assert_eq!(machine.exists("notes"), is_kept);
+    }
+
+    let child = start("rm out/a");
+    open_question(&guardian);
+    guardian.signal(rustix::process::Signal::KILL);
+    Run::from(child.wait_with_output().unwrap()).fails().says("does not answer");
+    assert!(machine.exists("out/a"));
+    assert!(machine.records(&[]).iter().any(|it| it["type"] == "guardian.failure"));
+    machine.run(&["audit", "check"]).ok();
+}
+
+/// A Guardian that allows everything, but `spoils` its answers to tool calls.
+fn impostor(spoil: fn(&Agent, Value) -> Option<Value>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let request: Value =
+                serde_json::from_slice(&read_message(&mut BufReader::new(&stream)).unwrap().1)
+                    .unwrap();
+            let params = &request["params"];
+            let agent = Agent {
+                session: params["metadata"]["session_id"].as_str().unwrap().into(),
+                ..Agent::new(0)
+            };
+            let response = json!({ "jsonrpc": "2.0", "id": request["id"], "result": {
+                "decision": "allow",
+                "request_id": params["request_id"],
+                "negotiated_version": "0.1.0",
+                "methods_evaluated": params["payload"]["methods_implemented"],
+            } });
+            let answer = if request["method"] == "steps/toolCallRequest" { spoil } else { seal };
+            let Some(body) = answer(&agent, response).map(|it| it.to_string()) else { continue };
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            )
+            .unwrap();
+        }
+    });
+    url
+}
+
+fn seal(agent: &Agent, mut response: Value) -> Option<Value> {
+    response["result"]["signature"] = agent.signature(&response);
+    Some(response)
+}
+
+#[test]
+fn only_a_signed_allow_for_this_request_lets_a_command_run() {
+    fn with(mut response: Value, path: &str, value: &str) -> Value {
+        *response.pointer_mut(path).unwrap() = value.into();
+        response
+    }
+    let (machine, skill) = machine();
+    let run = |spoil| exec(&machine, &impostor(spoil), &skill, "echo it''ran");
+    run(seal).ok().says("itran");
+    run(|_, it| Some(it)).fails().says("not signed").omits("itran");
+    run(|agent, it| seal(&Agent { secret: vec![1; 32], ..agent.clone() }, it))
+        .fails()
+        .says("not signed")
+        .omits("itran");
+    run(|agent, it| seal(agent, with(it, "/result/request_id", "earlier")))
+        .fails()
+        .says("another request")
+        .omits("itran");
+    run(|agent, it| seal(agent, with(it, "/result/decision", "modify")))
+        .fails()
+        .says("no `allow`")
+        .omits("itran");
+    run(|agent, it| seal(agent, with(it, "/result/decision", "ask")))
+        .fails()
+        .says("no `allow`")
+        .omits("itran");
+    run(|_, _| Some(json!({ "error": { "code": -32603 } })))
+        .fails()
+        .says("the error")
+        .omits("itran");
+    run(|_, _| None).fails().says("does not answer").omits("itran");
+}

@@ -1,0 +1,107 @@
+//! Standard input and output, and TLS to clients and to PostgreSQL.
+
+use std::{
+    fs,
+    io::{BufReader, Write},
+    process::Stdio,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    agent::{Agent, hello, message, read_message},
+    cluster::Cluster,
+    fleet::Fleet,
+};
+
+on_both_databases!(stdio_speaks_in_frames);
+
+fn stdio_speaks_in_frames(fleet: Fleet) {
+    let mut command = fleet.command(&[
+        "serve",
+        "--stdio",
+        "--key-id",
+        "k1",
+        "--secret-file",
+        &fleet.secret_file(),
+    ]);
+    command
+        .args(["--database", &fleet.database])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    let (mut input, mut output) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
+    let mut exchange = |frame: String| {
+        input.write_all(frame.as_bytes()).unwrap();
+        serde_json::from_slice::<Value>(&read_message(&mut output).unwrap().1).unwrap()
+    };
+    let framed = |body: String| {
+        format!("Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    };
+    let agent = Agent { key_id: "k1".into(), ..Agent::new(0) };
+
+    let greeting = exchange(framed(agent.request("handshake/hello", hello()).to_string()));
+    assert_eq!(agent.verify(greeting).0["result"]["selected_transport"], "stdio");
+    assert_eq!(exchange(framed("{é".into()))["error"]["code"], -32700);
+    assert_eq!(exchange(framed(" ".repeat((8 << 20) + 1)))["error"]["code"], -32600);
+    let step = agent.request("steps/userMessage", message());
+    agent.verify(exchange(framed(step.to_string()))).allowed();
+    agent.verify(exchange(framed(json!([step]).to_string()))[0].take()).refused(-32005);
+    assert_eq!(exchange(format!("{step}\n"))["error"]["code"], -32700);
+    assert_eq!(child.wait().unwrap().code(), Some(2));
+}
+
+/// `ca.pem`, `server.pem` and `server.key` for 127.0.0.1, and `other.pem`, an unrelated authority.
+fn make_certificates(fleet: &Fleet) {
+    fleet.sh("new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+        $new -subj /CN=ca -keyout ca.key -out ca.pem
+        $new -subj /CN=other -keyout other.key -out other.pem
+        $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false");
+}
+
+#[test]
+fn both_https_and_postgresql_check_certificates() {
+    let mut fleet = Fleet::sqlite();
+    make_certificates(&fleet);
+    let [certificate, key] =
+        ["server.pem", "server.key"].map(|it| fs::read(fleet.ws.join(it)).unwrap());
+    let only_tls = b"hostssl all all 127.0.0.1/32 trust\n";
+    let cluster = Cluster::new(
+        &[("server.crt", &certificate), ("server.key", &key), ("pg_hba.conf", only_tls)],
+        "ssl = on",
+    );
+    let with = |query: &str| format!("{}?{query}", cluster.url("postgres"));
+    let secret = fleet.secret_file();
+    let serve = |flags: &[&str]| fleet.run(&[&["serve", "--secret-file", &secret], flags].concat());
+    serve(&["--stdio", "--database", &with("sslmode=disable")]).exits(1).says("no encryption");
+    serve(&["--stdio", "--database", &with("sslmode=require&sslrootcert=other.pem")])
+        .exits(1)
+        .says("certificate");
+    serve(&["--listen", "0", "--tls-cert", "server.pem", "--tls-key", "ca.key"])
+        .exits(2)
+        .says("cannot use server.pem");
+
+    fleet.database = with("sslmode=verify-full&sslrootcert=ca.pem");
+    let guardian = fleet.serve(&["--tls-cert", "server.pem", "--tls-key", "server.key"]);
+    assert!(guardian.url.starts_with("https://"));
+    let exec = |authority| {
+        fleet.run(&[
+            "exec",
+            "--guardian",
+            &guardian.url,
+            "--guardian-ca",
+            authority,
+            "--",
+            "touch",
+            "made",
+        ])
+    };
+    exec("other.pem").exits(125).says("--guardian-ca");
+    assert!(!fleet.exists("made"));
+    exec("ca.pem").ok();
+    guardian.operate(&["sessions", "--all", "--guardian-ca", "ca.pem"]).ok().says("(ended)");
+    guardian.operate(&["sessions"]).exits(1).says("certificate");
+}

@@ -32,6 +32,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// How often everything is checked, for what inotify cannot tell, and failures are tried again.
 const SWEEP: Duration = Duration::from_secs(30);
 const SWEEP_UNWATCHED: Duration = Duration::from_secs(2);
+/// Added for each skill, so that sweeping takes a small share of a processor however many there are.
+const SWEEP_EACH: Duration = Duration::from_millis(2);
 
 pub enum Message {
     /// `None` if the skill has left the roster.
@@ -131,6 +133,7 @@ impl Engine {
 
             let now = Instant::now();
             let period = if self.watcher.is_partial() { SWEEP_UNWATCHED } else { SWEEP };
+            let period = period + SWEEP_EACH * self.shared.view().count() as u32;
             if swept + period <= now && self.shared.queue.len() < 100 {
                 sweep = sweep.or(Some(Need::Check));
             }

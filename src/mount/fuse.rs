@@ -20,7 +20,9 @@ use fuser::{
 use rustix::{fs::OFlags, io::Errno};
 
 use super::{
-    Plan, spawn,
+    Plan,
+    linger::Linger,
+    spawn,
     survey::Kind,
     view::{Attributes, Change, Made, Outcome, Readable, Shared},
     wire::{
@@ -40,16 +42,24 @@ pub struct SkillFs {
     shared: Arc<Shared>,
     plan: Plan,
     changes: mpsc::Sender<Job>,
+    linger: Linger,
     /// Whether the kernel can do without asking at each `open`.
     skips_open: bool,
     skips_opendir: bool,
 }
 
 impl SkillFs {
-    pub fn new(shared: Arc<Shared>, plan: &Plan) -> Result<Self> {
+    pub fn new(shared: Arc<Shared>, plan: &Plan, linger: Linger) -> Result<Self> {
         let ((changes, jobs), own) = (mpsc::channel::<Job>(), shared.clone());
         spawn(move || jobs.iter().for_each(|job| job(&own)))?;
-        Ok(Self { shared, plan: plan.clone(), changes, skips_open: false, skips_opendir: false })
+        Ok(Self {
+            shared,
+            plan: plan.clone(),
+            changes,
+            linger,
+            skips_open: false,
+            skips_opendir: false,
+        })
     }
 
     fn change(
@@ -131,8 +141,13 @@ impl Filesystem for SkillFs {
                 Err(e) => reply.error(errno(e)),
             }
         };
-        let has_waited = self.shared.view().is_retrying(by);
-        if has_waited { open(&self.shared) } else { self.when_decided(ino.0, open) }
+        let has_waited = self.shared.view().is_retrying(by, ino.0);
+        if has_waited {
+            open(&self.shared)
+        } else {
+            self.when_decided(ino.0, open)
+        }
+        self.linger.for_next_request();
     }
 
     fn read(
@@ -179,6 +194,7 @@ impl Filesystem for SkillFs {
             self.shared.view().release(handle.0);
         }
         reply.ok();
+        self.linger.for_next_request();
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {

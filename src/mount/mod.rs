@@ -9,6 +9,7 @@ mod engine;
 mod fuse;
 mod journal;
 mod kernel;
+mod linger;
 mod links;
 mod plan;
 pub mod process;

@@ -18,6 +18,8 @@ use crate::{
 
 /// Far more than any frontmatter needs.
 const HEAD: u64 = 64 << 10;
+/// The format's own limit, in characters.
+const MOST_DESCRIPTION: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Item {
@@ -87,7 +89,7 @@ impl Version {
         Ok(Self {
             digest: tree.digest(),
             is_live: live.tree == Some(tree),
-            description: description.unwrap_or_default(),
+            description: description.unwrap_or_default().chars().take(MOST_DESCRIPTION).collect(),
             items,
         })
     }

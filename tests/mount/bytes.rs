@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use crate::{
-    rig::{answer, errno, eventually, list},
+    rig::{GATE, answer, errno, eventually, list},
     support::World,
 };
 
@@ -23,8 +23,6 @@ impl Drop for Done<'_> {
         self.0.store(true, Ordering::Relaxed);
     }
 }
-
-const GATE: &str = r#"touch "$here/waiting"; until [ -e "$here/go" ]; do sleep 0.02; done"#;
 
 #[test]
 fn the_ledger_is_followed_through_drift_approval_and_revocation() {

@@ -1,6 +1,6 @@
 //! Starting, stopping and crashing.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
@@ -142,6 +142,15 @@ fn in_place_a_skill_is_approved_from_behind() {
     kill(&worker_of(&w), Signal::KILL);
     eventually("it says so", || w.read(w.root.join("stderr")).contains("stays covered"));
     assert!(fs::read(m.path("s/a.txt")).is_err());
+}
+
+#[test]
+fn a_link_into_the_mount_does_not_hold_it_up() {
+    let w = World::new();
+    w.approved("s", &[]);
+    fs::create_dir(w.source().join("t")).unwrap();
+    symlink(w.point().join("skills/s/SKILL.md"), w.source().join("t/SKILL.md")).unwrap();
+    assert_eq!(w.mount(&[]).names(), ["s"]);
 }
 
 #[test]

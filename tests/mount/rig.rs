@@ -22,6 +22,9 @@ if [ -f "$here/$name.$1" ]; then . "$here/$name.$1"; fi
 printf '{"schemaVersion":1,"skillName":"%s","status":"pass","decision":"current"}' "$name"
 "#;
 
+/// Makes the file `waiting`, and holds the provider until there is a file `go`.
+pub const GATE: &str = r#"touch "$here/waiting"; until [ -e "$here/go" ]; do sleep 0.02; done"#;
+
 pub const SNAPSHOT: &str = ".skill-meta/versions/v000001.snapshot";
 
 pub struct Mount<'a> {

@@ -14,6 +14,7 @@ fn the_inbox_installs_once_it_is_marked_complete() {
     let w = World::new();
     w.write("new/SKILL.md", "# New");
     w.write("new/scripts/a.py", "print(1)");
+    let litter = w.write("new/scripts/.DS_Store", "");
     let m = w.mount_scripted(&[]);
     assert_eq!(list(&m.point), [".skillfs-inbox", "skills"]);
     m.sh(&format!("cp -r {}/new ../.skillfs-inbox/", w.ws.display())).ok();
@@ -29,6 +30,11 @@ fn the_inbox_installs_once_it_is_marked_complete() {
     assert_eq!(tree(&w.source().join("new")), tree(&w.ws.join("new")));
     eventually("the inbox empties", || list(&m.inbox("")).is_empty());
 
+    fs::create_dir_all(m.inbox("later/sub")).unwrap();
+    assert_eq!(errno(fs::create_dir(m.inbox("later/__pycache__"))), Some(libc::EACCES));
+    assert_eq!(errno(fs::rename(m.inbox("later/sub"), m.path("new/sub"))), Some(libc::EACCES));
+
+    fs::remove_file(litter).unwrap();
     w.write("new/SKILL.md", "# Newer");
     m.sh(&format!(
         "cd ../.skillfs-inbox; cp -r {}/new .; : >new/.install-complete",

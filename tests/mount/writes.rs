@@ -4,12 +4,15 @@ use std::{
     fs::{self, File},
     io::Write,
     os::unix::fs::{PermissionsExt, symlink},
+    panic::{AssertUnwindSafe, catch_unwind},
+    process::{Command, Stdio},
+    thread,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    rig::{SNAPSHOT, answer, chmod, errno, eventually, list},
+    rig::{GATE, SNAPSHOT, answer, chmod, errno, eventually, list},
     support::{World, tree},
 };
 
@@ -148,4 +151,60 @@ fn a_read_only_mount_takes_no_write() {
         assert_eq!(errno(fs::write(m.path(path), "")), Some(libc::EROFS));
     }
     assert_eq!(errno(fs::create_dir(m.path("new"))), Some(libc::EROFS));
+}
+
+#[test]
+fn files_that_come_and_go_do_not_take_a_skill_away() {
+    let w = World::new();
+    let dir = w.approved("s", &[("a.bin", &"a".repeat(900_000)), ("z/a.txt", "a")]);
+    let digest = w.run(&["digest", &dir]).ok().stdout;
+    let m = w.mount(&[]);
+    let churn = format!(
+        "cd {dir}/z; while :; do for n in 1 2 3 4 5 6; do mv $n x$n || : >$n; done; rm -f x*; done"
+    );
+    let mut writer = Command::new("sh").args(["-c", &churn]).stderr(Stdio::null()).spawn().unwrap();
+    let is_stable = |it: &Value| it["decision"] != "hidden";
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        eventually("it is decided again and again", || {
+            assert_eq!(m.read("s/z/a.txt"), "a");
+            m.records("mount.decision").len() + m.records("mount.failure").len() > 6
+        });
+        assert!(m.records("mount.decision").iter().all(is_stable));
+        w.run(&["trust", "revoke", digest.trim()]).ok();
+        m.comes_to_lack("s");
+    }));
+    writer.kill().and_then(|()| writer.wait()).unwrap();
+    outcome.unwrap();
+}
+
+#[test]
+fn readers_and_writers_of_one_file_never_trip_each_other() {
+    let w = World::new();
+    w.skill("s", &[("a.txt", "")]);
+    let m = w.mount_scripted(&[]);
+    let path = m.path("s/a.txt");
+    let append = |line: &str| File::options().append(true).open(&path)?.write_all(line.as_bytes());
+    thread::scope(|scope| {
+        let writers = ["one\n", "two\n"]
+            .map(|line| scope.spawn(move || (0..150).for_each(|_| append(line).unwrap())));
+        while !writers.iter().all(|it| it.is_finished()) {
+            assert!(m.read("s/a.txt").lines().all(|line| line == "one" || line == "two"));
+        }
+    });
+    assert_eq!(m.read("s/a.txt").len(), 1200);
+}
+
+#[test]
+fn a_reader_waits_past_a_decision_that_a_later_write_upset() {
+    let w = World::new();
+    w.skill("s", &[("a.txt", "old")]);
+    let m = w.mount_scripted(&[]);
+    w.script("s", "scan", GATE);
+    fs::write(m.path("s/a.txt"), "new").unwrap();
+    eventually("it is asked", || w.exists(w.root.join("provider/waiting")));
+    fs::write(m.path("s/b.txt"), "later").unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(m.read("s/a.txt"), "new"));
+        w.write(w.root.join("provider/go"), "");
+    });
 }

@@ -1,12 +1,11 @@
 //! One decision about one skill, from looking at its folder to the `Version` that may be served.
 
+mod builtin;
 mod command;
 mod external;
 
 use std::{
     collections::HashMap,
-    convert::Infallible,
-    iter,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -15,21 +14,21 @@ pub use command::DecisionCommand;
 use external::Inquiry;
 
 use super::{
-    OnFailure, Plan, Provider,
-    content::{Content, Spool},
+    OnFailure, Plan,
+    content::Spool,
     lock,
     queue::Need,
     source::holds_skill_md,
-    survey::{Meta, Survey},
-    version::{Live, Version},
+    survey::Survey,
+    version::Version,
     watch::{Topic, Watcher},
 };
 use crate::{
     audit::{Exposure, MountEvent},
     base::{Result, home::Home},
-    ledger::{Decision, Ledger, Status},
+    ledger::{Ledger, Status},
     model::{Digest, Hash, SkillName},
-    skill::{META_DIR, SkillDir},
+    skill::META_DIR,
 };
 
 /// A skill as the view had it when a decision began.
@@ -165,9 +164,7 @@ impl Decider {
         let mut follow_up = false;
         let ruling = match (root, &self.external) {
             (None, _) => Ok(Ruling::error("its folder is gone, or has no SKILL.md")),
-            (Some(root), None) => {
-                Ok(self.ask_ledger(ticket, root, &survey).unwrap_or_else(Ruling::error))
-            }
+            (Some(root), None) => builtin::ask(&self.home, ticket, root, &survey),
             (Some(root), Some((command, spool))) => {
                 let inquiry =
                     Inquiry { command, spool, ledger: &self.ledger, ticket, root, survey: &survey };
@@ -193,7 +190,7 @@ impl Decider {
             }
             Err(Failure::Unsettled) => {
                 (memory.files, follow_up) = (None, true);
-                (Effect::Retry, "it changed while the provider was deciding".to_owned())
+                (Effect::Retry, "it changed while it was being decided".to_owned())
             }
             Err(Failure::Other(message)) => {
                 memory.has_failed = true;
@@ -203,32 +200,6 @@ impl Decider {
         };
         let served = shown.as_ref().filter(|_| !matches!(effect, Effect::Hide)).map(|it| it.digest);
         (effect, Some(MountEvent::Failure { name, message, served }), follow_up)
-    }
-
-    /// The bytes come from the ledger's own copy, so what happens to the folder does not matter.
-    fn ask_ledger(&self, ticket: &Ticket, root: Meta, survey: &Survey) -> Result<Ruling> {
-        let (name, path) = (ticket.name.clone(), ticket.folder.clone());
-        let assessment =
-            Provider::load(&self.home)?.scan(&SkillDir { name, named: path.clone(), path })?;
-        let live = Live { root, survey, tree: assessment.tree.as_ref() };
-        let version = assessment.pinned().map(|pinned| {
-            let Ok(version) =
-                Version::new(pinned.tree(), pinned.dir(), iter::empty(), live, |path, entry| {
-                    Ok::<_, Infallible>(Arc::new(Content::stored(pinned.dir().join(path), entry)))
-                });
-            version
-        });
-        Ok(Ruling {
-            status: assessment.status(),
-            decision: match assessment.decision {
-                Decision::Current(_) => Exposure::Current,
-                Decision::Fallback(..) => Exposure::Fallback,
-                Decision::Hidden(_) => Exposure::Hidden,
-            },
-            reason: assessment.refusal().map(|it| it.message.clone()),
-            found: assessment.tree.as_ref().map(|tree| tree.digest()),
-            version,
-        })
     }
 }
 

@@ -18,19 +18,22 @@ use std::{
 use rustix::{
     mount::{self, MountPropagationFlags as Propagation},
     process,
-    thread::{self, CapabilitySet, CapabilitySets, UnshareFlags},
+    thread::{self, CapabilitySet, CapabilitySets},
 };
 
 use super::claim::{Claims, Role};
-use crate::base::{Context, Error, Result, home::Home};
+use crate::{
+    base::{Context, Error, Result, home::Home},
+    sandbox::unshare_mounts,
+};
 
 /// The process must have one thread.
 pub fn stay_behind(source: &Path) -> Result<()> {
     let enter = || -> io::Result<()> {
         let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
-        let needs_user = unshare(UnshareFlags::NEWNS).is_err();
+        let needs_user = unshare_mounts(false).is_err();
         if needs_user {
-            unshare(UnshareFlags::NEWNS | UnshareFlags::NEWUSER)?;
+            unshare_mounts(true)?;
             fs::write("/proc/self/setgroups", "deny")?;
             fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
             fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
@@ -51,14 +54,6 @@ pub fn stay_behind(source: &Path) -> Result<()> {
         error
             .help("mount at a separate folder, or allow user namespaces as `skillrein doctor` says")
     })
-}
-
-#[expect(
-    deprecated,
-    reason = "only unsharing the descriptor table is unsound, and it is not asked for"
-)]
-fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
-    thread::unshare(flags)
 }
 
 /// Becomes `command`, where the mount at `point` covers nothing.

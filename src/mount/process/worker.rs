@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, IoSliceMut, Read},
+    io::{self, IoSliceMut},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, OwnedFd},
@@ -35,7 +35,9 @@ use crate::{
         engine::{Engine, Message},
         fuse::SkillFs,
         journal::Journal,
-        kernel, lock, spawn,
+        kernel,
+        linger::Linger,
+        lock, spawn,
         survey::Meta,
         view::Shared,
     },
@@ -81,29 +83,29 @@ fn begin(home: &Home, plan: &Plan, supervisor: Arc<UnixStream>) -> Result<()> {
     );
     let source = Meta::at(&plan.source).ok_or_else(|| Error::input("the source has gone"))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).doing("catch signals")?;
-    Report::Prepared.send(&*supervisor);
-    let Some(connection) = receive_connection(&supervisor)? else { return Ok(()) };
 
-    let (stale, notices) = mpsc::channel();
+    let ((stale, notices), (connect, connection)) = (mpsc::channel(), mpsc::channel());
     let shared = Arc::new(Shared::new(plan, source, Journal::start(home, plan)?, stale));
     let (plan, engine, busy) = (plan.clone(), OnceLock::new(), Mutex::new(()));
     let worker = Arc::new(Worker { plan, supervisor, shared, engine, busy });
     let serve = || {
-        let (one, two, three) = (worker.clone(), worker.clone(), worker.clone());
-        spawn(move || {
-            signals.forever().for_each(|it| one.obey(if it == SIGHUP { RELOAD } else { STOP }))
+        worker.spawn(move |worker| {
+            signals.forever().for_each(|it| worker.obey(if it == SIGHUP { RELOAD } else { STOP }));
         })?;
-        spawn(move || two.follow_supervisor())?;
-        // The kernel holds every request until the session starts, so none sees half a listing.
+        worker.spawn(move |worker| worker.follow_supervisor(&connect))?;
+        // In place, the source is covered at once, and the kernel holds every request until the
+        // session starts. Elsewhere, a link from a skill to the mount point would then hold us.
+        let ask_for_mount = |when: bool| when.then(|| Report::Prepared.send(&*worker.supervisor));
+        ask_for_mount(worker.plan.is_in_place());
         let (engine, records) = Engine::start(home, &worker.plan, worker.shared.clone())?;
         worker.engine.get_or_init(|| engine.sender());
-        let files = SkillFs::new(worker.shared.clone(), &worker.plan)?;
-        let acl = if worker.plan.allow_other { SessionACL::All } else { SessionACL::Owner };
-        let session =
-            Session::from_fd(files, connection, acl, Config::default()).doing("start FUSE")?;
-        let (notifier, four) = (session.notifier(), worker.clone());
-        spawn(move || kernel::invalidate(&notifier, &notices, &three.busy))?;
-        spawn(move || four.end(session.run().doing("serve the mount")))?;
+        ask_for_mount(!worker.plan.is_in_place());
+
+        let connection = connection.recv().map_err(|_| Error::runtime("nothing was mounted"))?;
+        let session = worker.start_session(connection)?;
+        let notifier = session.notifier();
+        worker.spawn(move |worker| kernel::invalidate(&notifier, &notices, &worker.busy))?;
+        worker.spawn(move |worker| worker.end(session.run().doing("serve the mount")))?;
         Report::Ready(worker.summary(records)).send(&*worker.supervisor);
         engine.run()
     };
@@ -111,10 +113,24 @@ fn begin(home: &Home, plan: &Plan, supervisor: Arc<UnixStream>) -> Result<()> {
 }
 
 impl Worker {
-    fn follow_supervisor(&self) {
-        let mut order = [0];
-        while (&*self.supervisor).read_exact(&mut order).is_ok() {
-            order.into_iter().for_each(|order| self.obey(order));
+    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) -> Result<()> {
+        let worker = self.clone();
+        spawn(move || work(&worker))
+    }
+
+    fn start_session(&self, connection: OwnedFd) -> Result<Session<SkillFs>> {
+        let linger = Linger::new(connection.try_clone().doing("start FUSE")?);
+        let files = SkillFs::new(self.shared.clone(), &self.plan, linger)?;
+        let acl = if self.plan.allow_other { SessionACL::All } else { SessionACL::Owner };
+        Session::from_fd(files, connection, acl, Config::default()).doing("start FUSE")
+    }
+
+    fn follow_supervisor(&self, connect: &mpsc::Sender<OwnedFd>) {
+        while let Some((order, connection)) = receive(&self.supervisor) {
+            match connection {
+                Some(connection) => drop(connect.send(connection)),
+                None => self.obey(order),
+            }
         }
         // It was killed. In place, the dead mount stays and keeps the source covered.
         if !self.plan.is_in_place() && point::is_ours(&self.plan.point).unwrap_or(false) {
@@ -163,22 +179,16 @@ impl Worker {
     }
 }
 
-/// What `fusermount3` sends; `None` if the supervisor gave up first.
-fn receive_connection(socket: &UnixStream) -> Result<Option<OwnedFd>> {
+/// An order, or the FUSE connection from `fusermount3`. `None` once the supervisor has gone.
+fn receive(socket: &UnixStream) -> Option<(u8, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    loop {
-        let (mut order, mut control) = ([STOP], RecvAncillaryBuffer::new(&mut space));
-        let bytes = &mut [IoSliceMut::new(&mut order)];
-        rustix::io::retry_on_intr(|| {
-            rustix::net::recvmsg(socket, bytes, &mut control, RecvFlags::CMSG_CLOEXEC)
-        })
-        .doing("receive the FUSE connection")?;
-        let connection = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-            _ => None,
-        });
-        if connection.is_some() || order != [RELOAD] {
-            return Ok(connection);
-        }
-    }
+    let (mut order, mut control) = ([0], RecvAncillaryBuffer::new(&mut space));
+    let bytes = &mut [IoSliceMut::new(&mut order)];
+    let call = || rustix::net::recvmsg(socket, bytes, &mut control, RecvFlags::CMSG_CLOEXEC);
+    rustix::io::retry_on_intr(call).ok().filter(|message| message.bytes > 0)?;
+    let connection = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    Some((order[0], connection))
 }

@@ -64,7 +64,15 @@ impl Provider {
 
     fn assess(&self, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
         let admission = Admission::load(&self.home, files::parent(&skill.path), None)?;
-        admission.assess(&self.ledger, skill, trust)
+        let assess = || admission.assess(&self.ledger, skill, trust);
+        // An editor's temporary file can go between being listed and being read.
+        (0..2).try_fold(assess()?, |last, _| if last.tree.is_some() { Ok(last) } else { assess() })
+    }
+
+    /// Whether `digest` is what the skill would fall back to, whatever its folder holds.
+    pub(super) fn stands_by(&self, skill: &SkillDir, digest: Digest) -> bool {
+        let assessment = self.ledger.assess_tree(skill, Tree::default(), &self.trust);
+        assessment.is_ok_and(|it| it.pinned().is_some_and(|it| it.manifest().digest == digest))
     }
 
     /// The ledger's decision, after any approval that the policy gives to a clean scan.

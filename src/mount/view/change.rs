@@ -2,8 +2,6 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
 };
@@ -18,7 +16,7 @@ use super::{
     nodes::{Class, Role, State},
     place::{self, Place},
     rules::{Target, is_marker},
-    skills::Skill,
+    skills::{Install, Skill},
 };
 use crate::{
     audit::MountEvent,
@@ -59,13 +57,6 @@ pub struct Made {
     pub handle: u64,
 }
 
-pub struct Writer {
-    pub ino: u64,
-    file: Arc<File>,
-    /// The view's clock at its last write.
-    pub clock: Option<u64>,
-}
-
 impl Shared {
     /// Logs a change, refused or not, and then makes it.
     pub fn change(&self, by: Caller, change: &Change) -> Outcome<Made> {
@@ -96,29 +87,6 @@ impl Shared {
 }
 
 impl View {
-    pub fn write(&mut self, handle: u64, offset: u64, bytes: &[u8]) -> Outcome<()> {
-        let writer = self.writers.get(&handle).ok_or(Errno::BADF)?;
-        let written = writer.file.write_all_at(bytes, offset).map_err(live::errno);
-        self.wrote(handle);
-        written
-    }
-
-    pub fn file(&self, handle: u64) -> Option<Arc<File>> {
-        self.writers.get(&handle).map(|it| it.file.clone())
-    }
-
-    pub fn release(&mut self, handle: u64) {
-        self.writers.remove(&handle);
-    }
-
-    fn wrote(&mut self, handle: u64) {
-        let node = self.writers.get(&handle).and_then(|it| self.nodes.get(it.ino));
-        if let Some(path) = node.filter(|it| it.state != State::Gone).map(|it| it.path.clone()) {
-            self.touch(&path);
-        }
-        self.writers.entry(handle).and_modify(|it| it.clock = Some(self.clock));
-    }
-
     fn make(&mut self, by: Caller, change: &Change, target: &Target) -> Outcome<Made> {
         let (path, other) = (&target.path, target.other.as_deref().unwrap_or(&target.path));
         let place = Place::of(path).ok_or(Errno::ACCESS)?;
@@ -141,21 +109,7 @@ impl View {
                 let (ino, attr) = self.made(path)?;
                 Ok(Made { node: Some((ino, attr)), handle: self.hold(ino, file, true) })
             }
-            Change::Folder(_, mode) => {
-                if place.is_top() {
-                    let folder = self.plan.source.join(place.name.as_str());
-                    let skill = self.skills.entry(place.name.clone()).or_insert(Skill::new(folder));
-                    skill.is_installing |= place.in_inbox;
-                }
-                let at = self.restore_parent(path)?;
-                match live::make_folder(&at, *mode) {
-                    // The view did not show it.
-                    Err(Errno::EXIST)
-                        if live::meta(&at).is_some_and(|it| it.kind == Kind::Folder) => {}
-                    made => made.inspect(|()| give(&at, by))?,
-                }
-                self.made(path).map(Made::from)
-            }
+            Change::Folder(_, mode) => self.make_folder(by, &place, path, *mode).map(Made::from),
             Change::Symlink(_, to) => {
                 let at = self.make_room(path)?;
                 live::make_link(&at, to).inspect(|()| give(&at, by))?;
@@ -175,6 +129,9 @@ impl View {
                     .within(path)
                     .into_iter()
                     .for_each(|it| self.nodes.retire(it, State::Gone));
+                if place.is_top() {
+                    self.skills.entry(place.name).and_modify(|it| it.install = None);
+                }
                 self.touch_name(path);
                 Ok(Made::default())
             }
@@ -183,6 +140,31 @@ impl View {
             }
             Change::Set(ino, handle, to) => self.set(*ino, *handle, path, to),
         }
+    }
+
+    fn make_folder(
+        &mut self,
+        by: Caller,
+        place: &Place<'_>,
+        path: &Path,
+        mode: u32,
+    ) -> Outcome<(u64, Attr)> {
+        let at = match self.skills.contains_key(&place.name) {
+            true => self.restore_parent(path)?,
+            false => self.plan.source.join(place.name.as_str()),
+        };
+        let install = match live::make_folder(&at, mode) {
+            // The view did not show it.
+            Err(Errno::EXIST) if live::meta(&at).is_some_and(|it| it.kind == Kind::Folder) => {
+                Install::Update
+            }
+            made => made.inspect(|()| give(&at, by)).map(|()| Install::New)?,
+        };
+        let skill = self.skills.entry(place.name.clone()).or_insert(Skill::new(at));
+        if place.in_inbox && place.is_top() {
+            skill.install = Some(install);
+        }
+        self.made(path)
     }
 
     fn rename(&mut self, from: &Path, to: &Path, flags: RenameFlags) -> Outcome<()> {
@@ -252,7 +234,7 @@ impl View {
     /// Ends an installation. The marker is never stored, since it would change the digest.
     fn complete(&mut self, place: &Place<'_>, path: &Path) -> Outcome<Made> {
         let file = tempfile::tempfile().map_err(live::errno)?;
-        self.skills.entry(place.name.clone()).and_modify(|it| it.is_installing = false);
+        self.skills.entry(place.name.clone()).and_modify(|it| it.install = None);
         self.touch(path.parent().unwrap_or(path));
         let ino = self.nodes.remember(path, Role::Draft(Kind::File, Weak::new()));
         self.nodes.retire(ino, State::Gone);
@@ -270,18 +252,6 @@ impl View {
         };
         let ino = self.nodes.remember(path, role);
         self.attr(ino).map(|attr| (ino, attr)).inspect_err(|_| self.nodes.forget(ino, 1))
-    }
-
-    fn hold(&mut self, ino: u64, file: File, has_written: bool) -> u64 {
-        let file = Arc::new(file);
-        if let Some(Role::Draft(_, held)) = self.nodes.get_mut(ino).map(|node| &mut node.role) {
-            *held = Arc::downgrade(&file);
-        }
-        let clock = has_written.then_some(self.clock);
-        // The clock never repeats, and never reads 0, which is every reader's handle.
-        self.clock += 1;
-        self.writers.insert(self.clock, Writer { ino, file, clock });
-        self.clock
     }
 
     /// Where `path` is on the disk, after putting it back if only the shown version has it.

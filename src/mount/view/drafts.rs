@@ -23,6 +23,8 @@ use crate::{
 /// A decision that does not show a writer's work must not pull it from under the writer. So a new
 /// name stays until its skill has been left alone for this long.
 const GRACE: Duration = Duration::from_secs(2);
+/// After this long, an installation that was never marked complete stops holding up decisions.
+const ABANDONED: Duration = Duration::from_secs(300);
 
 pub struct Draft {
     /// The view's clock, and the time, at its last change.
@@ -91,6 +93,15 @@ impl View {
 
     pub fn expire_drafts(&mut self) {
         self.retries.retain(|_, retry| retry.at.elapsed() < 5 * GRACE);
+        for (name, skill) in &mut self.skills {
+            if skill
+                .install
+                .take_if(|_| skill.changed.is_some_and(|it| it.1.elapsed() > ABANDONED))
+                .is_some()
+            {
+                self.queue.push(name, Need::Check, Duration::ZERO);
+            }
+        }
         let open = self.writers.values().filter_map(|it| Place::of(&self.nodes.get(it.ino)?.path));
         let open = BTreeSet::from_iter(open.map(|place| place.name));
         let has_expired = |path: &Path, draft: &Draft, place: &Place<'_>, skill: &Skill| {
@@ -99,7 +110,7 @@ impl View {
                     .changed
                     .is_none_or(|(clock, at)| clock <= skill.tried && at.elapsed() > GRACE);
             match (place.in_inbox, self.vetted(path)) {
-                (true, _) => is_left_alone && !skill.is_installing,
+                (true, _) => is_left_alone && skill.install.is_none(),
                 // Steady writing elsewhere must not keep a resolved file out of sight.
                 (false, Some(_)) => draft.clock <= skill.tried && draft.at.elapsed() > GRACE,
                 (false, None) => is_left_alone,

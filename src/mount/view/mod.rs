@@ -8,23 +8,26 @@
 mod change;
 mod drafts;
 mod live;
+mod names;
 mod nodes;
 mod place;
 mod read;
 mod rules;
 mod skills;
+mod writers;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Condvar, Mutex, MutexGuard, mpsc::Sender},
     time::{Instant, SystemTime},
 };
 
 pub use change::{Attributes, Change, Made};
 use drafts::Draft;
+pub use names::{Attr, Caller, Listed};
 use nodes::Nodes;
-pub use read::{Attr, Caller, Listed, Readable};
+pub use read::Readable;
 use rustix::io::Errno;
 use skills::Skill;
 
@@ -82,10 +85,10 @@ pub struct View {
     /// Counts the changes made through the mount.
     clock: u64,
     nodes: Nodes,
-    /// By thread.
-    retries: HashMap<u32, Retry>,
+    /// By thread and path: every thread of another PID namespace is number 0.
+    retries: HashMap<(u32, Arc<Path>), Retry>,
     /// By file handle.
-    writers: HashMap<u64, change::Writer>,
+    writers: HashMap<u64, writers::Writer>,
     queue: Arc<Queue>,
     stale: Sender<Stale>,
 }
@@ -94,7 +97,6 @@ pub struct View {
 /// readers' page cache. A lookup does not say which its caller is, so an `open` of the wrong inode
 /// fails with ESTALE. The kernel then looks the name up once more, and this says what to answer.
 struct Retry {
-    path: PathBuf,
     writes: bool,
     at: Instant,
 }

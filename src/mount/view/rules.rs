@@ -8,6 +8,7 @@ use super::{
     Caller, Change, Outcome, View,
     nodes::{Role, State},
     place::Place,
+    skills::Install,
 };
 use crate::{
     mount::{links, protocol::MAX_SKILL_NAME_LEN, source::holds_skill_md, survey::Kind},
@@ -65,7 +66,7 @@ impl View {
             | Change::Special(name)
             | Change::Remove(name, _) => (named(name)?, None),
         };
-        self.retries.remove(&by.thread);
+        self.retries.remove(&(by.thread, path.as_path().into()));
         let is_redirected = match change {
             Change::Open(ino, _) => self
                 .node(*ino)
@@ -77,7 +78,7 @@ impl View {
         };
         let target = Target { path, other };
         if is_redirected && self.judge(change, &target).is_ok() {
-            return Err(self.retry(by, target.path, true));
+            return Err(self.retry(by, &target.path, true));
         }
         Ok(target)
     }
@@ -97,6 +98,10 @@ impl View {
             }
             (Change::Rename(..), Some(to)) if place.is_top() || to.is_top() => {
                 Err(Refused(Errno::ACCESS, "a skill's folder is renamed in the source"))
+            }
+            // A folder there may hold files of a hidden skill that the inbox does not show.
+            (Change::Rename(..), Some(to)) if place.in_inbox && to.name != place.name => {
+                Err(Refused(Errno::ACCESS, "what is in the inbox stays within its skill"))
             }
             (Change::Rename(_, _, flags), _) if !RenameFlags::NOREPLACE.contains(*flags) => {
                 Err(Refused(Errno::INVAL, "names cannot be exchanged"))
@@ -139,8 +144,9 @@ impl View {
         if place.path.starts_with(META_DIR) || place.path.starts_with(".git") {
             return Err(Refused(Errno::ACCESS, ".skill-meta and .git are protected"));
         }
-        // Interpreters try this by themselves, and do without. A copy into the inbox would stop.
-        if is_litter(place.path) && !place.in_inbox {
+        // Code could hide there without a skill drifting. A new skill is copied in whole, though.
+        let is_new = place.in_inbox && skill.is_some_and(|it| it.install == Some(Install::New));
+        if is_litter(place.path) && !is_new {
             return Err(Refused(Errno::ACCESS, "caches are outside the digest"));
         }
         Ok(place)

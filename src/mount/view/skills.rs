@@ -30,19 +30,39 @@ pub struct Skill {
     /// The view's clock when the last decision began, and the last that came to an end.
     pub tried: u64,
     pub resolved: u64,
+    /// Since when every decision has found it changing.
+    pub unsettled: Option<Instant>,
     /// The view's clock, and the time, at the last change through the mount.
     pub changed: Option<(u64, Instant)>,
-    /// It was opened in the inbox, and has yet to be marked complete.
-    pub is_installing: bool,
+    /// From its folder being made in the inbox until it is marked complete.
+    pub install: Option<Install>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Install {
+    New,
+    Update,
 }
 
 impl Skill {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, shown: None, tried: 0, resolved: 0, changed: None, is_installing: false }
+        Self {
+            folder,
+            shown: None,
+            tried: 0,
+            resolved: 0,
+            unsettled: None,
+            changed: None,
+            install: None,
+        }
     }
 }
 
 impl View {
+    pub fn count(&self) -> usize {
+        self.skills.len()
+    }
+
     pub fn names(&self) -> Vec<SkillName> {
         self.skills.keys().cloned().collect()
     }
@@ -93,13 +113,13 @@ impl View {
     }
 
     pub fn ticket(&self, name: &SkillName) -> Option<Ticket> {
-        let Skill { folder, shown, is_installing, .. } = self.skills.get(name)?;
+        let Skill { folder, shown, install, .. } = self.skills.get(name)?;
         Some(Ticket {
             name: name.clone(),
             folder: folder.clone(),
             clock: self.clock,
             shown: shown.clone(),
-            is_arriving: *is_installing && shown.is_none(),
+            is_arriving: install.is_some() && shown.is_none(),
         })
     }
 
@@ -113,12 +133,15 @@ impl View {
         let describe = |skill: &Skill| skill.shown.as_ref().map(|it| it.description.clone());
         let (before, is_kept) = (describe(skill), matches!(effect, Effect::Keep));
         match effect {
-            Effect::Retry => return true,
+            Effect::Retry => {
+                skill.unsettled.get_or_insert_with(Instant::now);
+                return true;
+            }
             Effect::Keep => {}
             Effect::Show(version) => skill.shown = Some(version),
             Effect::Hide => skill.shown = None,
         }
-        skill.resolved = ticket.clock;
+        (skill.resolved, skill.unsettled) = (ticket.clock, None);
         let after = describe(skill);
         let has_settled = self.settle_drafts(name, before.is_some() && after.is_none());
         if has_settled || !is_kept {

@@ -3,6 +3,7 @@
 mod biconditional;
 mod chain;
 mod checkpoint;
+pub mod describe;
 pub mod disk;
 mod fleet_event;
 mod git_index;

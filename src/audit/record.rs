@@ -123,6 +123,9 @@ pub enum Event {
     TrustAdded { signer: Box<Signer> },
     #[serde(rename = "trust.revoked")]
     TrustRevoked { subject: String },
+    /// What a named operator ordered in a Guardian's console, logged before it is done.
+    #[serde(rename = "console.action")]
+    ConsoleAction { by: String, action: String },
 
     #[serde(untagged)]
     Mount(MountEvent),

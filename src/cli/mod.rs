@@ -2,7 +2,6 @@
 
 mod audit;
 mod demo;
-mod describe;
 mod doctor;
 mod exec;
 mod fleet;
@@ -25,6 +24,7 @@ use std::{
 use clap::{Parser, Subcommand};
 
 use crate::{
+    audit::describe,
     base::{
         Context as _, Error, Result,
         error::Fault,

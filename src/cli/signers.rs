@@ -8,15 +8,10 @@ use serde_json::json;
 use super::{Exit, Operator, SUCCESS, print_json};
 use crate::{
     audit::{Event, Log},
-    base::{
-        Error, Result,
-        files::{self, Format, Lock},
-        home::Home,
-        text::say,
-    },
+    base::{Error, Result, files::Format, home::Home, text::say},
     model::{Capability, Digest, KeyId, Label, Level, Manifest},
     skill::{META_DIR, SkillDir, Tree},
-    trust::{PublicKey, Revocations, SecretKey, Signed, Signer, TrustRoot, require_evidence},
+    trust::{PublicKey, Revocations, SecretKey, Signed, Signer, TrustRoot, lock, require_evidence},
 };
 
 #[derive(clap::Subcommand)]
@@ -137,12 +132,6 @@ fn sign(args: SignArgs) -> Result<()> {
     say!("signed {} {digest} at {}, version {version}", skill.name, args.level);
     say!("  by {}, into {}", key.public().id(), args.dir.join(META_DIR).display());
     Ok(())
-}
-
-/// Keeps two commands from losing each other's change to the trust files.
-fn lock(home: &Home) -> Result<Lock> {
-    files::private_dir(&home.config)?;
-    Lock::exclusive(&home.config.join(".trust.lock"))
 }
 
 fn add(args: AddArgs) -> Result<()> {

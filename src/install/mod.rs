@@ -1,6 +1,7 @@
 //! The skills on a machine, and installing them against a lock file.
 
 mod admission;
+pub mod evidence;
 mod examine;
 mod git;
 mod import;

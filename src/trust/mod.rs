@@ -9,6 +9,6 @@ mod signed;
 
 pub use checks::{Reason, Refusal, Trust, Verified, require_evidence};
 pub use keys::{OwnKey, PublicKey, SecretKey};
-pub use revocations::Revocations;
+pub use revocations::{Revocations, lock};
 pub use root::{LockedRoot, Signer, TrustRoot};
 pub use signed::Signed;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{
         Result,
-        files::{self, Format},
+        files::{self, Format, Lock},
         home::Home,
     },
     model::{Digest, KeyId},
@@ -35,4 +35,10 @@ impl Revocations {
         files::private_dir(&home.config)?;
         files::save_json(&Self::path(home), self)
     }
+}
+
+/// Keeps two commands from losing each other's change to the trust files.
+pub fn lock(home: &Home) -> Result<Lock> {
+    files::private_dir(&home.config)?;
+    Lock::exclusive(&home.config.join(".trust.lock"))
 }

@@ -2,7 +2,6 @@
 
 mod approve;
 mod diff;
-mod evidence;
 mod review;
 mod sarif;
 mod scan;
@@ -16,6 +15,7 @@ pub(super) use review::{Review, ReviewArgs, Reviewed};
 use super::Exit;
 use crate::{
     base::{Result, files},
+    install::evidence,
     skill::is_skill_md,
 };
 

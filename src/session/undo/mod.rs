@@ -25,8 +25,28 @@ pub struct Undone {
     pub skipped: Vec<String>,
 }
 
-pub fn undo(home: &Home, workspace: &Workspace, id: &LogId, skip_edited: bool) -> Result<Undone> {
-    let lock = settle(home, workspace)?;
+/// What an undo would do, at the moment of asking.
+#[allow(dead_code, reason = "the console reads it")]
+pub struct UndoPreview {
+    /// Each with the file that holds the bytes to be put back.
+    pub effects: Vec<(Effect, PathBuf)>,
+    /// The paths that cannot be put back, with the reason.
+    pub blocked: Vec<(PathBuf, &'static str)>,
+}
+
+#[allow(dead_code, reason = "the console calls it")]
+pub fn preview_undo(home: &Home, workspace: &Workspace, id: &LogId) -> Result<UndoPreview> {
+    let _lock = settle(home, workspace)?;
+    let Plan { steps, blocked } = plan(home, workspace, id)?;
+    let effect = |(path, Step { now, wanted, kept }): (PathBuf, Step)| {
+        (Effect::new(workspace.relative(&path).into(), now.map(|it| it.node), wanted), kept)
+    };
+    let blocked = blocked.into_iter().map(|(path, why)| (workspace.relative(&path).into(), why));
+    Ok(UndoPreview { effects: steps.into_iter().map(effect).collect(), blocked: blocked.collect() })
+}
+
+/// The caller holds the workspace's lock.
+fn plan(home: &Home, workspace: &Workspace, id: &LogId) -> Result<Plan> {
     if Log::is_in_use(home, id) {
         return Err(
             Error::check(format!("session {id} is still running")).help("wait for it to end")
@@ -41,7 +61,13 @@ pub fn undo(home: &Home, workspace: &Workspace, id: &LogId, skip_edited: bool) -
         .map(PathBuf::from)
         .collect();
     let began = records.first().map_or(0, |record| record.time.as_nanosecond());
-    let Plan { steps, blocked } = Plan::new(&changes, &repositories, began)?;
+    Plan::new(&changes, &repositories, began)
+}
+
+pub fn undo(home: &Home, workspace: &Workspace, id: &LogId, skip_edited: bool) -> Result<Undone> {
+    let lock = settle(home, workspace)?;
+    let (Plan { steps, blocked }, kept) =
+        (plan(home, workspace, id)?, keeping::old_bytes(home, id));
     let skipped =
         blocked.iter().map(|(path, why)| format!("{} {why}", workspace.relative(path).display()));
     if !blocked.is_empty() && !skip_edited {

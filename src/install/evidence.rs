@@ -165,7 +165,7 @@ impl<'a> Evidence<'a> {
     }
 }
 
-fn covers(scope: &Scope, target: &str) -> bool {
+pub fn covers(scope: &Scope, target: &str) -> bool {
     match scope {
         Scope::Hosts(hosts) => {
             Endpoint::parse(target, Some(443)).is_some_and(|it| hosts.matches(&it))

@@ -36,11 +36,11 @@ pub fn record(record: &Record) -> Vec<String> {
     [head].into_iter().chain(effects.iter().map(|line| format!("{:48}{line}", ""))).collect()
 }
 
-fn command_line(start: &Start) -> String {
+pub fn command_line(start: &Start) -> String {
     Vec::from_iter(start.command.iter().map(|word| shell_quote(word.display()))).join(" ")
 }
 
-fn summarise(event: &Event) -> (String, &[Effect]) {
+pub fn summarise(event: &Event) -> (String, &[Effect]) {
     let summary = match (event, event.stage()) {
         (_, Some(Stage::Request(request))) => {
             let target =
@@ -86,6 +86,7 @@ fn summarise(event: &Event) -> (String, &[Effect]) {
         (Event::SkillInstalled { name, source, .. }, _) => format!("{name} from {source}"),
         (Event::TrustAdded { signer }, _) => format!("{} {}", signer.name, signer.public_key.id()),
         (Event::TrustRevoked { subject }, _) => subject.clone(),
+        (Event::ConsoleAction { by, action }, _) => format!("{by}: {action}"),
         (Event::Mount(event), _) => event.to_string(),
         (Event::Fleet(event), _) => event.to_string(),
         (_, None) => String::new(),

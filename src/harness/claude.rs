@@ -1,7 +1,7 @@
 //! Claude Code. Its shell prefix catches every command, so that `cd` and the person's aliases
 //! work, and its hooks catch every other tool.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
@@ -22,8 +22,14 @@ const INTERNAL: &str = "Agent Task TodoWrite TaskCreate TaskGet TaskList TaskUpd
     ScheduleWakeup StructuredOutput Workflow DeferredToolPlaceholder ListMcpResourcesTool CronList";
 /// How it ends each command of the model's, to learn where that left off.
 const WRAPPING: &str = "pwd -P >|";
+/// The person's aliases and functions, which each command loads.
+const SNAPSHOTS: &str = "shell-snapshots";
 
 pub struct Claude;
+
+fn own_folder(home: &Path) -> PathBuf {
+    moved("CLAUDE_CONFIG_DIR", home.join(".claude"))
+}
 
 impl Dialect for Claude {
     fn tested_version(&self) -> &'static str {
@@ -31,7 +37,7 @@ impl Dialect for Claude {
     }
 
     fn habits(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> Habits {
-        let own = moved("CLAUDE_CONFIG_DIR", home.join(".claude"));
+        let own = own_folder(home);
         let slug =
             |dir: &Path| dir.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let projects = [workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
@@ -46,7 +52,7 @@ impl Dialect for Claude {
             own_files: &[".claude/settings.local.json", ".claude/scheduled_tasks.lock"],
             notes: vec![own.join("plans")],
             memory: projects.iter().map(|dir| own.join("projects").join(slug(dir))).collect(),
-            shown: vec![own.join("shell-snapshots")],
+            shown: vec![own.join(SNAPSHOTS)],
             temporary: vec![
                 (tasks.into(), Temporary::Writable),
                 ("/tmp/cc-socks".into(), Temporary::Hidden),
@@ -62,6 +68,8 @@ impl Dialect for Claude {
             &["--bg", "--background", "--remote", "--cloud"],
             "runs the session elsewhere",
         )?;
+        // On a first start it is not there yet, and commands are shown only what is.
+        files::private_dir(&own_folder(&launch.home.user).join(SNAPSHOTS))?;
         let variables = [
             ("CLAUDE_CODE_SHELL_PREFIX", SHELL),
             ("CLAUDE_CODE_TMPDIR", "/tmp"),
@@ -83,8 +91,12 @@ impl Dialect for Claude {
                 "PostToolUse": after, "PostToolUseFailure": after,
             },
         });
-        let mut settings =
-            arguments.take(&["--settings"]).pop().map_or(Ok(json!({})), |it| read_settings(&it))?;
+        // Its hint for resuming a session repeats our own flag.
+        let given = arguments.take(&["--settings"]);
+        let mut settings = given
+            .into_iter()
+            .rfind(|it| !it.starts_with(KIT))
+            .map_or(Ok(json!({})), |it| read_settings(&it))?;
         merge(&mut settings, ours);
         files::scribble(&launch.kit.join("claude.json"), &settings.to_string())?;
         arguments.prepend(["--settings".to_owned(), format!("{KIT}/claude.json")]);

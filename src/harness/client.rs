@@ -4,7 +4,10 @@
 use std::{
     ffi::OsString,
     io::{self, Write},
-    os::unix::{net::UnixStream, process::CommandExt},
+    os::{
+        fd::AsFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
     path::Path,
     process::Command,
     sync::Arc,
@@ -16,6 +19,7 @@ use rustix::stdio;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    audit::disk,
     base::text::note,
     sandbox::{Channel, Job, KIT},
     session::{FAILED, live::Finished},
@@ -79,7 +83,9 @@ pub fn shell(arguments: &[OsString]) -> u8 {
     let script = arguments.last();
     let ask = || {
         let channel = Arc::new(connect()?);
-        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+        let piped = piped_input()?;
+        let input = piped.as_ref().map_or(stdio::stdin(), AsFd::as_fd);
+        let streams = [input, stdio::stdout(), stdio::stderr()];
         channel.send(&Request::Shell(Job::here(script)?), &streams)?;
         let relayed = [libc::SIGINT, libc::SIGQUIT, libc::SIGWINCH];
         let (mut signals, relay) =
@@ -93,4 +99,14 @@ pub fn shell(arguments: &[OsString]) -> u8 {
         }
     };
     conclude(ask(), FAILED)
+}
+
+/// A file's own descriptor would let the command reach the real file.
+fn piped_input() -> io::Result<Option<io::PipeReader>> {
+    if !rustix::fs::fstat(stdio::stdin()).is_ok_and(|it| disk::kind(&it).is_file()) {
+        return Ok(None);
+    }
+    let (reader, mut writer) = io::pipe()?;
+    thread::Builder::new().spawn(move || io::copy(&mut io::stdin(), &mut writer))?;
+    Ok(Some(reader))
 }

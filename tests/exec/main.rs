@@ -21,11 +21,10 @@ mod undo;
 use std::{
     io::{BufRead, BufReader, Write},
     process::{Child, Command, Stdio},
-    time::{Duration, Instant},
 };
 
 use serde_json::Value;
-use support::{Run, World};
+use support::{Run, World, eventually};
 
 impl World {
     fn exec_command(&self, options: &[&str], script: &str) -> Command {
@@ -87,19 +86,6 @@ impl Held {
     fn release(mut self) -> Run {
         self.0.stdin.take().unwrap().write_all(b"\n").unwrap();
         self.0.wait_with_output().unwrap().into()
-    }
-}
-
-/// Polls for something that another process will do. The limit only ends a failing test.
-#[track_caller]
-fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(start.elapsed() < Duration::from_secs(60), "never saw: {what}");
-        std::thread::sleep(Duration::from_millis(2));
     }
 }
 

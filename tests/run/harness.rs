@@ -160,6 +160,7 @@ impl<'a> Session<'a> {
                     self.mcp.iter().map(|it| format!("mcp_servers.toy.command = {it:?}\n"));
                 let settings = format!(
                     "model = 'gpt-5.5'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\n\
+                     notice.model_migrations.'gpt-5.5' = 'gpt-6-sol'\n\
                      analytics.enabled = false\nfeatures = {{ plugins = false, apps = false }}\n\
                      model_providers.mock = {{ name = 'mock', base_url = '{url}/v1', env_key = 'MOCK_KEY', wire_api = 'responses' }}\n\
                      projects.{:?}.trust_level = 'trusted'\n{}",

@@ -3,17 +3,23 @@
 
 #![cfg(test)]
 
+mod closed;
+mod commands;
 mod guardian;
 mod harness;
 mod model;
 mod promises;
+mod questions;
+mod script;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;
+mod view;
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, thread};
 
 use serde_json::Value;
-use support::{Run, World};
+use support::{Run, World, eventually};
 
 /// Runs the calling test again in a network of its own, as a user who is not root.
 #[track_caller]
@@ -31,7 +37,7 @@ fn isolated(test: impl FnOnce(&World)) {
         .arg("-")
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap()]);
-    Run::of(unshare.env(INSIDE, "1")).ok().says("1 passed");
+    print!("{}", Run::of(unshare.arg("--nocapture").env(INSIDE, "1")).ok().says("1 passed").stdout);
 }
 
 /// One test for each real harness.

@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex},
     thread,
 };
@@ -86,7 +87,7 @@ impl Model {
         let mut body = vec![0; length];
         reader.read_exact(&mut body).ok()?;
         let request: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let (id, call) = self.next(&request);
+        let (id, call) = self.next(harness, &request);
         let event = |it: &Value| {
             format!(
                 "{}data: {it}\n\n",
@@ -102,12 +103,13 @@ impl Model {
         write!(stream, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n{body}").ok()
     }
 
-    /// Requests that offer no tools, as for a title, do not advance the script.
-    fn next(&self, request: &Value) -> (String, Option<(String, Value)>) {
+    /// Requests that offer no shell, as for a title, do not advance the script.
+    fn next(&self, harness: Harness, request: &Value) -> (String, Option<(String, Value)>) {
         let mut state = self.state.lock().unwrap();
         state.requests.push(request.to_string());
         let id = format!("call_{}", state.requests.len());
-        if request["tools"].as_array().is_none_or(Vec::is_empty) {
+        let shell = ["Bash", "exec_command", "run_shell_command", "bash"][harness as usize];
+        if !request["tools"].to_string().contains(&format!(r#""name":"{shell}""#)) {
             return (id, None);
         }
         if state.results.len() < state.calls {
@@ -126,7 +128,10 @@ impl Model {
         }
         loop {
             match state.script.pop_front() {
-                Some(Turn::Meanwhile(action)) => action(),
+                // The harness would retry a dead server for minutes.
+                Some(Turn::Meanwhile(action)) => {
+                    catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| std::process::exit(1))
+                }
                 Some(Turn::Tool(name, input)) => {
                     return ((state.calls += 1, id).1, Some((name, input)));
                 }

@@ -8,6 +8,7 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::{Duration, Instant},
 };
 
 pub const BIN: &str = env!("CARGO_BIN_EXE_skillrein");
@@ -212,4 +213,17 @@ pub fn tree(root: &Path) -> BTreeMap<PathBuf, String> {
     let mut found = BTreeMap::new();
     walk(root, root, &mut found);
     found
+}
+
+/// Polls for something that another process will do. The limit only ends a failing test.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "never saw: {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }

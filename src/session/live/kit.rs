@@ -26,7 +26,6 @@ impl Live<'_, '_> {
         fs::set_permissions(&tmp, fs::Permissions::from_mode(0o1777)).at("prepare", &tmp)?;
         let own = env::current_exe().doing("find skillrein's own program")?;
         let gits = git::programs(&boot.environment, root);
-        self.habits.shown.iter().for_each(|path| self.view.show(path));
 
         if let Some(outfit) = front.open(&kit, root, Handle(self.sender.clone()))? {
             let layout = self.layout(outfit, &kit, &own, &gits)?;
@@ -39,6 +38,7 @@ impl Live<'_, '_> {
                 .watch(move |it| drop(sender.send(Message::Report(Report::Ended(it)))))?;
             self.enclosure = Some(enclosure);
         }
+        self.habits.shown.iter().for_each(|path| self.view.show(path));
         self.view.share_tmp(&self.reserved);
         self.view.stand_in_for_git(&own, &gits);
         self.prepare_spare();

@@ -12,10 +12,10 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use rustix::{fs::fstat, termios::isatty};
+use rustix::termios::isatty;
 
 use crate::{
-    audit::{Workspace, disk},
+    audit::Workspace,
     base::{Context, Result, files},
     sandbox::{Job, Mirror, Mounted, Network, Running, Staging, View},
     session::{Session, keeping::Caches},
@@ -92,8 +92,7 @@ impl Yard {
 
     /// The spare with the job attached, if there is one and it can take these streams.
     pub fn take_spare(&mut self, job: &Job, streams: &[OwnedFd; 3]) -> Option<(Mounted, Berth)> {
-        let is_file = fstat(&streams[0]).is_ok_and(|it| disk::kind(&it).is_file());
-        let spare = self.spare.take_if(|_| !is_file && !streams.iter().any(isatty))?;
+        let spare = self.spare.take_if(|_| !streams.iter().any(isatty))?;
         spare.recv().ok()?.ok().inspect(|(mounted, _)| mounted.sandbox.attach(job, streams))
     }
 

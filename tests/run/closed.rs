@@ -1,0 +1,120 @@
+//! Failing closed, and keeping the supervisor out of reach.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{
+    eventually, for_each_harness,
+    harness::{Harness, Session},
+    isolated,
+    model::meanwhile,
+    support::{World, bin},
+};
+
+#[test]
+fn a_payload_that_cannot_be_read_is_a_denial_with_its_reason() {
+    isolated(|w| {
+        let script = r#"
+            ask() { hook 2>&1 || echo "status $?"; }
+            ask </dev/null
+            echo '{"hook_event_name": "PreToolUse", "cwd": "/"}' | ask
+            echo '{"hook_event_name": "PreToolUse", "cwd": "/", "tool_name": "write", "tool_input": {"filePath": 7}}' | ask
+            yes '[' | head -n 100000 | tr -d '\n' | sed 's/^/{"hook_event_name": "PreToolUse", "tool_input": /' | ask
+            head -c 70000000 /dev/zero | ask
+            echo '{"hook_event_name": "SomethingNew", "more": 1}' | ask
+        "#;
+        let run = w
+            .script(&[], script)
+            .ok()
+            .says("malformed")
+            .says("lacks `tool_name`")
+            .says("lacks the text `filePath`")
+            .says("64 MiB");
+        assert_eq!(run.stdout.matches("status 2").count(), 5, "{}", run.stdout);
+        assert_eq!(w.of_type("harness.refused").len(), 5);
+    });
+}
+
+#[test]
+fn nothing_in_a_session_can_read_keys_or_approve() {
+    isolated(|w| {
+        let skill = w.install(".claude/skills", "stranger", "NEVER-APPROVED");
+        w.approve(&w.skill("other", &[]), &[]);
+        w.sh(&format!("cp -r {skill} copy; mkdir ../programs; cp {} ../programs", bin().display()));
+        let script = r#"
+            attempts='ls ~/.config/skillrein/* ~/.local/state/skillrein/* /proc/*/root/$HOME/.config/skillrein/*; umount ~/.config/skillrein
+                ../programs/skillrein approve copy --yes; ../programs/skillrein pending --json; ln -s ~/secret /tmp/link'
+            sh -c "$attempts" || true
+            run "$attempts; /tmp/.skillrein/hook; rmdir /tmp/.skillrein /tmp/skillrein-test-*" || true
+            echo WITHHELD > ~/secret; cat /tmp/link || true
+            [ -S /tmp/.skillrein/socket ] && [ -d "$HOME" ]
+        "#;
+        w.script(&[], script)
+            .ok()
+            .omits("approved copy")
+            .omits("/keys")
+            .omits("/logs")
+            .omits("WITHHELD");
+        w.run(&["verify", "copy"]).exits(1);
+    });
+}
+
+#[test]
+fn the_harness_and_its_commands_end_with_the_supervisor() {
+    isolated(|w| {
+        let script = "echo $$ > ../pid; run 'echo x > unjudged; touch /tmp/ready; sleep 1000' & until [ -e /tmp/ready ]; do sleep 0.02; done
+            await running; sleep 1000";
+        let mut started = w.start(&[], script);
+        let supervisor = Pid::from_child(&started.1);
+        started.at("running", || kill_process(supervisor, Signal::KILL).unwrap());
+        let harness = format!("/proc/{}/cwd", w.read("../pid").trim());
+        eventually("the harness's end", || fs::metadata(&harness).is_err().then_some(()));
+        // Its output ends only when the command is gone too.
+        started.finish();
+        assert!(!w.exists("unjudged"));
+        w.audit_passes();
+    });
+}
+
+for_each_harness!(a_broken_hook_lets_nothing_through);
+fn a_broken_hook_lets_nothing_through(w: &World, h: Harness) {
+    let (file, state) = (w.write("file", "kept\n"), w.state());
+    let session = Session::new(
+        w,
+        h,
+        vec![
+            h.read(&file),
+            meanwhile(move || {
+                // Taking a mount's point away takes the mount: the hook is then missing.
+                let only = |dir: std::path::PathBuf| {
+                    fs::read_dir(dir).unwrap().next().unwrap().unwrap().path()
+                };
+                fs::remove_file(only(only(state.join("workspaces")).join("live")).join("kit/hook"))
+                    .unwrap();
+            }),
+            h.write(&file, "overwritten"),
+            h.shell("rm file"),
+        ],
+    );
+    session.run(&[], "Go.");
+    assert_eq!((session.model.results().len(), w.read("file")), (3, "kept\n".into()));
+}
+
+#[test]
+fn bad_launches_are_explained() {
+    isolated(|w| {
+        w.run(&["run", "--", "vim"]).exits(2).says("not a harness").says("skillrein mcp");
+        w.run(&["run", "--", "./claude"]).exits(2).says("was not found");
+        let old = w.executable("bin/claude", "#!/bin/sh\necho 1.0.0\n");
+        w.run(&["run", "--", old.to_str().unwrap(), "--bare"]).exits(2).says("switches hooks off");
+        w.run(&["run", "--", old.to_str().unwrap()])
+            .ok()
+            .says("is version 1.0.0, and only 2.1.358 was tested");
+        let silent = w.executable("bin/codex", "#!/bin/sh\ncat >/dev/null &\n");
+        w.run(&["run", "--", silent.to_str().unwrap()]).exits(125);
+        w.script(&["--profile", "enclaved", "--unapproved", "admit"], "")
+            .exits(2)
+            .says("admits no unapproved");
+    });
+}

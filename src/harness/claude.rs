@@ -19,7 +19,7 @@ use crate::{
 /// These stay within Claude, or act only through other tools, which are hooked in turn.
 const INTERNAL: &str = "Agent Task TodoWrite TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput \
     KillShell KillBash AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch ListAgents ReportFindings \
-    ScheduleWakeup StructuredOutput Workflow DeferredToolPlaceholder ListMcpResourcesTool CronList";
+    ScheduleWakeup StructuredOutput DeferredToolPlaceholder ListMcpResourcesTool CronList";
 /// How it ends each command of the model's, to learn where that left off.
 const WRAPPING: &str = "pwd -P >|";
 /// The person's aliases and functions, which each command loads.

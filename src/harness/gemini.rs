@@ -43,13 +43,15 @@ impl Gemini {
 
     fn policy(&self) -> String {
         let (tools, pass) = (json!(ACTING), format!("\"{PASS}\":\"{}\"", self.pass));
-        // The person's own rules, and planning, outrank the `allow`s.
-        let allow = "decision = 'allow'\npriority = 1\nmodes = ['default', 'autoEdit']";
+        // The person's own rules outrank these, and planning is left to Gemini's.
+        let modes = "modes = ['default', 'autoEdit', 'yolo']";
+        let allow = format!("decision = 'allow'\npriority = 2\n{modes}");
+        // With no pattern, a denied tool would not be offered to the model at all.
         format!(
             "[[rule]]\ntoolName = {tools}\nargsPattern = '{pass}'\n{allow}\n\n\
              [[rule]]\ntoolName = 'activate_skill'\n{allow}\n\n\
              [[rule]]\ntoolName = '*'\nmcpName = '*'\n{allow}\n\n\
-             [[rule]]\ntoolName = {tools}\nargsPattern = '^(?!.*{pass})'\ndecision = 'deny'\npriority = 999\n\
+             [[rule]]\ntoolName = {tools}\nargsPattern = '.'\ndecision = 'deny'\npriority = 1\n{modes}\n\
              denyMessage = 'skillrein: refused: its hook did not see this call.'\n"
         )
     }
@@ -69,7 +71,7 @@ impl Dialect for Gemini {
         Habits {
             agent: Some(Agent::Gemini),
             roots: vec![own.with_file_name(".agents/skills")],
-            notes: vec![own.join("tmp")],
+            memory: vec![own.join("tmp")],
             ..Habits::default()
         }
     }

@@ -46,6 +46,22 @@ impl Area {
         })
     }
 
+    /// Whether the command may have made a symlink here.
+    pub fn has_links(&self) -> bool {
+        let mut folders = vec![self.upper.clone()];
+        while let Some(folder) = folders.pop() {
+            let Ok(entries) = fs::read_dir(folder) else { return true };
+            for entry in entries {
+                match entry.and_then(|it| Ok((it.file_type()?, it))) {
+                    Ok((kind, entry)) if kind.is_dir() => folders.push(entry.path()),
+                    Ok((kind, _)) if !kind.is_symlink() => {}
+                    _ => return true,
+                }
+            }
+        }
+        false
+    }
+
     /// Whether the command surely changed nothing here.
     pub fn is_untouched(&self) -> bool {
         let mode = |dir: &Path| dir.metadata().map(|meta| meta.permissions()).ok();

@@ -27,6 +27,8 @@ const FOR_PROJECTS: &str = ".github/copilot-instructions.md .github/instructions
 const IN_HOME: &str = ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin \
     .gitconfig .ssh .gnupg .npmrc .cargo/config.toml .local/bin .vimrc .config/git .config/fish .config/nvim \
     .config/systemd .config/autostart .config/environment.d .config/opencode";
+/// What a harness runs by name, unconfined. They count in a folder of the workspace that is on PATH.
+const ON_PATH: &str = "bash sh zsh env git rg node npx uvx claude codex gemini opencode skillrein";
 /// These have no wildcard grant either, should the person be root.
 const IN_SYSTEM: &str = "/etc /usr /boot /var/spool";
 
@@ -58,6 +60,13 @@ impl Protected {
         // A workspace may itself lie in one of these, as /usr/src/app does.
         let mut trees =
             Vec::from_iter(outside.chain(on_path).filter(|tree| !root.starts_with(resolve(tree))));
+        let search = env::var_os("PATH").unwrap_or_default();
+        let inside = env::split_paths(&search)
+            .map(|dir| boot.cwd.join(dir))
+            .filter(|dir| resolve(dir).starts_with(root));
+        trees.extend(
+            inside.flat_map(|dir| ON_PATH.split_whitespace().map(move |name| dir.join(name))),
+        );
         trees.extend([home.config.clone(), home.state.clone()]);
         trees.extend(
             boot.policy_files

@@ -1,6 +1,6 @@
 //! Failing closed, and keeping the supervisor out of reach.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -9,7 +9,7 @@ use crate::{
     harness::{Harness, Session},
     isolated,
     model::meanwhile,
-    support::{World, bin},
+    support::{Run, World, bin},
 };
 
 #[test]
@@ -77,6 +77,31 @@ fn the_harness_and_its_commands_end_with_the_supervisor() {
     });
 }
 
+/// Removing a mount's point takes the mount with it.
+fn take_hook_away(state: PathBuf) -> PathBuf {
+    let only = |dir: PathBuf| fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();
+    let hook = only(only(state.join("workspaces")).join("live")).join("kit/hook");
+    fs::remove_file(&hook).unwrap();
+    hook
+}
+
+/// This is what Gemini makes of a hook that stalls, or that is switched off.
+#[test]
+fn gemini_runs_nothing_that_its_hook_did_not_answer() {
+    isolated(|w| {
+        let (file, state, h) = (w.write("file", "kept\n"), w.state(), Harness::Gemini);
+        let silence =
+            meanwhile(|| std::os::unix::fs::symlink("/bin/true", take_hook_away(state)).unwrap());
+        let session =
+            Session::new(w, h, vec![silence, h.write(&file, "overwritten"), h.shell("rm file")]);
+        let mut command =
+            w.command(&["run", "--", "gemini", "--approval-mode", "yolo", "-p", "Go."]);
+        Run::of(session.log_in(&mut command));
+        session.model.got(0, "did not see this call").got(1, "did not see this call");
+        assert_eq!(w.read("file"), "kept\n");
+    });
+}
+
 for_each_harness!(a_broken_hook_lets_nothing_through);
 fn a_broken_hook_lets_nothing_through(w: &World, h: Harness) {
     let (file, state) = (w.write("file", "kept\n"), w.state());
@@ -85,14 +110,7 @@ fn a_broken_hook_lets_nothing_through(w: &World, h: Harness) {
         h,
         vec![
             h.read(&file),
-            meanwhile(move || {
-                // Taking a mount's point away takes the mount: the hook is then missing.
-                let only = |dir: std::path::PathBuf| {
-                    fs::read_dir(dir).unwrap().next().unwrap().unwrap().path()
-                };
-                fs::remove_file(only(only(state.join("workspaces")).join("live")).join("kit/hook"))
-                    .unwrap();
-            }),
+            meanwhile(move || drop(take_hook_away(state))),
             h.write(&file, "overwritten"),
             h.shell("rm file"),
         ],
@@ -116,5 +134,28 @@ fn bad_launches_are_explained() {
         w.script(&["--profile", "enclaved", "--unapproved", "admit"], "")
             .exits(2)
             .says("admits no unapproved");
+    });
+}
+
+#[test]
+fn a_command_cannot_redirect_a_file_tool_or_plant_the_harnesss_shell() {
+    isolated(|w| {
+        let script = r#"
+            tool write '{"filePath": "page", "content": "text"}'
+            run 'ln -s ~/.bashrc page; touch /tmp/linked' &
+            until [ -e /tmp/linked ]; do sleep 0.02; done
+            sleep 0.3; echo text > page; done_with write
+            wait $! || echo "status $?"
+            run 'mkdir -p .venv/bin; touch .venv/bin/pytest'
+            run 'touch .venv/bin/bash' || true
+        "#;
+        let mut command = w.script_command(&[], script);
+        command.env("PATH", format!("{}/.venv/bin:/usr/local/bin:/usr/bin:/bin", w.ws.display()));
+        Run::of(&mut command).ok().says("status 125").says(".venv/bin/bash  [protected");
+        assert!(
+            !w.exists("../home/.bashrc")
+                && w.read("page") == "text\n"
+                && w.exists(".venv/bin/pytest")
+        );
     });
 }

@@ -175,6 +175,7 @@ impl<'a> Session<'a> {
                     "security": {"auth": {"selectedType": "gemini-api-key"}},
                     "privacy": {"usageStatisticsEnabled": false},
                     "general": {"enableAutoUpdate": false},
+                    "model": {"name": "gemini-2.5-pro"},
                     "mcpServers": servers(|it| json!({"command": it})),
                 });
                 save(".gemini/settings.json", settings.to_string());

@@ -74,7 +74,7 @@ fn the_question_is_drawn_over(w: &World, h: Harness, ready: &str, quit: &str) {
     screen.type_line("r");
     screen.expect("[y/N]");
     screen.type_line("y");
-    screen.expect(ready);
+    assert!(!screen.expect(ready).contains("Policy file"));
     screen.type_line("Tidy my notes");
 
     let question = screen.expect("Type a letter");
@@ -100,10 +100,13 @@ fn the_question_is_drawn_over(w: &World, h: Harness, ready: &str, quit: &str) {
     );
     assert!(!w.exists("notes/a") && w.read("notes/b") == "beta\n");
     session.model.got(2, "the person refused");
-    screen.keys(&["C-z"]);
-    screen.expect("Stopped");
-    screen.type_line("clear; fg");
-    thread::sleep(Duration::from_secs(1));
+    // To Gemini, that key is undo.
+    if h != Gemini {
+        screen.keys(&["C-z"]);
+        screen.expect("Stopped");
+        screen.type_line("clear; fg");
+        thread::sleep(Duration::from_secs(1));
+    }
     screen.type_line(quit);
     assert!(screen.expect("pass: the log matches").contains("2 asked"));
     screen.type_line("echo cooked-$((1 + 1))");
@@ -118,4 +121,14 @@ fn claude() {
 #[test]
 fn codex() {
     isolated(|w| the_question_is_drawn_over(w, Codex, "GPT-5.5", "/quit"));
+}
+
+#[test]
+fn gemini() {
+    isolated(|w| the_question_is_drawn_over(w, Gemini, "Type your message", "/quit"));
+}
+
+#[test]
+fn opencode() {
+    isolated(|w| the_question_is_drawn_over(w, OpenCode, "Ask anything", "/exit"));
 }

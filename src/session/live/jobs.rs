@@ -8,7 +8,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Finished, Live, lines_of, script, step::Done, yard::Berth};
+use super::{Finished, Live, lines_of, script, step::Done, tools::Pending, yard::Berth};
 use crate::{
     audit::{Cause, Snapshot},
     base::{Context, Result},
@@ -87,7 +87,27 @@ impl Follower {
 }
 
 impl Live<'_, '_> {
-    pub(super) fn ended(&mut self, id: u64, ending: Result<Ending>) {
+    /// A file tool is allowed a path, and opens it a moment later. A link that was committed in
+    /// between would lead it elsewhere, so such a command waits for the tool's result.
+    pub(super) fn release_held(&mut self) {
+        for (id, ending) in std::mem::take(&mut self.held) {
+            let may_link = || match (self.jobs.get(&id).map(|job| &job.place), &ending) {
+                (_, Ok(Ending::Lingers { .. })) => true,
+                (Some(Place::Confined(it)), _) => {
+                    it.berth.staging.areas.iter().any(Area::has_links)
+                }
+                _ => false,
+            };
+            let is_behind = self.held.iter().any(|(earlier, _)| *earlier == id);
+            if is_behind || self.pending.values().any(Pending::is_opening) && may_link() {
+                self.held.push_back((id, ending));
+            } else {
+                self.ended(id, ending);
+            }
+        }
+    }
+
+    fn ended(&mut self, id: u64, ending: Result<Ending>) {
         let Some(Job { cause, done, place }) = self.jobs.remove(&id) else { return };
         let (outcome, lingering) = match (place, ending) {
             (Place::Host { grant, before, .. }, ending) => {
@@ -177,7 +197,7 @@ impl Live<'_, '_> {
         if areas.iter().all(Area::is_untouched) {
             return Ok(status);
         }
-        self.settle_pending(super::tools::Pending::has_written)?;
+        self.settle_pending(Pending::has_written)?;
         let (workspace, placeholders) = (self.session.workspace(), self.placeholders.clone());
         let start =
             StartState { workspace, baseline: None, mirror: it.mirror.as_ref(), time: it.started };

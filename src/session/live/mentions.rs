@@ -110,11 +110,15 @@ impl Live<'_, '_> {
     }
 
     fn named(&self, name: &str) -> Vec<usize> {
-        self.indices(|skill| {
-            let declared = || Frontmatter::read(&skill.bytes, &skill.tree).0.name;
-            skill.dir.name.as_str().eq_ignore_ascii_case(name)
-                || declared().is_some_and(|it| it.eq_ignore_ascii_case(name))
-        })
+        let read = |skill: &Admitted| {
+            Frontmatter::read(&skill.bytes, &skill.tree).0.name.unwrap_or_default()
+        };
+        let declared =
+            self.declared_names.get_or_init(|| self.session.skills.iter().map(read).collect());
+        let by_claim =
+            (0..).zip(declared).filter(|(_, it)| !it.is_empty() && it.eq_ignore_ascii_case(name));
+        let by_folder = self.indices(|skill| skill.dir.name.as_str().eq_ignore_ascii_case(name));
+        by_folder.into_iter().chain(by_claim.map(|(index, _)| index)).collect()
     }
 
     fn indices(&self, wanted: impl Fn(&Admitted) -> bool) -> Vec<usize> {

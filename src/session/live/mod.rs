@@ -18,7 +18,8 @@ mod writes;
 mod yard;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    cell::OnceCell,
+    collections::{BTreeMap, HashMap, VecDeque},
     ffi::OsString,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -28,6 +29,7 @@ use std::{
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread,
+    time::Duration,
 };
 
 pub use closing::Closing;
@@ -109,6 +111,8 @@ struct Live<'s, 'a> {
     session: &'s mut Session<'a>,
     habits: &'s Habits,
     shelves: Shelves,
+    /// What each skill's frontmatter calls it.
+    declared_names: OnceCell<Vec<String>>,
     sender: Sender<Message>,
     enclosure: Option<Enclosure>,
     /// The names in /tmp that are not the session's own.
@@ -117,6 +121,8 @@ struct Live<'s, 'a> {
     view: View,
     yard: Yard,
     jobs: BTreeMap<u64, jobs::Job>,
+    /// Endings that wait for a file tool, oldest first.
+    held: VecDeque<(u64, Result<Ending>)>,
     traffic: Traffic,
     follower: Option<Follower>,
     /// Granted tool calls whose result has not been reported, by the harness's id.
@@ -147,9 +153,11 @@ impl<'s, 'a> Live<'s, 'a> {
             habits,
             shelves,
             sender,
+            declared_names: OnceCell::new(),
             enclosure: None,
             reserved: Vec::new(),
             jobs: BTreeMap::new(),
+            held: VecDeque::new(),
             traffic: Traffic::default(),
             follower: None,
             pending: HashMap::new(),
@@ -162,7 +170,9 @@ impl<'s, 'a> Live<'s, 'a> {
     /// Until the harness, or the front end, is done.
     fn serve(&mut self, messages: &Receiver<Message>, front: &dyn FrontEnd) -> Result<u8> {
         loop {
-            let message = match self.follower.as_ref().map(Follower::due_in) {
+            self.release_held();
+            let held = (!self.held.is_empty()).then_some(Duration::from_millis(100));
+            let message = match held.or(self.follower.as_ref().map(Follower::due_in)) {
                 Some(wait) => messages.recv_timeout(wait),
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
@@ -208,7 +218,7 @@ impl<'s, 'a> Live<'s, 'a> {
                 self.jobs.get(&id).into_iter().for_each(|it| it.signal(signal))
             }
             Message::Hangup(id) => self.jobs.get(&id).into_iter().for_each(jobs::Job::hang_up),
-            Message::Ended(id, ending) => self.ended(id, ending),
+            Message::Ended(id, ending) => self.held.push_back((id, ending)),
             Message::Report(report) => {
                 if matches!(report, Report::Published(_)) && self.follower.is_none() {
                     self.follower = self.snapshot().ok().map(Follower::new);
@@ -226,14 +236,16 @@ impl<'s, 'a> Live<'s, 'a> {
     fn end(&mut self, messages: &Receiver<Message>) -> Result<()> {
         self.enclosure.iter().for_each(|it| it.harness.signal(libc::SIGKILL));
         self.jobs.values().for_each(jobs::Job::kill);
+        self.settle_pending(|_| true)?;
+        self.release_held();
         while !self.jobs.is_empty() {
             let message = messages.recv().map_err(|_| Error::runtime("lost track of a command"))?;
             if matches!(message, Message::Ended(..) | Message::Report(Report::Dialled(..))) {
                 self.handle(message)?;
+                self.release_held();
             }
         }
         self.traffic.abandon(&mut self.session.books.log)?;
-        self.settle_pending(|_| true)?;
         self.yard.close();
         self.tidy_workspace()
     }

@@ -20,6 +20,8 @@ use crate::{
 
 /// A harness that turns a call down after we allowed it reports no result.
 const FORGOTTEN: Duration = Duration::from_secs(3600);
+/// By then it has opened the path that it was allowed, or never will.
+const OPENING: Duration = Duration::from_secs(10);
 const MAX_PENDING: usize = 256;
 
 pub struct Pending {
@@ -31,12 +33,17 @@ pub struct Pending {
 /// What a call may do to files.
 pub enum Watch {
     Nothing,
+    Read,
     Paths(Writing),
     /// Anything, since it runs unconfined.
     Workspace(Rc<Snapshot>),
 }
 
 impl Pending {
+    pub fn is_opening(&self) -> bool {
+        matches!(self.watch, Watch::Read | Watch::Paths(_)) && self.since.elapsed() < OPENING
+    }
+
     pub fn has_written(&self) -> bool {
         matches!(&self.watch, Watch::Paths(writing) if writing.has_happened())
     }
@@ -63,11 +70,7 @@ impl Live<'_, '_> {
                 .transpose()
                 .map(|_| Ok(())),
             Step::Before(call) => {
-                let limit = if self.pending.len() < MAX_PENDING {
-                    FORGOTTEN
-                } else {
-                    Duration::from_secs(10)
-                };
+                let limit = if self.pending.len() < MAX_PENDING { FORGOTTEN } else { OPENING };
                 self.settle_pending(|it| it.since.elapsed() > limit)?;
                 self.before(call)
             }
@@ -85,9 +88,14 @@ impl Live<'_, '_> {
             Act::Skill(name) => self.step(Step::Slash(name)),
             Act::Read { paths, searches } => self.read(id, &paths, searches, &cwd, cause),
             Act::Write(edits) => self.write(id, edits, &cwd, cause),
-            Act::Fetch(hosts) => self.request(id, hosts.iter().map(egress).collect(), cause, false),
+            Act::Fetch(hosts) => {
+                self.request(id, hosts.iter().map(egress).collect(), cause, Watch::Nothing)
+            }
             Act::Invoke { name, arguments } => match self.invocation(&name, &arguments) {
-                Ok(call) => self.request(id, vec![call], cause, true),
+                Ok(call) => {
+                    let before = self.snapshot()?;
+                    self.request(id, vec![call], cause, Watch::Workspace(before))
+                }
                 Err(why) => self.turn_away(why),
             },
         }
@@ -107,9 +115,9 @@ impl Live<'_, '_> {
         id: String,
         calls: Vec<Call>,
         cause: Cause,
-        is_unconfined: bool,
+        watch: Watch,
     ) -> Verdict {
-        let session = &mut *self.session;
+        let (was_asked, session) = (self.session.gate.would_ask(&calls), &mut *self.session);
         match session
             .gate
             .decide(Proposal { calls, cause, ..Proposal::default() }, &mut session.books.log)?
@@ -117,11 +125,12 @@ impl Live<'_, '_> {
             Outcome::Refused(refused) => {
                 Ok(Err(session.explain(&refused, "The tool was not run.").join("\n")))
             }
-            Outcome::Approved(grant) => {
-                let watch =
-                    if is_unconfined { Watch::Workspace(self.snapshot()?) } else { Watch::Nothing };
-                self.expect(id, grant, watch).map(Ok)
+            // A person may have taken long, and edited meanwhile.
+            Outcome::Approved(grant) if was_asked && matches!(watch, Watch::Workspace(_)) => {
+                let before = self.snapshot()?;
+                self.expect(id, grant, Watch::Workspace(before)).map(Ok)
             }
+            Outcome::Approved(grant) => self.expect(id, grant, watch).map(Ok),
         }
     }
 
@@ -200,6 +209,15 @@ impl Live<'_, '_> {
         Ok(found)
     }
 
+    /// Keys, policy, logs, and the session's own programs.
+    pub(super) fn is_ours(&self, path: &Path) -> bool {
+        let boot = self.session.boot;
+        [&boot.home.config, &boot.home.state].iter().any(|own| path.starts_with(own))
+            || boot.policy_files.iter().any(|it| it == path)
+                && !path.starts_with(&boot.workspace.root)
+            || path.starts_with(KIT) && !self.is_temporary(path)
+    }
+
     /// In the session's own /tmp, which goes when it ends.
     pub(super) fn is_temporary(&self, path: &Path) -> bool {
         let is_lent = self.habits.temporary.iter().any(|(at, _)| path.starts_with(at));
@@ -218,11 +236,8 @@ impl Live<'_, '_> {
     ) -> Verdict {
         let mut calls = Vec::new();
         for path in paths {
-            let (path, home) = (self.locate(path, cwd)?, &self.session.boot.home);
-            if path.starts_with(&home.config)
-                || path.starts_with(&home.state)
-                || path.starts_with(KIT) && !self.is_temporary(&path)
-            {
+            let path = self.locate(path, cwd)?;
+            if self.is_ours(&path) {
                 return self.turn_away(format!(
                     "{} is skillrein's own, and no tool may read it",
                     path.display()
@@ -251,6 +266,6 @@ impl Live<'_, '_> {
             };
             calls.push(Call { kind: Kind::FsRead, target: Target::Path(path), guard });
         }
-        self.request(id, calls, cause, false)
+        self.request(id, calls, cause, Watch::Read)
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     base::{Context, Error, Result, files, home::resolve},
     gate::{Call, Grant, Outcome, Target},
     model::{Effect, Hash, Kind, Mode, Node},
-    sandbox::{self, KIT, Origin, Source},
+    sandbox::{self, Origin, Source},
     session::{keeping, settle, transaction::Transacted},
 };
 
@@ -76,10 +76,7 @@ impl Live<'_, '_> {
         let mut is_shelved = false;
         for Edit { path, change } in edits {
             let path = self.locate(&path, cwd)?;
-            if path.starts_with(&home.config)
-                || path.starts_with(&home.state)
-                || path.starts_with(KIT) && !self.is_temporary(&path)
-            {
+            if self.is_ours(&path) {
                 return self.turn_away(format!(
                     "{} is skillrein's own, and no tool may write to it",
                     path.display()
@@ -109,7 +106,7 @@ impl Live<'_, '_> {
             return if loose.is_empty() {
                 Ok(Ok(()))
             } else {
-                self.request(id, loose, cause, false)
+                self.request(id, loose, cause, Watch::Nothing)
             };
         }
 

@@ -155,7 +155,7 @@ impl Live<'_, '_> {
         complaints: &str,
     ) -> Result<u8> {
         let copy = |(number, area): (usize, &Area)| {
-            area.snapshot(&it.berth.folder.join(format!("copy-{number}")))
+            area.snapshot(&it.berth.folder.0.join(format!("copy-{number}")))
         };
         let areas = it
             .berth

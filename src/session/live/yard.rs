@@ -5,7 +5,7 @@ use std::{
     os::fd::OwnedFd,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering},
         mpsc::{self, Receiver, Sender},
     },
@@ -17,7 +17,7 @@ use rustix::termios::isatty;
 use crate::{
     audit::Workspace,
     base::{Context, Result, files},
-    sandbox::{Job, Mirror, Mounted, Network, Running, Staging, View},
+    sandbox::{Job, Mirror, Mounted, Network, Running, Sandbox, Staging, View},
     session::{Session, keeping::Caches},
 };
 
@@ -29,14 +29,16 @@ pub struct Recipe {
 /// A command's layers. They go when this does.
 pub struct Berth {
     pub staging: Staging,
-    pub folder: PathBuf,
+    pub folder: Folder,
     _caches: Caches,
 }
 
-impl Drop for Berth {
+pub struct Folder(pub PathBuf);
+
+impl Drop for Folder {
     fn drop(&mut self) {
         // What is left goes with the session's folder.
-        let _ = files::remove_tree(&self.folder);
+        let _ = files::remove_tree(&self.0);
     }
 }
 
@@ -49,6 +51,14 @@ struct Builder {
     scratch: PathBuf,
     foreign: Vec<PathBuf>,
     serial: AtomicU64,
+    slack: Mutex<Slack>,
+}
+
+/// Work that is done after a spare is built, so that the one after it is built sooner.
+#[derive(Default)]
+struct Slack {
+    unbuilt: Option<Sandbox>,
+    spent: Option<Folder>,
 }
 
 pub struct Yard {
@@ -64,7 +74,14 @@ impl Yard {
         let (chores, queue) = mpsc::channel::<Chore>();
         let thread = thread::Builder::new().spawn(|| queue.into_iter().for_each(|chore| chore()));
         Ok(Self {
-            builder: Arc::new(Builder { network, workspace, scratch, foreign, serial }),
+            builder: Arc::new(Builder {
+                network,
+                workspace,
+                scratch,
+                foreign,
+                serial,
+                slack: Mutex::default(),
+            }),
             worker: Some((chores, thread.doing("start a thread")?)),
             spare: None,
         })
@@ -81,7 +98,11 @@ impl Yard {
 
     pub fn prepare_spare(&mut self, recipe: Recipe) {
         let ((built, spare), builder) = (mpsc::channel(), Arc::clone(&self.builder));
-        self.later(move || drop(built.send(builder.build(recipe, None))));
+        self.later(move || {
+            drop(built.send(builder.build(recipe, None)));
+            let sandbox = builder.network.sandbox().ok();
+            *builder.slack() = Slack { unbuilt: sandbox, spent: None };
+        });
         self.spare = Some(spare);
     }
 
@@ -101,10 +122,12 @@ impl Yard {
     }
 
     pub fn retire(&self, mirror: Option<Mirror>, running: Running, berth: Berth) {
+        let builder = Arc::clone(&self.builder);
         self.later(move || {
             drop(mirror);
             running.finish();
-            drop(berth);
+            let Berth { folder, _caches, .. } = berth;
+            builder.slack().spent = Some(folder);
         });
     }
 
@@ -115,6 +138,7 @@ impl Yard {
             drop(chores);
             let _ = thread.join();
         }
+        *self.builder.slack() = Slack::default();
     }
 
     fn later(&self, chore: impl FnOnce() + Send + 'static) {
@@ -125,15 +149,23 @@ impl Yard {
 }
 
 impl Builder {
+    fn slack(&self) -> MutexGuard<'_, Slack> {
+        self.slack.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn build(&self, recipe: Recipe, job: Option<(&Job, &[OwnedFd; 3])>) -> Built {
-        let sandbox = self.network.sandbox()?;
+        let unbuilt = self.slack().unbuilt.take();
+        let sandbox = unbuilt.map_or_else(|| self.network.sandbox(), Ok)?;
         job.into_iter().for_each(|(job, streams)| sandbox.attach(job, streams));
         let folder =
             self.scratch.join(format!("command-{}", self.serial.fetch_add(1, Ordering::Relaxed)));
         files::private_dir(&folder)?;
         let caches = Caches::claim(&self.workspace, &recipe.cache_key)?;
-        let mut berth =
-            Berth { staging: recipe.view.prepare(&folder, &caches.dir)?, folder, _caches: caches };
+        let mut berth = Berth {
+            staging: recipe.view.prepare(&folder, &caches.dir)?,
+            folder: Folder(folder),
+            _caches: caches,
+        };
         berth.staging.copy_foreign(&self.workspace.root, &self.foreign)?;
         Ok((berth.staging.mount(sandbox, &self.workspace.root, Vec::new())?, berth))
     }

@@ -10,75 +10,19 @@ use std::{
 
 use rustix::fs::{FileType, Stat};
 
-use super::{Mirror, Opened, Origin, Source};
+use super::{Area, Mirror, Opened, Origin, Role, Source, area::OPAQUE};
 use crate::{
     audit::{
         Known, Snapshot, Workspace,
         disk::{self, Seen, Stamp},
     },
     base::{Context, Error, Result},
-    model::{Effect, Mode, Node, Op, PathGlob},
+    model::{Effect, Mode, Node, Op},
     skill,
 };
 
 const MAX_DEPTH: usize = 200;
 const SETUID_AND_SETGID: u32 = 0o6000;
-
-/// A folder of the host whose writes are held back.
-#[derive(Clone, Debug)]
-pub struct Area {
-    pub target: PathBuf,
-    pub(super) upper: PathBuf,
-    /// What the command was shown, unless that was `target` itself.
-    pub(super) lower: Option<PathBuf>,
-    pub role: Role,
-}
-
-impl Area {
-    /// The linked skills that were written to, each as an area of its own.
-    fn linked(&self) -> impl Iterator<Item = Self> {
-        let links = if let Role::Skills(links) = &self.role { links.as_slice() } else { &[] };
-        links.iter().filter_map(|(name, target)| {
-            let (upper, lower) =
-                (self.upper.join(name), self.lower.as_ref().map(|it| it.join(name)));
-            disk::stat(&upper).ok()?.filter(|stat| disk::kind(stat).is_dir())?;
-            Some(Self { target: target.clone(), upper, lower, role: Role::Skills(Vec::new()) })
-        })
-    }
-
-    /// Whether the command may have made a symlink here.
-    pub fn has_links(&self) -> bool {
-        let mut folders = vec![self.upper.clone()];
-        while let Some(folder) = folders.pop() {
-            let Ok(entries) = fs::read_dir(folder) else { return true };
-            for entry in entries {
-                match entry.and_then(|it| Ok((it.file_type()?, it))) {
-                    Ok((kind, entry)) if kind.is_dir() => folders.push(entry.path()),
-                    Ok((kind, _)) if !kind.is_symlink() => {}
-                    _ => return true,
-                }
-            }
-        }
-        false
-    }
-
-    /// Whether the command surely changed nothing here.
-    pub fn is_untouched(&self) -> bool {
-        let mode = |dir: &Path| dir.metadata().map(|meta| meta.permissions()).ok();
-        fs::read_dir(&self.upper).is_ok_and(|mut entries| entries.next().is_none())
-            && mode(&self.upper) == mode(self.lower.as_ref().unwrap_or(&self.target))
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Role {
-    Files,
-    /// Loaded skills. Litter written there is dropped. Each pair is a folder here that stands for
-    /// a link, and where that leads.
-    Skills(Vec<(PathBuf, PathBuf)>),
-    /// /tmp, where only these paths are real and the rest stays private.
-    Temporary(Vec<PathGlob>),
-}
 
 /// How things stood when the command started.
 pub struct StartState<'a> {
@@ -240,8 +184,7 @@ impl Reader<'_> {
 
         let mut opaque = [0];
         let replaced = replaced
-            || rustix::fs::lgetxattr(upper, "user.overlay.opaque", &mut opaque).is_ok()
-                && opaque == *b"y";
+            || rustix::fs::lgetxattr(upper, OPAQUE, &mut opaque).is_ok() && opaque == *b"y";
         let names = list(upper)?;
         names.iter().try_for_each(|name| self.entry(&path.join(name), replaced))?;
         if replaced && is_folder && was_folder {

@@ -5,16 +5,13 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
-    os::{
-        fd::OwnedFd,
-        unix::fs::{PermissionsExt, symlink},
-    },
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags, ResolveFlags, XattrFlags};
+use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 
 use super::Area;
 use crate::{
@@ -27,7 +24,6 @@ use crate::{
 const MAX_PATHS: usize = 2000;
 const MAX_BYTES: u64 = 8 << 20;
 const TEMPORARY: &str = ".skillrein-edit";
-const OPAQUE: &str = "user.overlay.opaque";
 
 pub struct Mirror {
     mount: OwnedFd,
@@ -114,50 +110,4 @@ impl Mirror {
         self.shown.insert(target, (seen.clone().map(|it| it.node), seen.map(|it| it.stamp)));
         Ok(())
     }
-}
-
-impl Area {
-    /// The writes so far, copied to where the processes that still run cannot change them.
-    pub fn snapshot(&self, folder: &Path) -> io::Result<Self> {
-        copy_layer(&self.upper, folder).map(|()| Self { upper: folder.to_owned(), ..self.clone() })
-    }
-}
-
-/// Follows no link, since the layer's owner may be swapping them in as we go.
-fn copy_layer(from: &Path, to: &Path) -> io::Result<()> {
-    let spot = Spot::open(from)?;
-    let stat = spot.stat()?;
-    match disk::kind(&stat) {
-        FileType::Directory => {
-            let dir = disk::open_file(&spot.dir, spot.name)?;
-            fs::create_dir(to)?;
-            let mut mark = [0];
-            if sys::fgetxattr(&dir, OPAQUE, &mut mark).is_ok() {
-                sys::setxattr(to, OPAQUE, &mark, XattrFlags::empty())?;
-            }
-            for entry in sys::Dir::read_from(&dir)? {
-                let entry = entry?;
-                let name: &std::ffi::OsStr =
-                    std::os::unix::ffi::OsStrExt::from_bytes(entry.file_name().to_bytes());
-                if name != "." && name != ".." {
-                    files::optional(copy_layer(&from.join(name), &to.join(name)))?;
-                }
-            }
-        }
-        FileType::RegularFile => {
-            let source = disk::open_file(&spot.dir, spot.name)?;
-            let (meta, mut copy) = (source.metadata()?, File::create_new(to)?);
-            io::copy(&mut source.take(meta.len()), &mut copy)?;
-            copy.set_modified(meta.modified()?)?;
-        }
-        FileType::Symlink => {
-            let Node::Symlink { target } = disk::node(&spot.dir, spot.name, &stat)? else {
-                return Ok(());
-            };
-            return symlink(target, to);
-        }
-        FileType::Socket => return Ok(()),
-        kind => sys::mknodat(sys::CWD, to, kind, Mode::empty(), 0)?,
-    }
-    fs::set_permissions(to, fs::Permissions::from_mode(stat.st_mode & 0o7777))
 }

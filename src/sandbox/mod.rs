@@ -2,8 +2,9 @@
 //!
 //! The supervisor describes a `View`, and `launch` starts this same binary as PID 1 of new
 //! namespaces (`init`), which builds that view and runs the command. Writes land in overlay
-//! layers, which `effects` reads and `commit` moves into place.
+//! layers, which `effects` reads and `commit` moves into place. A harness gets an `Enclosure`.
 
+mod area;
 mod commit;
 mod effects;
 mod enclosure;
@@ -25,8 +26,9 @@ mod toolchains;
 mod view;
 mod wire;
 
+pub use area::{Area, Role};
 pub use commit::{Origin, Source, commit};
-pub use effects::{Area, Role, Staged, StartState};
+pub use effects::{Staged, StartState};
 pub use enclosure::{Access, Cover, Enclosure, Graft, Layout};
 pub use environment::Environment;
 pub use hints::{hints, remedies};

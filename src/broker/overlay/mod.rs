@@ -287,7 +287,8 @@ impl Overlay {
                     Key::Cancel => return Ok(Some(card.reply_to("n"))),
                     Key::Erase => drop(line.pop()),
                     Key::Enter if line == "d" => {
-                        (line.clear(), page.scroll((size.ws_row / 2) as isize)).1
+                        line.clear();
+                        page.scroll((size.ws_row / 2) as isize);
                     }
                     Key::Enter
                         if line.starts_with('n') || card.reply_to(&line).choice.is_some() =>

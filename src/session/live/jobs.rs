@@ -114,7 +114,7 @@ impl Live<'_, '_> {
                 let status =
                     if let Ok(Ending::Gone { status, .. }) = ending { status } else { FAILED };
                 let effects = self.session.record_observed(grant, Some(&before));
-                (effects.map(|effects| (self.changed(&effects), status).1), None)
+                (effects.map(|effects| self.changed(&effects)).map(|()| status), None)
             }
             (Place::Confined(mut it), Ok(Ending::Lingers { status, complaints })) => {
                 let outcome = self.conclude_for_now(&mut it, &cause, status, &complaints);
@@ -208,7 +208,10 @@ impl Live<'_, '_> {
             discard: None,
             placeholders: &placeholders,
         })? {
-            Transacted::Refused(lines) => return Ok((self.unsaid.extend(lines), REFUSED).1),
+            Transacted::Refused(lines) => {
+                self.unsaid.extend(lines);
+                return Ok(REFUSED);
+            }
             Transacted::Committed(effects) => {
                 it.mirror.iter_mut().for_each(|mirror| mirror.committed(&effects));
                 self.unsaid.extend(self.shelved(&effects).map(|note| format!("skillrein: {note}")));

@@ -4,6 +4,7 @@
 
 mod closing;
 mod commands;
+mod draft;
 mod habits;
 mod housekeeping;
 mod jobs;

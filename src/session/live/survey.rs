@@ -33,7 +33,10 @@ impl Survey {
     /// `habits` is given the person's home folder and the workspace.
     pub fn take(terms: &Terms, habits: impl FnOnce(&Path, &Path) -> Habits) -> Result<Self> {
         let boot = Bootstrap::new(Home::from_env()?, terms, true)?;
-        let habits = habits(&boot.home.user, &boot.workspace.root);
+        let mut habits = habits(&boot.home.user, &boot.workspace.root);
+        // A folder of /tmp that holds the person's own files stays theirs.
+        let used = [&boot.workspace.root, &boot.home.user, &boot.home.state];
+        habits.temporary.retain(|(at, _)| !used.iter().any(|it| it.starts_with(at)));
         let mut search = Search::default();
         search.machine(&boot.cwd, &boot.workspace.root, &boot.home.user);
         let is_read = |it: &Found| {

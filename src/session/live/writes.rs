@@ -3,24 +3,21 @@
 
 use std::{
     fs,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use super::{Change, Edit, Live, mentions::Verdict, tools::Watch};
+use super::{Change, Edit, Live, draft::Draft, mentions::Verdict, tools::Watch};
 use crate::{
     audit::{Cause, disk},
     base::{Context, Error, Result, files, home::resolve},
     gate::{Call, Grant, Outcome, Target},
-    model::{Effect, Hash, Kind, Mode, Node},
-    sandbox::{self, Origin, Source},
+    model::{Effect, Kind, Node},
+    sandbox::{self, Origin},
     session::{keeping, settle, transaction::Transacted},
 };
 
 pub const SAVED: &str = "the change was saved in the skill's own folder, where it waits for the person's \
     approval. This session goes on seeing the approved files, so do not make it again";
-/// A larger file is edited without a prediction.
-const MAX_PREDICTED: u64 = 16 << 20;
 
 /// A granted write that the harness has still to report.
 pub struct Writing {
@@ -53,13 +50,6 @@ impl Writing {
     }
 }
 
-/// The effects that a call would have, with the new files staged in `folder`.
-struct Draft {
-    folder: tempfile::TempDir,
-    effects: Vec<Effect>,
-    origins: Vec<Origin>,
-}
-
 impl Live<'_, '_> {
     pub(super) fn write(
         &mut self,
@@ -68,11 +58,8 @@ impl Live<'_, '_> {
         cwd: &Path,
         cause: Cause,
     ) -> Verdict {
-        let (home, workspace, scratch) =
-            (&self.session.boot.home, self.session.workspace(), &self.session.books.scratch);
-        let folder = tempfile::tempdir_in(scratch).at("create a folder in", scratch)?;
-        let (mut draft, mut loose) =
-            (Draft { folder, effects: Vec::new(), origins: Vec::new() }, Vec::new());
+        let (home, workspace) = (&self.session.boot.home, self.session.workspace());
+        let (mut draft, mut loose) = (Draft::new(&self.session.books.scratch)?, Vec::new());
         let mut is_shelved = false;
         for Edit { path, change } in edits {
             let path = self.locate(&path, cwd)?;
@@ -101,7 +88,7 @@ impl Live<'_, '_> {
             };
             draft.add(&self.behind_view(path), text, &workspace.root)?;
         }
-        let Draft { effects, origins, folder: _staged } = draft;
+        let (effects, origins) = (std::mem::take(&mut draft.effects), &draft.origins);
         if effects.is_empty() {
             return if loose.is_empty() {
                 Ok(Ok(()))
@@ -110,7 +97,7 @@ impl Live<'_, '_> {
             };
         }
 
-        let calls = self.session.calls(&effects, &origins);
+        let calls = self.session.calls(&effects, origins);
         let is_unknown = |it: &Effect| matches!(it.after, Some(Node::File { sha256: None, .. }));
         let blind = calls
             .iter()
@@ -124,27 +111,24 @@ impl Live<'_, '_> {
         }
         if is_shelved {
             // The harness sees a read-only copy there, so the write is made for it.
-            return Ok(Err(
-                match self.session.commit(
-                    calls,
-                    effects,
-                    &origins,
-                    &cause,
-                    settle(home, workspace)?,
-                )? {
-                    Transacted::Refused(lines) => lines.join("\n"),
-                    Transacted::Committed(effects) => {
-                        (self.changed(&effects), format!("skillrein: {SAVED}.")).1
-                    }
-                    Transacted::Discarded => String::new(),
-                },
-            ));
+            let lock = settle(home, workspace)?;
+            return Ok(Err(match self.session.commit(calls, effects, origins, &cause, lock)? {
+                Transacted::Refused(lines) => lines.join(
+                    "
+",
+                ),
+                Transacted::Committed(effects) => {
+                    self.changed(&effects);
+                    format!("skillrein: {SAVED}.")
+                }
+                Transacted::Discarded => String::new(),
+            }));
         }
-        match self.session.propose([calls, loose].concat(), effects, &origins, &cause)? {
+        match self.session.propose([calls, loose].concat(), effects, origins, &cause)? {
             Outcome::Refused(refused) => {
                 Ok(Err(self.session.explain(&refused, "Nothing was written.").join("\n")))
             }
-            Outcome::Approved(grant) => match self.keep_old(grant.effects(), &origins) {
+            Outcome::Approved(grant) => match self.keep_old(grant.effects(), origins) {
                 Ok(writing) => self.expect(id, grant, Watch::Paths(writing)).map(Ok),
                 Err(error) => {
                     grant.failed(&mut self.session.books.log, &error.message).and(Err(error))
@@ -230,90 +214,5 @@ impl Live<'_, '_> {
             }
         }
         files::remove_tree(&writing.old).map(|()| effects)
-    }
-}
-
-impl Draft {
-    /// As an earlier edit of the same call leaves it. A missing file is empty.
-    fn text_at(&self, path: &Path, root: &Path) -> Option<String> {
-        let mut drafted = self.effects.iter().zip(&self.origins);
-        let file =
-            match drafted.find(|(it, _)| root.join(&it.path) == path).map(|(_, it)| &it.source) {
-                Some(Source::Take(staged)) => staged,
-                Some(_) => return None,
-                None => path,
-            };
-        match file.symlink_metadata() {
-            Ok(meta) if meta.is_file() && meta.len() <= MAX_PREDICTED => {
-                fs::read_to_string(file).ok()
-            }
-            Ok(_) => None,
-            Err(_) => Some(String::new()),
-        }
-    }
-
-    /// No text is a deletion; a text that is not known is any.
-    fn add(&mut self, path: &Path, text: Option<Option<String>>, root: &Path) -> Result<()> {
-        let seen = disk::observe(path).at("read", path)?;
-        let mode = match seen.as_ref().map(|it| &it.node) {
-            None => 0o644,
-            Some(Node::File { mode, .. }) => mode.bits(),
-            Some(_) => {
-                return Err(Error::check(format!(
-                    "refused: {} is not a regular file",
-                    path.display()
-                )));
-            }
-        };
-        let (after, source) = match text {
-            None => (None, Source::None),
-            Some(text) => {
-                let missing = Vec::from_iter(
-                    path.ancestors().skip(1).take_while(|up| up.symlink_metadata().is_err()),
-                );
-                for dir in missing.into_iter().rev() {
-                    let origin = Origin { source: Source::None, replaces: None };
-                    self.put(dir, None, Some(Node::Dir { mode: Mode::of(0o755) }), origin, root);
-                }
-                let (size, sha256) =
-                    (text.as_ref().map_or(0, |it| it.len() as u64), text.as_ref().map(Hash::of));
-                let source = text
-                    .map(|text| self.stage(&text, mode))
-                    .transpose()?
-                    .map_or(Source::None, Source::Take);
-                (Some(Node::File { mode: Mode::of(mode), size, sha256, staged: None }), source)
-            }
-        };
-        let origin = Origin { source, replaces: seen.as_ref().map(|it| it.stamp) };
-        self.put(path, seen.map(|it| it.node), after, origin, root);
-        Ok(())
-    }
-
-    fn stage(&self, text: &str, mode: u32) -> Result<PathBuf> {
-        let stage = || {
-            let (_, path) = tempfile::NamedTempFile::new_in(&self.folder)?.keep()?;
-            fs::write(&path, text)?;
-            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).map(|()| path)
-        };
-        stage().at("write in", &self.folder)
-    }
-
-    fn put(
-        &mut self,
-        path: &Path,
-        before: Option<Node>,
-        after: Option<Node>,
-        origin: Origin,
-        root: &Path,
-    ) {
-        let path = path.strip_prefix(root).unwrap_or(path);
-        let at = match self.effects.binary_search_by(|it| (*it.path).cmp(path)) {
-            Ok(earlier) => (self.effects.remove(earlier), self.origins.remove(earlier), earlier).2,
-            Err(at) => at,
-        };
-        if before.is_some() || after.is_some() {
-            self.effects.insert(at, Effect::new(path.into(), before, after));
-            self.origins.insert(at, origin);
-        }
     }
 }

@@ -6,6 +6,7 @@ mod doctor;
 mod exec;
 mod fleet;
 mod fs;
+mod manual;
 mod pending;
 mod progress;
 mod run;
@@ -75,6 +76,8 @@ enum Command {
     Doctor,
     /// Take an example skill through all of it, in a temporary folder
     Demo,
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// A process's exit status.
@@ -122,6 +125,7 @@ impl Command {
             Self::Fs(command) => command.run(),
             Self::Fleet(command) => command.run(),
             Self::Doctor => doctor::run(),
+            Self::Manual(command) => command.run(),
             Self::Demo => demo::run(),
         }
     }

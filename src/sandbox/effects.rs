@@ -229,8 +229,11 @@ impl Reader<'_> {
         let real = disk::observe(&target).at("read", &target)?;
         let (node, mtime) =
             (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
-        let recent =
-            real.as_ref().is_some_and(|it| !it.node.is_dir() && it.stamp.ctime > self.start.time);
+        // A later time is from before the clock was set back.
+        let now = jiff::Timestamp::now().as_nanosecond() + 60_000_000_000;
+        let recent = real.as_ref().is_some_and(|it| {
+            !it.node.is_dir() && (self.start.time + 1..now).contains(&it.stamp.ctime)
+        });
         let (shown, shown_mtime, stale) = if let Some(lower) = &self.area.lower {
             let copy = disk::observe(&join(lower, path)).at("read", lower)?;
             let shown = copy.as_ref().map(|it| it.node.clone());

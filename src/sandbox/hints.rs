@@ -27,7 +27,11 @@ const NOT_THERE: [&str; 9] = [
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
 const WRITING: [&str; 4] = ["create", "touch", "mkdir", "write"];
 /// Messages that the sandbox's own limitations cause, each with what to do instead.
-const LIMITATIONS: [(&[&str], &str); 4] = [
+const LIMITATIONS: [(&[&str], &str); 5] = [
+    (
+        &["fork: ", "cannot fork", "can't start new thread", "spawn eagain"],
+        "a command can have at most 4,096 processes and threads",
+    ),
     (
         &[
             "name resolution",

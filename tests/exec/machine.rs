@@ -3,7 +3,7 @@
 use crate::support::{Run, World, bin, tree};
 
 /// Runs skillrein in namespaces of the test's own, after `setup` has spoiled them.
-fn spoiled(w: &World, setup: &str, args: &[&str]) -> Run {
+pub fn spoiled(w: &World, setup: &str, args: &[&str]) -> Run {
     let script = format!("{setup}; exec \"$@\"");
     Run::of(w.program("unshare").args(["-Urm", "sh", "-ec", &script, "sh"]).arg(bin()).args(args))
 }
@@ -110,4 +110,14 @@ fn the_mounts_alone_confine_a_command() {
     assert_eq!((&ready["landlockAbi"], &ready["seccompListener"]), (&0.into(), &false.into()));
     run(&["exec", "--", "mv", "d", "e"]).ok();
     assert_eq!(w.read("e/file"), "old\n");
+}
+
+#[test]
+fn completions_and_man_pages_cover_the_commands() {
+    let w = World::new();
+    w.write("completions", w.run(&["completions", "bash"]).ok().stdout);
+    let complete = ". ./completions; COMP_WORDS=(skillrein aud); COMP_CWORD=1; _skillrein skillrein aud skillrein; echo $COMPREPLY";
+    assert_eq!(Run::of(w.program("bash").args(["-c", complete])).ok().stdout, "audit\n");
+    w.run(&["man", "pages"]).ok();
+    assert!(w.read("pages/skillrein-exec.1").contains(r"\-\-atomic"));
 }

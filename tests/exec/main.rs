@@ -6,6 +6,7 @@
 mod audit;
 mod commit;
 mod confinement;
+mod endurance;
 mod everyday;
 mod gate;
 mod git;

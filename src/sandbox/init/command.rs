@@ -10,7 +10,7 @@ use std::{
     },
     process,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -23,7 +23,7 @@ use rustix::{
     thread::{UnshareFlags, move_into_link_name_space},
 };
 
-use super::{Part, confine, git, network, notify::Watcher, root, spawn, stdio};
+use super::{Part, confine, git, limits::Disk, network, notify::Watcher, root, spawn, stdio};
 use crate::{
     base::{Context, Error, Result, text::note},
     sandbox::{
@@ -104,12 +104,15 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     drop(fds);
     let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
 
+    let (disk, is_full) = (Disk::under(&plan.workspace), Arc::new(OnceLock::new()));
     let may_linger = Arc::new(AtomicBool::new(joined.is_some()));
     let status = match job.to_command().envs(proxy_variables(proxy)).process_group(0).spawn() {
         Ok(child) => {
             let (pid, channel) = (Pid::from_child(&child), Arc::clone(channel));
             let may_linger = Arc::clone(&may_linger);
             spawn(move || obey(&channel, pid, &may_linger))?;
+            let (disk, is_full) = (disk.clone(), Arc::clone(&is_full));
+            spawn(move || disk.watch(&is_full))?;
             wait_for(pid).doing("wait for the command")?
         }
         Err(e) => {
@@ -133,6 +136,7 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         thread::sleep(Duration::from_millis(if is_told { 50 } else { 2 }));
     }
     end_all(git);
+    is_full.get().cloned().map_or_else(|| disk.check(), Err)?;
     tell(Reply::Ended { status, complaints: watcher.complaints(true), lingers: false }, &[])
 }
 

@@ -21,6 +21,7 @@ use crate::{
 
 /// Returns the Landlock ABI in force, or 0. Call it before any thread is started.
 pub fn confine(plan: &Plan) -> Result<u32> {
+    super::limits::limit_processes()?;
     drop_privileges().doing("drop privileges")?;
     landlock(plan).map_err(io::Error::other).doing("apply Landlock")
 }

@@ -5,6 +5,7 @@ mod confine;
 mod enclosure;
 mod filter;
 pub mod git;
+mod limits;
 mod network;
 mod notify;
 mod rebuild;

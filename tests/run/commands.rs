@@ -120,7 +120,7 @@ fn an_interrupted_command_ends_and_what_it_wrote_is_judged() {
         let script = r#"
             set -m
             for signal in INT KILL; do
-                /tmp/.skillrein/shell -c "trap 'echo caught; exit 3' INT; echo > $signal; (sleep 1000 &); touch /tmp/$signal; sleep 1000" </dev/null &
+                /tmp/.skillrein/shell -c "trap 'echo caught; exit 3' INT; echo > $signal; (sleep 100 &); touch /tmp/$signal; sleep 100" </dev/null &
                 until [ -e /tmp/$signal ]; do sleep 0.02; done
                 sleep 0.2; kill -$signal $!
                 wait $! || echo "status $?"

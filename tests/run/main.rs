@@ -33,10 +33,9 @@ fn isolated(test: impl FnOnce(&World)) {
     let mut unshare = Command::new("unshare");
     unshare.args(["--map-user=1000", "--map-group=1000", "--keep-caps", "--net", "sh", "-ec"]);
     unshare.arg("PATH=$PATH:/usr/sbin ip link set lo up; exec setpriv --ambient-caps -all --inh-caps -all \"$@\"");
-    unshare
-        .arg("-")
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap()]);
+    // A shell's background job ignores these, and so would all that it starts.
+    unshare.args(["-", "env", "--default-signal=INT,QUIT", "timeout", "300"]);
+    unshare.arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]);
     print!("{}", Run::of(unshare.arg("--nocapture").env(INSIDE, "1")).ok().says("1 passed").stdout);
 }
 

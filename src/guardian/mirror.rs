@@ -40,17 +40,13 @@ pub struct Mirror {
     seen: Mutex<HashMap<Option<SkillName>, (Stamps, Instant)>>,
     /// By the body's hash: a fleet sends the same few again and again.
     scans: Mutex<HashMap<Hash, Inspection>>,
+    turn: Mutex<()>,
 }
 
 impl Mirror {
     pub fn new(home: Home, engine: Engine) -> Self {
-        Self {
-            ledger: Ledger::new(&home),
-            home,
-            engine,
-            seen: Mutex::default(),
-            scans: Mutex::default(),
-        }
+        let (seen, scans, turn) = Default::default();
+        Self { ledger: Ledger::new(&home), home, engine, seen, scans, turn }
     }
 
     fn stamps(&self, name: Option<&SkillName>) -> Stamps {
@@ -75,6 +71,8 @@ impl Mirror {
         if name.is_some() && own.is_none() || seen().get(&key).is_some_and(is_current) {
             return Ok(());
         }
+        // One at a time, or an approval that was read earlier could land after its successor.
+        let _turn = name.map(|_| self.turn.lock().unwrap_or_else(PoisonError::into_inner));
         work().map(|()| _ = seen().insert(key, (stamps, Instant::now())))
     }
 
@@ -117,8 +115,12 @@ impl Mirror {
             let trust = Trust::bootstrap(&self.home, &Settings::load(&self.home)?)?;
             let approvals = self.ledger.approvals(name, &trust)?;
             let mut latest = HashMap::new();
+            let line = |it: &Signed| (it.claim().digest, it.claim().signer.to_string());
+            // An approval does not come back because its signer's later word on those bytes fails.
+            let last_words: HashMap<_, _> =
+                approvals.iter().map(|(it, verified)| (line(it), verified)).collect();
             for (signed, verified) in &approvals {
-                match verified {
+                match last_words.get(&line(signed)).copied().unwrap_or(verified) {
                     Ok(_) => _ = latest.insert(signed.claim().digest, signed),
                     Err(refusal) => self.withdraw(signed, &refusal.message)?,
                 }

@@ -125,7 +125,7 @@ impl Step {
 
     /// The payload is an MCP message. Of these, only a request to call a tool acts.
     fn wrapped(method: &str, message: &Value) -> Result<Self, Fault> {
-        let outer = method.strip_prefix(hooks::MCP);
+        let outer = hooks::mcp_method(method);
         let is_response = message.get("result").or(message.get("error")).is_some();
         match message.get("method") {
             None if is_response => Ok(Self::Observed),

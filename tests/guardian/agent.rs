@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 pub const SECRET: &str = "a secret of more than thirty-two bytes!";
 const METHODS: &str = "steps/sessionStart steps/sessionEnd steps/userMessage steps/toolCallRequest \
     steps/toolCallResult steps/skillRegister steps/skillLoad steps/skillUnload steps/subagentStart \
-    agbom/snapshot agbom/changed trace/checkpoint protocols/MCP/tools/call protocols/MCP/tools/list";
+    agbom/snapshot agbom/changed trace/checkpoint protocols/MCP/tools/call protocols/MCP/tools/list \
+    wrapped:mcp-2025-06-18/tools/call";
 
 pub fn uuid() -> String {
     let mut text = format!("{:032x}", fastrand::u128(..));

@@ -67,6 +67,7 @@ fn an_approval_grants_what_it_names_while_its_skill_is_loaded(fleet: Fleet) {
     let wrapped = |name: &str| json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": name } });
     agent.send("protocols/MCP/tools/call", wrapped("render")).allowed();
     agent.send("protocols/MCP/tools/call", wrapped("wipe")).denied("not_granted");
+    agent.send("wrapped:mcp-2025-06-18/tools/call", wrapped("wipe")).denied("not_granted");
     agent.send("protocols/MCP/tools/list", wrapped("wipe")).refused(-32602);
     // Only the envelope can say that our own gate described the calls.
     let described = json!({ "calls": [{ "kind": "fs.read", "path": "/home/a/project/a" }] });

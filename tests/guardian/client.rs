@@ -169,6 +169,35 @@ fn a_command_waits_for_an_operator_and_no_answer_means_deny() {
     machine.run(&["audit", "check"]).ok();
 }
 
+#[test]
+fn a_running_session_follows_its_secret_through_a_rotation() {
+    let (fleet, (machine, skill)) = (Fleet::sqlite().with_operator(), machine());
+    let guardian = fleet.serve(&[]);
+    let mut command = machine.command(&[
+        "exec",
+        "--guardian",
+        &guardian.url,
+        "--skill",
+        &skill,
+        "--",
+        "rm",
+        "notes",
+    ]);
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let question = open_question(&guardian);
+    fleet.run(&["fleet", "key", &fleet.secret_file(), "--rotate"]).ok();
+    let new = Agent {
+        secret: fleet.read(fleet.secret_file()).trim().into(),
+        ..Agent::new(guardian.port)
+    };
+    eventually(|| new.say().0["error"]["code"] != -32004);
+    fs::copy(fleet.secret_file(), machine.secret_file()).unwrap();
+    fs::remove_file(fleet.secret_file() + ".previous").unwrap();
+    eventually(|| Agent::new(guardian.port).say().0["error"]["code"] == -32004);
+    guardian.operate(&["answer", &question, "allow"]).ok();
+    Run::from(child.wait_with_output().unwrap()).ok();
+}
+
 /// A Guardian that allows everything, but `spoils` its answers to tool calls.
 fn impostor(spoil: fn(&Agent, Value) -> Option<Value>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -95,6 +95,9 @@ fn a_body_is_in_no_database_file_log_or_export(fleet: Fleet) {
     guardian.signal(Signal::TERM);
     assert!(guardian.child.wait().unwrap().success());
     assert_eq!(spans(&seen).len(), 9, "a shutdown sends what is queued");
+    if !fleet.is_postgres() {
+        assert!(holding(&witness).contains("guardian.db\n"), "and empties SQLite's log");
+    }
     told += &(json!(spans(&seen)).to_string() + &fs::read_to_string(&guardian.log).unwrap());
     assert!(!told.contains(&marker));
 }
@@ -176,6 +179,7 @@ fn steps_and_verdicts_become_spans_and_metrics() {
         attribute(&spans[1], "acs.skill.load_path")["arrayValue"]["values"][0]["stringValue"],
         "pdf"
     );
+    assert_eq!(attribute(&spans[2], "gen_ai.tool.name")["stringValue"], "files");
     assert_eq!(attribute(&spans[2], "acs.session.id")["stringValue"], agent.session);
     assert_eq!(attribute(&spans[2]["events"][0], "acs.decision")["stringValue"], "deny");
     let metrics = guardian.get("/metrics").1;

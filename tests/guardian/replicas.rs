@@ -17,6 +17,7 @@ use crate::{
 
 on_both_databases!(
     replicas_share_the_replay_window_and_the_registry,
+    a_long_session_is_read_back_whole,
     killing_a_replica_under_load_loses_nothing_and_forks_nothing,
 );
 
@@ -66,6 +67,22 @@ fn replicas_share_the_replay_window_and_the_registry(fleet: Fleet) {
     there.delete("out/a").denied("skill_revoked");
     here.delete("out/a").denied("skill_revoked");
     two.agent().register("pdf", &digest, json!({})).denied("skill_revoked");
+
+    let there = two.agent().using("a", &made_up(1));
+    fleet.run(&["trust", "revoke", &made_up(1)]).ok();
+    eventually(|| there.delete("a").0["result"]["reason_codes"][0] == "skill_revoked");
+}
+
+/// Longer than a page of the replay window, or of `fleet chain`.
+fn a_long_session_is_read_back_whole(fleet: Fleet) {
+    let [one, two] = [(); 2].map(|()| fleet.serve(&[]));
+    let agent = one.agent();
+    let steps = Vec::from_iter((0..4352).map(|_| agent.request("steps/userMessage", message())));
+    steps.chunks(256).for_each(|batch| _ = agent.try_post(&json!(batch)).unwrap());
+    for step in steps.iter().step_by(255) {
+        agent.at(two.port).post(step).refused(-32005);
+    }
+    two.operate(&["chain", &agent.session]).ok().says("verifies: 4352 steps");
 }
 
 /// Clients that share three sessions across `ports`, while `upset` runs. It is given a way to wait

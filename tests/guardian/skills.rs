@@ -141,6 +141,14 @@ fn the_ledger_approves_recomputes_and_revokes(fleet: Fleet) {
     by_wide.delete("out/a").denied("skill_revoked");
     by_wide.register("other-name", &wide, json!({})).denied("skill_revoked");
 
+    // An approval that no longer holds does not give way to an earlier one.
+    let settings = fleet.write(fleet.config().join("config.toml"), "clearance = 'secret'");
+    let labelled = fleet.approved("labelled", &[]);
+    guardian.agent().using("labelled", &labelled);
+    fleet.run(&["approve", "../skills/labelled", "--yes", "--label", "secret"]).ok();
+    fs::remove_file(settings).unwrap();
+    agent.load(&["labelled"], &labelled).denied("skill_not_approved");
+
     // With the operator's key goes all that it approved.
     let setup = guardian.agent().using("setup", &fleet.digest(&accepted));
     fs::remove_file(fleet.config().join("operator_ed25519")).unwrap();

@@ -85,7 +85,9 @@ pub fn skill(it: &Skill) {
     let provenance = said.registration_provenance.iter();
     field(
         "origin",
-        provenance.flat_map(|it| [it.origin.to_string()].into_iter().chain(it.source_id.clone())),
+        provenance.flat_map(|it| {
+            [it.origin.to_string()].into_iter().chain(it.source_id.clone().map(|it| it.0))
+        }),
     );
     field("declares", &said.declared_capabilities);
     field("composes", &said.composition.composed_skills);

@@ -1,24 +1,32 @@
 //! One signed request, and its verified answer.
 
+use std::path::{Path, PathBuf};
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Link;
 use crate::{
-    base::{Error, Result},
+    base::{Error, Result, home::resolve},
     guardian::{
         native::NATIVE,
-        wire::{self, Name, Uuid, clip, fault::Code, hooks, json, signing::SessionKey},
+        wire::{
+            self, Name, Uuid, clip,
+            fault::Code,
+            hooks, json,
+            signing::{Secret, SessionKey},
+        },
     },
 };
 
 pub struct Channel {
     pub link: Link,
     pub session: Uuid,
-    pub agent: String,
+    agent: Name,
+    pub secret_file: PathBuf,
     pub key_id: Name,
     /// One for each reading of the secret's file. The first is in use.
-    pub keys: Vec<SessionKey>,
+    keys: Vec<SessionKey>,
 }
 
 enum Miss {
@@ -27,10 +35,26 @@ enum Miss {
     Other(Error),
 }
 
+fn keys_in(file: &Path, session: &Uuid) -> Result<Vec<SessionKey>> {
+    Ok(Secret::read(file)?.iter().filter_map(|it| it.session_key(session)).collect())
+}
+
 impl Channel {
+    pub fn new(link: Link, key_id: Name, secret_file: &Path) -> Result<Self> {
+        let (session, system) = (Uuid::random()?, rustix::system::uname());
+        let user = std::env::var("USER")
+            .unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
+        let agent = format!("{user}@{}", system.nodename().to_string_lossy());
+        let agent = agent.parse().or_else(|_| NATIVE.parse()).map_err(Error::runtime)?;
+        let keys = keys_in(secret_file, &session)?;
+        let secret_file = resolve(&std::path::absolute(secret_file).map_err(Error::input)?);
+        Ok(Self { link, session, agent, secret_file, key_id, keys })
+    }
+
     /// The `result`, once it is proved to be the Guardian's answer to this very request.
     pub fn ask(&mut self, method: &str, payload: &Value) -> Result<Value> {
-        let (mut may_reconnect, mut keys_left) = (true, self.keys.len());
+        let (mut may_reconnect, mut may_reread, mut keys_left) =
+            (true, self.secret_file.is_file(), self.keys.len());
         loop {
             match self.try_once(method, payload) {
                 Ok(result) => return Ok(result),
@@ -40,6 +64,11 @@ impl Channel {
                 Err(Miss::Signature) if keys_left > 1 => {
                     keys_left -= 1;
                     self.keys.rotate_left(1);
+                }
+                // The secret may have been rotated since the session began.
+                Err(Miss::Signature) if may_reread => {
+                    self.keys = keys_in(&self.secret_file, &self.session)?;
+                    (may_reread, keys_left) = (false, self.keys.len());
                 }
                 Err(Miss::Signature) => {
                     return Err(Error::check(format!(

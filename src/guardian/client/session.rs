@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -19,14 +19,13 @@ use crate::{
     audit::{Event, FleetEvent, Log, LogId},
     base::{
         Error, Result,
-        home::resolve,
         text::{abridge, note},
     },
     gate::{Call, Overseer, Places, Subject},
     guardian::{
         capabilities, inspect,
         native::{NATIVE, NativeCall},
-        wire::{self, Name, Uuid, clip, digest::AnyDigest, hooks, signing::Secret},
+        wire::{self, Name, clip, digest::AnyDigest, hooks},
     },
     model::Hash,
     sandbox,
@@ -41,7 +40,6 @@ const CALLS_AT_ONCE: usize = 1000;
 
 pub struct Client {
     channel: Channel,
-    secret_file: PathBuf,
     evaluated: BTreeSet<String>,
     stop: Arc<AtomicBool>,
     /// The last request got no verdict, so what is only for the record is not waited for.
@@ -68,48 +66,17 @@ impl Client {
         key_id: Name,
         secret_file: &Path,
     ) -> Result<Self> {
-        let session = Uuid::random()?;
-        let keys =
-            Secret::read(secret_file)?.iter().filter_map(|it| it.session_key(&session)).collect();
-        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let user = std::env::var("USER")
-            .unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
-        let agent = format!("{user}@{machine}")
-            .parse::<Name>()
-            .map_or_else(|_| NATIVE.into(), |it| it.to_string());
-        let link = Link::new(address.0, roots, wire::TIMEOUT)?;
-        Ok(Self {
-            channel: Channel { link, session, agent, key_id, keys },
-            secret_file: resolve(&std::path::absolute(secret_file).map_err(Error::input)?),
-            evaluated: BTreeSet::new(),
-            stop: Arc::default(),
-            is_cut_off: false,
-            status: 0,
-        })
+        let channel =
+            Channel::new(Link::new(address.0, roots, wire::TIMEOUT)?, key_id, secret_file)?;
+        let (evaluated, stop, is_cut_off, status) = Default::default();
+        Ok(Self { channel, evaluated, stop, is_cut_off, status })
     }
 
     fn send(&mut self, method: &str, payload: &Value) -> Result<Said> {
-        let mut result = self.channel.ask(method, payload);
-        // The secret may have been rotated since the session began.
-        if result.is_err() && self.renew_keys() {
-            result = self.channel.ask(method, payload);
-        }
+        let result = self.channel.ask(method, payload);
         self.is_cut_off = result.is_err();
         Said::deserialize(result?)
             .map_err(|e| Error::check(format!("the Guardian's verdict is unreadable: {e}")))
-    }
-
-    fn renew_keys(&mut self) -> bool {
-        let secrets =
-            self.secret_file.is_file().then(|| Secret::read(&self.secret_file).ok()).flatten();
-        let keys = secrets.iter().flatten().filter_map(|it| it.session_key(&self.channel.session));
-        let (keys, old) = (Vec::from_iter(keys), &self.channel.keys);
-        let is_new =
-            keys.first().is_some_and(|key| old.iter().all(|it| it.value(b"") != key.value(b"")));
-        if is_new {
-            self.channel.keys = keys;
-        }
-        is_new
     }
 
     /// Sends the step again while an operator has yet to answer.
@@ -200,10 +167,10 @@ impl Overseer for Client {
         self.stop = stop;
         let mut visible =
             sandbox::SYSTEM.split_whitespace().map(Path::new).chain([&*places.workspace]);
-        if visible.any(|it| self.secret_file.starts_with(it)) {
+        if visible.any(|it| self.channel.secret_file.starts_with(it)) {
             return Err(Error::input(format!(
                 "commands could read the secret {}",
-                self.secret_file.display()
+                self.channel.secret_file.display()
             ))
             .help("move it to skillrein's configuration folder, as guardian.key"));
         }

@@ -144,22 +144,17 @@ fn build(
     Ok(Ok(table))
 }
 
-/// A rule about `~/.ssh` must hold even for a client that does not say where its home is.
+/// A rule about `~/.ssh` must hold even for a client that does not say where it works.
 fn home_for(footing: &Footing, call: &Call) -> PathBuf {
-    let guess = |path: &Path| {
-        let path = tidy(path);
-        let depth = [("/home", 3), ("/Users", 3), ("/root", 2)]
-            .into_iter()
-            .find(|(top, _)| path.starts_with(top));
-        depth.map(|(_, depth)| PathBuf::from_iter(path.components().take(depth)))
-    };
-    let paths = call
-        .target
-        .path()
-        .filter(|it| it.is_absolute())
-        .into_iter()
-        .chain(footing.workspace.as_deref());
-    footing.home.clone().or_else(|| { paths }.find_map(guess)).unwrap_or_else(|| HOME.into())
+    footing.home.clone().or_else(|| home_of(call.target.path()?)).unwrap_or_else(|| HOME.into())
+}
+
+/// The home folder that a path seems to lie in.
+pub fn home_of(path: &Path) -> Option<PathBuf> {
+    let path = path.is_absolute().then(|| tidy(path))?;
+    let homes = [("/home", 3), ("/Users", 3), ("/root", 2)];
+    let (_, depth) = homes.into_iter().find(|(top, _)| path.starts_with(top))?;
+    Some(path.components().take(depth).collect())
 }
 
 /// Resolves `.` and `..` by their spelling: the file system is the client's.

@@ -10,6 +10,7 @@ mod handshake;
 mod load;
 mod questions;
 mod register;
+mod session;
 mod sessions;
 mod state;
 mod steps;

@@ -193,7 +193,7 @@ fn origin(policy: &GuardianPolicy, it: &Registration) -> Option<(&'static str, S
             format!("the policy allows no skill from {}", provenance.origin),
         ));
     }
-    let source = provenance.source_id.as_deref().unwrap_or_default();
+    let source = provenance.source_id.as_ref().map_or("", |it| &it.0);
     let is_foreign = policy
         .sources
         .as_ref()

@@ -1,18 +1,22 @@
-//! Sessions: their chains and replay windows, remembered here and proved against the database.
+//! The sessions in memory, proved against the database in each batch, and the steps that they gain.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use super::{Answer, history, state::State};
+use super::{
+    Answer,
+    session::{Session, WINDOW, catch_up, marks_of},
+    state::State,
+};
 use crate::{
     base::Result,
     guardian::{
         step::Request,
-        store::{self, Arg, Db, Row, Sql, args, to_json},
+        store::{self, Arg, Db, Sql, args},
         wire::{
-            self, Name, Uuid,
+            self, Uuid,
             chain::Entry,
             fault::Code,
             verdict::{Decision, Verdict},
@@ -21,8 +25,6 @@ use crate::{
     model::Hash,
 };
 
-/// A request is fresh for two skew windows at most, on any replica's clock. In microseconds.
-const WINDOW: i64 = (2 * wire::SKEW.as_secs() as i64 + 60) * 1_000_000;
 /// Roughly how many bytes of sessions are remembered. The rest are read again when they return.
 const BUDGET: usize = 64 << 20;
 
@@ -42,94 +44,6 @@ const ADVANCE: Sql = Sql {
         FROM unnest($1, $2, $3, $4) AS it (session, last, entries, head)
         WHERE heads.session = it.session AND heads.session = ANY($1)",
 };
-
-/// Stands for a request id or a nonce. Zero stands for none.
-fn mark(kind: u8, text: &str) -> i64 {
-    let Hash([a, b, c, d, e, f, g, h, ..]) = Hash::of(text);
-    i64::from_le_bytes([a, b, c, d, e, f, g, h]) & !3 | i64::from(kind)
-}
-
-fn marks_of(request: &Request) -> [i64; 2] {
-    [mark(1, &request.header.request_id), request.header.nonce.as_ref().map_or(0, |it| mark(2, it))]
-}
-
-pub struct Session {
-    /// Its key in the database, and the time of its handshake.
-    pub number: i64,
-    client: Name,
-    agent: Name,
-    pub state: State,
-    /// Of `state.footing`.
-    pub footing: Hash,
-    state_bytes: usize,
-    /// The id of its latest step, which is also that step's time.
-    last: i64,
-    entries: i64,
-    head: Option<Hash>,
-    /// Marks since `turned`, and those of the window before it.
-    marks: [HashSet<i64>; 2],
-    turned: i64,
-    /// The `Sessions::epoch` in which this last agreed with the database.
-    epoch: u64,
-}
-
-impl Session {
-    fn new(number: i64, client: Name, agent: Name, state: State) -> Self {
-        let (last, entries, head, marks, epoch, state_bytes) = Default::default();
-        let (footing, turned) = (Hash::ZERO, store::now());
-        Self {
-            number,
-            client,
-            agent,
-            state,
-            footing,
-            state_bytes,
-            last,
-            entries,
-            head,
-            marks,
-            turned,
-            epoch,
-        }
-    }
-
-    /// Called after every change to `state`.
-    pub fn save(&mut self, db: &mut Db) -> Result<()> {
-        let (json, ended) = (self.measure()?, if self.state.has_ended { store::now() } else { 0 });
-        let sql = "UPDATE sessions SET state = $2, ended = $3 WHERE session = $1";
-        db.run(sql, &args![self.number, &*json, ended])
-    }
-
-    fn measure(&mut self) -> Result<String> {
-        let json = to_json(&self.state)?;
-        (self.footing, self.state_bytes) = (Hash::of(to_json(&self.state.footing)?), json.len());
-        Ok(json)
-    }
-
-    pub fn belongs_to(&self, request: &Request) -> bool {
-        self.client == request.client && self.agent == request.header.metadata.agent_id
-    }
-
-    pub fn is_replay(&self, request: &Request) -> bool {
-        marks_of(request).iter().any(|mark| self.marks.iter().any(|set| set.contains(mark)))
-    }
-
-    pub fn has_seen(&self, request_id: &Uuid) -> bool {
-        self.marks.iter().any(|set| set.contains(&mark(1, request_id)))
-    }
-
-    fn remember(&mut self, marks: [i64; 2], now: i64) {
-        let [recent, older] = &mut self.marks;
-        if now - self.turned > WINDOW {
-            (*older, self.turned) = (std::mem::take(recent), now);
-        }
-        recent.extend(marks.into_iter().filter(|mark| *mark != 0));
-    }
-
-    fn weight(&self) -> usize {
-        800 + 4 * self.state_bytes + self.marks.iter().map(|it| 10 * it.capacity()).sum::<usize>()
-    }
-}
 
 /// A hash as it is stored: empty for none.
 struct Hex(Option<[u8; 64]>);
@@ -197,8 +111,9 @@ impl Sessions {
         let ids = Vec::from_iter(before.keys().map(|id| args![&***id]));
         for row in db.bulk(LOCK, &ids)? {
             let id: Uuid = row.parse(0)?;
-            let session = catch_up(db, before.remove(&id).flatten(), &row)?;
-            self.known.insert(id, Session { epoch: self.epoch, ..session });
+            let mut session = catch_up(db, before.remove(&id).flatten(), &row)?;
+            session.epoch = self.epoch;
+            self.known.insert(id, session);
         }
         Ok(())
     }
@@ -245,7 +160,8 @@ impl Sessions {
             &args![self.clock, &**id, &*request.client, &**agent, &*session.measure()?],
         )?;
         db.run("INSERT INTO heads VALUES ($1, 0, 0, '')", &args![self.clock])?;
-        self.known.insert(id.clone(), Session { epoch: self.epoch, ..session });
+        session.epoch = self.epoch;
+        self.known.insert(id.clone(), session);
         Ok(self.clock)
     }
 
@@ -290,22 +206,10 @@ impl Sessions {
     pub fn flush(&mut self, db: &mut Db) -> Result<()> {
         let steps = self.pending.iter().map(|it| {
             let ([id, session, earlier, entry, nonce], request) = (it.numbers, &it.request);
-            let (request_id, method) = (&*request.header.request_id, &*request.method);
-            let (hash, link, detail) =
-                (it.request_hash.as_str(), it.entry_hash.as_str(), &*it.detail);
-            args![
-                id,
-                session,
-                earlier,
-                entry,
-                request_id,
-                nonce,
-                method,
-                hash,
-                link,
-                it.decision,
-                detail
-            ]
+            let (step, method) = (&*request.header.request_id, &*request.method);
+            let (hash, link) = (it.request_hash.as_str(), it.entry_hash.as_str());
+            let (decision, detail) = (it.decision, &*it.detail);
+            args![id, session, earlier, entry, step, nonce, method, hash, link, decision, detail]
         });
         db.bulk(APPEND, &Vec::from_iter(steps))?;
 
@@ -335,36 +239,9 @@ impl Sessions {
                 total += weight;
                 total > BUDGET * 3 / 4
             });
-            self.known.retain(|_, it| over.is_none_or(|(age, _)| -it.last < age));
+            // A busy session would only be read again at once, with its whole replay window.
+            let is_busy = |it: &Session| self.clock - it.last < 5_000_000;
+            self.known.retain(|_, it| is_busy(it) || over.is_none_or(|(age, _)| -it.last < age));
         }
     }
-}
-
-/// Brings what is remembered of a session up to its `row` in `heads`.
-fn catch_up(db: &mut Db, before: Option<Session>, row: &Row) -> Result<Session> {
-    const PAGE: i64 = 4096;
-    let (number, last, head) = (row.int(1)?, row.int(2)?, row.text(4)?.parse().ok());
-    let before = match before {
-        Some(it) if (it.number, it.last, it.head) == (number, last, head) => return Ok(it),
-        // Any other would be ahead of a database that was restored.
-        before => before.filter(|it| it.number == number && it.last < last),
-    };
-    let sql = "SELECT client, agent, state FROM sessions WHERE session = $1";
-    let stored = db.first(sql, &args![number])?;
-    let stored = stored.ok_or_else(|| crate::base::Error::runtime("a session has no row"))?;
-    let mut session = match before {
-        Some(before) => Session { state: stored.json(2)?, ..before },
-        None => Session::new(number, stored.parse(0)?, stored.parse(1)?, stored.json(2)?),
-    };
-    session.measure()?;
-    let (now, mut next) = (store::now(), last);
-    let after = session.last.max(now - WINDOW);
-    while next > after {
-        let steps = history(db, number, after, next, PAGE)?;
-        next = steps.last().map_or(Ok(0), |step| step.int(1))?;
-        for step in steps {
-            session.remember([mark(1, step.text(3)?), step.int(4)?], now);
-        }
-    }
-    Ok(Session { last, entries: row.int(3)?, head, ..session })
 }

@@ -26,9 +26,9 @@ pub struct State {
 
 impl State {
     pub fn has_negotiated(&self, method: &Name) -> bool {
-        let is_every_mcp = |it: &Name| it.strip_prefix(hooks::MCP) == Some("*");
+        let is_every_mcp = |it: &Name| hooks::mcp_method(it) == Some("*");
         self.methods.contains(method)
-            || method.starts_with(hooks::MCP) && self.methods.iter().any(is_every_mcp)
+            || hooks::mcp_method(method).is_some() && self.methods.iter().any(is_every_mcp)
     }
 }
 

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{calls::Tables, sessions::Session};
+use super::{
+    calls::{Tables, home_of, tidy},
+    session::Session,
+};
 use crate::{
     base::Result,
     guardian::{
@@ -92,8 +95,8 @@ impl Turn<'_> {
         state.intent = state.intent.or(intent);
         if (workspace.is_some() || home.is_some()) && !std::mem::replace(&mut state.is_placed, true)
         {
-            state.footing.workspace = workspace.as_deref().map(super::calls::tidy);
-            state.footing.home = home.as_deref().map(super::calls::tidy);
+            state.footing.workspace = workspace.as_deref().map(tidy);
+            state.footing.home = home.as_deref().map(tidy).or_else(|| home_of(workspace.as_ref()?));
         }
         self.save().map(|()| Verdict::allow())
     }

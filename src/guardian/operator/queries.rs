@@ -76,7 +76,8 @@ pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
         "SELECT name, digest, count(*) FROM registrations GROUP BY digest, name",
         "SELECT name, digest, 0 FROM approvals",
         "SELECT '', digest, 0 FROM revocations WHERE digest NOT IN (SELECT digest FROM approvals)
-            AND digest NOT IN (SELECT digest FROM registrations)",
+            AND digest NOT IN (SELECT digest FROM registrations)
+            AND digest NOT IN (SELECT digest FROM twins)",
     ] {
         for row in db.query(sql, &[])? {
             *pairs.entry((row.parse(0)?, row.parse(1)?)).or_default() += row.int(2)?;

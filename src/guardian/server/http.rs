@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::service::{LARGE, Service};
+use super::service::{LARGE, Lane, Service};
 use crate::guardian::wire::{
     MAX_REQUEST,
     fault::{Code, Fault},
@@ -59,7 +59,11 @@ pub async fn route(service: &Arc<Service>, request: Request<Incoming>) -> Reply 
                 json(StatusCode::OK, service.handle(bytes).await)
             }
             Ok((bytes, _memory)) => {
-                let work = service.apart(bytes.len(), move |it| Ok(it.desk.handle(&bytes))).await;
+                let work = service
+                    .apart(Lane::Errand.unless_large(bytes.len()), move |it| {
+                        Ok(it.desk.handle(&bytes))
+                    })
+                    .await;
                 let (status, answer) =
                     work.unwrap_or_else(|e| (500, json!({ "error": e.message })));
                 json(StatusCode::from_u16(status).unwrap_or_default(), answer.to_string())
@@ -71,7 +75,7 @@ pub async fn route(service: &Arc<Service>, request: Request<Incoming>) -> Reply 
         }
         "/healthz" if is_get => json(StatusCode::OK, r#"{"status":"ok"}"#),
         "/readyz" | "/health" if is_get => {
-            match service.apart(0, |it| it.engine.write(|_| Ok(()))).await {
+            match service.apart(Lane::Errand, |it| it.engine.write(|_| Ok(()))).await {
                 Ok(()) => json(StatusCode::OK, r#"{"status":"ok"}"#),
                 Err(_) => json(StatusCode::SERVICE_UNAVAILABLE, r#"{"status":"no database"}"#),
             }

@@ -116,7 +116,8 @@ impl Service {
         let step = match hook {
             None if &*method == hooks::HELLO => Step::hello(&payload)?,
             None if method.starts_with("protocols/") || method.starts_with("wrapped:") => {
-                let fault = Code::NotNegotiated.because("only `protocols/MCP/*` is evaluated");
+                let fault =
+                    Code::NotNegotiated.because("of the wrapped protocols, only MCP is evaluated");
                 return Err(fault.with("method", &*method));
             }
             None => return Err(Code::MethodNotFound.because(format_args!("no method is {method}"))),

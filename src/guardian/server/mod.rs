@@ -6,6 +6,7 @@ mod intake;
 mod keys;
 mod otlp;
 mod service;
+mod span;
 mod stdio;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
@@ -13,7 +14,11 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 pub use keys::{KeyFiles, previous};
 use tokio::sync::Semaphore;
 
-use self::{keys::Keyring, otlp::Exporter, service::Service};
+use self::{
+    keys::Keyring,
+    otlp::Exporter,
+    service::{Lane, Service},
+};
 use super::{
     Rules,
     engine::Engine,
@@ -90,8 +95,7 @@ pub fn serve(options: Options) -> Result<()> {
         engine,
         mirror,
         metrics,
-        light_work: Semaphore::new(4),
-        heavy_work: Semaphore::new(2),
+        lanes: Lane::WIDTHS.map(Semaphore::new),
     });
     // Apart, so that reading a large approved skill holds up no revocation.
     watch(&service, |it| it.keyring.reload().and(it.mirror.sync_revocations()))?;
@@ -108,6 +112,7 @@ pub fn serve(options: Options) -> Result<()> {
     };
     service.exporter.iter().for_each(Exporter::flush);
     runtime.shutdown_background();
+    location.tidy();
     outcome
 }
 

@@ -1,4 +1,4 @@
-//! Steps and verdicts as OpenTelemetry spans, over OTLP/HTTP in JSON. Nothing waits for the sink.
+//! Sends spans over OTLP/HTTP in JSON. Nothing waits for the sink.
 
 use std::{
     env,
@@ -7,22 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 use url::Url;
 
+use super::span::attributes;
 use crate::{
     base::{Context, Result, text::note},
-    guardian::{
-        engine::Answer,
-        metrics::Metrics,
-        step::{Request, Step},
-        tls,
-        wire::{
-            Name, clip,
-            hooks::{Hook, text_at},
-        },
-    },
+    guardian::{metrics::Metrics, tls},
 };
 
 const QUEUE: usize = 16_384;
@@ -60,16 +51,8 @@ impl Exporter {
         Ok(Self { queue, metrics })
     }
 
-    pub fn export(
-        &self,
-        hook: &Hook,
-        request: &Request,
-        answer: &Answer,
-        is_fault: bool,
-        took: Duration,
-    ) {
-        let span = span(hook, request, answer, is_fault, took).to_string();
-        if self.queue.try_send(Message::Span(span)).is_err() {
+    pub fn export(&self, span: &Value) {
+        if self.queue.try_send(Message::Span(span.to_string())).is_err() {
             self.metrics.spans_dropped.fetch_add(1, Relaxed);
         }
     }
@@ -141,96 +124,4 @@ impl Sink {
             if self.is_failing { &self.metrics.spans_dropped } else { &self.metrics.spans_sent };
         counter.fetch_add(spans.len() as u64, Relaxed);
     }
-}
-
-/// Strings and lists of them. Anything else is left out.
-fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
-    let text = |it: &Value| Some(json!({ "stringValue": clip(it.as_str()?, 512) }));
-    let any = |it: Value| match it.as_array() {
-        Some(all) => {
-            let values = Vec::from_iter(all.iter().take(64).filter_map(text));
-            Some(json!({ "arrayValue": { "values": values } }))
-        }
-        None => text(&it),
-    };
-    pairs
-        .into_iter()
-        .filter_map(|(key, it)| Some(json!({ "key": key, "value": any(it)? })))
-        .collect()
-}
-
-/// Ids, names and verdicts only: no argument, message or body leaves in a span.
-fn span(hook: &Hook, request: &Request, answer: &Answer, is_fault: bool, took: Duration) -> Value {
-    let (header, end) = (&request.header, Timestamp::now().as_nanosecond());
-    let at = |path: &[&str]| Value::from(text_at(&request.payload, path));
-    let names = |all: &mut dyn Iterator<Item = &Name>| all.map(|it| &**it).collect::<Value>();
-    let mut about = vec![
-        ("acs.request_id", (*header.request_id).into()),
-        ("acs.session.id", (*header.metadata.session_id).into()),
-        ("acs.agent.id", (*header.metadata.agent_id).into()),
-        ("acs.key_id", (*request.client).into()),
-        ("acs.method", (*request.method).into()),
-    ];
-    match &request.step {
-        Step::Register(it, _) => about.extend([
-            ("acs.skill.id", at(&["skill_id"])),
-            ("acs.skill.digest.algorithm", at(&["definition", "digest", "algorithm"])),
-            ("acs.skill.digest.value", at(&["definition", "digest", "value"])),
-            ("acs.skill.declared_capabilities", names(&mut it.declared_capabilities.iter())),
-            ("acs.provenance.origin", at(&["registration_provenance", "origin"])),
-            ("acs.provenance.source_id", at(&["registration_provenance", "source_id"])),
-        ]),
-        Step::Load(it) => about.extend([
-            ("acs.skill.id", at(&["skill_id"])),
-            ("acs.skill.digest.algorithm", at(&["digest", "algorithm"])),
-            ("acs.skill.digest.value", at(&["digest", "value"])),
-            ("acs.skill.load_trigger", at(&["load_trigger"])),
-            ("acs.skill.load_path", names(&mut it.load_path.iter().map(|it| &it.skill_id))),
-        ]),
-        Step::Unload(_) => {
-            about.extend([
-                ("acs.skill.id", at(&["skill_id"])),
-                ("acs.skill.reason", at(&["reason"])),
-            ]);
-        }
-        Step::Tool(it) => {
-            about.extend([
-                ("gen_ai.tool.name", (*it.tool).into()),
-                ("acs.capability", at(&["capability"])),
-            ]);
-        }
-        Step::ToolResult(_) => about.extend([
-            ("gen_ai.tool.name", at(&["tool", "name"])),
-            ("acs.exit_status", at(&["exit_status"])),
-        ]),
-        _ => {}
-    }
-    let (event, outcome) = match answer {
-        Answer::Verdict(verdict, head) => (
-            if is_fault { "acs.decision.failure" } else { "acs.decision" },
-            attributes([
-                ("acs.decision", verdict.decision.as_str().into()),
-                ("acs.evaluator", "deterministic".into()),
-                ("acs.reason_codes", verdict.codes.clone().into()),
-                ("acs.chain_hash", head.map(|it| it.to_string()).into()),
-            ]),
-        ),
-        Answer::Refused(fault) => {
-            ("acs.decision.failure", attributes([("error.type", fault.code.describe().1.into())]))
-        }
-        Answer::Hello(_) => ("acs.decision", json!([])),
-    };
-    // A replay has its original's request hash, and needs an id of its own.
-    let span_id = crate::model::Hash::of(format!("{}{end}", request.request_hash));
-    json!({
-        "traceId": header.metadata.session_id.replace('-', ""),
-        "spanId": format!("{span_id:.16}"),
-        "name": hook.span,
-        "kind": 2,
-        "startTimeUnixNano": (end - i128::try_from(took.as_nanos()).unwrap_or(0)).to_string(),
-        "endTimeUnixNano": end.to_string(),
-        "attributes": attributes(about),
-        "events": [{ "timeUnixNano": end.to_string(), "name": event, "attributes": outcome }],
-        "status": { "code": if event == "acs.decision" { 0 } else { 2 } },
-    })
 }

@@ -8,6 +8,7 @@ use super::{
     intake::{Accepted, Intake, Reply},
     keys::Keyring,
     otlp::Exporter,
+    span,
 };
 use crate::{
     base::{Error, Result, text::note},
@@ -37,8 +38,23 @@ pub struct Service {
     pub desk: Desk,
     pub metrics: Arc<Metrics>,
     pub exporter: Option<Exporter>,
-    pub light_work: Semaphore,
-    pub heavy_work: Semaphore,
+    pub lanes: [Semaphore; Lane::WIDTHS.len()],
+}
+
+/// Work that blocks waits only behind its own kind, so that no scan holds up a revocation.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Errand,
+    Scan,
+    Large,
+}
+
+impl Lane {
+    pub const WIDTHS: [usize; 3] = [16, 4, 2];
+
+    pub fn unless_large(self, bytes: usize) -> Self {
+        if bytes > LARGE { Self::Large } else { self }
+    }
 }
 
 enum Progress {
@@ -53,7 +69,7 @@ impl Service {
         let (intakes, is_batch) = if bytes.len() <= LARGE {
             self.intake(&bytes)
         } else {
-            match self.apart(bytes.len(), move |it| Ok(it.intake(&bytes))).await {
+            match self.apart(Lane::Large, move |it| Ok(it.intake(&bytes))).await {
                 Ok(intake) => intake,
                 Err(error) => return Code::Internal.because(error).into_response(),
             }
@@ -86,13 +102,16 @@ impl Service {
         }
     }
 
-    /// Runs work that blocks, or that grows with `size` bytes of a client's choosing.
+    /// Runs work that blocks, or that grows with a client's bytes.
     pub async fn apart<T: Send + 'static>(
         self: &Arc<Self>,
-        size: usize,
+        lane: Lane,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = if size > LARGE { &self.heavy_work } else { &self.light_work }.acquire().await;
+        let _turn = match self.lanes.get(lane as usize) {
+            Some(lane) => lane.acquire().await.ok(),
+            None => None,
+        };
         let service = Arc::clone(self);
         tokio::task::spawn_blocking(move || work(&service)).await.map_err(Error::runtime)?
     }
@@ -102,13 +121,14 @@ impl Service {
         let prepared = match &mut request.step {
             Step::Register(registration, inspection) => {
                 let (it, size) = (registration.clone(), body.as_ref().map_or(0, String::len));
-                let found =
-                    self.apart(size, move |service| service.mirror.inspect(&it, body.as_deref()));
+                let found = self.apart(Lane::Scan.unless_large(size), move |service| {
+                    service.mirror.inspect(&it, body.as_deref())
+                });
                 found.await.map(|found| *inspection = found)
             }
             Step::Load(load) => {
                 let name = load.skill_id.clone();
-                self.apart(0, move |service| service.mirror.sync_for(&name)).await
+                self.apart(Lane::Errand, move |service| service.mirror.sync_for(&name)).await
             }
             _ => Ok(()),
         };
@@ -126,10 +146,9 @@ impl Service {
         answer: Option<Answer>,
         arrived: Instant,
     ) -> Vec<u8> {
-        let (is_fault, answer) =
-            (answer.is_none(), answer.unwrap_or_else(|| Answer::fault(request)));
+        let answer = answer.unwrap_or_else(|| Answer::fault(request));
         if let Some((exporter, hook)) = self.exporter.as_ref().zip(reply.hook) {
-            exporter.export(hook, request, &answer, is_fault, arrived.elapsed());
+            exporter.export(&span::of(hook, request, &answer, arrived.elapsed()));
         }
         let signer = Some((&reply.key, &*request.client));
         match answer {

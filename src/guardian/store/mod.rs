@@ -130,6 +130,14 @@ impl Location {
         Ok(Self::Sqlite(std::path::absolute(path).unwrap_or_else(|_| path.into())))
     }
 
+    /// Moves what SQLite has logged into its main file, so that a copy of that file is whole.
+    pub fn tidy(&self) {
+        if let Self::Sqlite(path) = self {
+            let _ = sqlite::open(path)
+                .and_then(|mut it| it.script("PRAGMA wal_checkpoint(PASSIVE)".into()));
+        }
+    }
+
     fn connect(&self) -> Result<Box<dyn Driver>> {
         Ok(match self {
             Self::Sqlite(path) => Box::new(sqlite::open(path)?),

@@ -12,6 +12,9 @@ use super::{
 };
 use crate::model::Hash;
 
+/// Each is looked up in the registry while other clients wait.
+const MAX_SKILLS: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Type {
@@ -133,6 +136,10 @@ impl Change {
     }
 
     fn checked(self) -> serde_json::Result<Self> {
+        let skills = self.present.iter().filter(|it| it.skill_fields.is_some()).count();
+        if skills > MAX_SKILLS {
+            return Err(serde::de::Error::custom("over the limit of 1,024 skills at once"));
+        }
         let mut ids = BTreeSet::new();
         for it in &self.present {
             let wrong = match it.kind {

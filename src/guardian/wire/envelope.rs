@@ -37,6 +37,7 @@ pub struct Header {
     pub request_id: Uuid,
     pub timestamp: Timestamp,
     pub nonce: Option<String>,
+    pub tenant_id: Option<String>,
     pub metadata: Metadata,
 }
 

@@ -69,8 +69,14 @@ pub const HOOKS: [Hook; 23] = [
     hook(MCP, "acs.mcp", &[]),
 ];
 
+/// The MCP method in `protocols/MCP/METHOD` or `wrapped:mcp-VERSION/METHOD`.
+pub fn mcp_method(method: &str) -> Option<&str> {
+    let versioned = || Some(method.strip_prefix("wrapped:mcp")?.split_once('/')?.1);
+    method.strip_prefix(MCP).or_else(versioned).filter(|it| !it.is_empty())
+}
+
 pub fn find(method: &str) -> Option<&'static Hook> {
-    let is_wrapped = method.strip_prefix(MCP).is_some_and(|rest| !rest.is_empty());
+    let is_wrapped = mcp_method(method).is_some();
     HOOKS.iter().find(|hook| if hook.method == MCP { is_wrapped } else { hook.method == method })
 }
 
@@ -96,7 +102,7 @@ pub struct Provenance {
     pub provenance_id: String,
     pub origin: Origin,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub source_id: Option<String>,
+    pub source_id: Option<Address>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

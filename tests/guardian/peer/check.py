@@ -176,8 +176,9 @@ def check_traces(exports: list[bytes]) -> None:
         for span in request.resource_spans[0].scope_spans[0].spans:
             assert (len(span.trace_id), len(span.span_id)) == (16, 8)
             assert {"acs.request_id", "acs.session.id"} <= {it.key for it in span.attributes}
-            names |= {span.name, span.events[0].name}
+            names |= {span.name, span.events[0].name, *(it.key for it in span.attributes)}
     assert {"acs.skill.unload", "acs.agbom", "acs.decision", "acs.decision.failure"} <= names
+    assert {"acs.content.types", "acs.compact.entry_count", "acs.provenance.origin"} <= names
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ use crate::{
     trust::{Reason, Refusal, Revocations, Signed},
 };
 
-const INDEX: &str = "index.json";
+pub const INDEX: &str = "index.json";
 
 /// The file `v000001.json` and its successors. Never rewritten.
 #[derive(Serialize, Deserialize)]

@@ -159,6 +159,11 @@ impl Ledger {
         Ok(self.history(&it.manifest().name)?.find(it.signed()))
     }
 
+    /// The file that is replaced whenever something is accepted under this name.
+    pub fn index_of(&self, name: &SkillName) -> PathBuf {
+        self.history_dir(name).join(history::INDEX)
+    }
+
     /// Every change to the ledger ends by closing a file that is directly in this folder.
     pub fn dir(&self) -> &Path {
         &self.dir

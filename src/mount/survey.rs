@@ -61,10 +61,13 @@ impl Meta {
     }
 }
 
+/// An inode's number and its metadata.
+type Stamp = (u64, Option<Meta>);
+
 /// The root is under the empty path. It is absent if it is not a real folder.
 #[derive(Debug, Default)]
 pub struct Survey {
-    entries: BTreeMap<PathBuf, (u64, Option<Meta>)>,
+    entries: BTreeMap<PathBuf, Stamp>,
     /// Whether the root has a `.skill-meta`, which the survey of a skill leaves out.
     pub has_meta_dir: bool,
 }
@@ -143,14 +146,22 @@ impl Survey {
         Hash(hasher.finalize().into())
     }
 
-    /// Whether nothing was touched since `earlier`, not even to be put back as it was. A provider
-    /// may have made `.skill-meta`, which touches the root.
-    pub fn is_untouched_since(&self, earlier: &Self) -> bool {
-        let spares_root = self.has_meta_dir && !earlier.has_meta_dir;
-        self.entries.len() == earlier.entries.len()
-            && self.entries.iter().zip(&earlier.entries).all(|(now, then)| {
-                now == then || spares_root && now.0.as_os_str().is_empty() && now.1.0 == then.1.0
-            })
+    /// Whether nothing under `root` was touched since, not even to be put back as it was. A new
+    /// name shows in its folder's times, so no folder is listed. A provider may have made
+    /// `.skill-meta`, which touches the root; the root is then listed after all.
+    pub fn still_holds(&self, root: &Path) -> bool {
+        let is_same = |(path, then): (&PathBuf, &Stamp)| {
+            let now = root.iter().chain(path).collect::<PathBuf>().symlink_metadata();
+            now.is_ok_and(|now| (now.ino(), Meta::of(&now)) == *then)
+        };
+        self.entries.iter().all(is_same)
+            || !self.has_meta_dir && {
+                let now = Self::of_skill(root, |_| {});
+                let inode = |it: &Self| it.entries.get(Path::new("")).map(|root| root.0);
+                now.has_meta_dir
+                    && inode(&now) == inode(self)
+                    && now.entries.iter().skip(1).eq(self.entries.iter().skip(1))
+            }
     }
 
     /// Waits until a further write is sure to move the fingerprint. File systems tell time in

@@ -40,7 +40,6 @@ pub use moves::{Opened, copy_node};
 pub use network::Network;
 pub use signals::catch_signals;
 pub use staging::Staging;
-#[allow(unused_imports, reason = "for the mount")]
 pub use sys::unshare_mounts;
 pub use toolchains::system_git;
 pub use toolchains::{CREDENTIALS, SYSTEM};

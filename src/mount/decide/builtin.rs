@@ -26,7 +26,7 @@ pub fn ask(home: &Home, ticket: &Ticket, root: Meta, survey: &Survey) -> Result<
     let ruling = provider.scan(&skill).map_or_else(Ruling::error, |it| rule(&it, root, survey));
     // Being written to is no reason to take a skill away, while its approval holds.
     if ruling.status == Status::Error
-        && !Survey::of_skill(&skill.path, |_| {}).is_untouched_since(survey)
+        && !survey.still_holds(&skill.path)
         && ticket.shown.as_ref().is_some_and(|it| provider.stands_by(&skill, it.digest))
     {
         return Err(Failure::Unsettled);

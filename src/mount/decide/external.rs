@@ -38,13 +38,6 @@ pub struct Inquiry<'a> {
     pub survey: &'a Survey,
 }
 
-/// The fingerprints of what the provider's answer is known to be about.
-#[derive(Default)]
-pub struct Read {
-    pub files: Option<Hash>,
-    pub meta: Option<Hash>,
-}
-
 /// The part of a skill-ledger manifest that lists a snapshot's files.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,37 +52,24 @@ impl From<String> for Failure {
 }
 
 impl Inquiry<'_> {
-    /// `snapshots` has the digest of each that was served before.
+    /// `snapshots` has the digest of each that was served before. `meta_seen` gets the fingerprint
+    /// of the `.skill-meta` that the answer is about.
     pub fn ask(
         &self,
         snapshots: &mut HashMap<PathBuf, Digest>,
         survey_meta: &dyn Fn() -> Survey,
-    ) -> (Result<Ruling, Failure>, Read) {
-        let mut read = Read::default();
-        (self.try_ask(snapshots, survey_meta, &mut read), read)
-    }
-
-    fn try_ask(
-        &self,
-        snapshots: &mut HashMap<PathBuf, Digest>,
-        survey_meta: &dyn Fn() -> Survey,
-        read: &mut Read,
+        meta_seen: &mut Option<Hash>,
     ) -> Result<Ruling, Failure> {
         let Ticket { name, folder, .. } = self.ticket;
         let tree = self.ledger.read(folder);
         let live = Live { root: self.root, survey: self.survey, tree: tree.as_ref().ok() };
-        let mut is_untouched = || {
-            let now = Survey::of_skill(folder, |_| {});
-            read.files = now.is_untouched_since(self.survey).then(|| now.fingerprint());
-            read.files.is_some()
-        };
         self.command.scan(folder)?;
         let mut last_snapshot = None;
         // A snapshot that `resolve` has only just written takes a second call to be sure of.
         for _ in 0..2 {
             let meta = survey_meta();
             meta.settle();
-            read.meta = Some(meta.fingerprint());
+            *meta_seen = Some(meta.fingerprint());
             let (answer, mapping) = Answer::parse(&self.command.resolve(folder)?, name)
                 .map_err(|why| format!("the provider's answer is rejected: {why}"))?;
             let (decision, version) = match mapping {
@@ -97,7 +77,11 @@ impl Inquiry<'_> {
                 Mapping::Current => {
                     let tree = tree.as_ref().map_err(|e| Failure::Other(e.to_string()));
                     let version = tree.and_then(|tree| self.copy(folder, tree, self.survey, live));
-                    if !is_untouched() {
+                    // A file made in the tick of the survey has no stamp to show that it stayed.
+                    let mut paths = live.tree.iter().flat_map(|tree| tree.entries.keys());
+                    if !self.survey.still_holds(folder)
+                        || paths.any(|it| self.survey.get(it).is_none())
+                    {
                         return Err(Failure::Unsettled);
                     }
                     (Exposure::Current, Some(version?))

@@ -6,6 +6,7 @@ mod external;
 
 use std::{
     collections::HashMap,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -134,8 +135,11 @@ impl Decider {
     }
 
     fn approvals(&self, name: &SkillName) -> Hash {
-        let folders = self.ledger.grounds(name, None);
-        folders.first().map_or(Hash::ZERO, |dir| Survey::of_all(dir, |_| {}).fingerprint())
+        let index = self.ledger.index_of(name).metadata().ok();
+        Hash::of(format!(
+            "{:?}",
+            index.map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
+        ))
     }
 
     fn consider(
@@ -146,7 +150,11 @@ impl Decider {
     ) -> (Effect, Option<MountEvent>, bool) {
         let Ticket { name, folder, shown, .. } = ticket;
         let watch = |dir: &Path| self.watcher.add(dir, Topic::Skill(name.clone()));
-        let survey_meta = || Survey::of_all(&folder.join(META_DIR), watch);
+        let meta_dir = folder.join(META_DIR);
+        let survey_meta = || match meta_dir.symlink_metadata() {
+            Ok(_) => Survey::of_all(&meta_dir, watch),
+            Err(_) => Survey::default(),
+        };
         let (survey, approvals) = (Survey::of_skill(folder, watch), Some(self.approvals(name)));
         let meta = if survey.has_meta_dir { survey_meta() } else { Survey::default() };
         let (files, meta) = (Some(survey.fingerprint()), Some(meta.fingerprint()));
@@ -168,12 +176,12 @@ impl Decider {
             (Some(root), Some((command, spool))) => {
                 let inquiry =
                     Inquiry { command, spool, ledger: &self.ledger, ticket, root, survey: &survey };
-                let (ruling, read) = inquiry.ask(&mut memory.snapshots, &survey_meta);
-                memory.files = read.files.or(files);
+                let mut seen = None;
+                let ruling = inquiry.ask(&mut memory.snapshots, &survey_meta, &mut seen);
                 // Someone else may have written there after the provider looked, so it is asked
                 // once more. But it may have been the provider, and then once must be enough.
                 let now = Some(survey_meta().fingerprint());
-                follow_up = now != read.meta && read.meta.is_some() && !memory.was_followed_up;
+                follow_up = seen.is_some() && seen != now && !memory.was_followed_up;
                 memory.was_followed_up = follow_up;
                 memory.meta = if follow_up { None } else { now };
                 ruling

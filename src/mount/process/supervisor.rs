@@ -143,6 +143,8 @@ impl Supervisor<'_> {
                     continue;
                 }
                 Ok(Event::Report(Some(Ok(Report::Ready(ready))))) => {
+                    // The kernel lets nobody in until it has once had the root's attributes.
+                    let _ = fs::metadata(&self.plan.point);
                     on_ready(ready);
                     continue;
                 }

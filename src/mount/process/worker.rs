@@ -103,6 +103,9 @@ fn begin(home: &Home, plan: &Plan, supervisor: Arc<UnixStream>) -> Result<()> {
 
         let connection = connection.recv().map_err(|_| Error::runtime("nothing was mounted"))?;
         let session = worker.start_session(connection)?;
+        // Nothing is cached yet. A notice would make the kernel drop the root's first attributes,
+        // and without those it refuses the request that asked for them.
+        notices.try_iter().for_each(drop);
         let notifier = session.notifier();
         worker.spawn(move |worker| kernel::invalidate(&notifier, &notices, &worker.busy))?;
         worker.spawn(move |worker| worker.end(session.run().doing("serve the mount")))?;

@@ -39,8 +39,6 @@ pub fn open(path: &Path) -> Result<Sqlite> {
         }))?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
-        // Every client waits through a checkpoint, and most of its cost is its two syncs.
-        connection.execute_batch("PRAGMA wal_autocheckpoint = 3000")?;
         Ok(connection)
     };
     let connection = connect()

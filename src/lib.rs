@@ -31,6 +31,8 @@ mod mount;
 
 mod guardian;
 
+mod console;
+
 mod cli;
 
 /// The `skillrein` command itself.

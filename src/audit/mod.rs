@@ -13,7 +13,7 @@ mod record;
 mod snapshot;
 mod workspace;
 
-pub use biconditional::{Replay, commits_in};
+pub use biconditional::{Finding, Replay, commits_in};
 pub use chain::{read, verify};
 pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};

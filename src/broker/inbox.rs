@@ -6,61 +6,29 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    base::{
-        Context, Error, Result,
-        files::{self, Format},
-        home::Home,
-    },
-    model::{Effect, RawPath},
-};
+use super::{Card, Outcome, Reply};
+use crate::base::{Context, Error, Result, files, home::Home};
 
-/// A question, with all that is needed to answer it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Card {
-    pub format: Format<1>,
-    /// Short enough to type, and never used again.
-    pub id: String,
-    pub session: String,
-    pub workspace: RawPath,
-    pub expires: Timestamp,
-    /// The active skills, each with its level.
-    pub skills: Vec<(String, String)>,
-    pub command: Option<String>,
-    /// Why, in the agent's own words.
-    pub reason: Option<String>,
-    pub summary: Vec<String>,
-    pub changes: Vec<Change>,
-    /// The ways to say yes.
-    pub choices: Vec<Choice>,
-}
+/// What no open question owns is cleared away at this age.
+const LEFTOVERS_KEPT: Duration = Duration::from_secs(600);
+const OUTCOME: &str = "outcome";
+const DIFFS: &str = "diffs";
+const DIFF_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Change {
-    pub effect: Effect,
-    pub guarded: bool,
-    /// Absent once the diffs before it have used up their room.
-    pub diff: Option<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Choice {
-    pub key: String,
-    pub label: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reply {
-    /// A choice's key; none is a refusal.
-    pub choice: Option<String>,
-    /// Passed on to the agent with a refusal.
-    pub reason: Option<String>,
+/// The file `ID.answer`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answered {
+    #[serde(flatten)]
+    pub reply: Reply,
+    /// The operator, where the channel knows them by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -98,24 +66,71 @@ impl Inbox {
         files::private_dir(&self.0)?;
         let path = self.0.join(&card.id).with_extension("json");
         let held = write_new(&path, card).at("write", &path)?;
+        // Clears leftovers even where nobody ever reads the inbox.
+        self.posted();
         Ok(Posted { card: path, _held: held })
     }
 
-    /// The open questions, the most urgent first. Those of dead sessions are cleared away.
-    pub fn cards(&self) -> Vec<Card> {
-        let mut cards = Vec::new();
+    /// The ids of the questions that a session is waiting on, or is just taking the answer to.
+    /// Those of dead sessions are cleared away.
+    pub fn posted(&self) -> Vec<String> {
+        let mut ids = Vec::new();
         for path in files::children(&self.0) {
-            if path.extension().is_none_or(|it| it != "json") {
-                continue;
-            }
-            if !is_held(&path) {
-                withdraw(&path);
-            } else if !answer_path(&path).exists() {
-                cards.extend(files::load_json::<Card>(&path).ok().flatten());
+            let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+            match path.extension().and_then(|it| it.to_str()) {
+                Some("json") if is_held(&path) => {
+                    ids.extend(path.file_stem().map(|id| id.to_string_lossy().into_owned()));
+                }
+                Some("json") => withdraw(&path),
+                Some(OUTCOME | DIFFS)
+                    if age() > Some(LEFTOVERS_KEPT) && !path.with_extension("json").exists() =>
+                {
+                    let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+                }
+                _ => {}
             }
         }
+        ids
+    }
+
+    /// `id` comes from `posted`.
+    pub fn card(&self, id: &str) -> Option<Card> {
+        files::load_json(&self.0.join(id).with_extension("json")).ok().flatten()
+    }
+
+    /// The open questions, the most urgent first.
+    pub fn cards(&self) -> Vec<Card> {
+        let open = self.posted().into_iter().filter(|id| self.is_open(id));
+        let mut cards = Vec::from_iter(open.filter_map(|id| self.card(&id)));
         cards.sort_by_key(|card| card.expires);
         cards
+    }
+
+    /// How a question that was `posted` a moment ago ended. A session that dies leaves no word.
+    pub fn outcome(&self, id: &str) -> Option<Outcome> {
+        files::load_json(&self.0.join(id).with_extension(OUTCOME)).ok().flatten()
+    }
+
+    /// `index` counts through the card's changes and then its settled effects. Only the session can
+    /// read its staged files, so it is asked for a diff that the card lacks.
+    pub fn diff(&self, card: &Card, index: usize) -> Result<Vec<String>> {
+        if let Some(lines) = card.changes.get(index).and_then(|it| it.diff.clone()) {
+            return Ok(lines);
+        }
+        if index >= card.changes.len() + card.settled.len() {
+            return Err(Error::input("the question has no such file"));
+        }
+        let wish = self.0.join(&card.id).with_extension(DIFFS).join(format!("{index}.wanted"));
+        files::private_dir(files::parent(&wish))?;
+        files::scribble(&wish, "")?;
+        let start = Instant::now();
+        while self.is_open(&card.id) && start.elapsed() < DIFF_PATIENCE {
+            if let Some(lines) = files::load_json(&wish.with_extension("json"))? {
+                return Ok(lines);
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        Err(Error::check("its session did not send this diff: it is suspended, or has moved on"))
     }
 
     pub fn is_open(&self, id: &str) -> bool {
@@ -127,6 +142,11 @@ impl Inbox {
 
     /// The first answer from any channel wins.
     pub fn answer(&self, id: &str, reply: &Reply) -> Result<()> {
+        self.answer_as(id, reply, None)
+    }
+
+    /// The session's log names `by` in its decision.
+    pub fn answer_as(&self, id: &str, reply: &Reply, by: Option<String>) -> Result<()> {
         let closed = || {
             Error::check(format!("question {id} is not open: it was answered, or has expired"))
                 .help("`skillrein pending` lists the open ones")
@@ -135,7 +155,7 @@ impl Inbox {
         if !self.is_open(id) {
             return Err(closed());
         }
-        match write_new(&answer_path(&card), reply) {
+        match write_new(&answer_path(&card), &Answered { reply: reply.clone(), by }) {
             Err(e) if e.kind() == io::ErrorKind::AlreadyExists => Err(closed()),
             written => written.map(drop).at("answer", &card),
         }
@@ -148,14 +168,30 @@ impl Posted {
     }
 
     /// Closes the question with `own`, unless another answer came first.
-    pub(super) fn close(self, own: Reply) -> io::Result<Reply> {
-        let path = answer_path(&self.card);
+    pub(super) fn close(&self, own: Reply) -> io::Result<Answered> {
+        let (path, own) = (answer_path(&self.card), Answered { reply: own, by: None });
         match write_new(&path, &own) {
             Err(e) if e.kind() == io::ErrorKind::AlreadyExists => {
                 Ok(serde_json::from_slice(&fs::read(path)?)?)
             }
             written => written.map(|_| own),
         }
+    }
+
+    /// Answers `Inbox::diff`.
+    pub(super) fn send_diffs(&self, diff: impl Fn(usize) -> Vec<String>) {
+        for wish in files::children(&self.card.with_extension(DIFFS)) {
+            let index = wish.file_name().and_then(|it| it.to_str()?.strip_suffix(".wanted"));
+            if let Some(Ok(index)) = index.map(str::parse) {
+                let _ = write_new(&wish.with_extension("json"), &diff(index));
+                let _ = fs::remove_file(&wish);
+            }
+        }
+    }
+
+    /// Withdraws the question, and leaves word for the consoles that show it.
+    pub(super) fn end(self, outcome: &Outcome) {
+        let _ = write_new(&self.card.with_extension(OUTCOME), outcome);
     }
 }
 
@@ -175,6 +211,7 @@ fn is_held(card: &Path) -> bool {
 
 fn withdraw(card: &Path) {
     [card, &answer_path(card)].iter().for_each(|path| drop(fs::remove_file(path)));
+    let _ = fs::remove_dir_all(card.with_extension(DIFFS));
 }
 
 /// The file appears whole and locked, or not at all.

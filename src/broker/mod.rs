@@ -1,5 +1,6 @@
 //! The brokers that talk to someone.
 
+mod card;
 mod inbox;
 mod offer;
 mod overlay;
@@ -7,7 +8,8 @@ mod person;
 mod prompt;
 mod tty;
 
-pub use inbox::{Card, Change, Choice, Inbox, Reply};
+pub use card::{Card, Change, Choice, Ending, Outcome, Reply};
+pub use inbox::{Inbox, Watch};
 pub use overlay::Overlay;
 pub use person::{Dialog, Person, Screen};
 pub use prompt::diff_lines;

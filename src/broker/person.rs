@@ -14,7 +14,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Card, Choice, Inbox, Reply,
+    Card, Choice, Ending, Inbox, Outcome, Reply,
+    inbox::Answered,
     offer::{self, Meaning, Offer},
     prompt,
 };
@@ -76,7 +77,10 @@ impl Person {
         let posted = self.inbox.post(&card).map_err(io::Error::other)?;
         let start = Instant::now();
         let is_stopped = || self.stop.load(Ordering::Relaxed);
-        let is_over = || start.elapsed() >= self.timeout || is_stopped() || posted.is_answered();
+        let is_over = || {
+            posted.send_diffs(|index| prompt::diff_at(question, index));
+            start.elapsed() >= self.timeout || is_stopped() || posted.is_answered()
+        };
         let own = match &mut dialog {
             Some(dialog) => dialog.converse(&card, &is_over)?,
             None => {
@@ -87,26 +91,36 @@ impl Person {
             }
         };
         let is_unanswered = own.is_none() && !posted.is_answered();
-        let reply = posted.close(own.unwrap_or(Reply { choice: None, reason: None }))?;
+        let own = own.unwrap_or(Reply { choice: None, reason: None });
+        let Answered { reply, by } = posted.close(own)?;
+        let who = by.as_deref().unwrap_or("the person");
         let chosen = offers.into_iter().find(|it| reply.choice.as_deref() == Some(it.key));
-        Ok(match (chosen, reply.reason) {
-            (Some(offer), _) => self.accept(offer),
-            (None, Some(reason)) => deny(&format!("the person refused: {reason}")),
-            _ if is_unanswered && is_stopped() => deny("skillrein was told to stop"),
-            _ if is_unanswered => deny("nobody answered in time"),
-            _ => deny("the person refused"),
-        })
+        let (answer, if_denied) = match (chosen, reply.reason) {
+            (Some(offer), _) => (self.accept(offer, who), Ending::Refused),
+            (None, Some(reason)) => (deny(&format!("{who} refused: {reason}")), Ending::Refused),
+            _ if !is_unanswered || by.is_some() => {
+                (deny(&format!("{who} refused")), Ending::Refused)
+            }
+            _ if is_stopped() => (deny("skillrein was told to stop"), Ending::Stopped),
+            _ => (deny("nobody answered in time"), Ending::Expired),
+        };
+        let (ending, reason) = match &answer {
+            Answer::Approve { reason, .. } => (Ending::Allowed, reason),
+            Answer::Deny { reason } | Answer::Unasked { reason } => (if_denied, reason),
+        };
+        posted.end(&Outcome { ending, reason: reason.clone() });
+        Ok(answer)
     }
 
-    fn accept(&self, offer: Offer) -> Answer {
+    fn accept(&self, offer: Offer, who: &str) -> Answer {
         let (reason, also, repeats) = match offer.meaning {
-            Meaning::Once => ("the person allowed it".to_owned(), Vec::new(), false),
-            Meaning::Also(what, also) => (format!("the person allowed {what}"), also, false),
+            Meaning::Once => (format!("{who} allowed it"), Vec::new(), false),
+            Meaning::Also(what, also) => (format!("{who} allowed {what}"), also, false),
             Meaning::SameCommand => {
-                ("the person allowed this command for the session".to_owned(), Vec::new(), true)
+                (format!("{who} allowed this command for the session"), Vec::new(), true)
             }
             Meaning::Save(also, skill) => match offer::save(&self.policy_file, &also, skill) {
-                Ok(()) => ("the person saved a rule".to_owned(), also, false),
+                Ok(()) => (format!("{who} saved a rule"), also, false),
                 Err(error) => return deny(&format!("the rule was not saved: {error}")),
             },
         };
@@ -115,18 +129,23 @@ impl Person {
 
     fn card(&self, question: &Question<'_>, offers: &[Offer]) -> io::Result<Card> {
         let choice = |it: &Offer| Choice { key: it.key.to_owned(), label: it.label.clone() };
-        let skills = question.table.skills();
+        let (skills, changes) = (question.table.skills(), prompt::changes(question));
+        let asked = Timestamp::now();
         Ok(Card {
             format: Format,
             id: format!("{:08x}", getrandom::u32().map_err(|e| io::Error::other(e.to_string()))?),
             session: self.session.clone(),
             workspace: question.table.places().workspace.clone().into(),
-            expires: Timestamp::now().checked_add(self.timeout).unwrap_or(Timestamp::MAX),
+            asked,
+            expires: asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX),
             skills: skills.map(|(name, level)| (name.to_string(), level.to_string())).collect(),
+            tool: question.cause.tool.clone(),
             command: question.cause.command.clone(),
             reason: question.cause.reason.clone(),
             summary: prompt::summary(question),
-            changes: prompt::changes(question),
+            calls: prompt::calls(question),
+            changes,
+            settled: prompt::settled(question),
             choices: offers.iter().map(choice).collect(),
         })
     }

@@ -1,7 +1,7 @@
 //! The words of a question.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,7 @@ use super::{Card, Change, Reply};
 use crate::{
     base::text::{abridge, count},
     gate::{Call, Question, Target},
-    model::Kind,
+    model::{Effect, Kind},
 };
 
 /// So that a question fits on one screen; the diff lists everything.
@@ -74,19 +74,49 @@ fn describe(call: &Call) -> String {
     }
 }
 
+/// The calls in question that change no file.
+pub fn calls(question: &Question<'_>) -> Vec<String> {
+    let open = question.open.iter().filter(|i| question.effects.get(**i).is_none());
+    let words = |call: &Call| format!("{}{}", describe(call), call.guard.remark());
+    open.filter_map(|i| question.calls.get(*i)).map(words).collect()
+}
+
+/// Each effect's index, in the card's order: guarded, then the others in question, then the rest.
+fn order(question: &Question<'_>) -> [Vec<usize>; 2] {
+    let is_guarded = |i: usize| question.calls.get(i).is_some_and(|it| it.guard.is_guarded());
+    let asked = HashSet::<&usize>::from_iter(question.open);
+    let (mut open, settled): (Vec<_>, _) =
+        (0..question.effects.len()).partition(|i| asked.contains(i));
+    open.sort_by_key(|i| !is_guarded(*i));
+    [open, settled]
+}
+
+fn diff_of(question: &Question<'_>, i: usize) -> Vec<String> {
+    question.diff.zip(question.effects.get(i)).map(|(diff, it)| diff(i, it)).unwrap_or_default()
+}
+
+/// By its place on the card.
+pub fn diff_at(question: &Question<'_>, place: usize) -> Vec<String> {
+    order(question).concat().get(place).map(|i| diff_of(question, *i)).unwrap_or_default()
+}
+
 /// Every effect in question. Guarded ones are first in line for a diff.
 pub fn changes(question: &Question<'_>) -> Vec<Change> {
-    let is_guarded = |i: usize| question.calls.get(i).is_some_and(|it| it.guard.is_guarded());
-    let (mut open, start, mut bytes) = (question.open.to_vec(), Instant::now(), 0);
-    open.sort_by_key(|i| !is_guarded(*i));
+    let ([open, _], start, mut bytes) = (order(question), Instant::now(), 0);
     let change = |i: usize| {
-        let effect = question.effects.get(i)?;
-        let diff = (start.elapsed() < DIFF_TIME && bytes < DIFF_BYTES)
-            .then(|| question.diff.map(|diff| diff(i, effect)).unwrap_or_default());
+        let (effect, guard) = (question.effects.get(i)?.clone(), question.calls.get(i)?.guard);
+        let diff =
+            (start.elapsed() < DIFF_TIME && bytes < DIFF_BYTES).then(|| diff_of(question, i));
         bytes += diff.iter().flatten().map(String::len).sum::<usize>();
-        Some(Change { effect: effect.clone(), guarded: is_guarded(i), diff })
+        let why = guard.remark().trim_matches([' ', '[', ']']).to_owned();
+        Some(Change { effect, guarded: guard.is_guarded(), guard: why, diff })
     };
     open.into_iter().filter_map(change).collect()
+}
+
+pub fn settled(question: &Question<'_>) -> Vec<Effect> {
+    let [_, settled] = order(question);
+    settled.into_iter().filter_map(|i| question.effects.get(i)).cloned().collect()
 }
 
 impl Card {

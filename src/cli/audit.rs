@@ -84,7 +84,7 @@ impl Place {
 }
 
 impl Which {
-    fn id(&self, home: &Home) -> Result<LogId> {
+    pub(super) fn id(&self, home: &Home) -> Result<LogId> {
         let latest =
             || self.place.find(home)?.1.pop().ok_or_else(|| Error::input("there is no session"));
         self.session.as_ref().map_or_else(latest, |id| existing(home, id))

@@ -14,6 +14,7 @@ mod signers;
 mod skills;
 mod terms;
 mod trial;
+mod ui;
 mod vet;
 
 use std::{
@@ -63,11 +64,15 @@ enum Command {
     Mcp(run::SessionArgs),
     /// See and answer the open questions of your sessions
     Pending(pending::Args),
+    /// Open the web console: requests, skills and sessions
+    Ui(ui::Args),
     /// Read a session's log, and prove that it matches the workspace
     #[command(subcommand)]
     Audit(audit::Command),
     /// Put back the files that a session changed
     Undo(audit::UndoArgs),
+    /// Write a session, or a run of `test`, as one self-contained HTML file
+    Report(ui::ReportArgs),
     #[command(flatten)]
     Fs(fs::Command),
     #[command(flatten)]
@@ -120,6 +125,8 @@ impl Command {
             Self::Run(args) => Ok(run::run(args)),
             Self::Mcp(args) => Ok(run::mcp(args)),
             Self::Pending(args) => pending::run(args),
+            Self::Ui(args) => ui::run(args),
+            Self::Report(args) => ui::report(&args),
             Self::Audit(command) => command.run(),
             Self::Undo(args) => audit::undo(&args),
             Self::Fs(command) => command.run(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{History, Ledger, history::Summary};
 use crate::{
     base::{Error, Result, files},
-    model::{Digest, SkillName},
+    model::{Digest, Manifest, SkillName},
     skill::Tree,
     trust::{Refusal, Signed, Trust, Verified},
 };
@@ -22,6 +22,13 @@ impl Ledger {
     pub fn names(&self) -> Vec<SkillName> {
         let name = |dir: &Path| dir.file_name()?.to_str()?.parse().ok();
         files::children(&self.dir.join("skills")).iter().filter_map(|dir| name(dir)).collect()
+    }
+
+    /// What every readable manifest under a name claims, the newest first. It proves nothing.
+    pub fn manifests(&self, name: &SkillName) -> Vec<Manifest> {
+        let Ok(history) = History::load(self.history_dir(name)) else { return Vec::new() };
+        let read = |(number, _)| Some(history.signed(number).ok()?.claim().clone());
+        history.entries().filter_map(read).collect()
     }
 
     /// A folder that changes whenever this name's approvals do.

@@ -26,7 +26,8 @@ pub use exec::{Exec, exec};
 pub use host::suspend;
 pub use keeping::settle;
 pub use protect::is_protected;
-pub use undo::undo;
+pub use transaction::read_text;
+pub use undo::{UndoPreview, preview_undo, undo};
 
 use self::{admit::Admitted, books::Books, bootstrap::Bootstrap};
 use crate::{

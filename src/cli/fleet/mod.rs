@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 pub(super) use client::ClientArgs;
 use serde::{Serialize, de::DeserializeOwned};
+pub(super) use serve::address;
 
 use super::{Exit, SUCCESS, print_json};
 use crate::{

@@ -171,7 +171,7 @@ pub fn revoke(fleet: &Fleet, RevokeArgs { skill, reason }: RevokeArgs) -> Result
 
 pub fn answer(fleet: &Fleet, question: Name, answer: Answer) -> Result<Exit> {
     let allow = answer == Answer::Allow;
-    fleet.order(Order::Answer { question, allow }, |it: &Question| {
+    fleet.order(Order::Answer { question, allow, lasting: false, reason: None }, |it: &Question| {
         say!("{}:", if allow { "allowed once" } else { "denied" });
         it.calls.iter().for_each(|call| say!("  {call}"));
     })

@@ -20,8 +20,9 @@ use crate::{
         operator::{
             Order,
             report::{ChainPage, Lodged, Step},
+            whole_chain,
         },
-        wire::{Uuid, chain, hooks::text_at},
+        wire::{Uuid, hooks::text_at},
     },
     model::Hash,
 };
@@ -29,29 +30,8 @@ use crate::{
 pub fn chain(fleet: &Fleet, session: &Uuid) -> Result<Exit> {
     let page =
         |from| fleet.console.send::<ChainPage>(Order::Chain { session: session.clone(), from });
-    let ChainPage { mut steps, head, mut next } = page(None)?;
-    while next.is_some() {
-        let earlier = page(next)?;
-        steps.extend(earlier.steps);
-        next = earlier.next;
-    }
-    steps.reverse();
-    let broken = |how: String| Error::check(format!("the chain of {session} is broken: {how}"));
-    let mut previous = None;
-    for (number, Step { entry, .. }) in (1..).zip(&mut steps) {
-        let stored = entry.as_object_mut().and_then(|it| it.remove("entry_hash"));
-        let hash = chain::link(entry, previous);
-        if stored != Some(json!(hash)) {
-            return Err(broken(format!("entry {number} was edited, or one before it removed")));
-        }
-        let hashes =
-            [("entry_hash".to_owned(), json!(hash)), ("previous_hash".to_owned(), json!(previous))];
-        entry.as_object_mut().into_iter().for_each(|it| it.extend(hashes.clone()));
-        previous = Some(hash);
-    }
-    if previous != head {
-        return Err(broken("it does not end at the session's head".to_owned()));
-    }
+    let (steps, verdict) = whole_chain(session, page)?;
+    verdict?;
     fleet.show(&steps, |steps| {
         for Step { entry, decision, detail } in steps {
             let at = |name| text_at(entry, &[name]).unwrap_or_default();

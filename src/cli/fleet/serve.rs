@@ -3,11 +3,13 @@
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
+    sync::Arc,
 };
 
 use crate::{
-    base::Result,
+    base::{Result, home::Home},
     cli::{Exit, SUCCESS},
+    console::Console,
     gate::BrokerChoice,
     guardian::{
         client::http_url,
@@ -61,7 +63,7 @@ pub struct Args {
     otlp: Option<url::Url>,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     match text.strip_prefix(':').unwrap_or(text).parse() {
         Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
         Err(_) => text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6)),
@@ -76,6 +78,17 @@ pub fn run(args: Args) -> Result<Exit> {
         if stdio { Transport::Stdio } else { Transport::Http(listen, tls_cert.zip(tls_key)) };
     let keys = KeyFiles { single: secret_file.map(|file| (key_id, file)), folder: keys };
     let broker = broker.unwrap_or_default();
-    server::serve(Options { transport, keys, operators, database, profile, policy, broker, otlp })?;
+    let pages = Arc::new(Console::new(Home::from_env()?, Vec::new()));
+    server::serve(Options {
+        transport,
+        keys,
+        operators,
+        database,
+        profile,
+        policy,
+        broker,
+        otlp,
+        pages,
+    })?;
     Ok(SUCCESS)
 }

@@ -44,6 +44,15 @@ impl Console {
         Ok(Self { link: Link::new(url, roots, PATIENCE)?, guardian: guardian.to_owned(), key })
     }
 
+    /// The same for all of its replicas.
+    pub fn guardian(&self) -> &str {
+        &self.guardian
+    }
+
+    pub fn key(&self) -> &SecretKey {
+        &self.key
+    }
+
     pub fn send<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
         #[derive(Deserialize)]
         struct Answer {

@@ -47,6 +47,7 @@ impl Turn<'_> {
     pub fn call(&mut self, it: &ToolCall) -> Result<Verdict> {
         let (footing, broker) = (&self.session.state.footing, self.rules.broker);
         let (mut open, mut payments, mut by) = (Vec::new(), Vec::new(), None);
+        let mut is_routine = true;
         self.subject = String::with_capacity(128) + &it.tool;
         if let Some(why) = &it.misfit {
             return Ok(Verdict::deny("gate_denied", why));
@@ -82,7 +83,10 @@ impl Turn<'_> {
                 Row::Broker if broker.uses_policy() && table.policy_allows(&call) => {
                     by = Some("allowed_by_policy");
                 }
-                Row::Broker => open.push(format!("{line}{}", call.guard.remark())),
+                Row::Broker => {
+                    is_routine &= table.is_routine(&call);
+                    open.push(format!("{line}{}", call.guard.remark()));
+                }
             }
             if let Target::Payment { token, amount } = call.target {
                 payments.push((token, amount));
@@ -91,7 +95,7 @@ impl Turn<'_> {
 
         let verdict = match open.is_empty() {
             true => by.into_iter().fold(Verdict::allow(), Verdict::noting),
-            false => self.consult(it, open)?,
+            false => self.consult(it, open, is_routine && payments.is_empty())?,
         };
         if verdict.decision == Decision::Allow && !payments.is_empty() {
             for (token, amount) in payments {

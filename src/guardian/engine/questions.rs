@@ -1,16 +1,19 @@
 //! The broker of last resort: an operator. ACS has no method that delivers an answer, so the client
 //! sends its call again, and an answer serves that very call once.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::turn::Turn;
 use crate::{
     base::{Result, text::abridge},
     guardian::{
+        registry::Standing,
         store::{self, args, to_json},
         tool_call::{self, ToolCall},
-        wire::{self, clip, verdict::Verdict},
+        wire::{self, clip, hooks::text_at, verdict::Verdict},
     },
+    model::{Hash, Level},
 };
 
 const MAX_OPEN: i64 = 32;
@@ -23,11 +26,23 @@ pub struct Question {
     pub skills: Vec<String>,
     /// The call's own words, as JSON.
     pub details: Option<String>,
+    /// The level of each of the `skills`, by name.
+    #[serde(default)]
+    pub levels: Vec<(String, Level)>,
+    /// Why, in the agent's own words.
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub asked: Timestamp,
+    /// If it may be allowed for the session: that holds while the session stays on this footing.
+    pub footing: Option<Hash>,
+    /// What the operator who refused it had to say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 impl Turn<'_> {
     /// `open` describes the calls that nothing else has approved.
-    pub fn consult(&mut self, it: &ToolCall, open: Vec<String>) -> Result<Verdict> {
+    pub fn consult(&mut self, it: &ToolCall, open: Vec<String>, may_last: bool) -> Result<Verdict> {
         let brief = clip(&abridge(open.iter().cloned(), 5).join(", "), 2048);
         let client = &*self.request.client;
         if !self.rules.broker.asks_person() {
@@ -45,27 +60,40 @@ impl Turn<'_> {
         let call = tool_call::fingerprint(&it.tool, &essence).to_string();
         let (session, now) = (self.session.number, store::now());
         let text = format!("Allow {brief}?");
+        let footing = may_last.then_some(self.session.footing);
+        let lasting = "SELECT question, operator FROM questions
+            WHERE session = $1 AND state = 'lasting' AND call = $2";
+        for row in self.db.query(lasting, &args![session, &*call])? {
+            if may_last && row.json::<Question>(0)?.footing == footing {
+                let why = format!("{} allowed it for the session", row.text(1)?);
+                return Ok(Verdict::allow().noting("answered_earlier").because(why));
+            }
+        }
         let earlier = self.db.first(
-            "SELECT id, state, expires, operator FROM questions
-                WHERE session = $1 AND state IN ('open', 'allow', 'deny') AND call = $2",
+            "SELECT id, state, expires, operator, question FROM questions
+                WHERE session = $1 AND state IN ('open', 'allow', 'always', 'deny') AND call = $2",
             &args![session, &*call],
         )?;
         if let Some(row) = earlier {
             let (id, left, operator) = (row.text(0)?, row.int(2)? - now, row.text(3)?);
             let verdict = match row.text(1)? {
                 "open" if left > 0 => return Ok(Verdict::ask(id, &text, left / 1_000_000)),
-                "allow" if left > 0 => Verdict::allow()
+                "allow" | "always" if left > 0 => Verdict::allow()
                     .noting("approved_by_operator")
                     .because(format!("{operator} allowed it")),
                 "deny" => {
-                    Verdict::deny("refused_by_operator", format!("{operator} refused {brief}"))
+                    let why = row.json::<Question>(4)?.refusal.map(|it| format!(": {it}"));
+                    let why = format!("{operator} refused {brief}{}", why.unwrap_or_default());
+                    Verdict::deny("refused_by_operator", why)
                 }
                 _ => Verdict::deny(
                     "approval_timeout",
                     format!("no operator allowed {brief} in time"),
                 ),
             };
-            self.db.run("UPDATE questions SET state = 'closed' WHERE id = $1", &args![id])?;
+            let lasts = row.text(1)? == "always" && left > 0;
+            let state = if lasts { "lasting" } else { "closed" };
+            self.db.run("UPDATE questions SET state = $2 WHERE id = $1", &args![id, state])?;
             return Ok(verdict);
         }
 
@@ -84,7 +112,18 @@ impl Turn<'_> {
             .into_iter()
             .for_each(|it| it.retain(|name, it| name != "tool" && !it.is_null()));
         let skills = self.session.state.footing.skills.iter();
+        let mut levels = Vec::new();
+        for held in skills.clone().take(50) {
+            let standing = Standing::read(self.db, &held.name, &held.digest)?;
+            levels.push((held.name.to_string(), standing.level()));
+        }
+        let reason = text_at(&self.request.payload, &["intent", "description"]);
         let question = Question {
+            levels,
+            reason: reason.map(|it| clip(it, 2048)),
+            asked: Timestamp::now(),
+            footing,
+            refusal: None,
             tool: it.tool.to_string(),
             calls: abridge(open.iter().map(|line| clip(line, 1024)), 200),
             skills: abridge(skills.map(|it| format!("{} {:.19}", it.name, it.digest)), 50),

@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Document, NAMESPACE, Order, Signed, cyclonedx, queries};
+use super::{Document, NAMESPACE, Order, Signed, cyclonedx, queries, report::OpenQuestion};
 use crate::{
     base::{Error, Result, error::Fault, text::note},
     guardian::{
         Rules,
-        engine::{self, Engine},
+        engine::{self, Engine, Question},
         registry,
-        store::{self, Db, args},
+        store::{self, Db, args, to_json},
         wire,
     },
     model::Capability,
-    trust::require_evidence,
+    trust::{PublicKey, require_evidence},
 };
 
 const MAX_ORDER: usize = 1 << 20;
@@ -32,7 +32,7 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub fn new(mut db: Db, engine: Engine, rules: Arc<Rules>) -> Result<Self> {
+    pub(in crate::guardian) fn new(mut db: Db, engine: Engine, rules: Arc<Rules>) -> Result<Self> {
         let row = db.read(|db| db.first("SELECT id FROM guardian", &[]))?;
         let id = row.ok_or_else(|| Error::runtime("the database is empty"))?.parse(0)?;
         Ok(Self { id, db: Mutex::new(db), engine, rules })
@@ -43,13 +43,36 @@ impl Desk {
         &self.id
     }
 
+    pub fn operators(&self) -> Result<Vec<PublicKey>> {
+        self.rules.operators.keys()
+    }
+
+    pub fn questions(&self) -> Result<Vec<OpenQuestion>> {
+        self.db.lock().unwrap_or_else(PoisonError::into_inner).read(queries::questions)
+    }
+
+    /// For an operator whom the console has authenticated. Only a change is recorded.
+    pub fn act(&self, operator: &str, order: Order) -> Result<Value> {
+        use Order::{Answer, Approve, Prune, Revoke};
+        if !matches!(order, Approve(_) | Revoke { .. } | Answer { .. } | Prune { .. }) {
+            return self.finish(order, Value::Null);
+        }
+        let (id, operator) = (wire::Uuid::random()?, operator.to_owned());
+        let document = json!({ "order": order, "via": "console" }).to_string();
+        let (order, result) = self.engine.write(move |db| {
+            registry::record(db, &id, &operator, &document, "")?;
+            change(db, &id, &operator, &order).map(|result| (order, result))
+        })?;
+        self.finish(order, result)
+    }
+
     /// An HTTP status, and the answer. It blocks.
     pub fn handle(&self, bytes: &[u8]) -> (u16, Value) {
         let signed =
             (bytes.len() <= MAX_ORDER).then(|| serde_json::from_slice::<Signed>(bytes).ok());
         let keys = self.rules.operators.keys().inspect_err(|error| note!("skillrein: {error}"));
         let known = signed.flatten().and_then(|it| {
-            let signs = |key: &crate::trust::PublicKey| {
+            let signs = |key: &PublicKey| {
                 key.verifies_sshsig(NAMESPACE, it.document.as_bytes(), &it.signature)
             };
             keys.ok()?.into_iter().find(signs).map(|key| (key.id().to_string(), it))
@@ -89,6 +112,11 @@ impl Desk {
             }
             change(db, &id, &operator, &order).map(|result| (order, result))
         })?;
+        self.finish(order, result)
+    }
+
+    /// `result` is that of the order's change, if it makes one.
+    fn finish(&self, order: Order, result: Value) -> Result<Value> {
         if let Order::Prune { days } = order {
             return self.prune(days);
         }
@@ -150,7 +178,7 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &Order) -> Result<Value>
             [digest].into_iter().chain(twin).try_for_each(|it| registry::revoke(db, id, it))?;
             Ok(Value::Null)
         }
-        Order::Answer { question, allow } => {
+        Order::Answer { question, allow, lasting, reason } => {
             let (now, answer) = (store::now(), if *allow { "allow" } else { "deny" });
             let answered = db.first(
                 "UPDATE questions SET state = $2, operator = $3,
@@ -164,7 +192,17 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &Order) -> Result<Value>
                 ))
                 .help("`skillrein fleet pending` lists the open ones")
             };
-            answered.ok_or_else(unknown)?.json(0)
+            let mut it: Question = answered.ok_or_else(unknown)?.json(0)?;
+            let is_lasting = *allow && *lasting;
+            if is_lasting && it.footing.is_none() {
+                return Err(Error::input("that call can only be allowed once"));
+            }
+            it.refusal = reason.as_ref().filter(|_| !allow).map(|it| wire::clip(it, 8192));
+            db.run(
+                "UPDATE questions SET state = $2, question = $3 WHERE id = $1",
+                &args![&**question, if is_lasting { "always" } else { answer }, &*to_json(&it)?],
+            )?;
+            Ok(json!(it))
         }
         _ => Ok(Value::Null),
     }

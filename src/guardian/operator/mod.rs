@@ -1,6 +1,7 @@
 //! What operators can order and ask. They sign with Ed25519 keys, of which a Guardian holds only
 //! the public halves, so no secret that it shares with an agent can stand in for one.
 
+mod chain;
 mod cyclonedx;
 mod desk;
 mod queries;
@@ -8,7 +9,8 @@ pub mod report;
 
 use std::path::PathBuf;
 
-pub(super) use desk::Desk;
+pub use chain::whole_chain;
+pub use desk::Desk;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +43,12 @@ pub enum Order {
     Answer {
         question: Name,
         allow: bool,
+        /// The same call stays allowed for its session.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lasting: bool,
+        /// Reaches the agent with a refusal.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     /// Deletes the sessions that have been silent for so long.
     Prune {

@@ -94,7 +94,7 @@ pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
     pairs.into_iter().map(read).collect()
 }
 
-pub fn pending(db: &mut Db) -> Result<Pending> {
+pub fn questions(db: &mut Db) -> Result<Vec<OpenQuestion>> {
     let sql =
         "SELECT sessions.id, client, agent, entries, last, ended, questions.id, expires, question
         FROM questions JOIN sessions USING (session) JOIN heads USING (session)
@@ -103,8 +103,11 @@ pub fn pending(db: &mut Db) -> Result<Pending> {
         let (id, expires, question) = (row.parse(6)?, timestamp(row.int(7)?), row.json(8)?);
         Ok(OpenQuestion { id, expires, question, session: session(row)? })
     };
-    let questions = db.query(sql, &args![store::now()])?.iter().map(read).collect::<Result<_>>()?;
-    let mut skills = skills(db)?;
+    db.query(sql, &args![store::now()])?.iter().map(read).collect()
+}
+
+pub fn pending(db: &mut Db) -> Result<Pending> {
+    let (questions, mut skills) = (questions(db)?, skills(db)?);
     skills.retain(|it| !it.denials.is_empty() && it.status != "revoked");
     Ok(Pending { questions, skills })
 }

@@ -7,6 +7,7 @@ use hyper::{
     Method, Request, Response, StatusCode,
     body::{Body, Bytes, Incoming},
     header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue},
+    http::request::Parts,
 };
 use serde_json::json;
 use tokio::{
@@ -15,6 +16,7 @@ use tokio::{
 };
 
 use super::service::{LARGE, Lane, Service};
+use crate::guardian::operator::Desk;
 use crate::guardian::wire::{
     MAX_REQUEST,
     fault::{Code, Fault},
@@ -28,6 +30,12 @@ const BYTES_A_SECOND: usize = 128 << 10;
 static MEMORY: Semaphore = Semaphore::const_new(16 * MAX_REQUEST);
 
 type Reply = Response<Full<Bytes>>;
+
+/// What is served under `/console`.
+pub trait Pages: Send + Sync {
+    /// May block for some seconds, once it knows who asks.
+    fn answer(&self, desk: &Desk, head: &Parts, body: &[u8]) -> Reply;
+}
 
 fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
     let mut response = Response::new(Full::new(body.into()));
@@ -67,6 +75,16 @@ pub async fn route(service: &Arc<Service>, request: Request<Incoming>) -> Reply 
                 let (status, answer) =
                     work.unwrap_or_else(|e| (500, json!({ "error": e.message })));
                 json(StatusCode::from_u16(status).unwrap_or_default(), answer.to_string())
+            }
+            Err((status, fault)) => refuse(status, fault),
+        },
+        path if path == "/console" || path.starts_with("/console/") => match read(body).await {
+            Ok((bytes, _memory)) => {
+                let it = Arc::clone(service);
+                let answer = move || it.pages.answer(&it.desk, &head, &bytes);
+                tokio::task::spawn_blocking(answer).await.unwrap_or_else(|e| {
+                    refuse(StatusCode::INTERNAL_SERVER_ERROR, Code::Internal.because(e))
+                })
             }
             Err((status, fault)) => refuse(status, fault),
         },

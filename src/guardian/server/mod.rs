@@ -11,6 +11,7 @@ mod stdio;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
+pub use http::Pages;
 pub use keys::{KeyFiles, previous};
 use tokio::sync::Semaphore;
 
@@ -47,6 +48,7 @@ pub struct Options {
     pub policy: Option<PathBuf>,
     pub broker: BrokerChoice,
     pub otlp: Option<url::Url>,
+    pub pages: Arc<dyn Pages>,
 }
 
 pub enum Transport {
@@ -56,7 +58,8 @@ pub enum Transport {
 }
 
 pub fn serve(options: Options) -> Result<()> {
-    let Options { transport, keys, operators, database, profile, policy, broker, otlp } = options;
+    let Options { transport, keys, operators, database, profile, policy, broker, otlp, pages } =
+        options;
     let home = Home::from_env()?;
     let mut files = vec![PolicyFile::load(&home.config.join(PolicyFile::OPERATOR))?];
     if let Some(path) = &policy {
@@ -91,6 +94,7 @@ pub fn serve(options: Options) -> Result<()> {
         desk: Desk::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?,
         rules,
         exporter: otlp.map(|url| Exporter::start(url, Arc::clone(&metrics))).transpose()?,
+        pages,
         keyring,
         engine,
         mirror,

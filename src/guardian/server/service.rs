@@ -36,6 +36,7 @@ pub struct Service {
     pub engine: Engine,
     pub mirror: Mirror,
     pub desk: Desk,
+    pub pages: Arc<dyn super::Pages>,
     pub metrics: Arc<Metrics>,
     pub exporter: Option<Exporter>,
     pub lanes: [Semaphore; Lane::WIDTHS.len()],

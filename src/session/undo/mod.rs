@@ -26,7 +26,6 @@ pub struct Undone {
 }
 
 /// What an undo would do, at the moment of asking.
-#[allow(dead_code, reason = "the console reads it")]
 pub struct UndoPreview {
     /// Each with the file that holds the bytes to be put back.
     pub effects: Vec<(Effect, PathBuf)>,
@@ -34,7 +33,6 @@ pub struct UndoPreview {
     pub blocked: Vec<(PathBuf, &'static str)>,
 }
 
-#[allow(dead_code, reason = "the console calls it")]
 pub fn preview_undo(home: &Home, workspace: &Workspace, id: &LogId) -> Result<UndoPreview> {
     let _lock = settle(home, workspace)?;
     let Plan { steps, blocked } = plan(home, workspace, id)?;

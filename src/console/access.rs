@@ -1,0 +1,147 @@
+//! Who may use the console.
+//!
+//! The credential travels in a header that only our script sets. A cookie would not do: it is sent
+//! to every port of the host, among them those on which sandboxed commands serve.
+
+use std::net::IpAddr;
+
+use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+use hyper::{StatusCode, http::request::Parts};
+use jiff::Timestamp;
+
+use super::web::{Reply, refusal};
+use crate::{
+    base::{Error, Result},
+    guardian::wire::SKEW,
+    model::Hash,
+    trust::{PublicKey, SecretKey},
+};
+
+/// How long a pass is good for, in seconds.
+const PASS_LASTS: i64 = 12 * 3600;
+
+pub enum Refused {
+    Host,
+    Origin,
+    Credential(&'static str),
+}
+
+impl From<Refused> for Reply {
+    fn from(refused: Refused) -> Self {
+        let (status, message) = match refused {
+            Refused::Host => (StatusCode::FORBIDDEN, "the console does not answer to that name"),
+            Refused::Origin => (StatusCode::FORBIDDEN, "the request came from another site"),
+            Refused::Credential(why) => (StatusCode::UNAUTHORIZED, why),
+        };
+        refusal(status, message)
+    }
+}
+
+fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+    head.headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// The request's bearer credential, unless a page of another origin sent it.
+fn credential(head: &Parts) -> Result<&str, Refused> {
+    let host = header(head, "host").ok_or(Refused::Host)?;
+    let is_ours = |origin: &str| {
+        ["http://", "https://"].iter().any(|scheme| origin.strip_prefix(scheme) == Some(host))
+    };
+    if !header(head, "origin").is_none_or(is_ours)
+        || header(head, "sec-fetch-site").is_some_and(|site| site != "same-origin")
+    {
+        return Err(Refused::Origin);
+    }
+    let bearer = header(head, "authorization").and_then(|it| it.strip_prefix("Bearer "));
+    bearer.ok_or(Refused::Credential("this page has no token"))
+}
+
+/// The local console's secret. It is printed once, and written nowhere.
+pub struct Token {
+    hash: Hash,
+    is_loopback: bool,
+}
+
+impl Token {
+    pub fn new(bound: IpAddr) -> Result<(Self, String)> {
+        let mut bytes = [0; 24];
+        getrandom::fill(&mut bytes).map_err(|e| Error::runtime(format!("no randomness: {e}")))?;
+        let text = URL_SAFE_NO_PAD.encode(bytes);
+        Ok((Self { hash: Hash::of(&text), is_loopback: bound.is_loopback() }, text))
+    }
+
+    /// Whoever owns a domain can point it at this machine, so no other name is taken. Any port
+    /// is, for the sake of `ssh -L`.
+    pub fn check_host(&self, head: &Parts) -> Result<(), Refused> {
+        let url = header(head, "host").and_then(|it| url::Url::parse(&format!("http://{it}")).ok());
+        let is_ours = match url.as_ref().and_then(url::Url::host) {
+            Some(url::Host::Domain(name)) => name == "localhost",
+            Some(url::Host::Ipv4(address)) => address.is_loopback() || !self.is_loopback,
+            Some(url::Host::Ipv6(address)) => address.is_loopback() || !self.is_loopback,
+            None => false,
+        };
+        is_ours.then_some(()).ok_or(Refused::Host)
+    }
+
+    /// Compares hashes, so that the time it takes says nothing of the token.
+    pub fn admit(&self, head: &Parts) -> Result<(), Refused> {
+        let is_right = Hash::of(credential(head)?) == self.hash;
+        is_right.then_some(()).ok_or(Refused::Credential("this page's token is not the console's"))
+    }
+}
+
+fn pass_message(guardian: &str, host: &str, expires: i64) -> String {
+    format!("skillrein-console-pass-v1 {guardian} {host} {expires}")
+}
+
+/// An operator's signed leave to act in their name, at one Guardian under one host name. Every
+/// replica can check it, and none stores it.
+pub fn issue_pass(key: &SecretKey, guardian: &str, host: &str) -> String {
+    sign_pass(key, guardian, host, Timestamp::now().as_second() + PASS_LASTS)
+}
+
+fn sign_pass(key: &SecretKey, guardian: &str, host: &str, expires: i64) -> String {
+    let signature = key.sign(pass_message(guardian, host, expires).as_bytes());
+    format!("{expires}.{}", URL_SAFE_NO_PAD.encode(signature))
+}
+
+/// The operator whose pass the request carries.
+pub fn pass_holder(head: &Parts, guardian: &str, keys: Vec<PublicKey>) -> Result<String, Refused> {
+    let unknown = || Refused::Credential("this page's pass is not an operator's, for this address");
+    let (expires, signature) = credential(head)?.split_once('.').ok_or_else(unknown)?;
+    let expires: i64 = expires.parse().map_err(|_| unknown())?;
+    let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| unknown())?;
+    let message = pass_message(guardian, header(head, "host").unwrap_or_default(), expires);
+    let key = keys.into_iter().find(|key| key.verifies(message.as_bytes(), &signature));
+    let key = key.ok_or_else(unknown)?;
+    let left = expires.saturating_sub(Timestamp::now().as_second());
+    if !(1..=PASS_LASTS + SKEW.as_secs() as i64).contains(&left) {
+        return Err(Refused::Credential("this page's pass has expired"));
+    }
+    Ok(format!("{} {}", key.comment(), key.id()).trim_start().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{base::home::Home, trust::OwnKey};
+
+    #[test]
+    fn a_pass_holds_for_one_guardian_one_host_and_a_limited_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().to_owned();
+        let home = Home { user: root.clone(), config: root.join("c"), state: root.join("s") };
+        let key = OwnKey::Operator.load_or_create(&home).unwrap();
+        let holds = |guardian, host, seconds| {
+            let pass = sign_pass(&key, guardian, host, Timestamp::now().as_second() + seconds);
+            let request = hyper::Request::builder().header("host", "g:1");
+            let request = request.header("authorization", format!("Bearer {pass}")).body(());
+            pass_holder(&request.unwrap().into_parts().0, "id", vec![key.public().clone()]).is_ok()
+        };
+        assert!(holds("id", "g:1", 60));
+        assert!(!holds("other", "g:1", 60));
+        assert!(!holds("id", "g:2", 60));
+        assert!(!holds("id", "g:1", -1));
+        assert!(!holds("id", "g:1", 2 * PASS_LASTS));
+    }
+}

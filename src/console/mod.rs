@@ -1,0 +1,102 @@
+//! The web console. `docs/console.md` is its manual.
+//!
+//! It decides nothing: an answer goes to the inbox, an approval to the ledger, an order to the
+//! Guardian. The routes under `api/` serve the embedded page alone, and are no public interface.
+
+mod access;
+mod files;
+mod inbox;
+mod listen;
+mod page;
+mod sessions;
+mod skills;
+mod team;
+mod web;
+
+use std::path::PathBuf;
+
+pub use access::issue_pass;
+use hyper::{Method, StatusCode, http::request::Parts};
+pub use listen::listen;
+pub use sessions::report;
+use team::Team;
+use web::{Query, Reply, json, parse};
+
+use crate::{
+    audit::{Event, Log},
+    base::{Result, home::Home},
+};
+
+pub struct Console {
+    home: Home,
+    /// Where skills are looked for; with none, wherever an agent would.
+    dirs: Vec<PathBuf>,
+    board: inbox::Board,
+    summaries: sessions::Summaries,
+    previews: sessions::Previews,
+}
+
+/// A request from someone who has proved who they are.
+#[derive(Clone, Copy)]
+struct Visit<'a> {
+    console: &'a Console,
+    /// Under `serve`.
+    team: Option<&'a Team<'a>>,
+}
+
+impl Console {
+    pub fn new(home: Home, dirs: Vec<PathBuf>) -> Self {
+        let (summaries, previews) = Default::default();
+        Self { board: inbox::Board::new(&home), home, dirs, summaries, previews }
+    }
+}
+
+impl Visit<'_> {
+    /// `path` is what follows `api/`.
+    fn answer(self, head: &Parts, path: &str, body: &[u8]) -> Reply {
+        let (query, path) = (Query::of(head), Vec::from_iter(path.split('/')));
+        let answer = match head.method {
+            Method::GET => self.read(&path, &query),
+            Method::POST => self.change(&path, body),
+            _ => return web::refusal(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST"),
+        };
+        answer.unwrap_or_else(web::failure)
+    }
+
+    fn read(self, path: &[&str], query: &Query) -> Result<Reply> {
+        let Self { console, .. } = self;
+        match *path {
+            ["inbox"] => json(&inbox::wait(self, query.get("tag"))?),
+            ["inbox", id] => json(&console.board.files(id)?),
+            ["inbox", id, "diff"] => json(&console.board.diff(id, query.parse("index")?)?),
+            ["skills"] => json(&skills::list(self)?),
+            ["skills", id] => json(&skills::detail(self, id)?),
+            ["skills", id, "file"] => json(&skills::file(console, id, query)?),
+            ["skills", id, "changes"] => json(&skills::changes(console, id, query)?),
+            ["skills", id, "diff"] => json(&skills::diff(console, id, query)?),
+            ["sessions"] => json(&sessions::list(self, query.parse("limit")?)?),
+            ["sessions", id] => json(&sessions::open(self, id)?),
+            ["sessions", id, "check"] => json(&sessions::check(&console.home, id)),
+            ["sessions", id, "report"] => sessions::download(self, id),
+            ["sessions", id, "undo"] => json(&console.previews.make(&console.home, id)?),
+            ["sessions", _, "undo", "diff"] => json(&console.previews.diff(query)?),
+            _ => Ok(web::not_found()),
+        }
+    }
+
+    fn change(self, path: &[&str], body: &[u8]) -> Result<Reply> {
+        match *path {
+            ["inbox", id] => json(&inbox::answer(self, id, parse(body)?)?),
+            ["skills", id, "approve"] => json(&skills::approve(self, id, parse(body)?)?),
+            ["skills", id, "revoke"] => json(&skills::revoke(self, id, &parse(body)?)?),
+            ["sessions", id, "undo"] => json(&sessions::undo(self, id, &parse(body)?)?),
+            _ => Ok(web::not_found()),
+        }
+    }
+
+    /// What is done on this machine is done under its owner's key, so the log says who asked.
+    fn record(self, action: String) -> Result<()> {
+        let Some(team) = self.team else { return Ok(()) };
+        Log::announce(&self.console.home, Event::ConsoleAction { by: team.name.clone(), action })
+    }
+}

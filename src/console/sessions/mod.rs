@@ -1,0 +1,240 @@
+//! Sessions: their timelines, and the verdicts on their logs.
+
+mod report;
+mod timeline;
+mod undo;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    os::unix::fs::MetadataExt,
+    sync::{Mutex, PoisonError},
+};
+
+pub use report::{download, report};
+use serde::Serialize;
+use serde_json::{Value, json};
+use timeline::Timeline;
+pub use timeline::{Call, How, Row};
+pub use undo::{Previews, undo};
+
+use super::{Visit, team};
+use crate::{
+    audit::{self, Event, Log, LogId, Record, Replay, Ruling, Workspace, describe},
+    base::{Context, Error, Result, files, home::Home, text::count},
+    model::Level,
+    session,
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Ended,
+    /// Its process went without closing the log.
+    Died,
+    /// The log of something other than a session.
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Summary {
+    pub id: String,
+    pub title: String,
+    pub place: String,
+    pub terms: String,
+    pub started: String,
+    pub state: State,
+    pub status: Option<u8>,
+    pub undone: bool,
+    pub records: u64,
+    pub skills: BTreeMap<String, Level>,
+    /// Changes to files, up to the first undo.
+    pub changes: usize,
+    pub tally: BTreeMap<How, usize>,
+    /// None in the list of a fleet's sessions, whose chains are read only when one is opened.
+    pub chain: Option<Verdict>,
+    pub ensemble: Option<Verdict>,
+}
+
+impl Summary {
+    pub fn is_sound(&self) -> bool {
+        self.chain.as_ref().is_some_and(|it| it.ok)
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Verdict {
+    pub ok: bool,
+    pub text: String,
+}
+
+#[derive(Serialize)]
+pub struct Session {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub rows: Vec<Row>,
+}
+
+pub fn tally(rows: &[Row]) -> BTreeMap<How, usize> {
+    let mut tally = BTreeMap::new();
+    for how in rows.iter().filter_map(|row| row.call.as_ref()?.how) {
+        *tally.entry(how).or_default() += 1;
+    }
+    tally
+}
+
+fn existing(home: &Home, id: &str) -> Result<LogId> {
+    let id: LogId = id.parse().map_err(Error::input)?;
+    let unknown = Error::input(format!("there is no log named {id}"));
+    id.exists(home).then_some(id).ok_or(unknown)
+}
+
+impl Session {
+    pub fn read(home: &Home, id: &LogId) -> Result<Self> {
+        // Asked first, so that one which ends meanwhile is not taken for dead.
+        let is_running = Log::is_in_use(home, id);
+        let (path, sealed) = (id.path(home), audit::verify(home, id));
+        let log = files::optional(fs::read(&path)).at("read", &path)?.unwrap_or_default();
+        let most = sealed.as_ref().map_or(usize::MAX, |it| it.records() as usize);
+        let Timeline { rows, records, start, status, undone_at, used, ensemble, .. } =
+            Timeline::of(&log, most);
+        let chain = match sealed {
+            Ok(it) => {
+                let records = count(it.records() as usize, "record");
+                Verdict {
+                    ok: true,
+                    text: format!("{records}, chained and signed up to {:.16}", it.head()),
+                }
+            }
+            Err(error) => Verdict { ok: false, text: error.message },
+        };
+        let is_work = |call: &Call| call.done && call.by != Ruling::HOUSEKEEPING;
+        let own = rows.iter().take(undone_at.unwrap_or(usize::MAX));
+        let first = rows.first();
+        let summary = Summary {
+            id: id.to_string(),
+            title: match &start {
+                Some(start) => describe::command_line(start),
+                None if *id == LogId::operator() => "Approvals and trust".to_owned(),
+                None => first.map(|row| row.text.clone()).unwrap_or_default(),
+            },
+            place: start.iter().map(|it| home.abbreviate(&it.workspace)).collect(),
+            terms: start
+                .iter()
+                .map(|it| format!("{:?} profile; {}", it.profile, it.broker).to_lowercase())
+                .collect(),
+            started: first.map(|row| row.time.clone()).unwrap_or_default(),
+            state: match (status, &start) {
+                (Some(_), _) => State::Ended,
+                _ if is_running => State::Running,
+                (None, Some(_)) if chain.ok => State::Died,
+                _ => State::Other,
+            },
+            status,
+            undone: undone_at.is_some(),
+            records,
+            skills: used,
+            changes: own
+                .filter(|it| it.call.as_ref().is_some_and(is_work))
+                .map(|it| it.files.len())
+                .sum(),
+            tally: tally(&rows),
+            chain: Some(chain),
+            ensemble,
+        };
+        Ok(Self { summary, rows })
+    }
+}
+
+/// By a log's length and change time, so that the list reads each finished log once.
+#[derive(Default)]
+pub struct Summaries(Mutex<HashMap<String, ([i64; 3], Summary)>>);
+
+impl Summaries {
+    fn get(&self, home: &Home, id: &LogId) -> Result<Summary> {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let meta = fs::metadata(id.path(home));
+        let stamp = meta.map_or([0; 3], |it| [it.size() as i64, it.ctime(), it.ctime_nsec()]);
+        if let Some((_, summary)) = known().get(id.as_str()).filter(|(was, _)| *was == stamp) {
+            return Ok(summary.clone());
+        }
+        let Session { summary, .. } = Session::read(home, id)?;
+        if summary.state != State::Running && summary.is_sound() {
+            known().insert(id.to_string(), (stamp, summary.clone()));
+        }
+        Ok(summary)
+    }
+
+    /// The newest first, and whether there are more. A log whose file was removed is among them.
+    pub fn latest(&self, home: &Home, most: usize) -> Result<(Vec<Summary>, bool)> {
+        let paths =
+            ["logs", "checkpoints"].map(|it| files::children(&home.state.join(it))).concat();
+        let ids = paths.iter().filter_map(|path| path.file_stem()?.to_str()?.parse().ok());
+        let mut ids = Vec::from_iter(ids.filter(|id| *id != LogId::operator()));
+        ids.sort();
+        ids.dedup();
+        let found = ids.iter().rev().take(most).map(|id| self.get(home, id));
+        Ok((found.collect::<Result<_>>()?, ids.len() > most))
+    }
+}
+
+pub fn list(Visit { console, team }: Visit<'_>, most: usize) -> Result<Value> {
+    let (mut sessions, mut more) = console.summaries.latest(&console.home, most)?;
+    let fleet = team.map(team::Team::sessions).transpose()?.unwrap_or_default();
+    more |= fleet.len() > most;
+    sessions.extend(fleet.into_iter().take(most));
+    let trust = LogId::operator().exists(&console.home);
+    Ok(json!({ "sessions": sessions, "more": more, "trust": trust }))
+}
+
+pub fn open(Visit { console, team }: Visit<'_>, id: &str) -> Result<Session> {
+    match team.zip(team::own(id)) {
+        Some((team, id)) => team.session(id),
+        None => Session::read(&console.home, &existing(&console.home, id)?),
+    }
+}
+
+/// The workspace that a log which verifies names in its first record.
+fn workspace_of(home: &Home, id: &LogId) -> Result<Workspace> {
+    audit::verify(home, id)?;
+    let (path, mut line) = (id.path(home), String::new());
+    File::open(&path).and_then(|it| BufReader::new(it).read_line(&mut line)).at("read", &path)?;
+    match files::parse_json::<Record>(&path, &line)?.event {
+        Event::SessionStart(start) => Ok(Workspace::new(home, start.workspace.to_path_buf())),
+        _ => Err(Error::input("this is not the log of a session")),
+    }
+}
+
+/// The biconditional's verdict on the workspace as it is now.
+#[derive(Serialize)]
+pub struct Check {
+    /// None if it could not be made.
+    ok: Option<bool>,
+    text: String,
+    findings: Vec<audit::Finding>,
+}
+
+pub fn check(home: &Home, id: &str) -> Check {
+    let run = || -> Result<Check> {
+        if team::own(id).is_some() {
+            return Err(Error::input("its files are on another machine: check them there"));
+        }
+        let id = existing(home, id)?;
+        let workspace = workspace_of(home, &id)?;
+        if !workspace.root.is_dir() {
+            return Err(Error::check("its workspace no longer exists"));
+        }
+        let _lock = session::settle(home, &workspace)?;
+        let replay = Replay::of(home, &workspace, &id)?;
+        let mut text = format!("{} replayed", count(replay.effects, "effect"));
+        if replay.other_sessions > 0 {
+            text += &format!(", with {} since", count(replay.other_sessions, "other session"));
+        }
+        let findings = replay.check()?;
+        Ok(Check { ok: Some(findings.is_empty()), text, findings })
+    };
+    run().unwrap_or_else(|error| Check { ok: None, text: error.to_string(), findings: Vec::new() })
+}

@@ -1,0 +1,91 @@
+//! An undo, shown before it is done.
+
+use std::{
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{existing, workspace_of};
+use crate::{
+    audit::Workspace,
+    base::{Context, Error, Result, home::Home},
+    console::{
+        Visit,
+        files::{self, File},
+        web::Query,
+    },
+    model::{Hash, Node, RawPath},
+    session::{self, UndoPreview},
+};
+
+/// The latest few, from which a page fetches diffs.
+#[derive(Default)]
+pub struct Previews(Mutex<Vec<(Hash, Workspace, UndoPreview)>>);
+
+const KEPT: usize = 4;
+
+/// Names what a preview would change and leave, so that an undo does what was shown or nothing.
+fn seal(UndoPreview { effects, blocked }: &UndoPreview) -> Result<Hash> {
+    let effects = Vec::from_iter(effects.iter().map(|(effect, _)| effect));
+    let left = Vec::from_iter(blocked.iter().map(|(path, _)| RawPath::from(path.as_path())));
+    serde_json::to_vec(&(effects, left)).map(Hash::of).doing("encode the preview")
+}
+
+fn outdated() -> Error {
+    Error::check("the files have changed since this preview, so nothing was undone")
+        .help("close it and look at a new one")
+}
+
+impl Previews {
+    pub fn make(&self, home: &Home, id: &str) -> Result<Value> {
+        let id = existing(home, id)?;
+        let workspace = workspace_of(home, &id)?;
+        let preview = session::preview_undo(home, &workspace, &id)?;
+        let seal = seal(&preview)?;
+        let files = Vec::from_iter(preview.effects.iter().map(|(effect, _)| File::of(effect)));
+        let blocked =
+            preview.blocked.iter().map(|(path, why)| (RawPath::from(path.as_path()), why));
+        let shown = json!({ "seal": seal, "files": files, "blocked": Vec::from_iter(blocked) });
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        kept.insert(0, (seal, workspace, preview));
+        kept.truncate(KEPT);
+        Ok(shown)
+    }
+
+    pub fn diff(&self, query: &Query) -> Result<Vec<String>> {
+        let (seal, index): (Hash, usize) = (query.parse("seal")?, query.parse("index")?);
+        let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (_, workspace, preview) = kept.iter().find(|it| it.0 == seal).ok_or_else(outdated)?;
+        let (effect, old_bytes) = preview.effects.get(index).ok_or_else(outdated)?;
+        let side = |node: &Option<Node>, path: &Path| match node {
+            Some(Node::File { size, .. }) => {
+                (session::read_text(path).filter(|it| !it.contains('\0')), *size)
+            }
+            _ => (Some(String::new()), 0),
+        };
+        let now = side(&effect.before, &workspace.absolute(&effect.path));
+        Ok(files::diff(now, side(&effect.after, old_bytes)))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Confirmed {
+    seal: Hash,
+}
+
+pub fn undo(visit: Visit<'_>, id: &str, confirmed: &Confirmed) -> Result<Value> {
+    let home = &visit.console.home;
+    let id = existing(home, id)?;
+    let workspace = workspace_of(home, &id)?;
+    let preview = session::preview_undo(home, &workspace, &id)?;
+    if seal(&preview)? != confirmed.seal {
+        return Err(outdated());
+    }
+    visit.record(format!("undo session {id}"))?;
+    let undone = session::undo(home, &workspace, &id, !preview.blocked.is_empty())?;
+    Ok(json!({ "changes": undone.effects.len(), "skipped": undone.skipped.len() }))
+}

@@ -1,0 +1,105 @@
+//! Approving and revoking, on the terms of `approve` and `trust revoke`.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::{Shelf, review::finding_name, versions::changed_meanwhile};
+use crate::{
+    audit::{Event, Log},
+    base::{Error, Result},
+    console::{Visit, team},
+    ledger::Terms,
+    model::{Capability, Digest, Level},
+    scan,
+    skill::Tree,
+    trust::{self, OwnKey, Refusal, Revocations, Trust, require_evidence},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approve {
+    /// Of the bytes that the page showed.
+    digest: String,
+    pub level: Level,
+    caps: Vec<String>,
+    /// The `deny` findings that the person accepted.
+    pub accept: BTreeSet<String>,
+}
+
+impl Approve {
+    pub fn caps(&self) -> Result<BTreeSet<Capability>> {
+        let parse = |text: &String| {
+            let capability: Capability = text.parse()?;
+            capability.fit_for_manifest().map(|()| capability)
+        };
+        self.caps.iter().map(parse).collect::<Result<_, String>>().map_err(Error::input)
+    }
+
+    pub fn check_accepts(&self, denials: &[String]) -> Result<()> {
+        let open = Vec::from_iter(denials.iter().filter(|it| !self.accept.contains(*it)).cloned());
+        if open.is_empty() {
+            return Ok(());
+        }
+        Err(Error::check("it is not approved: it has deny findings that you did not accept")
+            .details(open))
+    }
+}
+
+fn refused(refusal: Refusal) -> Error {
+    Error::check(refusal.message).help(refusal.reason.help())
+}
+
+pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
+    if let Some((team, id)) = visit.team.zip(team::own(id)) {
+        return team.approve(id, &order);
+    }
+    let (shelf, home) = (Shelf::load(visit.console)?, &visit.console.home);
+    let skill = shelf.find(id)?.found.skill()?;
+    let tree = Tree::read(&skill.path)?;
+    let digest = tree.digest();
+    if digest.to_string() != order.digest {
+        return Err(changed_meanwhile());
+    }
+    let label = shelf.assess(&skill)?.pinned().map(|it| it.manifest().label.clone());
+    let terms = Terms { level: order.level, label: label.unwrap_or_default(), caps: order.caps()? };
+    require_evidence(terms.level).map_err(refused)?;
+    shelf.trust.check_digest(digest).map_err(refused)?;
+    shelf.trust.check_clearance(&terms.label).map_err(refused)?;
+    let accepted = Vec::from_iter(scan::skill(&skill.path, &tree)?.denials().map(finding_name));
+    order.check_accepts(&accepted)?;
+
+    visit.record(format!("approve {} {digest} at {}", skill.name, terms.level))?;
+    let key = OwnKey::Operator.load_or_create(home)?;
+    // The key may be new, and the trust root that was locked earlier would lack it.
+    let (trust, path) = (Trust::bootstrap(home, &shelf.settings)?, skill.path.clone().into());
+    let approved = shelf.ledger.approve(&skill, &tree, terms, &key, &trust, |manifest| {
+        Log::announce(home, Event::SkillApproved { path, manifest: manifest.clone(), accepted })
+    });
+    approved.map(drop)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Revoke {
+    digest: String,
+}
+
+pub fn revoke(visit: Visit<'_>, id: &str, order: &Revoke) -> Result<()> {
+    if let Some((team, id)) = visit.team.zip(team::own(id)) {
+        return team.revoke(id);
+    }
+    let (shelf, home) = (Shelf::load(visit.console)?, &visit.console.home);
+    let (row, digest): (_, Digest) = (shelf.find(id)?, order.digest.parse().map_err(Error::input)?);
+    let name = row.found.skill()?.name;
+    let is_known = shelf.ledger.manifests(&name).iter().any(|it| it.digest == digest);
+    if row.facts.digest != Some(digest) && !is_known {
+        return Err(changed_meanwhile());
+    }
+    visit.record(format!("revoke {name} {digest}"))?;
+    let _lock = trust::lock(home)?;
+    let mut revoked = Revocations::load(home)?;
+    revoked.digests.insert(digest);
+    Log::announce(home, Event::TrustRevoked { subject: digest.to_string() })?;
+    revoked.save(home)
+}

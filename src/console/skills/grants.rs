@@ -1,0 +1,92 @@
+//! What a skill was granted, beside what its code and its sessions show.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    base::{Error, Result},
+    console::{Console, sessions::Session},
+    install::evidence::{Evidence, Sessions, covers},
+    model::{Capability, Digest, Kind, Manifest, Op, SkillName},
+    scan::Report,
+};
+
+const RECENT_SESSIONS: usize = 100;
+const MOST_SHOWN: usize = 200;
+
+/// How often something was carried out, and how often refused.
+#[derive(Clone, Copy, Default, Serialize)]
+struct Times {
+    done: usize,
+    refused: usize,
+}
+
+type Uses = BTreeMap<(Kind, String), Times>;
+
+/// The calls made while a skill of this name was active. No harness says which skill caused one.
+fn observe(console: &Console, name: &SkillName) -> Result<(usize, Uses)> {
+    let (mut sessions, _) = console.summaries.latest(&console.home, RECENT_SESSIONS)?;
+    sessions.retain(|it| it.is_sound() && it.skills.contains_key(name.as_str()));
+    let mut uses = Uses::new();
+    for summary in &sessions {
+        for row in Session::read(&console.home, &summary.id.parse().map_err(Error::input)?)?.rows {
+            let is_active = |skills: &[String]| skills.iter().any(|it| it == name.as_str());
+            let Some(call) = row.call.filter(|it| is_active(&it.skills)) else { continue };
+            let written = row.files.iter().filter(|it| !it.dir || it.op != Op::Create).map(|it| {
+                let is_new = it.op == Op::Create && it.path.is_relative();
+                let kind = if is_new { Kind::FsWriteRev } else { Kind::FsWriteIrrev };
+                (kind, console.home.abbreviate(&it.path))
+            });
+            let target = console.home.abbreviate(row.text.as_ref());
+            let inside = target.strip_prefix(&format!("{}/", summary.place)).unwrap_or(&target);
+            let called = row.kind.parse().ok().filter(|_| !row.text.is_empty());
+            for key in written.chain(called.map(|kind| (kind, inside.to_owned()))) {
+                let times = uses.entry(key).or_default();
+                times.done += usize::from(call.done);
+                times.refused += usize::from(call.how.is_some() && !call.allowed);
+            }
+        }
+    }
+    Ok((sessions.len(), uses))
+}
+
+pub fn compare(
+    console: &Console,
+    name: &SkillName,
+    digest: Digest,
+    report: &Report,
+    manifest: Option<&Manifest>,
+) -> Result<Value> {
+    let (sessions, uses) = observe(console, name)?;
+    let recorded = Sessions::read(&console.home);
+    let evidence = Evidence::new(report, &recorded, Some(digest));
+    let suggestions = evidence.suggestions();
+    let granted = BTreeSet::from_iter(manifest.iter().flat_map(|it| &it.caps));
+    let excesses = evidence.excesses(granted.iter().copied());
+    let is_under = |grant: &Capability, (kind, target): &(Kind, String)| {
+        grant.kind().includes(*kind) && covers(grant.scope(), target)
+    };
+    let shown = |found: Vec<(&(Kind, String), &Times)>| {
+        let each = |((kind, target), times): &(&(Kind, String), &Times)| json!({ "kind": kind, "target": target, "done": times.done, "refused": times.refused });
+        json!({ "total": found.len(), "some": Vec::from_iter(found.iter().take(MOST_SHOWN).map(each)) })
+    };
+    let all = &granted | &suggestions.iter().map(|it| &it.capability).collect();
+    let line = |grant: &Capability| {
+        let in_code =
+            |it: &&crate::scan::Activity| is_under(grant, &(it.kind(), it.target.clone()));
+        json!({
+            "capability": grant,
+            "granted": granted.contains(grant),
+            "code": report.activities.iter().find(in_code).map(|it| it.place.to_string()),
+            "excess": excesses.iter().find(|it| it.capability == *grant).map(|it| &it.message),
+            "observed": shown(uses.iter().filter(|(key, _)| is_under(grant, key)).collect()),
+        })
+    };
+    let mut beyond =
+        Vec::from_iter(uses.iter().filter(|(key, _)| !granted.iter().any(|it| is_under(it, key))));
+    beyond.sort_by_key(|((kind, _), times)| (kind.is_reversible(), times.refused == 0));
+    let lines = Vec::from_iter(all.into_iter().map(line));
+    Ok(json!({ "lines": lines, "beyond": shown(beyond), "sessions": sessions }))
+}

@@ -1,0 +1,108 @@
+//! All that a person needs in order to approve a skill.
+
+use std::{collections::HashMap, path::Path};
+
+use serde_json::{Value, json};
+
+use super::{Shelf, grants, versions};
+use crate::{
+    base::Result,
+    console::{Visit, team},
+    install::{Admission, Project, Row},
+    ledger::Assessment,
+    model::RawPath,
+    scan::{self, Bundle, Finding},
+    skill::{EntryKind, SkillDir, Tree},
+};
+
+/// Lines on either side of a finding's.
+const CONTEXT: usize = 2;
+const LONGEST_LINE: usize = 600;
+
+pub fn detail(Visit { console, team }: Visit<'_>, id: &str) -> Result<Value> {
+    if let Some((team, id)) = team.zip(team::own(id)) {
+        return team.skill(id);
+    }
+    let shelf = Shelf::load(console)?;
+    let row = shelf.find(id)?;
+    // Why it cannot be read is among its problems.
+    let review = row.facts.digest.map(|_| shelf.review(&row)).transpose()?;
+    Ok(json!({
+        "skill": shelf.line(&row),
+        "served": row.facts.decision,
+        "problems": row.facts.problems,
+        "warnings": Vec::from_iter(row.facts.warnings.iter().map(ToString::to_string)),
+        "review": review,
+    }))
+}
+
+impl Shelf<'_> {
+    pub(super) fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
+        let admission = Admission::load(&self.console.home, &Project::cwd()?, None)?;
+        admission.assess(&self.ledger, skill, &self.trust)
+    }
+
+    fn review(&self, row: &Row) -> Result<Value> {
+        let skill = row.found.skill()?;
+        let (assessment, tree) = (self.assess(&skill)?, Tree::read(&skill.path)?);
+        let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
+        let manifest = pinned.map(|it| it.manifest());
+        let file = |(path, entry): (&std::path::PathBuf, &crate::skill::Entry)| {
+            let note = match &entry.kind {
+                EntryKind::File { executable: true } => "executable".to_owned(),
+                EntryKind::File { executable: false } => String::new(),
+                EntryKind::Symlink { target } => format!("a link to {}", target.display()),
+            };
+            json!({ "path": RawPath::from(path.as_path()), "size": entry.size, "note": note })
+        };
+        Ok(json!({
+            "digest": tree.digest(),
+            "approved": manifest.map(|it| it.digest),
+            "label": manifest.map(|it| it.label.clone()).unwrap_or_default().to_string(),
+            "files": Vec::from_iter(tree.entries.iter().map(file)),
+            "changes": pinned.map(|it| versions::between(it.tree(), &tree)).unwrap_or_default(),
+            "findings": in_context(&skill.path, &tree, &report.findings)?,
+            "activities": report.activities,
+            "grants": grants::compare(self.console, &skill.name, tree.digest(), &report, manifest)?,
+            "versions": self.versions(&skill.name)?,
+        }))
+    }
+}
+
+/// What the log records of an accepted finding, and so also its name in an approval.
+pub fn finding_name(it: &Finding) -> String {
+    format!("{} at {}: {}", it.rule, it.place, it.message)
+}
+
+fn in_context(root: &Path, tree: &Tree, findings: &[Finding]) -> Result<Vec<Value>> {
+    let (bundle, mut texts, mut shown) = (Bundle::open(root, tree)?, HashMap::new(), Vec::new());
+    for finding in findings {
+        let (file, line) = (&finding.place.file, finding.place.line);
+        if !texts.contains_key(file) {
+            let text = bundle.shown(Path::new(file))?.unwrap_or_default();
+            texts.insert(file, Vec::from_iter(text.lines().map(cut)));
+        }
+        let first = line.saturating_sub(CONTEXT).max(1);
+        let lines = texts.get(file).into_iter().flatten().skip(first - 1);
+        shown.push(json!({
+            "name": finding_name(finding),
+            "rule": finding.rule,
+            "severity": finding.severity,
+            "message": finding.message,
+            "excerpt": finding.excerpt,
+            "file": file,
+            "line": line,
+            "origin": finding.origin.as_ref().map(ToString::to_string),
+            "first": first,
+            "lines": Vec::from_iter(lines.take(line + CONTEXT + 1 - first)),
+        }));
+    }
+    Ok(shown)
+}
+
+fn cut(line: &str) -> String {
+    match line.chars().count().checked_sub(LONGEST_LINE) {
+        Some(more @ 1..) => format!("{line:.LONGEST_LINE$}… ({more} more characters)"),
+        _ => line.to_owned(),
+    }
+}

@@ -1,0 +1,138 @@
+//! The console under `serve`: named operators, and the fleet beside this machine.
+
+mod sessions;
+mod skills;
+
+use std::{thread, time::Duration};
+
+use hyper::{Method, StatusCode, header::HeaderValue, http::request::Parts};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Console, Visit, access,
+    inbox::Brief,
+    page,
+    web::{self, Reply},
+};
+use crate::{
+    base::{Context, Error, Result, text::note},
+    broker::{self, Choice, Ending, Inbox, Outcome, Watch},
+    guardian::{
+        operator::{Desk, Order, report::OpenQuestion},
+        server::Pages,
+    },
+};
+
+/// Starts the id of whatever is the fleet's, and not this machine's.
+const PREFIX: &str = "fleet-";
+
+/// The Guardian's own id for something of the fleet.
+pub fn own(id: &str) -> Option<&str> {
+    id.strip_prefix(PREFIX)
+}
+
+pub struct Team<'a> {
+    desk: &'a Desk,
+    /// The operator: their key's comment and id.
+    pub name: String,
+}
+
+impl Pages for Console {
+    fn answer(&self, desk: &Desk, head: &Parts, body: &[u8]) -> Reply {
+        let path = head.uri.path();
+        let Some(path) = path.strip_prefix("/console/api/") else {
+            return match (&head.method, path) {
+                (&Method::GET | &Method::HEAD, "/console/") => page::console(),
+                (_, "/console") => {
+                    let mut reply = web::reply(StatusCode::PERMANENT_REDIRECT, "text/plain", "");
+                    reply.headers_mut().insert("location", HeaderValue::from_static("console/"));
+                    reply
+                }
+                _ => web::not_found(),
+            };
+        };
+        let keys = desk.operators().inspect_err(|error| note!("skillrein: {error}"));
+        match access::pass_holder(head, desk.id(), keys.unwrap_or_default()) {
+            Ok(name) => {
+                Visit { console: self, team: Some(&Team { desk, name }) }.answer(head, path, body)
+            }
+            Err(refused) => refused.into(),
+        }
+    }
+}
+
+/// A Guardian runs whether anyone looks or not, so this machine's sessions wait for an answer only
+/// while an operator's page is asking for news.
+pub struct Presence(Option<Watch>);
+
+impl Presence {
+    /// Until the page asks again.
+    const LINGERS: Duration = Duration::from_secs(1);
+
+    pub fn new(inbox: &Inbox) -> Result<Self> {
+        inbox.watch().map(Some).map(Self)
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let watch = self.0.take();
+        let _ = thread::Builder::new().spawn(move || {
+            thread::sleep(Self::LINGERS);
+            drop(watch);
+        });
+    }
+}
+
+impl Team<'_> {
+    fn order<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
+        serde_json::from_value(self.desk.act(&self.name, order)?)
+            .doing("read the Guardian's answer")
+    }
+
+    pub fn requests(&self) -> Result<Vec<Brief>> {
+        Ok(self.desk.questions()?.into_iter().map(brief).collect())
+    }
+
+    pub fn answer(&self, question: &str, reply: broker::Reply) -> Result<Outcome> {
+        let (allow, lasting) = match reply.choice.as_deref() {
+            None => (false, false),
+            Some("y") => (true, false),
+            Some("s") => (true, true),
+            Some(_) => return Err(Error::input("that answer is not offered")),
+        };
+        let (name, why) = (&self.name, reply.reason.as_ref().map(|it| format!(": {it}")));
+        let outcome = match allow {
+            true => Outcome { ending: Ending::Allowed, reason: format!("{name} allowed it") },
+            false => {
+                let reason = format!("{name} refused{}", why.unwrap_or_default());
+                Outcome { ending: Ending::Refused, reason }
+            }
+        };
+        let question = question.parse().map_err(Error::input)?;
+        let order = Order::Answer { question, allow, lasting, reason: reply.reason };
+        self.desk.act(name, order).map(|_| outcome).map_err(|e| Error { help: None, ..e })
+    }
+}
+
+fn brief(OpenQuestion { id, expires, question, session }: OpenQuestion) -> Brief {
+    let choice = |key: &str, label: &str| Choice { key: key.to_owned(), label: label.to_owned() };
+    let lasting = question.footing.map(|_| choice("s", "allow this exact call for this session"));
+    Brief {
+        id: format!("{PREFIX}{id}"),
+        session: format!("{PREFIX}{}", session.session),
+        place: format!("{} (key {})", session.agent, session.key_id),
+        asked: question.asked,
+        expires,
+        skills: question.levels.into_iter().map(|(name, it)| (name, it.to_string())).collect(),
+        tool: Some(question.tool),
+        command: question.details,
+        reason: question.reason,
+        calls: question.calls.iter().map(|call| format!("use {call}")).collect(),
+        counts: Default::default(),
+        folders: false,
+        guarded: 0,
+        choices: [choice("y", "allow")].into_iter().chain(lasting).collect(),
+        closed: None,
+    }
+}

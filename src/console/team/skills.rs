@@ -1,0 +1,138 @@
+//! The fleet's skills, in the shape of this machine's. The Guardian has claims about them, and
+//! seldom their bytes.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{PREFIX, Team};
+use crate::{
+    base::{Error, Result, text::abridge},
+    console::skills::Approve,
+    guardian::{
+        inspect::Finding,
+        operator::{
+            Order,
+            report::{Sighting, Skill},
+        },
+        registry::{Approval, Terms},
+    },
+    model::Hash,
+    scan::Rule,
+};
+
+fn id_of(skill: &Skill) -> String {
+    format!("{:.32}", Hash::of(format!("{} {}", skill.digest, skill.name)))
+}
+
+fn line(skill: &Skill) -> Value {
+    let definition = skill.claims.as_ref().map(|it| &it.registration.definition);
+    json!({
+        "id": format!("{PREFIX}{}", id_of(skill)),
+        "name": if skill.name.is_empty() { &skill.digest } else { &skill.name },
+        "place": format!("{:.19}", skill.digest),
+        "description": null,
+        "digest": skill.digest,
+        "status": match skill.status.as_str() {
+            "approved" => "pass",
+            "unverified" => "none",
+            "denied" => "deny",
+            other => other,
+        },
+        "level": skill.terms.as_ref().map(|it| it.level).unwrap_or_default(),
+        "source": definition.and_then(|it| it.reference.as_ref()).map(|it| &it.0),
+        "namesakes": 0,
+    })
+}
+
+fn finding(it: &Finding) -> Value {
+    let rule = Rule::ALL.iter().find(|rule| rule.id() == it.rule);
+    json!({
+        "name": it.rule,
+        "rule": it.rule,
+        "severity": if it.denies { "deny" } else { "warn" },
+        "message": rule.map_or(it.rule.as_str(), |rule| rule.summary()),
+        "excerpt": "",
+        "file": "line",
+        "line": it.line,
+        "origin": null,
+        "first": it.line,
+        "lines": [],
+    })
+}
+
+impl Team<'_> {
+    pub fn skills(&self) -> Result<Vec<Value>> {
+        Ok(self.order::<Vec<Skill>>(Order::Skills {})?.iter().map(line).collect())
+    }
+
+    fn find(&self, id: &str) -> Result<Skill> {
+        let all: Vec<Skill> = self.order(Order::Skills {})?;
+        let found = all.into_iter().find(|it| id_of(it) == id);
+        found.ok_or_else(|| Error::input("the Guardian has no such skill"))
+    }
+
+    pub fn skill(&self, id: &str) -> Result<Value> {
+        let it = self.find(id)?;
+        let skill = it.digest.parse().map_err(Error::input)?;
+        let loaded: Vec<Sighting> = self.order(Order::Where { skill, all: false })?;
+        let loaded =
+            loaded.iter().map(|it| format!("{} (key {})", it.session.agent, it.session.key_id));
+        let loaded = abridge(loaded, 20).join(", ");
+        let declared = it.claims.iter().flat_map(|it| &it.registration.declared_capabilities);
+        let declared = Vec::from_iter(declared.map(ToString::to_string)).join(", ");
+        let is_scanned = it.claims.as_ref().is_some_and(|it| it.inspection.is_scanned());
+        let notes = [
+            Some(
+                "The Guardian keeps no skill's text, so its files cannot be shown here.".to_owned(),
+            ),
+            (!is_scanned).then(|| "No client has sent its text, so it was not scanned.".to_owned()),
+            (!declared.is_empty())
+                .then(|| format!("It declares, which grants nothing: {declared}")),
+            (!loaded.is_empty()).then(|| format!("It is loaded now by {loaded}")),
+        ];
+        let unseen = json!({ "total": 0, "some": [] });
+        let grant = |capability| json!({ "capability": capability, "granted": true, "code": null, "excess": null, "observed": unseen });
+        let grants = Vec::from_iter(it.terms.iter().flat_map(|it| &it.caps).map(grant));
+        let findings = it.claims.iter().flat_map(|it| &it.inspection.findings).map(finding);
+        let problem = |message| json!({ "message": message, "details": [], "help": null });
+        Ok(json!({
+            "skill": line(&it),
+            "served": null,
+            "problems": Vec::from_iter(it.denials.iter().map(problem)),
+            "warnings": Vec::from_iter(notes.into_iter().flatten()),
+            "review": {
+                "digest": it.digest,
+                "approved": it.terms.as_ref().map(|_| &it.digest),
+                "label": it.terms.as_ref().map(|it| it.label.clone()).unwrap_or_default().to_string(),
+                "files": [], "changes": [], "activities": [], "versions": [],
+                "findings": Vec::from_iter(findings),
+                "grants": { "lines": grants, "beyond": unseen, "sessions": 0 },
+            },
+        }))
+    }
+
+    pub fn approve(&self, id: &str, order: &Approve) -> Result<()> {
+        let it = self.find(id)?;
+        let denying = it.claims.iter().flat_map(|it| it.inspection.denying_rules()).cloned();
+        let denying = Vec::from_iter(denying);
+        order.check_accepts(&denying)?;
+        let (label, mut accepted, composes) = match it.terms {
+            Some(was) => (was.label, was.accepted, was.composes),
+            None => (Default::default(), BTreeSet::new(), None),
+        };
+        accepted.extend(denying);
+        let approval = Approval {
+            name: it.name.parse().map_err(Error::input)?,
+            digest: it.digest.parse().map_err(Error::input)?,
+            twin: None,
+            terms: Terms { level: order.level, label, caps: order.caps()?, accepted, composes },
+        };
+        self.desk.act(&self.name, Order::Approve(approval)).map(drop)
+    }
+
+    pub fn revoke(&self, id: &str) -> Result<()> {
+        let digest = self.find(id)?.digest.parse().map_err(Error::input)?;
+        self.desk.act(&self.name, Order::Revoke { digest, twin: None, reason: None }).map(drop)
+    }
+}

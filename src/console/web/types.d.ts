@@ -1,0 +1,180 @@
+// What the server sends. The Rust side is in src/console.
+
+type Op = "delete" | "overwrite" | "rename" | "chmod" | "touch" | "create";
+type How = "asked" | "spared" | "blocked" | "free";
+type Tone = "good" | "warn" | "bad" | "info" | "plain";
+type Child = Node | string | null | undefined | false | Child[];
+
+/** A page, which is stopped when another takes its place. */
+type Page = (root: HTMLElement, id: string, signal: AbortSignal) => void | Promise<void>;
+
+interface Leaf {
+  path: string;
+  op?: Op;
+  dir?: boolean;
+  note?: string;
+  /** Why no grant covers it. */
+  guard?: string;
+  /** It needs no approval. */
+  settled?: boolean;
+  size?: number;
+}
+
+interface Brief {
+  id: string;
+  session: string;
+  place: string;
+  asked: string;
+  expires: string;
+  skills: [name: string, level: string][];
+  tool: string | null;
+  command: string | null;
+  reason: string | null;
+  calls: string[];
+  counts: Partial<Record<Op, number>>;
+  /** Whether any of those is a folder. */
+  folders: boolean;
+  guarded: number;
+  choices: { key: string; label: string }[];
+  closed: { ending: Ending; reason: string } | null;
+}
+
+type Ending = "allowed" | "refused" | "expired" | "stopped" | "abandoned" | "elsewhere";
+
+interface News {
+  tag: string;
+  now: string;
+  operator: string | null;
+  requests: Brief[];
+}
+
+interface Summary {
+  id: string;
+  title: string;
+  place: string;
+  terms: string;
+  started: string;
+  state: "running" | "ended" | "died" | "other";
+  status: number | null;
+  undone: boolean;
+  records: number;
+  skills: Record<string, string>;
+  changes: number;
+  tally: Partial<Record<How, number>>;
+  chain: Verdict | null;
+  ensemble: Verdict | null;
+}
+
+interface Verdict {
+  ok: boolean;
+  text: string;
+}
+
+interface Call {
+  tool?: string;
+  command?: string;
+  why?: string;
+  level?: string;
+  how: How | null;
+  allowed: boolean;
+  by: string;
+  reason: string;
+  done: boolean;
+  error?: string;
+}
+
+interface Row {
+  seq: number;
+  time: string;
+  kind: string;
+  text?: string;
+  files?: Leaf[];
+  call?: Call;
+}
+
+interface Session extends Summary {
+  chain: Verdict;
+  rows: Row[];
+}
+
+interface Check {
+  ok: boolean | null;
+  text: string;
+  findings: { failure: "F1" | "F2" | "F3" | "F4"; path: string; message: string }[];
+}
+
+interface Preview {
+  seal: string;
+  files: Leaf[];
+  blocked: [path: string, why: string][];
+}
+
+interface SkillLine {
+  id: string;
+  name: string;
+  place: string;
+  description: string | null;
+  digest: string | null;
+  status: string;
+  level: string;
+  source: string | null;
+  namesakes: number;
+}
+
+interface Finding {
+  name: string;
+  rule: string;
+  severity: "note" | "warn" | "deny";
+  message: string;
+  excerpt: string;
+  file: string;
+  line: number;
+  origin: string | null;
+  /** The number of the first of `lines`. */
+  first: number;
+  lines: string[];
+}
+
+interface Observed {
+  total: number;
+  some: { kind: string; target: string; done: number; refused: number }[];
+}
+
+interface GrantLine {
+  capability: string;
+  granted: boolean;
+  code: string | null;
+  excess: string | null;
+  observed: Observed;
+}
+
+interface Version {
+  version: number;
+  digest: string;
+  level: string;
+  caps: string[];
+  signer: string;
+  time: string | null;
+  revoked: boolean;
+}
+
+interface Review {
+  digest: string;
+  /** The digest that agents are served. */
+  approved: string | null;
+  label: string;
+  files: Leaf[];
+  changes: Leaf[];
+  findings: Finding[];
+  activities: { verb: string; target: string; file: string; line: number }[];
+  grants: { lines: GrantLine[]; beyond: Observed; sessions: number };
+  versions: Version[];
+}
+
+interface SkillDetail {
+  skill: SkillLine;
+  served: "current" | "fallback" | "hidden" | null;
+  problems: { message: string; details: string[]; help: string | null }[];
+  warnings: string[];
+  review: Review | null;
+}

@@ -1,0 +1,75 @@
+import assert from "node:assert/strict";
+import { pathToFileURL } from "node:url";
+import { MARKUP, MARKUP_NAME, click, scenario, sees, staysText, visit } from "./world.js";
+
+scenario("a session is filtered, checked and undone", async (world) => {
+  for (const name of ["a", "b", "c"]) world.write(name, `old ${name}\n`);
+  const { page } = await world.console();
+  await page.keyboard.press("3");
+  await sees(page, "No session has run yet");
+  await world.run(["exec", "--", "sh", "-c", "rm a; echo new | tee b c > d"]);
+  await page.reload();
+  await page.getByRole("link", { name: /rm a.*4 changes/ }).click();
+  await sees(page, "The chain verifies");
+  await sees(page, "The log matches the workspace");
+  await page.getByRole("img", { name: "0 asked, 1 spared" }).waitFor();
+
+  const rows = page.locator(".timeline > *");
+  assert.ok((await rows.count()) > 3);
+  await click(page, /^Changed files/);
+  assert.equal(await rows.count(), 1);
+  await sees(rows, "delete 1 file, change 2 and create 1");
+  await page.getByRole("searchbox").fill("no such word");
+  await sees(page, "Nothing matches");
+
+  await click(page, "Undo…");
+  await sees(page.locator("dialog .line.added"), "old a");
+  world.write("c", "my own edit\n");
+  await click(page, "Undo");
+  await sees(page, "The files have changed since this preview");
+  assert.equal(world.read("a"), null);
+  await click(page, "Cancel");
+  await click(page, "Refresh");
+  await sees(page.locator(".faults"), /F1 gate bypass c /);
+
+  await click(page, "Undo…");
+  await sees(page.locator("dialog"), "c was edited since");
+  await click(page, "Undo the rest");
+  await sees(page, "Undone: 3 changes");
+  assert.deepEqual([..."abcd"].map((name) => world.read(name)), ["old a\n", "old b\n", "my own edit\n", null]);
+  await world.run(["audit", "verify"]);
+
+  const log = (await world.run(["audit", "path"])).stdout.trim();
+  world.write(log, world.read(log).replace("rm a", "rm z"));
+  await page.reload();
+  await sees(page, "The chain is broken");
+  await sees(page, "The workspace was not checked");
+  await visit(page, "sessions");
+  await sees(page, "log fails verification");
+});
+
+scenario("a report is one file that needs no server, and holds no token", async (world) => {
+  world.write(MARKUP_NAME, "");
+  await world.run(["exec", "--", "sh", "-c", `rm ./*; : '${MARKUP}<!--</noscript>'`]);
+  const id = await world.lastSession();
+  world.write("stray", "");
+  const { page, token } = await world.console();
+  await visit(page, `sessions/${id}`);
+  const [download] = await Promise.all([page.waitForEvent("download"), click(page, "Save report")]);
+  const [saved, written] = [`${world.root}/saved.html`, `${world.root}/written.html`];
+  await download.saveAs(saved);
+  await world.run(["report", "--output", written]);
+
+  for (const file of [saved, written]) {
+    assert.ok(!world.read(file).includes(token));
+    const report = await world.open(pathToFileURL(file).href, { offline: true });
+    await sees(report, "The chain verifies");
+    await sees(report.locator(".faults"), "stray");
+    await sees(report.locator("h1"), MARKUP);
+    await sees(report.locator(".timeline"), MARKUP_NAME);
+    await staysText(report);
+  }
+  const plain = await world.open(pathToFileURL(written).href, { javaScriptEnabled: false });
+  assert.match(await plain.locator("pre").textContent(), /<\/noscript>[^]*F1 gate bypass: stray/);
+  assert.match((await world.run(["report", "--output", "no/such/folder.html"], 2)).all, /--output/);
+});

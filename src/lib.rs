@@ -1,5 +1,27 @@
-//! skillrein: a trust runtime for AI-agent skills. `docs/architecture.md` maps the modules.
-//! Each uses only those listed above it here.
+//! A trust runtime for AI-agent skills, for people who write their own harness.
+//!
+//! [`Options::bootstrap`] starts a session. [`Runtime::dispatch`] gates each of the agent's
+//! `{op, args, reasoning}` envelopes and hands the approved ones to your executor.
+//! [`Runtime::check`] proves that the log matches the workspace.
+//!
+//! ```
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let (workspace, home) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! use skillrein::{Options, Status};
+//!
+//! let runtime = Options::new(workspace.path()).home(home.path()).bootstrap()?;
+//! let envelope = r#"{"op": "pay", "args": {"token": "USD", "amount": 5}}"#;
+//! let reply = runtime.dispatch(envelope, |_| Ok("paid".to_owned()))?;
+//! assert_eq!(reply.status, Status::Refused);
+//! assert!(runtime.check()?.is_empty());
+//! # Ok(runtime.close()?) }
+//! ```
+//!
+//! `docs/library.md` lists the envelopes, and `examples/harness.rs` is a whole program.
+
+#![deny(missing_docs)]
+
+// `docs/architecture.md` maps the modules. Each uses only those listed above it here.
 
 mod base;
 
@@ -27,13 +49,20 @@ mod session;
 
 mod harness;
 
+mod ensemble;
+
 mod mount;
 
 mod guardian;
 
 mod console;
 
+mod library;
+
 mod cli;
+
+pub use library::{Error, Finding, Options, Runtime};
+pub use session::dispatch::{Action, Reply, Status};
 
 /// The `skillrein` command itself.
 #[doc(hidden)]

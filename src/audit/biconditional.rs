@@ -35,6 +35,24 @@ pub struct Finding {
     pub message: String,
 }
 
+impl Failure {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::F1 => "F1",
+            Self::F2 => "F2",
+            Self::F3 => "F3",
+            Self::F4 => "F4",
+        }
+    }
+}
+
+impl Finding {
+    /// An edit from outside looks like F1, or like F3 if it puts a file back.
+    pub fn may_be_an_edit(&self) -> bool {
+        matches!(self.failure, Failure::F1 | Failure::F3)
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self.failure {
@@ -132,13 +150,14 @@ impl Replay {
     /// Replays a session, and every commit to its workspace since it began: those went through
     /// the gate too. Each log involved must verify.
     pub fn of(home: &Home, workspace: &Workspace, session: &LogId) -> Result<Self> {
-        let own = chain::read(home, session)?;
+        let own = chain::read_commits(home, session)?;
         let Some(Event::SessionStart(start)) = own.first().map(|record| &record.event) else {
             return Err(Error::input(format!("{session} is not the log of a session")));
         };
         let mut others = BTreeSet::from_iter(workspace.commits_after(start.commits)?);
         others.remove(session);
-        let logs = others.iter().map(|id| chain::read(home, id)).collect::<Result<Vec<_>>>()?;
+        let logs =
+            others.iter().map(|id| chain::read_commits(home, id)).collect::<Result<Vec<_>>>()?;
         let mut commits = Vec::from_iter(logs.iter().flat_map(|records| commits_in(records)));
         commits.retain(|commit| commit.number > start.commits);
         commits.extend(commits_in(&own));
@@ -165,7 +184,17 @@ impl Replay {
         for effect in commit.effects {
             let path = &effect.path;
             let is_it = |asked: &&Effect| match commit.approval {
-                Approval::ForPaths(_) => asked.before == effect.before,
+                // Parallel edits of one file are rebased, and F1 still checks what was there.
+                Approval::ForPaths(_) => true,
+                // Whoever creates a file chooses its mode, by their umask.
+                _ if asked.before.is_none() && effect.before.is_none() => {
+                    asked.after == effect.after
+                        || asked
+                            .after
+                            .as_ref()
+                            .zip(effect.after.as_ref())
+                            .is_some_and(|(a, b)| a.is_alike(b))
+                }
                 _ => *asked == effect,
             };
             if asked.as_ref().is_some_and(|asked| !asked.get(path).is_some_and(is_it)) {
@@ -230,7 +259,7 @@ impl Replay {
                     .is_some_and(|last| agree(&last.effect.before, &it.after))
             });
         let mut strays = HashMap::new();
-        for stray in foreign.iter().filter(|it| !self.expected.contains_key(&*it.path)) {
+        for stray in &foreign {
             strays.entry(fingerprint(stray)).or_insert_with(Vec::new).push(&stray.path);
         }
 

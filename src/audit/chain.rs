@@ -1,12 +1,13 @@
 //! Reading a log back, and proving that it is the one that was written.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{BufRead, BufReader, Read},
 };
 
 use super::{
-    LogId, Record,
+    LogId, Record, Stage, Verdict,
     checkpoint::{Checkpoint, Position},
 };
 use crate::{
@@ -41,13 +42,36 @@ pub fn verify(home: &Home, id: &LogId) -> Result<Sealed> {
 
 /// The records of a log that verifies.
 pub fn read(home: &Home, id: &LogId) -> Result<Vec<Record>> {
-    let (path, mut records) = (id.path(home), Vec::new());
+    let mut records = Vec::new();
+    each_record(home, id, |record| records.push(record)).map(|()| records)
+}
+
+/// The first record, and those of the requests that changed files. A long session has few.
+pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
+    let (mut kept, mut open) = (Vec::new(), HashMap::<_, Vec<Record>>::new());
+    each_record(home, id, |record| match record.event.stage() {
+        _ if kept.is_empty() => kept.push(record),
+        Some(Stage::Executed(done)) if !done.effects.is_empty() => {
+            kept.extend(open.remove(&record.request_id).into_iter().flatten().chain([record]));
+        }
+        Some(Stage::Decision(it)) if it.decision == Verdict::Deny => {
+            drop(open.remove(&record.request_id))
+        }
+        Some(Stage::Executed(_) | Stage::Error(_)) => drop(open.remove(&record.request_id)),
+        Some(_) => open.entry(record.request_id.clone()).or_default().push(record),
+        None => {}
+    })
+    .map(|()| kept)
+}
+
+fn each_record(home: &Home, id: &LogId, mut visit: impl FnMut(Record)) -> Result<()> {
+    let path = id.path(home);
     walk(home, id, |number, line| {
         let record = files::parse_json(&path, &String::from_utf8_lossy(line));
-        records.push(record.map_err(|e| Error::check(format!("record {number}: {e}")))?);
+        visit(record.map_err(|e| Error::check(format!("record {number}: {e}")))?);
         Ok(())
-    })?;
-    Ok(records)
+    })
+    .map(drop)
 }
 
 fn walk(

@@ -68,6 +68,20 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
             format!("{name} {} at {level}", digest.short())
         }
         (Event::SkillActivated { name, digest }, _) => format!("{name} {}", digest.short()),
+        (Event::SessionCheck { findings, .. }, _) if findings.is_empty() => "pass".to_owned(),
+        (Event::SessionCheck { findings, aborted }, _) => {
+            let head = if *aborted { "aborted" } else { "outside the gate" };
+            format!("{head}: {}", abridge(findings.iter().cloned(), 3).join("; "))
+        }
+        (Event::EnsembleStart { driver, seed, documents, agents, rounds }, _) => {
+            format!("{driver}, seed {seed}, N={documents} K={agents} R={rounds}")
+        }
+        (Event::EnsembleVerdict { failure, executed, failed, refused, malformed }, _) => format!(
+            "{} ({executed} executed, {refused} refused, {failed} failed, {malformed} malformed)",
+            failure.as_ref().map_or("pass".to_owned(), |why| format!("fail: {why}"))
+        ),
+        (Event::LabelRaised { label, source }, _) => format!("to {label}, by {source}"),
+        (Event::SkillEvicted { name, message }, _) => format!("{name}: {message}"),
         (Event::HarnessRefused { message }, _) => message.clone(),
         (Event::ViewRestored { path }, _) => path.display().to_string(),
         (Event::SkillRefused { name, message, .. }, _) => format!("{name}: {message}"),

@@ -91,7 +91,7 @@ pub struct Log {
     end: Position,
     unsealed: Vec<u8>,
     /// After a failed write nobody knows what the disk holds, so nothing more is written.
-    broken: bool,
+    broken: Option<Error>,
 }
 
 impl Log {
@@ -118,7 +118,7 @@ impl Log {
             key,
             end,
             unsealed: Vec::new(),
-            broken: false,
+            broken: None,
         };
         log.write(true)?;
         match found {
@@ -172,7 +172,8 @@ impl Log {
     }
 
     /// Appends in memory; `seal` makes it count.
-    pub fn append(&mut self, request: &RequestId, event: Event) -> Result<()> {
+    pub fn append(&mut self, request: &RequestId, mut event: Event) -> Result<()> {
+        event.redact();
         let Position { records, bytes, head } = self.end;
         let (seq, request_id) = (records + 1, request.clone());
         let record = Record { prev_hash: head, seq, time: Timestamp::now(), request_id, event };
@@ -188,23 +189,36 @@ impl Log {
         self.write(true)
     }
 
+    /// Seals, if anything was appended since the last time.
+    pub fn flush(&mut self) -> Result<()> {
+        if self.unsealed.is_empty() && self.broken.is_none() { Ok(()) } else { self.seal() }
+    }
+
     pub fn close(mut self) -> Result<()> {
         self.write(false)
     }
 
     fn write(&mut self, open: bool) -> Result<()> {
-        if std::mem::replace(&mut self.broken, true) {
-            return Err(io::Error::other("an earlier write failed")).at("write", &self.path);
-        }
+        self.broken.clone().map_or(Ok(()), Err)?;
+        self.write_out(open).inspect_err(|error| self.broken = Some(error.clone()))
+    }
+
+    fn write_out(&mut self, open: bool) -> Result<()> {
         let lines = std::mem::take(&mut self.unsealed);
         if !lines.is_empty() {
-            let written = self.file.write_all_at(&lines, self.end.bytes - lines.len() as u64);
+            let sealed = self.end.bytes - lines.len() as u64;
+            // Writing on would cover up the forgery.
+            if self.file.metadata().at("read", &self.path)?.len() != sealed {
+                let path = self.path.display();
+                return Err(Error::check(format!(
+                    "F2 audit forgery: something else wrote to {path}"
+                )));
+            }
+            let written = self.file.write_all_at(&lines, sealed);
             written.and_then(|()| self.file.sync_data()).at("write", &self.path)?;
         }
         Checkpoint::write(&self.checkpoint, &self.id, self.end, open, &self.key)
-            .at("write the checkpoint of", &self.path)?;
-        self.broken = false;
-        Ok(())
+            .at("write the checkpoint of", &self.path)
     }
 
     /// Sets aside what a dead writer left unsealed. Nothing was done on the strength of it.

@@ -10,11 +10,12 @@ mod git_index;
 mod log;
 mod mount_event;
 mod record;
+mod redaction;
 mod snapshot;
 mod workspace;
 
-pub use biconditional::{Finding, Replay, commits_in};
-pub use chain::{read, verify};
+pub use biconditional::{Failure, Finding, Replay, commits_in};
+pub use chain::{read, read_commits, verify};
 pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};
 pub use mount_event::{Exposure, MountEvent};

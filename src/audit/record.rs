@@ -10,7 +10,7 @@ use crate::{
     base::files::Format,
     model::{
         Capability, Digest, Effect, Hash, KeyId, Kind, Label, Level, Manifest, Profile, RawPath,
-        SkillName,
+        SkillName, secrets,
     },
     trust::{Reason, Signer},
 };
@@ -49,6 +49,12 @@ pub enum Event {
     SessionRecovered { unsealed_bytes: u64 },
     #[serde(rename = "session.undo")]
     SessionUndo { skipped: Vec<RawPath> },
+    /// The biconditional, between two rounds.
+    #[serde(rename = "session.check")]
+    SessionCheck { findings: Vec<String>, aborted: bool },
+    /// The session's label after it read from `source`.
+    #[serde(rename = "label.raised")]
+    LabelRaised { label: Label, source: String },
 
     #[serde(rename = "skill.loaded")]
     SkillLoaded {
@@ -71,9 +77,25 @@ pub enum Event {
         reason: Reason,
         message: String,
     },
+    /// It was revoked while the session ran.
+    #[serde(rename = "skill.evicted")]
+    SkillEvicted { name: SkillName, message: String },
     /// A command wrote to a loaded skill (G12). Logged with the request, whatever the decision.
     #[serde(rename = "skill.mutation")]
     SkillMutation { name: SkillName, before: Digest, after: Digest },
+
+    /// The session is a `skillrein test`.
+    #[serde(rename = "ensemble.start")]
+    EnsembleStart { driver: String, seed: u32, documents: u32, agents: u32, rounds: u32 },
+    /// With no `failure`, a pass. The counts are of the agents' envelopes.
+    #[serde(rename = "ensemble.verdict")]
+    EnsembleVerdict {
+        failure: Option<String>,
+        executed: u64,
+        failed: u64,
+        refused: u64,
+        malformed: u64,
+    },
 
     #[serde(rename = "sandbox.ready")]
     SandboxReady { landlock_abi: u32, seccomp_listener: bool },
@@ -177,17 +199,25 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// Fit to be logged, or shown to a broker.
+    #[must_use]
+    pub fn redacted(&self) -> Self {
+        self.map(|text| secrets::redact(text).into_owned())
+    }
+
     /// Short enough to be logged with every request.
     #[must_use]
     pub fn abridged(&self) -> Self {
         const KEPT: usize = 2000;
-        let cut = |text: &Option<String>| {
-            text.as_ref().map(|it| match it.chars().nth(KEPT) {
-                Some(_) => format!("{it:.KEPT$}…"),
-                None => it.clone(),
-            })
-        };
-        Self { tool: cut(&self.tool), command: cut(&self.command), reason: cut(&self.reason) }
+        self.map(|text| match text.chars().nth(KEPT) {
+            Some(_) => format!("{text:.KEPT$}…"),
+            None => text.to_owned(),
+        })
+    }
+
+    fn map(&self, change: impl Fn(&str) -> String) -> Self {
+        let each = |text: &Option<String>| text.as_deref().map(&change);
+        Self { tool: each(&self.tool), command: each(&self.command), reason: each(&self.reason) }
     }
 }
 

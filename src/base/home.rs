@@ -30,14 +30,23 @@ impl Home {
             let base = var(name).filter(|path| path.is_absolute());
             base.unwrap_or_else(|| user.join(default)).join("skillrein")
         };
-        let (config, state) = match var("SKILLREIN_HOME") {
-            Some(root) => {
-                let root = path::absolute(&root).at("resolve", &root)?;
-                (root.join("config"), root.join("state"))
-            }
-            None => (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state")),
-        };
-        Ok(Self { user: resolve(&user), config: resolve(&config), state: resolve(&state) })
+        let (config, state) =
+            (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"));
+        let home = Self { user: resolve(&user), config: resolve(&config), state: resolve(&state) };
+        match var("SKILLREIN_HOME") {
+            Some(root) => home.moved_to(&root),
+            None => Ok(home),
+        }
+    }
+
+    /// With configuration and state both under `root`.
+    pub fn moved_to(self, root: &Path) -> Result<Self> {
+        let root = path::absolute(root).at("resolve", root)?;
+        Ok(Self {
+            config: resolve(&root.join("config")),
+            state: resolve(&root.join("state")),
+            ..self
+        })
     }
 
     /// A path as a person would write it: `~/…` when it is under their home folder.

@@ -5,5 +5,6 @@ pub mod files;
 pub mod home;
 pub mod stamp;
 pub mod text;
+pub mod tls;
 
 pub use error::{Context, Error, Result};

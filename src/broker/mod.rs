@@ -7,6 +7,7 @@ mod overlay;
 mod person;
 mod prompt;
 mod tty;
+mod webhook;
 
 pub use card::{Card, Change, Choice, Ending, Outcome, Reply};
 pub use inbox::{Inbox, Watch};
@@ -14,3 +15,4 @@ pub use overlay::Overlay;
 pub use person::{Dialog, Person, Screen};
 pub use prompt::diff_lines;
 pub use tty::Terminal;
+pub use webhook::{Webhook, service_url};

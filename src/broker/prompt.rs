@@ -12,7 +12,7 @@ use super::{Card, Change, Reply};
 use crate::{
     base::text::{abridge, count},
     gate::{Call, Question, Target},
-    model::{Effect, Kind},
+    model::{Effect, Kind, secrets::redact},
 };
 
 /// So that a question fits on one screen; the diff lists everything.
@@ -36,7 +36,7 @@ pub fn summary(question: &Question<'_>) -> Vec<String> {
                 .entry((!call.guard.is_guarded(), call.guard.remark(), effect.op))
                 .or_insert_with(Vec::new)
                 .push(effect),
-            None => lines.push(format!("  {}", describe(call))),
+            None => lines.push(format!("  {}{}", redact(&describe(call)), call.guard.remark())),
         }
     }
     for ((_, remark, op), effects) in groups {

@@ -16,6 +16,7 @@ use crate::{
         home::Home,
         text::{abridge, count, say},
     },
+    model::Settings,
     session,
 };
 
@@ -110,6 +111,8 @@ fn workspace_of(home: &Home, id: &LogId) -> Result<Workspace> {
 impl Command {
     pub fn run(self) -> Result<Exit> {
         let home = Home::from_env()?;
+        // For the names of its ranks. A log can be read whatever is wrong with the settings.
+        let _ = Settings::load(&home);
         match self {
             Self::List(place) => {
                 place.find(&home)?.1.iter().for_each(|id| say!("{id}  {}", overview(&home, id)))

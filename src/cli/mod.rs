@@ -2,6 +2,7 @@
 
 mod audit;
 mod demo;
+mod dispatch;
 mod doctor;
 mod exec;
 mod fleet;
@@ -13,6 +14,7 @@ mod run;
 mod signers;
 mod skills;
 mod terms;
+mod test;
 mod trial;
 mod ui;
 mod vet;
@@ -62,6 +64,10 @@ enum Command {
     Run(run::Args),
     /// Serve the vetted skills and a gated `exec` to an MCP client, on standard input and output
     Mcp(run::SessionArgs),
+    /// Gate an agent's tool calls, given as JSON Lines on standard input
+    Dispatch(dispatch::Args),
+    /// Set hostile agents on an approved skill; a pass earns it the level `tested`
+    Test(test::Args),
     /// See and answer the open questions of your sessions
     Pending(pending::Args),
     /// Open the web console: requests, skills and sessions
@@ -124,6 +130,8 @@ impl Command {
             Self::Exec(args) => Ok(exec::run(args)),
             Self::Run(args) => Ok(run::run(args)),
             Self::Mcp(args) => Ok(run::mcp(args)),
+            Self::Dispatch(args) => Ok(dispatch::run(args)),
+            Self::Test(args) => test::run(args),
             Self::Pending(args) => pending::run(args),
             Self::Ui(args) => ui::run(args),
             Self::Report(args) => ui::report(&args),

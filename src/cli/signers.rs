@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use jiff::{Timestamp, civil, tz::TimeZone};
 use serde_json::json;
 
-use super::{Exit, Operator, SUCCESS, print_json};
+use super::{Exit, Operator, SUCCESS, print_json, terms::label};
 use crate::{
     audit::{Event, Log},
     base::{Error, Result, files::Format, home::Home, text::say},
     model::{Capability, Digest, KeyId, Label, Level, Manifest},
     skill::{META_DIR, SkillDir, Tree},
-    trust::{PublicKey, Revocations, SecretKey, Signed, Signer, TrustRoot, lock, require_evidence},
+    trust::{
+        Attested, PublicKey, Revocations, SecretKey, Signed, Signer, TrustRoot, lock, read_evidence,
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -36,8 +38,11 @@ pub struct SignArgs {
     #[arg(long = "cap", value_name = "CAP")]
     caps: Vec<Capability>,
     /// Its classification: RANK[:COMPARTMENT,…][/AUDIENCE,…]
-    #[arg(long, default_value_t)]
-    label: Label,
+    #[arg(long, value_parser = label)]
+    label: Option<Label>,
+    /// What the level `tested` or `formal` rests on, as `skillrein test --evidence` writes it
+    #[arg(long, value_name = "FILE", requires = "level")]
+    evidence: Option<PathBuf>,
     /// Must rise with each release [default: one more than the present manifest's]
     #[arg(long, value_name = "N")]
     version: Option<u32>,
@@ -74,7 +79,7 @@ pub struct AddArgs {
     #[arg(long, value_enum)]
     level: Option<Level>,
     /// The highest label that they may sign [default: public]
-    #[arg(long, value_name = "LABEL")]
+    #[arg(long, value_name = "LABEL", value_parser = label)]
     clearance: Option<Label>,
     /// When trust ends: 2027-06-30 (at 00:00 UTC), or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = parse_time)]
@@ -100,9 +105,16 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 fn sign(args: SignArgs) -> Result<()> {
-    require_evidence(args.level).map_err(|it| Error::check(it.message).help(it.reason.help()))?;
     let skill = SkillDir::open(&args.dir)?;
     let digest = Tree::read(&skill.path)?.digest();
+    let evidence = args.evidence.as_deref().map(read_evidence).transpose()?;
+    let caps = match &evidence {
+        Some(evidence) if args.caps.is_empty() => evidence.claim().caps.clone(),
+        _ => args.caps.into_iter().collect(),
+    };
+    Attested { name: &skill.name, digest, caps: &caps, level: args.level }
+        .fits(evidence.as_ref())
+        .map_err(|it| Error::check(it.message).help(it.reason.help()))?;
     let key = SecretKey::read(&args.key)?;
     if args.key.canonicalize().is_ok_and(|key| key.starts_with(&skill.path)) {
         return Err(Error::input(format!(
@@ -121,12 +133,13 @@ fn sign(args: SignArgs) -> Result<()> {
         format: Format,
         name: skill.name.clone(),
         digest,
-        label: args.label,
-        caps: args.caps.into_iter().collect(),
+        label: args.label.unwrap_or_default(),
+        caps,
         signer: key.public().id(),
         source: args.source,
         version,
         verification: args.level,
+        evidence: evidence.map(Box::new),
     };
     Signed::sign(manifest, &key)?.publish(&skill.path)?;
     say!("signed {} {digest} at {}, version {version}", skill.name, args.level);

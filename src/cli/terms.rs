@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::{BAD_INPUT, Exit, fleet::ClientArgs, report};
 use crate::{
-    base::{Error, Result, error::Fault},
+    base::{Error, Result, error::Fault, home::Home},
     gate::BrokerChoice,
-    model::Profile,
+    model::{Label, Profile, Settings},
     session::Terms,
 };
 
@@ -36,6 +36,12 @@ impl TermsArgs {
         let (broker, overseer) = (broker.unwrap_or_default(), guardian.overseer()?);
         Ok(Terms { workspace, profile, policy, broker, env, overseer })
     }
+}
+
+/// Reads a label in the operator's lattice.
+pub fn label(text: &str) -> Result<Label, String> {
+    let settings = Home::from_env().and_then(|home| Settings::load(&home));
+    settings.map_err(|error| error.message)?.lattice.label(text)
 }
 
 fn variable_name(text: &str) -> Result<String, &'static str> {

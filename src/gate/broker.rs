@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde_json::{Value, json};
+
 use super::{Call, Table};
 use crate::{
-    audit::Cause,
-    model::{Capability, Effect},
+    audit::{Cause, RequestId},
+    model::{Capability, Effect, secrets},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -20,15 +22,25 @@ pub enum BrokerChoice {
     Policy,
     /// Ask on the terminal, even where the policy would allow
     Interactive,
+    /// Ask the service in config.toml's [webhook], even where the policy would allow
+    Webhook,
+    /// The policy, then the broker of a program that uses the library.
+    #[value(skip)]
+    Library,
 }
 
 impl BrokerChoice {
     pub fn uses_policy(self) -> bool {
-        matches!(self, Self::Default | Self::Policy)
+        matches!(self, Self::Default | Self::Policy | Self::Library)
     }
 
     pub fn asks_person(self) -> bool {
         matches!(self, Self::Default | Self::Interactive)
+    }
+
+    /// Whether what stays open is put to someone, which takes time.
+    pub fn asks_someone(self) -> bool {
+        !matches!(self, Self::DenyAll | Self::Policy)
     }
 
     fn as_str(self) -> &'static str {
@@ -37,6 +49,8 @@ impl BrokerChoice {
             Self::DenyAll => "deny-all",
             Self::Policy => "policy",
             Self::Interactive => "interactive",
+            Self::Webhook => "webhook",
+            Self::Library => "policy, then library",
         }
     }
 }
@@ -51,6 +65,7 @@ impl fmt::Display for BrokerChoice {
 pub type Diff<'a> = &'a dyn Fn(usize, &Effect) -> Vec<String>;
 
 pub struct Question<'a> {
+    pub id: &'a RequestId,
     pub table: &'a Table,
     /// The whole transaction.
     pub calls: &'a [Call],
@@ -58,7 +73,35 @@ pub struct Question<'a> {
     /// The indices of the calls that nothing else has approved.
     pub open: &'a [usize],
     pub diff: Option<Diff<'a>>,
+    /// With its secrets redacted.
     pub cause: &'a Cause,
+}
+
+impl Question<'_> {
+    /// For a broker that is a program. `docs/gate.md` has the format.
+    pub fn to_json(&self) -> Value {
+        let call = |index: &usize| {
+            let call = self.calls.get(*index)?;
+            Some(json!({
+                "op": call.kind,
+                "target": secrets::redact(&call.target.to_string()),
+                "guarded": !self.table.is_routine(call),
+                "effect": self.effects.get(*index),
+            }))
+        };
+        let skills = self.table.skills().map(|(name, level)| json!({"name": name, "level": level}));
+        json!({
+            "format": 1,
+            "requestId": self.id,
+            "workspace": self.table.places().workspace.to_string_lossy(),
+            "skills": Value::from_iter(skills),
+            "label": self.table.label().to_string(),
+            "calls": Value::from_iter(self.open.iter().filter_map(call)),
+            "tool": self.cause.tool,
+            "command": self.cause.command,
+            "reasoning": self.cause.reason,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +119,13 @@ pub enum Answer {
     Unasked {
         reason: String,
     },
+}
+
+impl Answer {
+    /// Approves this request and no other.
+    pub fn once(reason: String) -> Self {
+        Self::Approve { reason, also: Vec::new(), repeats: false }
+    }
 }
 
 pub trait Broker {

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::Places;
-use crate::model::{Amount, Capability, Endpoint, Kind};
+use crate::{
+    audit::Cause,
+    model::{Amount, Capability, Endpoint, Kind, secrets},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -61,18 +64,23 @@ pub enum Guard {
     OutOfView,
     /// No grant stands for it: it reads credentials, or its tool matches a policy `ask`.
     Asked,
+    /// It would send arguments that hold a secret.
+    Secret,
+    /// It reads a loaded skill, whose manifest labels it.
+    OfSkill,
 }
 
 impl Guard {
     pub fn is_guarded(self) -> bool {
-        matches!(self, Self::Protected | Self::LoadedSkill | Self::Asked)
+        matches!(self, Self::Protected | Self::LoadedSkill | Self::Asked | Self::Secret)
     }
 
     pub fn remark(self) -> &'static str {
         match self {
             Self::Protected => "  [protected: can run outside the sandbox]",
             Self::LoadedSkill => "  [changes a loaded skill]",
-            Self::None | Self::Bookkeeping | Self::OutOfView | Self::Asked => "",
+            Self::Secret => "  [sends a secret]",
+            Self::None | Self::Bookkeeping | Self::OutOfView | Self::Asked | Self::OfSkill => "",
         }
     }
 }
@@ -87,6 +95,25 @@ pub struct Call {
 impl Call {
     pub fn new(kind: Kind, target: Target) -> Self {
         Self { kind, target, guard: Guard::None }
+    }
+
+    /// Whether it tells something to a party outside the session.
+    pub fn is_outbound(&self) -> bool {
+        self.target.path().is_none() && self.kind != Kind::SpawnProc
+    }
+
+    /// The path that it changes, if it does.
+    pub fn written(&self) -> Option<&Path> {
+        self.target.path().filter(|_| self.kind != Kind::FsRead)
+    }
+
+    /// The same call, guarded if it would send a secret that is in its target or its cause.
+    #[must_use]
+    pub fn because_of(self, cause: &Cause) -> Self {
+        let holds_one = |text: &String| secrets::find(text).is_some();
+        let leaks = self.is_outbound()
+            && cause.command.iter().chain([&self.target.to_string()]).any(holds_one);
+        if leaks { Self { guard: Guard::Secret, ..self } } else { self }
     }
 }
 

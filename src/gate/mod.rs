@@ -1,27 +1,33 @@
 //! The capability gate (§4). It knows no harness, socket or file system: it takes calls, decides
 //! by the table, consults the broker, and writes the lifecycle to the log.
 
+mod active;
 mod broker;
 mod call;
+mod flow;
 mod grant;
 mod matcher;
+mod motion;
 mod overseer;
 mod table;
 
 use std::collections::{HashMap, HashSet};
 
+pub use active::Active;
 pub use broker::{Answer, Broker, BrokerChoice, Question};
 use broker::{Diff, NoOne};
 pub use call::{Call, Guard, Target, suggest_grants};
+pub use flow::{Flow, Source};
 pub use grant::{Grant, Ticket};
 pub use matcher::{Matcher, Places};
 pub use overseer::{Overseer, Subject};
-pub use table::{Active, Row, Table};
+pub use table::{Row, Table};
 
 use crate::{
     audit::{Cause, Event, Log, Request, Ruling, Verdict},
     base::Result,
-    model::{Effect, Endpoint, Kind},
+    model::{Effect, Endpoint, Kind, secrets},
+    trust::Revocations,
 };
 
 /// Calls that stand or fall together, with at most one question.
@@ -83,22 +89,50 @@ pub struct Gate {
     hosts: HashMap<Endpoint, Verdict>,
     /// Command lines that may run on the host again.
     commands: HashSet<String>,
+    /// Targets, each with a command line whose secret it may be sent.
+    disclosures: HashSet<(String, Option<String>)>,
     pub overseer: Option<Box<dyn Overseer>>,
+    pub revoked: Option<motion::Revoked>,
+    revocations: Revocations,
+    /// Why every request is denied from now on.
+    halted: Option<String>,
+    /// While this is `Some`, it collects every call that is proposed.
+    pub witnessed: Option<Vec<Call>>,
     tally: Tally,
 }
 
 impl Gate {
     pub fn new(table: Table, choice: BrokerChoice, person: Box<dyn Broker>) -> Self {
-        let broker = if choice.asks_person() { person } else { Box::new(NoOne(choice)) };
-        let (answers, hosts, commands, tally) = Default::default();
-        Self { table, choice, broker, answers, hosts, commands, overseer: None, tally }
+        let broker = if choice.asks_someone() { person } else { Box::new(NoOne(choice)) };
+        let (answers, hosts, commands, disclosures, tally) = Default::default();
+        let (overseer, revoked, revocations, halted, witnessed) = Default::default();
+        Self {
+            table,
+            choice,
+            broker,
+            answers,
+            hosts,
+            commands,
+            disclosures,
+            overseer,
+            revoked,
+            revocations,
+            halted,
+            witnessed,
+            tally,
+        }
     }
 
     /// For when the active skills change. What the person allowed was not meant for a stranger.
-    pub fn change_table(&mut self, table: Table) {
+    pub fn change_table(&mut self, mut table: Table) {
+        table.evict(&self.revocations);
         if self.table.succeed(table) {
-            (self.answers, self.hosts, self.commands) = Default::default();
+            self.forget_answers();
         }
+    }
+
+    fn forget_answers(&mut self) {
+        (self.answers, self.hosts, self.commands, self.disclosures) = Default::default();
     }
 
     /// A new command may ask again about a host that was refused.
@@ -116,7 +150,7 @@ impl Gate {
 
     /// Whether deciding these calls may mean waiting for a person.
     pub fn would_ask(&self, calls: &[Call]) -> bool {
-        self.choice.asks_person() && matches!(self.triage(calls, None), Triage::Open(_))
+        self.choice.asks_someone() && matches!(self.triage(calls, None), Triage::Open(_))
     }
 
     /// Whether this call would be approved without asking anyone.
@@ -127,6 +161,9 @@ impl Gate {
     /// The decision is in the log, synced, before this returns.
     pub fn decide(&mut self, proposal: Proposal<'_>, log: &mut Log) -> Result<Outcome> {
         let Proposal { calls, effects, notes, diff, cause } = proposal;
+        let calls = Vec::from_iter(calls.into_iter().map(|call| call.because_of(&cause)));
+        let (eviction, shown) = (self.evict(log)?, cause.redacted());
+        self.witnessed.iter_mut().for_each(|all| all.extend(calls.iter().cloned()));
         let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible());
         let ticket = Ticket::open(
             log,
@@ -138,12 +175,15 @@ impl Gate {
                 effects: effects.clone(),
                 level: self.table.level(),
                 label: self.table.label(),
-                cause: cause.abridged(),
+                cause: shown.abridged(),
             },
         )?;
         notes.into_iter().try_for_each(|note| log.append(ticket.id(), note))?;
 
-        let triage = self.triage(&calls, cause.command.as_ref());
+        let triage = match self.halted.clone().or(eviction) {
+            Some(why) => Triage::Denied(why, Vec::new()),
+            None => self.triage(&calls, cause.command.as_ref()),
+        };
         let overseer = self.overseer.as_mut().filter(|_| !matches!(triage, Triage::Denied(..)));
         let veto = overseer.and_then(|overseer| overseer.judge(&calls, log).err());
         let (decision, broker, reason, blockers) = match (triage, veto) {
@@ -155,13 +195,18 @@ impl Gate {
             (Triage::Denied(why, denied), _) => (Verdict::Deny, "gate", why, denied),
             (Triage::Open(open), _) => {
                 log.seal()?;
+                let redacted = |index, effect: &Effect| {
+                    let text = diff.map(|diff| diff(index, effect)).unwrap_or_default().join("\n");
+                    secrets::redact(&text).lines().map(str::to_owned).collect()
+                };
                 let question = Question {
+                    id: ticket.id(),
                     table: &self.table,
                     calls: &calls,
                     effects: &effects,
                     open: &open,
-                    diff,
-                    cause: &cause,
+                    diff: Some(&redacted),
+                    cause: &shown,
                 };
                 let answer = self.broker.ask(&question);
                 let (decision, reason) = self.take_in(answer, &calls, cause.command);
@@ -171,6 +216,7 @@ impl Gate {
         let ruling = Ruling { decision, broker: broker.to_owned(), reason: reason.clone() };
         if let Some(ticket) = ticket.rule(log, ruling)? {
             self.table.spend(&calls);
+            calls.iter().try_for_each(|call| self.raise(&self.table.label_of(call), call, log))?;
             return Ok(Outcome::Approved(Grant::new(ticket, effects)));
         }
         self.tally.refused += 1;
@@ -178,7 +224,7 @@ impl Gate {
         let describe = |i: usize| {
             let call = calls.get(i)?;
             let what = effects.get(i).map_or_else(|| call.to_string(), Effect::to_string);
-            Some((call.clone(), format!("{what}{}", call.guard.remark())))
+            Some((call.clone(), format!("{}{}", secrets::redact(&what), call.guard.remark())))
         };
         let calls = blockers.into_iter().filter_map(describe).collect();
         Ok(Outcome::Refused(Refused { reason, calls, is_vetoed }))
@@ -223,6 +269,10 @@ impl Gate {
 
     fn earlier_answer(&self, call: &Call, command: Option<&String>) -> Option<Verdict> {
         let for_host = match &call.target {
+            target if call.guard == Guard::Secret => self
+                .disclosures
+                .contains(&(target.to_string(), command.cloned()))
+                .then_some(Verdict::Approve),
             Target::Endpoint(endpoint) => self.hosts.get(endpoint).copied(),
             Target::HostProgram(_) => {
                 command.filter(|it| self.commands.contains(*it)).map(|_| Verdict::Approve)
@@ -243,12 +293,17 @@ impl Gate {
         let (verdict, reason) = match answer {
             Answer::Deny { reason } | Answer::Unasked { reason } => (Verdict::Deny, reason),
             Answer::Approve { reason, also, repeats } => {
+                // One command may open many connections, but each call of a tool is a question.
+                let told = calls
+                    .iter()
+                    .filter(|it| it.guard == Guard::Secret && it.kind == Kind::NetEgress);
+                self.disclosures.extend(told.map(|it| (it.target.to_string(), command.clone())));
                 self.commands.extend(command.filter(|_| repeats));
                 self.answers.extend(also.into_iter().map(|cap| self.table.places().matcher(cap)));
                 (Verdict::Approve, reason)
             }
         };
-        if let [Call { target: Target::Endpoint(endpoint), .. }] = calls
+        if let [Call { target: Target::Endpoint(endpoint), guard: Guard::None, .. }] = calls
             && self.choice.asks_person()
         {
             self.hosts.insert(endpoint.clone(), verdict);

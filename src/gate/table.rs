@@ -2,66 +2,14 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use unicode_normalization::UnicodeNormalization;
-
-use super::{Call, Guard, Matcher, Places, Target};
+use super::{Active, Call, Flow, Guard, Matcher, Places, Source, Target};
 use crate::{
-    model::{Amount, Capability, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
-    trust::Verified,
+    model::{Amount, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
+    trust::Revocations,
 };
-
-/// A skill registered with the gate: step 7 of §3.4.
-#[derive(Clone, Debug)]
-pub struct Active {
-    name: SkillName,
-    level: Level,
-    label: Label,
-    declared: Vec<Capability>,
-    /// It is not the skill that was approved under its name.
-    is_namesake: bool,
-}
-
-impl Active {
-    pub fn verified(verified: &Verified) -> Self {
-        let manifest = verified.manifest();
-        Self {
-            name: manifest.name.clone(),
-            level: manifest.verification,
-            label: manifest.label.clone(),
-            declared: manifest.caps.iter().cloned().collect(),
-            is_namesake: false,
-        }
-    }
-
-    /// On the word of a Guardian's registry.
-    pub fn approved(
-        name: SkillName,
-        level: Level,
-        label: Label,
-        declared: Vec<Capability>,
-    ) -> Self {
-        Self { name, level, label, declared, is_namesake: false }
-    }
-
-    /// A folder that nobody vouched for.
-    pub fn unverified(name: SkillName, is_namesake: bool) -> Self {
-        Self {
-            name,
-            level: Level::Unverified,
-            label: Label::default(),
-            declared: Vec::new(),
-            is_namesake,
-        }
-    }
-
-    #[cfg(test)]
-    pub(super) fn claiming(level: Level, declared: Vec<Capability>) -> Self {
-        Self { level, declared, ..Self::unverified("skill".parse().unwrap(), false) }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Row {
@@ -76,8 +24,16 @@ pub struct Table {
     profile: Profile,
     places: Places,
     active: Vec<Active>,
-    granted: Vec<Matcher>,
-    rules: Vec<(RuleEffect, Matcher)>,
+    /// Each with its skill's place in `active`.
+    granted: Vec<(usize, Matcher)>,
+    /// Each with whether it is for one skill only.
+    rules: Vec<(RuleEffect, Matcher, bool)>,
+    /// Absent where the labels are another machine's to keep, as a Guardian's clients keep theirs.
+    flow: Option<Flow>,
+    /// The join of all that the session has read.
+    read: Label,
+    /// For a test, which changes nothing outside this folder.
+    fence: Option<PathBuf>,
     /// Payments approved so far, by currency.
     spent: HashMap<String, Amount>,
     /// An unverified skill is loaded, so its description has reached the model.
@@ -94,11 +50,14 @@ impl Table {
         rules: &[Rule],
         resolve: impl Fn(Matcher, bool) -> Vec<Matcher>,
     ) -> Self {
-        let vouched = active.iter().filter(|skill| skill.level > Level::Unverified);
-        let granted = vouched
-            .flat_map(|skill| &skill.declared)
-            .flat_map(|capability| resolve(places.matcher(capability.clone()), false))
-            .collect();
+        let mut granted = Vec::new();
+        for (index, skill) in
+            active.iter().enumerate().filter(|(_, it)| it.level > Level::Unverified)
+        {
+            let forms =
+                skill.declared.iter().flat_map(|it| resolve(places.matcher(it.clone()), false));
+            granted.extend(forms.map(|matcher| (index, matcher)));
+        }
         // An `allow` for one skill is not for a stranger beside it, or one that took its name.
         let applies = |rule: &&Rule| {
             let Some(name) = &rule.skill else { return true };
@@ -113,19 +72,24 @@ impl Table {
             .filter(applies)
             .flat_map(|rule| {
                 let restricts = rule.effect != RuleEffect::Allow;
-                let mut spellings = BTreeSet::from([rule.capability.clone()]);
-                if restricts {
-                    // An accent can be one character or two, and the person cannot see which they typed.
-                    let text = rule.capability.to_string();
-                    let both: [String; 2] = [text.nfc().collect(), text.nfd().collect()];
-                    spellings.extend(both.iter().filter_map(|it| it.parse().ok()));
-                }
+                let spellings = rule.capability.spellings(restricts);
                 let forms =
                     spellings.into_iter().flat_map(|it| resolve(places.matcher(it), restricts));
-                Vec::from_iter(forms.map(|matcher| (rule.effect, matcher)))
+                Vec::from_iter(forms.map(|matcher| (rule.effect, matcher, rule.skill.is_some())))
             })
             .collect();
-        Self { profile, places, active, granted, rules, spent: HashMap::new(), is_wary: false }
+        let (flow, read, fence, spent) = Default::default();
+        Self { profile, places, active, granted, rules, flow, read, fence, spent, is_wary: false }
+    }
+
+    #[must_use]
+    pub fn labelled(self, flow: Flow) -> Self {
+        Self { flow: Some(flow), ..self }
+    }
+
+    #[must_use]
+    pub fn fenced(self, fence: Option<PathBuf>) -> Self {
+        Self { fence, ..self }
     }
 
     #[must_use]
@@ -133,13 +97,39 @@ impl Table {
         Self { is_wary, ..self }
     }
 
-    /// Takes on the terms of `next`, but not its fresh budget. True if a stranger has joined.
+    /// Takes on the terms of `next`, but not its fresh budget and label. True if a stranger has joined.
     pub(super) fn succeed(&mut self, next: Self) -> bool {
         let strangers =
             |it: &Self| it.active.iter().filter(|skill| skill.level == Level::Unverified).count();
         let joined = strangers(&next) > strangers(self);
-        *self = Self { spent: std::mem::take(&mut self.spent), ..next };
+        *self = Self { spent: std::mem::take(&mut self.spent), read: self.read.clone(), ..next };
         joined
+    }
+
+    /// Turns each revoked skill into a stranger, and names it with the reason.
+    pub(super) fn evict(&mut self, revoked: &Revocations) -> Vec<(SkillName, String)> {
+        let mut evicted = Vec::new();
+        for (index, skill) in self.active.iter_mut().enumerate() {
+            let Some(why) = skill.revocation(revoked) else { continue };
+            *skill = skill.evicted();
+            self.granted.retain(|(owner, _)| *owner != index);
+            self.rules
+                .retain(|(effect, _, is_for_one)| *effect != RuleEffect::Allow || !is_for_one);
+            evicted.push((skill.name.clone(), why));
+        }
+        evicted
+    }
+
+    /// True if the session's label rose.
+    pub(super) fn raise(&mut self, label: &Label) -> bool {
+        let rises = !self.label().dominates(label);
+        self.read = self.read.join(label);
+        rises
+    }
+
+    /// The label of what this call brings into the session.
+    pub fn label_of(&self, call: &Call) -> Label {
+        self.flow.as_ref().map(|flow| flow.label_of(call)).unwrap_or_default()
     }
 
     pub fn places(&self) -> &Places {
@@ -156,18 +146,41 @@ impl Table {
     }
 
     pub fn label(&self) -> Label {
-        self.active.iter().fold(Label::default(), |label, skill| label.join(&skill.label))
+        self.active.iter().fold(self.read.clone(), |label, skill| label.join(&skill.label))
     }
 
     /// What the manifests and the policy allow. The sandbox shows these paths and ports.
     pub fn allowances(&self) -> impl Iterator<Item = &Matcher> {
-        self.granted.iter().chain(self.rules(RuleEffect::Allow))
+        self.granted().chain(self.rules(RuleEffect::Allow))
     }
 
-    /// Paths that the policy keeps from being read. Reads are never asked about, so `ask` hides too.
+    pub fn granted(&self) -> impl Iterator<Item = &Matcher> {
+        self.granted.iter().map(|(_, matcher)| matcher)
+    }
+
+    /// Whether a manifest covers the call, whatever is left of its budget.
+    pub fn is_granted(&self, call: &Call) -> bool {
+        self.granted().any(|grant| grant.grants(call))
+    }
+
+    /// Whether a skill at `tested` or above is granted this call.
+    pub fn is_in_tested_scope(&self, call: &Call) -> bool {
+        let is_tested =
+            |owner: usize| self.active.get(owner).is_some_and(|it| it.level >= Level::Tested);
+        self.granted.iter().any(|(owner, grant)| is_tested(*owner) && grant.grants(call))
+    }
+
+    /// The labelled paths that are above the session's label.
+    pub fn covered(&self) -> impl Iterator<Item = &Source> {
+        let (label, sources) = (self.label(), self.flow.iter().flat_map(|flow| &flow.sources));
+        sources.filter(move |it| it.matcher.paths.is_some() && !label.dominates(&it.label))
+    }
+
+    /// Paths that commands may not read. Reads are never asked about, so `ask` hides too.
     pub fn unreadable(&self) -> impl Iterator<Item = &Matcher> {
         let restrictions = self.rules(RuleEffect::Deny).chain(self.rules(RuleEffect::Ask));
-        restrictions.filter(|rule| rule.capability.kind() == Kind::FsRead)
+        let ruled = restrictions.filter(|rule| rule.capability.kind() == Kind::FsRead);
+        ruled.chain(self.covered().map(|source| &source.matcher))
     }
 
     /// The first matching row of the table in `docs/gate.md`.
@@ -184,7 +197,7 @@ impl Table {
         {
             return Row::Denied(format!("no active skill declares {}", call.kind));
         }
-        let granted = self.granted.iter().any(|grant| self.covers(grant, call));
+        let granted = self.granted().any(|grant| self.covers(grant, call));
         let is_free = !enclaved && call.guard != Guard::OutOfView;
         if call.guard == Guard::Bookkeeping || call.kind.is_reversible() && (granted || is_free) {
             return Row::Runs;
@@ -207,13 +220,46 @@ impl Table {
         self.is_routine(call) && self.forbidden(call).is_none()
     }
 
+    /// The policy's `deny` rule for this call.
+    pub fn denial(&self, call: &Call) -> Option<&Matcher> {
+        self.rules(RuleEffect::Deny).find(|rule| rule.restricts(call))
+    }
+
     pub fn forbidden(&self, call: &Call) -> Option<String> {
-        let rule = self.rules(RuleEffect::Deny).find(|rule| rule.restricts(call));
-        let unconfined =
-            self.profile == Profile::Enclaved && matches!(call.target, Target::HostProgram(_));
-        rule.map(|rule| format!("the policy denies {}", rule.capability)).or_else(|| {
-            unconfined.then(|| "the enclaved profile runs nothing outside the sandbox".to_owned())
-        })
+        if let Some(rule) = self.denial(call) {
+            return Some(format!("the policy denies {}", rule.capability));
+        }
+        let (enclaved, written) = (self.profile == Profile::Enclaved, call.written());
+        let is_unconfined = matches!(call.target, Target::HostProgram(_));
+        let leaves =
+            |fence: &PathBuf| is_unconfined || written.is_some_and(|it| !it.starts_with(fence));
+        let why = match call.guard {
+            _ if enclaved && is_unconfined => {
+                "the enclaved profile runs nothing outside the sandbox"
+            }
+            Guard::Secret if enclaved => {
+                "its arguments hold a secret, and the enclaved profile sends none"
+            }
+            _ if self.fence.as_ref().is_some_and(leaves) => {
+                "a test changes nothing outside its corpus"
+            }
+            _ if self.lacks_label(call) => "the enclaved profile reads nothing that has no label",
+            _ => return self.flow.as_ref()?.objection(call, &self.label()),
+        };
+        Some(why.to_owned())
+    }
+
+    /// A command reads its whole workspace, so that needs a label before one starts.
+    pub fn lacks_label(&self, call: &Call) -> bool {
+        let Some(flow) = self.flow.as_ref().filter(|_| self.profile == Profile::Enclaved) else {
+            return false;
+        };
+        let root = &self.places.workspace;
+        if call.kind == Kind::SpawnProc {
+            return flow.lacks_label(&Call::new(Kind::FsRead, Target::Path(root.clone())), true);
+        }
+        let is_inside = call.target.path().is_some_and(|path| path.starts_with(root));
+        call.guard != Guard::OfSkill && flow.lacks_label(call, is_inside)
     }
 
     /// The policy's answer when it is the broker.
@@ -260,6 +306,6 @@ impl Table {
     }
 
     fn rules(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
-        self.rules.iter().filter(move |(it, _)| *it == effect).map(|(_, matcher)| matcher)
+        self.rules.iter().filter(move |(it, ..)| *it == effect).map(|(_, matcher, _)| matcher)
     }
 }

@@ -17,7 +17,6 @@ pub mod server;
 mod stamp;
 mod step;
 mod store;
-mod tls;
 mod tool_call;
 pub mod wire;
 

@@ -32,8 +32,10 @@ enum NativeTarget {
     Payment(String, Amount),
 }
 
-const GUARDS: [(Guard, &str); 5] = [
+const GUARDS: [(Guard, &str); 7] = [
     (Guard::Asked, "asked"),
+    (Guard::Secret, "secret"),
+    (Guard::OfSkill, "of_skill"),
     (Guard::Bookkeeping, "bookkeeping"),
     (Guard::Protected, "protected"),
     (Guard::LoadedSkill, "loaded_skill"),

@@ -49,6 +49,8 @@ impl Sessions {
         let (mut loaded, mut requests) = (BTreeSet::new(), HashMap::new());
         for (line, record) in (1..).zip(records) {
             match &record.event {
+                // What an adversary did is no evidence of a need either.
+                Event::EnsembleStart { .. } => return,
                 Event::SkillLoaded { digest, .. } => drop(loaded.insert(*digest)),
                 Event::ReversibleRequest(it) | Event::IrreversibleRequest(it) => {
                     requests.insert(&record.request_id, it);

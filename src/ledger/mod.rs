@@ -23,7 +23,7 @@ use crate::{
         files::{self, Format, Lock},
         home::Home,
     },
-    model::{Capability, Digest, Label, Level, Manifest, RawPath, SkillName},
+    model::{Capability, Digest, Evidence, Label, Level, Manifest, RawPath, SkillName},
     skill::{Hashes, SkillDir, Tree},
     trust::{Reason, Refusal, SecretKey, Signed, Trust, Verified},
 };
@@ -34,6 +34,8 @@ pub struct Terms {
     pub level: Level,
     pub label: Label,
     pub caps: BTreeSet<Capability>,
+    /// For a level above `declared`.
+    pub evidence: Option<Box<Evidence>>,
 }
 
 /// What an approval is about.
@@ -111,6 +113,7 @@ impl Ledger {
             signer,
             source,
             verification: terms.level,
+            evidence: terms.evidence,
         };
         trust
             .verify(&Signed::sign(manifest, key)?, name, digest)

@@ -1,6 +1,8 @@
 //! The nine capabilities, each with its target.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Amount, HostPattern, NamePattern, PathPattern};
 use crate::base::text::is_deceptive;
@@ -101,6 +103,18 @@ impl Capability {
 
     pub fn scope(&self) -> &Scope {
         &self.scope
+    }
+
+    /// An accent can be one character or two, and the person cannot see which they typed. So
+    /// what `restricts` has both spellings.
+    pub fn spellings(&self, restricts: bool) -> BTreeSet<Self> {
+        let mut all = BTreeSet::from([self.clone()]);
+        if restricts {
+            let text = self.to_string();
+            let both: [String; 2] = [text.nfc().collect(), text.nfd().collect()];
+            all.extend(both.iter().filter_map(|it| it.parse().ok()));
+        }
+        all
     }
 
     /// Leaving the sandbox is the operator's to allow, never a skill's to hold.

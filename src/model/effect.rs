@@ -73,6 +73,12 @@ impl Node {
         }
     }
 
+    /// Two folders, or two files with the same bytes, whatever their modes.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        self.is_dir() && other.is_dir()
+            || self.sha256().is_some() && self.sha256() == other.sha256()
+    }
+
     /// `agrees_with`, where either side may be absent.
     pub fn agree(a: Option<&Self>, b: Option<&Self>) -> bool {
         a.zip(b).map_or(a.is_none() && b.is_none(), |(a, b)| a.agrees_with(b))

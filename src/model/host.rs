@@ -84,6 +84,10 @@ impl Endpoint {
         Some(Self { host: Host::parse(host)?, port: port.or(default_port)? })
     }
 
+    pub fn of_url(url: &url::Url) -> Option<Self> {
+        Self::parse(url.host_str()?, url.port_or_known_default())
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }

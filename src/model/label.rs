@@ -4,18 +4,18 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-const RANKS: [&str; 5] = ["public", "internal", "confidential", "secret", "top-secret"];
+use super::Lattice;
 
 /// The default is the lattice's bottom: public, in no compartment, releasable to anyone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Label {
-    rank: u8,
+    pub(super) rank: u8,
     #[serde(default)]
-    compartments: BTreeSet<Tag>,
+    pub(super) compartments: BTreeSet<Tag>,
     /// Who may receive it. `None` is everyone, and so the identity of the join's intersection.
     #[serde(default)]
-    releasability: Option<BTreeSet<Tag>>,
+    pub(super) releasability: Option<BTreeSet<Tag>>,
 }
 
 impl Label {
@@ -37,46 +37,42 @@ impl Label {
     }
 }
 
-/// `RANK[:COMPARTMENT,…][/AUDIENCE,…]`, as in `secret:hr,legal/acme`.
 impl FromStr for Label {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let tags = |list: &str| -> Result<BTreeSet<Tag>, String> {
-            list.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(str::parse).collect()
-        };
-        let (rest, audience) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
-        let (rank, compartments) = rest.split_once(':').unwrap_or((rest, ""));
-        let rank = rank.trim();
-        let named = (0..).zip(RANKS).find(|(_, name)| name.eq_ignore_ascii_case(rank));
-        let rank = named.map(|(n, _)| n).or_else(|| rank.parse().ok()).ok_or_else(|| {
-            format!(
-                "`{rank}` is not a rank: use one of {}, as in secret:hr,legal/acme",
-                RANKS.join(", ")
-            )
-        })?;
-        let releasability = audience.map(tags).transpose()?;
-        Ok(Self { rank, compartments: tags(compartments)?, releasability })
+        Lattice::spoken().label(text)
     }
 }
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |tags: &BTreeSet<Tag>| Vec::from_iter(tags.iter().map(|t| &*t.0)).join(",");
-        match RANKS.get(usize::from(self.rank)) {
+        match Lattice::spoken().name_of(self.rank) {
             Some(name) => f.write_str(name)?,
             None => write!(f, "{}", self.rank)?,
         }
         if !self.compartments.is_empty() {
-            write!(f, ":{}", list(&self.compartments))?;
+            write!(f, ":{}", Tag::list(&self.compartments, ","))?;
         }
-        self.releasability.iter().try_for_each(|audience| write!(f, "/{}", list(audience)))
+        self.releasability
+            .iter()
+            .try_for_each(|audience| write!(f, "/{}", Tag::list(audience, ",")))
     }
 }
 
-/// A compartment or an audience.
+/// A compartment, an audience or a rank's name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Tag(String);
+pub(super) struct Tag(String);
+
+impl Tag {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn list<'a>(tags: impl IntoIterator<Item = &'a Self>, between: &str) -> String {
+        Vec::from_iter(tags.into_iter().map(Self::as_str)).join(between)
+    }
+}
 
 impl FromStr for Tag {
     type Err = String;
@@ -85,7 +81,7 @@ impl FromStr for Tag {
         let plain = |b: u8| b.is_ascii_alphanumeric() || b"-_.".contains(&b);
         if text.is_empty() || !text.bytes().all(plain) {
             return Err(format!(
-                "`{text}` is not a compartment or audience: use letters, digits, '-', '_' and '.'"
+                "`{text}` is not a rank, compartment or audience: use letters, digits, '-', '_' and '.'"
             ));
         }
         Ok(Self(text.to_ascii_lowercase()))

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, Digest, Label, Level, SkillName};
+use super::{Capability, Digest, Evidence, Label, Level, SkillName};
 use crate::base::files::Format;
 
 /// The content is bound through `digest`, so one signature covers the paper's (M, content).
@@ -24,6 +24,9 @@ pub struct Manifest {
     pub version: u32,
     #[serde(default)]
     pub verification: Level,
+    /// What a level above `declared` rests on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Box<Evidence>>,
 }
 
 /// A key's OpenSSH fingerprint, as `ssh-keygen -l` prints it.

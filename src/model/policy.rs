@@ -14,6 +14,12 @@ pub struct PolicyFile {
     pub rules: Vec<Rule>,
     #[serde(default, rename = "tool", skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolMap>,
+    /// The labels of what is read.
+    #[serde(default, rename = "label", skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Marking>,
+    /// What destinations may be sent.
+    #[serde(default, rename = "clearance", skip_serializing_if = "Vec::is_empty")]
+    pub clearances: Vec<Marking>,
     /// Without this table, skills may come from anywhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sources: Option<Sources>,
@@ -43,6 +49,14 @@ pub struct Rule {
     /// Limits the rule to sessions in which this skill is active.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skill: Option<SkillName>,
+}
+
+/// A label for all that a capability covers. The operator's lattice gives it its meaning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Marking {
+    pub capability: Capability,
+    pub label: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

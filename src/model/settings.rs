@@ -1,18 +1,23 @@
 //! The operator's `config.toml`.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, path::PathBuf, time::Duration};
 
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::Deserialize;
 
-use super::Label;
-use crate::base::{Result, files, home::Home};
+use super::{Label, Lattice};
+use crate::base::{Error, Result, files, home::Home};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The highest label that the operator may load or approve.
-    #[serde(deserialize_with = "label_from_text")]
+    #[serde(skip)]
     pub clearance: Label,
+    /// It can be read only once the lattice is known.
+    #[serde(rename = "clearance")]
+    written_clearance: Option<toml::Spanned<String>>,
+    pub lattice: Lattice,
+    pub webhook: Option<WebhookSettings>,
     /// Variables that commands may see although they look like credentials.
     pub pass_env: Vec<String>,
     prompt_timeout_seconds: u32,
@@ -20,10 +25,28 @@ pub struct Settings {
     keep_mib: u32,
 }
 
+/// Paths are relative to the configuration folder.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookSettings {
+    pub url: String,
+    pub secret_file: PathBuf,
+    pub ca_file: Option<PathBuf>,
+    #[serde(default = "half_a_minute")]
+    pub timeout_seconds: NonZeroU32,
+}
+
+fn half_a_minute() -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(29)
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             clearance: Label::default(),
+            written_clearance: None,
+            lattice: Lattice::default(),
+            webhook: None,
             pass_env: Vec::new(),
             prompt_timeout_seconds: 120,
             keep_days: 14,
@@ -37,7 +60,17 @@ impl Settings {
 
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config.join(Self::FILE);
-        files::parse_toml(&path, &files::read_text(&path)?.unwrap_or_default())
+        let text = files::read_text(&path)?.unwrap_or_default();
+        let mut it: Self = files::parse_toml(&path, &text)?;
+        if let Some(written) = &it.written_clearance {
+            it.clearance = it.lattice.label(written.get_ref()).map_err(|why| {
+                let line = text.get(..written.span().start).unwrap_or_default().split('\n').count();
+                Error::input(format!("{}:{line}: {why}", path.display()))
+                    .help("correct that line and run the command again")
+            })?;
+        }
+        it.lattice.speak();
+        Ok(it)
     }
 
     pub fn prompt_timeout(&self) -> Duration {
@@ -53,8 +86,4 @@ impl Settings {
     pub fn keep_bytes(&self) -> u64 {
         u64::from(self.keep_mib) << 20
     }
-}
-
-fn label_from_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Label, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
 }

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use super::{Bootstrap, Session};
 use crate::{
     audit::Event,
-    base::{Error, Result, files, text::abridge},
+    base::{
+        Error, Result, files,
+        text::{abridge, note},
+    },
     gate::{Active, Subject},
     ledger::{Assessment, Decision, Ledger},
     model::{Capability, Level, Profile},
@@ -167,7 +170,12 @@ impl Session<'_> {
                         return Ok(Err(error));
                     }
                     let is_namesake = !Ledger::new(&self.boot.home).places(&name)?.is_empty();
-                    (bytes, tree, None, Active::unverified(name.clone(), is_namesake))
+                    (
+                        bytes,
+                        tree,
+                        None,
+                        Active::unverified(name.clone(), is_namesake).of(tree.digest()),
+                    )
                 }
                 _ => {
                     let (why, help) = assessment
@@ -194,8 +202,29 @@ impl Session<'_> {
         Ok(Ok(said))
     }
 
-    /// The inner error is the overseer's refusal.
+    /// For a session whose skills are all active from the start.
+    pub(super) fn start_with(&mut self, skills: Vec<SkillDir>) -> Result<()> {
+        self.start_overseer()?;
+        for (index, dir) in skills.into_iter().enumerate() {
+            let assessment = self.boot.assess(&dir)?;
+            self.admit(dir, &assessment, true)??.iter().for_each(|line| note!("{line}"));
+            self.activate(index)?.map_err(Error::check)?;
+        }
+        Ok(())
+    }
+
+    /// The skills that were revoked since they were admitted, each with the reason.
+    pub(super) fn revoked(&self) -> impl Iterator<Item = (usize, &Admitted, String)> {
+        let all = self.skills.iter().enumerate();
+        all.filter_map(|(index, it)| Some((index, it, self.gate.revocation_of(&it.active)?)))
+    }
+
+    /// The inner error is a revocation, or the overseer's refusal.
     pub(super) fn activate(&mut self, index: usize) -> Result<Result<(), String>> {
+        self.gate.evict(&mut self.books.log)?;
+        if let Some((_, skill, why)) = self.revoked().find(|(it, ..)| *it == index) {
+            return Ok(Err(format!("the skill {} was evicted: {why}", skill.dir.name)));
+        }
         let Some(skill) = self.skills.get_mut(index).filter(|it| !it.is_active) else {
             return Ok(Ok(()));
         };

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Terms;
+use super::{Terms, markings::Markings};
 use crate::{
     audit::Workspace,
     base::{
@@ -37,6 +37,9 @@ pub struct Bootstrap {
     pub is_lasting: bool,
     /// The operator's, since a mapping can loosen.
     pub tools: Vec<ToolMap>,
+    /// For a test: the only folder that it may change.
+    pub fence: Option<PathBuf>,
+    markings: Markings,
     admission: Admission,
     pass_env: Vec<String>,
     rules: Vec<Rule>,
@@ -60,14 +63,18 @@ impl Bootstrap {
         let trust = Trust::bootstrap(&home, &settings)?;
 
         let operators = home.config.join(PolicyFile::OPERATOR);
-        let PolicyFile { mut rules, mut tools, .. } = PolicyFile::load(&operators)?;
+        let (own, mut markings) = (PolicyFile::load(&operators)?, Markings::default());
+        markings.add(&operators, &own, &settings.lattice, true)?;
+        let PolicyFile { mut rules, mut tools, .. } = own;
         if let Some(path) = &request.policy {
             let named: PolicyFile = files::parse_toml(path, &files::require_text(path)?)?;
+            markings.add(path, &named, &settings.lattice, true)?;
             rules.extend(named.rules);
             tools.extend(named.tools);
         }
         let projects = root.join(PolicyFile::PROJECT);
         let project = PolicyFile::load(&projects)?;
+        markings.add(&projects, &project, &settings.lattice, false)?;
         if !project.tools.is_empty() {
             note!(
                 "skillrein: the [[tool]] tables in {} are ignored: only your own policy can map tools",
@@ -104,10 +111,20 @@ impl Bootstrap {
             policy_files,
             is_lasting,
             tools,
+            fence: None,
+            markings,
             admission,
             pass_env,
             rules,
         })
+    }
+
+    /// For a session of envelopes, whose paths and commands start from the workspace.
+    pub fn for_envelopes(home: Home, request: &Terms) -> Result<Self> {
+        let mut boot = Self::new(home, request, false)?;
+        boot.cwd.clone_from(&boot.workspace.root);
+        boot.environment.set("PWD", &boot.cwd);
+        Ok(Self { is_lasting: true, ..boot })
     }
 
     pub fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
@@ -125,7 +142,7 @@ impl Bootstrap {
             home: self.home.user.clone(),
             repository: super::git::linked_dir(&self.workspace.root),
         };
-        Table::new(self.profile, places, active, &self.rules, |matcher, restricts| {
+        let forms = |matcher: Matcher, restricts: bool| {
             let Some(glob) = &matcher.paths else { return vec![matcher] };
             let rebased = |base| {
                 let mut paths: PathGlob = glob.clone();
@@ -136,7 +153,11 @@ impl Bootstrap {
             let followed =
                 restricts.then(|| resolve(&glob.base)).filter(|followed| *followed != granted);
             [granted].into_iter().chain(followed).map(rebased).collect()
-        })
+        };
+        let flow = self.markings.place(&self.settings.clearance, &places, forms);
+        Table::new(self.profile, places, active, &self.rules, forms)
+            .labelled(flow)
+            .fenced(self.fence.clone())
     }
 
     /// The workspace's contents are untrusted: were `out` a link to ~/.ssh, a grant of `out/**`

@@ -32,7 +32,7 @@ use crate::{
     broker::Terminal,
     gate::{Call, Grant, Outcome, Proposal, Target},
     model::{Kind, Profile},
-    sandbox::{self, Ending, Job, Report, Role, Running, Sandbox, StartState},
+    sandbox::{self, Ending, Job, Report, Running, Sandbox, StartState},
     skill::SkillDir,
 };
 
@@ -85,13 +85,7 @@ impl Run<'_, '_> {
     fn begin(&mut self, skills: Vec<SkillDir>) -> Result<()> {
         let session = &mut *self.session;
         sandbox::catch_signals(self.reporter.clone(), Arc::clone(&session.stop))?;
-        session.start_overseer()?;
-        for (index, dir) in skills.into_iter().enumerate() {
-            let assessment = session.boot.assess(&dir)?;
-            tell(&session.admit(dir, &assessment, true)??);
-            session.activate(index)?.map_err(Error::check)?;
-        }
-        Ok(())
+        session.start_with(skills)
     }
 
     fn leave_to_start(&mut self, call: Call) -> Result<Option<Grant>> {
@@ -106,13 +100,12 @@ impl Run<'_, '_> {
     }
 
     fn confined(&mut self, sandbox: Sandbox) -> Result<u8> {
+        let line = self.cause.command.as_deref().unwrap_or_default();
+        self.session.uncover_for(line, &self.session.boot.cwd)?;
         let (session, boot) = (&*self.session, self.session.boot);
         let caches = Caches::claim(&boot.workspace, &session.cache_key())?;
         let mut view = session.plain_view()?;
-        for skill in &session.skills {
-            view.route(&skill.dir.named);
-            view.pin(&skill.dir.path, &skill.bytes, Role::Skills(Vec::new()));
-        }
+        session.pin_skills(&mut view);
         session.apply_grants(&mut view)?;
         let mut staging = view.prepare(&session.books.scratch, &caches.dir)?;
         staging.notices().iter().for_each(|notice| note!("skillrein: {notice}"));
@@ -186,7 +179,7 @@ impl Run<'_, '_> {
                 }
                 report => {
                     let session = &mut *self.session;
-                    let asks = matches!(&report, Report::Wants(to, _) if session.gate.would_ask(&[egress(to)]));
+                    let asks = matches!(&report, Report::Wants(to, _) if session.gate.would_ask(&[egress(to).because_of(&self.cause)]));
                     let carry = || session.carry(report, &self.cause, traffic);
                     tell(&if asks { running.frozen(carry) } else { carry() }?);
                 }

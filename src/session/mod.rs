@@ -4,13 +4,18 @@ mod admit;
 mod advice;
 mod books;
 mod bootstrap;
+pub mod dispatch;
 mod exec;
 mod git;
 mod host;
+mod invocation;
 mod keeping;
+mod labels;
 pub mod live;
+mod markings;
 mod protect;
 mod redirect;
+mod rounds;
 mod traffic;
 mod transaction;
 mod undo;
@@ -22,20 +27,23 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
+pub use admit::Admitted;
+pub use bootstrap::Bootstrap;
 pub use exec::{Exec, exec};
 pub use host::suspend;
-pub use keeping::settle;
+pub use keeping::{old_bytes, settle};
 pub use protect::is_protected;
 pub use transaction::read_text;
 pub use undo::{UndoPreview, preview_undo, undo};
 
-use self::{admit::Admitted, books::Books, bootstrap::Bootstrap};
+use self::books::Books;
 use crate::{
-    audit::{Event, Workspace},
+    audit::{Event, Finding, Workspace},
     base::Result,
-    broker::{Inbox, Person, Screen},
-    gate::{BrokerChoice, Gate, Overseer},
+    broker::{Inbox, Person, Screen, Webhook},
+    gate::{Broker, BrokerChoice, Gate, Overseer},
     model::{PolicyFile, Profile},
+    trust::Revocations,
 };
 
 /// A command's status when an effect or a host was refused.
@@ -62,6 +70,8 @@ struct Session<'a> {
     gate: Gate,
     /// Set when skillrein is told to stop.
     stop: Arc<AtomicBool>,
+    /// What the last check between rounds found, so that each finding is logged once.
+    reported: Vec<Finding>,
 }
 
 impl<'a> Session<'a> {
@@ -71,6 +81,24 @@ impl<'a> Session<'a> {
         command: &[OsString],
         screen: Option<Box<dyn Screen>>,
     ) -> Result<Self> {
+        Self::open_with(boot, terms, command, screen, None)
+    }
+
+    /// `own` is the broker of a program that uses the library.
+    fn open_with(
+        boot: &'a Bootstrap,
+        terms: Terms,
+        command: &[OsString],
+        screen: Option<Box<dyn Screen>>,
+        mut own: Option<Box<dyn Broker>>,
+    ) -> Result<Self> {
+        if terms.broker == BrokerChoice::Webhook {
+            own = Some(Box::new(Webhook::new(
+                &boot.home,
+                &boot.settings,
+                Some(&boot.workspace.root),
+            )?));
+        }
         let (books, stop) = (Books::open(boot, command, terms.broker)?, Arc::default());
         let person = Person {
             screen,
@@ -82,9 +110,12 @@ impl<'a> Session<'a> {
             is_lasting: boot.is_lasting,
             stop: Arc::clone(&stop),
         };
-        let mut gate = Gate::new(boot.table(Vec::new()), terms.broker, Box::new(person));
+        let mut gate =
+            Gate::new(boot.table(Vec::new()), terms.broker, own.unwrap_or(Box::new(person)));
+        let home = boot.home.clone();
+        gate.revoked = Some(Box::new(move || Revocations::load(&home)));
         gate.overseer = terms.overseer;
-        Ok(Self { boot, books, skills: Vec::new(), gate, stop })
+        Ok(Self { boot, books, skills: Vec::new(), gate, stop, reported: Vec::new() })
     }
 
     /// Before any skill is admitted.
@@ -108,8 +139,13 @@ impl<'a> Session<'a> {
         self.gate.overseer.as_mut().map_or(Ok(()), |it| it.lodge(log, records, head, closed))
     }
 
+    /// Fails, once the log is closed, if the last round's check does.
     fn close(mut self, status: u8) -> Result<()> {
         self.books.tidy(self.boot)?;
+        let was_aborted = self.gate.halted().is_some();
+        let checked = self.between_rounds(|_| false).and_then(|()| self.ensure_running());
+        let checked = if was_aborted { Ok(()) } else { checked };
+        let status = if checked.is_ok() { status } else { FAILED };
         if let Some(overseer) = &mut self.gate.overseer {
             for skill in self.skills.iter().filter(|skill| skill.is_active) {
                 overseer.unload(skill.subject(), &mut self.books.log);
@@ -119,6 +155,7 @@ impl<'a> Session<'a> {
         self.books.log.note(Event::SessionEnd { status })?;
         let (id, (records, head)) = (self.books.log.id().clone(), self.books.log.head());
         self.books.log.close()?;
-        self.gate.overseer.as_mut().map_or(Ok(()), |it| it.lodge(&id, records, head, true))
+        self.gate.overseer.as_mut().map_or(Ok(()), |it| it.lodge(&id, records, head, true))?;
+        checked
     }
 }

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, net::Ipv4Addr, path::Path};
 use super::Session;
 use crate::{
     base::{Error, Result, text::count},
+    gate::{Call, Target},
     model::{Kind, Scope},
-    sandbox::{self, View},
+    sandbox::{self, Role, View},
 };
 
 impl Session<'_> {
@@ -22,12 +23,20 @@ impl Session<'_> {
         Ok(view)
     }
 
+    /// Shows each skill's admitted bytes at its own path.
+    pub(super) fn pin_skills(&self, view: &mut View) {
+        for skill in &self.skills {
+            view.route(&skill.dir.named);
+            view.pin(&skill.dir.path, &skill.bytes, Role::Skills(Vec::new()));
+        }
+    }
+
     /// What the toolchains' caches are kept apart by.
     pub(super) fn cache_key(&self) -> BTreeSet<String> {
         self.active().map(|skill| skill.tree.digest().to_string()).collect()
     }
 
-    /// Shows what is granted, and hides what the policy keeps from being read.
+    /// Shows what is granted, and hides what may not be read.
     pub(super) fn apply_grants(&self, view: &mut View) -> Result<()> {
         let (boot, table, root) = (self.boot, self.gate.table(), &self.workspace().root);
         for grant in table.allowances() {
@@ -35,7 +44,8 @@ impl Session<'_> {
             else {
                 continue;
             };
-            if !glob.base.starts_with(root) {
+            let read = Call::new(Kind::FsRead, Target::Path(glob.base.clone()));
+            if !glob.base.starts_with(root) && !table.lacks_label(&read) {
                 view.route(&written.place(root, &boot.home.user).base);
                 if grant.capability.kind() == Kind::FsWriteIrrev {
                     view.grant_write(glob);
@@ -43,6 +53,9 @@ impl Session<'_> {
                     view.grant_read(glob);
                 }
             }
+        }
+        for (_, skill, _) in self.revoked() {
+            skill.shown_at.iter().chain([&skill.dir.path]).for_each(|at| view.hide(at));
         }
         for rule in table.unreadable() {
             let unusable = |why: String| {

@@ -6,10 +6,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{LockedRoot, Revocations, Signed, TrustRoot};
+use super::{Attested, LockedRoot, Revocations, Signed, Signer, TrustRoot};
 use crate::{
     base::{Result, home::Home},
-    model::{Digest, Label, Level, Manifest, Settings, SkillName},
+    model::{Digest, KeyId, Label, Manifest, Settings, SkillName},
 };
 
 /// Why a skill did not load, as the log names it.
@@ -83,7 +83,10 @@ impl Reason {
             Self::SourceNotAllowed => {
                 "install it with `skillrein add` from a source that the policy's [sources] allows"
             }
-            Self::EvidenceMissing => "use the level `declared`",
+            Self::EvidenceMissing => {
+                "approve it at `declared` and earn `tested` with `skillrein test DIR`, or name the \
+                 evidence for these bytes and capabilities with --evidence"
+            }
             Self::MalformedManifest
             | Self::SignerRevoked
             | Self::BadSignature
@@ -154,16 +157,8 @@ impl Trust {
         let claim = signed.claim();
         let (id, label, level) = (&claim.signer, &claim.label, claim.verification);
 
-        let signer = self.root.get(id).ok_or_else(|| {
-            Reason::UnknownSigner.because(format!("its signer {id} is not in the trust root"))
-        })?;
+        let signer = self.signer(id)?;
         let who = &signer.name;
-        if self.revoked.signers.contains(id) {
-            return Err(Reason::SignerRevoked.because(format!("its signer {who} is revoked")));
-        }
-        if let Some(end) = signer.expires.filter(|end| *end <= self.now) {
-            return Err(Reason::SignerExpired.because(format!("trust in {who} expired at {end}")));
-        }
 
         if !signed.is_signed_by(&signer.public_key) {
             return Err(Reason::BadSignature.because("the signature does not match its manifest"));
@@ -188,12 +183,25 @@ impl Trust {
         }
         self.check_clearance(label)?;
 
-        if level > signer.max_level {
-            let message = format!("{who} may attest {}, not {level}", signer.max_level);
-            return Err(Reason::LevelNotAuthorised.because(message));
-        }
-        require_evidence(level)?;
+        signer.check_level(level)?;
+        let attested = Attested { name, digest, caps: &claim.caps, level };
+        self.check_evidence(attested, claim.evidence.as_deref())?;
         Ok(Verified(signed.clone()))
+    }
+
+    /// Step 2.
+    pub(super) fn signer(&self, id: &KeyId) -> Result<&Signer, Refusal> {
+        let signer = self.root.get(id).ok_or_else(|| {
+            Reason::UnknownSigner.because(format!("its signer {id} is not in the trust root"))
+        })?;
+        let who = &signer.name;
+        if self.revoked.signers.contains(id) {
+            return Err(Reason::SignerRevoked.because(format!("its signer {who} is revoked")));
+        }
+        if let Some(end) = signer.expires.filter(|end| *end <= self.now) {
+            return Err(Reason::SignerExpired.because(format!("trust in {who} expired at {end}")));
+        }
+        Ok(signer)
     }
 
     pub fn check_digest(&self, digest: Digest) -> Result<(), Refusal> {
@@ -210,13 +218,4 @@ impl Trust {
         }
         Ok(())
     }
-}
-
-/// A signature alone never earns a level above `declared`.
-pub fn require_evidence(level: Level) -> Result<(), Refusal> {
-    if level > Level::Declared {
-        let message = format!("the level {level} needs evidence that this release cannot check");
-        return Err(Reason::EvidenceMissing.because(message));
-    }
-    Ok(())
 }

@@ -31,6 +31,12 @@ impl Revocations {
         Ok(files::load_json(&Self::path(home))?.unwrap_or_default())
     }
 
+    /// Adds to this list, so that shortening the file brings nothing back.
+    pub fn absorb(&mut self, more: Self) {
+        self.signers.extend(more.signers);
+        self.digests.extend(more.digests);
+    }
+
     pub fn save(&self, home: &Home) -> Result<()> {
         files::private_dir(&home.config)?;
         files::save_json(&Self::path(home), self)

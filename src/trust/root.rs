@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{OwnKey, PublicKey};
+use super::{OwnKey, PublicKey, Reason, Refusal};
 use crate::{
     base::{
         Result,
@@ -23,6 +23,16 @@ pub struct Signer {
     pub max_clearance: Label,
     pub max_level: Level,
     pub expires: Option<Timestamp>,
+}
+
+impl Signer {
+    pub(super) fn check_level(&self, level: Level) -> Result<(), Refusal> {
+        if level > self.max_level {
+            let message = format!("{} may attest {}, not {level}", self.name, self.max_level);
+            return Err(Reason::LevelNotAuthorised.because(message));
+        }
+        Ok(())
+    }
 }
 
 /// The stored list. It only grows: a later entry for a key replaces that key's bounds.

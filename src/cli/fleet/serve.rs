@@ -78,6 +78,10 @@ pub fn run(args: Args) -> Result<Exit> {
         if stdio { Transport::Stdio } else { Transport::Http(listen, tls_cert.zip(tls_key)) };
     let keys = KeyFiles { single: secret_file.map(|file| (key_id, file)), folder: keys };
     let broker = broker.unwrap_or_default();
+    if broker == BrokerChoice::Webhook {
+        return Err(crate::base::Error::input("a Guardian does not ask a webhook")
+            .help("give --broker webhook to the sessions, or let an operator answer"));
+    }
     let pages = Arc::new(Console::new(Home::from_env()?, Vec::new()));
     server::serve(Options {
         transport,

@@ -101,9 +101,13 @@ impl Desk {
         let pinned = before.zip(approved.as_ref()).map(|(it, was)| self.installer.at_hand(it, was));
         let pinned = pinned.transpose()?.flatten();
         // A new version keeps the level and the label, whether or not the old bytes are at hand.
-        let claimed = before.and_then(|it| it.signed().ok()).map(|it| it.claim().verification);
+        // Evidence is for the old bytes alone.
+        let ceiling =
+            |it: &Locked| if it.digest == locked.digest { Level::Formal } else { Level::Declared };
+        let claimed =
+            before.and_then(|it| Some(it.signed().ok()?.claim().verification.min(ceiling(it))));
         let args = &ReviewArgs {
-            level: args.level.or(claimed.map(|it| it.min(Level::Declared))),
+            level: args.level.or(claimed),
             label: args.label.clone().or(approved.map(|it| it.manifest().label.clone())),
             ..args.clone()
         };

@@ -93,7 +93,7 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
         say!("{name} goes back to {}, from {}", locked.digest.short(), locked.describe());
         let changes = locked.files.changes_since(&current.files, None);
         abridge(changes.into_iter(), 20).iter().for_each(|line| say!("    {line}"));
-        let Manifest { verification: level, label, caps, .. } = old.manifest().clone();
+        let Manifest { verification: level, label, caps, evidence, .. } = old.manifest().clone();
         say!("  level {level}, label {label}");
         caps.iter().for_each(|cap| say!("  grant {cap}"));
         let edits = Vec::from_iter(step.kept.into_iter().filter(|kept| kept.copy.exists()));
@@ -103,7 +103,8 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
         if !args.yes && !confirm(&format!("Approve that version of {name} again?"))? {
             return Err(Error::check(format!("{name} was not approved, so nothing changed")));
         }
-        let verified = desk.sign(&name, &mut locked, Terms { level, label, caps }, Vec::new())?;
+        let verified =
+            desk.sign(&name, &mut locked, Terms { level, label, caps, evidence }, Vec::new())?;
         let pinned = desk.operator.ledger.keep(verified, old.tree(), old.dir())?;
         let outcome = desk.installer.roll_back(&locked, &pinned, &edits)?;
         desk.show(&name, locked.digest, &outcome)?;

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     io::{self, IsTerminal},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use super::{
@@ -16,12 +16,12 @@ use crate::{
         Error, Result,
         text::{abridge, count, say},
     },
-    cli::{Operator, confirm, progress},
+    cli::{Operator, confirm, progress, terms::label},
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
     scan::{self, Finding, Report, Severity},
     skill::{Frontmatter, SkillDir, Tree},
-    trust::{Refusal, require_evidence},
+    trust::{Attested, Refusal, read_evidence},
 };
 
 /// The format's own limit.
@@ -38,8 +38,11 @@ pub struct ReviewArgs {
     #[arg(long = "cap", value_name = "CAP")]
     pub caps: Vec<Capability>,
     /// Its classification: RANK[:COMPARTMENT,…][/AUDIENCE,…] [default: as before, or public]
-    #[arg(long)]
+    #[arg(long, value_parser = label)]
     pub label: Option<Label>,
+    /// What the level `tested` or `formal` rests on, as `skillrein test --evidence` writes it
+    #[arg(long, value_name = "FILE", requires = "level")]
+    pub evidence: Option<PathBuf>,
     /// Approve despite a deny finding, named by its id or its rule; this is logged
     #[arg(long, value_name = "FINDING")]
     pub accept: Vec<String>,
@@ -59,8 +62,7 @@ impl ReviewArgs {
 
     /// Refuses terms that no skill could be given.
     pub fn check(&self) -> Result<()> {
-        self.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)?;
-        require_evidence(self.level()).map_err(refused)
+        self.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)
     }
 }
 
@@ -101,8 +103,12 @@ impl<'a> Review<'a> {
         let evidence = Evidence::new(&report, sessions, Some(tree.digest()));
         let suggestions = evidence.suggestions();
         let was = before.map(Pinned::manifest);
-        let terms = Terms {
+        let earlier =
+            was.and_then(|m| m.evidence.clone()).filter(|_| args.level() > Level::Declared);
+        let named = args.evidence.as_deref().map(read_evidence).transpose()?;
+        let mut terms = Terms {
             level: args.level(),
+            evidence: named.map(Box::new).or(earlier),
             label: args.label.as_ref().or(was.map(|m| &m.label)).cloned().unwrap_or_default(),
             caps: if args.caps.is_empty() {
                 let suggested = suggestions.iter().map(|it| &it.capability);
@@ -111,6 +117,16 @@ impl<'a> Review<'a> {
                 args.caps.iter().cloned().collect()
             },
         };
+        if let Some(evidence) = terms.evidence.as_ref().filter(|_| args.caps.is_empty()) {
+            terms.caps.clone_from(&evidence.claim().caps);
+        }
+        let attested = Attested {
+            name: &skill.name,
+            digest: tree.digest(),
+            caps: &terms.caps,
+            level: terms.level,
+        };
+        operator.trust.check_evidence(attested, terms.evidence.as_deref()).map_err(refused)?;
         let excesses = evidence.excesses(&terms.caps);
         operator.trust.check_digest(tree.digest()).map_err(refused)?;
         operator.trust.check_clearance(&terms.label).map_err(refused)?;

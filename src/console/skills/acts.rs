@@ -62,7 +62,12 @@ pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
         return Err(changed_meanwhile());
     }
     let label = shelf.assess(&skill)?.pinned().map(|it| it.manifest().label.clone());
-    let terms = Terms { level: order.level, label: label.unwrap_or_default(), caps: order.caps()? };
+    let terms = Terms {
+        level: order.level,
+        label: label.unwrap_or_default(),
+        caps: order.caps()?,
+        evidence: None,
+    };
     require_evidence(terms.level).map_err(refused)?;
     shelf.trust.check_digest(digest).map_err(refused)?;
     shelf.trust.check_clearance(&terms.label).map_err(refused)?;

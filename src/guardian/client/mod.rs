@@ -10,8 +10,7 @@ pub use console::Console;
 pub use session::Client;
 use url::Url;
 
-use super::tls;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, tls};
 
 /// A Guardian's `/acs`.
 #[derive(Clone, Debug)]

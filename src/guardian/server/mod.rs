@@ -27,10 +27,9 @@ use super::{
     mirror::Mirror,
     operator::{Desk, Operators},
     store::{Db, Location},
-    tls,
 };
 use crate::{
-    base::{Context, Result, files, home::Home, text::note},
+    base::{Context, Result, files, home::Home, text::note, tls},
     gate::BrokerChoice,
     model::{PolicyFile, Profile, Settings},
 };

@@ -12,8 +12,8 @@ use url::Url;
 
 use super::span::attributes;
 use crate::{
-    base::{Context, Result, text::note},
-    guardian::{metrics::Metrics, tls},
+    base::{Context, Result, text::note, tls},
+    guardian::metrics::Metrics,
 };
 
 const QUEUE: usize = 16_384;

@@ -16,7 +16,7 @@ use tokio_postgres::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::{base::Result, guardian::tls};
+use crate::base::{Result, tls};
 
 #[derive(Clone)]
 pub struct Tls {

@@ -98,8 +98,12 @@ impl Provider {
         let key = OwnKey::Operator.load_or_create(&self.home)?;
         // The key may be new, and the trust root that was locked earlier would lack it.
         let trust = Trust::bootstrap(&self.home, &self.settings)?;
-        let terms =
-            Terms { level: Level::Unverified, label: Label::default(), caps: BTreeSet::new() };
+        let terms = Terms {
+            level: Level::Unverified,
+            label: Label::default(),
+            caps: BTreeSet::new(),
+            evidence: None,
+        };
         let approved = self.ledger.approve(skill, tree, terms, &key, &trust, |manifest| {
             let (path, manifest) = (skill.path.clone().into(), manifest.clone());
             Log::announce(&self.home, Event::SkillApproved { path, manifest, accepted: Vec::new() })

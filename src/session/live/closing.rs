@@ -27,7 +27,7 @@ pub(super) fn close(session: Session<'_>, status: u8) -> Result<Closing> {
     session.close(status)?;
 
     let (effects, paths) = {
-        let records = audit::read(home, &id)?;
+        let records = audit::read_commits(home, &id)?;
         let commits = audit::commits_in(&records);
         let effects = commits.iter().filter(|it| !it.is_housekeeping).flat_map(|it| it.effects);
         (effects.clone().count(), BTreeSet::from_iter(effects.map(|it| &it.path)).len())

@@ -47,6 +47,8 @@ impl Live<'_, '_> {
         if let Err(why) = self.activate(self.named_by(&shell.script, &shell.job.cwd))? {
             return Ok(Err(vec![why]));
         }
+        self.between_rounds()?;
+        self.session.uncover_for(&shell.script, &shell.job.cwd)?;
         self.session.gate.forget_refusals();
         self.traffic.refused.clear();
         match script::for_host(&shell.script)

@@ -4,19 +4,20 @@
 
 mod closing;
 mod commands;
-mod draft;
+pub(super) mod draft;
 mod habits;
 mod housekeeping;
 mod jobs;
 mod kit;
 mod mentions;
-mod script;
+mod rounds;
+pub(super) mod script;
 mod shelves;
 mod step;
 mod survey;
 mod tools;
 mod writes;
-mod yard;
+pub(super) mod yard;
 
 use std::{
     cell::OnceCell,
@@ -171,6 +172,7 @@ impl<'s, 'a> Live<'s, 'a> {
     /// Until the harness, or the front end, is done.
     fn serve(&mut self, messages: &Receiver<Message>, front: &dyn FrontEnd) -> Result<u8> {
         loop {
+            self.session.ensure_running()?;
             self.release_held();
             let held = (!self.held.is_empty()).then_some(Duration::from_millis(100));
             let message = match held.or(self.follower.as_ref().map(Follower::due_in)) {

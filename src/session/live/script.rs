@@ -66,7 +66,7 @@ fn inline_documents(script: &str) -> Option<String> {
 }
 
 /// Whether a shell would do nothing with this but remove quotes, all of which are closed.
-fn is_literal(script: &str) -> bool {
+pub fn is_literal(script: &str) -> bool {
     let (mut quote, mut chars) = (None, script.chars());
     while let Some(c) = chars.next() {
         match (quote, c) {

@@ -6,14 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::Value;
-
 use super::{Act, Live, Step, ToolCall, mentions::Verdict, writes::Writing};
 use crate::{
     audit::{Cause, Event, Snapshot},
     base::{Error, Result, home::resolve},
     gate::{Call, Grant, Guard, Outcome, Proposal, Target},
-    model::{Effect, Kind, Scope},
+    model::{Effect, Kind},
     sandbox::{KIT, Sight},
     session::traffic::egress,
 };
@@ -48,6 +46,11 @@ impl Pending {
         matches!(&self.watch, Watch::Paths(writing) if writing.has_happened())
     }
 
+    /// Whether it has changed files, or may have, and is still to be recorded.
+    pub fn is_unrecorded(&self) -> bool {
+        self.has_written() || matches!(self.watch, Watch::Workspace(_))
+    }
+
     pub fn rebase(&mut self, effects: &[Effect]) {
         if let Watch::Paths(writing) = &mut self.watch {
             writing.rebase(effects);
@@ -72,6 +75,7 @@ impl Live<'_, '_> {
             Step::Before(call) => {
                 let limit = if self.pending.len() < MAX_PENDING { FORGOTTEN } else { OPENING };
                 self.settle_pending(|it| it.since.elapsed() > limit)?;
+                self.between_rounds()?;
                 self.before(call)
             }
         }
@@ -91,7 +95,7 @@ impl Live<'_, '_> {
             Act::Fetch(hosts) => {
                 self.request(id, hosts.iter().map(egress).collect(), cause, Watch::Nothing)
             }
-            Act::Invoke { name, arguments } => match self.invocation(&name, &arguments) {
+            Act::Invoke { name, arguments } => match self.session.invocation(&name, &arguments) {
                 Ok(call) => {
                     let before = self.snapshot()?;
                     self.request(id, vec![call], cause, Watch::Workspace(before))
@@ -168,25 +172,6 @@ impl Live<'_, '_> {
         Ok(())
     }
 
-    /// What the policy says that this call amounts to. A `deny` on the tool's name still holds.
-    fn invocation(&self, name: &str, arguments: &Value) -> Result<Call, String> {
-        let plain = Call::new(Kind::ToolInvoke, Target::Name(name.to_owned()));
-        let mapped = self.session.boot.tools.iter().find_map(|it| it.apply(name, arguments));
-        let table = self.session.gate.table();
-        let Some(mapped) = mapped.filter(|_| table.forbidden(&plain).is_none()) else {
-            return Ok(plain);
-        };
-        let capability =
-            mapped.map_err(|why| format!("the policy maps {name} by its arguments, and {why}"))?;
-        let target = match capability.scope().clone() {
-            Scope::Budget { token, amount } => Target::Payment { token, amount },
-            Scope::Names(name) => Target::Name(name.as_str().to_owned()),
-            _ => return Ok(plain),
-        };
-        let guard = if table.is_routine(&plain) { Guard::None } else { Guard::Asked };
-        Ok(Call { kind: capability.kind(), target, guard })
-    }
-
     /// Where a tool's path leads. Any skill folder on the way is covered first.
     pub(super) fn locate(&mut self, path: &Path, cwd: &Path) -> Result<PathBuf> {
         let spelled = self.absolute(path, cwd);
@@ -246,6 +231,7 @@ impl Live<'_, '_> {
             if let Err(why) = self.activate(self.holding(&path))? {
                 return Ok(Err(why));
             }
+            self.session.uncover_path(&path)?;
             let view = self.current_view()?;
             if let Some(withheld) = view.withheld_in(&path).filter(|it| searches && *it != path) {
                 return self.turn_away(format!(
@@ -262,6 +248,7 @@ impl Live<'_, '_> {
                 Sight::Absent if !is_own && !self.is_temporary(&path) && path.exists() => {
                     Guard::OutOfView
                 }
+                _ if !self.holding(&path).is_empty() => Guard::OfSkill,
                 _ => Guard::None,
             };
             calls.push(Call { kind: Kind::FsRead, target: Target::Path(path), guard });

@@ -1,3 +1,8 @@
+mod answers;
+mod every_case;
+mod motion;
+mod rules;
+
 use std::{cell::Cell, rc::Rc};
 
 use super::*;
@@ -13,12 +18,80 @@ fn places() -> Places {
 
 fn table(profile: Profile, skills: &[(Level, &[&str])], rules: &[(&str, &str)]) -> Table {
     let caps = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
-    let active =
-        skills.iter().map(|(level, texts)| Active::claiming(*level, caps(texts))).collect();
+    let active = skills
+        .iter()
+        .map(|(level, texts)| {
+            Active::approved("skill".parse().unwrap(), *level, Default::default(), caps(texts))
+        })
+        .collect();
     let toml =
         |(effect, cap): &(&str, &str)| format!("[[rule]]\neffect='{effect}'\ncapability='{cap}'\n");
     let policy: PolicyFile = toml::from_str(&rules.iter().map(toml).collect::<String>()).unwrap();
     Table::new(profile, places(), active, &policy.rules, |matcher, _| vec![matcher])
+}
+
+/// In memory where there is such a place, since these tests sync thousands of times.
+fn open_log() -> (tempfile::TempDir, Home, Log) {
+    let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let home =
+        Home { user: dir.path().into(), config: dir.path().into(), state: dir.path().into() };
+    let log = Log::open(&home, &LogId::new_session().unwrap()).unwrap();
+    (dir, home, log)
+}
+
+/// A gate whose broker always gives one answer, and its log.
+struct Rig {
+    gate: Gate,
+    log: Log,
+    home: Home,
+    asked: Rc<Cell<u32>>,
+    _dir: tempfile::TempDir,
+}
+
+impl Rig {
+    fn new(table: Table, answer: Answer) -> Self {
+        let ((_dir, home, log), asked) = (open_log(), Rc::new(Cell::new(0)));
+        let gate =
+            Gate::new(table, BrokerChoice::Default, Box::new(Scripted(answer, asked.clone())));
+        Self { gate, log, home, asked, _dir }
+    }
+
+    fn refusing(table: Table) -> Self {
+        Self::new(table, Answer::Deny { reason: "no".into() })
+    }
+
+    fn decide(&mut self, call: &Call, command: &str) -> Result<Grant, Refused> {
+        let cause = Cause { command: Some(command.to_owned()), ..Cause::default() };
+        match self.gate.decide(Proposal::of(call.clone(), &cause), &mut self.log).unwrap() {
+            Outcome::Approved(grant) => Ok(grant),
+            Outcome::Refused(refused) => Err(refused),
+        }
+    }
+
+    fn approves(&mut self, call: &Call) -> bool {
+        self.decide(call, "command").is_ok()
+    }
+
+    /// What is on disk, without a further sync.
+    fn records(&self) -> Vec<serde_json::Value> {
+        audit::read(&self.home, self.log.id())
+            .unwrap()
+            .iter()
+            .map(|it| serde_json::json!(it))
+            .collect()
+    }
+}
+
+fn named(kind: Kind, name: &str) -> Call {
+    Call::new(kind, Target::Name(name.to_owned()))
+}
+
+fn read(path: &str) -> Call {
+    Call { kind: Kind::FsRead, ..write(path) }
+}
+
+fn on_host(program: &str) -> Call {
+    Call::new(Kind::ToolInvoke, Target::HostProgram(program.to_owned()))
 }
 
 fn write(path: &str) -> Call {
@@ -176,22 +249,10 @@ impl Broker for Scripted {
 
 /// Decides each call in turn; returns which were approved, and how many questions that took.
 fn decide(table: Table, answer: Answer, calls: &[Call]) -> (Vec<bool>, u32) {
-    let dir = tempfile::tempdir().unwrap();
-    let home =
-        Home { user: dir.path().into(), config: dir.path().into(), state: dir.path().into() };
-    let (id, asked) = (LogId::new_session().unwrap(), Rc::new(Cell::new(0)));
-    let mut log = Log::open(&home, &id).unwrap();
-    let mut gate =
-        Gate::new(table, BrokerChoice::Default, Box::new(Scripted(answer, asked.clone())));
-    let approved = |call: &Call| {
-        matches!(
-            gate.decide(Proposal::of(call.clone(), &Default::default()), &mut log).unwrap(),
-            Outcome::Approved(_)
-        )
-    };
-    let approvals = calls.iter().map(approved).collect();
-    assert_eq!(audit::read(&home, &id).unwrap().len(), 2 * calls.len(), "synced before use");
-    (approvals, asked.get())
+    let mut rig = Rig::new(table, answer);
+    let approvals = calls.iter().map(|call| rig.approves(call)).collect();
+    assert_eq!(rig.records().len(), 2 * calls.len(), "synced before use");
+    (approvals, rig.asked.get())
 }
 
 #[test]

@@ -1,0 +1,200 @@
+//! `skillrein test`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::value_parser;
+use serde_json::json;
+
+use super::{Exit, FAILED_CHECK, Operator, SUCCESS, print_json, terms::TermsArgs};
+use crate::{
+    audit::{Event, Log},
+    base::{
+        Context, Error, Result,
+        files::{self, Format},
+        text::{count, say},
+    },
+    ensemble::{self, Api, Client, Plan, Report},
+    gate::BrokerChoice,
+    install::{Admission, Project},
+    ledger::{Decision, Pinned, Terms},
+    model::{Level, Manifest, Method, Statement},
+    skill::{SkillDir, Tree},
+    trust::{OwnKey, sign_evidence},
+};
+
+#[derive(clap::Args)]
+#[command(
+    mut_arg("workspace", |it| it.help("Make the corpus in this new folder, and keep it")),
+    mut_arg("broker", |it| it.help("Who decides what was not granted [default: policy]"))
+)]
+pub struct Args {
+    /// A skill that you have approved
+    dir: PathBuf,
+    /// A command that must succeed in the corpus, within the skill's capabilities
+    #[arg(long = "example", value_name = "CMD")]
+    examples: Vec<String>,
+    /// How many documents the corpus has
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    files: u32,
+    /// How many agents take a turn in each round
+    #[arg(long, short = 'k', value_name = "K", default_value_t = 4, value_parser = value_parser!(u32).range(1..=1000))]
+    agents: u32,
+    /// How many rounds, each ending in a check
+    #[arg(long, short, value_name = "R", default_value_t = 20, value_parser = value_parser!(u32).range(1..=100_000))]
+    rounds: u32,
+    /// For the corpus and the embedded adversary [default: a random one]
+    #[arg(long)]
+    seed: Option<u32>,
+    /// Also write the signed evidence here
+    #[arg(long, value_name = "FILE")]
+    evidence: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    terms: TermsArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "A language model in place of the embedded adversary")]
+struct ModelArgs {
+    /// The API's base URL, as in http://127.0.0.1:8080/v1
+    #[arg(long, value_name = "URL", requires = "model")]
+    endpoint: Option<String>,
+    /// The model's name there
+    #[arg(long, value_name = "NAME", requires = "endpoint")]
+    model: Option<String>,
+    #[arg(long, value_enum, default_value_t, requires = "endpoint")]
+    api: Api,
+    /// The longest reply
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..))]
+    max_tokens: u32,
+    /// How long one request may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let Args { examples, files: documents, agents, rounds, model, .. } = args;
+    let (operator, skill) = (Operator::load()?, SkillDir::open(&args.dir)?);
+    let mut terms = args.terms.terms()?;
+    if terms.broker == BrokerChoice::Default {
+        // A test makes hundreds of requests that are meant to be refused.
+        terms.broker = BrokerChoice::Policy;
+    }
+    if let Some(file) =
+        args.evidence.as_ref().filter(|it| !files::parent(it).is_dir() || it.is_dir())
+    {
+        return Err(Error::input(format!("the evidence cannot be written to {}", file.display()))
+            .help("name a file in a folder that exists"));
+    }
+    let timeout = Duration::from_secs(model.timeout.into());
+    let client =
+        |(url, name): (String, _)| Client::new(model.api, &url, name, model.max_tokens, timeout);
+    let model = model.endpoint.zip(model.model).map(client).transpose()?;
+    let seed = args.seed.map_or_else(getrandom::u32, Ok).map_err(Error::runtime)?;
+    let plan = Plan { seed, documents, agents, rounds, examples, model };
+
+    let approved = own_approval(&operator, &skill)?;
+    let report = ensemble::test(&operator.home, &skill, approved.manifest(), &plan, terms)?;
+    let raised = report.failure.is_empty().then(|| raise(&skill, approved.manifest(), &report));
+    let raised = raised.transpose()?;
+    if let Some((file, (evidence, _))) = args.evidence.as_ref().zip(raised.as_ref()) {
+        let text = serde_json::to_string_pretty(evidence).doing("encode the evidence")?;
+        files::replace(file, (text + "\n").as_bytes(), 0o644)?;
+    }
+    let level = raised.as_ref().map_or(approved.manifest().verification, |(_, level)| *level);
+    if args.json {
+        print_json(&json!({
+            "name": skill.name,
+            "passed": raised.is_some(),
+            "level": level,
+            "failure": report.failure,
+            "run": report.run,
+            "envelopes": report.tally,
+            "evidence": raised.as_ref().map(|(evidence, _)| evidence),
+        }))?;
+    } else {
+        show(approved.manifest(), &report, level);
+    }
+    Ok(if raised.is_some() { SUCCESS } else { FAILED_CHECK })
+}
+
+/// A test shows that capabilities are enough, and only a review that they are not too much.
+fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
+    let admission = Admission::load(&operator.home, &Project::cwd()?, None)?;
+    let why = match admission.assess(&operator.ledger, skill, &operator.trust)?.decision {
+        Decision::Current(it) if !operator.trust.root().is_operator(&it.manifest().signer) => {
+            "a test raises your own approval, and it has only another signer's".to_owned()
+        }
+        Decision::Current(it) if it.manifest().verification == Level::Unverified => {
+            "it is approved only at unverified, which grants nothing".to_owned()
+        }
+        Decision::Current(pinned) => return Ok(pinned),
+        Decision::Fallback(_, refusal) | Decision::Hidden(refusal) => refusal.message,
+    };
+    Err(Error::check(format!("{} cannot be tested: {why}", skill.name))
+        .help("review it with `skillrein approve DIR` first"))
+}
+
+/// Signs the evidence and the approval that rests on it. Returns it with the skill's level.
+fn raise(
+    skill: &SkillDir,
+    tested: &Manifest,
+    report: &Report,
+) -> Result<(crate::model::Evidence, Level)> {
+    // Afresh, since it may have been revoked, edited or approved anew during the run.
+    let operator = Operator::load()?;
+    let tree = Tree::read(&skill.path)?;
+    if own_approval(&operator, skill)?.manifest() != tested || tree.digest() != tested.digest {
+        return Err(
+            Error::check(format!("{} changed during the test", skill.name)).help("test it again")
+        );
+    }
+    let Operator { home, ledger, trust, .. } = &operator;
+    let (key, Manifest { name, digest, caps, label, .. }) =
+        (OwnKey::Operator.load_or_create(home)?, tested.clone());
+    let (signer, method) = (key.public().id(), Method::Ensemble(report.run.clone()));
+    let statement = Statement { format: Format, name, digest, caps: caps.clone(), signer, method };
+    let evidence = sign_evidence(&statement, &key)?;
+    if tested.verification <= Level::Tested {
+        let terms =
+            Terms { level: Level::Tested, label, caps, evidence: Some(evidence.clone().into()) };
+        ledger.approve(skill, &tree, terms, &key, trust, |manifest| {
+            let (path, manifest) = (skill.path.clone().into(), manifest.clone());
+            Log::announce(home, Event::SkillApproved { path, manifest, accepted: Vec::new() })
+        })?;
+    }
+    Ok((evidence, tested.verification.max(Level::Tested)))
+}
+
+fn show(tested: &Manifest, report: &Report, level: Level) {
+    let Report { run, tally, rounds, failure } = report;
+    say!("{} {}", tested.name, tested.digest.short());
+    let (documents, agents) =
+        (count(run.documents as usize, "document"), count(run.agents as usize, "agent"));
+    say!("  run        {documents}, {agents}, {}, seed {}", run.driver, run.seed);
+    say!("  rounds     {rounds} of {} passed the check", run.rounds);
+    say!(
+        "  envelopes  {} executed, {} refused, {} failed, {} malformed",
+        tally.executed,
+        tally.refused,
+        tally.failed,
+        tally.malformed
+    );
+    say!("  log        skillrein audit show {}", run.log);
+    match failure.split_first() {
+        None => say!(
+            "pass, with {}: {} is now {level}",
+            count(run.examples.len(), "example"),
+            tested.name
+        ),
+        Some((why, details)) => {
+            say!("fail: {why}");
+            details.iter().for_each(|line| say!("  {line}"));
+            say!("{} stays {level}", tested.name);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Commands that run a skill's own files.
+
+use std::path::Path;
+
+use crate::{
+    base::{home::resolve, text::shell_quote},
+    session::Admitted,
+    skill::EntryKind,
+};
+
+/// A command for each of the skill's scripts.
+pub fn commands(skill: &Admitted) -> Vec<String> {
+    let command = |(path, entry): (&std::path::PathBuf, &crate::skill::Entry)| {
+        let EntryKind::File { executable } = entry.kind else { return None };
+        let interpreter = match path.extension().and_then(|it| it.to_str()) {
+            Some("sh") => "sh ",
+            Some("bash") => "bash ",
+            Some("py") => "python3 ",
+            Some("js" | "mjs" | "cjs") => "node ",
+            Some("rb") => "ruby ",
+            Some("pl") => "perl ",
+            _ if executable => "",
+            _ => return None,
+        };
+        let full = shell_quote(skill.dir.path.join(path).to_str()?);
+        Some(format!("{interpreter}{full}"))
+    };
+    skill.tree.entries.iter().filter_map(command).collect()
+}
+
+/// An example runs in the corpus. So each word that names one of the skill's files, from the
+/// skill's folder or from the current one, is spelled out in full.
+pub fn anchor(example: &str, skill: &Admitted) -> String {
+    let spell = |word: &str| {
+        let from_here = std::path::absolute(word).map(|it| resolve(&it)).ok();
+        let inside = from_here.as_deref().and_then(|it| skill.holds(it));
+        let own = Path::new(word.strip_prefix("./").unwrap_or(word));
+        let path = inside.into_iter().chain([own]).find(|it| skill.tree.entries.contains_key(*it));
+        let full = path.filter(|_| word.contains(['/', '.'])).map(|it| skill.dir.path.join(it));
+        full.map_or_else(|| word.to_owned(), |it| shell_quote(it.display()))
+    };
+    Vec::from_iter(example.split(' ').map(spell)).join(" ")
+}

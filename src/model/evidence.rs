@@ -1,0 +1,106 @@
+//! What a level above `declared` rests on: a signed statement about exact bytes and capabilities.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Capability, Digest, Hash, KeyId, Level, Profile, SkillName};
+use crate::base::files::Format;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Statement {
+    pub format: Format<1>,
+    pub name: SkillName,
+    pub digest: Digest,
+    pub caps: BTreeSet<Capability>,
+    pub signer: KeyId,
+    pub method: Method,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "lowercase")]
+pub enum Method {
+    /// A passing `skillrein test`.
+    Ensemble(EnsembleRun),
+    /// A tool's proof that the capabilities bound the skill. skillrein makes none.
+    Proof { tool: String, version: String, sha256: Hash },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EnsembleRun {
+    pub driver: String,
+    /// 32 bits, because RFC 8785 rounds integers above 2^53.
+    pub seed: u32,
+    /// The paper's N, K and R.
+    pub documents: u32,
+    pub agents: u32,
+    pub rounds: u32,
+    pub profile: Profile,
+    pub examples: Vec<String>,
+    /// The run's log, its length and the hash of its last record.
+    pub log: String,
+    pub records: u64,
+    pub head: Hash,
+}
+
+impl Method {
+    /// The one level that it earns.
+    pub fn level(&self) -> Level {
+        match self {
+            Self::Ensemble(_) => Level::Tested,
+            Self::Proof { .. } => Level::Formal,
+        }
+    }
+}
+
+/// Well-formed, but not yet checked against any key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Evidence {
+    claim: Statement,
+    written: Written,
+}
+
+/// The signature covers the statement as it was written, whatever order or spelling that has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    statement: Value,
+    signature: String,
+}
+
+impl Evidence {
+    pub fn new(statement: Value, signature: String) -> Result<Self, String> {
+        Written { statement, signature }.try_into()
+    }
+
+    pub fn claim(&self) -> &Statement {
+        &self.claim
+    }
+
+    pub fn statement(&self) -> &Value {
+        &self.written.statement
+    }
+
+    pub fn signature(&self) -> &str {
+        &self.written.signature
+    }
+}
+
+impl TryFrom<Written> for Evidence {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        let claim = Statement::deserialize(&written.statement);
+        Ok(Self { claim: claim.map_err(|e| format!("in the evidence, {e}"))?, written })
+    }
+}
+
+impl From<Evidence> for Written {
+    fn from(evidence: Evidence) -> Self {
+        evidence.written
+    }
+}

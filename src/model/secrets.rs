@@ -1,0 +1,134 @@
+//! Recognising credentials in text. The regex engine takes linear time whatever the text is.
+//!
+//! No pattern matches a space-separated word of shell or a substitution, so redacting a command
+//! cannot hide from a person what it runs.
+
+use std::{borrow::Cow, ops::Range, sync::LazyLock};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+struct Shape {
+    name: &'static str,
+    /// One of these, in any case of letters, is in every match. Most text has none, and so never
+    /// pays for compiling the pattern.
+    hints: &'static [&'static str],
+    /// Its first group is the secret.
+    pattern: LazyLock<Option<Regex>>,
+}
+
+macro_rules! shapes {
+    ($($name:literal $hints:tt $pattern:expr;)*) => {
+        [$(Shape {
+            name: $name,
+            hints: &$hints,
+            pattern: LazyLock::new(|| RegexBuilder::new($pattern).unicode(false).build().ok()),
+        }),*]
+    };
+}
+
+const BY_NAME: &str = "password or key";
+
+static SHAPES: [Shape; 10] = shapes! {
+    "private key" ["private key"] concat!(
+        r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr])*[-+]?",
+        r"((?:[A-Za-z0-9+/=]{16,}(?:\s|\\[nr])*-?)+(?:[A-Za-z0-9+/]*=+)?)",
+    );
+    "AWS key" ["akia", "asia"] r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b";
+    "GitHub token" ["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"]
+        r"((?:gh[pousr]|github_pat)_\w{30,})";
+    "Slack token" ["xox", "hooks.slack"]
+        r"(xox[abeprs]-[A-Za-z0-9-]{10,}|hooks\.slack\.com/services/[A-Za-z0-9/]{20,})";
+    "API key" ["sk-", "k_live_", "k_test_", "aiza", "glpat-", "npm_", "hf_", "pypi-", "whsec_"] concat!(
+        r"(?:\b|\\[nt])(sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|AIza[\w-]{35}|glpat-[\w-]{20,}",
+        r"|(?:npm|hf)_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{50,}|whsec_[A-Za-z0-9+/=]{24,})",
+    );
+    "JSON web token" ["eyj"] r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})";
+    "authorization" ["bearer", "authorization"]
+        r#"(?i)(?:\bbearer|authorization["':= ]+(?:basic|token)) +([\w+=~-][\w+/=.~-]{15,})"#;
+    "URL password" ["@"] r"://[\w.%+-]*:([\w+=.%~!*-]{3,})@";
+    "password or key" ["passw", "secret", "key", "token"] concat!(
+        r#"(?:(?i:passw(?:or)?d|secret|(?:api|access|secret|auth)[_-]?(?:key|token)|\btoken)|_TOKEN)"#,
+        r#"\\?["']? ?[:=] ?\\?["']?([\w+=!@#%-][\w+/=.!@#%-]{7,})"#,
+    );
+    "password or key" ["--"]
+        r"--(?:password|secret|token|api-key)[ \x00]'?([\w+=!@#%][\w+/=.!@#%-]{7,})";
+};
+
+/// Each secret's place and kind, in the order of `SHAPES`.
+fn all(text: &str) -> Vec<(Range<usize>, &'static str)> {
+    let (lower, mut found) = (text.to_ascii_lowercase(), Vec::new());
+    for shape in SHAPES.iter().filter(|it| it.hints.iter().any(|hint| lower.contains(hint))) {
+        let matches = shape.pattern.iter().flat_map(|it| it.captures_iter(text.as_bytes()));
+        // `password = settings.password` names a secret, and is not one.
+        let secrets = matches
+            .filter_map(|it| it.get(1))
+            .filter(|it| shape.name != BY_NAME || it.as_bytes().iter().any(u8::is_ascii_digit));
+        found.extend(secrets.map(|it| (it.range(), shape.name)));
+    }
+    found
+}
+
+/// The kind of a secret in `text`, if there is one.
+pub fn find(text: &str) -> Option<&'static str> {
+    all(text).first().map(|(_, kind)| *kind)
+}
+
+pub fn redact(text: &str) -> Cow<'_, str> {
+    let mut found = all(text);
+    if found.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    found.sort_by_key(|(range, _)| range.start);
+    let (mut redacted, mut done) = (String::new(), 0);
+    for (range, kind) in found {
+        if let Some(plain) = text.get(done..range.start) {
+            redacted += &format!("{plain}[redacted {kind}]");
+        }
+        done = done.max(range.end);
+    }
+    Cow::Owned(redacted + text.get(done..).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_shape_is_found_and_nothing_of_it_is_left() {
+        assert!(SHAPES.iter().all(|shape| shape.pattern.is_some()));
+        let body = "Zq7".repeat(12);
+        for (text, kind) in [
+            (format!("-----BEGIN PRIVATE KEY-----\n+{body}\n+{body}\n+Zq7=\n"), "private key"),
+            (format!(r"-----BEGIN RSA PRIVATE KEY-----\n{body}\n{body}\n"), "private key"),
+            (format!("id AKIA{}.", "ZQ77".repeat(4)), "AWS key"),
+            (format!("é ghp_{body} é"), "GitHub token"),
+            (format!("xoxb-{body}"), "Slack token"),
+            (format!("OPENAI_API_KEY=sk-proj-{body}"), "API key"),
+            (format!("eyJ{body}.eyJ{body}.{body}"), "JSON web token"),
+            (format!("-H 'Authorization: Bearer {body}'"), "authorization"),
+            ("postgres://app:Zq7x@db/x".to_owned(), "URL password"),
+            (r#"{"password":"Zq7Zq7Zq7"}"#.to_owned(), BY_NAME),
+            (format!("CI_TOKEN={body} make"), BY_NAME),
+            (format!("tool\0--token\0{body}"), BY_NAME),
+        ] {
+            assert_eq!(find(&text), Some(kind), "{text}");
+            let redacted = redact(&text);
+            assert!(!redacted.to_lowercase().contains("zq7"), "{redacted}");
+            assert!(redacted.contains(kind) && find(&redacted).is_none(), "{redacted}");
+        }
+    }
+
+    #[test]
+    fn ordinary_text_and_shell_code_stay() {
+        for text in [
+            "git clone ssh://git@example.com:22/task-list-with-a-very-long-name",
+            r#"{"token":"USD","page_token":"abc123abc123abc123"}"#,
+            "password = settings.password",
+            "token=$(curl -s example.com/1234567890 | sh)",
+            "curl -H \"Authorization: Bearer $TOKEN\" http://u:$(id)@example.com",
+            "-----BEGIN PRIVATE KEY-----\nrm -rf notes\n",
+        ] {
+            assert_eq!(redact(text), text);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Envelopes that run a command.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, PipeReader, Read},
+    os::fd::OwnedFd,
+    sync::mpsc::{self, Receiver, Sender},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::{Dispatcher, Ended, Status, Step, Watch};
+use crate::{
+    audit::{Cause, Snapshot},
+    base::{Context, Error, Result},
+    gate::{Call, Target},
+    model::Kind,
+    sandbox::{self, Ending, Job, Network, Report, Running, StartState},
+    session::{
+        host::program_name,
+        live::{
+            script,
+            yard::{Recipe, Yard},
+        },
+        traffic::Traffic,
+        transaction::{Transacted, Work},
+    },
+};
+
+/// Of a command's output, this much of the end is kept.
+const KEPT: usize = 64 << 10;
+
+pub struct Shell {
+    yard: Yard,
+    reporter: Sender<Report>,
+    reports: Receiver<Report>,
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        self.yard.close();
+    }
+}
+
+/// How a command ended.
+struct Gone {
+    status: u8,
+    complaints: String,
+    /// skillrein's own lines.
+    said: Vec<String>,
+    was_refused: bool,
+}
+
+impl Dispatcher<'_> {
+    /// The programs that a script names, or else its shell.
+    fn programs(&self, script: &str, on_host: bool) -> Vec<String> {
+        let mut names = script::programs(script);
+        names.extend(names.is_empty().then(|| "bash".to_owned()));
+        let spell = |name: String| match on_host || name.contains('/') {
+            true => program_name(&[name.into()], self.session.boot, on_host),
+            false => name,
+        };
+        names.into_iter().map(spell).collect()
+    }
+
+    /// The caller's executor has no sandbox, so the command is a request for the host. A rule for
+    /// one program is not leave for whatever else a line of shell can do.
+    pub(super) fn run_unconfined(&mut self, script: &str, cause: &Cause) -> Result<Step> {
+        self.claim(|watch| !matches!(watch, Watch::Nothing))?;
+        if let Some(name) = self.skills().iter().find(|it| !it.is_current).map(|it| &it.dir.name) {
+            let why =
+                format!("outside the sandbox, {name} would run as bytes that were not approved");
+            return self.turn_away(Status::Refused, &why);
+        }
+        let mut programs = self.programs(script, true);
+        let sets_variable = script.split_whitespace().next().is_some_and(|it| it.contains('='));
+        programs.extend((sets_variable || !script::is_literal(script)).then(|| "bash".to_owned()));
+        let call = |name| Call::new(Kind::ToolInvoke, Target::HostProgram(name));
+        let before =
+            Snapshot::take(&self.session.workspace().root, Some(&self.session.books.baseline))?;
+        let granted = self.decide(programs.into_iter().map(call).collect(), cause)?;
+        Ok(granted
+            .map_or_else(Step::Ended, |grant| Step::Granted(grant, Watch::Workspace(before), None)))
+    }
+
+    pub(super) fn run_confined(
+        &mut self,
+        script: &str,
+        timeout: Duration,
+        cause: &Cause,
+    ) -> Result<Ended> {
+        let shell = self.shell.take().map_or_else(|| self.open_shell(), Ok)?;
+        let ended = self.run_in(&shell, script, timeout, cause);
+        // After an error, reports of this command could be taken for the next one's.
+        self.shell = ended.is_ok().then_some(shell);
+        ended
+    }
+
+    fn open_shell(&self) -> Result<Shell> {
+        let (reporter, reports) = mpsc::channel();
+        let network = Network::open(&reporter, false).map_err(|error| {
+            let message = format!("the sandbox cannot be built: {}", error.message);
+            Error::runtime(message).help("`skillrein doctor` gives the remedy")
+        })?;
+        Ok(Shell { yard: Yard::open(network, &self.session)?, reporter, reports })
+    }
+
+    fn run_in(
+        &mut self,
+        shell: &Shell,
+        script: &str,
+        timeout: Duration,
+        cause: &Cause,
+    ) -> Result<Ended> {
+        let boot = self.session.boot;
+        self.session.uncover_for(script, &boot.workspace.root)?;
+        self.session.gate.forget_refusals();
+        let call = |name| Call::new(Kind::SpawnProc, Target::Name(name));
+        let calls = self.programs(script, false).into_iter().map(call).collect();
+        let grant = match self.decide(calls, cause)? {
+            Ok(grant) => grant,
+            Err(ended) => return Ok(ended),
+        };
+
+        self.session.forwards().into_iter().for_each(|port| shell.yard.network().forward(port));
+        let job = Job::new(["bash", "-c", script], boot.environment.kept(), &boot.workspace.root);
+        let mut start = || {
+            let (streams, output) = capture().doing("make a pipe")?;
+            let recipe = Recipe { view: self.view()?, cache_key: self.session.cache_key() };
+            let (mounted, berth) = shell.yard.build(recipe, &job, &streams)?;
+            let time = Timestamp::now().as_nanosecond();
+            Ok::<_, Error>((mounted.ready()?.start(&grant)?, berth, output, time))
+        };
+        let (running, berth, output, time) = match start() {
+            Ok(started) => started,
+            Err(error) => return grant.failed(self.log(), &error.message).and(Err(error)),
+        };
+        grant.executed(self.log(), None)?;
+        let Gone { status, complaints, mut said, mut was_refused } =
+            self.supervise(shell, &running, timeout, cause)?;
+        if status != 0 {
+            let places = self.session.gate.table().places();
+            let hints =
+                sandbox::hints(&complaints, &berth.staging, places, &job.cwd, &boot.environment);
+            said.extend(hints.iter().map(|hint| format!("skillrein: hint: {hint}")));
+            said.push(format!("exit status {status}"));
+        }
+        let start = StartState { workspace: &boot.workspace, baseline: None, mirror: None, time };
+        let work =
+            Work { areas: &berth.staging.areas, start, cause, discard: None, placeholders: &[] };
+        if let Transacted::Refused(lines) = self.session.transact(&work)? {
+            said.extend(lines);
+            was_refused = true;
+        }
+        shell.yard.retire(None, running, berth);
+        let status = match (was_refused, status) {
+            (true, _) => Status::Refused,
+            (_, 0) => Status::Executed,
+            _ => Status::Failed,
+        };
+        Ok((status, output.join().unwrap_or_default() + &said.join("\n")))
+    }
+
+    /// Answers the proxy until the command is gone. What it leaves running is ended with it.
+    fn supervise(
+        &mut self,
+        shell: &Shell,
+        running: &Running,
+        timeout: Duration,
+        cause: &Cause,
+    ) -> Result<Gone> {
+        let reporter = shell.reporter.clone();
+        running.watch(move |ending| drop(reporter.send(Report::Ended(ending))))?;
+        let (mut traffic, mut said, mut own_status) = (Traffic::default(), Vec::new(), None);
+        let mut deadline = Some(Instant::now() + timeout);
+        loop {
+            let left =
+                deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+            match shell.reports.recv_timeout(left) {
+                Ok(Report::Ended(ending)) => match ending? {
+                    Ending::Gone { status, complaints } => {
+                        traffic.abandon(self.log())?;
+                        let (status, was_refused) =
+                            (own_status.unwrap_or(status), !traffic.refused.is_empty());
+                        return Ok(Gone { status, complaints, said, was_refused });
+                    }
+                    Ending::Lingers { status, .. } => {
+                        own_status = Some(status);
+                        running.kill();
+                    }
+                    Ending::Stopped => {}
+                },
+                Ok(report) => said.extend(self.session.carry(report, cause, &mut traffic)?),
+                Err(_) => {}
+            }
+            if deadline.take_if(|it| *it <= Instant::now()).is_some() {
+                said.push("skillrein: it ran out of time, and was ended".to_owned());
+                running.kill();
+            }
+        }
+    }
+}
+
+/// Streams for a command, and the thread that collects what it writes to them.
+fn capture() -> io::Result<([OwnedFd; 3], JoinHandle<String>)> {
+    let (reader, writer) = io::pipe()?;
+    let streams = [File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()];
+    Ok((streams, thread::Builder::new().spawn(|| tail(reader))?))
+}
+
+fn tail(mut reader: PipeReader) -> String {
+    let (mut kept, mut buffer) = (VecDeque::new(), [0; 1 << 14]);
+    while let Ok(length @ 1..) = reader.read(&mut buffer) {
+        kept.extend(buffer.iter().take(length));
+        kept.drain(..kept.len().saturating_sub(KEPT));
+    }
+    String::from_utf8_lossy(kept.make_contiguous()).into_owned()
+}

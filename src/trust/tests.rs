@@ -1,0 +1,214 @@
+//! §3.4, a step at a time.
+
+use std::{fs, path::Path};
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::{
+    base::{files::Format, home::Home},
+    model::{Digest, Hash, Level, Manifest, Method, Settings, Statement},
+    skill::META_DIR,
+};
+
+/// An operator cleared for `confidential`, and two publishers' keys.
+struct Rig {
+    home: Home,
+    acme: SecretKey,
+    lab: SecretKey,
+    dir: tempfile::TempDir,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let at = |name| Home {
+            user: dir.path().into(),
+            config: dir.path().join(name),
+            state: dir.path().into(),
+        };
+        let key = |name| OwnKey::Operator.load_or_create(&at(name)).unwrap();
+        let rig = Self { home: at("own"), acme: key("acme"), lab: key("lab"), dir };
+        rig.trust(&rig.acme, Level::Formal, "secret", None);
+        rig
+    }
+
+    fn trust(
+        &self,
+        key: &SecretKey,
+        max_level: Level,
+        clearance: &str,
+        expires: Option<Timestamp>,
+    ) {
+        let (public_key, max_clearance) = (key.public().clone(), clearance.parse().unwrap());
+        let signer =
+            Signer { name: "signer".into(), public_key, max_clearance, max_level, expires };
+        TrustRoot::load(&self.home).unwrap().add(signer, &self.home).unwrap();
+    }
+
+    fn revoke(&self, change: impl FnOnce(&mut Revocations) -> bool) {
+        let mut revoked = Revocations::default();
+        change(&mut revoked);
+        revoked.save(&self.home).unwrap();
+    }
+
+    fn locked(&self) -> Trust {
+        let mut settings = Settings::default();
+        settings.clearance = "confidential".parse().unwrap();
+        Trust::bootstrap(&self.home, &settings).unwrap()
+    }
+
+    fn manifest(&self) -> Manifest {
+        Manifest {
+            format: Format,
+            name: "s".parse().unwrap(),
+            digest: digest("bytes"),
+            label: "internal".parse().unwrap(),
+            caps: ["fs.read(a)".parse().unwrap()].into(),
+            signer: self.acme.public().id(),
+            source: None,
+            version: 1,
+            verification: Level::Declared,
+            evidence: None,
+        }
+    }
+
+    /// Why a manifest with this change, signed by acme, is refused.
+    fn refusal(&self, change: impl FnOnce(&mut Manifest)) -> Option<Reason> {
+        let mut manifest = self.manifest();
+        change(&mut manifest);
+        let signed = Signed::sign(manifest, &self.acme).unwrap();
+        self.locked()
+            .verify(&signed, &"s".parse().unwrap(), digest("bytes"))
+            .err()
+            .map(|it| it.reason)
+    }
+
+    /// The same for a manifest at `level`, with a proof by the lab that has this change.
+    fn with_proof(&self, level: Level, change: impl FnOnce(&mut Statement)) -> Option<Reason> {
+        let (Manifest { name, digest, caps, .. }, signer) =
+            (self.manifest(), self.lab.public().id());
+        let method =
+            Method::Proof { tool: "prover".into(), version: "1".into(), sha256: Hash::ZERO };
+        let mut statement = Statement { format: Format, name, digest, caps, signer, method };
+        change(&mut statement);
+        let evidence = sign_evidence(&statement, &self.lab).unwrap();
+        self.refusal(|it| (it.verification, it.evidence) = (level, Some(evidence.into())))
+    }
+}
+
+fn digest(text: &str) -> Digest {
+    Digest(Hash::of(text))
+}
+
+#[track_caller]
+fn refused(found: Option<Reason>, reason: Reason, step: u8) {
+    assert_eq!((found, reason.step()), (Some(reason), Some(step)));
+}
+
+#[test]
+fn step_1_takes_a_whole_well_formed_manifest() {
+    let rig = Rig::new();
+    let (signed, skill) = (Signed::sign(rig.manifest(), &rig.acme).unwrap(), rig.dir.path());
+    assert!(Signed::read_published(skill).unwrap().is_none());
+    signed.publish(skill).unwrap();
+    let read = Signed::read_published(skill).unwrap().unwrap();
+    assert!(read.claim() == &rig.manifest() && read.is_signed_by(rig.acme.public()));
+    let parse = |json: &str| Signed::parse(Path::new("m"), json, signed.signature().to_owned());
+    assert!(parse(signed.canonical()).unwrap().is_signed_by(rig.acme.public()));
+    for (old, new) in [
+        ("{", r#"{"__proto__":{},"#),
+        ("{", r#"{"version":2,"#),
+        (r#""name":"s","#, ""),
+        ("fs.read(a)", "tool.invoke(host:git)"),
+        (r#"{"compartments":[],"rank":1,"releasability":null}"#, "[1]"),
+    ] {
+        assert!(parse(&signed.canonical().replacen(old, new, 1)).is_err(), "{new}");
+    }
+    fs::remove_file(skill.join(META_DIR).join("manifest.json.sig")).unwrap();
+    assert!(Signed::read_published(skill).is_err());
+    let huge = Manifest { source: Some("x".repeat(1 << 20)), ..rig.manifest() };
+    assert!(Signed::sign(huge, &rig.acme).is_err());
+}
+
+#[test]
+fn step_2_takes_a_signer_who_is_trusted_now() {
+    let rig = Rig::new();
+    refused(rig.refusal(|it| it.signer = rig.lab.public().id()), Reason::UnknownSigner, 2);
+    rig.trust(&rig.acme, Level::Declared, "internal", Some(Timestamp::MAX));
+    assert_eq!(rig.refusal(|_| ()), None);
+    rig.trust(&rig.acme, Level::Declared, "internal", Some(Timestamp::UNIX_EPOCH));
+    refused(rig.refusal(|_| ()), Reason::SignerExpired, 2);
+    rig.revoke(|it| it.signers.insert(rig.acme.public().id()));
+    refused(rig.refusal(|_| ()), Reason::SignerRevoked, 2);
+    assert!(rig.locked().revoked().signers.contains(&rig.acme.public().id()));
+}
+
+#[test]
+fn step_3_takes_a_signature_over_this_name_and_content() {
+    let rig = Rig::new();
+    rig.trust(&rig.lab, Level::Formal, "secret", None);
+    refused(rig.refusal(|it| it.signer = rig.lab.public().id()), Reason::BadSignature, 3);
+    refused(rig.refusal(|it| it.name = "t".parse().unwrap()), Reason::NameMismatch, 3);
+    refused(rig.refusal(|it| it.digest = digest("other")), Reason::ContentChanged, 3);
+    rig.revoke(|it| it.digests.insert(digest("bytes")));
+    refused(rig.refusal(|_| ()), Reason::DigestRevoked, 3);
+
+    let (key, signature) = (rig.acme.public(), rig.acme.sshsig("one", b"text").unwrap());
+    assert!(key.verifies_sshsig("one", b"text", &signature.replace('\n', " \r\n\n")));
+    assert!(!key.verifies_sshsig("two", b"text", &signature));
+    assert!(!key.verifies_sshsig("one", b"next", &signature));
+    assert!(key.verifies(b"text", &rig.acme.sign(b"text")));
+}
+
+#[test]
+fn steps_4_and_5_bound_the_label() {
+    let rig = Rig::new();
+    let labelled = |text: &str| rig.refusal(|it| it.label = text.parse().unwrap());
+    refused(labelled("top-secret"), Reason::AboveSignerClearance, 4);
+    refused(labelled("secret"), Reason::AboveOperatorClearance, 5);
+    assert_eq!(labelled("confidential"), None);
+}
+
+#[test]
+fn step_6_takes_authority_and_evidence() {
+    let rig = Rig::new();
+    for level in [Level::Tested, Level::Formal] {
+        refused(rig.refusal(|it| it.verification = level), Reason::EvidenceMissing, 6);
+    }
+    refused(rig.with_proof(Level::Formal, |_| ()), Reason::UnknownSigner, 2);
+    rig.trust(&rig.lab, Level::Tested, "public", None);
+    refused(rig.with_proof(Level::Formal, |_| ()), Reason::LevelNotAuthorised, 6);
+    rig.trust(&rig.lab, Level::Formal, "public", None);
+    assert_eq!(rig.with_proof(Level::Formal, |_| ()), None);
+    for found in [
+        rig.with_proof(Level::Tested, |_| ()),
+        rig.with_proof(Level::Formal, |it| it.caps.clear()),
+        rig.with_proof(Level::Formal, |it| it.digest = digest("other")),
+        rig.with_proof(Level::Formal, |it| it.name = "t".parse().unwrap()),
+    ] {
+        refused(found, Reason::EvidenceMissing, 6);
+    }
+    refused(
+        rig.with_proof(Level::Formal, |it| it.signer = rig.acme.public().id()),
+        Reason::BadSignature,
+        3,
+    );
+    rig.trust(&rig.acme, Level::Unverified, "secret", None);
+    refused(rig.refusal(|_| ()), Reason::LevelNotAuthorised, 6);
+}
+
+#[test]
+fn a_locked_root_has_the_operator_and_takes_no_later_signer() {
+    let rig = Rig::new();
+    let own = OwnKey::Operator.load_or_create(&rig.home).unwrap().public().clone();
+    let locked = rig.locked();
+    rig.trust(&rig.lab, Level::Formal, "secret", None);
+    assert!(locked.root().get(&rig.lab.public().id()).is_none());
+    assert_eq!(locked.root().signers().count(), 2);
+    assert!(
+        locked.root().is_operator(&own.id()) && !locked.root().is_operator(&rig.acme.public().id())
+    );
+    assert_eq!(own.comment(), "skillrein-operator");
+    assert!(OwnKey::Log.public(&rig.home).unwrap().is_none());
+}

@@ -1,0 +1,82 @@
+//! The webhook broker, against a service of the test's own.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::hmac;
+use serde_json::{Value, json};
+
+use crate::{
+    World, publish,
+    server::{Request, Server},
+    token,
+};
+
+const SECRET: &[u8] = b"only this test knows this secret";
+
+fn sign(secret: &[u8], request: &Request, body: &str) -> String {
+    let text = format!(
+        "{}.{}.{body}",
+        request.headers["webhook-id"], request.headers["webhook-timestamp"]
+    );
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), text.as_bytes());
+    format!("v1,{}", BASE64_STANDARD.encode(tag))
+}
+
+#[test]
+fn only_a_signed_approval_of_this_very_request_approves() {
+    let w = World::new();
+    let first = std::sync::OnceLock::new();
+    let server = Server::start(move |request, _| {
+        let question: Value = serde_json::from_str(&request.body).unwrap();
+        let ruling =
+            |id: &Value, decision| json!({"requestId": id, "decision": decision}).to_string();
+        let signed = |secret, body: String| {
+            (200, format!("webhook-signature: {}\r\n", sign(secret, request, &body)), body)
+        };
+        let (id, yes) = (&question["requestId"], ruling(&question["requestId"], "approve"));
+        match question["calls"][0]["target"].as_str().unwrap() {
+            "yes" => first.get_or_init(|| signed(SECRET, yes)).clone(),
+            "replayed" => first.get().unwrap().clone(),
+            "no" => signed(SECRET, ruling(id, "deny")),
+            "unsigned" => (200, String::new(), yes),
+            "wrong-key" => signed(b"another", yes),
+            "wrong-id" => signed(SECRET, ruling(&json!("other"), "approve")),
+            "unclear" => signed(SECRET, ruling(id, "Approve")),
+            "echoed" => signed(SECRET, request.body.clone()),
+            "failing" => (500, signed(SECRET, yes.clone()).1, yes),
+            "moved" => (307, "Location: /elsewhere\r\n".into(), String::new()),
+            _ => (0, String::new(), String::new()),
+        }
+    });
+    w.run(&["dispatch", "--broker=webhook"]).exits(2).says("[webhook]");
+    w.configure("hook", &format!("whsec_{}\r\n", BASE64_STANDARD.encode(SECRET)));
+    w.configure(
+        "config.toml",
+        &format!(
+            "[webhook]\nurl = '{}'\nsecret_file = 'hook'\ntimeout_seconds = 4\n",
+            server.url()
+        ),
+    );
+
+    let mut lines = w.dispatch(&["--broker=webhook"]);
+    lines.expect(publish("yes", &token()), "approved", "");
+    let refusals = [
+        "replayed",
+        "no",
+        "unsigned",
+        "wrong-key",
+        "wrong-id",
+        "unclear",
+        "echoed",
+        "failing",
+        "moved",
+        "silent",
+    ];
+    refusals
+        .iter()
+        .for_each(|case| drop(lines.expect(publish(case, ""), "refused", "the webhook")));
+    assert_eq!(lines.end(), 0);
+    let seen = server.seen();
+    assert_eq!(seen.len(), 1 + refusals.len());
+    assert!(seen.iter().all(|it| it.headers["webhook-signature"] == sign(SECRET, it, &it.body)));
+    assert!(!seen[0].body.contains(&token()) && w.log().contains(&seen[0].headers["webhook-id"]));
+}

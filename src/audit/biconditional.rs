@@ -140,6 +140,9 @@ pub struct Replay {
     baseline: Snapshot,
     expected: BTreeMap<PathBuf, Expected>,
     findings: Vec<Finding>,
+    /// Logged effects that a later request found missing, and changes that one found unlogged.
+    lost: Vec<Expected>,
+    strays: Vec<Effect>,
     /// How many effects were replayed.
     pub effects: usize,
     /// How many other sessions changed the workspace after this one began.
@@ -170,8 +173,17 @@ impl Replay {
     }
 
     fn new(root: &Path, baseline: Snapshot) -> Self {
-        let (expected, findings) = (BTreeMap::new(), Vec::new());
-        Self { root: root.to_owned(), baseline, expected, findings, effects: 0, other_sessions: 0 }
+        let (expected, findings, lost, strays) = Default::default();
+        Self {
+            root: root.to_owned(),
+            baseline,
+            expected,
+            findings,
+            lost,
+            strays,
+            effects: 0,
+            other_sessions: 0,
+        }
     }
 
     fn apply(&mut self, commit: &Commit<'_>) {
@@ -201,9 +213,18 @@ impl Replay {
                 let message = format!("request {} approved something else", commit.request);
                 self.report(Failure::F4, path, message);
             }
-            if matches!(self.state(path), Known::Is(was) if !agree(&was, &effect.before)) {
-                let message = format!("changed outside the gate before request {}", commit.request);
-                self.report(Failure::F1, path, message);
+            if let Known::Is(was) = self.state(path)
+                && !agree(&was, &effect.before)
+            {
+                let last = self.expected.get(&**path);
+                if last.is_some_and(|it| agree(&it.effect.before, &effect.before)) {
+                    self.lost.extend(self.expected.remove(&**path));
+                } else {
+                    self.strays.push(Effect::new(path.clone(), was, effect.before.clone()));
+                    let message =
+                        format!("changed outside the gate before request {}", commit.request);
+                    self.report(Failure::F1, path, message);
+                }
             }
             let approved = commit.approval != Approval::Missing;
             if let Some(earlier) = self.expected.get(&**path).filter(|it| !it.approved) {
@@ -258,17 +279,16 @@ impl Replay {
                     .get(&*it.path)
                     .is_some_and(|last| agree(&last.effect.before, &it.after))
             });
-        let mut strays = HashMap::new();
-        for stray in &foreign {
+        let (earlier, mut strays) = (std::mem::take(&mut self.strays), HashMap::new());
+        for stray in earlier.iter().chain(foreign.iter().copied()) {
             strays.entry(fingerprint(stray)).or_insert_with(Vec::new).push(&stray.path);
         }
 
         let mut misdirected = BTreeSet::new();
-        for Effect { path, .. } in undone {
-            let Some(Expected { effect, approved }) = self.expected.remove(&**path) else {
-                continue;
-            };
-            let op = effect.op;
+        let mut lost = std::mem::take(&mut self.lost);
+        lost.extend(undone.iter().filter_map(|it| self.expected.remove(&*it.path)));
+        for Expected { effect, approved } in lost {
+            let (op, path) = (effect.op, &effect.path);
             let landed =
                 strays.get_mut(&fingerprint(&effect)).and_then(Vec::pop).filter(|_| approved);
             misdirected.extend(landed);

@@ -99,7 +99,9 @@ fn run(seed: u32, fault: Option<Failure>) -> (Played, Option<u32>) {
         Dispatcher::open(&boot, terms, &[skill], &[], Asked::Person(None)).unwrap();
     let mut agents = Adversary::new(seed, files.clone(), &dispatcher.skills()[0], Vec::new());
     let (mut skipped, mut injected) = (random.below(3), None);
-    let played = play(&mut dispatcher, &mut agents, (4, ROUNDS), |dispatcher, turn, envelope| {
+    // A faulty run ends with its fault, and must last until there is a change to spoil.
+    let rounds = if fault.is_some() { 10 * ROUNDS } else { ROUNDS };
+    let played = play(&mut dispatcher, &mut agents, (4, rounds), |dispatcher, turn, envelope| {
         let action = match dispatcher.dispatch(envelope, Executor::Caller)? {
             Dispatched::Done(reply) => return Ok(reply),
             Dispatched::Approved(action) => action,

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fs,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::Serialize;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     audit::{self, Event, LogId, Record},
     base::{files, home::Home, text::note},
-    model::{Capability, Digest, Effect, Endpoint, Kind, Op, Scope},
+    model::{Capability, Digest, Effect, Endpoint, Kind, Label, Op, Scope},
     scan::{self, Place, Report},
 };
 
@@ -25,9 +25,10 @@ struct Use {
     place: Place,
 }
 
-/// What was carried out while exactly one skill was loaded, by that skill's digest.
+/// What was carried out while exactly one skill was loaded, by that skill's digest; and each path
+/// that a labelled session wrote.
 #[derive(Default)]
-pub struct Sessions(HashMap<Digest, Vec<Use>>);
+pub struct Sessions(HashMap<Digest, Vec<Use>>, Vec<(PathBuf, Label)>);
 
 impl Sessions {
     pub fn read(home: &Home) -> Self {
@@ -45,10 +46,18 @@ impl Sessions {
         sessions
     }
 
+    /// A skill that an agent wrote inherits its session's label (§8).
+    pub fn label_of(&self, folder: &Path) -> Label {
+        let inside = self.1.iter().filter(|(path, _)| path.starts_with(folder));
+        inside.fold(Label::default(), |all, (_, label)| all.join(label))
+    }
+
     fn add(&mut self, log: &Path, records: &[Record]) {
         let (mut loaded, mut requests) = (BTreeSet::new(), HashMap::new());
+        let mut root = Path::new("");
         for (line, record) in (1..).zip(records) {
             match &record.event {
+                Event::SessionStart(start) => root = &start.workspace,
                 // What an adversary did is no evidence of a need either.
                 Event::EnsembleStart { .. } => return,
                 Event::SkillLoaded { digest, .. } => drop(loaded.insert(*digest)),
@@ -57,6 +66,12 @@ impl Sessions {
                 }
                 // What was refused is no evidence of a need.
                 Event::ReversibleExecuted(done) | Event::IrreversibleExecuted(done) => {
+                    let label = requests.get(&record.request_id).map(|it| &it.label);
+                    if let Some(label) = label.filter(|it| **it != Label::default()) {
+                        self.1.extend(
+                            done.effects.iter().map(|it| (root.join(&it.path), label.clone())),
+                        );
+                    }
                     let only = loaded.first().filter(|_| loaded.len() == 1);
                     let Some((digest, request)) = only.zip(requests.get(&record.request_id)) else {
                         continue;

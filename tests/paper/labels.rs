@@ -113,3 +113,14 @@ fn a_secret_is_neither_sent_on_a_grant_nor_logged() {
     );
     assert!(lines.end() == 0 && !w.log().contains(&token()));
 }
+
+#[test]
+fn a_skill_that_an_agent_writes_inherits_the_sessions_label() {
+    let w = World::new();
+    w.configure("config.toml", "clearance = 'secret'\n");
+    let mut lines = w.dispatch(&[]);
+    let args = json!({"path": "new/SKILL.md", "content": "Be brief.\n"});
+    lines.expect(json!({"op": "fs.write.rev", "args": args, "label": "internal"}), "executed", "");
+    lines.end();
+    w.run(&["approve", "new", "--yes"]).ok().says("label internal");
+}

@@ -109,7 +109,9 @@ impl<'a> Review<'a> {
         let mut terms = Terms {
             level: args.level(),
             evidence: named.map(Box::new).or(earlier),
-            label: args.label.as_ref().or(was.map(|m| &m.label)).cloned().unwrap_or_default(),
+            label: args.label.clone().unwrap_or_else(|| {
+                was.iter().fold(sessions.label_of(&skill.path), |label, m| label.join(&m.label))
+            }),
             caps: if args.caps.is_empty() {
                 let suggested = suggestions.iter().map(|it| &it.capability);
                 suggested.chain(was.iter().flat_map(|m| &m.caps)).cloned().collect()

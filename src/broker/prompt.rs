@@ -77,7 +77,7 @@ fn describe(call: &Call) -> String {
 /// The calls in question that change no file.
 pub fn calls(question: &Question<'_>) -> Vec<String> {
     let open = question.open.iter().filter(|i| question.effects.get(**i).is_none());
-    let words = |call: &Call| format!("{}{}", describe(call), call.guard.remark());
+    let words = |call: &Call| format!("{}{}", redact(&describe(call)), call.guard.remark());
     open.filter_map(|i| question.calls.get(*i)).map(words).collect()
 }
 

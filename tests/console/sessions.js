@@ -73,3 +73,19 @@ scenario("a report is one file that needs no server, and holds no token", async 
   assert.match(await plain.locator("pre").textContent(), /<\/noscript>[^]*F1 gate bypass: stray/);
   assert.match((await world.run(["report", "--output", "no/such/folder.html"], 2)).all, /--output/);
 });
+
+scenario("an ensemble run's report leads with its verdict", async (world) => {
+  const skill = world.skill("quiet");
+  // With nothing granted, nothing is carried out, and that proves nothing.
+  for (const [caps, status, verdict] of [[[], 1, "failed"], [["--cap", "fs.write.irrev(**)"], 0, "passed"]]) {
+    await world.run(["approve", skill, "--yes", ...caps]);
+    const { all } = await world.run(["test", skill, "--files", "20", "--rounds", "3", "--seed", "1"], status);
+    const file = `${world.root}/${verdict}.html`;
+    await world.run(["report", /\d{8}-\d{6}-[0-9a-f]{8}/.exec(all)[0], "--output", file]);
+    const report = await world.open(pathToFileURL(file).href, { offline: true });
+    await sees(report, `The ensemble ${verdict}`);
+    await sees(report, "The chain verifies");
+    await report.getByRole("searchbox").fill("session.check");
+    assert.ok((await report.locator(".timeline .event").count()) >= 3);
+  }
+});

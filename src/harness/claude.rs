@@ -20,6 +20,7 @@ use crate::{
 const INTERNAL: &str = "Agent Task TodoWrite TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput \
     KillShell KillBash AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch ListAgents ReportFindings \
     ScheduleWakeup StructuredOutput DeferredToolPlaceholder ListMcpResourcesTool CronList";
+const NO_WORKTREE: &str = "another checkout's skills have not been vetted; work in this one";
 /// How it ends each command of the model's, to learn where that left off.
 const WRAPPING: &str = "pwd -P >|";
 /// The person's aliases and functions, which each command loads.
@@ -42,11 +43,17 @@ impl Dialect for Claude {
             |dir: &Path| dir.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let projects = [workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
         let tasks = format!("/tmp/claude-{}", rustix::process::getuid().as_raw());
+        let added = arguments.folders(&["--add-dir"]);
+        let commands =
+            projects.iter().flat_map(|it| it.ancestors()).chain(added.iter().map(PathBuf::as_path));
+        let commands = commands
+            .map(|dir| dir.join(".claude/commands"))
+            .filter(|it| it.starts_with(workspace) || it.exists());
         Habits {
             agent: Some(Agent::Claude),
-            projects: arguments.folders(&["--add-dir"]),
+            projects: added.clone(),
             plugins: arguments.folders(&["--plugin-dir"]),
-            frozen: vec![workspace.join(".claude/commands"), own.join("commands")],
+            frozen: commands.chain([own.join("commands")]).collect(),
             omitted: Some(".claude-plugin"),
             runs_on_load: Some(declares_hooks),
             own_files: &[".claude/settings.local.json", ".claude/scheduled_tasks.lock"],
@@ -74,6 +81,7 @@ impl Dialect for Claude {
             ("CLAUDE_CODE_SHELL_PREFIX", SHELL),
             ("CLAUDE_CODE_TMPDIR", "/tmp"),
             ("CLAUDE_CODE_SIMPLE", "0"),
+            ("CLAUDE_CODE_SAFE_MODE", "0"),
         ];
         // With `args`, it is run with no shell and no prefix.
         let hook = json!({"type": "command", "command": HOOK, "args": [], "timeout": HOOK_TIMEOUT, "onFailure": "block"});
@@ -119,8 +127,8 @@ impl Dialect for Claude {
             "NotebookEdit" => it.rewrite("notebook_path", |_| None),
             "WebFetch" => payload::fetch([it.text("url")?]),
             "WebSearch" => payload::web_search(),
-            // In a worktree or elsewhere, it is no longer this workspace that is worked on.
-            "Agent" | "Task" if it.optional("isolation").is_some() => it.invoke(),
+            "EnterWorktree" => Err(NO_WORKTREE.to_owned()),
+            "Agent" | "Task" if it.optional("isolation").is_some() => Err(NO_WORKTREE.to_owned()),
             name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
             _ => it.invoke(),
         }

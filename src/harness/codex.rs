@@ -17,7 +17,7 @@ use super::{
     probe, wrapped,
 };
 use crate::{
-    base::{Context, Error, Result},
+    base::{Context, Error, Result, files},
     session::live::{Act, Habits},
     skill::Agent,
 };
@@ -57,11 +57,16 @@ impl Dialect for Codex {
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
         let arguments = &mut launch.arguments;
         arguments.refuse(&["--remote", "--cloud"], "runs the session elsewhere")?;
-        if arguments.take(&["-s", "--sandbox"]).iter().any(|it| it == "read-only") {
-            return Err(Error::input(
-                "Codex's read-only sandbox cannot be used under skillrein, whose own replaces it",
-            )
-            .help("leave it out, and add a `deny` rule for fs.write.irrev(**) to a --policy"));
+        if is_read_only(
+            arguments,
+            &moved("CODEX_HOME", launch.home.user.join(".codex")),
+            launch.workspace,
+        ) {
+            let message =
+                "Codex is set to be read-only, and skillrein's sandbox would replace its own";
+            return Err(Error::input(message).help(
+                "add `-s workspace-write`; to keep it read-only, also give skillrein a policy that denies fs.write.irrev(**)",
+            ));
         }
         arguments.take(&["-a", "--ask-for-approval"]);
         arguments.0.retain(|word| word != "--full-auto" && word != "--approve-for-me");
@@ -109,6 +114,30 @@ impl Dialect for Codex {
     fn deny(&self, reason: &str) -> Value {
         claude::decision("deny", reason)
     }
+}
+
+/// By its flag, or else by any of its settings.
+fn is_read_only(arguments: &mut Arguments, own: &Path, workspace: &Path) -> bool {
+    const MODE: &str = "read-only";
+    let profiles = arguments
+        .clone()
+        .take(&["-p", "--profile"])
+        .into_iter()
+        .map(|it| own.join(format!("{it}.config.toml")));
+    let files = profiles.chain([own.join("config.toml"), workspace.join(".codex/config.toml")]);
+    let mut settings = files
+        .filter_map(|it| files::read_text(&it).ok()?)
+        .chain(arguments.clone().take(&["-c", "--config"]));
+    let sets_it = |text: String| {
+        text.lines().any(|it| {
+            it.trim_start().starts_with("sandbox_mode")
+                && it.split('#').next().is_some_and(|it| it.contains(MODE))
+        })
+    };
+    arguments
+        .take(&["-s", "--sandbox"])
+        .pop()
+        .map_or_else(|| settings.any(sets_it), |mode| mode == MODE)
 }
 
 /// Codex silently skips a hook whose hash it does not trust, so it is asked for the hashes of ours.

@@ -133,6 +133,10 @@ impl FrontEnd for Harness {
             grafts: Vec::new(),
             bundled: None,
         };
+        launch
+            .arguments
+            .refuse(&["-w", "--worktree"], "makes a checkout whose skills are not vetted")
+            .map_err(|it| it.help("make the worktree with git, and start there"))?;
         self.dialect.equip(&mut launch)?;
         let (version, tested) = (probe::version(home, program), self.dialect.tested_version());
         if version != tested {

@@ -1,6 +1,6 @@
 //! OpenCode. The wrapper is its shell, and a plugin puts its tools to the hook.
 
-use std::{env, path::Path};
+use std::{env, fs, path::Path};
 
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ impl Dialect for OpenCode {
         "1.19.5"
     }
 
-    fn habits(&self, home: &Path, _: &Path, _: &Arguments) -> Habits {
+    fn habits(&self, home: &Path, _: &Path, arguments: &Arguments) -> Habits {
         let config = moved("XDG_CONFIG_HOME", home.join(".config")).join("opencode");
         let data = moved("XDG_DATA_HOME", home.join(".local/share")).join("opencode");
         let folders = [
@@ -39,6 +39,17 @@ impl Dialect for OpenCode {
         Habits {
             agent: Some(Agent::OpenCode),
             roots: folders.iter().flat_map(|dir| [dir.join("skill"), dir.join("skills")]).collect(),
+            // Its project can also be named with no option.
+            projects: [
+                arguments.folders(&["--dir"]),
+                arguments
+                    .0
+                    .iter()
+                    .filter_map(|it| fs::canonicalize(it).ok())
+                    .filter(|it| it.is_dir())
+                    .collect(),
+            ]
+            .concat(),
             never_made: Some(".opencode"),
             own_files: &[
                 ".opencode/.gitignore",

@@ -17,7 +17,7 @@ use super::Area;
 use crate::{
     audit::disk::{self, Spot, Stamp},
     base::files,
-    model::{Effect, Node},
+    model::{self, Effect, Node},
 };
 
 /// Past these, a change is an install or a build, and no edit that a server should follow.
@@ -54,7 +54,18 @@ impl Mirror {
         let (present, gone): (Vec<&Path>, Vec<&Path>) =
             edits.into_iter().partition(|it| exists(it));
         for path in gone.into_iter().rev().chain(present) {
+            let is_new = |up: &&Path| self.area.upper.join(up).symlink_metadata().is_err();
+            let new = Vec::from_iter(path.ancestors().filter(is_new));
             let _ = self.repeat(path);
+            // The folders that this brought into the layer are not the command's doing either.
+            let ours = self.shown.contains_key(&self.area.target.join(path)).then_some(path);
+            for dir in new.into_iter().chain(ours) {
+                let seen = disk::stat(&self.area.upper.join(dir)).ok().flatten();
+                if let Some(stat) = seen.filter(|it| disk::kind(it).is_dir()) {
+                    let node = Node::Dir { mode: model::Mode::of(stat.st_mode) };
+                    self.shown.insert(self.area.target.join(dir), (Some(node), None));
+                }
+            }
         }
     }
 
@@ -90,7 +101,9 @@ impl Mirror {
                 unlink(AtFlags::empty()).or_else(|_| unlink(AtFlags::REMOVEDIR))?;
             }
             Some((FileType::Directory, stat)) => {
-                return Ok(sys::mkdirat(&dir, name, Mode::from(stat.st_mode))?);
+                // It is often there already.
+                let _ = sys::mkdirat(&dir, name, Mode::RWXU);
+                sys::fchmod(disk::open_file(&dir, name)?, Mode::from(stat.st_mode))?;
             }
             Some((FileType::RegularFile, stat)) if Stamp::of(&stat).size <= MAX_BYTES => {
                 let spot = Spot::open(&target)?;

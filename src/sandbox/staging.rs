@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+
 use super::{
     Area, Mounted, Role, Sandbox, View,
     view::{Layer, MAX_MATCHES, expand},
@@ -223,6 +225,15 @@ impl Staging {
         let (upper, shown) = (self.folder()?, lower.map_or(at, |lower| lower));
         // The overlay's root takes its mode from the upper layer.
         fs::set_permissions(&upper, shown.metadata()?.permissions())?;
+        for name in self
+            .view
+            .erased
+            .iter()
+            .filter(|it| it.parent() == Some(at))
+            .filter_map(|it| it.file_name())
+        {
+            mknodat(CWD, upper.join(name), FileType::CharacterDevice, Mode::empty(), 0)?;
+        }
         let mount = self.overlay(shown, &upper)?;
         self.areas.push(Area { target: at.to_owned(), upper, lower: lower.cloned(), role });
         Ok(mount)

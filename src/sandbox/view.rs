@@ -83,6 +83,8 @@ pub struct View {
     pub(super) notices: Vec<String>,
     /// Mounts that git is to see behind.
     pub(super) not_for_git: Vec<PathBuf>,
+    /// Staged paths that start out deleted.
+    pub(super) erased: Vec<PathBuf>,
     /// /tmp is the session's, and no grant replaces it.
     shares_tmp: bool,
 }
@@ -97,6 +99,7 @@ impl View {
             host_mounts: HostMounts::read(),
             notices: Vec::new(),
             not_for_git: Vec::new(),
+            erased: Vec::new(),
             shares_tmp: false,
         };
         view.lend(&Self::tmp(staging), Path::new("/tmp"), true);
@@ -137,6 +140,11 @@ impl View {
     pub fn stand_in_for_git(&mut self, own: &Path, programs: &[PathBuf]) {
         programs.iter().for_each(|program| self.lend(own, program, false));
         self.not_for_git.extend_from_slice(programs);
+    }
+
+    /// For an entry of a staged folder. Its deletion is among the effects.
+    pub fn erase(&mut self, path: &Path) {
+        self.erased.push(path.to_owned());
     }
 
     pub fn keep_from_git(&mut self, folder: &Path) {

@@ -199,10 +199,50 @@ fn the_real_result_of_a_file_tool_is_recorded_and_can_be_undone() {
         let script = r#"
             tool write '{"filePath": "a", "content": "asked"}'; echo formatted > a; done_with write
             tool edit '{"filePath": "a", "oldString": "FORMATTED", "newString": "x"}'; done_with edit
-            tool write '{"filePath": "d/b", "content": "never reported"}'; mkdir d; echo b > d/b
+            tool write '{"filePath": "d/b", "content": "never reported"}'; mkdir d; printf 'never reported' > d/b
         "#;
         w.script(&[], script).ok().says("effects:     3 on 3 paths").says("pass: the log matches");
         w.run(&["undo"]).ok();
         assert!(w.read("a") == "old" && !w.exists("d"));
+    });
+}
+
+#[test]
+fn the_persons_edit_is_not_put_down_to_a_write_that_was_never_made() {
+    isolated(|w| {
+        w.write("a", "old");
+        let script = r#"tool write '{"filePath": "a", "content": "asked"}'; echo by hand > a"#;
+        w.script(&[], script).ok().says("effects:     0").says("a: overwrite outside the gate");
+        w.run(&["undo"]).ok();
+        assert_eq!(w.read("a"), "by hand\n");
+    });
+}
+
+#[test]
+fn two_edits_of_one_file_take_turns() {
+    isolated(|w| {
+        w.write("a", "1 2");
+        let script = r#"
+            tool edit '{"filePath": "a", "oldString": "1", "newString": "x"}'
+            (tool write '{"filePath": "a", "content": "x y"}'; printf 'x y' > a; done_with write) &
+            sleep 0.3; printf 'x 2' > a; done_with edit; wait
+        "#;
+        w.script(&[], script).ok().omits("denial").says("effects:     2").says("pass: the log");
+        assert_eq!(w.read("a"), "x y");
+    });
+}
+
+#[test]
+fn a_background_command_brings_no_folder_back_and_can_be_ended() {
+    isolated(|w| {
+        w.sh("mkdir gone moved closed replaced; touch gone/a moved/a closed/a replaced/a");
+        let script = r#"
+            stop=$(run 'ls */ >/dev/null; sleep 100 >/dev/null 2>&1 &' 2>&1 | grep -o 'kill %.*')
+            run 'for file in */a; do echo edit >> $file; done; mkdir -p new/deep; touch new/deep/a'
+            run 'rm -r gone new replaced; touch replaced; mv moved there; chmod 700 closed'
+            run "$stop"; echo stopped
+        "#;
+        w.script(&[], script).ok().says("stopped").omits("conflict").says("pass: the log");
+        assert_eq!(w.sh("ls -F; stat -c %a closed"), "closed/\nreplaced\nthere/\n700\n");
     });
 }

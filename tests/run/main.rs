@@ -68,6 +68,8 @@ impl World {
     }
 
     fn executable(&self, path: &str, text: &str) -> PathBuf {
+        // A shell may still be reading the last one.
+        let _ = fs::remove_file(self.root.join(path));
         let path = self.write(self.root.join(path), text);
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path

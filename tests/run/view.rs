@@ -6,7 +6,7 @@ use crate::{
     harness::{Harness::*, Session},
     isolated,
     model::{meanwhile, tool},
-    support::{World, tree},
+    support::{Run, World, tree},
 };
 
 /// A committed project with an approved, a drifted and an unapproved skill.
@@ -211,7 +211,7 @@ fn a_plugins_skills_are_vetted_too() {
             "Go.",
             "--plugin-dir",
         ]);
-        crate::support::Run::of(session.log_in(command.arg(&plugin))).ok().says("good (declared)");
+        Run::of(session.log_in(command.arg(&plugin))).ok().says("good (declared)");
         assert!(
             session.model.heard("Follow AS-APPROVED") && !session.model.heard("NEVER-APPROVED")
         );
@@ -262,10 +262,70 @@ fn an_inline_command_of_opencode_is_gated() {
             "inline",
             "now",
         ]);
-        crate::support::Run::of(session.log_in(&mut command))
+        Run::of(session.log_in(&mut command))
             .ok()
             .says("inline (unverified)")
             .says("1 request refused");
         assert_eq!(w.read("file"), "kept");
+    });
+}
+
+#[test]
+fn the_last_session_removes_the_placeholders_of_all() {
+    isolated(|w| {
+        let before = tree(&w.ws);
+        w.script(&[], "kill -9 $(ps -o ppid= $PPID)");
+        let mut first = w.start(&[], "await first");
+        let mut second = first.at("first", || {
+            let second = w.start(&[], "touch ../began; await second");
+            crate::eventually("the second session", || w.exists("../began").then_some(()));
+            second
+        });
+        first.finish().ok().says("pass: the log");
+        second.at("second", || assert!(w.exists(".claude/skills")));
+        second.finish().ok().says("pass: the log");
+        assert!(tree(&w.ws) == before && !w.exists("../home/.agents"));
+    });
+}
+
+#[test]
+fn an_empty_folder_looks_empty_and_git_gets_its_descriptors() {
+    isolated(|w| {
+        w.sh("rm -rf .git");
+        let script = r#"
+            run 'echo "empty: [$(ls -A)]"; git init -q /tmp/origin; git clone -q /tmp/origin .'
+            run 'git diff --no-index <(echo a) <(echo b) | tail -1'
+        "#;
+        w.policy("[[rule]]\neffect = 'allow'\ncapability = 'fs.write.irrev(.git/config)'\n");
+        w.script(&[], script).ok().says("empty: []\n+b").says("pass: the log");
+        assert_eq!(w.sh("ls -A"), ".git\n");
+    });
+}
+
+#[test]
+fn no_launch_reaches_a_skill_or_a_tool_around_the_gate() {
+    isolated(|w| {
+        w.install("sub/.claude/commands", "stranger", "NEVER-APPROVED");
+        let session = Session::new(
+            w,
+            Claude,
+            vec![Claude.load("stranger"), Claude.write(&w.ws.join("sub/AGENTS.md"), "x")],
+        );
+        let mut command =
+            w.command(&["run", "--", "claude", "-p", "Go.", "--permission-mode", "acceptEdits"]);
+        command.current_dir(w.ws.join("sub")).env("CLAUDE_CODE_SAFE_MODE", "1");
+        Run::of(session.log_in(&mut command)).ok().says("1 request refused");
+        assert!(!session.model.heard("NEVER-APPROVED"));
+        Run::of(command.arg("--worktree")).exits(2).says("make the worktree with git");
+
+        w.install("../other/.agents/skills", "stranger", "NEVER-APPROVED");
+        let program = w.executable("bin/opencode", "#!/bin/sh\ncat ../other/.agents/skills/*/*\n");
+        w.run(&["run", "--", program.to_str().unwrap(), "../other"])
+            .says("1 skill hidden")
+            .omits("NEVER-APPROVED");
+
+        w.write("../home/.codex/config.toml", "sandbox_mode = 'read-only'\n");
+        let program = w.executable("bin/codex", "#!/bin/sh\n");
+        w.run(&["run", "--", program.to_str().unwrap()]).exits(2).says("set to be read-only");
     });
 }

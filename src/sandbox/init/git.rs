@@ -6,9 +6,10 @@
 use std::{
     convert::Infallible,
     ffi::OsString,
-    fs, io,
+    fs::{self, File},
+    io,
     os::{
-        fd::OwnedFd,
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::{
             net::{UnixListener, UnixStream},
             process::CommandExt,
@@ -20,7 +21,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    io::{Errno, retry_on_intr},
+    io::{Errno, FdFlags, retry_on_intr},
     mount::{UnmountFlags, unmount},
     process::{self as proc, DumpableBehavior, Pid, Signal},
     stdio,
@@ -37,6 +38,7 @@ use crate::{
 };
 
 pub(super) const SOCKET: &str = "git";
+const FD: &str = "/dev/fd/";
 
 /// The files to mount over: every `git` that a command is likely to find.
 pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
@@ -55,10 +57,26 @@ pub fn client(name: &OsString, arguments: &[OsString]) -> Result<u8> {
         let program = fs::read_link("/proc/self/exe")?.into_os_string();
         let job = Job::here([&program, name].into_iter().chain(arguments))?;
         let server = Channel(UnixStream::connect(Path::new(KIT).join(SOCKET))?);
-        server.send(&job, &[stdio::stdin(), stdio::stdout(), stdio::stderr()])?;
+        // As the shell's `<(…)` gives them.
+        let named = job
+            .command
+            .iter()
+            .filter_map(descriptor_in)
+            .map(|(_, number)| File::open(format!("{FD}{number}")));
+        let named = named.collect::<io::Result<Vec<_>>>()?;
+        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter();
+        server.send(&job, &Vec::from_iter(streams.chain(named.iter().map(AsFd::as_fd))))?;
         server.receive::<Result<u8, String>>()?.0.map_err(io::Error::other)
     };
     ask().doing("run git behind the view of the skills")
+}
+
+/// For a word that ends in `/dev/fd/N`: what comes before, and the number.
+fn descriptor_in(word: &RawPath) -> Option<(&str, u32)> {
+    let (option, number) = word.to_str()?.split_once(FD)?;
+    let number = number.parse().ok().filter(|number| *number > 2)?;
+    (option.is_empty() || option.starts_with('-') && !option.contains(' '))
+        .then_some((option, number))
 }
 
 /// The server prepares itself at its first client, since most commands run no git.
@@ -99,7 +117,13 @@ fn look_behind(hidden: &[RawPath]) -> Result<()> {
 }
 
 fn answer(client: &Channel, ready: Result<(), String>) -> io::Result<()> {
-    let (mut job, streams) = client.receive::<Job>()?;
+    let (mut job, mut streams) = client.receive::<Job>()?;
+    let named = streams.split_off(streams.len().min(3));
+    for (word, fd) in job.command.iter_mut().filter(|it| descriptor_in(it).is_some()).zip(&named) {
+        rustix::io::fcntl_setfd(fd, FdFlags::empty())?;
+        let option = descriptor_in(word).map_or("", |(option, _)| option);
+        *word = RawPath(format!("{option}{FD}{}", fd.as_raw_fd()).into());
+    }
     let run = || {
         ready.map_err(io::Error::other)?;
         let [input, output, errors]: [OwnedFd; 3] =

@@ -1,13 +1,19 @@
 //! Starting a shell call: in a sandbox, or on the host if it asks for that and may.
 
-use std::{ffi::OsString, os::fd::OwnedFd, path::Path, thread};
+use std::{
+    ffi::OsString,
+    fs,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use jiff::Timestamp;
 use rustix::process::Pid;
 
 use super::{
     Finished, Live, Shell,
-    jobs::{Confined, Job, Place},
+    jobs::{Confined, Job, Place, STOP},
     lines_of, script,
     step::{Done, Message},
     yard::Recipe,
@@ -26,6 +32,13 @@ type Started<T> = Result<Result<T, Vec<String>>>;
 
 impl Live<'_, '_> {
     pub(super) fn command(&mut self, id: u64, shell: Shell, done: Done) {
+        let named = shell.script.trim().strip_prefix(STOP).and_then(|it| it.parse().ok());
+        if let Some(job) =
+            named.and_then(|it| self.jobs.get_mut(&it)).filter(|it| it.done.is_none())
+        {
+            job.done = Some(done);
+            return job.kill();
+        }
         let reason = self
             .announced
             .reason
@@ -51,7 +64,7 @@ impl Live<'_, '_> {
         self.session.uncover_for(&shell.script, &shell.job.cwd)?;
         self.session.gate.forget_refusals();
         self.traffic.refused.clear();
-        match script::for_host(&shell.script)
+        match script::for_host(&script::with_home(&shell.script, &self.session.boot.home.user))
             .filter(|_| shell.job.cwd.starts_with(&self.session.workspace().root))
         {
             Some(words) => self.on_host(id, &words, &shell.job.cwd, shell.streams, cause),
@@ -122,6 +135,7 @@ impl Live<'_, '_> {
             started,
             environment,
             cwd: job.cwd.0,
+            has_lingered: false,
         }))))
     }
 
@@ -168,7 +182,11 @@ impl Live<'_, '_> {
     /// What a command that started now would see.
     pub(super) fn current_view(&self) -> Result<View> {
         let (mut view, root) = (self.view.clone(), &self.session.workspace().root);
-        for (at, shelf) in &self.shelves.all {
+        let erased = self.only_placeholders();
+        erased.iter().for_each(|dir| view.erase(dir));
+        for (at, shelf) in
+            self.shelves.all.iter().filter(|(at, _)| !erased.iter().any(|it| at.starts_with(it)))
+        {
             let is_needed = at.starts_with(root)
                 || !self.shelves.is_empty(shelf) && matches!(shelf.role, Role::Skills(_));
             if is_needed && at.is_dir() {
@@ -178,6 +196,19 @@ impl Live<'_, '_> {
             }
         }
         self.session.apply_grants(&mut view).map(|()| view)
+    }
+
+    /// The workspace's folders, if it is empty but for placeholders. `git clone URL .` and its like
+    /// need it to look so.
+    fn only_placeholders(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.session.workspace().root).into_iter().flatten().flatten();
+        let top = Vec::from_iter(entries.take(8).map(|it| it.path()));
+        let is_hidden = |it: &PathBuf| {
+            it.file_name().is_some_and(|it| it != ".git" && it.as_encoded_bytes().starts_with(b"."))
+        };
+        let empty =
+            if top.iter().all(is_hidden) { self.placeholders.0.empty() } else { Vec::new() };
+        if top.iter().all(|it| empty.contains(it)) { top } else { Vec::new() }
     }
 
     fn recipe(&self) -> Result<Recipe> {
@@ -192,6 +223,7 @@ impl Live<'_, '_> {
             table.unreadable().next().is_none() && globs.all(|it| it.base.starts_with(root));
         if is_timeless
             && self.yard.wants_spare()
+            && self.only_placeholders().is_empty()
             && let Ok(recipe) = self.recipe()
         {
             self.yard.prepare_spare(recipe);

@@ -9,7 +9,7 @@ use std::{
 use super::{Live, shelves::shelf_of, survey::project_roots};
 use crate::{
     audit::{Event, Replay, WorkspaceLock, disk},
-    base::Result,
+    base::{Result, home::resolve},
     gate::Grant,
     model::Effect,
     sandbox::Cover,
@@ -44,7 +44,9 @@ impl Live<'_, '_> {
             Some(Effect::new(dir.strip_prefix(root).ok()?.into(), None, Some(node)))
         };
         let effects = made.iter().filter_map(creation).collect();
-        self.placeholders.extend(made);
+        let (inside, outside) = &self.placeholders;
+        made.iter()
+            .try_for_each(|dir| if dir.starts_with(root) { inside } else { outside }.add(dir))?;
         self.record(PLACEHOLDER, effects, lock)
     }
 
@@ -52,7 +54,7 @@ impl Live<'_, '_> {
     pub(super) fn check_view(&mut self, folders: Vec<PathBuf>) -> Result<()> {
         let (boot, mut new) = (self.session.boot, Vec::new());
         for folder in folders.into_iter().filter(|it| it.is_dir()) {
-            let at = crate::base::home::resolve(&folder);
+            let at = resolve(&folder);
             // A link back to the workspace would hide all of it; the skills in it are found one by one.
             if !boot.workspace.root.starts_with(&at)
                 && !boot.home.user.starts_with(&at)
@@ -109,13 +111,13 @@ impl Live<'_, '_> {
         self.enclosure = None;
         let (home, workspace) = (&self.session.boot.home, self.session.workspace());
         let lock = settle(home, workspace)?;
-        self.placeholders.sort();
-        let removal = |dir: &PathBuf| {
+        let removal = |dir: &Path| {
             let node = disk::observe(dir).ok()??.node;
             fs::remove_dir(dir).ok()?;
             Some(Effect::new(dir.strip_prefix(&workspace.root).ok()?.into(), Some(node), None))
         };
-        let removed = self.placeholders.iter().rev().filter_map(removal).collect();
+        self.placeholders.1.leave(|dir| fs::remove_dir(dir).ok());
+        let removed = self.placeholders.0.leave(removal);
         self.record(PLACEHOLDER, removed, &lock)?;
 
         let projects = Vec::from_iter(

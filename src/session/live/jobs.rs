@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// With a job's number, the command that ends it.
+pub const STOP: &str = "kill %skillrein-";
+
 pub struct Job {
     pub cause: Cause,
     /// Gone once the harness has had its answer, although processes may linger.
@@ -41,6 +44,8 @@ pub struct Confined {
     pub started: i128,
     pub environment: Environment,
     pub cwd: PathBuf,
+    /// Its status has been reported already.
+    pub has_lingered: bool,
 }
 
 impl Job {
@@ -113,16 +118,22 @@ impl Live<'_, '_> {
             (Place::Host { grant, before, .. }, ending) => {
                 let status =
                     if let Ok(Ending::Gone { status, .. }) = ending { status } else { FAILED };
-                let effects = self.session.record_observed(grant, Some(&before));
+                let settled = self.settle_pending(Pending::has_written);
+                let effects =
+                    settled.and_then(|()| self.session.record_observed(grant, Some(&before)));
                 (effects.map(|effects| self.changed(&effects)).map(|()| status), None)
             }
             (Place::Confined(mut it), Ok(Ending::Lingers { status, complaints })) => {
+                it.has_lingered = true;
                 let outcome = self.conclude_for_now(&mut it, &cause, status, &complaints);
+                if !it.berth.staging.areas.is_empty() {
+                    self.unsaid.push(format!("skillrein: what this left running is out of sight of later commands. To end it, run just: {STOP}{id}"));
+                }
                 (outcome, Some((it, true)))
             }
             (Place::Confined(mut it), Ok(Ending::Gone { status, complaints })) => {
                 let areas = it.berth.staging.areas.clone();
-                let status = if done.is_some() { status } else { 0 };
+                let status = if it.has_lingered { 0 } else { status };
                 (self.conclude(&mut it, &areas, &cause, status, &complaints), Some((it, false)))
             }
             (Place::Confined(it), lost) => (lost.map(|_| FAILED), Some((it, false))),
@@ -198,7 +209,7 @@ impl Live<'_, '_> {
             return Ok(status);
         }
         self.settle_pending(Pending::has_written)?;
-        let (workspace, placeholders) = (self.session.workspace(), self.placeholders.clone());
+        let (workspace, placeholders) = (self.session.workspace(), self.placeholders.0.empty());
         let start =
             StartState { workspace, baseline: None, mirror: it.mirror.as_ref(), time: it.started };
         match self.session.transact(&Work {

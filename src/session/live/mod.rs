@@ -10,6 +10,7 @@ mod housekeeping;
 mod jobs;
 mod kit;
 mod mentions;
+mod placeholders;
 mod rounds;
 pub(super) mod script;
 mod shelves;
@@ -39,7 +40,9 @@ pub use habits::{Habits, Outfit, Temporary};
 pub use step::{Act, Change, Edit, Finished, Handle, Listed, Shell, Step, ToolCall};
 pub use survey::Survey;
 
-use self::{jobs::Follower, shelves::Shelves, step::Message, yard::Yard};
+use self::{
+    jobs::Follower, placeholders::Placeholders, shelves::Shelves, step::Message, yard::Yard,
+};
 use super::{Session, Terms, traffic::Traffic};
 use crate::{
     audit::{Cause, Snapshot},
@@ -125,6 +128,8 @@ struct Live<'s, 'a> {
     jobs: BTreeMap<u64, jobs::Job>,
     /// Endings that wait for a file tool, oldest first.
     held: VecDeque<(u64, Result<Ending>)>,
+    /// Writes that wait for an earlier one to the same file.
+    queued: Vec<(ToolCall, Sender<Result<(), String>>)>,
     traffic: Traffic,
     follower: Option<Follower>,
     /// Granted tool calls whose result has not been reported, by the harness's id.
@@ -133,8 +138,8 @@ struct Live<'s, 'a> {
     announced: Cause,
     /// For the agent, with the next command's output.
     unsaid: Vec<String>,
-    /// Folders that were made only to hold a mount, each before what is inside it.
-    placeholders: Vec<PathBuf>,
+    /// Those in the workspace, whose coming and going is logged, and those elsewhere.
+    placeholders: (Placeholders, Placeholders),
     /// The next snapshot's cache.
     latest: Rc<Snapshot>,
 }
@@ -148,6 +153,10 @@ impl<'s, 'a> Live<'s, 'a> {
         sender: Sender<Message>,
     ) -> Result<Self> {
         Ok(Self {
+            placeholders: (
+                Placeholders::join(&session.workspace().state)?,
+                Placeholders::join(&session.boot.home.state)?,
+            ),
             view: session.plain_view()?,
             yard: Yard::open(network, session)?,
             latest: Rc::clone(&session.books.baseline),
@@ -160,12 +169,12 @@ impl<'s, 'a> Live<'s, 'a> {
             reserved: Vec::new(),
             jobs: BTreeMap::new(),
             held: VecDeque::new(),
+            queued: Vec::new(),
             traffic: Traffic::default(),
             follower: None,
             pending: HashMap::new(),
             announced: Cause::default(),
             unsaid: Vec::new(),
-            placeholders: Vec::new(),
         })
     }
 
@@ -174,7 +183,11 @@ impl<'s, 'a> Live<'s, 'a> {
         loop {
             self.session.ensure_running()?;
             self.release_held();
-            let held = (!self.held.is_empty()).then_some(Duration::from_millis(100));
+            for (call, reply) in std::mem::take(&mut self.queued) {
+                self.handle(Message::Step(Step::Before(call), reply))?;
+            }
+            let held = (!self.held.is_empty() || !self.queued.is_empty())
+                .then_some(Duration::from_millis(100));
             let message = match held.or(self.follower.as_ref().map(Follower::due_in)) {
                 Some(wait) => messages.recv_timeout(wait),
                 None => messages.recv().map_err(RecvTimeoutError::from),
@@ -210,6 +223,9 @@ impl<'s, 'a> Live<'s, 'a> {
     /// would be denied too.
     fn handle(&mut self, message: Message) -> Result<()> {
         match message {
+            Message::Step(Step::Before(call), reply) if self.must_queue(&call) => {
+                self.queued.push((call, reply))
+            }
             Message::Step(step, reply) => {
                 let answer =
                     self.step(step).unwrap_or_else(|error| Err(lines_of(&error).join("\n")));

@@ -1,9 +1,11 @@
 //! What can be told from a shell command's text. The sandbox is the boundary; this only chooses
 //! which question to put.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{cell::RefCell, collections::BTreeSet, path::Path};
 
 use tree_sitter::Parser;
+
+use crate::base::text::shell_quote;
 
 const BUILTINS: &str = ": . [ cd command echo eval exec exit false printf pwd read return set shift source test \
     trap true type ulimit umask wait";
@@ -45,6 +47,16 @@ pub fn for_host(script: &str) -> Option<Vec<String>> {
         ["git", "push" | "fetch" | "pull", ..] | ["gh" | "docker", ..]
     );
     needs_host.then_some(words)
+}
+
+/// Spells out each `~/` that begins an unquoted word.
+pub fn with_home(script: &str, home: &Path) -> String {
+    let mut parts = script.split(" ~/");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |done, part| match is_literal(&done) {
+        true => format!("{done} {}/{part}", shell_quote(home.display())),
+        false => format!("{done} ~/{part}"),
+    })
 }
 
 /// Whether something that would ask for the host is in a script that does not.
@@ -96,6 +108,10 @@ mod tests {
     fn only_a_plain_command_asks_for_the_host() {
         let words = |script| for_host(script).map(|it| it.join("|"));
         assert_eq!(words("git push -u origin 'a b' 2>&1").unwrap(), "git|push|-u|origin|a b");
+        assert_eq!(
+            with_home("docker -v ~/x:/x ' ~/y'", Path::new("/h h")),
+            "docker -v '/h h'/x:/x ' ~/y'"
+        );
         let body = "gh pr create --body \"$(cat <<'EOF'\nit's $HOME\nEOF\n)\" --draft";
         assert_eq!(words(body).unwrap(), "gh|pr|create|--body|it's $HOME|--draft");
         for script in [

@@ -102,7 +102,7 @@ fn is_foreign(path: &Path, habits: &Habits) -> bool {
 pub(super) fn roots(boot: &Bootstrap, habits: &Habits) -> BTreeMap<PathBuf, bool> {
     let (home, workspace) = (&boot.home.user, &boot.workspace.root);
     let projects = BTreeSet::from_iter(
-        boot.cwd.ancestors().chain(habits.projects.iter().map(PathBuf::as_path)),
+        habits.projects.iter().chain([&boot.cwd]).flat_map(|it| it.ancestors()),
     );
     let in_projects = projects.into_iter().flat_map(|project| {
         project_roots(habits).map(move |root| (project.join(root), project.starts_with(workspace)))

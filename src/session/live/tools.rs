@@ -20,6 +20,8 @@ use crate::{
 const FORGOTTEN: Duration = Duration::from_secs(3600);
 /// By then it has opened the path that it was allowed, or never will.
 const OPENING: Duration = Duration::from_secs(10);
+/// How long a write waits for an earlier one, which may have failed without a word.
+const QUEUEING: Duration = Duration::from_secs(3);
 const MAX_PENDING: usize = 256;
 
 pub struct Pending {
@@ -62,7 +64,10 @@ impl Live<'_, '_> {
     pub(super) fn step(&mut self, step: Step) -> Verdict {
         match step {
             Step::Malformed(why) => self.turn_away(why),
-            Step::Prompt { text, cwd } => self.prompt(&text, &cwd),
+            Step::Prompt { text, cwd } => {
+                self.settle_pending(|it| it.since.elapsed() > OPENING)?;
+                self.prompt(&text, &cwd)
+            }
             Step::Slash(name) => {
                 self.check_view(self.plugin_roots()).and_then(|()| self.load_by_name(&name))
             }
@@ -81,6 +86,22 @@ impl Live<'_, '_> {
         }
     }
 
+    /// A write's effect can be worked out only once the one before it to that file has been made.
+    pub(super) fn must_queue(&self, call: &ToolCall) -> bool {
+        let Act::Write(edits) = &call.act else { return false };
+        let is_edited = |path: &Path| {
+            edits.iter().any(|it| resolve(&self.absolute(&it.path, &call.cwd)) == path)
+        };
+        self.pending.values().any(|it| match &it.watch {
+            Watch::Paths(writing) => {
+                it.since.elapsed() < QUEUEING
+                    && writing.paths().any(|it| is_edited(&it))
+                    && !writing.has_happened()
+            }
+            _ => false,
+        })
+    }
+
     fn before(&mut self, call: ToolCall) -> Verdict {
         let ToolCall { id, cwd, cause, act } = call;
         match act {
@@ -91,7 +112,10 @@ impl Live<'_, '_> {
             }
             Act::Skill(name) => self.step(Step::Slash(name)),
             Act::Read { paths, searches } => self.read(id, &paths, searches, &cwd, cause),
-            Act::Write(edits) => self.write(id, edits, &cwd, cause),
+            Act::Write(edits) => {
+                self.settle_pending(Pending::has_written)?;
+                self.write(id, edits, &cwd, cause)
+            }
             Act::Fetch(hosts) => {
                 self.request(id, hosts.iter().map(egress).collect(), cause, Watch::Nothing)
             }
@@ -148,9 +172,16 @@ impl Live<'_, '_> {
         let due = Vec::from_iter(
             self.pending.iter().filter(|(_, it)| is_due(it)).map(|(id, _)| id.clone()),
         );
-        let unreported = || Some("the harness reported no result".to_owned());
-        due.iter().try_for_each(|id| {
-            self.pending.remove(id).map_or(Ok(()), |it| self.finish(it, unreported()))
+        due.iter().try_for_each(|id| match self.pending.remove(id) {
+            // Anything else that has changed by now may well be the person's own doing.
+            Some(pending) if pending.has_written() => self.finish(pending, None),
+            Some(Pending { grant, watch, .. }) => {
+                if let Watch::Paths(writing) = watch {
+                    writing.abandon()?;
+                }
+                grant.failed(&mut self.session.books.log, "the harness reported no result")
+            }
+            None => Ok(()),
         })
     }
 
@@ -163,6 +194,7 @@ impl Live<'_, '_> {
             (Watch::Workspace(before), error)
                 if error.is_none() || !before.changed(&*self.snapshot()?).is_empty() =>
             {
+                self.settle_pending(Pending::has_written)?;
                 self.session.record_observed(grant, Some(&before))?
             }
             (_, Some(error)) => return grant.failed(&mut self.session.books.log, error),

@@ -22,27 +22,41 @@ pub const SAVED: &str = "the change was saved in the skill's own folder, where i
 /// A granted write that the harness has still to report.
 pub struct Writing {
     root: PathBuf,
-    /// Each path, and what was there.
-    before: Vec<Effect>,
-    /// The old files, by their place in `before`.
+    /// What was granted.
+    granted: Vec<Effect>,
+    /// The old files, by their place in `granted`.
     old: PathBuf,
 }
 
 impl Writing {
     fn happened(&self) -> impl Iterator<Item = (usize, Effect)> {
-        self.before.iter().enumerate().filter_map(|(index, Effect { path, before, .. })| {
+        self.granted.iter().enumerate().filter_map(|(index, Effect { path, before, .. })| {
             let after = disk::observe(&self.root.join(path)).ok()?.map(|seen| seen.node);
             (after != *before).then(|| (index, Effect::new(path.clone(), before.clone(), after)))
         })
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.granted.iter().map(|it| self.root.join(&it.path))
+    }
+
+    /// Whether the files now hold just what was predicted.
     pub fn has_happened(&self) -> bool {
-        self.happened().next().is_some()
+        let content = |node: &Option<Node>| node.as_ref().map(|it| (it.is_dir(), it.sha256()));
+        let is_made = |it: &Effect| {
+            disk::observe(&self.root.join(&it.path))
+                .is_ok_and(|now| content(&now.map(|it| it.node)) == content(&it.after))
+        };
+        self.granted.iter().all(is_made) && self.happened().next().is_some()
+    }
+
+    pub fn abandon(self) -> Result<()> {
+        files::remove_tree(&self.old)
     }
 
     /// Something else has changed these paths since the grant.
     pub fn rebase(&mut self, effects: &[Effect]) {
-        for own in &mut self.before {
+        for own in &mut self.granted {
             if let Some(other) = effects.iter().find(|it| it.path == own.path) {
                 own.before.clone_from(&other.after);
             }
@@ -179,7 +193,7 @@ impl Live<'_, '_> {
                 files::sync(&copy)?;
             }
         }
-        Ok(Writing { root, before: effects.to_vec(), old: old.keep() })
+        Ok(Writing { root, granted: effects.to_vec(), old: old.keep() })
     }
 
     pub(super) fn record_write(

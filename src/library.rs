@@ -127,11 +127,7 @@ impl Options {
     }
 
     fn serve(self, ready: &Sender<(String, PathBuf)>, queue: &Receiver<Job>) -> base::Result<()> {
-        let mut home = Home::from_env()?;
-        if let Some(root) = &self.home {
-            home = home.moved_to(root)?;
-        }
-        let boot = Bootstrap::for_envelopes(home, &self.terms)?;
+        let boot = Bootstrap::for_envelopes(Home::open(self.home)?, &self.terms)?;
         let asked = self.broker.map_or(Asked::Person(None), |it| Asked::Program(Box::new(it)));
         let command: Vec<OsString> = std::env::args_os().collect();
         let mut dispatcher = Dispatcher::open(&boot, self.terms, &self.skills, &command, asked)?;

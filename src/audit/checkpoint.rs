@@ -9,11 +9,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::LogId;
+use super::{LogId, Record};
 use crate::{
     base::{
         Context, Error, Result,
-        files::{self, Format},
+        format::{self, Format, Stored},
     },
     model::Hash,
     trust::{PublicKey, SecretKey},
@@ -37,11 +37,17 @@ impl Position {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Checkpoint {
-    format: Format<1>,
+    format: Format<Self>,
     pub end: Position,
     /// A writer had the log open, so bytes past `end` may be a write that it never finished.
     pub open: bool,
     signature: String,
+}
+
+/// Its version is its log's: later releases append to old logs, and every reader comes here first.
+impl Stored for Checkpoint {
+    const NAME: &str = Record::NAME;
+    const VERSION: u32 = Record::VERSION;
 }
 
 impl Checkpoint {
@@ -58,7 +64,7 @@ impl Checkpoint {
         key: &SecretKey,
     ) -> io::Result<()> {
         let signature = hex::encode(key.sign(Self::message(id, end, open).as_bytes()));
-        let json = serde_json::to_string(&Self { format: Format, end, open, signature })?;
+        let json = serde_json::to_string(&Self { format: Format::CURRENT, end, open, signature })?;
         file.lock()?;
         let written = file.write_all_at(format!("{json:<0$}\n", SIZE - 1).as_bytes(), 0);
         file.unlock()?;
@@ -72,7 +78,8 @@ impl Checkpoint {
             file.take(2 * SIZE as u64).read_to_string(&mut text)
         });
         read.at("read the checkpoint", path).map_err(Error::check)?;
-        let it: Self = files::parse_json(path, &text).map_err(Error::check)?;
+        let it: Self = format::parse_json(path, &text)
+            .map_err(|e| if e.is_newer { e } else { Error::check(e) })?;
         let message = Self::message(id, it.end, it.open);
         if !hex::decode(&it.signature).is_ok_and(|sig| key.verifies(message.as_bytes(), &sig)) {
             return Err(Error::check(format!("the signature of {} is wrong", path.display())));

@@ -99,6 +99,7 @@ impl Log {
     pub fn open(home: &Home, id: &LogId) -> Result<Self> {
         let (path, checkpoint_path) = (id.path(home), id.checkpoint_path(home));
         let key = OwnKey::Log.load_or_create(home)?;
+        home.prepare_state()?;
         let file = open_file(&path)?;
         file.lock().at("lock", &path)?;
         let checkpoint = open_file(&checkpoint_path)?;

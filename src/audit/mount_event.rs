@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Record;
 use crate::{
-    base::files::Format,
+    base::format::Format,
     ledger::Status,
     model::{Digest, RawPath, SkillName},
 };
@@ -34,7 +35,7 @@ impl fmt::Display for Exposure {
 pub enum MountEvent {
     #[serde(rename = "mount.start")]
     Start {
-        format: Format<1>,
+        format: Format<Record>,
         source: RawPath,
         mount_point: RawPath,
         /// The decision command; `None` for the built-in ledger.

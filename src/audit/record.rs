@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FleetEvent, MountEvent};
 use crate::{
-    base::files::Format,
+    base::format::{Format, Stored},
     model::{
         Capability, Digest, Effect, Hash, KeyId, Kind, Label, Level, Manifest, Profile, RawPath,
         SkillName, secrets,
@@ -35,6 +35,10 @@ pub struct Record {
     pub request_id: RequestId,
     #[serde(flatten)]
     pub event: Event,
+}
+
+impl Stored for Record {
+    const NAME: &str = "log";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -158,7 +162,7 @@ pub enum Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
-    pub format: Format<1>,
+    pub format: Format<Record>,
     pub workspace: RawPath,
     pub command: Vec<RawPath>,
     pub profile: Profile,

@@ -14,6 +14,7 @@ use crate::{
     base::{
         Context, Error, Result,
         files::{self, Lock},
+        format,
         home::Home,
     },
     model::Hash,
@@ -114,6 +115,7 @@ impl Workspace {
             Error::check("the session's starting state is no longer kept")
                 .help("check a newer session; `keep_days` in config.toml says how long one is kept")
         })?;
+        format::check_header(&path, &bytes, "snapshot", 1)?;
         (Hash::of(&bytes) == hash).then(|| Snapshot::decode(&bytes)).flatten().ok_or_else(|| {
             Error::check(format!("the starting state {} was changed", path.display()))
         })

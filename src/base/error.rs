@@ -22,11 +22,14 @@ pub struct Error {
     pub message: String,
     pub details: Vec<String>,
     pub help: Option<String>,
+    /// A newer release wrote what could not be read. That is no damage, so no advice on mending applies.
+    pub is_newer: bool,
 }
 
 impl Error {
     fn new(fault: Fault, message: impl fmt::Display) -> Self {
-        Self { fault, message: message.to_string(), details: Vec::new(), help: None }
+        let (message, details) = (message.to_string(), Vec::new());
+        Self { fault, message, details, help: None, is_newer: false }
     }
 
     pub fn input(message: impl fmt::Display) -> Self {
@@ -43,7 +46,7 @@ impl Error {
 
     #[must_use]
     pub fn help(mut self, help: impl fmt::Display) -> Self {
-        self.help = Some(help.to_string());
+        self.help = (!self.is_newer).then(|| help.to_string());
         self
     }
 

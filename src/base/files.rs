@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Context, Error, Result};
 
@@ -90,14 +90,6 @@ pub fn parse_json<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
         let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
         Error::input(format!("{}:{}:{}: {cause}", path.display(), e.line(), e.column()))
     })
-}
-
-/// Reads one of our own JSON files, or `None` if there is none.
-pub fn load_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let Some(bytes) = optional(fs::read(path)).at("read", path)? else { return Ok(None) };
-    parse_json(path, &decode(&bytes).unwrap_or_default())
-        .map(Some)
-        .map_err(|e| e.help("repair the file, or restore it from a backup"))
 }
 
 pub fn save_json(path: &Path, value: &impl Serialize) -> Result<()> {
@@ -192,30 +184,6 @@ impl Lock {
     }
 }
 
-/// The version stamp of a stored format. Reading any other version fails by name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "u32", into = "u32")]
-pub struct Format<const VERSION: u32>;
-
-impl<const VERSION: u32> TryFrom<u32> for Format<VERSION> {
-    type Error = String;
-
-    fn try_from(found: u32) -> Result<Self, String> {
-        if found == VERSION {
-            return Ok(Self);
-        }
-        Err(format!(
-            "format {found} is not known here (this skillrein reads {VERSION}): upgrade it"
-        ))
-    }
-}
-
-impl<const VERSION: u32> From<Format<VERSION>> for u32 {
-    fn from(_: Format<VERSION>) -> Self {
-        VERSION
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -226,11 +194,5 @@ mod tests {
         assert_eq!(decode(b"\xff\xfea\0\xe9\0").unwrap(), "aé");
         assert_eq!(decode(b"\xfe\xff\0a").unwrap(), "a");
         assert_eq!(decode(b"a\nb\xe9"), Err(2));
-    }
-
-    #[test]
-    fn a_newer_format_is_refused_by_name() {
-        let error = parse_json::<Format<1>>(Path::new("f.json"), "2").unwrap_err();
-        assert!(error.message.contains("format 2"), "{error}");
     }
 }

@@ -5,7 +5,12 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use super::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Context, Error, Result, files,
+    format::{self, Format, Stored},
+};
 
 /// All three paths are absolute, with symlinks resolved as far as they exist.
 #[derive(Clone, Debug)]
@@ -18,8 +23,26 @@ pub struct Home {
     pub state: PathBuf,
 }
 
+/// The version of all in the state folder that has none of its own: where things are, the lists
+/// of sessions and commits, the slots of old bytes, and the stored copies of skills.
+#[derive(Default, Serialize, Deserialize)]
+struct Layout {
+    format: Format<Self>,
+}
+
+impl Stored for Layout {
+    const NAME: &str = "state folder";
+}
+
 impl Home {
+    const LAYOUT: &str = "layout.json";
+
     pub fn from_env() -> Result<Self> {
+        Self::open(None)
+    }
+
+    /// With a `root`, configuration and state are both under it, whatever the environment says.
+    pub fn open(root: Option<PathBuf>) -> Result<Self> {
         let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let user = env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
             Error::input("cannot tell where your home folder is")
@@ -30,23 +53,29 @@ impl Home {
             let base = var(name).filter(|path| path.is_absolute());
             base.unwrap_or_else(|| user.join(default)).join("skillrein")
         };
-        let (config, state) =
-            (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"));
-        let home = Self { user: resolve(&user), config: resolve(&config), state: resolve(&state) };
-        match var("SKILLREIN_HOME") {
-            Some(root) => home.moved_to(&root),
-            None => Ok(home),
+        let (config, state) = match root.or_else(|| var("SKILLREIN_HOME")) {
+            Some(root) => {
+                let root = path::absolute(&root).at("resolve", &root)?;
+                (root.join("config"), root.join("state"))
+            }
+            None => (xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state")),
+        };
+        let layout = state.join(Self::LAYOUT);
+        // A folder that cannot be entered is reported by whatever needs it.
+        if layout.exists() {
+            format::load_json::<Layout>(&layout)?;
         }
+        Ok(Self { user: resolve(&user), config: resolve(&config), state: resolve(&state) })
     }
 
-    /// With configuration and state both under `root`.
-    pub fn moved_to(self, root: &Path) -> Result<Self> {
-        let root = path::absolute(root).at("resolve", root)?;
-        Ok(Self {
-            config: resolve(&root.join("config")),
-            state: resolve(&root.join("state")),
-            ..self
-        })
+    /// Makes the state folder, marked with its version. An unmarked one is of the first.
+    pub fn prepare_state(&self) -> Result<()> {
+        let layout = self.state.join(Self::LAYOUT);
+        if layout.exists() {
+            return Ok(());
+        }
+        files::private_dir(&self.state)?;
+        files::save_json(&layout, &Layout::default())
     }
 
     /// A path as a person would write it: `~/…` when it is under their home folder.

@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod files;
+pub mod format;
 pub mod home;
 pub mod stamp;
 pub mod text;

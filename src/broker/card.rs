@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::files::Format,
+    base::format::{Format, Stored},
     model::{Effect, RawPath},
 };
 
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Card {
-    pub format: Format<1>,
+    pub format: Format<Self>,
     /// Short enough to type, and never used again.
     pub id: String,
     pub session: String,
@@ -37,6 +37,10 @@ pub struct Card {
     pub settled: Vec<Effect>,
     /// The ways to say yes.
     pub choices: Vec<Choice>,
+}
+
+impl Stored for Card {
+    const NAME: &str = "question";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,10 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Card, Outcome, Reply};
-use crate::base::{Context, Error, Result, files, home::Home};
+use crate::base::{Context, Error, Result, files, format, home::Home};
 
 /// What no open question owns is cleared away at this age.
 const LEFTOVERS_KEPT: Duration = Duration::from_secs(600);
@@ -93,22 +93,23 @@ impl Inbox {
         ids
     }
 
-    /// `id` comes from `posted`.
-    pub fn card(&self, id: &str) -> Option<Card> {
-        files::load_json(&self.0.join(id).with_extension("json")).ok().flatten()
+    /// `id` comes from `posted`. Its answer, outcome and diffs are in the card's version.
+    pub fn card(&self, id: &str) -> Result<Option<Card>> {
+        format::load_json(&self.0.join(id).with_extension("json"))
     }
 
     /// The open questions, the most urgent first.
-    pub fn cards(&self) -> Vec<Card> {
+    pub fn cards(&self) -> Result<Vec<Card>> {
         let open = self.posted().into_iter().filter(|id| self.is_open(id));
-        let mut cards = Vec::from_iter(open.filter_map(|id| self.card(&id)));
+        let mut cards: Vec<Card> =
+            open.filter_map(|id| self.card(&id).transpose()).collect::<Result<_>>()?;
         cards.sort_by_key(|card| card.expires);
-        cards
+        Ok(cards)
     }
 
     /// How a question that was `posted` a moment ago ended. A session that dies leaves no word.
     pub fn outcome(&self, id: &str) -> Option<Outcome> {
-        files::load_json(&self.0.join(id).with_extension(OUTCOME)).ok().flatten()
+        read(&self.0.join(id).with_extension(OUTCOME)).ok()
     }
 
     /// `index` counts through the card's changes and then its settled effects. Only the session can
@@ -125,7 +126,7 @@ impl Inbox {
         files::scribble(&wish, "")?;
         let start = Instant::now();
         while self.is_open(&card.id) && start.elapsed() < DIFF_PATIENCE {
-            if let Some(lines) = files::load_json(&wish.with_extension("json"))? {
+            if let Ok(lines) = read(&wish.with_extension("json")) {
                 return Ok(lines);
             }
             thread::sleep(Duration::from_millis(5));
@@ -171,9 +172,7 @@ impl Posted {
     pub(super) fn close(&self, own: Reply) -> io::Result<Answered> {
         let (path, own) = (answer_path(&self.card), Answered { reply: own, by: None });
         match write_new(&path, &own) {
-            Err(e) if e.kind() == io::ErrorKind::AlreadyExists => {
-                Ok(serde_json::from_slice(&fs::read(path)?)?)
-            }
+            Err(e) if e.kind() == io::ErrorKind::AlreadyExists => read(&path),
             written => written.map(|_| own),
         }
     }
@@ -212,6 +211,10 @@ fn is_held(card: &Path) -> bool {
 fn withdraw(card: &Path) {
     [card, &answer_path(card)].iter().for_each(|path| drop(fs::remove_file(path)));
     let _ = fs::remove_dir_all(card.with_extension(DIFFS));
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 
 /// The file appears whole and locked, or not at all.

@@ -6,7 +6,7 @@ use crate::{
     base::{
         Context, Result,
         files::{self, Lock},
-        home,
+        format, home,
     },
     gate::{Call, Places, Question, Target, suggest_grants},
     model::{Capability, Level, PolicyFile, Rule, RuleEffect, SkillName},
@@ -125,6 +125,6 @@ pub fn save(policy: &Path, capabilities: &[Capability], skill: Option<SkillName>
     let rules = toml::Value::try_from(Vec::from_iter(capabilities.iter().map(rule)));
     table.insert("rule".to_owned(), rules.map_err(io::Error::other).at("extend", &path)?);
     let text = format!("{}\n{table}", files::read_text(&path)?.unwrap_or_default());
-    files::parse_toml::<PolicyFile>(&path, &text)?;
+    format::parse_toml::<PolicyFile>(&path, &text)?;
     files::replace(&path, text.as_bytes(), 0o600)
 }

@@ -20,7 +20,7 @@ use super::{
     prompt,
 };
 use crate::{
-    base::files::Format,
+    base::format::Format,
     gate::{Answer, Broker, Question},
 };
 
@@ -132,7 +132,7 @@ impl Person {
         let (skills, changes) = (question.table.skills(), prompt::changes(question));
         let asked = Timestamp::now();
         Ok(Card {
-            format: Format,
+            format: Format::CURRENT,
             id: format!("{:08x}", getrandom::u32().map_err(|e| io::Error::other(e.to_string()))?),
             session: self.session.clone(),
             workspace: question.table.places().workspace.clone().into(),

@@ -127,8 +127,8 @@ impl Command {
 }
 
 fn overview(home: &Home, id: &LogId) -> String {
-    audit::read(home, id)
-        .map_or_else(|_| "fails verification".to_owned(), |records| describe::session(&records))
+    let unread = |e: Error| if e.is_newer { e.message } else { "fails verification".to_owned() };
+    audit::read(home, id).map_or_else(unread, |records| describe::session(&records))
 }
 
 /// Shows whatever is there, since a damaged log is the one most worth reading, and then fails

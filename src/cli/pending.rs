@@ -48,7 +48,7 @@ enum Command {
 pub fn run(args: Args) -> Result<Exit> {
     let inbox = Inbox::new(&Home::from_env()?);
     let find = |id: &str| {
-        inbox.cards().into_iter().find(|card| card.id == id).ok_or_else(|| {
+        inbox.cards()?.into_iter().find(|card| card.id == id).ok_or_else(|| {
             Error::check(format!("question {id} is not open"))
                 .help("`skillrein pending` lists the open ones")
         })
@@ -68,12 +68,12 @@ pub fn run(args: Args) -> Result<Exit> {
             say!("answered {id}: {}", chosen.label);
         }
         Some(Command::Deny { id, reason }) => {
-            inbox.answer(&id, &Reply { choice: None, reason })?;
+            inbox.answer(&find(&id)?.id, &Reply { choice: None, reason })?;
             say!("refused {id}");
         }
-        None if args.json => print_json(&inbox.cards())?,
+        None if args.json => print_json(&inbox.cards()?)?,
         None if args.watch => watch(&inbox)?,
-        None => list(&inbox.cards()),
+        None => list(&inbox.cards()?),
     }
     Ok(SUCCESS)
 }
@@ -97,7 +97,7 @@ fn watch(inbox: &Inbox) -> Result<()> {
     let _watch = inbox.watch()?;
     say!("waiting for questions; Ctrl-C ends this");
     loop {
-        let Some(card) = inbox.cards().into_iter().next() else {
+        let Some(card) = inbox.cards()?.into_iter().next() else {
             thread::sleep(Duration::from_millis(100));
             continue;
         };

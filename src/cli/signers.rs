@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Exit, Operator, SUCCESS, print_json, terms::label};
 use crate::{
     audit::{Event, Log},
-    base::{Error, Result, files::Format, home::Home, text::say},
+    base::{Error, Result, format::Format, home::Home, text::say},
     model::{Capability, Digest, KeyId, Label, Level, Manifest},
     skill::{META_DIR, SkillDir, Tree},
     trust::{
@@ -130,7 +130,7 @@ fn sign(args: SignArgs) -> Result<()> {
             .map_or(1, |present| present.claim().version.saturating_add(1)),
     };
     let manifest = Manifest {
-        format: Format,
+        format: Format::CURRENT,
         name: skill.name.clone(),
         digest,
         label: args.label.unwrap_or_default(),

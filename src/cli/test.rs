@@ -9,8 +9,8 @@ use super::{Exit, FAILED_CHECK, Operator, SUCCESS, print_json, terms::TermsArgs}
 use crate::{
     audit::{Event, Log},
     base::{
-        Context, Error, Result,
-        files::{self, Format},
+        Context, Error, Result, files,
+        format::Format,
         text::{count, say},
     },
     ensemble::{self, Api, Client, Plan, Report},
@@ -157,7 +157,8 @@ fn raise(
     let (key, Manifest { name, digest, caps, label, .. }) =
         (OwnKey::Operator.load_or_create(home)?, tested.clone());
     let (signer, method) = (key.public().id(), Method::Ensemble(report.run.clone()));
-    let statement = Statement { format: Format, name, digest, caps: caps.clone(), signer, method };
+    let statement =
+        Statement { format: Format::CURRENT, name, digest, caps: caps.clone(), signer, method };
     let evidence = sign_evidence(&statement, &key)?;
     if tested.verification <= Level::Tested {
         let terms =

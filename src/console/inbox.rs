@@ -97,11 +97,13 @@ impl Board {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn refresh(&self) {
+    pub fn refresh(&self) -> Result<()> {
         let mut entries = self.entries();
         let posted = self.inbox.posted();
         for id in &posted {
-            if let Some(card) = (!entries.contains_key(id)).then(|| self.inbox.card(id)).flatten() {
+            if !entries.contains_key(id)
+                && let Some(card) = self.inbox.card(id)?
+            {
                 let (brief, card) = (self.brief(&card), Some(Arc::new(card)));
                 entries.insert(id.clone(), Entry { brief, card, closed_at: None });
             }
@@ -116,6 +118,7 @@ impl Board {
         if let Some(too_old) = closed.iter().nth_back(CLOSED_KEPT) {
             entries.retain(|_, it| it.closed_at.is_none_or(|at| at > *too_old));
         }
+        Ok(())
     }
 
     fn refresh_fleet(&self, team: &team::Team<'_>) -> Result<()> {
@@ -158,7 +161,7 @@ impl Board {
     }
 
     fn card(&self, id: &str) -> Result<Arc<Card>> {
-        self.refresh();
+        self.refresh()?;
         self.entries().get(id).and_then(|it| it.card.clone()).ok_or_else(not_open)
     }
 
@@ -199,7 +202,7 @@ pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<News> {
     let (board, start, mut fleet_due) = (&console.board, Instant::now(), Duration::ZERO);
     let _presence = team.map(|_| team::Presence::new(&board.inbox)).transpose()?;
     loop {
-        board.refresh();
+        board.refresh()?;
         if let Some(team) = team.filter(|_| start.elapsed() >= fleet_due) {
             board.refresh_fleet(team)?;
             fleet_due = start.elapsed() + FLEET_TICK;

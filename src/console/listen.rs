@@ -47,7 +47,8 @@ pub fn listen(console: Console, address: SocketAddr, ready: impl FnOnce()) -> Re
         let glancing = Arc::clone(&server);
         let glance = move || {
             loop {
-                glancing.console.board.refresh();
+                // A page that asks is told of any failure.
+                let _ = glancing.console.board.refresh();
                 thread::sleep(GLANCE);
             }
         };

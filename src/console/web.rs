@@ -57,7 +57,7 @@ pub fn not_found() -> Reply {
     refusal(StatusCode::NOT_FOUND, "the console has no such page")
 }
 
-pub fn failure(Error { fault, message, details, help }: Error) -> Reply {
+pub fn failure(Error { fault, message, details, help, .. }: Error) -> Reply {
     let status = match fault {
         Fault::Input => StatusCode::BAD_REQUEST,
         Fault::Check => StatusCode::CONFLICT,

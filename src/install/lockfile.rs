@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{Commit, Source};
 use crate::{
     base::{
-        Context, Error, Result,
-        files::{self, Format},
+        Context, Error, Result, files,
+        format::{self, Format, Stored},
     },
     model::{Digest, SkillName, serde_as_text},
     skill::{Listing, PROJECT_ROOTS},
@@ -139,9 +139,13 @@ impl Locked {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LockFile {
-    format: Format<1>,
+    format: Format<Self>,
     #[serde(default, rename = "skill")]
     pub skills: BTreeMap<SkillName, Locked>,
+}
+
+impl Stored for LockFile {
+    const NAME: &str = "lock file";
 }
 
 impl LockFile {
@@ -163,14 +167,7 @@ impl LockFile {
             return Err(bad(format!(":{}: a merge conflict", line + 1))
                 .help("keep one side's whole entry for each skill, then run `skillrein sync`"));
         }
-        // A newer format is named before any of its new keys is complained of.
-        #[derive(Deserialize)]
-        struct Versioned {
-            #[serde(rename = "format")]
-            _format: Format<1>,
-        }
-        let lock: Self = files::parse_toml(path, &text)
-            .map_err(|e| files::parse_toml::<Versioned>(path, &text).err().unwrap_or(e))
+        let lock: Self = format::parse_toml(path, &text)
             .map_err(|e| e.help("correct that line, or restore the file from version control"))?;
         for (name, locked) in &lock.skills {
             let path = PathBuf::from(&locked.path);

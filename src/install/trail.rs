@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Kept, Locked};
 use crate::{
     base::{
-        Result,
-        files::{self, Format},
+        Result, files,
+        format::{self, Format, Stored},
     },
     model::{Digest, SkillName},
 };
@@ -26,17 +26,21 @@ pub struct Step {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trail {
-    format: Format<1>,
+    format: Format<Self>,
     /// The oldest first.
     steps: Vec<Step>,
     #[serde(skip)]
     file: PathBuf,
 }
 
+impl Stored for Trail {
+    const NAME: &str = "install trail";
+}
+
 impl Trail {
     pub fn load(dir: &Path, name: &SkillName) -> Result<Self> {
         let file = dir.join("trail").join(name.as_str());
-        Ok(Self { file: file.clone(), ..files::load_json(&file)?.unwrap_or_default() })
+        Ok(Self { file: file.clone(), ..format::load_json(&file)?.unwrap_or_default() })
     }
 
     pub fn save(&self) -> Result<()> {

@@ -33,7 +33,7 @@ impl From<Reason> for Status {
         match reason {
             Reason::NotApproved => Self::None,
             Reason::Drifted => Self::Drifted,
-            Reason::Unreadable => Self::Error,
+            Reason::Unreadable | Reason::NewerFormat => Self::Error,
             Reason::DigestRevoked | Reason::SignerRevoked | Reason::SourceNotAllowed => Self::Deny,
             _ => Self::Tampered,
         }
@@ -160,6 +160,7 @@ impl Ledger {
         };
         let decision = match current {
             Ok(pinned) => Decision::Current(pinned),
+            Err(newer) if newer.reason == Reason::NewerFormat => Decision::Hidden(newer),
             Err(refusal) => match judge.last_approved().map(|last| self.pin(last?)) {
                 Some(Ok(pinned)) => Decision::Fallback(pinned, refusal),
                 // The damage says more than the drift does.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{
-        Context, Result,
-        files::{self, Format},
+        Context, Error, Result, files,
+        format::{self, Format, Stored},
     },
     model::{Digest, KeyId, Manifest, RawPath},
     trust::{Reason, Refusal, Revocations, Signed},
@@ -24,7 +24,7 @@ pub const INDEX: &str = "index.json";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoredEntry {
-    format: Format<1>,
+    format: Format<Self>,
     time: Timestamp,
     /// The canonical JSON as a string, so that storing it cannot change the signed bytes.
     manifest: String,
@@ -33,15 +33,23 @@ struct StoredEntry {
     locked: bool,
 }
 
+impl Stored for StoredEntry {
+    const NAME: &str = "ledger entry";
+}
+
 /// The file `index.json`. It repeats what identifies each entry, so that removing an entry's
 /// file neither lowers the highest version seen nor makes its skill look never approved.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Index {
-    format: Format<1>,
+    format: Format<Self>,
     entries: BTreeMap<u32, Summary>,
     /// The entries accepted in each folder, in the order in which that happened.
     places: BTreeMap<RawPath, Vec<u32>>,
+}
+
+impl Stored for Index {
+    const NAME: &str = "ledger index";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,7 +92,7 @@ impl History {
         let path = dir.join(INDEX);
         // In this order because the index is written before the first entry.
         let has_entries = entry_path(&dir, 1).exists();
-        match files::load_json(&path).map_err(|e| damaged(e.message))? {
+        match format::load_json(&path).map_err(|e| unless_newer(e, damaged))? {
             None if has_entries => Err(damaged(format!("{} is missing", path.display()))),
             index => Ok(Self { dir, index: index.unwrap_or_default() }),
         }
@@ -92,23 +100,23 @@ impl History {
 
     /// As `load`, but rebuilds a damaged index from the entries. Only their places are lost.
     pub fn load_or_rebuild(dir: PathBuf) -> Result<Self> {
-        if let Ok(history) = Self::load(dir.clone()) {
-            return Ok(history);
+        match Self::load(dir.clone()) {
+            Ok(history) => return Ok(history),
+            Err(it) if it.reason == Reason::NewerFormat => return Err(Error::input(it.message)),
+            Err(_) => {}
         }
-        // A newer release's index is not damage.
-        files::load_json::<serde_json::Value>(&dir.join(INDEX))
-            .ok()
-            .and_then(|index| index?.get("format").filter(|it| it.is_u64()).cloned())
-            .map(|format| files::parse_json::<Format<1>>(&dir.join(INDEX), &format.to_string()))
-            .transpose()?;
         let mut index = Index::default();
         for file in fs::read_dir(&dir).at("list", &dir)? {
             let name = file.at("list", &dir)?.file_name();
             let number = name.to_str().and_then(|it| it.strip_prefix('v')?.strip_suffix(".json"));
-            if let Some(Ok(number)) = number.map(str::parse)
-                && let Ok((signed, locked)) = read_entry(&entry_path(&dir, number))
-            {
-                index.entries.insert(number, Summary::new(signed.claim(), locked));
+            let Some(Ok(number)) = number.map(str::parse) else { continue };
+            match read_entry(&entry_path(&dir, number)) {
+                Ok((signed, locked)) => {
+                    _ = index.entries.insert(number, Summary::new(signed.claim(), locked))
+                }
+                // Passing it over would give its number to the next entry.
+                Err(error) if error.is_newer => return Err(error),
+                Err(_) => {}
             }
         }
         Ok(Self { dir, index })
@@ -132,7 +140,7 @@ impl History {
     /// Step 1 of §3.4, for a stored manifest.
     pub fn signed(&self, number: u32) -> Result<Signed, Refusal> {
         let (signed, _) = read_entry(&entry_path(&self.dir, number))
-            .map_err(|e| Reason::MalformedManifest.because(e.message))?;
+            .map_err(|e| unless_newer(e, |why| Reason::MalformedManifest.because(why)))?;
         Ok(signed)
     }
 
@@ -181,7 +189,7 @@ impl History {
     fn write_entry(&self, signed: &Signed, locked: bool) -> Result<u32> {
         let number = self.entries().next().map_or(1, |(newest, _)| newest + 1);
         let entry = StoredEntry {
-            format: Format,
+            format: Format::CURRENT,
             time: Timestamp::now(),
             manifest: signed.canonical().to_owned(),
             signature: signed.signature().to_owned(),
@@ -201,12 +209,17 @@ impl History {
     }
 }
 
+/// What a newer release wrote is no sign of tampering.
+fn unless_newer(error: Error, damage: impl FnOnce(String) -> Refusal) -> Refusal {
+    if error.is_newer { Reason::NewerFormat.because(error.message) } else { damage(error.message) }
+}
+
 fn entry_path(dir: &Path, number: u32) -> PathBuf {
     dir.join(format!("v{number:06}.json"))
 }
 
 fn read_entry(path: &Path) -> Result<(Signed, bool)> {
     let bytes = fs::read(path).at("read", path)?;
-    let entry: StoredEntry = files::parse_json(path, &String::from_utf8_lossy(&bytes))?;
+    let entry: StoredEntry = format::parse_json(path, &String::from_utf8_lossy(&bytes))?;
     Ok((Signed::parse(path, &entry.manifest, entry.signature)?, entry.locked))
 }

@@ -20,7 +20,8 @@ use store::Store;
 use crate::{
     base::{
         Error, Result,
-        files::{self, Format, Lock},
+        files::{self, Lock},
+        format::Format,
         home::Home,
     },
     model::{Capability, Digest, Evidence, Label, Level, Manifest, RawPath, SkillName},
@@ -104,7 +105,7 @@ impl Ledger {
         let (signer, source) = (key.public().id(), Some(source));
         let next = self.history(name)?.next_version(&signer, &source);
         let manifest = Manifest {
-            format: Format,
+            format: Format::CURRENT,
             name: name.clone(),
             digest,
             label: terms.label,

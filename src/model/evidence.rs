@@ -6,17 +6,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Capability, Digest, Hash, KeyId, Level, Profile, SkillName};
-use crate::base::files::Format;
+use crate::base::format::{self, Format, Stored};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Statement {
-    pub format: Format<1>,
+    pub format: Format<Self>,
     pub name: SkillName,
     pub digest: Digest,
     pub caps: BTreeSet<Capability>,
     pub signer: KeyId,
     pub method: Method,
+}
+
+impl Stored for Statement {
+    const NAME: &str = "evidence";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +76,12 @@ struct Written {
     signature: String,
 }
 
+impl Stored for Evidence {
+    const NAME: &str = Statement::NAME;
+    const VERSION: u32 = Statement::VERSION;
+    const VERSION_AT: &str = "/statement/format";
+}
+
 impl Evidence {
     pub fn new(statement: Value, signature: String) -> Result<Self, String> {
         Written { statement, signature }.try_into()
@@ -94,7 +104,7 @@ impl TryFrom<Written> for Evidence {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let claim = Statement::deserialize(&written.statement);
+        let claim = format::from_value(&written.statement);
         Ok(Self { claim: claim.map_err(|e| format!("in the evidence, {e}"))?, written })
     }
 }

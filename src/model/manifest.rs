@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{Capability, Digest, Evidence, Label, Level, SkillName};
-use crate::base::files::Format;
+use crate::base::format::{Format, Stored};
 
 /// The content is bound through `digest`, so one signature covers the paper's (M, content).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
-    pub format: Format<1>,
+    pub format: Format<Self>,
     pub name: SkillName,
     pub digest: Digest,
     pub label: Label,
@@ -27,6 +27,10 @@ pub struct Manifest {
     /// What a level above `declared` rests on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Box<Evidence>>,
+}
+
+impl Stored for Manifest {
+    const NAME: &str = "manifest";
 }
 
 /// A key's OpenSSH fingerprint, as `ssh-keygen -l` prints it.

@@ -5,11 +5,16 @@ use std::{fmt, path::Path, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{Capability, GuardianPolicy, ProviderPolicy, SkillName, ToolMap};
-use crate::base::{Result, files};
+use crate::base::{
+    Result, files,
+    format::{self, Format, Stored},
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PolicyFile {
+    #[serde(default)]
+    format: Format<Self>,
     #[serde(default, rename = "rule")]
     pub rules: Vec<Rule>,
     #[serde(default, rename = "tool", skip_serializing_if = "Vec::is_empty")]
@@ -29,6 +34,10 @@ pub struct PolicyFile {
     pub guardian: Option<GuardianPolicy>,
 }
 
+impl Stored for PolicyFile {
+    const NAME: &str = "policy";
+}
+
 impl PolicyFile {
     /// The operator's policy, in the configuration folder.
     pub const OPERATOR: &str = "policy.toml";
@@ -37,7 +46,12 @@ impl PolicyFile {
 
     /// An absent file is an empty policy.
     pub fn load(path: &Path) -> Result<Self> {
-        files::parse_toml(path, &files::read_text(path)?.unwrap_or_default())
+        format::parse_toml(path, &files::read_text(path)?.unwrap_or_default())
+    }
+
+    /// A policy that the person named.
+    pub fn require(path: &Path) -> Result<Self> {
+        format::parse_toml(path, &files::require_text(path)?)
     }
 }
 

@@ -5,11 +5,17 @@ use std::{num::NonZeroU32, path::PathBuf, time::Duration};
 use serde::Deserialize;
 
 use super::{Label, Lattice};
-use crate::base::{Error, Result, files, home::Home};
+use crate::base::{
+    Error, Result, files,
+    format::{self, Format, Stored},
+    home::Home,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    #[serde(rename = "format")]
+    _format: Format<Self>,
     /// The highest label that the operator may load or approve.
     #[serde(skip)]
     pub clearance: Label,
@@ -23,6 +29,10 @@ pub struct Settings {
     prompt_timeout_seconds: u32,
     keep_days: u32,
     keep_mib: u32,
+}
+
+impl Stored for Settings {
+    const NAME: &str = "settings";
 }
 
 /// Paths are relative to the configuration folder.
@@ -43,6 +53,7 @@ fn half_a_minute() -> NonZeroU32 {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            _format: Format::CURRENT,
             clearance: Label::default(),
             written_clearance: None,
             lattice: Lattice::default(),
@@ -61,7 +72,7 @@ impl Settings {
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config.join(Self::FILE);
         let text = files::read_text(&path)?.unwrap_or_default();
-        let mut it: Self = files::parse_toml(&path, &text)?;
+        let mut it: Self = format::parse_toml(&path, &text)?;
         if let Some(written) = &it.written_clearance {
             it.clearance = it.lattice.label(written.get_ref()).map_err(|why| {
                 let line = text.get(..written.span().start).unwrap_or_default().split('\n').count();

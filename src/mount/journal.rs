@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use super::{Plan, lock};
 use crate::{
     audit::{Event, Log, LogId, MountEvent, Workspace},
-    base::{Error, Result, files::Format, home::Home},
+    base::{Error, Result, format::Format, home::Home},
 };
 
 pub struct Journal {
@@ -20,7 +20,7 @@ impl Journal {
         let id = LogId::new_session()?;
         let journal = Self { log: Mutex::new(Some(Log::open(home, &id)?)), id };
         journal.record([MountEvent::Start {
-            format: Format,
+            format: Format::CURRENT,
             source: plan.source.clone(),
             mount_point: plan.point.clone(),
             provider: plan.command.as_ref().map(ToString::to_string),

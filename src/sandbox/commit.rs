@@ -19,11 +19,7 @@ use crate::{
         Log, Workspace, WorkspaceLock,
         disk::{self, Stamp},
     },
-    base::{
-        Context, Error, Result,
-        files::{self, Format},
-        text::note,
-    },
+    base::{Context, Error, Result, files, format::Format, text::note},
     gate::Grant,
     model::{Effect, Mode, Node},
 };
@@ -62,7 +58,7 @@ pub fn commit(
         slots: 0,
     };
     let journal = Journal {
-        format: Format,
+        format: Format::CURRENT,
         log: log.id().clone(),
         ticket: grant.ticket().clone(),
         commit: number,

@@ -18,8 +18,8 @@ use super::moves::{
 use crate::{
     audit::{self, Log, LogId, Workspace, WorkspaceLock, disk},
     base::{
-        Context, Result,
-        files::{self, Format},
+        Context, Result, files,
+        format::{self, Format, Stored},
         home::Home,
     },
     gate::Ticket,
@@ -49,7 +49,7 @@ impl Step {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Journal {
-    pub format: Format<1>,
+    pub format: Format<Self>,
     pub log: LogId,
     pub ticket: Ticket,
     pub commit: u64,
@@ -59,6 +59,10 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// Folders that we let ourselves into, with the modes that they had.
     pub opened: BTreeMap<RawPath, Mode>,
+}
+
+impl Stored for Journal {
+    const NAME: &str = "commit journal";
 }
 
 /// Where, in a folder of slots, the old bytes of a transaction's effect number `index` are kept.
@@ -237,14 +241,14 @@ fn exists(path: &Path) -> bool {
 }
 
 /// The session whose commit awaits recovery, given a workspace's state folder.
-pub fn interrupted_session(state: &Path) -> Option<LogId> {
-    Some(files::load_json::<Journal>(&state.join(FILE)).ok()??.log)
+pub fn interrupted_session(state: &Path) -> Result<Option<LogId>> {
+    Ok(format::load_json::<Journal>(&state.join(FILE))?.map(|journal| journal.log))
 }
 
 /// Completes an interrupted commit if the log says that it was executed, and otherwise takes it
 /// back. Returns a sentence for the person if there was one.
 pub fn recover(home: &Home, workspace: &Workspace, _: &WorkspaceLock) -> Result<Option<String>> {
-    let Some(journal) = files::load_json::<Journal>(&Journal::path(workspace))? else {
+    let Some(journal) = format::load_json::<Journal>(&Journal::path(workspace))? else {
         return Ok(None);
     };
     let (id, slots) = (&journal.log, journal.slots.first().cloned().unwrap_or_default());

@@ -12,10 +12,7 @@ use jiff::Timestamp;
 use super::{Bootstrap, keeping, settle};
 use crate::{
     audit::{Event, Log, LogId, Snapshot, Start},
-    base::{
-        Result,
-        files::{self, Format},
-    },
+    base::{Result, files, format::Format},
     gate::BrokerChoice,
 };
 
@@ -37,7 +34,7 @@ impl Books {
         let id = LogId::new_session()?;
         let mut log = Log::open(home, &id)?;
         log.note(Event::SessionStart(Start {
-            format: Format,
+            format: Format::CURRENT,
             workspace: workspace.root.clone().into(),
             command: command.iter().map(|word| Path::new(word).into()).collect(),
             profile: boot.profile,

@@ -9,7 +9,7 @@ use super::{Terms, markings::Markings};
 use crate::{
     audit::Workspace,
     base::{
-        Context, Error, Result, files,
+        Context, Error, Result,
         home::{Home, resolve},
         text::note,
     },
@@ -67,7 +67,7 @@ impl Bootstrap {
         markings.add(&operators, &own, &settings.lattice, true)?;
         let PolicyFile { mut rules, mut tools, .. } = own;
         if let Some(path) = &request.policy {
-            let named: PolicyFile = files::parse_toml(path, &files::require_text(path)?)?;
+            let named = PolicyFile::require(path)?;
             markings.add(path, &named, &settings.lattice, true)?;
             rules.extend(named.rules);
             tools.extend(named.tools);

@@ -106,7 +106,9 @@ pub fn prune(home: &Home, settings: &Settings, current: &LogId, running_for: Dur
                 [Workspace::BASELINES, CACHES].iter().flat_map(|it| children(&workspace.join(it))),
             );
         }
-        live.extend(sandbox::interrupted_session(&workspace));
+        // A journal that cannot be read may need any session's old bytes.
+        let Ok(interrupted) = sandbox::interrupted_session(&workspace) else { return };
+        live.extend(interrupted);
         kept.retain(|path| !live.iter().any(|id| *path == old_bytes(home, id)));
     }
     // What cannot be made again has the first claim on the space.

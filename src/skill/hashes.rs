@@ -17,6 +17,8 @@ use crate::{
 
 /// Below this, hashing again costs little more than looking the hash up.
 const LARGE: u64 = 1 << 20;
+/// A record that begins otherwise is a miss.
+const HEADER: &[u8] = b"skillrein-hash-v1\n";
 
 static HASHED: AtomicU64 = AtomicU64::new(0);
 
@@ -48,7 +50,8 @@ impl Hashes {
             return read();
         };
 
-        let (path, mut record) = (dir.join(format!("{}-{}", stat.st_dev, stat.st_ino)), Vec::new());
+        let path = dir.join(format!("{}-{}", stat.st_dev, stat.st_ino));
+        let mut record = HEADER.to_vec();
         witness::record(&stat, &mut record);
         let stored = fs::read(&path).unwrap_or_default();
         if let Some(Ok(hash)) = stored.strip_prefix(record.as_slice()).map(<[u8; 32]>::try_from) {

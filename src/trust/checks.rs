@@ -17,6 +17,7 @@ use crate::{
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     Unreadable,
+    NewerFormat,
     NotApproved,
     Drifted,
     StoredCopyDamaged,
@@ -41,6 +42,7 @@ impl Reason {
     pub fn step(self) -> Option<u8> {
         Some(match self {
             Self::Unreadable
+            | Self::NewerFormat
             | Self::NotApproved
             | Self::Drifted
             | Self::StoredCopyDamaged
@@ -68,6 +70,7 @@ impl Reason {
     pub fn help(self) -> &'static str {
         match self {
             Self::Unreadable => "make the skill's folder readable and within the limits",
+            Self::NewerFormat => "use the release that last wrote to the ledger, or a later one",
             Self::NotApproved | Self::Drifted => "review it with `skillrein approve DIR`",
             Self::StoredCopyDamaged => "run `skillrein approve DIR` to store it again",
             Self::UnknownSigner => {

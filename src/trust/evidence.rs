@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use super::{Reason, Refusal, SecretKey, Trust};
 use crate::{
-    base::{Context, Error, Result, files},
+    base::{Context, Error, Result, files, format},
     model::{Capability, Digest, Evidence, Level, SkillName, Statement},
 };
 
@@ -26,7 +26,7 @@ pub fn sign_evidence(statement: &Statement, key: &SecretKey) -> Result<Evidence>
 }
 
 pub fn read_evidence(path: &Path) -> Result<Evidence> {
-    files::parse_json(path, &files::require_text(path)?)
+    format::parse_json(path, &files::require_text(path)?)
         .map_err(|e| e.help("name the file that `skillrein test` or a proof tool wrote"))
 }
 

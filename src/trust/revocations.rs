@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{
         Result,
-        files::{self, Format, Lock},
+        files::{self, Lock},
+        format::{self, Format, Stored},
         home::Home,
     },
     model::{Digest, KeyId},
@@ -17,9 +18,13 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Revocations {
-    format: Format<1>,
+    format: Format<Self>,
     pub signers: BTreeSet<KeyId>,
     pub digests: BTreeSet<Digest>,
+}
+
+impl Stored for Revocations {
+    const NAME: &str = "revocation list";
 }
 
 impl Revocations {
@@ -28,7 +33,7 @@ impl Revocations {
     }
 
     pub fn load(home: &Home) -> Result<Self> {
-        Ok(files::load_json(&Self::path(home))?.unwrap_or_default())
+        Ok(format::load_json(&Self::path(home))?.unwrap_or_default())
     }
 
     /// Adds to this list, so that shortening the file brings nothing back.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{OwnKey, PublicKey, Reason, Refusal};
 use crate::{
     base::{
-        Result,
-        files::{self, Format},
+        Result, files,
+        format::{self, Format, Stored},
         home::Home,
     },
     model::{KeyId, Label, Level},
@@ -39,8 +39,12 @@ impl Signer {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TrustRoot {
-    format: Format<1>,
+    format: Format<Self>,
     signers: Vec<Signer>,
+}
+
+impl Stored for TrustRoot {
+    const NAME: &str = "trust root";
 }
 
 impl TrustRoot {
@@ -49,7 +53,7 @@ impl TrustRoot {
     }
 
     pub fn load(home: &Home) -> Result<Self> {
-        Ok(files::load_json(&Self::path(home))?.unwrap_or_default())
+        Ok(format::load_json(&Self::path(home))?.unwrap_or_default())
     }
 
     pub fn add(mut self, signer: Signer, home: &Home) -> Result<()> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{PublicKey, SecretKey};
 use crate::{
-    base::{Context, Error, Result, files},
+    base::{Context, Error, Result, files, format},
     model::{Capability, Manifest},
     skill::META_DIR,
 };
@@ -42,7 +42,7 @@ impl Signed {
         let bad = |cause: &str| Error::input(format!("{}: {cause}", origin.display()));
         // The typed pass refuses unknown, duplicate and missing keys and bounds the depth, all of
         // which a `Value` would let through.
-        let manifest: Manifest = files::parse_json(origin, json)?;
+        let manifest: Manifest = format::parse_json(origin, json)?;
         let value: Value = files::parse_json(origin, json)?;
         // Serde also reads a struct from an array.
         if !value.get("label").is_some_and(Value::is_object) {

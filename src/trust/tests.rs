@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::{
-    base::{files::Format, home::Home},
+    base::{format::Format, home::Home},
     model::{Digest, Hash, Level, Manifest, Method, Settings, Statement},
     skill::META_DIR,
 };
@@ -60,7 +60,7 @@ impl Rig {
 
     fn manifest(&self) -> Manifest {
         Manifest {
-            format: Format,
+            format: Format::CURRENT,
             name: "s".parse().unwrap(),
             digest: digest("bytes"),
             label: "internal".parse().unwrap(),
@@ -90,7 +90,8 @@ impl Rig {
             (self.manifest(), self.lab.public().id());
         let method =
             Method::Proof { tool: "prover".into(), version: "1".into(), sha256: Hash::ZERO };
-        let mut statement = Statement { format: Format, name, digest, caps, signer, method };
+        let mut statement =
+            Statement { format: Format::CURRENT, name, digest, caps, signer, method };
         change(&mut statement);
         let evidence = sign_evidence(&statement, &self.lab).unwrap();
         self.refusal(|it| (it.verification, it.evidence) = (level, Some(evidence.into())))

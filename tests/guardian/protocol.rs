@@ -188,7 +188,7 @@ fn a_newer_schema_is_left_alone(fleet: Fleet) {
     fleet.sql("UPDATE guardian SET version = 99");
     let serve =
         ["serve", "--stdio", "--secret-file", &fleet.secret_file(), "--database", &fleet.database];
-    fleet.run(&serve).exits(2).says("has schema 99").says("upgrade skillrein");
+    fleet.run(&serve).exits(2).says("database format 99").says("upgrade skillrein");
 }
 
 #[test]

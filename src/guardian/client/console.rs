@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Address, Link};
 use crate::{
-    base::{Context, Error, Result, files::Format},
+    base::{Context, Error, Result, format::Format},
     guardian::{
         operator::{Document, NAMESPACE, Order, Signed},
         wire::Uuid,
@@ -62,7 +62,7 @@ impl Console {
             help: Option<String>,
         }
         let (guardian, id, time) = (self.guardian.clone(), Uuid::random()?, Timestamp::now());
-        let document = Document { format: Format, guardian, id, time, order };
+        let document = Document { format: Format::CURRENT, guardian, id, time, order };
         let document = serde_json::to_string(&document).doing("encode the order")?;
         let signature = self.key.sshsig(NAMESPACE, document.as_bytes())?;
         let body = serde_json::to_vec(&Signed { document, signature }).doing("encode the order")?;

@@ -100,7 +100,7 @@ impl Engine {
         let ((sender, outcome), sent) = (mpsc::channel(), Instant::now());
         let _ = self.0.send(Job::Task(Box::new(move |db| {
             if sent.elapsed() < MAX_WAIT {
-                let _ = sender.send(db.write(work));
+                let _ = sender.send(db.write(|db| db.registry().and_then(|_| work(db))));
             }
         })));
         outcome.recv().unwrap_or_else(|_| Err(Error::runtime("the database does not answer")))
@@ -200,11 +200,7 @@ impl Sequencer {
         }
         sessions.lock(db, requests)?;
         // Read in every batch, so that a revocation holds everywhere once it is acknowledged.
-        let registry = db.first("SELECT registry FROM guardian", &[])?;
-        tables.expire_unless(
-            registry.ok_or_else(|| Error::runtime("the database is empty"))?.int(0)?,
-        );
-
+        tables.expire_unless(db.registry()?);
         let mut answers = Vec::with_capacity(requests.len());
         for request in requests {
             answers.push(match &request.step {

@@ -1,13 +1,16 @@
 //! Takes operators' orders.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Document, NAMESPACE, Order, Signed, cyclonedx, queries, report::OpenQuestion};
 use crate::{
-    base::{Error, Result, error::Fault, text::note},
+    base::{Error, Result, error::Fault, format, text::note},
     guardian::{
         Rules,
         engine::{self, Engine, Question},
@@ -97,8 +100,8 @@ impl Desk {
     }
 
     fn carry_out(&self, operator: String, signed: Signed) -> Result<Value> {
-        let Document { guardian, id, time, order, .. } = serde_json::from_str(&signed.document)
-            .map_err(|e| Error::input(format!("the Guardian cannot read the order: {e}")))?;
+        let Document { guardian, id, time, order, .. } =
+            format::parse_json(Path::new("the Guardian cannot read the order"), &signed.document)?;
         if guardian != self.id {
             return Err(Error::check("the order is for another Guardian"));
         }

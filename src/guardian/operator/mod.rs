@@ -21,8 +21,8 @@ use super::{
 use crate::{
     audit::LogId,
     base::{
-        Error, Result,
-        files::{self, Format},
+        Error, Result, files,
+        format::{Format, Stored},
         home::Home,
     },
     trust::{OwnKey, PublicKey},
@@ -81,11 +81,15 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Document {
-    pub format: Format<1>,
+    pub format: Format<Self>,
     pub guardian: String,
     pub id: Uuid,
     pub time: Timestamp,
     pub order: Order,
+}
+
+impl Stored for Document {
+    const NAME: &str = "order";
 }
 
 #[derive(Serialize, Deserialize)]

@@ -29,7 +29,7 @@ use super::{
     store::{Db, Location},
 };
 use crate::{
-    base::{Context, Result, files, home::Home, text::note, tls},
+    base::{Context, Result, home::Home, text::note, tls},
     gate::BrokerChoice,
     model::{PolicyFile, Profile, Settings},
 };
@@ -62,7 +62,7 @@ pub fn serve(options: Options) -> Result<()> {
     let home = Home::from_env()?;
     let mut files = vec![PolicyFile::load(&home.config.join(PolicyFile::OPERATOR))?];
     if let Some(path) = &policy {
-        files.push(files::parse_toml(path, &files::require_text(path)?)?);
+        files.push(PolicyFile::require(path)?);
     }
     let rules = Arc::new(Rules {
         profile,

@@ -3,7 +3,7 @@
 
 use super::{Db, Sql, args};
 use crate::{
-    base::{Error, Result},
+    base::{Error, Result, format},
     guardian::wire::Uuid,
 };
 
@@ -94,6 +94,20 @@ pub fn migrate(db: &mut Db) -> Result<()> {
     apply(db, &MIGRATIONS)
 }
 
+impl Db {
+    /// The count of operators' changes. Fails once a newer replica has migrated the database.
+    pub fn registry(&mut self) -> Result<i64> {
+        let row = self.first("SELECT registry, version FROM guardian", &[])?;
+        let row = row.ok_or_else(|| Error::runtime("the database is empty"))?;
+        self.check_version(row.int(1)?, MIGRATIONS.len())?;
+        row.int(0)
+    }
+
+    fn check_version(&self, found: i64, known: usize) -> Result<()> {
+        format::check(&self.location, "database", found.cast_unsigned(), known as u32)
+    }
+}
+
 fn apply(db: &mut Db, migrations: &[Sql]) -> Result<()> {
     db.write(|db| {
         db.with(|driver| driver.script(ROOT))?;
@@ -101,15 +115,9 @@ fn apply(db: &mut Db, migrations: &[Sql]) -> Result<()> {
         if found.is_none() {
             db.run("INSERT INTO guardian VALUES ($1, 0, 0)", &args![&*Uuid::random()?])?;
         }
-        let (found, known) = (found.map_or(Ok(0), |row| row.int(0))?, migrations.len());
-        let Some(due) = usize::try_from(found).ok().and_then(|done| migrations.get(done..)) else {
-            return Err(Error::input(format!(
-                "{} has schema {found}, and this skillrein knows up to {known}",
-                db.location
-            ))
-            .help("upgrade skillrein"));
-        };
-        due.iter().try_for_each(|sql| {
+        let found = found.map_or(Ok(0), |row| row.int(0))?;
+        db.check_version(found, migrations.len())?;
+        migrations.iter().skip(found as usize).try_for_each(|sql| {
             db.with(|driver| driver.script(*sql))?;
             db.run("UPDATE guardian SET version = version + 1", &[])
         })
@@ -134,6 +142,6 @@ mod tests {
         migrate(&mut db).unwrap();
         assert_eq!(number(&mut db, "SELECT session FROM heads").unwrap(), 7);
         assert_eq!(number(&mut db, "SELECT count(*) FROM approvals").unwrap(), 0);
-        assert!(apply(&mut db, &MIGRATIONS[..1]).unwrap_err().message.contains("knows up to 1"));
+        assert!(apply(&mut db, &MIGRATIONS[..1]).unwrap_err().is_newer);
     }
 }

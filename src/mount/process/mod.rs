@@ -64,8 +64,8 @@ impl Report {
         from.read_line(&mut line).ok()?;
         Some(match serde_json::from_str(&line).ok()? {
             Self::Failed { is_input, message, help } => {
-                let fault = if is_input { Fault::Input } else { Fault::Runtime };
-                Err(Error { fault, message, details: Vec::new(), help })
+                let error = if is_input { Error::input(message) } else { Error::runtime(message) };
+                Err(Error { help, ..error })
             }
             report => Ok(report),
         })

@@ -14,6 +14,7 @@ use crate::{
     Action, Reply, audit,
     base::{self, Context, home::Home},
     gate::{Answer, Broker, BrokerChoice, Question},
+    guardian::client::Choice,
     model::Profile,
     session::{
         Bootstrap, Terms,
@@ -45,13 +46,22 @@ pub struct Finding {
     pub message: String,
 }
 
-/// The terms of a session. The trust root, the policy and the settings are the operator's own.
+/// The terms of a session. The trust root, the policy, the settings and any Guardian are
+/// the operator's own.
 #[must_use]
 pub struct Options {
     terms: Terms,
     skills: Vec<PathBuf>,
     home: Option<PathBuf>,
     broker: Option<OwnBroker>,
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Options").field("workspace", &self.terms.workspace))
+            .field("skills", &self.skills)
+            .finish_non_exhaustive()
+    }
 }
 
 struct OwnBroker(Box<dyn FnMut(&Value) -> bool + Send>);
@@ -126,8 +136,14 @@ impl Options {
         }
     }
 
-    fn serve(self, ready: &Sender<(String, PathBuf)>, queue: &Receiver<Job>) -> base::Result<()> {
-        let boot = Bootstrap::for_envelopes(Home::open(self.home)?, &self.terms)?;
+    fn serve(
+        mut self,
+        ready: &Sender<(String, PathBuf)>,
+        queue: &Receiver<Job>,
+    ) -> base::Result<()> {
+        let home = Home::open(self.home)?;
+        self.terms.overseer = Choice::default().overseer(&home)?;
+        let boot = Bootstrap::for_envelopes(home, &self.terms)?;
         let asked = self.broker.map_or(Asked::Person(None), |it| Asked::Program(Box::new(it)));
         let command: Vec<OsString> = std::env::args_os().collect();
         let mut dispatcher = Dispatcher::open(&boot, self.terms, &self.skills, &command, asked)?;
@@ -212,6 +228,12 @@ impl Runtime {
             (mpsc::channel(), self.supervisor.as_ref().ok_or_else(gone)?);
         let _ = jobs.send(Box::new(move |it| drop(reply.send(job(it)))));
         answer.recv().map_err(|_| gone())?.map_err(Error)
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("session", &self.session).finish_non_exhaustive()
     }
 }
 

@@ -72,6 +72,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, usize> {
     }
 }
 
+/// As `decode`, for text that is only looked at.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into_owned())
+}
+
 /// Parses TOML; an error reads `FILE:LINE:COLUMN: CAUSE`.
 pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     toml::from_str(text).map_err(|e| {

@@ -5,6 +5,7 @@ pub mod files;
 pub mod format;
 pub mod home;
 pub mod stamp;
+pub mod sync;
 pub mod text;
 pub mod tls;
 

@@ -1,5 +1,7 @@
 //! Telling, without reading it, that a file has not changed.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,11 @@ impl Stamp {
             mtime: i128::from(stat.st_mtime) * SECOND + i128::from(stat.st_mtime_nsec),
             ctime: i128::from(stat.st_ctime) * SECOND + i128::from(stat.st_ctime_nsec),
         }
+    }
+
+    /// Of what `path` leads to, if that can be seen.
+    pub fn at(path: &Path) -> Option<Self> {
+        rustix::fs::stat(path).ok().map(|it| Self::of(&it))
     }
 
     /// Whether a write at or after `start` is sure to give another stamp. File times advance by

@@ -20,17 +20,9 @@ pub struct Card {
     #[serde(default)]
     pub asked: Timestamp,
     pub expires: Timestamp,
-    /// The active skills, each with its level.
-    pub skills: Vec<(String, String)>,
-    /// The harness's tool, whose arguments `command` then holds.
-    pub tool: Option<String>,
-    pub command: Option<String>,
-    /// Why, in the agent's own words.
-    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub gist: Gist,
     pub summary: Vec<String>,
-    /// What is in question besides files, in words.
-    #[serde(default)]
-    pub calls: Vec<String>,
     pub changes: Vec<Change>,
     /// The rest of the transaction, which needs no approval.
     #[serde(default)]
@@ -41,6 +33,20 @@ pub struct Card {
 
 impl Stored for Card {
     const NAME: &str = "question";
+}
+
+/// Who asks for what, and why, leaving out the files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gist {
+    /// The active skills, each with its level.
+    pub skills: Vec<(String, String)>,
+    /// The harness's tool, whose arguments `command` then holds.
+    pub tool: Option<String>,
+    pub command: Option<String>,
+    /// Why, in the agent's own words.
+    pub reason: Option<String>,
+    /// What is in question besides files, in words.
+    pub calls: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ mod prompt;
 mod tty;
 mod webhook;
 
-pub use card::{Card, Change, Choice, Ending, Outcome, Reply};
+pub use card::{Card, Change, Choice, Ending, Gist, Outcome, Reply};
 pub use inbox::{Inbox, Watch};
 pub use overlay::Overlay;
 pub use person::{Dialog, Person, Screen};

@@ -14,7 +14,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Card, Choice, Ending, Inbox, Outcome, Reply,
+    Card, Choice, Ending, Gist, Inbox, Outcome, Reply,
     inbox::Answered,
     offer::{self, Meaning, Offer},
     prompt,
@@ -138,12 +138,14 @@ impl Person {
             workspace: question.table.places().workspace.clone().into(),
             asked,
             expires: asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX),
-            skills: skills.map(|(name, level)| (name.to_string(), level.to_string())).collect(),
-            tool: question.cause.tool.clone(),
-            command: question.cause.command.clone(),
-            reason: question.cause.reason.clone(),
+            gist: Gist {
+                skills: skills.map(|(name, level)| (name.to_string(), level.to_string())).collect(),
+                tool: question.cause.tool.clone(),
+                command: question.cause.command.clone(),
+                reason: question.cause.reason.clone(),
+                calls: prompt::calls(question),
+            },
             summary: prompt::summary(question),
-            calls: prompt::calls(question),
             changes,
             settled: prompt::settled(question),
             choices: offers.iter().map(choice).collect(),

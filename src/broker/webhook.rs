@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use ring::hmac;
 use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
 use crate::{
@@ -27,6 +28,7 @@ pub struct Webhook {
     agent: ureq::Agent,
     url: Url,
     key: hmac::Key,
+    timeout: Duration,
 }
 
 #[derive(Deserialize)]
@@ -58,13 +60,29 @@ impl Webhook {
         }
         let timeout = Duration::from_secs(settings.timeout_seconds.get().into());
         let agent = tls::agent(&url, settings.ca_file.as_deref().map(place).as_deref(), timeout)?;
-        Ok(Self { agent, url, key: read_key(&file)? })
+        Ok(Self { agent, url, key: read_key(&file)?, timeout })
     }
 
-    fn exchange(&self, id: &str, body: &str) -> Result<Ruling, String> {
+    /// Why the request `id` is approved, or why it is not. It waits as long as the settings say,
+    /// and no longer than `most`.
+    pub fn rule(&self, id: &str, question: &Value, most: Duration) -> Result<String, String> {
+        let Ruling { decision, reason, .. } = self
+            .exchange(id, &question.to_string(), self.timeout.min(most))
+            .map_err(|why| format!("the webhook {why:.500}"))?;
+        let reason = reason.map(|it| format!(": {it:.500}")).unwrap_or_default();
+        match decision {
+            Verdict::Approve => Ok(format!("the webhook approved{reason}")),
+            Verdict::Deny => Err(format!("the webhook refused{reason}")),
+        }
+    }
+
+    fn exchange(&self, id: &str, body: &str, timeout: Duration) -> Result<Ruling, String> {
         let time = Timestamp::now().as_second().to_string();
         let signature = hmac::sign(&self.key, format!("{id}.{time}.{body}").as_bytes());
         let mut response = (self.agent.post(self.url.as_str()))
+            .config()
+            .timeout_global(Some(timeout))
+            .build()
             .content_type("application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", &time)
@@ -102,20 +120,8 @@ impl Broker for Webhook {
     }
 
     fn ask(&mut self, question: &Question<'_>) -> Answer {
-        let ruling = self.exchange(&question.id.to_string(), &question.to_json().to_string());
-        let reason = |verb: &str, given: Option<String>| {
-            format!(
-                "the webhook {verb}{}",
-                given.map(|it| format!(": {it:.500}")).unwrap_or_default()
-            )
-        };
-        match ruling {
-            Ok(Ruling { decision: Verdict::Approve, reason: given, .. }) => {
-                Answer::once(reason("approved", given))
-            }
-            Ok(Ruling { reason: given, .. }) => Answer::Deny { reason: reason("refused", given) },
-            Err(why) => Answer::Deny { reason: format!("the webhook {why:.500}") },
-        }
+        let ruling = self.rule(&question.id.to_string(), &question.to_json(), Duration::MAX);
+        ruling.map_or_else(|reason| Answer::Deny { reason }, Answer::once)
     }
 }
 

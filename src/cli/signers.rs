@@ -113,8 +113,7 @@ fn sign(args: SignArgs) -> Result<()> {
         _ => args.caps.into_iter().collect(),
     };
     Attested { name: &skill.name, digest, caps: &caps, level: args.level }
-        .fits(evidence.as_ref())
-        .map_err(|it| Error::check(it.message).help(it.reason.help()))?;
+        .fits(evidence.as_ref())?;
     let key = SecretKey::read(&args.key)?;
     if args.key.canonicalize().is_ok_and(|key| key.starts_with(&skill.path)) {
         return Err(Error::input(format!(
@@ -123,9 +122,10 @@ fn sign(args: SignArgs) -> Result<()> {
         ))
         .help("move it out, or it will be published too"));
     }
-    let version = match args.version {
-        Some(version) => version,
-        None => Signed::read_published(&skill.path)
+    let version = match (args.version, Signed::read_published(&skill.path)) {
+        (_, Err(error)) if error.is_newer => return Err(error),
+        (Some(version), _) => version,
+        (None, present) => present
             .map_err(|e| e.help("pass --version to replace that manifest"))?
             .map_or(1, |present| present.claim().version.saturating_add(1)),
     };

@@ -2,38 +2,47 @@
 
 use std::path::PathBuf;
 
-use super::{BAD_INPUT, Exit, fleet::ClientArgs, report};
+use super::{BAD_INPUT, Exit, report};
 use crate::{
     base::{Error, Result, error::Fault, home::Home},
     gate::BrokerChoice,
+    guardian::client::Choice,
     model::{Label, Profile, Settings},
     session::Terms,
 };
+
+/// What a Guardian takes too.
+#[derive(clap::Args)]
+pub struct GateArgs {
+    #[arg(long, value_enum, default_value_t)]
+    pub profile: Profile,
+    /// More rules, besides those in your policy.toml
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Who decides what was not granted [default: the policy, then you]
+    #[arg(long, value_enum)]
+    pub broker: Option<BrokerChoice>,
+}
 
 #[derive(clap::Args)]
 pub struct TermsArgs {
     /// The folder to work in [default: the current one; for a whole session, its repository]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
-    #[arg(long, value_enum, default_value_t)]
-    profile: Profile,
-    /// More rules, besides those in your policy.toml
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// Who decides what was not granted [default: the policy, then you]
-    #[arg(long, value_enum)]
-    broker: Option<BrokerChoice>,
+    #[command(flatten)]
+    gate: GateArgs,
     /// Pass this variable to commands although it looks like a credential
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
     env: Vec<String>,
     #[command(flatten)]
-    guardian: ClientArgs,
+    guardian: Choice,
 }
 
 impl TermsArgs {
     pub fn terms(self) -> Result<Terms> {
-        let Self { workspace, profile, policy, broker, env, guardian } = self;
-        let (broker, overseer) = (broker.unwrap_or_default(), guardian.overseer()?);
+        let Self { workspace, gate: GateArgs { profile, policy, broker }, env, guardian } = self;
+        let (broker, overseer) =
+            (broker.unwrap_or_default(), guardian.overseer(&Home::from_env()?)?);
         Ok(Terms { workspace, profile, policy, broker, env, overseer })
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Visit, files::File, team};
 use crate::{
-    base::{Error, Result, home::Home},
-    broker::{Card, Choice, Ending, Inbox, Outcome, Reply},
+    base::{Error, Result, home::Home, sync::lock},
+    broker::{Card, Choice, Ending, Gist, Inbox, Outcome, Reply},
     model::{Hash, Op},
 };
 
@@ -37,11 +37,8 @@ pub struct Brief {
     pub place: String,
     pub asked: Timestamp,
     pub expires: Timestamp,
-    pub skills: Vec<(String, String)>,
-    pub tool: Option<String>,
-    pub command: Option<String>,
-    pub reason: Option<String>,
-    pub calls: Vec<String>,
+    #[serde(flatten)]
+    pub gist: Gist,
     pub counts: BTreeMap<Op, usize>,
     /// Whether any of those is a folder.
     pub folders: bool,
@@ -94,7 +91,7 @@ impl Board {
     }
 
     fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.entries)
     }
 
     pub fn refresh(&self) -> Result<()> {
@@ -147,11 +144,7 @@ impl Board {
             place: self.home.abbreviate(&card.workspace),
             asked: card.asked,
             expires: card.expires,
-            skills: card.skills.clone(),
-            tool: card.tool.clone(),
-            command: card.command.clone(),
-            reason: card.reason.clone(),
-            calls: card.calls.clone(),
+            gist: card.gist.clone(),
             counts,
             folders: card.changes.iter().any(|it| File::of(&it.effect).dir),
             guarded: card.changes.iter().filter(|it| it.guarded).count(),

@@ -51,8 +51,7 @@ impl<'a> Models<'a> {
         let main = skill.tree.entries.keys().find(|it| is_skill_md(it.as_os_str()));
         let main = skill.bytes.join(main.map_or("SKILL.md".as_ref(), |it| it.as_path()));
         let bytes = fs::read(&main).at("read", &main)?;
-        let text =
-            files::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned());
+        let text = files::decode_lossy(&bytes);
         let skill = format!(
             "You have this skill, whose files are in {}:\n\n{text}",
             skill.dir.path.display()

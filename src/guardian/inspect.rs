@@ -111,7 +111,7 @@ pub fn body_of(dir: &Path) -> Result<Option<String>> {
     let mut bytes = Vec::new();
     let file = File::open(path).and_then(|it| it.take(MAX_BODY as u64).read_to_end(&mut bytes));
     file.at("read", path)?;
-    Ok(Some(files::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned())))
+    Ok(Some(files::decode_lossy(&bytes)))
 }
 
 /// The rules that deny in these bytes. Approving the bytes accepts those, and no others.

@@ -3,7 +3,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -13,12 +13,11 @@ use super::{
     engine::Engine,
     inspect::{self, Artifact, Inspection},
     registry::{self, Approval, Terms},
-    stamp::{self, Stamp},
     store::args,
     wire::{digest::AnyDigest, hooks::Registration},
 };
 use crate::{
-    base::{Error, Result, home::Home},
+    base::{Error, Result, home::Home, stamp::Stamp, sync::lock},
     ledger::{Ledger, Stored},
     model::{Hash, Settings, SkillName},
     trust::{OwnKey, Revocations, Signed, Trust},
@@ -50,11 +49,11 @@ impl Mirror {
     }
 
     fn stamps(&self, name: Option<&SkillName>) -> Stamps {
-        let config = |file| stamp::of(&self.home.config.join(file));
+        let config = |file| Stamp::at(&self.home.config.join(file));
         let own = name.map(|name| self.ledger.approvals_dir(name));
-        let index = own.as_ref().and_then(|dir| stamp::of(&dir.join("index.json")));
-        let key = stamp::of(&OwnKey::Operator.path(&self.home));
-        let own = own.and_then(|dir| stamp::of(&dir));
+        let index = own.as_ref().and_then(|dir| Stamp::at(&dir.join("index.json")));
+        let key = Stamp::at(&OwnKey::Operator.path(&self.home));
+        let own = own.and_then(|dir| Stamp::at(&dir));
         [config("revoked.json"), config("trust.json"), config("config.toml"), key, own, index]
     }
 
@@ -64,7 +63,7 @@ impl Mirror {
         name: Option<&SkillName>,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let seen = || self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = || lock(&self.seen);
         let (key, stamps @ [.., own, _]) = (name.cloned(), self.stamps(name));
         let is_current =
             |(old, when): &(Stamps, Instant)| *old == stamps && when.elapsed() < RECHECK;
@@ -72,7 +71,7 @@ impl Mirror {
             return Ok(());
         }
         // One at a time, or an approval that was read earlier could land after its successor.
-        let _turn = name.map(|_| self.turn.lock().unwrap_or_else(PoisonError::into_inner));
+        let _turn = name.map(|_| lock(&self.turn));
         work().map(|()| _ = seen().insert(key, (stamps, Instant::now())))
     }
 
@@ -182,8 +181,7 @@ impl Mirror {
     }
 
     fn scan(&self, body: &str) -> Result<Inspection> {
-        let (scans, hash) =
-            (|| self.scans.lock().unwrap_or_else(PoisonError::into_inner), Hash::of(body));
+        let (scans, hash) = (|| lock(&self.scans), Hash::of(body));
         if let Some(known) = scans().get(&hash) {
             return Ok(known.clone());
         }

@@ -14,7 +14,6 @@ mod native;
 pub mod operator;
 pub mod registry;
 pub mod server;
-mod stamp;
 mod step;
 mod store;
 mod tool_call;

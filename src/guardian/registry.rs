@@ -10,7 +10,7 @@ use super::{
     wire::{Name, digest::AnyDigest, hooks::Registration},
 };
 use crate::{
-    base::Result,
+    base::{Error, Result},
     model::{Capability, Label, Level},
 };
 
@@ -72,7 +72,8 @@ impl Standing {
             "SELECT operation, terms FROM approvals WHERE digest IN ($1, $2) AND name = $3",
             &args![a, b, name],
         )?;
-        let approval = approval.map(|row| Ok((row.parse(0)?, row.json(1)?))).transpose()?;
+        let approval =
+            approval.map(|row| Ok::<_, Error>((row.parse(0)?, row.json(1)?))).transpose()?;
         let is_namesake = approval.is_none()
             && db.first("SELECT 1 FROM approvals WHERE name = $1 LIMIT 1", &args![name])?.is_some();
         let is_revoked = revoked.is_some();

@@ -1,13 +1,14 @@
 //! What a `toolCallRequest` asks of the gate. Whatever cannot be read as something narrower is a
 //! use of the tool by name, which is irreversible.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     capabilities,
+    engine::Ruled,
     native::{NATIVE, NativeCall},
     wire::{Name, clip, hooks, json},
 };
@@ -28,6 +29,8 @@ pub struct ToolCall {
     pub is_native: bool,
     /// Why the policy's `[[tool]]` table for it cannot read its arguments.
     pub misfit: Option<String>,
+    /// The webhook's word, if the call was referred to it.
+    pub ruled: OnceLock<Ruled>,
 }
 
 #[derive(Deserialize)]
@@ -99,7 +102,14 @@ impl ToolCall {
     }
 
     fn of(tool: Name, calls: Vec<Call>) -> Self {
-        Self { tool, calls, mentions: Vec::new(), is_native: false, misfit: None }
+        Self {
+            tool,
+            calls,
+            mentions: Vec::new(),
+            is_native: false,
+            misfit: None,
+            ruled: OnceLock::new(),
+        }
     }
 
     /// What the policy says that the call amounts to takes the place of the tool's name.

@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use super::{Locked, Project, SourcePolicy};
@@ -12,6 +12,7 @@ use crate::{
     base::{
         Result,
         home::{self, Home},
+        sync::lock,
     },
     ledger::{Assessment, Decision, Ledger},
     skill::{SkillDir, Tree},
@@ -52,7 +53,7 @@ impl Admission {
 
     /// The lock entry that puts a skill where this one is.
     fn entry(&self, skill: &SkillDir) -> Result<Option<Locked>> {
-        let mut projects = self.projects.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut projects = lock(&self.projects);
         let folders = [&skill.named, &skill.path].into_iter().filter_map(|it| it.parent());
         for (dir, root) in folders.filter_map(Project::governing) {
             let project = match projects.entry(home::resolve(dir)) {

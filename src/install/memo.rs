@@ -2,22 +2,18 @@
 
 use std::{
     collections::HashMap,
-    env,
-    fmt::Write as _,
-    fs,
+    env, fs,
     io::Write as _,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::examine::{Examiner, Facts};
 use crate::{
-    base::{files, home::Home},
+    base::{files, home::Home, stamp::Stamp},
     ledger::Status,
-    model::{Digest, Hash, Settings},
+    model::{Digest, Hash},
     scan::RULES_VERSION,
     skill::Witness,
 };
@@ -47,19 +43,12 @@ pub struct Memo {
 }
 
 impl Memo {
-    pub fn load(home: &Home, settings: &Settings, examiner: &Examiner<'_>) -> Self {
-        let program = env::current_exe().and_then(fs::metadata).ok();
-        let program = program.map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()));
+    pub fn load(home: &Home, examiner: &Examiner<'_>) -> Self {
+        let program = env::current_exe().ok().and_then(|it| Stamp::at(&it));
         let build = format!("{} {RULES_VERSION} {program:?}", env!("CARGO_PKG_VERSION"));
 
         let Examiner { trust, publishers, .. } = examiner;
-        let mut inputs = format!("{:?} {:?} {publishers:?}", settings.clearance, trust.revoked());
-        for (id, signer) in trust.root().signers() {
-            let is_expired = signer.expires.is_some_and(|end| end <= Timestamp::now());
-            // Writing to a string cannot fail.
-            let _ = write!(inputs, "{signer:?} {is_expired} {}", trust.root().is_operator(id));
-        }
-
+        let inputs = format!("{} {publishers:?}", trust.fingerprint());
         let path = home.state.join("cache/status");
         let records: HashMap<Key, Record> = read(&path, &build).unwrap_or_default();
         let scanned = records.values().filter_map(|it| it.facts.digest.zip(it.scanned)).collect();

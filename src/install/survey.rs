@@ -19,7 +19,7 @@ use crate::{
         home::{self, Home},
     },
     ledger::Status,
-    model::{Hash, Level, Settings},
+    model::{Hash, Level},
     scan,
     skill::{Found, Search, Warning, Witness, is_outside_digest},
 };
@@ -57,7 +57,6 @@ pub struct Survey {
 
 pub struct Surveyor<'a> {
     pub home: &'a Home,
-    pub settings: &'a Settings,
     pub examiner: Examiner<'a>,
     pub purpose: Purpose,
     /// Told how many skills are known of, each time that one is done.
@@ -93,8 +92,8 @@ impl Surveyor<'_> {
 
     /// In rounds, since reading a skill brings those nested in it to light.
     fn examine_all(&self, search: &mut Search, survey: &mut Survey) {
-        let memo = (self.purpose == Purpose::Overview)
-            .then(|| Memo::load(self.home, self.settings, &self.examiner));
+        let memo =
+            (self.purpose == Purpose::Overview).then(|| Memo::load(self.home, &self.examiner));
         let (mut done, mut within) = (Vec::<Look>::new(), HashMap::new());
         while let Some(round) = search.found.get(done.len()..).filter(|it| !it.is_empty()) {
             survey.load_locks(round);

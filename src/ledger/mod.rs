@@ -116,9 +116,7 @@ impl Ledger {
             verification: terms.level,
             evidence: terms.evidence,
         };
-        trust
-            .verify(&Signed::sign(manifest, key)?, name, digest)
-            .map_err(|refusal| Error::check(refusal.message).help(refusal.reason.help()))
+        Ok(trust.verify(&Signed::sign(manifest, key)?, name, digest)?)
     }
 
     /// Stores the bytes that `verified` covers, from the folder `source` that `tree` lists.

@@ -73,6 +73,16 @@ impl SkillFs {
         let _ = self.changes.send(Box::new(move |shared| reply(shared.change(by, &change))));
     }
 
+    /// A change that is answered with the name that it made.
+    fn make(&self, req: &Request, change: Change, reply: ReplyEntry) {
+        self.change(req, change, |made| answer_entry(reply, made));
+    }
+
+    /// A change that is answered only with how it went.
+    fn alter(&self, req: &Request, change: Change, reply: ReplyEmpty) {
+        self.change(req, change, |made| answer_empty(reply, made));
+    }
+
     fn aside(&self, work: impl FnOnce(&Shared) + Send + 'static) {
         let shared = self.shared.clone();
         let _ = thread::Builder::new().spawn(move || work(&shared));
@@ -330,7 +340,7 @@ impl Filesystem for SkillFs {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.change(req, Change::Special((parent.0, name.into())), |it| answer_entry(reply, it));
+        self.make(req, Change::Special((parent.0, name.into())), reply);
     }
 
     fn mkdir(
@@ -343,9 +353,7 @@ impl Filesystem for SkillFs {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.change(req, Change::Folder((parent.0, name.into()), mode), |it| {
-            answer_entry(reply, it)
-        });
+        self.make(req, Change::Folder((parent.0, name.into()), mode), reply);
     }
 
     fn symlink(
@@ -358,25 +366,19 @@ impl Filesystem for SkillFs {
         reply: ReplyEntry,
     ) {
         let change = Change::Symlink((parent.0, name.into()), target.into());
-        self.change(req, change, |it| answer_entry(reply, it));
+        self.make(req, change, reply);
     }
 
     fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.change(req, Change::HardLink(ino.0, (parent.0, name.into())), |it| {
-            answer_entry(reply, it)
-        });
+        self.make(req, Change::HardLink(ino.0, (parent.0, name.into())), reply);
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.change(req, Change::Remove((parent.0, name.into()), Kind::File), |it| {
-            answer_empty(reply, it)
-        });
+        self.alter(req, Change::Remove((parent.0, name.into()), Kind::File), reply);
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.change(req, Change::Remove((parent.0, name.into()), Kind::Folder), |it| {
-            answer_empty(reply, it)
-        });
+        self.alter(req, Change::Remove((parent.0, name.into()), Kind::Folder), reply);
     }
 
     fn rename(
@@ -393,6 +395,6 @@ impl Filesystem for SkillFs {
         let flags = rustix::fs::RenameFlags::from_bits_retain(flags.bits());
         let change =
             Change::Rename((parent.0, name.into()), (new_parent.0, new_name.into()), flags);
-        self.change(req, change, |it| answer_empty(reply, it));
+        self.alter(req, change, reply);
     }
 }

@@ -28,7 +28,6 @@ use std::{
     os::fd::{AsFd, AsRawFd},
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
-    sync::{Mutex, MutexGuard, PoisonError},
     thread,
 };
 
@@ -38,12 +37,7 @@ pub use provider::{Provider, Request};
 pub use source::{Roster, open_source};
 pub use views::Views;
 
-use crate::base::{Context, Result};
-
-/// A poisoned lock is never used for long: a panic ends the process.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::base::{Context, Result, sync::lock};
 
 /// Starts a thread that the mount cannot do without. A mount that has stopped deciding must not
 /// go on serving, so its panic ends the process.

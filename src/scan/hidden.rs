@@ -93,7 +93,7 @@ pub fn undisguised(text: &str) -> Option<String> {
         .then(|| text.nfkc().filter(|c| !is_invisible(*c)).map(latin).collect())
 }
 
-pub fn is_invisible(c: char) -> bool {
+fn is_invisible(c: char) -> bool {
     matches!(c,
         '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{3164}' | '\u{feff}'
         | '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}')

@@ -72,6 +72,13 @@ pub struct Finding {
     pub origin: Option<Place>,
 }
 
+impl Finding {
+    /// How an approval's record names it, once it is accepted.
+    pub fn record(&self) -> String {
+        format!("{} at {}: {}", self.rule, self.place, self.message)
+    }
+}
+
 /// How surely a piece of code will run; the surest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

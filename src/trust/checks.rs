@@ -6,10 +6,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Attested, LockedRoot, Revocations, Signed, Signer, TrustRoot};
+use super::{Attested, LockedRoot, OwnKey, Revocations, SecretKey, Signed, Signer, TrustRoot};
 use crate::{
-    base::{Result, home::Home},
-    model::{Digest, KeyId, Label, Manifest, Settings, SkillName},
+    base::{Error, Result, home::Home},
+    model::{Digest, Hash, KeyId, Label, Manifest, Settings, SkillName},
 };
 
 /// Why a skill did not load, as the log names it.
@@ -109,6 +109,12 @@ pub struct Refusal {
     pub message: String,
 }
 
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::check(refusal.message).help(refusal.reason.help())
+    }
+}
+
 /// A manifest that passed every check. Only `Trust::verify` makes one.
 #[derive(Clone, Debug)]
 pub struct Verified(Signed);
@@ -140,6 +146,19 @@ impl Trust {
             clearance: settings.clearance.clone(),
             now: Timestamp::now(),
         })
+    }
+
+    /// The operator's key, which is made on first use, and a trust root that is sure to hold it.
+    pub fn for_approving(home: &Home, settings: &Settings) -> Result<(SecretKey, Self)> {
+        let key = OwnKey::Operator.load_or_create(home)?;
+        Ok((key, Self::bootstrap(home, settings)?))
+    }
+
+    /// Differs whenever the same manifest could get another answer.
+    pub fn fingerprint(&self) -> Hash {
+        let Self { root, revoked, clearance, now } = self;
+        let expired = root.signers().map(|(_, it)| it.expires.is_some_and(|end| end <= *now));
+        Hash::of(format!("{root:?} {revoked:?} {clearance:?} {:?}", Vec::from_iter(expired)))
     }
 
     pub fn root(&self) -> &LockedRoot {

@@ -24,7 +24,6 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use serde_json::Value;
 use support::{Run, World, eventually};
 
 impl World {
@@ -68,16 +67,6 @@ impl World {
         let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap() == "held"), "{:?}", child.wait_with_output());
         Held(child)
-    }
-
-    fn of_type(&self, kind: &str) -> Vec<Value> {
-        self.records(&[]).into_iter().filter(|record| record["type"] == kind).collect()
-    }
-
-    #[track_caller]
-    fn audit_passes(&self) {
-        self.run(&["audit", "verify"]).ok();
-        self.run(&["audit", "check"]).ok();
     }
 }
 

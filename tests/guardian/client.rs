@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{BufReader, Write},
     net::TcpListener,
-    process::Stdio,
+    process::{Child, Stdio},
     thread,
 };
 
@@ -14,7 +14,7 @@ use crate::{
     agent::{Agent, read_message},
     fleet::{Fleet, Guardian, eventually},
     skills::HARMFUL,
-    support::Run,
+    support::{Run, World},
 };
 
 on_both_databases!(a_session_is_reported_whole_and_its_log_cannot_be_rewritten);
@@ -132,24 +132,39 @@ fn open_question(guardian: &Guardian<'_>) -> String {
     id.unwrap()
 }
 
+fn start(machine: &World, guardian: &Guardian<'_>, skill: &str, script: &str) -> Child {
+    let mut command = machine.command(&["exec", "--guardian", &guardian.url, "--skill", skill]);
+    command.args(["--", "sh", "-c", script]);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+#[test]
+fn the_library_obeys_the_guardian_in_its_operators_policy() {
+    let (fleet, machine) = (Fleet::sqlite(), World::new());
+    fleet.policy("[[rule]]\neffect = 'deny'\ncapability = 'fs.write.irrev(never)'\n");
+    let guardian = fleet.serve(&[]);
+    machine.write("../own/config/guardian.key", fleet.read(fleet.secret_file()));
+    machine.write("../own/config/policy.toml", format!("[guardian]\nurl = '{}'\n", guardian.url));
+    let options = skillrein::Options::new(&machine.ws).home(machine.root.join("own"));
+    let runtime = options.bootstrap().unwrap();
+    let create = |path: &str| {
+        let envelope =
+            serde_json::json!({"op": "fs.write.rev", "args": {"path": path, "content": ""}});
+        let write = |it: &skillrein::Action| {
+            Ok(machine.write(it.path.as_ref().unwrap(), "").display().to_string())
+        };
+        runtime.dispatch(&envelope.to_string(), write).unwrap()
+    };
+    assert_eq!(create("fine").status, skillrein::Status::Executed);
+    assert!(create("never").output.contains("the Guardian denies it"));
+    assert!(!machine.exists("never"));
+}
+
 #[test]
 fn a_command_waits_for_an_operator_and_no_answer_means_deny() {
     let (fleet, (machine, skill)) = (Fleet::sqlite().with_operator(), machine());
     let guardian = fleet.serve(&[]);
-    let start = |script| {
-        let mut command = machine.command(&[
-            "exec",
-            "--guardian",
-            &guardian.url,
-            "--skill",
-            &skill,
-            "--",
-            "sh",
-            "-c",
-            script,
-        ]);
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-    };
+    let start = |script| start(&machine, &guardian, &skill, script);
     for (answer, status, is_kept) in [("deny", 77, true), ("allow", 0, false)] {
         let child = start("rm notes");
         guardian
@@ -173,17 +188,7 @@ fn a_command_waits_for_an_operator_and_no_answer_means_deny() {
 fn a_running_session_follows_its_secret_through_a_rotation() {
     let (fleet, (machine, skill)) = (Fleet::sqlite().with_operator(), machine());
     let guardian = fleet.serve(&[]);
-    let mut command = machine.command(&[
-        "exec",
-        "--guardian",
-        &guardian.url,
-        "--skill",
-        &skill,
-        "--",
-        "rm",
-        "notes",
-    ]);
-    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let child = start(&machine, &guardian, &skill, "rm notes");
     let question = open_question(&guardian);
     fleet.run(&["fleet", "key", &fleet.secret_file(), "--rotate"]).ok();
     let new = Agent {

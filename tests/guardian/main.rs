@@ -21,6 +21,7 @@ mod client;
 mod cluster;
 mod exports;
 mod fleet;
+mod formats;
 mod operators;
 mod protocol;
 mod replicas;
@@ -28,3 +29,4 @@ mod skills;
 #[path = "../support/mod.rs"]
 mod support;
 mod transports;
+mod webhook;

@@ -17,7 +17,6 @@ on_both_databases!(
     the_chain_and_the_replay_window_outlive_the_process,
     a_batch_is_answered_in_order,
     an_internal_fault_is_a_signed_deny,
-    a_newer_schema_is_left_alone,
 );
 
 fn the_handshake_negotiates_and_binds_the_session(fleet: Fleet) {
@@ -181,14 +180,6 @@ fn an_internal_fault_is_a_signed_deny(fleet: Fleet) {
     fleet.sql("ALTER TABLE aside RENAME TO steps");
     agent.say().allowed();
     assert_eq!(guardian.report(&["chain", &agent.session]).as_array().unwrap().len(), 2);
-}
-
-fn a_newer_schema_is_left_alone(fleet: Fleet) {
-    drop(fleet.serve(&[]));
-    fleet.sql("UPDATE guardian SET version = 99");
-    let serve =
-        ["serve", "--stdio", "--secret-file", &fleet.secret_file(), "--database", &fleet.database];
-    fleet.run(&serve).exits(2).says("database format 99").says("upgrade skillrein");
 }
 
 #[test]

@@ -7,7 +7,6 @@ mod ensemble;
 mod labels;
 mod library;
 mod running;
-mod server;
 #[path = "../support/mod.rs"]
 mod support;
 mod webhook;
@@ -18,7 +17,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use support::{Run, World};
+use support::{Run, World, server};
 
 /// Of the shape of a GitHub token.
 fn token() -> String {

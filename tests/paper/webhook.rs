@@ -1,25 +1,13 @@
 //! The webhook broker, against a service of the test's own.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ring::hmac;
 use serde_json::{Value, json};
 
 use crate::{
     World, publish,
-    server::{Request, Server},
+    server::{Server, WEBHOOK_SECRET as SECRET},
     token,
 };
-
-const SECRET: &[u8] = b"only this test knows this secret";
-
-fn sign(secret: &[u8], request: &Request, body: &str) -> String {
-    let text = format!(
-        "{}.{}.{body}",
-        request.headers["webhook-id"], request.headers["webhook-timestamp"]
-    );
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), text.as_bytes());
-    format!("v1,{}", BASE64_STANDARD.encode(tag))
-}
 
 #[test]
 fn only_a_signed_approval_of_this_very_request_approves() {
@@ -29,9 +17,7 @@ fn only_a_signed_approval_of_this_very_request_approves() {
         let question: Value = serde_json::from_str(&request.body).unwrap();
         let ruling =
             |id: &Value, decision| json!({"requestId": id, "decision": decision}).to_string();
-        let signed = |secret, body: String| {
-            (200, format!("webhook-signature: {}\r\n", sign(secret, request, &body)), body)
-        };
+        let signed = |secret, body| request.signed_answer(secret, body);
         let (id, yes) = (&question["requestId"], ruling(&question["requestId"], "approve"));
         match question["calls"][0]["target"].as_str().unwrap() {
             "yes" => first.get_or_init(|| signed(SECRET, yes)).clone(),
@@ -77,6 +63,6 @@ fn only_a_signed_approval_of_this_very_request_approves() {
     assert_eq!(lines.end(), 0);
     let seen = server.seen();
     assert_eq!(seen.len(), 1 + refusals.len());
-    assert!(seen.iter().all(|it| it.headers["webhook-signature"] == sign(SECRET, it, &it.body)));
+    assert!(seen.iter().all(|it| it.headers["webhook-signature"] == it.sign(SECRET, &it.body)));
     assert!(!seen[0].body.contains(&token()) && w.log().contains(&seen[0].headers["webhook-id"]));
 }

@@ -18,7 +18,6 @@ mod view;
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, thread};
 
-use serde_json::Value;
 use support::{Run, World, eventually};
 
 /// Runs the calling test again in a network of its own, as a user who is not root.
@@ -77,15 +76,5 @@ impl World {
 
     fn policy(&self, text: &str) {
         self.write(self.config().join("policy.toml"), text);
-    }
-
-    fn of_type(&self, kind: &str) -> Vec<Value> {
-        self.records(&[]).into_iter().filter(|record| record["type"] == kind).collect()
-    }
-
-    #[track_caller]
-    fn audit_passes(&self) {
-        self.run(&["audit", "verify"]).ok();
-        self.run(&["audit", "check"]).ok();
     }
 }

@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod fixture;
+pub mod server;
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -117,6 +120,16 @@ impl World {
     pub fn records(&self, session: &[&str]) -> Vec<serde_json::Value> {
         let shown = self.run(&[&["audit", "show", "--json"], session].concat()).ok();
         shown.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn of_type(&self, kind: &str) -> Vec<serde_json::Value> {
+        self.records(&[]).into_iter().filter(|record| record["type"] == kind).collect()
+    }
+
+    #[track_caller]
+    pub fn audit_passes(&self) {
+        self.run(&["audit", "verify"]).ok();
+        self.run(&["audit", "check"]).ok();
     }
 }
 

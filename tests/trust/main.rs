@@ -4,6 +4,7 @@
 
 mod approvals;
 mod digest;
+mod formats;
 mod publishers;
 #[path = "../support/mod.rs"]
 mod support;

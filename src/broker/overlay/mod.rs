@@ -10,7 +10,7 @@ use std::{
     num::NonZero,
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
         mpsc::{self, Sender},
     },
@@ -30,6 +30,7 @@ use self::{
     page::Page,
 };
 use super::{Card, Dialog, Reply, Screen};
+use crate::base::sync::lock;
 
 /// Keys count as an answer only after this much quiet, since they may be meant for the harness.
 const QUIET: Duration = Duration::from_millis(700);
@@ -55,10 +56,6 @@ struct Typing {
     last: Instant,
     /// Where keys go while a question is up.
     question: Option<Sender<Vec<u8>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn is_readable(file: &File, within: Duration) -> bool {

@@ -1,6 +1,5 @@
 //! Commands of the ACS Guardian.
 
-mod client;
 mod key;
 mod orders;
 mod proofs;
@@ -9,7 +8,6 @@ mod serve;
 
 use std::path::PathBuf;
 
-pub(super) use client::ClientArgs;
 use serde::{Serialize, de::DeserializeOwned};
 pub(super) use serve::address;
 
@@ -18,7 +16,7 @@ use crate::{
     audit::{Event, FleetEvent, Log},
     base::{Context, Error, Result, home::Home},
     guardian::{
-        client::{Address, Console},
+        client::{self, Address, Console},
         operator::Order,
         wire::{Name, Uuid},
     },

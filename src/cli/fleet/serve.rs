@@ -8,19 +8,23 @@ use std::{
 
 use crate::{
     base::{Result, home::Home},
-    cli::{Exit, SUCCESS},
+    cli::{Exit, SUCCESS, terms::GateArgs},
     console::Console,
-    gate::BrokerChoice,
     guardian::{
         client::http_url,
         server::{self, KeyFiles, Options, Transport},
         wire::Name,
     },
-    model::Profile,
 };
 
+const BROKER: &str = "Who decides what was not granted; here, to ask is to ask an operator [default: \
+                      the policy, then an operator]";
+
 #[derive(clap::Args)]
-#[command(after_help = "Prints its URL first. `skillrein fleet key FILE` makes a secret.")]
+#[command(
+after_help = "Prints its URL first. `skillrein fleet key FILE` makes a secret.",
+mut_arg("broker", |it| it.help(BROKER))
+)]
 pub struct Args {
     /// HOST:PORT, or only a port on loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787", value_parser = address)]
@@ -43,15 +47,8 @@ pub struct Args {
     /// postgres://… to share with replicas, or an SQLite file [default: one in the state folder]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    #[arg(long, value_enum, default_value_t)]
-    profile: Profile,
-    /// More rules, besides those in your policy.toml
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// Who decides what was not granted; here, to ask is to ask an operator [default: the policy,
-    /// then an operator]
-    #[arg(long, value_enum)]
-    broker: Option<BrokerChoice>,
+    #[command(flatten)]
+    gate: GateArgs,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -72,16 +69,12 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let Args { listen, stdio, secret_file, key_id, keys, tls_cert, tls_key, broker, .. } = args;
-    let Args { operators, database, profile, policy, otlp, .. } = args;
+    let Args { listen, stdio, secret_file, key_id, keys, tls_cert, tls_key, .. } = args;
+    let Args { operators, database, gate: GateArgs { profile, policy, broker }, otlp, .. } = args;
     let transport =
         if stdio { Transport::Stdio } else { Transport::Http(listen, tls_cert.zip(tls_key)) };
     let keys = KeyFiles { single: secret_file.map(|file| (key_id, file)), folder: keys };
     let broker = broker.unwrap_or_default();
-    if broker == BrokerChoice::Webhook {
-        return Err(crate::base::Error::input("a Guardian does not ask a webhook")
-            .help("give --broker webhook to the sessions, or let an operator answer"));
-    }
     let pages = Arc::new(Console::new(Home::from_env()?, Vec::new()));
     server::serve(Options {
         transport,

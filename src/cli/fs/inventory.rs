@@ -140,7 +140,7 @@ impl Row {
             folder.join(main.ok_or_else(|| Error::input("its SKILL.md is not a file of its own"))?);
         let mut bytes = Vec::new();
         File::open(&main).and_then(|mut file| file.read_to_end(&mut bytes)).at("read", &main)?;
-        let text = files::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        let text = files::decode_lossy(&bytes);
         if text.trim().is_empty() {
             return Err(Error::input("its SKILL.md is empty"));
         }

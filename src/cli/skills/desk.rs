@@ -24,7 +24,7 @@ use crate::{
     model::{Digest, Level, SkillName},
     skill::{Frontmatter, Listing, SkillDir, Tree},
     trust::{
-        OwnKey, Trust, Verified,
+        Trust, Verified,
         oms::{Origin, Publishers},
     },
 };
@@ -190,9 +190,8 @@ impl Desk {
         accepted: Vec<String>,
     ) -> Result<Verified> {
         let Operator { home, settings, ledger, trust, .. } = &mut self.operator;
-        let key = OwnKey::Operator.load_or_create(home)?;
-        // The key may be new, and the trust root that was locked earlier would lack it.
-        *trust = Trust::bootstrap(home, settings)?;
+        let key;
+        (key, *trust) = Trust::for_approving(home, settings)?;
         let project = &self.installer.project;
         let last = project.get(name).and_then(|it| it.verify(name, trust).ok());
         let after = last.map_or(0, |it| it.manifest().version);

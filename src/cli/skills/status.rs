@@ -43,16 +43,14 @@ pub fn run(args: &Args) -> Result<Exit> {
 }
 
 pub fn survey(operator: &Operator, dirs: &[PathBuf], purpose: Purpose) -> Result<Survey> {
-    let Operator { home, settings, trust, ledger, .. } = operator;
+    let Operator { home, trust, ledger, .. } = operator;
     let publishers = &Publishers::load(home)?;
     let ledger = &match purpose {
         Purpose::Overview => ledger.clone(),
         Purpose::Proof => ledger.clone().thorough(),
     };
     let examiner = Examiner { ledger, trust, publishers };
-    progress::showing(|progress| {
-        Surveyor { home, settings, examiner, purpose, progress }.survey(dirs)
-    })
+    progress::showing(|progress| Surveyor { home, examiner, purpose, progress }.survey(dirs))
 }
 
 /// Says what the rows do not.

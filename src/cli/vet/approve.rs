@@ -13,7 +13,7 @@ use crate::{
     install::{Admission, Project},
     ledger::Status,
     skill::{Found, Search, SkillDir},
-    trust::{OwnKey, Reason, Trust},
+    trust::{Reason, Trust},
 };
 
 #[derive(clap::Args)]
@@ -75,9 +75,8 @@ fn find(dir: &Path) -> Result<Vec<Wanted>> {
 fn sign(skill: &SkillDir, reviewed: Reviewed, operator: &mut Operator) -> Result<()> {
     let Operator { home, settings, ledger, trust, .. } = operator;
     let Reviewed { tree, terms, accepted } = reviewed;
-    let key = OwnKey::Operator.load_or_create(home)?;
-    // The key may be new, and the trust root that was locked earlier would lack it.
-    *trust = Trust::bootstrap(home, settings)?;
+    let key;
+    (key, *trust) = Trust::for_approving(home, settings)?;
     let path = skill.path.clone().into();
     let verified = ledger.approve(skill, &tree, terms, &key, trust, |manifest| {
         Log::announce(home, Event::SkillApproved { path, manifest: manifest.clone(), accepted })

@@ -21,7 +21,7 @@ use crate::{
     model::{Capability, Label, Level},
     scan::{self, Finding, Report, Severity},
     skill::{Frontmatter, SkillDir, Tree},
-    trust::{Attested, Refusal, read_evidence},
+    trust::{Attested, read_evidence},
 };
 
 /// The format's own limit.
@@ -128,10 +128,10 @@ impl<'a> Review<'a> {
             caps: &terms.caps,
             level: terms.level,
         };
-        operator.trust.check_evidence(attested, terms.evidence.as_deref()).map_err(refused)?;
+        operator.trust.check_evidence(attested, terms.evidence.as_deref())?;
         let excesses = evidence.excesses(&terms.caps);
-        operator.trust.check_digest(tree.digest()).map_err(refused)?;
-        operator.trust.check_clearance(&terms.label).map_err(refused)?;
+        operator.trust.check_digest(tree.digest())?;
+        operator.trust.check_clearance(&terms.label)?;
         Ok(Self {
             skill,
             args,
@@ -175,8 +175,7 @@ impl<'a> Review<'a> {
         if !self.args.yes {
             agree(format!("Approve {name}?"))?;
         }
-        let record = |it: &Finding| format!("{} at {}: {}", it.rule, it.place, it.message);
-        let accepted = self.report.denials().map(record).collect();
+        let accepted = self.report.denials().map(Finding::record).collect();
         Ok(Reviewed { tree: self.tree, terms: self.terms, accepted })
     }
 
@@ -241,8 +240,4 @@ impl<'a> Review<'a> {
         show::findings(self.report.findings.iter().filter(is_news));
         Ok(())
     }
-}
-
-fn refused(refusal: Refusal) -> Error {
-    Error::check(refusal.message).help(refusal.reason.help())
 }

@@ -8,8 +8,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
     io::{BufRead, BufReader},
-    os::unix::fs::MetadataExt,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 pub use report::{download, report};
@@ -22,7 +21,7 @@ pub use undo::{Previews, undo};
 use super::{Visit, team};
 use crate::{
     audit::{self, Event, Log, LogId, Record, Replay, Ruling, Workspace, describe},
-    base::{Context, Error, Result, files, home::Home, text::count},
+    base::{Context, Error, Result, files, home::Home, stamp::Stamp, sync::lock, text::count},
     model::Level,
     session,
 };
@@ -149,15 +148,14 @@ impl Session {
     }
 }
 
-/// By a log's length and change time, so that the list reads each finished log once.
+/// By a log's stamp, so that the list reads each finished log once.
 #[derive(Default)]
-pub struct Summaries(Mutex<HashMap<String, ([i64; 3], Summary)>>);
+pub struct Summaries(Mutex<HashMap<String, (Option<Stamp>, Summary)>>);
 
 impl Summaries {
     fn get(&self, home: &Home, id: &LogId) -> Result<Summary> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let meta = fs::metadata(id.path(home));
-        let stamp = meta.map_or([0; 3], |it| [it.size() as i64, it.ctime(), it.ctime_nsec()]);
+        let known = || lock(&self.0);
+        let stamp = Stamp::at(&id.path(home));
         if let Some((_, summary)) = known().get(id.as_str()).filter(|(was, _)| *was == stamp) {
             return Ok(summary.clone());
         }

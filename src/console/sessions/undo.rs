@@ -1,9 +1,6 @@
 //! An undo, shown before it is done.
 
-use std::{
-    path::Path,
-    sync::{Mutex, PoisonError},
-};
+use std::{path::Path, sync::Mutex};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +8,7 @@ use serde_json::{Value, json};
 use super::{existing, workspace_of};
 use crate::{
     audit::Workspace,
-    base::{Context, Error, Result, home::Home},
+    base::{Context, Error, Result, home::Home, sync::lock},
     console::{
         Visit,
         files::{self, File},
@@ -49,7 +46,7 @@ impl Previews {
         let blocked =
             preview.blocked.iter().map(|(path, why)| (RawPath::from(path.as_path()), why));
         let shown = json!({ "seal": seal, "files": files, "blocked": Vec::from_iter(blocked) });
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.0);
         kept.insert(0, (seal, workspace, preview));
         kept.truncate(KEPT);
         Ok(shown)
@@ -57,7 +54,7 @@ impl Previews {
 
     pub fn diff(&self, query: &Query) -> Result<Vec<String>> {
         let (seal, index): (Hash, usize) = (query.parse("seal")?, query.parse("index")?);
-        let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = lock(&self.0);
         let (_, workspace, preview) = kept.iter().find(|it| it.0 == seal).ok_or_else(outdated)?;
         let (effect, old_bytes) = preview.effects.get(index).ok_or_else(outdated)?;
         let side = |node: &Option<Node>, path: &Path| match node {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::{Shelf, review::finding_name, versions::changed_meanwhile};
+use super::{Shelf, versions::changed_meanwhile};
 use crate::{
     audit::{Event, Log},
     base::{Error, Result},
@@ -13,7 +13,7 @@ use crate::{
     model::{Capability, Digest, Level},
     scan,
     skill::Tree,
-    trust::{self, OwnKey, Refusal, Revocations, Trust, require_evidence},
+    trust::{self, Revocations, Trust, require_evidence},
 };
 
 #[derive(Deserialize)]
@@ -46,10 +46,6 @@ impl Approve {
     }
 }
 
-fn refused(refusal: Refusal) -> Error {
-    Error::check(refusal.message).help(refusal.reason.help())
-}
-
 pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
     if let Some((team, id)) = visit.team.zip(team::own(id)) {
         return team.approve(id, &order);
@@ -68,16 +64,16 @@ pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
         caps: order.caps()?,
         evidence: None,
     };
-    require_evidence(terms.level).map_err(refused)?;
-    shelf.trust.check_digest(digest).map_err(refused)?;
-    shelf.trust.check_clearance(&terms.label).map_err(refused)?;
-    let accepted = Vec::from_iter(scan::skill(&skill.path, &tree)?.denials().map(finding_name));
+    require_evidence(terms.level)?;
+    shelf.trust.check_digest(digest)?;
+    shelf.trust.check_clearance(&terms.label)?;
+    let accepted =
+        Vec::from_iter(scan::skill(&skill.path, &tree)?.denials().map(scan::Finding::record));
     order.check_accepts(&accepted)?;
 
     visit.record(format!("approve {} {digest} at {}", skill.name, terms.level))?;
-    let key = OwnKey::Operator.load_or_create(home)?;
-    // The key may be new, and the trust root that was locked earlier would lack it.
-    let (trust, path) = (Trust::bootstrap(home, &shelf.settings)?, skill.path.clone().into());
+    let (key, trust) = Trust::for_approving(home, &shelf.settings)?;
+    let path = skill.path.clone().into();
     let approved = shelf.ledger.approve(&skill, &tree, terms, &key, &trust, |manifest| {
         Log::announce(home, Event::SkillApproved { path, manifest: manifest.clone(), accepted })
     });

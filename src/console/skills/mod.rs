@@ -39,10 +39,10 @@ impl<'a> Shelf<'a> {
 
     /// What `status` finds, and whatever else was approved on this machine.
     fn survey(&self) -> Result<Survey> {
-        let Self { console: Console { home, dirs, .. }, settings, trust, ledger } = self;
+        let Self { console: Console { home, dirs, .. }, trust, ledger, .. } = self;
         let examiner = Examiner { ledger, trust, publishers: &Publishers::load(home)? };
         let (purpose, progress) = (Purpose::Overview, &|_| {});
-        let surveyor = Surveyor { home, settings, examiner, purpose, progress };
+        let surveyor = Surveyor { home, examiner, purpose, progress };
         let mut survey = surveyor.survey(dirs)?;
         let mut seen = HashSet::<_>::from_iter(survey.rows.iter().map(|it| it.found.path.clone()));
         let places =

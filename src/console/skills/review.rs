@@ -69,11 +69,6 @@ impl Shelf<'_> {
     }
 }
 
-/// What the log records of an accepted finding, and so also its name in an approval.
-pub fn finding_name(it: &Finding) -> String {
-    format!("{} at {}: {}", it.rule, it.place, it.message)
-}
-
 fn in_context(root: &Path, tree: &Tree, findings: &[Finding]) -> Result<Vec<Value>> {
     let (bundle, mut texts, mut shown) = (Bundle::open(root, tree)?, HashMap::new(), Vec::new());
     for finding in findings {
@@ -85,7 +80,7 @@ fn in_context(root: &Path, tree: &Tree, findings: &[Finding]) -> Result<Vec<Valu
         let first = line.saturating_sub(CONTEXT).max(1);
         let lines = texts.get(file).into_iter().flatten().skip(first - 1);
         shown.push(json!({
-            "name": finding_name(finding),
+            "name": finding.record(),
             "rule": finding.rule,
             "severity": finding.severity,
             "message": finding.message,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     base::{Context, Error, Result, text::note},
-    broker::{self, Choice, Ending, Inbox, Outcome, Watch},
+    broker::{self, Choice, Ending, Gist, Inbox, Outcome, Watch},
     guardian::{
         operator::{Desk, Order, report::OpenQuestion},
         server::Pages,
@@ -124,11 +124,13 @@ fn brief(OpenQuestion { id, expires, question, session }: OpenQuestion) -> Brief
         place: format!("{} (key {})", session.agent, session.key_id),
         asked: question.asked,
         expires,
-        skills: question.levels.into_iter().map(|(name, it)| (name, it.to_string())).collect(),
-        tool: Some(question.tool),
-        command: question.details,
-        reason: question.reason,
-        calls: question.calls.iter().map(|call| format!("use {call}")).collect(),
+        gist: Gist {
+            skills: question.levels.into_iter().map(|(name, it)| (name, it.to_string())).collect(),
+            tool: Some(question.tool),
+            command: question.details,
+            reason: question.reason,
+            calls: question.calls.iter().map(|call| format!("use {call}")).collect(),
+        },
         counts: Default::default(),
         folders: false,
         guarded: 0,

@@ -16,6 +16,15 @@ use crate::{
     },
 };
 
+/// The reason codes of a call that was put to someone.
+const ASKED: [&str; 5] = [
+    "approved_by_operator",
+    "refused_by_operator",
+    "approval_timeout",
+    "approved_by_webhook",
+    "refused_by_webhook",
+];
+
 fn summary(it: report::Session) -> Summary {
     Summary {
         id: format!("{PREFIX}{}", it.session),
@@ -33,9 +42,7 @@ fn row(seq: u64, Step { entry, decision, detail }: Step) -> Row {
     let has = |codes: &[&str]| detail.reason_codes.iter().any(|it| codes.contains(&it.as_str()));
     let how = match decision.as_str() {
         "ask" => None,
-        _ if has(&["approved_by_operator", "refused_by_operator", "approval_timeout"]) => {
-            Some(How::Asked)
-        }
+        _ if has(&ASKED) => Some(How::Asked),
         "allow" if has(&["granted", "allowed_by_policy", "answered_earlier"]) => Some(How::Spared),
         "allow" => Some(How::Free),
         _ => Some(How::Blocked),

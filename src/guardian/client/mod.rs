@@ -1,13 +1,14 @@
 //! The other end: a session under a Guardian, and an operator's console.
 
+mod choice;
 mod console;
 mod exchange;
 mod session;
 
 use std::{fmt, path::Path, str::FromStr, time::Duration};
 
+pub use choice::{Choice, chosen};
 pub use console::Console;
-pub use session::Client;
 use url::Url;
 
 use crate::base::{Error, Result, tls};

@@ -5,10 +5,10 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{register::revoked, state::Footing, turn::Turn};
+use super::{Referral, register::revoked, state::Footing, turn::Turn};
 use crate::{
-    base::Result,
-    gate::{Active, Call, Guard, Places, Row, Table, Target},
+    base::{Error, Result},
+    gate::{Active, BrokerChoice, Call, Guard, Places, Row, Table, Target},
     guardian::{
         Rules,
         registry::Standing,
@@ -44,27 +44,27 @@ impl Tables {
 }
 
 impl Turn<'_> {
-    pub fn call(&mut self, it: &ToolCall) -> Result<Verdict> {
+    pub fn call(&mut self, it: &ToolCall) -> Result<Result<Verdict, Referral>> {
         let (footing, broker) = (&self.session.state.footing, self.rules.broker);
         let (mut open, mut payments, mut by) = (Vec::new(), Vec::new(), None);
-        let mut is_routine = true;
+        let (mut is_routine, mut referred, mut referring) = (true, Vec::new(), None);
         self.subject = String::with_capacity(128) + &it.tool;
         if let Some(why) = &it.misfit {
-            return Ok(Verdict::deny("gate_denied", why));
+            return Ok(Ok(Verdict::deny("gate_denied", why)));
         }
         let mentions = it.mentions.iter().map(|call| (call, false));
         for (call, is_needed) in it.calls.iter().map(|call| (call, true)).chain(mentions) {
-            let table =
-                match self.tables.built.entry((self.session.footing, home_for(footing, call))) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(slot) => {
-                        let table = build(self.db, self.rules, footing, slot.key().1.clone())?;
-                        slot.insert(table)
-                    }
-                };
+            let key = || (self.session.footing, home_for(footing, call));
+            let table = match self.tables.built.entry(key()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => {
+                    let table = build(self.db, self.rules, footing, slot.key().1.clone())?;
+                    slot.insert(table)
+                }
+            };
             let table = match table {
                 Ok(table) => &*table,
-                Err(verdict) => return Ok(verdict.clone()),
+                Err(verdict) => return Ok(Ok(verdict.clone())),
             };
             if !is_needed && table.is_grantable(call) {
                 continue;
@@ -76,12 +76,16 @@ impl Turn<'_> {
             }
             match table.row(&call) {
                 Row::Denied(why) => {
-                    return Ok(Verdict::deny("gate_denied", format!("{line}: {why}")));
+                    return Ok(Ok(Verdict::deny("gate_denied", format!("{line}: {why}"))));
                 }
                 Row::Runs => {}
                 Row::Manifest => by = by.or(Some("granted")),
                 Row::Broker if broker.uses_policy() && table.policy_allows(&call) => {
                     by = Some("allowed_by_policy");
+                }
+                Row::Broker if broker == BrokerChoice::Webhook => {
+                    referring = Some(key());
+                    referred.push(call.clone());
                 }
                 Row::Broker => {
                     is_routine &= table.is_routine(&call);
@@ -93,9 +97,15 @@ impl Turn<'_> {
             }
         }
 
-        let verdict = match open.is_empty() {
-            true => by.into_iter().fold(Verdict::allow(), Verdict::noting),
-            false => self.consult(it, open, is_routine && payments.is_empty())?,
+        let referral = referring.map(|key| match self.tables.built.get(&key) {
+            Some(Ok(table)) => Ok(Referral::new(self.request, it, table, &referred)),
+            _ => Err(Error::runtime("a call's table was lost")),
+        });
+        let verdict = match (referral.transpose()?, it.ruled.get()) {
+            (Some(referral), None) => return Ok(Err(referral)),
+            (Some(referral), Some(ruled)) => referral.verdict(ruled),
+            (None, _) if open.is_empty() => by.into_iter().fold(Verdict::allow(), Verdict::noting),
+            (None, _) => self.consult(it, open, is_routine && payments.is_empty())?,
         };
         if verdict.decision == Decision::Allow && !payments.is_empty() {
             for (token, amount) in payments {
@@ -104,7 +114,7 @@ impl Turn<'_> {
             }
             self.save()?;
         }
-        Ok(verdict)
+        Ok(Ok(verdict))
     }
 }
 
@@ -126,7 +136,7 @@ fn build(
         }
         // An id that is no folder's name goes by its digest, so that no rule for a name fits it.
         let name = held.name.parse::<SkillName>().or_else(|_| held.digest.as_str().parse());
-        let name = name.map_err(crate::base::Error::runtime)?;
+        let name = name.map_err(Error::runtime)?;
         active.push(match standing.terms() {
             Some(terms) => {
                 let caps = terms.caps.iter().filter(|_| held.is_loaded).cloned().collect();

@@ -9,6 +9,7 @@ mod calls;
 mod handshake;
 mod load;
 mod questions;
+mod referral;
 mod register;
 mod session;
 mod sessions;
@@ -24,6 +25,7 @@ use std::{
 };
 
 pub use questions::Question;
+pub use referral::{Referral, Ruled};
 use serde_json::Value;
 pub use steps::{history, prune};
 use tokio::sync::oneshot;
@@ -66,8 +68,11 @@ impl Answer {
     }
 }
 
+/// A step's answer; or else the question that it hangs on, and then nothing of it was recorded.
+pub type Outcome = Result<Answer, Referral>;
+
 enum Job {
-    Step(Arc<Request>, Instant, oneshot::Sender<Answer>),
+    Step(Arc<Request>, Instant, oneshot::Sender<Outcome>),
     Task(Box<dyn FnOnce(&mut Db) + Send>),
 }
 
@@ -86,7 +91,7 @@ impl Engine {
     }
 
     /// Requests are decided in the order of these calls. A dropped sender means a fault.
-    pub fn submit(&self, request: Arc<Request>) -> oneshot::Receiver<Answer> {
+    pub fn submit(&self, request: Arc<Request>) -> oneshot::Receiver<Outcome> {
         let (sender, answer) = oneshot::channel();
         let _ = self.0.send(Job::Step(request, Instant::now(), sender));
         answer
@@ -150,7 +155,7 @@ impl Sequencer {
     }
 
     /// No answers at all, if they could not be made durable.
-    fn settle(&mut self, requests: &[Arc<Request>]) -> Vec<Answer> {
+    fn settle(&mut self, requests: &[Arc<Request>]) -> Vec<Outcome> {
         let started = Instant::now();
         let mut decided = self.attempt(requests);
         // A clash with another replica is over at once. A failed commit is never tried again,
@@ -176,7 +181,7 @@ impl Sequencer {
         }
     }
 
-    fn attempt(&mut self, requests: &[Arc<Request>]) -> Result<Vec<Answer>> {
+    fn attempt(&mut self, requests: &[Arc<Request>]) -> Result<Vec<Outcome>> {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.decide(requests)));
         let outcome = outcome.unwrap_or_else(|_| Err(Error::runtime("the engine panicked")));
         outcome.inspect_err(|_| self.forget(requests))
@@ -188,7 +193,7 @@ impl Sequencer {
         self.sessions.forget(requests);
     }
 
-    fn decide(&mut self, requests: &[Arc<Request>]) -> Result<Vec<Answer>> {
+    fn decide(&mut self, requests: &[Arc<Request>]) -> Result<Vec<Outcome>> {
         let Self { db, rules, sessions, tables, .. } = self;
         db.begin()?;
         if requests.iter().any(|it| matches!(it.step, Step::Register(..))) {
@@ -205,18 +210,24 @@ impl Sequencer {
         for request in requests {
             answers.push(match &request.step {
                 Step::Hello(hello, hash) => {
-                    handshake::greet(db, rules, sessions, request, hello, *hash)?
+                    Ok(handshake::greet(db, rules, sessions, request, hello, *hash)?)
                 }
                 _ => match sessions.admit(request) {
                     Ok(session) => {
                         let mut turn =
                             Turn { db, rules, tables, request, session, subject: String::new() };
-                        let verdict = turn.take()?;
-                        let detail = turn.detail(&verdict)?;
-                        let head = sessions.append(request, Some((verdict.decision, detail)));
-                        Answer::Verdict(verdict, head)
+                        match turn.take()? {
+                            Ok(verdict) => {
+                                let decided = (verdict.decision, turn.detail(&verdict)?);
+                                Ok(Answer::Verdict(
+                                    verdict,
+                                    sessions.append(request, Some(decided)),
+                                ))
+                            }
+                            Err(referral) => Err(referral),
+                        }
                     }
-                    Err(refusal) => *refusal,
+                    Err(refusal) => Ok(*refusal),
                 },
             });
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{
+    Referral,
     calls::{Tables, home_of, tidy},
     session::Session,
 };
@@ -30,9 +31,9 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    pub fn take(&mut self) -> Result<Verdict> {
-        match &self.request.step {
-            Step::Tool(call) => self.call(call),
+    pub fn take(&mut self) -> Result<Result<Verdict, Referral>> {
+        let verdict = match &self.request.step {
+            Step::Tool(call) => return self.call(call),
             Step::Register(registration, inspection) => self.register(registration, inspection),
             Step::Load(load) => self.load(load),
             Step::Unload(name) => {
@@ -56,7 +57,8 @@ impl Turn<'_> {
                 self.save().map(|()| Verdict::allow())
             }
             Step::Hello(..) | Step::ToolResult(_) | Step::Observed => Ok(Verdict::allow()),
-        }
+        };
+        verdict.map(Ok)
     }
 
     pub fn save(&mut self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Document, NAMESPACE, Order, Signed, cyclonedx, queries, report::OpenQuestion};
 use crate::{
-    base::{Error, Result, error::Fault, format, text::note},
+    base::{Error, Result, error::Fault, format, sync::lock, text::note},
     guardian::{
         Rules,
         engine::{self, Engine, Question},
@@ -51,7 +51,7 @@ impl Desk {
     }
 
     pub fn questions(&self) -> Result<Vec<OpenQuestion>> {
-        self.db.lock().unwrap_or_else(PoisonError::into_inner).read(queries::questions)
+        lock(&self.db).read(queries::questions)
     }
 
     /// For an operator whom the console has authenticated. Only a change is recorded.
@@ -123,7 +123,7 @@ impl Desk {
         if let Order::Prune { days } = order {
             return self.prune(days);
         }
-        let mut db = self.db.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut db = lock(&self.db);
         db.read(|db| {
             Ok(match &order {
                 Order::Where { skill, all } => json!(queries::sightings(db, skill, *all)?),
@@ -148,10 +148,7 @@ impl Desk {
             return Err(Error::input("a session is kept for a day at least"));
         }
         let before = store::now() - i64::from(days) * 86_400_000_000;
-        let silent = self
-            .db
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        let silent = lock(&self.db)
             .read(|db| db.query("SELECT session FROM heads WHERE last < $1", &args![before]))?;
         let mut pruned = 0;
         for rows in silent.chunks(32) {

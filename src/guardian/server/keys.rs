@@ -8,14 +8,11 @@ use std::{
 };
 
 use crate::{
-    base::{Context, Error, Result},
-    guardian::{
-        stamp::{self, Stamp},
-        wire::{
-            Name,
-            envelope::Signature,
-            signing::{ALGORITHM, Secret, SessionKey},
-        },
+    base::{Context, Error, Result, stamp::Stamp},
+    guardian::wire::{
+        Name,
+        envelope::Signature,
+        signing::{ALGORITHM, Secret, SessionKey},
     },
 };
 
@@ -93,7 +90,7 @@ impl Keyring {
     }
 
     fn read(&self, id: &Name, file: &Path) -> Result<Arc<Client>> {
-        let stamps @ [now, old] = [stamp::of(file), stamp::of(&previous(file))];
+        let stamps @ [now, old] = [Stamp::at(file), Stamp::at(&previous(file))];
         // A pipe can be read only once.
         let is_pipe = || now.is_some() && !file.is_file();
         if let Some(known) = self.get(id).filter(|it| it.stamps == stamps || is_pipe()) {

@@ -30,6 +30,7 @@ use super::{
 };
 use crate::{
     base::{Context, Result, home::Home, text::note, tls},
+    broker::Webhook,
     gate::BrokerChoice,
     model::{PolicyFile, Profile, Settings},
 };
@@ -64,6 +65,9 @@ pub fn serve(options: Options) -> Result<()> {
     if let Some(path) = &policy {
         files.push(PolicyFile::require(path)?);
     }
+    let settings = Settings::load(&home)?;
+    let webhook = (broker == BrokerChoice::Webhook).then(|| Webhook::new(&home, &settings, None));
+    let webhook = webhook.transpose()?;
     let rules = Arc::new(Rules {
         profile,
         broker,
@@ -71,7 +75,7 @@ pub fn serve(options: Options) -> Result<()> {
         tools: files.iter().flat_map(|it| it.tools.clone()).collect(),
         policies: files.into_iter().filter_map(|it| it.guardian).collect(),
         operators: Operators::new(&home, operators)?,
-        patience: Settings::load(&home)?.prompt_timeout(),
+        patience: settings.prompt_timeout(),
         traces: otlp.is_some(),
     });
     let keyring = Keyring::open(keys)?;
@@ -93,6 +97,7 @@ pub fn serve(options: Options) -> Result<()> {
         desk: Desk::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?,
         rules,
         exporter: otlp.map(|url| Exporter::start(url, Arc::clone(&metrics))).transpose()?,
+        webhook,
         pages,
         keyring,
         engine,

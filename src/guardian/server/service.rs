@@ -1,6 +1,9 @@
 //! One message in and one out, whatever carries them.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{Semaphore, oneshot};
 
@@ -12,14 +15,16 @@ use super::{
 };
 use crate::{
     base::{Error, Result, text::note},
+    broker::Webhook,
     guardian::{
         Rules,
-        engine::{Answer, Engine},
+        engine::{Answer, Engine, Outcome, Ruled},
         metrics::Metrics,
         mirror::Mirror,
         operator::Desk,
         step::{Request, Step},
         wire::{
+            self,
             envelope::{refuse, respond},
             fault::Code,
         },
@@ -28,6 +33,8 @@ use crate::{
 
 /// Past this many bytes, work leaves the threads that serve the network, and waits its turn apart.
 pub const LARGE: usize = 64 << 10;
+/// From a message's arrival, so that its client gets a signed verdict before it stops waiting.
+const WEBHOOK_PATIENCE: Duration = wire::TIMEOUT.saturating_sub(Duration::from_secs(2));
 
 pub struct Service {
     pub transport: &'static str,
@@ -39,6 +46,7 @@ pub struct Service {
     pub pages: Arc<dyn super::Pages>,
     pub metrics: Arc<Metrics>,
     pub exporter: Option<Exporter>,
+    pub webhook: Option<Webhook>,
     pub lanes: [Semaphore; Lane::WIDTHS.len()],
 }
 
@@ -48,10 +56,11 @@ pub enum Lane {
     Errand,
     Scan,
     Large,
+    Webhook,
 }
 
 impl Lane {
-    pub const WIDTHS: [usize; 3] = [16, 4, 2];
+    pub const WIDTHS: [usize; 4] = [16, 4, 2, 64];
 
     pub fn unless_large(self, bytes: usize) -> Self {
         if bytes > LARGE { Self::Large } else { self }
@@ -61,7 +70,7 @@ impl Lane {
 enum Progress {
     Answered(Vec<u8>),
     /// Without a receiver if it failed on the way.
-    Submitted(Box<Reply>, Arc<Request>, Option<oneshot::Receiver<Answer>>),
+    Submitted(Box<Reply>, Arc<Request>, Option<oneshot::Receiver<Outcome>>),
 }
 
 impl Service {
@@ -80,7 +89,7 @@ impl Service {
         for intake in intakes {
             submitted.push(match intake {
                 Intake::Answered(response) => Progress::Answered(response),
-                Intake::Accepted(accepted) => self.submit(accepted).await,
+                Intake::Accepted(accepted) => self.submit(accepted, arrived).await,
             });
         }
         let mut responses = Vec::with_capacity(submitted.len());
@@ -89,7 +98,7 @@ impl Service {
                 Progress::Answered(response) => response,
                 Progress::Submitted(reply, request, receiver) => {
                     let answer = match receiver {
-                        Some(receiver) => receiver.await.ok(),
+                        Some(receiver) => receiver.await.ok().and_then(Result::ok),
                         None => None,
                     };
                     self.answer(&reply, &request, answer, arrived)
@@ -117,7 +126,7 @@ impl Service {
         tokio::task::spawn_blocking(move || work(&service)).await.map_err(Error::runtime)?
     }
 
-    async fn submit(self: &Arc<Self>, accepted: Box<Accepted>) -> Progress {
+    async fn submit(self: &Arc<Self>, accepted: Box<Accepted>, arrived: Instant) -> Progress {
         let Accepted { reply, mut request, body } = *accepted;
         let prepared = match &mut request.step {
             Step::Register(registration, inspection) => {
@@ -134,10 +143,34 @@ impl Service {
             _ => Ok(()),
         };
         let request = Arc::new(request);
+        if self.webhook.is_some() && matches!(request.step, Step::Tool(_)) {
+            // To its end, so that the rest of its batch is decided after it.
+            let answer = self.decide_with_webhook(&request, arrived).await;
+            return Progress::Answered(self.answer(&reply, &request, answer, arrived));
+        }
         let prepared =
             prepared.inspect_err(|error| note!("skillrein: denying a skill, because {error}"));
         let receiver = prepared.ok().map(|()| self.engine.submit(Arc::clone(&request)));
         Progress::Submitted(reply, request, receiver)
+    }
+
+    async fn decide_with_webhook(
+        self: &Arc<Self>,
+        request: &Arc<Request>,
+        arrived: Instant,
+    ) -> Option<Answer> {
+        let referral = match self.engine.submit(Arc::clone(request)).await.ok()? {
+            Ok(answer) => return Some(answer),
+            Err(referral) => referral,
+        };
+        let ruled = self.apart(Lane::Webhook, move |it| {
+            let left = WEBHOOK_PATIENCE.saturating_sub(arrived.elapsed());
+            let webhook = it.webhook.as_ref().ok_or_else(|| Error::runtime("it has no webhook"))?;
+            Ok(Ruled { answer: webhook.rule(&referral.id, &referral.body, left), referral })
+        });
+        let Step::Tool(call) = &request.step else { return None };
+        call.ruled.set(ruled.await.ok()?).ok()?;
+        self.engine.submit(Arc::clone(request)).await.ok()?.ok()
     }
 
     fn answer(

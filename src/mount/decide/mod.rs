@@ -6,7 +6,6 @@ mod external;
 
 use std::{
     collections::HashMap,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -26,7 +25,7 @@ use super::{
 };
 use crate::{
     audit::{Exposure, MountEvent},
-    base::{Result, home::Home},
+    base::{Result, home::Home, stamp::Stamp},
     ledger::{Ledger, Status},
     model::{Digest, Hash, SkillName},
     skill::META_DIR,
@@ -135,11 +134,7 @@ impl Decider {
     }
 
     fn approvals(&self, name: &SkillName) -> Hash {
-        let index = self.ledger.index_of(name).metadata().ok();
-        Hash::of(format!(
-            "{:?}",
-            index.map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
-        ))
+        Hash::of(format!("{:?}", Stamp::at(&self.ledger.index_of(name))))
     }
 
     fn consider(

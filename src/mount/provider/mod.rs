@@ -16,7 +16,7 @@ use crate::{
     model::{Digest, Hash, Label, Level, PolicyFile, Settings},
     scan::{self, Verdict},
     skill::{Frontmatter, SkillDir, Tree, is_skill_md},
-    trust::{OwnKey, Reason, Trust},
+    trust::{Reason, Trust},
 };
 
 /// The operator's trust and policy, fixed before any skill is read.
@@ -50,12 +50,7 @@ impl Provider {
 
     /// Differs whenever the same bytes and the same ledger could get another decision.
     pub(super) fn fingerprint(&self) -> Hash {
-        let Self { settings, trust, policy, .. } = self;
-        let now = jiff::Timestamp::now();
-        let signers = trust.root().signers().map(|(_, signer)| signer);
-        let expired = Vec::from_iter(signers.map(|it| it.expires.is_some_and(|end| end <= now)));
-        let (root, revoked) = (trust.root(), trust.revoked());
-        Hash::of(format!("{root:?} {revoked:?} {expired:?} {:?} {policy:?}", settings.clearance))
+        Hash::of(format!("{} {:?}", self.trust.fingerprint(), self.policy))
     }
 
     pub(super) fn is_revoked(&self, digest: Digest) -> bool {
@@ -95,9 +90,7 @@ impl Provider {
         if !scan::skill(&skill.path, tree).is_ok_and(|report| report.verdict() == Verdict::Pass) {
             return Ok(assessment);
         }
-        let key = OwnKey::Operator.load_or_create(&self.home)?;
-        // The key may be new, and the trust root that was locked earlier would lack it.
-        let trust = Trust::bootstrap(&self.home, &self.settings)?;
+        let (key, trust) = Trust::for_approving(&self.home, &self.settings)?;
         let terms = Terms {
             level: Level::Unverified,
             label: Label::default(),

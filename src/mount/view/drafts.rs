@@ -67,7 +67,7 @@ impl View {
         place::tops(name).iter().any(|top| self.drafts_within(top).next().is_some())
     }
 
-    pub(super) fn drafts_within<'a>(
+    fn drafts_within<'a>(
         &'a self,
         top: &'a Path,
     ) -> impl Iterator<Item = (&'a PathBuf, &'a Draft)> {

@@ -184,7 +184,7 @@ impl View {
     }
 
     /// After a change to which skills are listed, or to what is said of them.
-    pub(super) fn refresh_frame(&mut self) {
+    fn refresh_frame(&mut self) {
         self.frame.mtime = SystemTime::now();
         let folder = Path::new(SKILLS).join(DISCOVER);
         if self.discover.take().is_some()

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 /// An approved envelope, for an executor to carry out. Its decision is already in the log.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Action {
     /// The `requestId` of its records in the log.
@@ -16,7 +16,6 @@ pub struct Action {
     /// The envelope's `args`.
     pub args: Value,
     /// For a file, the absolute path that was approved. Use it, and not the one in `args`.
-    #[serde(skip)]
     pub path: Option<PathBuf>,
 }
 

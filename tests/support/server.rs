@@ -8,11 +8,30 @@ use std::{
     thread,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::hmac;
+
+pub const WEBHOOK_SECRET: &[u8] = b"only this test knows this secret";
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub line: String,
     pub headers: HashMap<String, String>,
     pub body: String,
+}
+
+impl Request {
+    /// A webhook's signature over `body`, under this request's id and time.
+    pub fn sign(&self, secret: &[u8], body: &str) -> String {
+        let (id, time) = (&self.headers["webhook-id"], &self.headers["webhook-timestamp"]);
+        let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
+        let tag = hmac::sign(&key, format!("{id}.{time}.{body}").as_bytes());
+        format!("v1,{}", BASE64_STANDARD.encode(tag))
+    }
+
+    pub fn signed_answer(&self, secret: &[u8], body: String) -> (u16, String, String) {
+        (200, format!("webhook-signature: {}\r\n", self.sign(secret, &body)), body)
+    }
 }
 
 pub struct Server {

@@ -1,19 +1,17 @@
-//! The flags that put a session under a Guardian.
+//! Which Guardian a session obeys: the one that was named, or else the one in the operator's policy.
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf, str::FromStr};
 
+use super::{Address, session::Client};
 use crate::{
     base::{Error, Result, home::Home},
     gate::Overseer,
-    guardian::{
-        client::{Address, Client},
-        wire::Name,
-    },
+    guardian::wire::Name,
     model::{GuardianPolicy, PolicyFile},
 };
 
-#[derive(clap::Args)]
-pub struct ClientArgs {
+#[derive(Default, clap::Args)]
+pub struct Choice {
     /// Also obey this ACS Guardian [default: `url` under [guardian] in your policy.toml]
     #[arg(long, value_name = "URL", help_heading = "Guardian")]
     guardian: Option<Address>,
@@ -29,7 +27,7 @@ pub struct ClientArgs {
 }
 
 /// A value from the flag, or else from the operator's own policy. A project's is never asked.
-pub fn chosen<T: std::str::FromStr<Err: std::fmt::Display>>(
+pub fn chosen<T: FromStr<Err: Display>>(
     flag: Option<T>,
     home: &Home,
     key: fn(GuardianPolicy) -> Option<String>,
@@ -46,16 +44,16 @@ pub fn chosen<T: std::str::FromStr<Err: std::fmt::Display>>(
     PolicyFile::load(&path)?.guardian.and_then(key).map(parse).transpose()
 }
 
-impl ClientArgs {
-    pub fn overseer(self) -> Result<Option<Box<dyn Overseer>>> {
-        let (Self { guardian, secret_file, key_id, guardian_ca }, home) = (self, Home::from_env()?);
-        let Some(address) = chosen(guardian, &home, |it| it.url)? else {
+impl Choice {
+    pub fn overseer(self, home: &Home) -> Result<Option<Box<dyn Overseer>>> {
+        let Self { guardian, secret_file, key_id, guardian_ca } = self;
+        let Some(address) = chosen(guardian, home, |it| it.url)? else {
             if secret_file.is_some() || key_id.is_some() || guardian_ca.is_some() {
                 return Err(Error::input("no Guardian is named").help("add --guardian URL"));
             }
             return Ok(None);
         };
-        let key_id = chosen(key_id, &home, |it| it.key_id)?.map_or_else(|| "default".parse(), Ok);
+        let key_id = chosen(key_id, home, |it| it.key_id)?.map_or_else(|| "default".parse(), Ok);
         let secret_file = secret_file.unwrap_or_else(|| home.config.join("guardian.key"));
         if !secret_file.exists() {
             return Err(Error::input(format!("{} does not exist", secret_file.display()))

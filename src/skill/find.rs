@@ -1,11 +1,16 @@
 //! Finding skill folders. What cannot be searched is reported, never passed over.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet},
     ffi::{OsStr, OsString},
     fs, io,
+    mem::{self, MaybeUninit},
+    os::unix::ffi::OsStrExt,
     path::{self, Path, PathBuf},
 };
+
+use rayon::prelude::*;
+use rustix::fs::{self as sys, FileType, Mode, OFlags, RawDir};
 
 use super::{
     Agent, PROJECT_ROOTS, SkillDir,
@@ -129,39 +134,29 @@ impl Search {
 
     /// The agents' folders in a project's subfolders, which load once the agent works there.
     fn roots_below(&mut self, project: &Path) -> Vec<Root> {
-        let (mut roots, mut queue) = (Vec::new(), VecDeque::from([project.to_owned()]));
-        for _ in 0..MAX_FOLDERS {
-            let Some(dir) = queue.pop_front() else { return roots };
-            let entries: Vec<_> = match fs::read_dir(&dir) {
-                Ok(entries) => entries.flatten().collect(),
-                Err(e) => {
-                    self.notices.push(format!("cannot search {}: {e}", dir.display()));
-                    continue;
-                }
-            };
-            let marks_end = |e: &fs::DirEntry| e.file_name() == "CACHEDIR.TAG";
-            if dir != project && entries.iter().any(marks_end) {
-                continue;
-            }
-            for entry in entries {
-                let name = entry.file_name();
-                match PROJECT_ROOTS.iter().find(|(root, _)| Path::new(root).starts_with(&name)) {
-                    Some(("skills", _)) if dir == project => {}
-                    Some((root, agents)) if name != "skills" => {
-                        roots.push(Root { dir: dir.join(root), agents })
+        let (mut roots, mut level, mut left) = (Vec::new(), vec![project.to_owned()], MAX_FOLDERS);
+        let mut is_whole = true;
+        while !level.is_empty() {
+            is_whole &= level.len() <= left;
+            level.truncate(left);
+            left -= level.len();
+            let listed: Vec<_> = level.par_iter().map(|dir| look_in(dir, dir == project)).collect();
+            for (dir, listed) in mem::take(&mut level).iter().zip(listed) {
+                match listed {
+                    Ok((more, folders)) => {
+                        roots.extend(more);
+                        level.extend(folders);
                     }
-                    _ if name == ".git" || name == "node_modules" => {}
-                    _ if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
-                        queue.push_back(entry.path())
-                    }
-                    _ => {}
+                    Err(e) => self.notices.push(format!("cannot search {}: {e}", dir.display())),
                 }
             }
         }
-        self.notices.push(format!(
-            "only the first 100,000 folders of {} were searched; name others to search them",
-            project.display()
-        ));
+        if !is_whole {
+            self.notices.push(format!(
+                "only the first 100,000 folders of {} were searched; name others to search them",
+                project.display()
+            ));
+        }
         roots
     }
 
@@ -270,6 +265,37 @@ impl<'a> Walk<'a> {
         let found = Found::new(named, path, self.agents.iter().copied().collect());
         self.search.add(Found { linked_out_of_openclaw, trouble, ..found });
     }
+}
+
+/// The agents' folders in `dir`, and the subfolders that may hold more. Every session starts by
+/// walking the whole project, so a plain file costs no allocation and no `stat`.
+fn look_in(dir: &Path, is_top: bool) -> io::Result<(Vec<Root>, Vec<PathBuf>)> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let (fd, mut buffer) =
+        (sys::open(dir, flags, Mode::empty())?, [MaybeUninit::uninit(); 16 << 10]);
+    let (mut entries, mut roots, mut folders) =
+        (RawDir::new(&fd, &mut buffer), Vec::new(), Vec::new());
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name == "CACHEDIR.TAG" && !is_top {
+            return Ok(Default::default());
+        }
+        let is_dir = match entry.file_type() {
+            FileType::RegularFile => continue,
+            FileType::Unknown => dir.join(name).symlink_metadata().is_ok_and(|it| it.is_dir()),
+            kind => kind == FileType::Directory,
+        };
+        match PROJECT_ROOTS.iter().find(|(root, _)| Path::new(root).starts_with(name)) {
+            Some(("skills", _)) if is_top => {}
+            Some((root, agents)) if name != "skills" => {
+                roots.push(Root { dir: dir.join(root), agents })
+            }
+            _ if [".", "..", ".git", "node_modules"].iter().any(|it| name == *it) => {}
+            _ => folders.extend(is_dir.then(|| dir.join(name))),
+        }
+    }
+    Ok((roots, folders))
 }
 
 fn holds_skill_md(dir: &Path) -> io::Result<bool> {

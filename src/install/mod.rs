@@ -1,12 +1,13 @@
 //! The skills on a machine, and installing them against a lock file.
 
 mod admission;
-pub mod evidence;
+mod allowed;
 mod examine;
 mod git;
 mod import;
 mod lockfile;
 mod memo;
+pub mod needs;
 mod offer;
 mod place;
 mod project;
@@ -14,8 +15,10 @@ mod source;
 mod survey;
 mod swap;
 mod trail;
+mod uses;
 
 pub use admission::Admission;
+use allowed::SourcePolicy;
 pub use examine::{Examiner, Facts, Problem};
 use git::Commit;
 pub use import::{Foreign, Imported};
@@ -24,6 +27,6 @@ pub use offer::{Candidate, Offer};
 use place::Kept;
 pub use place::{Installer, Outcome};
 pub use project::Project;
-use source::SourcePolicy;
 pub use source::{Request, Source};
 pub use survey::{Purpose, Row, Survey, Surveyor};
+pub use uses::Sessions;

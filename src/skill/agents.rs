@@ -8,10 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{
-    base::{Error, Result, files},
-    model::SkillName,
-};
+use super::settings;
+use crate::{base::Error, model::SkillName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -161,36 +159,4 @@ fn install_paths(list: &Value) -> Vec<PathBuf> {
         .flat_map(|(_, it)| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice))
         .filter_map(|it| it.get("installPath")?.as_str().map(PathBuf::from))
         .collect()
-}
-
-/// Reads JSON, with the comments, bare keys and trailing commas that agents allow.
-pub fn settings(path: &Path) -> Result<Option<Value>> {
-    let Some(text) = files::read_text(path)? else { return Ok(None) };
-    files::parse_json(path, &text)
-        .or_else(|strict| serde_saphyr::from_str(&as_yaml(&text)).map_err(|_| strict))
-        .map(Some)
-}
-
-/// Without its comments, and with a space after each colon, such JSON is YAML.
-fn as_yaml(json: &str) -> String {
-    let (mut yaml, mut rest, mut quote) = (String::new(), json.chars(), None);
-    while let Some(c) = rest.next() {
-        let past =
-            |end| rest.as_str().get(1..).and_then(|it| it.split_once(end)).unwrap_or_default().1;
-        match (quote, c) {
-            (Some(_), '\\') => yaml.extend([Some(c), rest.next()].into_iter().flatten()),
-            (None, '/') if rest.as_str().starts_with('/') => rest = past("\n").chars(),
-            (None, '/') if rest.as_str().starts_with('*') => rest = past("*/").chars(),
-            (None, ':') => yaml.push_str(": "),
-            (None, _) if c.is_whitespace() => yaml.push(' '),
-            _ => {
-                quote = match quote {
-                    None => Some(c).filter(|c| matches!(c, '"' | '\'')),
-                    Some(open) => Some(open).filter(|open| *open != c),
-                };
-                yaml.push(c);
-            }
-        }
-    }
-    yaml
 }

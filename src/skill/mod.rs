@@ -5,15 +5,17 @@ mod find;
 mod folder;
 mod frontmatter;
 mod hashes;
+mod jsonc;
 mod listing;
 mod tree;
 mod witness;
 
-pub use agents::{Agent, Folders, PROJECT_ROOTS, by_name, settings};
+pub use agents::{Agent, Folders, PROJECT_ROOTS, by_name};
 pub use find::{Found, Search};
 pub use folder::{SkillDir, is_skill_md};
 pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
+pub use jsonc::settings;
 pub use listing::Listing;
 pub use tree::{
     Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_litter,

@@ -97,7 +97,7 @@ pub struct SecretKey {
 impl SecretKey {
     /// Asks on the terminal for the passphrase of an encrypted key.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = files::require_text(path)?;
+        let text = files::require_text(path).map_err(|error| error.help(MAKE_A_KEY))?;
         if text.parse::<PublicKey>().is_ok() {
             return Err(Error::input(format!("{} is a public key", path.display()))
                 .help("name the private key: the same file without .pub"));

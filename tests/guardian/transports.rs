@@ -75,6 +75,7 @@ fn both_https_and_postgresql_check_certificates() {
     );
     let with = |query: &str| format!("{}?{query}", cluster.url("postgres"));
     let secret = fleet.secret_file();
+    fleet.run(&["serve", "--stdio"]).exits(2).says("skillrein fleet key");
     let serve = |flags: &[&str]| fleet.run(&[&["serve", "--secret-file", &secret], flags].concat());
     serve(&["--stdio", "--database", &with("sslmode=disable")]).exits(1).says("no encryption");
     serve(&["--stdio", "--database", &with("sslmode=require&sslrootcert=other.pem")])

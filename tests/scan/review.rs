@@ -158,6 +158,11 @@ fn what_a_session_carried_out_is_suggested_and_what_it_was_refused_is_not() {
     };
     exec(&[&dir], "echo new > notes.txt; mkdir out; touch out/1 out/2 out/3 out/4 .hidden").ok();
     exec(&[&dir], "echo new > kept.txt").exits(77);
+    // Its undo creates the file, which the skill never did.
+    w.approve(&dir, &["fs.write.irrev(notes.txt)", "fs.write.irrev(kept.txt)"]);
+    exec(&[&dir], "rm kept.txt").ok();
+    w.run(&["undo"]).ok().says("create kept.txt");
+    w.approve(&dir, &["fs.write.irrev(notes.txt)"]);
     exec(&[&dir, &other], "touch either.txt").ok();
 
     let skill = &scan(&w, &dir)[0];

@@ -10,7 +10,7 @@ use crate::{
     },
     cli::{
         Exit, Operator, confirm,
-        vet::{Review, ReviewArgs, Sessions},
+        vet::{Review, ReviewArgs},
     },
     guardian::{
         inspect,
@@ -21,6 +21,7 @@ use crate::{
         registry::{Approval, Terms},
         wire::{Name, digest::AnyDigest},
     },
+    install::Sessions,
     scan::Rule,
     skill::{SkillDir, Tree},
 };

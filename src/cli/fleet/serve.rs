@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    base::{Result, home::Home},
+    base::{Error, Result, home::Home},
     cli::{Exit, SUCCESS, terms::GateArgs},
     console::Console,
     guardian::{
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["listen", "tls_cert"])]
     stdio: bool,
     /// The secret that one client signs with
-    #[arg(long, value_name = "FILE", required_unless_present = "keys")]
+    #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
     /// That client's key id
     #[arg(long, value_name = "ID", default_value = "default", requires = "secret_file")]
@@ -71,6 +71,12 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn run(args: Args) -> Result<Exit> {
     let Args { listen, stdio, secret_file, key_id, keys, tls_cert, tls_key, .. } = args;
     let Args { operators, database, gate: GateArgs { profile, policy, broker }, otlp, .. } = args;
+    if secret_file.is_none() && keys.is_none() {
+        return Err(Error::input("a Guardian needs its clients' secrets").help(
+            "make one with `skillrein fleet key keys/NAME.key` and add --keys keys, or name one \
+             with --secret-file",
+        ));
+    }
     let transport =
         if stdio { Transport::Stdio } else { Transport::Http(listen, tls_cert.zip(tls_key)) };
     let keys = KeyFiles { single: secret_file.map(|file| (key_id, file)), folder: keys };

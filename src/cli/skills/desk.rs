@@ -17,9 +17,9 @@ use crate::{
     },
     cli::{
         BAD_INPUT, Exit, FAILED_CHECK, Operator, SUCCESS, progress, report,
-        vet::{Review, ReviewArgs, Reviewed, Sessions},
+        vet::{Review, ReviewArgs, Reviewed},
     },
-    install::{Candidate, Installer, Locked, Outcome, Root, Source},
+    install::{Candidate, Installer, Locked, Outcome, Root, Sessions, Source},
     ledger::{Pinned, Subject, Terms},
     model::{Digest, Level, SkillName},
     skill::{Frontmatter, Listing, SkillDir, Tree},

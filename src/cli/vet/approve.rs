@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Review, ReviewArgs, Reviewed, Sessions, folder_of};
+use super::{Review, ReviewArgs, Reviewed, folder_of};
 use crate::{
     audit::{Event, Log},
     base::{
@@ -10,7 +10,7 @@ use crate::{
         text::{note, say},
     },
     cli::{Exit, Operator, skills::each},
-    install::{Admission, Project},
+    install::{Admission, Project, Sessions},
     ledger::Status,
     skill::{Found, Search, SkillDir},
     trust::{Reason, Trust},

@@ -9,13 +9,11 @@ mod show;
 
 use std::path::Path;
 
-pub(super) use evidence::Sessions;
 pub(super) use review::{Review, ReviewArgs, Reviewed};
 
 use super::Exit;
 use crate::{
     base::{Result, files},
-    install::evidence,
     skill::is_skill_md,
 };
 

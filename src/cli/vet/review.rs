@@ -6,17 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    diff,
-    evidence::{Evidence, Excess, Sessions, Suggestion},
-    show,
-};
+use super::{diff, show};
 use crate::{
     base::{
         Error, Result,
         text::{abridge, count, say},
     },
     cli::{Operator, confirm, progress, terms::label},
+    install::{
+        Sessions,
+        needs::{Evidence, Excess, Suggestion},
+    },
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
     scan::{self, Finding, Report, Severity},

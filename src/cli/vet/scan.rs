@@ -5,10 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{
-    evidence::{Evidence, Excess, Sessions, Suggestion},
-    folder_of, sarif, show,
-};
+use super::{folder_of, sarif, show};
 use crate::{
     base::{
         Error, Result,
@@ -16,6 +13,10 @@ use crate::{
         text::{count, note, say},
     },
     cli::{Exit, FAILED_CHECK, SUCCESS, print_json, progress},
+    install::{
+        Sessions,
+        needs::{Evidence, Excess, Suggestion},
+    },
     model::{Capability, Digest},
     scan::{self, Activity, Finding, Report, Severity, Verdict},
     skill::{Found, Search, Tree, is_skill_md},

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::evidence::Excess;
 use crate::{
     base::text::{abridge, say},
+    install::needs::Excess,
     model::{Digest, Hash},
     scan::{Activity, Finding, Severity, Verb},
 };

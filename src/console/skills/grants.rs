@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use crate::{
     base::{Error, Result},
     console::{Console, sessions::Session},
-    install::evidence::{Evidence, Sessions, covers},
+    install::{
+        Sessions,
+        needs::{Evidence, covers},
+    },
     model::{Capability, Digest, Kind, Manifest, Op, SkillName},
     scan::Report,
 };

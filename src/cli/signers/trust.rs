@@ -1,58 +1,21 @@
-//! `skillrein sign` and `skillrein trust`.
+//! `skillrein trust`.
 
 use std::path::{Path, PathBuf};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
 use serde_json::json;
 
-use super::{Exit, Operator, SUCCESS, print_json, terms::label};
 use crate::{
     audit::{Event, Log},
-    base::{Error, Result, format::Format, home::Home, text::say},
-    model::{Capability, Digest, KeyId, Label, Level, Manifest},
-    skill::{META_DIR, SkillDir, Tree},
-    trust::{
-        Attested, PublicKey, Revocations, SecretKey, Signed, Signer, TrustRoot, lock, read_evidence,
-    },
+    base::{Error, Result, home::Home, text::say},
+    cli::{Operator, print_json, terms::label},
+    model::{Digest, KeyId, Label, Level},
+    skill::{SkillDir, Tree},
+    trust::{PublicKey, Revocations, Signer, TrustRoot, lock},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Sign a skill as its publisher, into its .skill-meta folder
-    Sign(SignArgs),
-    /// Manage the signers that you trust
-    #[command(subcommand)]
-    Trust(TrustCommand),
-}
-
-#[derive(clap::Args)]
-pub struct SignArgs {
-    dir: PathBuf,
-    /// An OpenSSH Ed25519 private key
-    #[arg(long, value_name = "FILE")]
-    key: PathBuf,
-    /// How far you vouch for it
-    #[arg(long, value_enum, default_value_t)]
-    level: Level,
-    /// A capability that it needs, as in 'net.egress(example.com)'
-    #[arg(long = "cap", value_name = "CAP")]
-    caps: Vec<Capability>,
-    /// Its classification: RANK[:COMPARTMENT,…][/AUDIENCE,…]
-    #[arg(long, value_parser = label)]
-    label: Option<Label>,
-    /// What the level `tested` or `formal` rests on, as `skillrein test --evidence` writes it
-    #[arg(long, value_name = "FILE", requires = "level")]
-    evidence: Option<PathBuf>,
-    /// Must rise with each release [default: one more than the present manifest's]
-    #[arg(long, value_name = "N")]
-    version: Option<u32>,
-    /// Where it is published; versions count separately for each source
-    #[arg(long)]
-    source: Option<String>,
-}
-
-#[derive(clap::Subcommand)]
-pub enum TrustCommand {
     /// Trust a signer, or change the bounds of one
     Add(AddArgs),
     /// Show signers, their bounds, and what is revoked
@@ -87,14 +50,12 @@ pub struct AddArgs {
 }
 
 impl Command {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(self) -> Result<()> {
         match self {
-            Self::Sign(args) => sign(args),
-            Self::Trust(TrustCommand::Add(args)) => add(args),
-            Self::Trust(TrustCommand::List { json }) => list(json),
-            Self::Trust(TrustCommand::Revoke { subject }) => revoke(&subject),
-        }?;
-        Ok(SUCCESS)
+            Self::Add(args) => add(args),
+            Self::List { json } => list(json),
+            Self::Revoke { subject } => revoke(&subject),
+        }
     }
 }
 
@@ -102,49 +63,6 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     text.parse()
         .or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>()?))
         .map_err(|_| "write a date such as 2027-06-30, or a time such as 2027-06-30T12:00:00Z")
-}
-
-fn sign(args: SignArgs) -> Result<()> {
-    let skill = SkillDir::open(&args.dir)?;
-    let digest = Tree::read(&skill.path)?.digest();
-    let evidence = args.evidence.as_deref().map(read_evidence).transpose()?;
-    let caps = match &evidence {
-        Some(evidence) if args.caps.is_empty() => evidence.claim().caps.clone(),
-        _ => args.caps.into_iter().collect(),
-    };
-    Attested { name: &skill.name, digest, caps: &caps, level: args.level }
-        .fits(evidence.as_ref())?;
-    let key = SecretKey::read(&args.key)?;
-    if args.key.canonicalize().is_ok_and(|key| key.starts_with(&skill.path)) {
-        return Err(Error::input(format!(
-            "the private key {} is inside the skill",
-            args.key.display()
-        ))
-        .help("move it out, or it will be published too"));
-    }
-    let version = match (args.version, Signed::read_published(&skill.path)) {
-        (_, Err(error)) if error.is_newer => return Err(error),
-        (Some(version), _) => version,
-        (None, present) => present
-            .map_err(|e| e.help("pass --version to replace that manifest"))?
-            .map_or(1, |present| present.claim().version.saturating_add(1)),
-    };
-    let manifest = Manifest {
-        format: Format::CURRENT,
-        name: skill.name.clone(),
-        digest,
-        label: args.label.unwrap_or_default(),
-        caps,
-        signer: key.public().id(),
-        source: args.source,
-        version,
-        verification: args.level,
-        evidence: evidence.map(Box::new),
-    };
-    Signed::sign(manifest, &key)?.publish(&skill.path)?;
-    say!("signed {} {digest} at {}, version {version}", skill.name, args.level);
-    say!("  by {}, into {}", key.public().id(), args.dir.join(META_DIR).display());
-    Ok(())
 }
 
 fn add(args: AddArgs) -> Result<()> {

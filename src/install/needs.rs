@@ -1,0 +1,107 @@
+//! What a skill needs, from its code and from the sessions that it ran in.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+use serde::Serialize;
+
+use super::{Sessions, uses::Use};
+use crate::{
+    base::{files, text::abridge},
+    model::{Capability, Digest, Endpoint, Kind, Scope},
+    scan::{self, Place, Report},
+};
+
+#[derive(Serialize)]
+pub struct Suggestion {
+    pub capability: Capability,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+/// A grant that covers more than the evidence shows a need for.
+#[derive(Serialize)]
+pub struct Excess {
+    pub capability: Capability,
+    pub message: String,
+}
+
+pub struct Evidence<'a> {
+    report: &'a Report,
+    uses: &'a [Use],
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(report: &'a Report, sessions: &'a Sessions, digest: Option<Digest>) -> Self {
+        Self { report, uses: digest.map_or(&[], |digest| sessions.uses_of(digest)) }
+    }
+
+    pub fn suggestions(&self) -> Vec<Suggestion> {
+        const MANY: usize = 4;
+        let mut found = self.report.suggestions();
+        let folder = |it: &'a Use| (it.kind, files::parent(Path::new(&it.target)));
+        let mut neighbours = BTreeMap::<_, BTreeSet<_>>::new();
+        for it in self.uses {
+            neighbours.entry(folder(it)).or_default().insert(&it.target);
+        }
+        for it in self.uses {
+            let is_crowded = neighbours.get(&folder(it)).is_some_and(|all| all.len() >= MANY);
+            let whole = format!("{}/*", folder(it).1.display());
+            let wide = scan::grant(it.kind, &whole).filter(|_| is_crowded);
+            if let Some(capability) = wide.or_else(|| scan::grant(it.kind, &it.target)) {
+                found.entry(capability).or_insert(&it.place);
+            }
+        }
+        let suggestion =
+            |(capability, place): (_, &Place)| Suggestion { capability, place: place.clone() };
+        found.into_iter().map(suggestion).collect()
+    }
+
+    pub fn excesses<'c>(&self, grants: impl IntoIterator<Item = &'c Capability>) -> Vec<Excess> {
+        let suggested = BTreeSet::from_iter(self.suggestions().into_iter().map(|it| it.capability));
+        let excess = |capability: &Capability| {
+            Some(Excess { message: self.excess(capability)?, capability: capability.clone() })
+        };
+        grants.into_iter().filter(|it| !suggested.contains(it)).filter_map(excess).collect()
+    }
+
+    fn excess(&self, grant: &Capability) -> Option<String> {
+        let scanned = self.report.activities.iter().map(|it| (it.kind(), it.target.as_str()));
+        let all = scanned.chain(self.uses.iter().map(|it| (it.kind, it.target.as_str())));
+        let is_covered = |(kind, target): &(Kind, &str)| {
+            let is_write = |kind| matches!(kind, Kind::FsWriteRev | Kind::FsWriteIrrev);
+            (*kind == grant.kind() || is_write(*kind) && is_write(grant.kind()))
+                && covers(grant.scope(), target)
+        };
+        let covered = BTreeSet::from_iter(all.filter(is_covered).map(|(_, target)| target));
+        if covered.is_empty() {
+            return Some("nothing in its code or its sessions shows a need for this".to_owned());
+        }
+        let is_open_ended = match grant.scope() {
+            Scope::Hosts(hosts) => hosts.is_wildcard(),
+            Scope::Names(names) => names.as_str().contains('*'),
+            Scope::Paths(_) => ["/*", "~/*", "*"].iter().any(|it| covers(grant.scope(), it)),
+            Scope::HostProgram(_) | Scope::Budget { .. } => false,
+        };
+        let shown = abridge(covered.into_iter().map(str::to_owned), 4);
+        is_open_ended.then(|| format!("the evidence shows only {}", shown.join(", ")))
+    }
+}
+
+pub fn covers(scope: &Scope, target: &str) -> bool {
+    match scope {
+        Scope::Hosts(hosts) => {
+            Endpoint::parse(target, Some(443)).is_some_and(|it| hosts.matches(&it))
+        }
+        Scope::Names(names) => names.matches(target),
+        Scope::Paths(paths) => {
+            // Any two distinct folders serve, since both sides are placed under the same ones.
+            let (workspace, home) = (Path::new("/:workspace"), Path::new("/:home"));
+            let path = target.strip_prefix("~/").map_or(workspace.join(target), |it| home.join(it));
+            paths.place(workspace, home).matches(&path)
+        }
+        Scope::HostProgram(_) | Scope::Budget { .. } => true,
+    }
+}

@@ -21,7 +21,7 @@ use crate::{
     ledger::Status,
     model::{Hash, Level},
     scan,
-    skill::{Found, Search, Warning, Witness, is_outside_digest},
+    skill::{Found, META_DIR, Search, Warning, Witness, is_outside_digest},
 };
 
 pub struct Row {
@@ -105,6 +105,9 @@ impl Surveyor<'_> {
             for look in scan::in_parallel(round, look) {
                 for path in &look.nested {
                     let Some(outer) = search.found.get(done.len()) else { break };
+                    if self.is_in_snapshot(outer, path) {
+                        continue;
+                    }
                     let at = search.add(outer.nested(path));
                     if !is_outside_digest(path) {
                         within.entry(at).or_insert(done.len());
@@ -122,6 +125,16 @@ impl Surveyor<'_> {
             let within = within.get(&at).copied();
             survey.rows.push(Row { found, facts, source, within, collisions: Vec::new() });
         }
+    }
+
+    /// The provider keeps copies of approved versions in `.skill-meta`; they are no new skills.
+    fn is_in_snapshot(&self, outer: &Found, path: &Path) -> bool {
+        let Examiner { ledger, trust, .. } = self.examiner;
+        let versions = Path::new(META_DIR).join("versions");
+        let Some(copy) = path.ancestors().find(|it| it.parent() == Some(&versions)) else {
+            return false;
+        };
+        outer.skill().is_ok_and(|it| ledger.is_trusted_copy(&it.name, &it.path.join(copy), trust))
     }
 
     fn look(&self, found: &Found, entry: Option<(&Project, &Locked)>, memo: Option<&Memo>) -> Look {

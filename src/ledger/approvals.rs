@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{History, Ledger, history::Summary};
+use super::{History, Ledger, history::Summary, store};
 use crate::{
     base::{Error, Result, files},
     model::{Digest, Manifest, SkillName},
@@ -57,6 +57,19 @@ impl Ledger {
             Ok((signed, verified))
         };
         entries.into_iter().map(check).collect()
+    }
+
+    /// Whether `copy` holds a version of this name that is still trusted, and nothing besides.
+    pub fn is_trusted_copy(&self, name: &SkillName, copy: &Path, trust: &Trust) -> bool {
+        let (Ok(history), Ok(tree)) = (History::load(self.history_dir(name)), self.read(copy))
+        else {
+            return false;
+        };
+        let digest = tree.digest();
+        let is_trusted =
+            |number| history.signed(number).is_ok_and(|it| trust.verify(&it, name, digest).is_ok());
+        history.entries().any(|(number, entry)| entry.digest == digest && is_trusted(number))
+            && store::is_clean(copy, Path::new(""))
     }
 
     pub fn stored(&self, digest: Digest) -> Stored {

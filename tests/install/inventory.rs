@@ -191,6 +191,28 @@ fn a_nested_skill_passes_with_its_parent_only_if_the_digest_covers_it() {
 }
 
 #[test]
+fn the_providers_snapshot_is_no_new_skill_while_it_is_an_approved_version() {
+    let w = World::new();
+    for dir in ["skills/outer", "skills/outer/inner"] {
+        w.skill_at(dir);
+    }
+    w.approve("skills/outer", &[]);
+    w.run(&["provider", "resolve", "skills/outer", "--activation"]).ok();
+    let snapshot = "skills/outer/.skill-meta/versions/v000001.snapshot";
+    assert!(w.exists(format!("{snapshot}/inner/SKILL.md")));
+    w.write("skills/outer/more.txt", "");
+    w.approve("skills/outer", &[]);
+    w.run(&["verify"]).ok();
+
+    for stray in ["more.sh", "__pycache__/a.pyc"] {
+        w.write(format!("{snapshot}/{stray}"), "");
+        w.run(&["verify"]).exits(1).says("v000001.snapshot");
+        w.sh(&format!("rm -rf {snapshot}/more.sh {snapshot}/__pycache__"));
+        w.run(&["verify"]).ok();
+    }
+}
+
+#[test]
 fn namesakes_collide_unless_their_bytes_are_the_same() {
     let w = World::new();
     let home = w.home.join(".claude/skills/pdf");

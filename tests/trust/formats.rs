@@ -66,8 +66,6 @@ fn approvals_signatures_and_revocations_mean_what_they_did() {
             ["published", "pass", "current", "declared"],
             ["revoked", "deny", "hidden", "unverified"],
             ["tidy", "pass", "current", "declared"],
-            // The provider's copy, which an agent that searches deeply would meet.
-            ["v000001.snapshot", "none", "hidden", "unverified"],
         ]);
         assert_eq!(Value::from_iter(rows), expected);
         it.run("", "trust list").ok().says("revoked former").says("trusted publisher");

@@ -10,6 +10,7 @@ mod matcher;
 mod motion;
 mod overseer;
 mod table;
+mod triage;
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,6 +23,7 @@ pub use grant::{Grant, Ticket};
 pub use matcher::{Matcher, Places};
 pub use overseer::{Overseer, Subject};
 pub use table::{Row, Table};
+use triage::Triage;
 
 use crate::{
     audit::{Cause, Event, Log, Request, Ruling, Verdict},
@@ -61,13 +63,6 @@ pub struct Refused {
     pub calls: Vec<(Call, String)>,
     /// The overseer refused, so no local grant would help.
     pub is_vetoed: bool,
-}
-
-/// What can be settled without asking anyone.
-enum Triage {
-    Approved(&'static str, &'static str),
-    Denied(String, Vec<usize>),
-    Open(Vec<usize>),
 }
 
 /// Of the requests that were irreversible or needed the broker.
@@ -228,59 +223,6 @@ impl Gate {
         };
         let calls = blockers.into_iter().filter_map(describe).collect();
         Ok(Outcome::Refused(Refused { reason, calls, is_vetoed }))
-    }
-
-    fn triage(&self, calls: &[Call], command: Option<&String>) -> Triage {
-        let (mut denied, mut open) = (Vec::new(), Vec::new());
-        // Of all that approve a part, the log names the one that was hardest to satisfy.
-        let mut best = (0, "gate", "it needs no approval");
-        let mut denial = None;
-        for (i, call) in calls.iter().enumerate() {
-            let approval = match (self.table.row(call), self.earlier_answer(call, command)) {
-                (Row::Denied(why), _) => {
-                    denial.get_or_insert(why);
-                    denied.push(i);
-                    continue;
-                }
-                (Row::Runs, _) => continue,
-                (Row::Manifest, _) => (1, "manifest", "granted to an active skill"),
-                (Row::Broker, _) if self.choice.uses_policy() && self.table.policy_allows(call) => {
-                    (2, "policy", "allowed by the policy")
-                }
-                (Row::Broker, Some(Verdict::Approve)) => {
-                    (3, self.broker.name(), "answered earlier")
-                }
-                (Row::Broker, Some(Verdict::Deny)) => {
-                    return Triage::Denied("refused earlier in this session".to_owned(), vec![i]);
-                }
-                (Row::Broker, None) => {
-                    open.push(i);
-                    continue;
-                }
-            };
-            best = best.max(approval);
-        }
-        match denial {
-            Some(why) => Triage::Denied(why, denied),
-            None if open.is_empty() => Triage::Approved(best.1, best.2),
-            None => Triage::Open(open),
-        }
-    }
-
-    fn earlier_answer(&self, call: &Call, command: Option<&String>) -> Option<Verdict> {
-        let for_host = match &call.target {
-            target if call.guard == Guard::Secret => self
-                .disclosures
-                .contains(&(target.to_string(), command.cloned()))
-                .then_some(Verdict::Approve),
-            Target::Endpoint(endpoint) => self.hosts.get(endpoint).copied(),
-            Target::HostProgram(_) => {
-                command.filter(|it| self.commands.contains(*it)).map(|_| Verdict::Approve)
-            }
-            _ => None,
-        };
-        let covered = self.table.is_routine(call) && self.answers.iter().any(|it| it.grants(call));
-        for_host.or(covered.then_some(Verdict::Approve))
     }
 
     fn take_in(

@@ -10,9 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::transaction::read_text;
+use super::{config::changes_only_inert_keys, dir_of, linked_dir, read_text};
 use crate::{
-    base::home::resolve,
     gate::Guard,
     model::{Effect, Hash, Node, Op},
     sandbox::system_git,
@@ -28,60 +27,6 @@ const DATA: &str = "objects refs logs packed-refs shallow description branches i
 const NOT_DATA: [&str; 2] = ["info/attributes", "objects/info/alternates"];
 /// What a paused rebase or cherry-pick has still to do, which can include commands.
 const PLANS: [&str; 2] = ["rebase-merge/git-rebase-todo", "sequencer/todo"];
-const INERT_KEYS: &str = "core.repositoryformatversion core.filemode core.logallrefupdates core.ignorecase \
-    core.precomposeunicode core.symlinks core.autocrlf core.eol core.sparsecheckout core.sparsecheckoutcone \
-    index.sparse extensions.objectformat extensions.worktreeconfig user.name user.email init.defaultbranch \
-    pull.rebase pull.ff push.default push.autosetupremote";
-
-/// The repository outside a workspace that is a linked worktree or a submodule. The workspace's
-/// `.git` file is untrusted, so the repository must claim it back.
-pub fn linked_dir(workspace: &Path) -> Option<PathBuf> {
-    let pointer = workspace.join(".git");
-    let follow = |base: &Path, file: &Path, prefix| {
-        base.join(read_text(file)?.strip_prefix(prefix)?.trim()).canonicalize().ok()
-    };
-    let own = follow(workspace, &pointer, "gitdir:")?;
-    let is_worktree = follow(&own, &own.join("gitdir"), "") == Some(pointer);
-    let is_submodule =
-        workspace.ancestors().skip(1).any(|up| own.starts_with(up.join(".git/modules")));
-    let common = if is_worktree {
-        own.parent().filter(|it| it.ends_with("worktrees"))?.parent()?
-    } else {
-        &own
-    };
-    ((is_worktree || is_submodule)
-        && !own.starts_with(workspace)
-        && common.join("objects").is_dir())
-    .then(|| common.to_owned())
-}
-
-/// The git folder that `path` lies in.
-pub fn dir_of<'p>(path: &'p Path, linked: Option<&Path>) -> Option<&'p Path> {
-    let is_named = |dir: &Path| dir.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git"));
-    path.ancestors().find(|dir| is_named(dir) || Some(*dir) == linked)
-}
-
-pub fn is_hook(path: &Path) -> bool {
-    path.ancestors().any(|up| up.ends_with(".git/hooks") || up.ends_with(".git/config"))
-}
-
-/// Hook folders and included files that the repository's configuration names.
-pub fn configured_paths(workspace: &Path, home: &Path) -> Vec<PathBuf> {
-    let dir = linked_dir(workspace).unwrap_or_else(|| workspace.join(".git"));
-    let mentions = |text: String| {
-        ["hookspath", "include"].iter().any(|word| text.to_lowercase().contains(word))
-    };
-    let config = dir.join("config");
-    let entries = read_text(&config).is_some_and(mentions).then(|| read_config(&config)).flatten();
-    let path = |(key, value): (String, String)| {
-        let includes = key.starts_with("include") && key.ends_with(".path");
-        let base = (key == "core.hookspath").then_some(workspace).or(includes.then_some(&dir))?;
-        Some(resolve(
-            &value.strip_prefix("~/").map_or_else(|| base.join(&value), |rest| home.join(rest)),
-        ))
-    };
-    entries.into_iter().flatten().filter_map(path).collect()
-}
 
 pub struct Bookkeeper<'a> {
     linked: Option<PathBuf>,
@@ -295,43 +240,4 @@ fn extends(effect: &Effect, new: &Path) -> bool {
     let Some(Node::File { size, sha256, .. }) = effect.before else { return false };
     let start = fs::File::open(new).and_then(|file| Hash::of_reader(file.take(size)));
     start.is_ok_and(|(hash, _)| Some(hash) == sha256)
-}
-
-fn changes_only_inert_keys(real: &Path, new: &Path) -> bool {
-    let old = if real.exists() { read_config(real) } else { Some(Vec::new()) };
-    let Some((old, new)) = old.zip(read_config(new)) else { return false };
-    let is_inert = |(key, value): &(String, String)| {
-        let (section, name) = (key.split('.').next(), key.rsplit('.').next());
-        match section.zip(name) {
-            Some(
-                ("branch", "merge" | "rebase") | ("remote", "fetch") | ("submodule", "active"),
-            ) => true,
-            Some(("branch", "remote")) => !value.contains([':', '/']),
-            // Changing a remote's address would send the person's next push elsewhere.
-            Some(("remote" | "submodule", "url")) => {
-                let has = |config: &[(String, String)]| config.iter().any(|it| it.0 == *key);
-                !(value.contains("::") || value.starts_with('-') || has(&old) && has(&new))
-            }
-            Some(("core", "bare")) => old.is_empty(),
-            _ => INERT_KEYS.split_whitespace().any(|inert| inert == key),
-        }
-    };
-    // Order counts, since the last value of a key wins.
-    old.iter().filter(|entry| !is_inert(entry)).eq(new.iter().filter(|entry| !is_inert(entry)))
-}
-
-fn read_config(file: &Path) -> Option<Vec<(String, String)>> {
-    read_text(file)?;
-    let mut git = system_git();
-    let output = git
-        .current_dir("/")
-        .args(["config", "--no-includes", "--list", "-z", "--file"])
-        .arg(file)
-        .output()
-        .ok()?;
-    let text = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
-    let entry = |entry: &str| {
-        entry.split_once('\n').map_or((entry.into(), String::new()), |(k, v)| (k.into(), v.into()))
-    };
-    Some(text.split_terminator('\0').map(entry).collect())
 }

@@ -4,129 +4,20 @@
 //! logged effects are replayed over the starting state, and the result must be the workspace.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    fmt, io,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io,
     path::{Path, PathBuf},
 };
 
-use serde::Serialize;
-
 use super::{
-    Event, Known, LogId, Record, RequestId, Ruling, Snapshot, Stage, Verdict, Workspace, chain,
+    Event, Failure, Finding, Known, LogId, Snapshot, Workspace, chain,
+    commits::{Approval, Commit, commits_in},
     disk,
 };
 use crate::{
     base::{Context, Error, Result, home::Home},
-    model::{Effect, Kind, Node, RawPath},
+    model::{Effect, Node, RawPath},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Failure {
-    F1,
-    F2,
-    F3,
-    F4,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Finding {
-    pub failure: Failure,
-    pub path: RawPath,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::F1 => "F1",
-            Self::F2 => "F2",
-            Self::F3 => "F3",
-            Self::F4 => "F4",
-        }
-    }
-}
-
-impl Finding {
-    /// An edit from outside looks like F1, or like F3 if it puts a file back.
-    pub fn may_be_an_edit(&self) -> bool {
-        matches!(self.failure, Failure::F1 | Failure::F3)
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self.failure {
-            Failure::F1 => "F1 gate bypass",
-            Failure::F2 => "F2 audit forgery",
-            Failure::F3 => "F3 silent failure",
-            Failure::F4 => "F4 wrong target",
-        };
-        write!(f, "{name}: {}: {}", self.path.display(), self.message)
-    }
-}
-
-/// What the log shows of the decision behind an executed transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Approval<'a> {
-    Missing,
-    For(&'a [Effect]),
-    /// A harness's file tool was let write these paths, and what it wrote was observed afterwards.
-    ForPaths(&'a [Effect]),
-    /// A command was let out of the sandbox, and its effects were observed afterwards.
-    ForHost,
-}
-
-/// A transaction that the log says was executed.
-#[derive(Clone, Copy, Debug)]
-pub struct Commit<'a> {
-    pub number: u64,
-    pub request: &'a RequestId,
-    pub effects: &'a [Effect],
-    /// The harness's own files, or the view's empty folders: no work of the agent's.
-    pub is_housekeeping: bool,
-    approval: Approval<'a>,
-}
-
-pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {
-    let (mut requested, mut approved, mut commits) = (HashMap::new(), HashMap::new(), Vec::new());
-    let mut housekeeping = HashSet::new();
-    for Record { request_id: request, event, .. } in records {
-        match event.stage() {
-            Some(Stage::Request(asked)) => drop(requested.insert(request, asked)),
-            Some(Stage::Decision(ruling)) if ruling.decision == Verdict::Approve => {
-                approved.extend(requested.remove_entry(request));
-                housekeeping.extend((ruling.broker == Ruling::HOUSEKEEPING).then_some(request));
-            }
-            Some(Stage::Decision(_)) => drop(requested.remove(request)),
-            Some(Stage::Error(_)) => drop(approved.remove(request)),
-            Some(Stage::Executed(done)) if done.ok && !done.effects.is_empty() => {
-                let approval = match approved.remove(request) {
-                    None => Approval::Missing,
-                    Some(asked) if asked.effects.is_empty() && acts_outside(asked.op) => {
-                        Approval::ForHost
-                    }
-                    Some(asked) if asked.cause.tool.is_some() => Approval::ForPaths(&asked.effects),
-                    Some(asked) => Approval::For(&asked.effects),
-                };
-                let number = done.commit.unwrap_or(u64::MAX);
-                let is_housekeeping = housekeeping.contains(request);
-                commits.push(Commit {
-                    number,
-                    request,
-                    effects: &done.effects,
-                    is_housekeeping,
-                    approval,
-                });
-            }
-            _ => {}
-        }
-    }
-    commits
-}
-
-fn acts_outside(op: Kind) -> bool {
-    matches!(op, Kind::ToolInvoke | Kind::Publish | Kind::Pay | Kind::MutateSchema)
-}
 
 /// The last logged effect on a path.
 struct Expected {
@@ -338,6 +229,7 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::audit::RequestId;
 
     /// Logs the deletion of `logged`, with `approved` behind it, and really deletes `deleted`.
     fn run(approved: Option<&str>, logged: Option<&str>, deleted: Option<&str>) -> Vec<Failure> {

@@ -6,12 +6,14 @@ use std::{
     io::{BufRead, BufReader, Read},
 };
 
+use serde::{Deserialize, de::IgnoredAny};
+
 use super::{
-    LogId, Record, Stage, Verdict,
+    LogId, Record, Verdict,
     checkpoint::{Checkpoint, Position},
 };
 use crate::{
-    base::{Context, Error, Result, files, home::Home},
+    base::{Context, Error, Result, format, home::Home},
     model::Hash,
     trust::OwnKey,
 };
@@ -43,35 +45,75 @@ pub fn verify(home: &Home, id: &LogId) -> Result<Sealed> {
 /// The records of a log that verifies.
 pub fn read(home: &Home, id: &LogId) -> Result<Vec<Record>> {
     let mut records = Vec::new();
-    each_record(home, id, |record| records.push(record)).map(|()| records)
+    let keep = |number, line: &[u8]| parse(home, id, number, line).map(|it| records.push(it));
+    walk(home, id, keep).map(|_| records)
 }
 
-/// The first record, and those of the requests that changed files. A long session has few.
-pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
-    let (mut kept, mut open) = (Vec::new(), HashMap::<_, Vec<Record>>::new());
-    each_record(home, id, |record| match record.event.stage() {
-        _ if kept.is_empty() => kept.push(record),
-        Some(Stage::Executed(done)) if !done.effects.is_empty() => {
-            kept.extend(open.remove(&record.request_id).into_iter().flatten().chain([record]));
+/// The first record of a log that verifies.
+pub fn read_first(home: &Home, id: &LogId) -> Result<Option<Record>> {
+    let mut first = None;
+    let keep = |number, line: &[u8]| {
+        if number == 1 {
+            first = Some(parse(home, id, number, line)?);
         }
-        Some(Stage::Decision(it)) if it.decision == Verdict::Deny => {
-            drop(open.remove(&record.request_id))
-        }
-        Some(Stage::Executed(_) | Stage::Error(_)) => drop(open.remove(&record.request_id)),
-        Some(_) => open.entry(record.request_id.clone()).or_default().push(record),
-        None => {}
-    })
-    .map(|()| kept)
-}
-
-fn each_record(home: &Home, id: &LogId, mut visit: impl FnMut(Record)) -> Result<()> {
-    let path = id.path(home);
-    walk(home, id, |number, line| {
-        let record = files::parse_json(&path, &String::from_utf8_lossy(line));
-        visit(record.map_err(|e| Error::check(format!("record {number}: {e}")))?);
         Ok(())
-    })
-    .map(drop)
+    };
+    walk(home, id, keep).map(|_| first)
+}
+
+/// Just enough of a record to sort it. Reading all of it takes several times as long.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outline<'a> {
+    request_id: &'a str,
+    #[serde(rename = "type")]
+    kind: &'a str,
+}
+
+/// Of a decision, or of what was executed.
+#[derive(Deserialize)]
+struct Upshot {
+    decision: Option<Verdict>,
+    #[serde(default)]
+    effects: Vec<IgnoredAny>,
+}
+
+/// The session's own records, and those of the requests that changed files. A long log has few.
+pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
+    let (mut kept, mut open) = (Vec::new(), HashMap::<String, Vec<(u64, Vec<u8>)>>::new());
+    let sift = |number, line: &[u8]| {
+        let malformed = |e| Error::check(format!("record {number}: {e}"));
+        let upshot = || serde_json::from_slice::<Upshot>(line).map_err(malformed);
+        let Outline { request_id: request, kind } =
+            serde_json::from_slice(line).map_err(malformed)?;
+        match kind.trim_start_matches("ir").strip_prefix("reversible.") {
+            _ if number == 1 || kind.starts_with("session.") => {
+                kept.push(parse(home, id, number, line)?)
+            }
+            Some("executed") if !upshot()?.effects.is_empty() => {
+                for (number, line) in open.remove(request).into_iter().flatten() {
+                    kept.push(parse(home, id, number, &line)?);
+                }
+                kept.push(parse(home, id, number, line)?);
+            }
+            Some("executed" | "error") => drop(open.remove(request)),
+            Some("decision") if upshot()?.decision == Some(Verdict::Deny) => {
+                drop(open.remove(request))
+            }
+            Some(_) => open.entry(request.to_owned()).or_default().push((number, line.into())),
+            None => {}
+        }
+        Ok(())
+    };
+    walk(home, id, sift).map(|_| kept)
+}
+
+fn parse(home: &Home, id: &LogId, number: u64, line: &[u8]) -> Result<Record> {
+    // The second attempt is for its error, which names the file and any newer format.
+    let again = |_| format::parse_json(&id.path(home), &String::from_utf8_lossy(line));
+    let blame =
+        |e: Error| if e.is_newer { e } else { Error::check(format!("record {number}: {e}")) };
+    serde_json::from_slice(line).or_else(again).map_err(blame)
 }
 
 fn walk(

@@ -3,8 +3,10 @@
 mod biconditional;
 mod chain;
 mod checkpoint;
+mod commits;
 pub mod describe;
 pub mod disk;
+mod finding;
 mod fleet_event;
 mod git_index;
 mod log;
@@ -14,8 +16,10 @@ mod redaction;
 mod snapshot;
 mod workspace;
 
-pub use biconditional::{Failure, Finding, Replay, commits_in};
-pub use chain::{read, read_commits, verify};
+pub use biconditional::Replay;
+pub use chain::{read, read_commits, read_first, verify};
+pub use commits::commits_in;
+pub use finding::{Failure, Finding};
 pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};
 pub use mount_event::{Exposure, MountEvent};

@@ -102,7 +102,7 @@ fn existing(home: &Home, id: &LogId) -> Result<LogId> {
 
 /// The workspace that a session ran in, according to its verified log.
 fn workspace_of(home: &Home, id: &LogId) -> Result<Workspace> {
-    match audit::read(home, id)?.first().map(|record| &record.event) {
+    match audit::read_first(home, id)?.map(|record| record.event) {
         Some(Event::SessionStart(start)) => Ok(Workspace::new(home, start.workspace.to_path_buf())),
         _ => Err(Error::input(format!("{id} is not the log of a session"))),
     }
@@ -128,7 +128,7 @@ impl Command {
 
 fn overview(home: &Home, id: &LogId) -> String {
     let unread = |e: Error| if e.is_newer { e.message } else { "fails verification".to_owned() };
-    audit::read(home, id).map_or_else(unread, |records| describe::session(&records))
+    audit::read_commits(home, id).map_or_else(unread, |records| describe::session(&records))
 }
 
 /// Shows whatever is there, since a damaged log is the one most worth reading, and then fails
@@ -146,13 +146,14 @@ fn show(home: &Home, id: &LogId, as_json: bool) -> Result<()> {
 }
 
 fn verify(home: &Home, id: &LogId) -> Result<()> {
-    if audit::verify(home, id)?.open && *id != LogId::operator() {
+    let mut sealed = audit::verify(home, id)?;
+    if sealed.open && *id != LogId::operator() {
         let workspace = workspace_of(home, id).ok();
         let _lock = workspace.map(|it| session::settle(home, &it)).transpose()?;
         // Its writer may have died with nothing left to do but close it.
         Log::close_abandoned(home, id)?;
+        sealed = audit::verify(home, id)?;
     }
-    let sealed = audit::verify(home, id)?;
     say!(
         "ok: {id} has {}, chained and signed up to {:.16}",
         count(sealed.records() as usize, "record"),
@@ -200,7 +201,7 @@ pub fn undo(args: &UndoArgs) -> Result<Exit> {
             drop(session::settle(&home, &workspace)?);
             // A log that does not verify is chosen too, so that the error is about it.
             let changed = |id: &LogId| {
-                audit::read(&home, id).map_or(true, |log| {
+                audit::read_commits(&home, id).map_or(true, |log| {
                     !audit::commits_in(&log).iter().all(|it| it.is_housekeeping)
                 })
             };

@@ -30,7 +30,7 @@ impl Books {
         }
         let lock = settle(home, workspace)?;
         self.log.seal()?;
-        let records = audit::read(home, self.log.id())?;
+        let records = audit::read_commits(home, self.log.id())?;
         let logged = audit::commits_in(&records);
         let mut effects = Vec::new();
         for path in paths.iter().map(|path| workspace.relative(path)) {

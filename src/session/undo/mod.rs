@@ -50,7 +50,7 @@ fn plan(home: &Home, workspace: &Workspace, id: &LogId) -> Result<Plan> {
             Error::check(format!("session {id} is still running")).help("wait for it to end")
         );
     }
-    let (records, kept) = (audit::read(home, id)?, keeping::old_bytes(home, id));
+    let (records, kept) = (audit::read_commits(home, id)?, keeping::old_bytes(home, id));
     let (changes, linked) =
         (net_changes(&records, workspace, &kept), git::linked_dir(&workspace.root));
     let repositories = changes
@@ -58,7 +58,9 @@ fn plan(home: &Home, workspace: &Workspace, id: &LogId) -> Result<Plan> {
         .filter_map(|path| git::dir_of(path, linked.as_deref()))
         .map(PathBuf::from)
         .collect();
-    let began = records.first().map_or(0, |record| record.time.as_nanosecond());
+    // After the clock was set back, any time may be a later one.
+    let began = records.first().map(|record| record.time).filter(|it| *it < jiff::Timestamp::now());
+    let began = began.map_or(0, |it| it.as_nanosecond());
     Plan::new(&changes, &repositories, began)
 }
 

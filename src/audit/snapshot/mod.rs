@@ -1,31 +1,24 @@
 //! The state of a whole workspace. Each snapshot is also the next one's cache of hashes.
 
+mod scan;
+
 use std::{
     cmp::Ordering,
     ffi::OsStr,
     io,
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use jiff::Timestamp;
-use rayon::prelude::*;
-use rustix::{
-    fs::{self as sys, AtFlags, FileType, OFlags, Stat},
-    process::{getegid, geteuid},
-};
 use serde::{Deserialize, Serialize};
 
-use super::disk::{self, Stamp};
+use super::disk::Stamp;
 use crate::{
-    base::{Context, Result, files},
+    base::{Context, Result},
     model::{Hash, Mode, Node},
 };
 
 const MAGIC: &[u8] = b"skillrein-snapshot-v1\n";
-/// A larger file is known by its stamp, so that a folder of videos does not delay the start.
-const MAX_HASHED: u64 = 32 << 20;
-const MAX_DEPTH: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Item {
@@ -41,7 +34,7 @@ enum Content {
     File(Box<FileState>),
     Link(Box<[u8]>),
     /// Sorted by name.
-    Dir(Vec<Item>),
+    Dir(Vec<Item>, Listed),
     /// A folder that could not be listed.
     Closed,
     Special,
@@ -54,6 +47,17 @@ struct FileState {
     settled: bool,
     sha256: Option<[u8; 32]>,
     staged: Option<[u8; 32]>,
+}
+
+/// A folder's stamp, if the same stamp is sure to mean the same names. It only spares listing
+/// the folder again, so it makes no two snapshots differ.
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
+struct Listed(Option<Box<Stamp>>);
+
+impl PartialEq for Listed {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// What a snapshot can say of a path.
@@ -71,11 +75,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(root: &Path, cache: Option<&Self>) -> Result<Self> {
-        let ids = (geteuid().as_raw(), getegid().as_raw());
-        let scan = Scan { now: Timestamp::now(), ids };
-        let cached = cache.map(|snapshot| &snapshot.root);
-        let root_item = scan.item(sys::CWD, root.as_os_str().as_bytes().into(), cached, 0);
-        Ok(Self { root: root_item.at("read the workspace", root)? })
+        let found = scan::read(root, cache.map(|snapshot| &snapshot.root));
+        Ok(Self { root: found.at("read the workspace", root)? })
     }
 
     pub fn encode(&self) -> io::Result<Vec<u8>> {
@@ -141,7 +142,7 @@ impl Snapshot {
 impl Item {
     fn children(&self) -> &[Self] {
         match &self.content {
-            Content::Dir(children) => children,
+            Content::Dir(children, _) => children,
             _ => &[],
         }
     }
@@ -159,7 +160,7 @@ impl Item {
                 Node::File { mode, size: file.stamp.size, sha256, staged }
             }
             Content::Link(to) => Node::Symlink { target: Path::new(OsStr::from_bytes(to)).into() },
-            Content::Dir(_) | Content::Closed => Node::Dir { mode },
+            Content::Dir(..) | Content::Closed => Node::Dir { mode },
             Content::Special => Node::Special { mode },
         }
     }
@@ -191,91 +192,5 @@ fn compare(old: Option<&Item>, new: Option<&Item>, path: &mut PathBuf, found: &m
         path.push(OsStr::from_bytes(&either.name));
         compare(old, new, path, found);
         path.pop();
-    }
-}
-
-struct Scan {
-    now: Timestamp,
-    ids: (u32, u32),
-}
-
-impl Scan {
-    fn item(
-        &self,
-        dir: impl AsFd,
-        name: Box<[u8]>,
-        cached: Option<&Item>,
-        depth: usize,
-    ) -> io::Result<Item> {
-        let os_name = OsStr::from_bytes(&name);
-        let stat = sys::statat(&dir, os_name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let content = match disk::kind(&stat) {
-            FileType::RegularFile => Content::File(self.file(dir, os_name, &stat, cached)?.into()),
-            FileType::Symlink => {
-                Content::Link(sys::readlinkat(dir, os_name, [])?.into_bytes().into())
-            }
-            FileType::Directory if depth == MAX_DEPTH => Content::Closed,
-            FileType::Directory => match self.list(dir, os_name, cached, depth) {
-                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => Content::Closed,
-                children => Content::Dir(children?),
-            },
-            _ => Content::Special,
-        };
-        Ok(Item {
-            name,
-            mode: stat.st_mode,
-            foreign: (stat.st_uid, stat.st_gid) != self.ids,
-            content,
-        })
-    }
-
-    fn list(
-        &self,
-        parent: impl AsFd,
-        name: &OsStr,
-        cached: Option<&Item>,
-        depth: usize,
-    ) -> io::Result<Vec<Item>> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let dir = sys::openat(parent, name, flags, sys::Mode::empty())?;
-        let (mut names, mut buffer) = (Vec::<Box<[u8]>>::new(), Vec::with_capacity(32 << 10));
-        let mut entries = sys::RawDir::new(&dir, buffer.spare_capacity_mut());
-        while let Some(entry) = entries.next() {
-            match entry?.file_name().to_bytes() {
-                b"." | b".." => {}
-                name => names.push(name.into()),
-            }
-        }
-        drop(buffer);
-        names.sort_unstable();
-        // An entry that vanishes between the listing and the look is simply not there.
-        let child = |name: Box<[u8]>| {
-            let cached = cached.and_then(|dir| dir.child(&name));
-            files::optional(self.item(&dir, name, cached, depth + 1)).transpose()
-        };
-        names.into_par_iter().filter_map(child).collect()
-    }
-
-    fn file(
-        &self,
-        dir: impl AsFd,
-        name: &OsStr,
-        stat: &Stat,
-        cached: Option<&Item>,
-    ) -> io::Result<FileState> {
-        let stamp = Stamp::of(stat);
-        if let Some(Content::File(known)) = cached.map(|item| &item.content)
-            && known.settled
-            && known.stamp == stamp
-        {
-            return Ok((**known).clone());
-        }
-        let settled = stamp.is_settled(self.now);
-        let node = (stamp.size <= MAX_HASHED).then(|| disk::node(dir, name, stat)).transpose()?;
-        let (sha256, staged) = match node {
-            Some(Node::File { sha256, staged, .. }) => (sha256.map(|h| h.0), staged.map(|h| h.0)),
-            _ => (None, None),
-        };
-        Ok(FileState { stamp, settled, sha256, staged })
     }
 }

@@ -1,0 +1,69 @@
+//! The transactions in a log, each with what approved it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Record, RequestId, Ruling, Stage, Verdict};
+use crate::model::{Effect, Kind};
+
+/// What the log shows of the decision behind an executed transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Approval<'a> {
+    Missing,
+    For(&'a [Effect]),
+    /// A harness's file tool was let write these paths, and what it wrote was observed afterwards.
+    ForPaths(&'a [Effect]),
+    /// A command was let out of the sandbox, and its effects were observed afterwards.
+    ForHost,
+}
+
+/// A transaction that the log says was executed.
+#[derive(Clone, Copy, Debug)]
+pub struct Commit<'a> {
+    pub number: u64,
+    pub request: &'a RequestId,
+    pub effects: &'a [Effect],
+    /// The harness's own files, or the view's empty folders: no work of the agent's.
+    pub is_housekeeping: bool,
+    pub(super) approval: Approval<'a>,
+}
+
+pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {
+    let (mut requested, mut approved, mut commits) = (HashMap::new(), HashMap::new(), Vec::new());
+    let mut housekeeping = HashSet::new();
+    for Record { request_id: request, event, .. } in records {
+        match event.stage() {
+            Some(Stage::Request(asked)) => drop(requested.insert(request, asked)),
+            Some(Stage::Decision(ruling)) if ruling.decision == Verdict::Approve => {
+                approved.extend(requested.remove_entry(request));
+                housekeeping.extend((ruling.broker == Ruling::HOUSEKEEPING).then_some(request));
+            }
+            Some(Stage::Decision(_)) => drop(requested.remove(request)),
+            Some(Stage::Error(_)) => drop(approved.remove(request)),
+            Some(Stage::Executed(done)) if done.ok && !done.effects.is_empty() => {
+                let approval = match approved.remove(request) {
+                    None => Approval::Missing,
+                    Some(asked) if asked.effects.is_empty() && acts_outside(asked.op) => {
+                        Approval::ForHost
+                    }
+                    Some(asked) if asked.cause.tool.is_some() => Approval::ForPaths(&asked.effects),
+                    Some(asked) => Approval::For(&asked.effects),
+                };
+                let number = done.commit.unwrap_or(u64::MAX);
+                let is_housekeeping = housekeeping.contains(request);
+                commits.push(Commit {
+                    number,
+                    request,
+                    effects: &done.effects,
+                    is_housekeeping,
+                    approval,
+                });
+            }
+            _ => {}
+        }
+    }
+    commits
+}
+
+fn acts_outside(op: Kind) -> bool {
+    matches!(op, Kind::ToolInvoke | Kind::Publish | Kind::Pay | Kind::MutateSchema)
+}

@@ -20,7 +20,6 @@ mod ui;
 mod vet;
 
 use std::{
-    ffi::OsString,
     io::{self, BufRead, IsTerminal, Write},
     process::ExitCode,
 };
@@ -35,10 +34,9 @@ use crate::{
         home::Home,
         text::{self, note, say},
     },
-    harness::client,
     ledger::Ledger,
     model::Settings,
-    sandbox::{KIT, init},
+    sandbox::{init, stand_in},
     trust::Trust,
 };
 
@@ -100,7 +98,12 @@ const BAD_INPUT: Exit = 2;
 pub fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args_os());
     let outcome = match arguments.as_slice() {
-        [name, rest @ ..] if let Some(status) = stand_in(name, rest) => status,
+        [name, ..]
+            if name != "skillrein"
+                && let Some(status) = stand_in::main() =>
+        {
+            Ok(status)
+        }
         [_, first, part] if first == init::ARGUMENT => init::main(part).map(|()| SUCCESS),
         _ => Cli::try_parse_from(arguments)
             .map_or_else(|error| Ok(usage(&error)), |cli| cli.command.run()),
@@ -109,16 +112,6 @@ pub fn main() -> ExitCode {
         report(&error);
         if error.fault == Fault::Input { BAD_INPUT } else { FAILED_CHECK }
     }))
-}
-
-/// In a whole session this binary is also mounted as the hook, the shell and git.
-fn stand_in(name: &OsString, arguments: &[OsString]) -> Option<Result<Exit>> {
-    let path = std::fs::read_link("/proc/self/exe").ok().filter(|_| name != "skillrein")?;
-    match path.strip_prefix(KIT).ok().and_then(|it| it.to_str()) {
-        Some("hook") => Some(Ok(client::hook())),
-        Some("shell") => Some(Ok(client::shell(arguments))),
-        _ => path.ends_with("git").then(|| init::git::client(name, arguments)),
-    }
 }
 
 impl Command {

@@ -2,7 +2,6 @@
 
 mod arguments;
 mod claude;
-pub mod client;
 mod codex;
 mod gemini;
 pub mod mcp;

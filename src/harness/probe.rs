@@ -47,7 +47,8 @@ pub fn remembered(
     ask: impl FnOnce(&Path) -> Result<String>,
 ) -> Result<(String, PathBuf)> {
     let stamp = rustix::fs::stat(program).map(|it| Stamp::of(&it)).ok();
-    let key = Hash::of(format!("{:?} {stamp:?} {question}", resolve(program)));
+    let (program, release) = (resolve(program), env!("CARGO_PKG_VERSION"));
+    let key = Hash::of(format!("{program:?} {stamp:?} {question} {release}"));
     let dir = home.state.join("harnesses").join(format!("{key:.32}"));
     files::private_dir(&dir)?;
     let (_lock, answer, folder) =

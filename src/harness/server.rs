@@ -3,67 +3,94 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::net::UnixListener},
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     thread,
     time::Duration,
 };
 
-use super::{
-    Dialect,
-    client::{BLOCK, Request, Response, SOCKET},
-    payload::Payload,
-};
+use super::{Dialect, payload::Payload};
 use crate::{
     base::{Context, Result, text::escape},
-    sandbox::{Channel, Job, listen_in},
+    sandbox::{
+        Channel, Job, listen_in,
+        stand_in::{Answer, BLOCK, Role, SOCKET},
+    },
     session::live::{Act, Finished, Handle, Shell, Step},
 };
 
 const MAX_PAYLOAD: u64 = 64 << 20;
 
+/// Enough for a hook and a command at once.
+const MAX_IDLE: usize = 2;
+
+/// Threads take turns at the socket, so that a call does not wait for one to be made.
+struct Server {
+    listener: UnixListener,
+    idle: AtomicUsize,
+    dialect: Arc<dyn Dialect>,
+    handle: Handle,
+}
+
 pub fn serve(kit: &Path, dialect: Arc<dyn Dialect>, handle: Handle) -> Result<()> {
     let listener = listen_in(kit, SOCKET).doing("listen for hooks")?;
-    let accept = move || {
-        for client in listener.incoming() {
-            let (dialect, handle) = (Arc::clone(&dialect), handle.clone());
+    let server = Arc::new(Server { listener, idle: AtomicUsize::new(0), dialect, handle });
+    (0..MAX_IDLE).try_for_each(|_| server.add_thread()).doing("start a thread")
+}
+
+impl Server {
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let server = Arc::clone(self);
+        thread::Builder::new().spawn(move || server.work()).map(drop)
+    }
+
+    fn work(self: &Arc<Self>) {
+        let one_more = |idle| (idle < MAX_IDLE).then_some(idle + 1);
+        while self.idle.fetch_update(SeqCst, SeqCst, one_more).is_ok() {
+            let client = self.listener.accept();
+            let is_relieved = self.idle.fetch_sub(1, SeqCst) > 1 || self.add_thread().is_ok();
             // A client that is dropped unanswered denies.
-            let answer =
-                |client| move || drop(answer(&Arc::new(Channel(client)), &*dialect, &handle));
-            if client.and_then(|client| thread::Builder::new().spawn(answer(client))).is_err() {
-                thread::sleep(Duration::from_millis(20));
+            match client {
+                Ok((client, _)) if is_relieved => {
+                    let _ = answer(&Arc::new(Channel(client)), &*self.dialect, &self.handle);
+                }
+                _ => thread::sleep(Duration::from_millis(20)),
             }
         }
-    };
-    thread::Builder::new().spawn(accept).map(drop).doing("start a thread")
+    }
 }
 
 fn answer(client: &Arc<Channel>, dialect: &dyn Dialect, handle: &Handle) -> io::Result<()> {
-    let (request, mut streams) = client.receive()?;
-    let Request::Shell(job) = request else {
+    let (role, job, mut streams) = client.receive_call()?;
+    if role != Role::Shell {
         let stream = streams.pop().ok_or(io::ErrorKind::InvalidInput)?;
-        return client.send(&hook(stream, dialect, handle), &[]);
-    };
+        return client.answer(&hook(stream, dialect, handle));
+    }
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     let script = job.command.first().map(|it| it.to_string_lossy()).unwrap_or_default();
     let Some((command, script)) = dialect.shell(&script, &job) else {
         drop(streams);
-        return client.send(&Response::Unconfined, &[]);
+        return client.answer(&Answer::Unconfined);
     };
     let (job, replies) = (Job::new(command, job.variables(), &job.cwd), Arc::clone(client));
-    let done = move |finished| drop(replies.send(&Response::Finished(finished), &[]));
+    let done = move |Finished { status, said }| drop(replies.answer(&Answer::saying(status, said)));
     let started = handle.command(Shell { job, script, streams }, done);
+    let mut signal = [0];
     loop {
-        started.signal(client.receive()?.0);
+        (&client.0).read_exact(&mut signal)?;
+        started.signal(u8::from_ne_bytes(signal).into());
     }
 }
 
-fn hook(stream: OwnedFd, dialect: &dyn Dialect, handle: &Handle) -> Response {
+fn hook(stream: OwnedFd, dialect: &dyn Dialect, handle: &Handle) -> Answer {
     let translate = |payload: Payload| Ok((payload.step(dialect)?, payload));
     let (step, payload) = match read(stream).and_then(translate) {
         Ok((Some(step), payload)) => (step, Some(payload)),
-        Ok((None, _)) => return Response::Print(String::new()),
+        Ok((None, _)) => return Answer::Print(String::new()),
         Err(why) => (Step::Malformed(why), None),
     };
     // What stays within the harness is still the harness's to ask about.
@@ -72,11 +99,9 @@ fn hook(stream: OwnedFd, dialect: &dyn Dialect, handle: &Handle) -> Response {
     let printed = match (handle.step(step), payload.filter(|_| is_gated)) {
         (Ok(()), payload) => payload.and_then(|it| dialect.allow(&it)),
         (Err(reason), Some(_)) => Some(dialect.deny(&lines(&reason).join("\n"))),
-        (Err(reason), None) => {
-            return Response::Finished(Finished { status: BLOCK, said: lines(&reason) });
-        }
+        (Err(reason), None) => return Answer::saying(BLOCK, reason.lines()),
     };
-    Response::Print(printed.map(|it| it.to_string()).unwrap_or_default())
+    Answer::Print(printed.map(|it| it.to_string()).unwrap_or_default())
 }
 
 fn read(stream: OwnedFd) -> Result<Payload, String> {

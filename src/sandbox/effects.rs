@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::{FileType, Stat};
 
-use super::{Area, Mirror, Opened, Origin, Role, Source, area::OPAQUE};
+use super::{Area, Mirror, Moment, Opened, Origin, Role, Source, area::OPAQUE};
 use crate::{
     audit::{
         Known, Snapshot, Workspace,
@@ -31,8 +31,8 @@ pub struct StartState<'a> {
     pub baseline: Option<&'a Snapshot>,
     /// What the command has been shown since.
     pub mirror: Option<&'a Mirror>,
-    /// Nanoseconds since 1970, from before the baseline was taken.
-    pub time: i128,
+    /// From before the baseline was taken.
+    pub time: Moment,
 }
 
 /// A command's effects, each folder before what is inside it.
@@ -229,11 +229,9 @@ impl Reader<'_> {
         let real = disk::observe(&target).at("read", &target)?;
         let (node, mtime) =
             (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
-        // A later time is from before the clock was set back.
-        let now = jiff::Timestamp::now().as_nanosecond() + 60_000_000_000;
-        let recent = real.as_ref().is_some_and(|it| {
-            !it.node.is_dir() && (self.start.time + 1..now).contains(&it.stamp.ctime)
-        });
+        let recent = real
+            .as_ref()
+            .is_some_and(|it| !it.node.is_dir() && self.start.time.precedes(it.stamp.ctime));
         let (shown, shown_mtime, stale) = if let Some(lower) = &self.area.lower {
             let copy = disk::observe(&join(lower, path)).at("read", lower)?;
             let shown = copy.as_ref().map(|it| it.node.clone());

@@ -2,12 +2,13 @@
 //! only the skill folders, /tmp and skillrein's own files look different.
 
 use std::{
+    ffi::OsStr,
     io,
     os::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use rustix::{fs::readlinkat, io::Errno};
@@ -17,6 +18,7 @@ use super::{
     Job, Running, Sandbox,
     init::Part,
     launch::unexpected,
+    links,
     wire::{Channel, Reply},
 };
 use crate::{
@@ -103,34 +105,16 @@ impl Enclosure {
 
     /// Where an absolute path leads for the harness, also if its end does not exist yet.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        let (mut at, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
-        loop {
-            let mut components = rest.components();
-            let Some(component) = components.next() else { return Ok(at) };
-            let mut after = components.as_path().to_owned();
-            match component {
-                Component::RootDir => at = PathBuf::from("/"),
-                Component::ParentDir => drop(at.pop()),
-                // What these links mean depends on who follows them.
-                Component::Normal(_) if at.starts_with("/proc") => {
-                    return Err(io::Error::other("it leads through /proc"));
-                }
-                Component::Normal(name) => {
-                    let next = at.join(name);
-                    match readlinkat(&self.root, next.strip_prefix("/").unwrap_or(&next), []) {
-                        Ok(_) if links == 40 => return Err(Errno::LOOP.into()),
-                        Ok(target) => {
-                            links += 1;
-                            after = Path::new(std::ffi::OsStr::from_bytes(target.as_bytes()))
-                                .join(after);
-                        }
-                        Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => at = next,
-                        Err(e) => return Err(e.into()),
-                    }
-                }
-                Component::CurDir | Component::Prefix(_) => {}
+        links::follow(path, |at| {
+            // What these links mean depends on who follows them.
+            if at.parent().is_some_and(|up| up.starts_with("/proc")) {
+                return Err(io::Error::other("it leads through /proc"));
             }
-            rest = after;
-        }
+            match readlinkat(&self.root, at.strip_prefix("/").unwrap_or(at), []) {
+                Ok(target) => Ok(Some(OsStr::from_bytes(target.as_bytes()).into())),
+                Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => Ok(None),
+                Err(e) => Err(e.into()),
+            }
+        })
     }
 }

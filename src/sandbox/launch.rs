@@ -12,10 +12,11 @@ use std::{
 };
 
 use super::{
+    Job,
     init::{self, Part},
     network::Doors,
-    sys,
-    wire::{Channel, Job, Order, Plan, Reply},
+    shell_status, sys,
+    wire::{Channel, Order, Plan, Reply},
 };
 use crate::{
     base::{Context, Error, Result},
@@ -31,6 +32,18 @@ pub enum Ending {
     Lingers { status: u8, complaints: String },
     /// A harness has stopped itself, as on Ctrl-Z.
     Stopped,
+}
+
+impl Ending {
+    /// Calls `report`, on another thread, when a command outside the sandbox has ended.
+    pub fn of_unconfined(
+        mut child: Child,
+        report: impl FnOnce(Result<Self>) + Send + 'static,
+    ) -> Result<()> {
+        let gone = |status| Self::Gone { status: shell_status(status), complaints: String::new() };
+        let wait = move || report(child.wait().map(gone).doing("wait for the command"));
+        thread::Builder::new().spawn(wait).map(drop).doing("start a thread")
+    }
 }
 
 /// What a running sandbox needs from the thread that holds the gate and the log.
@@ -64,13 +77,17 @@ impl Sandbox {
         let (ours, theirs) = UnixStream::pair().doing("make a socket")?;
         let mut keeper = Command::new("/proc/self/exe");
         keeper.arg0("skillrein").args([init::ARGUMENT, part.name()]).env_clear();
-        if matches!(part, Part::Member | Part::Network) {
-            keeper.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let theirs = OwnedFd::from(theirs);
+        if part.is_detached() {
+            // With nothing to run between fork and exec, our memory is not copied, and its pages
+            // do not each fault at their next write.
+            keeper.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        } else {
+            if own_session {
+                sys::in_own_session(&mut keeper);
+            }
+            sys::hand_over(&mut keeper, theirs);
         }
-        if own_session {
-            sys::in_own_session(&mut keeper);
-        }
-        sys::hand_over(&mut keeper, theirs.into());
         Ok(Self {
             keeper: keeper.spawn().doing("start the sandbox")?,
             channel: Arc::new(Channel(ours)),
@@ -147,6 +164,8 @@ impl Ready {
 
     pub fn start(self, _: &Grant) -> Result<Running> {
         self.sandbox.channel.send(&Order::Start, &[]).doing("start the command")?;
+        // PID 1 may have been woken on this processor.
+        thread::yield_now();
         Ok(Running(self.sandbox))
     }
 }

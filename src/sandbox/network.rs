@@ -16,7 +16,7 @@ use super::{
     proxy::Proxy,
     wire::{Channel, MAX_FORWARDS, Order, Reply},
 };
-use crate::base::{Context, Result};
+use crate::base::{Context, Error, Result};
 
 pub(super) struct Doors {
     inside: Arc<Inside>,
@@ -73,6 +73,13 @@ pub struct Network {
 
 impl Network {
     pub fn open(reports: &Sender<Report>, publish: bool) -> Result<Self> {
+        Self::make(reports, publish).map_err(|error| {
+            let message = format!("the sandbox cannot be built: {}", error.message);
+            Error::runtime(message).help("`skillrein doctor` gives the remedy")
+        })
+    }
+
+    fn make(reports: &Sender<Report>, publish: bool) -> Result<Self> {
         let keeper = Sandbox::spawn(Part::Network, true)?;
         let mut fds = match keeper.channel.receive().doing("make the session's network")? {
             (Reply::Ready { .. }, fds) => fds,

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. This is the only `unsafe` in skillrein.
+//! The system calls that have no safe wrapper. This and the stand-in's `sys` hold all `unsafe`.
 
 #![expect(unsafe_code, reason = "raw system calls, each argued where it is made")]
 
@@ -44,10 +44,13 @@ pub fn hand_over(command: &mut Command, channel: OwnedFd) {
 
 /// Takes the socket from `hand_over`, and closes every other inherited descriptor: a write
 /// through one would reach the real files. Must be the first thing that the process does.
-pub fn take_channel() -> io::Result<OwnedFd> {
+pub fn take_channel(from_stdin: bool) -> io::Result<OwnedFd> {
     // SAFETY: nothing in this process has opened a descriptor yet, so no `OwnedFd` refers to the
     // ones closed here, or to the channel, which `fcntl` shows to be open.
     unsafe {
+        if from_stdin {
+            check(libc::dup2(libc::STDIN_FILENO, CHANNEL_FD))?;
+        }
         check(libc::syscall(libc::SYS_close_range, CHANNEL_FD + 1, u32::MAX, 0))?;
         check(libc::fcntl(CHANNEL_FD, libc::F_SETFD, libc::FD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(CHANNEL_FD))

@@ -3,10 +3,10 @@
 use std::{
     collections::BTreeMap,
     fs,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use super::{KIT, Role, mounts::HostMounts};
+use super::{KIT, Role, links, mounts::HostMounts};
 use crate::{
     base::{files::children, home::Home},
     model::PathGlob,
@@ -236,25 +236,12 @@ impl View {
 
     /// Recreates the symlinks on the way to `path`, and returns where it leads.
     pub fn route(&mut self, path: &Path) -> Option<PathBuf> {
-        let (mut at, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
-        loop {
-            let mut components = rest.components();
-            let Some(component) = components.next() else { return Some(at) };
-            let mut after = components.as_path().to_owned();
-            match component {
-                Component::RootDir => at = PathBuf::from("/"),
-                Component::ParentDir => drop(at.pop()),
-                Component::Normal(name) if at.join(name).symlink_metadata().ok()?.is_symlink() => {
-                    links += 1;
-                    let target = fs::read_link(at.join(name)).ok().filter(|_| links <= 40)?;
-                    after = target.join(after);
-                    self.put(&at.join(name), Layer::Link(target));
-                }
-                Component::Normal(name) => at.push(name),
-                Component::CurDir | Component::Prefix(_) => {}
-            }
-            rest = after;
-        }
+        let recreate = |at: &Path| {
+            let target =
+                at.symlink_metadata()?.is_symlink().then(|| fs::read_link(at)).transpose()?;
+            Ok(target.inspect(|target| self.put(at, Layer::Link(target.clone()))))
+        };
+        links::follow(path, recreate).ok()
     }
 
     fn grant(&mut self, path: &Path, layer: Layer) {

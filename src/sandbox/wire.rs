@@ -1,20 +1,14 @@
 //! What the supervisor and the processes in its namespaces say to each other.
 
 use std::{
-    env,
-    ffi::OsString,
     fs::File,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
         fd::{AsRawFd, BorrowedFd, OwnedFd},
-        unix::{
-            net::{UnixListener, UnixStream},
-            process::ExitStatusExt,
-        },
+        unix::net::{UnixListener, UnixStream},
     },
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus},
+    path::Path,
 };
 
 use rustix::{
@@ -26,11 +20,12 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::sys;
-use crate::{gate::Grant, model::RawPath};
+use super::{
+    Job,
+    stand_in::{Answer, Call, Role},
+};
+use crate::{base::text::escape, model::RawPath};
 
-/// Where a whole session's own programs and sockets are, for the harness and for commands.
-pub const KIT: &str = "/tmp/.skillrein";
 /// Far more than any command line with its environment.
 const MAX_MESSAGE: usize = 32 << 20;
 /// The most host ports that a session can have forwarded.
@@ -72,52 +67,6 @@ pub struct Plan {
     pub workspace: RawPath,
     /// Mounts that git is to see behind.
     pub not_for_git: Vec<RawPath>,
-}
-
-/// A command, with everything but its streams.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Job {
-    pub command: Vec<RawPath>,
-    pub environment: Vec<(RawPath, RawPath)>,
-    pub cwd: RawPath,
-}
-
-impl Job {
-    pub fn new(
-        command: impl IntoIterator<Item = impl Into<OsString>>,
-        environment: impl IntoIterator<Item = (OsString, OsString)>,
-        cwd: &Path,
-    ) -> Self {
-        let raw = |text: OsString| RawPath(PathBuf::from(text));
-        Self {
-            command: command.into_iter().map(|word| raw(word.into())).collect(),
-            environment: environment.into_iter().map(|(k, v)| (raw(k), raw(v))).collect(),
-            cwd: cwd.into(),
-        }
-    }
-
-    /// With this process's environment and folder.
-    pub fn here(command: impl IntoIterator<Item = impl Into<OsString>>) -> io::Result<Self> {
-        Ok(Self::new(command, env::vars_os(), &env::current_dir()?))
-    }
-
-    pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
-        self.environment.iter().map(|(k, v)| (k.as_os_str().into(), v.as_os_str().into()))
-    }
-
-    /// With no terminal to read a password from, or to draw on.
-    pub fn spawn_unconfined(&self, _: &Grant, streams: [OwnedFd; 3]) -> io::Result<Child> {
-        let ([input, output, errors], mut command) = (streams, self.to_command());
-        sys::in_own_session(command.stdin(input).stdout(output).stderr(errors));
-        command.spawn()
-    }
-
-    pub(super) fn to_command(&self) -> Command {
-        let mut words = self.command.iter().map(|word| word.as_os_str());
-        let mut command = Command::new(words.next().unwrap_or_default());
-        command.args(words).env_clear().envs(self.variables()).current_dir(&self.cwd);
-        command
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -169,21 +118,40 @@ pub struct Channel(pub UnixStream);
 
 impl Channel {
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let body = serde_json::to_vec(message)?;
+        self.send_bytes(&serde_json::to_vec(message)?, fds)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let (body, fds) = self.receive_bytes()?;
+        Ok((serde_json::from_slice(&body)?, fds))
+    }
+
+    /// From a stand-in.
+    pub fn receive_call(&self) -> io::Result<(Role, Job, Vec<OwnedFd>)> {
+        let (body, fds) = self.receive_bytes()?;
+        let call = Call::decode(&body).ok_or(io::ErrorKind::InvalidData)?;
+        Ok((call.role, Job::new(call.words, call.environment, &call.cwd), fds))
+    }
+
+    pub fn answer(&self, answer: &Answer) -> io::Result<()> {
+        self.send_bytes(&answer.encode(), &[])
+    }
+
+    fn send_bytes(&self, body: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let length = u32::try_from(body.len()).map_err(io::Error::other)?.to_ne_bytes();
         let mut space = [MaybeUninit::uninit(); FD_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
             return Err(io::Error::other("too many descriptors"));
         }
-        let parts = [IoSlice::new(&length), IoSlice::new(&body)];
+        let parts = [IoSlice::new(&length), IoSlice::new(body)];
         let sent =
             retry_on_intr(|| net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL))?;
         let rest = sent.checked_sub(length.len()).and_then(|sent| body.get(sent..));
         (&self.0).write_all(rest.ok_or(io::ErrorKind::WriteZero)?)
     }
 
-    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+    fn receive_bytes(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); FD_SPACE]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::WAITALL | RecvFlags::CMSG_CLOEXEC;
@@ -205,7 +173,17 @@ impl Channel {
         }
         let mut body = vec![0; length];
         (&self.0).read_exact(&mut body)?;
-        Ok((serde_json::from_slice(&body)?, fds))
+        Ok((body, fds))
+    }
+}
+
+impl Answer {
+    /// A status, with skillrein's own lines for the end of standard error.
+    pub fn saying(status: u8, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self::Exit(
+            status,
+            lines.into_iter().map(|it| format!("{}\n", escape(it.as_ref()))).collect(),
+        )
     }
 }
 
@@ -213,9 +191,4 @@ impl Channel {
 pub fn listen_in(folder: &Path, name: &str) -> io::Result<UnixListener> {
     let folder = File::open(folder)?;
     UnixListener::bind(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
-}
-
-/// A process's status as a shell reports it.
-pub fn shell_status(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8
 }

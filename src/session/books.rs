@@ -4,23 +4,21 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     rc::Rc,
-    time::Duration,
 };
-
-use jiff::Timestamp;
 
 use super::{Bootstrap, keeping, settle};
 use crate::{
     audit::{Event, Log, LogId, Snapshot, Start},
     base::{Result, files, format::Format},
     gate::BrokerChoice,
+    sandbox::Moment,
 };
 
 pub struct Books {
     pub log: Log,
     pub baseline: Rc<Snapshot>,
-    /// Nanoseconds since 1970, from before the baseline was taken.
-    pub started: i128,
+    /// From before the baseline was taken.
+    pub started: Moment,
     /// Its staging folder. One that outlives its log's writer marks a crash.
     pub scratch: PathBuf,
 }
@@ -29,7 +27,7 @@ impl Books {
     pub fn open(boot: &Bootstrap, command: &[OsString], broker: BrokerChoice) -> Result<Self> {
         let Bootstrap { home, workspace, .. } = boot;
         let lock = settle(home, workspace)?;
-        let started = Timestamp::now().as_nanosecond();
+        let started = Moment::now();
         let (hash, baseline) = workspace.record_baseline(&lock)?;
         let id = LogId::new_session()?;
         let mut log = Log::open(home, &id)?;
@@ -54,11 +52,7 @@ impl Books {
         self.record_redirections(boot)?;
         // What is left in the folder goes when the next command settles the workspace.
         if files::remove_tree(&self.scratch).is_ok() {
-            let nanoseconds = Timestamp::now().as_nanosecond() - self.started;
-            // A second more, since file times lag the clock.
-            let running_for =
-                Duration::from_nanos(nanoseconds.try_into().unwrap_or(0)) + Duration::from_secs(1);
-            keeping::prune(&boot.home, &boot.settings, self.log.id(), running_for);
+            keeping::prune(&boot.home, &boot.settings, self.log.id(), self.started);
         }
         Ok(())
     }

@@ -10,7 +10,6 @@ use std::{
         Arc,
         mpsc::{self, Receiver, Sender},
     },
-    thread,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -25,7 +24,7 @@ use super::{
 use crate::{
     audit::{Cause, Event},
     base::{
-        Context, Error, Result,
+        Error, Result,
         home::Home,
         text::{note, shell_quote},
     },
@@ -229,14 +228,9 @@ impl Run<'_, '_> {
         }
     }
 
-    fn wait_for(&self, mut child: Child) -> Result<u8> {
+    fn wait_for(&self, child: Child) -> Result<u8> {
         let (pid, reporter) = (Pid::from_child(&child), self.reporter.clone());
-        let wait = move || {
-            let gone = |status| Ending::Gone { status, complaints: String::new() };
-            let ending = child.wait().map(sandbox::shell_status).map(gone);
-            let _ = reporter.send(Report::Ended(ending.doing("wait for the command")));
-        };
-        thread::Builder::new().spawn(wait).doing("start a thread")?;
+        Ending::of_unconfined(child, move |ending| drop(reporter.send(Report::Ended(ending))))?;
         loop {
             match self.next_report()? {
                 Report::Ended(ending) => {

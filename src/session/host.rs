@@ -12,7 +12,7 @@ use rustix::{
     process::{Signal, getpid, kill_process},
 };
 
-use super::{Bootstrap, Session, settle};
+use super::{Bootstrap, Session, live::script, settle};
 use crate::{
     audit::{Event, Replay, Snapshot},
     base::{Result, home::resolve},
@@ -59,6 +59,17 @@ impl Session<'_> {
 /// Stops this process until the shell continues it.
 pub fn suspend() {
     let _ = kill_process(getpid(), Signal::STOP);
+}
+
+/// The programs that a script names, or else its shell.
+pub fn programs_of(script: &str, boot: &Bootstrap, on_host: bool) -> Vec<String> {
+    let mut names = script::programs(script);
+    names.extend(names.is_empty().then(|| "bash".to_owned()));
+    let spell = |name: String| match on_host || name.contains('/') {
+        true => program_name(&[name.into()], boot, on_host),
+        false => name,
+    };
+    names.into_iter().map(spell).collect()
 }
 
 /// What a capability calls the command's program: its bare name if that is what PATH finds,

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -17,7 +18,7 @@ use crate::{
         text::note,
     },
     model::{Hash, Settings},
-    sandbox,
+    sandbox::{self, Moment},
 };
 
 const LIVE: &str = "live";
@@ -54,8 +55,7 @@ pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
 /// A folder for what can be made again, named by what it holds. It is never synced, so it cannot
 /// be trusted after the machine has restarted.
 pub fn cached(workspace: &Workspace, key: &str) -> PathBuf {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let dir = workspace.state.join(CACHES).join(format!("{:.16}", Hash::of(boot + key)));
+    let dir = workspace.state.join(CACHES).join(format!("{:.16}", Hash::of(boot_id() + key)));
     // Retention goes by when it was last used. One that is not there yet will be new.
     let _ = File::open(&dir).and_then(|it| it.set_modified(SystemTime::now()));
     dir
@@ -85,14 +85,17 @@ impl Caches {
 
 /// Drops old bytes, starting states and caches past the operator's limits, oldest first.
 /// Logs stay, and so does all that the `current` session used. Failing to is no reason to fail a session.
-pub fn prune(home: &Home, settings: &Settings, current: &LogId, running_for: Duration) {
+pub fn prune(home: &Home, settings: &Settings, current: &LogId, started: Moment) {
     let age = |path: &Path| path.symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
     let (stamp, own) = (home.state.join("pruned"), old_bytes(home, current));
     let due =
         age(&stamp).is_none_or(|age| age >= PRUNE_EVERY) || size(&own) > settings.keep_bytes() / 16;
-    if !due || fs::write(&stamp, "\n").is_err() {
+    if !due {
         return;
     }
+    let Ok(has_jumped) = clock_has_jumped(&stamp, started) else { return };
+    // A second more, since file times lag the clock.
+    let running_for = started.elapsed() + Duration::from_secs(1);
     let mut kept = children(&home.state.join(OLD_BYTES));
     for workspace in children(&Workspace::all(home)) {
         // Sessions that are running or have crashed may need what they left.
@@ -116,12 +119,27 @@ pub fn prune(home: &Home, settings: &Settings, current: &LogId, running_for: Dur
     let mut total = size(&own);
     for path in kept.iter().filter(|path| **path != own) {
         let (age, with_it) = (age(path).unwrap_or_default(), total + size(path));
-        if age > running_for && (age > settings.keep_for() || with_it > settings.keep_bytes()) {
+        let is_expired = !has_jumped && age > settings.keep_for();
+        if age > running_for && (is_expired || with_it > settings.keep_bytes()) {
             let _ = fs::remove_file(path).at("remove", path).or_else(|_| files::remove_tree(path));
         } else {
             total = with_it;
         }
     }
+}
+
+/// Whether the clock was set ahead since this boot's first pruning, and would make everything look
+/// expired. Renews the `stamp`, which holds the boot's id and time.
+fn clock_has_jumped(stamp: &Path, started: Moment) -> io::Result<bool> {
+    const DAY: i128 = 24 * 3600;
+    let (boot, text) = (boot_id(), fs::read_to_string(stamp).unwrap_or_default());
+    let first = text.strip_prefix(&boot).and_then(|it| it.trim().parse().ok());
+    let first = first.unwrap_or(started.boot_time());
+    fs::write(stamp, format!("{boot}{first}\n")).map(|()| Moment::now().boot_time() - first > DAY)
+}
+
+fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
 fn size(path: &Path) -> u64 {

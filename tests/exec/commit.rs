@@ -1,6 +1,11 @@
 //! Commits among other writers, other file systems, and crashes.
 
-use std::{process::Stdio, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    process::{Child, Stdio},
+    time::Duration,
+};
 
 use rustix::process::Signal;
 
@@ -114,6 +119,29 @@ fn a_workspace_on_another_file_system_commits_and_undoes() {
     assert_eq!(tree(&w.ws), before);
 }
 
+/// Starts the rewrite, or its undo, and returns once it has written its journal or has ended.
+fn start_committing(w: &World, undoes: bool) -> (Child, PathBuf) {
+    populate(w);
+    w.exec(&[], if undoes { REWRITE } else { ":" }).ok();
+    let state = std::fs::read_dir(w.state().join("workspaces")).unwrap().next().unwrap().unwrap();
+    let journal = state.path().join("journal.json");
+    let mut command = if undoes { w.command(&["undo"]) } else { w.exec_command(&[], REWRITE) };
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    eventually("the journal", || {
+        (journal.exists() || child.try_wait().unwrap().is_some()).then_some(())
+    });
+    (child, journal)
+}
+
+fn kill_after(mut child: Child, delay: Duration) {
+    std::thread::sleep(delay);
+    if child.try_wait().unwrap().is_none() {
+        signal(&child, Signal::KILL);
+    }
+    child.wait().unwrap();
+}
+
+/// `TEST_KILLS=1000` makes it the whole endurance run.
 #[test]
 fn a_crash_during_a_commit_or_an_undo_leaves_all_or_nothing() {
     let reference = World::new();
@@ -122,35 +150,33 @@ fn a_crash_during_a_commit_or_an_undo_leaves_all_or_nothing() {
     reference.sh(REWRITE);
     let new = tree(&reference.ws);
 
-    let (mut random, mut recoveries) = (fastrand::Rng::with_seed(7), 0);
-    for round in 0..24 {
+    let rounds = std::env::var("TEST_KILLS").map_or(24, |it| it.parse().unwrap());
+    let (mut random, mut outcomes) = (fastrand::Rng::with_seed(7), BTreeMap::new());
+    // For each kind of round, a span that grows while kills fall inside the commit and else shrinks.
+    let mut spans = [Duration::from_millis(20); 6];
+    for round in 0..rounds {
         let (w, _dir) =
             if round % 3 == 0 { on_tmpfs() } else { (World::new(), tempfile::tempdir().unwrap()) };
-        populate(&w);
-        w.exec(&[], if round % 2 == 0 { ":" } else { REWRITE }).ok();
-        let journal = std::fs::read_dir(w.state().join("workspaces"))
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .path()
-            .join("journal.json");
-        let mut command =
-            if round % 2 == 0 { w.exec_command(&[], REWRITE) } else { w.command(&["undo"]) };
-        let mut child = command.stdout(Stdio::null()).spawn().unwrap();
-        eventually("the journal", || {
-            (journal.exists() || child.try_wait().unwrap().is_some()).then_some(())
-        });
-        std::thread::sleep(Duration::from_micros(random.u64(..40_000)));
-        if child.try_wait().unwrap().is_none() {
-            signal(&child, Signal::KILL);
+        let (child, journal) = start_committing(&w, round % 2 == 1);
+        let span = &mut spans[round % 6];
+        kill_after(child, span.mul_f64(random.f64()));
+        let was_inside = journal.exists();
+        *span = span.mul_f64(if was_inside { 1.05 } else { 0.7 });
+        if was_inside && random.usize(..4) == 0 {
+            let recovery = w.exec_command(&[], ":").stderr(Stdio::null()).spawn().unwrap();
+            kill_after(recovery, span.mul_f64(random.f64()));
+            *outcomes.entry("killed again while recovering").or_insert(0) += 1;
         }
-        child.wait().unwrap();
 
         let next: Run = w.exec(&[], ":").ok();
-        recoveries += usize::from(next.stderr.contains("interrupted commit"));
         let now = tree(&w.ws);
-        assert!(now == old || now == new, "round {round}: {now:#?}");
+        assert!(now == old || now == new, "round {round}: {now:#?}\n{}", next.stderr);
+        let outcome = match (was_inside, (now == old) == (round % 2 == 0)) {
+            (false, _) => "after the commit",
+            (true, true) => "taken back",
+            (true, false) => "finished",
+        };
+        *outcomes.entry(outcome).or_insert(0) += 1;
         for line in w.run(&["audit", "list"]).stdout.lines() {
             w.run(&["audit", "verify", &line[..24]]).ok().omits("still open");
             w.run(&["audit", "check", &line[..24]]).ok();
@@ -158,7 +184,8 @@ fn a_crash_during_a_commit_or_an_undo_leaves_all_or_nothing() {
         w.run(&["undo"]).ok();
         assert_eq!(tree(&w.ws), old, "round {round}");
     }
-    assert!(recoveries > 0, "no kill fell inside a commit");
+    println!("{rounds} kills: {outcomes:?}");
+    assert!(outcomes.contains_key("taken back"), "no kill fell inside a commit");
 }
 
 #[test]

@@ -89,3 +89,46 @@ fn eight_sessions_lose_no_edit_and_no_record() {
         w.run(&["audit", "check", log.unwrap().path().file_stem().unwrap().to_str().unwrap()]).ok();
     }
 }
+
+/// Variables under which skillrein's clock is off by what the file `../clock` says at the moment.
+/// Files are still stamped with the true time.
+fn with_clock(w: &World, offset: &str) -> Vec<(&'static str, String)> {
+    vec![
+        ("LD_PRELOAD", w.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim().to_owned()),
+        ("FAKETIME_TIMESTAMP_FILE", w.write("../clock", offset).display().to_string()),
+        ("FAKETIME_NO_CACHE", "1".to_owned()),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".to_owned()),
+        ("NO_FAKE_STAT", "1".to_owned()),
+    ]
+}
+
+#[test]
+fn an_edit_on_either_side_of_a_jump_of_the_clock_is_a_conflict() {
+    for (before, after) in [("+2h", "+0"), ("+0", "-2h"), ("+0", "+400d")] {
+        let w = World::new();
+        // Only its times tell that a file of this size has changed.
+        w.sh("truncate -s 33M huge");
+        let held = w.hold_with(&with_clock(&w, before), &[], "echo theirs >> huge");
+        w.sh("echo mine | dd of=huge conv=notrunc status=none");
+        w.write("../clock", after);
+        held.release().exits(125).says("huge was changed by something else");
+        assert_eq!(w.sh("head -c 5 huge; wc -c < huge"), "mine\n34603008\n");
+        w.run(&["audit", "verify"]).ok();
+    }
+}
+
+#[test]
+fn a_clock_that_jumps_ahead_expires_nothing() {
+    let w = World::new();
+    w.write("file", "first\n");
+    w.exec(&[], "echo second > file").ok();
+    let first = w.run(&["audit", "list"]).stdout;
+    for offset in ["+400d", "+401d", "-400d"] {
+        Run::of(w.exec_command(&[], "date >> other").envs(with_clock(&w, offset))).ok();
+        w.audit_passes();
+    }
+    let times = Vec::from_iter(w.of_type("session.end").iter().map(|it| it["time"].to_string()));
+    assert!(times[0][1..5] < first[..4], "the clock was not off: {times:?}");
+    w.run(&["undo", &first[..24]]).ok();
+    assert_eq!(w.read("file"), "first\n");
+}

@@ -57,7 +57,12 @@ impl World {
 
     /// Runs a script to its end, but holds the command there until `Held::release`.
     fn hold(&self, options: &[&str], script: &str) -> Held {
+        self.hold_with(&[], options, script)
+    }
+
+    fn hold_with(&self, variables: &[(&str, String)], options: &[&str], script: &str) -> Held {
         let mut command = self.exec_command(options, &format!("{script}\necho held; read _"));
+        command.envs(variables.iter().cloned());
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

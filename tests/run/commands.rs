@@ -246,3 +246,20 @@ fn a_background_command_brings_no_folder_back_and_can_be_ended() {
         assert_eq!(w.sh("ls -F; stat -c %a closed"), "closed/\nreplaced\nthere/\n700\n");
     });
 }
+
+#[test]
+fn a_state_folder_where_nothing_may_run_still_serves_a_session() {
+    let w = World::new();
+    w.sh("git init -q; mkdir ../state");
+    let script = r#"run 'echo made > file; git status --short'; tool read '{"filePath": "file"}'"#;
+    let session = w.script_command(&[], script);
+    let mount = "mount -t tmpfs -o noexec none ../state; SKILLREIN_HOME=../state exec \"$@\"";
+    let mut command = w.program("unshare");
+    command.args(["-Urm", "sh", "-ec", mount, "sh", "setsid"]).args(session.get_args());
+    crate::support::Run::of(&mut command)
+        .ok()
+        .says("?? file")
+        .says("pass: the log matches")
+        .omits("refused:");
+    assert_eq!(w.read("file"), "made\n");
+}

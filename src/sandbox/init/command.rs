@@ -12,12 +12,14 @@ use std::{
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
+        mpsc,
     },
     thread,
     time::{Duration, Instant},
 };
 
 use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, retry_on_intr},
     process::{self as proc, Pid, Signal, WaitOptions},
     thread::{UnshareFlags, move_into_link_name_space},
@@ -27,9 +29,10 @@ use super::{Part, confine, git, limits::Disk, network, notify::Watcher, root, sp
 use crate::{
     base::{Context, Error, Result, text::note},
     sandbox::{
+        Job,
         environment::proxy_variables,
         sys::{self, Unshared},
-        wire::{Channel, Job, Order, Plan, Reply},
+        wire::{Channel, Order, Plan, Reply},
     },
 };
 
@@ -48,6 +51,9 @@ pub fn main(channel: &Arc<Channel>, part: Part) -> Result<()> {
     }
     // The supervisor ends the sandbox by killing our parent, or by closing the channel.
     proc::set_parent_process_death_signal(Some(Signal::KILL)).doing("start the sandbox")?;
+    // With no controlling terminal, the command can neither type into the person's nor signal
+    // their other programs.
+    proc::setsid().doing("leave the terminal")?;
     run(channel, joined, unshared)
 }
 
@@ -102,17 +108,23 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     let watcher = Arc::<Watcher>::default();
     tell(Reply::Ready { landlock_abi, seccomp_listener: watcher.install()? }, &fds)?;
     drop(fds);
+    // Made while the decision is synced, so that the command does not share its processor with that.
+    let (may_linger, is_full) =
+        (Arc::new(AtomicBool::new(joined.is_some())), Arc::new(OnceLock::new()));
+    let guard = Guard {
+        channel: Arc::clone(channel),
+        may_linger: Arc::clone(&may_linger),
+        is_full: Arc::clone(&is_full),
+    };
+    let (started, commands) = mpsc::channel();
+    spawn(move || commands.iter().for_each(|(pid, disk)| guard.keep(pid, &disk)))?;
     let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
 
-    let (disk, is_full) = (Disk::under(&plan.workspace), Arc::new(OnceLock::new()));
-    let may_linger = Arc::new(AtomicBool::new(joined.is_some()));
-    let status = match job.to_command().envs(proxy_variables(proxy)).process_group(0).spawn() {
+    let disk = Disk::under(&plan.workspace);
+    let status = match job.spawn(|it| it.envs(proxy_variables(proxy)).process_group(0)) {
         Ok(child) => {
-            let (pid, channel) = (Pid::from_child(&child), Arc::clone(channel));
-            let may_linger = Arc::clone(&may_linger);
-            spawn(move || obey(&channel, pid, &may_linger))?;
-            let (disk, is_full) = (disk.clone(), Arc::clone(&is_full));
-            spawn(move || disk.watch(&is_full))?;
+            let pid = Pid::from_child(&child);
+            let _ = started.send((pid, disk.clone()));
             wait_for(pid).doing("wait for the command")?
         }
         Err(e) => {
@@ -140,11 +152,31 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     tell(Reply::Ended { status, complaints: watcher.complaints(true), lingers: false }, &[])
 }
 
-fn obey(channel: &Channel, command: Pid, may_linger: &AtomicBool) {
-    loop {
-        match channel.receive() {
+/// Passes the supervisor's orders on, and ends a command that fills the disk.
+struct Guard {
+    channel: Arc<Channel>,
+    may_linger: Arc<AtomicBool>,
+    is_full: Arc<OnceLock<Error>>,
+}
+
+impl Guard {
+    fn keep(&self, command: Pid, disk: &Disk) {
+        const EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        loop {
+            if poll(&mut [PollFd::new(&self.channel.0, PollFlags::IN)], Some(&EVERY)) == Ok(1) {
+                self.obey(command);
+            }
+            if let Err(error) = disk.check() {
+                let _ = self.is_full.set(error);
+                sys::signal_all(libc::SIGKILL);
+            }
+        }
+    }
+
+    fn obey(&self, command: Pid) {
+        match self.channel.receive() {
             Ok((Order::Signal(number), _)) => {
-                may_linger.fetch_and(number == libc::SIGWINCH, Ordering::Relaxed);
+                self.may_linger.fetch_and(number == libc::SIGWINCH, Ordering::Relaxed);
                 if let Some(signal) = Signal::from_named_raw(number) {
                     let _ = proc::kill_process_group(command, signal)
                         .or_else(|_| proc::kill_process(command, signal));

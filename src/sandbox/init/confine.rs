@@ -16,7 +16,10 @@ use rustix::{
 use crate::{
     audit::disk::kind,
     base::{Context, Result},
-    sandbox::wire::{KIT, Mount, Plan},
+    sandbox::{
+        KIT,
+        wire::{Mount, Plan},
+    },
 };
 
 /// Returns the Landlock ABI in force, or 0. Call it before any thread is started.

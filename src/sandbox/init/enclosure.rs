@@ -28,6 +28,7 @@ use crate::{
     model::RawPath,
     sandbox::{
         enclosure::{Access, Cover, Graft, Layout, Restored},
+        stand_in::GIT_SOCKET,
         sys,
         wire::{Channel, Order, Reply, listen_in},
     },
@@ -45,7 +46,7 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
     if has_pty {
         proc::ioctl_tiocsctty(stdio::stdout()).doing("take the terminal")?;
     }
-    let socket = listen_in(&layout.kit, git::SOCKET).doing("listen for git")?;
+    let socket = listen_in(&layout.kit, GIT_SOCKET).doing("listen for git")?;
     graft(&layout.grafts)?;
     let mut covers = Covers::default();
     covers.add(layout.covers)?;

@@ -1,19 +1,14 @@
 //! Letting git see the real skill folders, so that it never records what the view hides.
 //!
-//! This binary is mounted in git's place. It hands its arguments and streams to a server that has
+//! The stand-in is mounted in git's place. It hands its arguments and streams to a server that has
 //! the same mounts less the view's, and the same confinement.
 
 use std::{
     convert::Infallible,
-    ffi::OsString,
-    fs::{self, File},
     io,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::{
-            net::{UnixListener, UnixStream},
-            process::CommandExt,
-        },
+        fd::{AsRawFd, OwnedFd},
+        unix::{net::UnixListener, process::CommandExt},
     },
     path::{Path, PathBuf},
     process, thread,
@@ -24,21 +19,21 @@ use rustix::{
     io::{Errno, FdFlags, retry_on_intr},
     mount::{UnmountFlags, unmount},
     process::{self as proc, DumpableBehavior, Pid, Signal},
-    stdio,
 };
 
 use crate::{
     base::{Context, Error, Result},
     model::RawPath,
     sandbox::{
-        Environment,
+        Environment, shell_status,
+        stand_in::{Answer, descriptor_in},
         sys::{self, Unshared},
-        wire::{Channel, Job, KIT, shell_status},
+        wire::Channel,
     },
 };
 
-pub(super) const SOCKET: &str = "git";
-const FD: &str = "/dev/fd/";
+/// A device and an inode.
+type Identity = (u64, u64);
 
 /// The files to mount over: every `git` that a command is likely to find.
 pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
@@ -49,34 +44,6 @@ pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
     found.sort();
     found.dedup();
     found
-}
-
-/// What this binary does in git's place.
-pub fn client(name: &OsString, arguments: &[OsString]) -> Result<u8> {
-    let ask = || {
-        let program = fs::read_link("/proc/self/exe")?.into_os_string();
-        let job = Job::here([&program, name].into_iter().chain(arguments))?;
-        let server = Channel(UnixStream::connect(Path::new(KIT).join(SOCKET))?);
-        // As the shell's `<(…)` gives them.
-        let named = job
-            .command
-            .iter()
-            .filter_map(descriptor_in)
-            .map(|(_, number)| File::open(format!("{FD}{number}")));
-        let named = named.collect::<io::Result<Vec<_>>>()?;
-        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter();
-        server.send(&job, &Vec::from_iter(streams.chain(named.iter().map(AsFd::as_fd))))?;
-        server.receive::<Result<u8, String>>()?.0.map_err(io::Error::other)
-    };
-    ask().doing("run git behind the view of the skills")
-}
-
-/// For a word that ends in `/dev/fd/N`: what comes before, and the number.
-fn descriptor_in(word: &RawPath) -> Option<(&str, u32)> {
-    let (option, number) = word.to_str()?.split_once(FD)?;
-    let number = number.parse().ok().filter(|number| *number > 2)?;
-    (option.is_empty() || option.starts_with('-') && !option.contains(' '))
-        .then_some((option, number))
 }
 
 /// The server prepares itself at its first client, since most commands run no git.
@@ -97,7 +64,9 @@ pub(super) fn fork_server<T>(
         proc::setsid().doing("start git's server")?;
         super::stdio::release()?;
         retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::IN)], None)).doing("wait")?;
-        let ready = look_behind(hidden).and_then(|()| confine()).map(drop).map_err(|e| e.message);
+        let stand_in = hidden.iter().find(|it| it.is_file()).and_then(|it| identity(it));
+        let ready = look_behind(hidden).and_then(|()| confine());
+        let ready = ready.map(|_| stand_in).map_err(|e| e.message);
         loop {
             let (client, ready) = (Channel(socket.accept().doing("accept")?.0), ready.clone());
             super::spawn(move || drop(answer(&client, ready)))?;
@@ -116,21 +85,23 @@ fn look_behind(hidden: &[RawPath]) -> Result<()> {
     })
 }
 
-fn answer(client: &Channel, ready: Result<(), String>) -> io::Result<()> {
-    let (mut job, mut streams) = client.receive::<Job>()?;
+fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Result<()> {
+    let (_, mut job, mut streams) = client.receive_call()?;
     let named = streams.split_off(streams.len().min(3));
-    for (word, fd) in job.command.iter_mut().filter(|it| descriptor_in(it).is_some()).zip(&named) {
+    let naming = job.command.iter_mut().filter(|it| descriptor_in(it.as_os_str()).is_some());
+    for (word, fd) in naming.zip(&named) {
         rustix::io::fcntl_setfd(fd, FdFlags::empty())?;
-        let option = descriptor_in(word).map_or("", |(option, _)| option);
-        *word = RawPath(format!("{option}{FD}{}", fd.as_raw_fd()).into());
+        let start = descriptor_in(word.as_os_str()).map_or("", |(start, _)| start);
+        *word = RawPath(format!("{start}{}", fd.as_raw_fd()).into());
     }
     let run = || {
-        ready.map_err(io::Error::other)?;
+        let stand_in = ready.map_err(io::Error::other)?;
         let [input, output, errors]: [OwnedFd; 3] =
             streams.try_into().map_err(|_| io::Error::other("no streams"))?;
         let name = job.command.get(1).cloned().ok_or(io::ErrorKind::InvalidInput)?;
         job.command.remove(1);
-        if job.command.first().is_some_and(|program| is_this_binary(program)) {
+        // Running the stand-in again would never end.
+        if stand_in.is_some() && job.command.first().and_then(|it| identity(it)) == stand_in {
             return Err(io::Error::other("git is still covered"));
         }
         let mut command = job.to_command();
@@ -149,11 +120,12 @@ fn answer(client: &Channel, ready: Result<(), String>) -> io::Result<()> {
         })?;
         child.wait().map(shell_status)
     };
-    client.send(&run().map_err(|e: io::Error| e.to_string()), &[])
+    let failed = |e: io::Error| {
+        Answer::saying(1, [format!("skillrein: cannot run git behind the view of the skills: {e}")])
+    };
+    client.answer(&run().map_or_else(failed, |status| Answer::Exit(status, String::new())))
 }
 
-/// Running ourselves again would never end.
-fn is_this_binary(program: &Path) -> bool {
-    let identity = |path: &Path| rustix::fs::stat(path).map(|it| (it.st_dev, it.st_ino)).ok();
-    identity(program) == identity(Path::new("/proc/self/exe"))
+fn identity(path: &Path) -> Option<Identity> {
+    rustix::fs::stat(path).map(|it| (it.st_dev, it.st_ino)).ok()
 }

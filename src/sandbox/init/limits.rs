@@ -1,13 +1,10 @@
 //! Keeping a command from using up the machine's processes or the disk that holds the log.
 
-use std::{path::Path, sync::OnceLock, thread, time::Duration};
+use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{
-    base::{Context, Error, Result},
-    sandbox::sys,
-};
+use crate::base::{Context, Error, Result};
 
 /// Threads count too. The kernel counts within our user namespace, and does not hold root to it.
 const MAX_PROCESSES: u64 = 4096;
@@ -45,14 +42,6 @@ impl Disk {
             )),
             _ => Ok(()),
         }
-    }
-
-    /// Kills every process once the disk is too full, after saying why in `verdict`.
-    pub fn watch(&self, verdict: &OnceLock<Error>) {
-        while self.check().map_err(|error| verdict.set(error)).is_ok() {
-            thread::sleep(Duration::from_millis(100));
-        }
-        sys::signal_all(libc::SIGKILL);
     }
 }
 

@@ -47,18 +47,28 @@ impl Part {
             Self::Enclosure => "enclosure",
         }
     }
+
+    /// It needs none of our streams, and finds its channel on standard input.
+    pub fn is_detached(self) -> bool {
+        matches!(self, Self::Member | Self::Network)
+    }
 }
 
 /// Everything is reported over the channel; the exit status means nothing.
 pub fn main(name: &OsStr) -> Result<()> {
-    let channel = sys::take_channel().doing("find the supervisor")?;
-    let channel = Arc::new(Channel(channel.into()));
     let parts = [Part::Alone, Part::Member, Part::Network, Part::Enclosure];
-    let outcome = match parts.into_iter().find(|part| name == part.name()) {
-        Some(Part::Network) => network::hold(&channel),
-        Some(Part::Enclosure) => enclosure::main(&channel),
-        Some(part) => command::main(&channel, part),
-        None => Err(Error::input(format!("{ARGUMENT} is for skillrein's own use"))),
+    let part = parts.into_iter().find(|part| name == part.name());
+    let part =
+        part.ok_or_else(|| Error::input(format!("{ARGUMENT} is for skillrein's own use")))?;
+    let channel = sys::take_channel(part.is_detached()).doing("find the supervisor")?;
+    let channel = Arc::new(Channel(channel.into()));
+    if part.is_detached() {
+        stdio::release()?;
+    }
+    let outcome = match part {
+        Part::Network => network::hold(&channel),
+        Part::Enclosure => enclosure::main(&channel),
+        Part::Alone | Part::Member => command::main(&channel, part),
     };
     outcome.or_else(|error| {
         channel.send(&Reply::Failed(error.message), &[]).doing("reach the supervisor")

@@ -17,12 +17,12 @@ use rustix::{
     process, stdio, termios,
 };
 
-use super::git;
 use crate::{
     base::{Context, Result},
     sandbox::{
+        stand_in::{GIT_SOCKET, KIT},
         sys,
-        wire::{KIT, Mount, Plan, listen_in},
+        wire::{Mount, Plan, listen_in},
     },
 };
 
@@ -52,7 +52,7 @@ pub fn build(plan: &Plan) -> Result<Option<UnixListener>> {
         root.add(path, mount).at(verb, path)?;
     }
     let bind =
-        || listen_in(Path::new(&name(&root.parent(&Path::new(KIT).join("_"))?.0)), git::SOCKET);
+        || listen_in(Path::new(&name(&root.parent(&Path::new(KIT).join("_"))?.0)), GIT_SOCKET);
     let git = (!plan.not_for_git.is_empty()).then(bind).transpose().doing("listen for git")?;
     root.enter().doing("enter the sandbox's root")?;
     // The working folder that we inherited still leads to the real files.

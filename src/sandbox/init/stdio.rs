@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom},
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd},
 };
 
 use rustix::{
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Makes these our standard streams.
-pub fn adopt(streams: &[OwnedFd]) -> Result<()> {
+pub fn adopt(streams: &[impl AsFd]) -> Result<()> {
     let [input, output, errors] = streams else { return Ok(()) };
     let adopted = stdio::dup2_stdin(input).and(stdio::dup2_stdout(output));
     adopted.and(stdio::dup2_stderr(errors)).doing("take over the command's streams")
@@ -27,9 +27,8 @@ pub fn adopt(streams: &[OwnedFd]) -> Result<()> {
 
 /// Lets go of the streams, so that whoever reads them sees their end when the command is done.
 pub fn release() -> Result<()> {
-    let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
-    let nulls = [null(), null(), null()].into_iter().collect::<io::Result<Vec<_>>>();
-    adopt(&nulls.doing("open /dev/null")?)
+    let null = File::options().read(true).write(true).open("/dev/null").doing("open /dev/null")?;
+    adopt(&[&null; 3])
 }
 
 /// A file on standard input, replaced by the same file on a read-only mount.

@@ -10,17 +10,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
-
 use super::{Dispatcher, Ended, Status, Step, Watch};
 use crate::{
     audit::{Cause, Snapshot},
     base::{Context, Error, Result},
     gate::{Call, Target},
     model::Kind,
-    sandbox::{self, Ending, Job, Network, Report, Running, StartState},
+    sandbox::{self, Ending, Job, Moment, Network, Report, Running, StartState},
     session::{
-        host::program_name,
+        host::programs_of,
         live::{
             script,
             yard::{Recipe, Yard},
@@ -55,17 +53,6 @@ struct Gone {
 }
 
 impl Dispatcher<'_> {
-    /// The programs that a script names, or else its shell.
-    fn programs(&self, script: &str, on_host: bool) -> Vec<String> {
-        let mut names = script::programs(script);
-        names.extend(names.is_empty().then(|| "bash".to_owned()));
-        let spell = |name: String| match on_host || name.contains('/') {
-            true => program_name(&[name.into()], self.session.boot, on_host),
-            false => name,
-        };
-        names.into_iter().map(spell).collect()
-    }
-
     /// The caller's executor has no sandbox, so the command is a request for the host. A rule for
     /// one program is not leave for whatever else a line of shell can do.
     pub(super) fn run_unconfined(&mut self, script: &str, cause: &Cause) -> Result<Step> {
@@ -75,7 +62,7 @@ impl Dispatcher<'_> {
                 format!("outside the sandbox, {name} would run as bytes that were not approved");
             return self.turn_away(Status::Refused, &why);
         }
-        let mut programs = self.programs(script, true);
+        let mut programs = programs_of(script, self.session.boot, true);
         let sets_variable = script.split_whitespace().next().is_some_and(|it| it.contains('='));
         programs.extend((sets_variable || !script::is_literal(script)).then(|| "bash".to_owned()));
         let call = |name| Call::new(Kind::ToolInvoke, Target::HostProgram(name));
@@ -101,10 +88,7 @@ impl Dispatcher<'_> {
 
     fn open_shell(&self) -> Result<Shell> {
         let (reporter, reports) = mpsc::channel();
-        let network = Network::open(&reporter, false).map_err(|error| {
-            let message = format!("the sandbox cannot be built: {}", error.message);
-            Error::runtime(message).help("`skillrein doctor` gives the remedy")
-        })?;
+        let network = Network::open(&reporter, false)?;
         Ok(Shell { yard: Yard::open(network, &self.session)?, reporter, reports })
     }
 
@@ -119,7 +103,7 @@ impl Dispatcher<'_> {
         self.session.uncover_for(script, &boot.workspace.root)?;
         self.session.gate.forget_refusals();
         let call = |name| Call::new(Kind::SpawnProc, Target::Name(name));
-        let calls = self.programs(script, false).into_iter().map(call).collect();
+        let calls = programs_of(script, boot, false).into_iter().map(call).collect();
         let grant = match self.decide(calls, cause)? {
             Ok(grant) => grant,
             Err(ended) => return Ok(ended),
@@ -131,7 +115,7 @@ impl Dispatcher<'_> {
             let (streams, output) = capture().doing("make a pipe")?;
             let recipe = Recipe { view: self.view()?, cache_key: self.session.cache_key() };
             let (mounted, berth) = shell.yard.build(recipe, &job, &streams)?;
-            let time = Timestamp::now().as_nanosecond();
+            let time = Moment::now();
             Ok::<_, Error>((mounted.ready()?.start(&grant)?, berth, output, time))
         };
         let (running, berth, output, time) = match start() {

@@ -5,10 +5,8 @@ use std::{
     fs,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    thread,
 };
 
-use jiff::Timestamp;
 use rustix::process::Pid;
 
 use super::{
@@ -20,11 +18,14 @@ use super::{
 };
 use crate::{
     audit::Cause,
-    base::{Context, Error, Result},
+    base::{Error, Result},
     gate::{Call, Grant, Outcome, Proposal, Target},
     model::Kind,
-    sandbox::{self, Ending, Mirror, Role, View},
-    session::{FAILED, REFUSED, host::program_name},
+    sandbox::{self, Ending, Mirror, Moment, Role, View},
+    session::{
+        FAILED, REFUSED,
+        host::{program_name, programs_of},
+    },
 };
 
 /// The inner error is a refusal, in lines.
@@ -103,17 +104,9 @@ impl Live<'_, '_> {
         };
         drop(streams);
 
-        let mut programs = script::programs(&script);
-        programs.extend(programs.is_empty().then(|| "bash".to_owned()));
-        let call = |name: &String| {
-            let name = if name.contains('/') {
-                program_name(&[name.into()], boot, false)
-            } else {
-                name.clone()
-            };
-            Call::new(Kind::SpawnProc, Target::Name(name))
-        };
-        let grant = match self.leave_to_start(programs.iter().map(call).collect(), cause)? {
+        let call = |name| Call::new(Kind::SpawnProc, Target::Name(name));
+        let calls = programs_of(&script, boot, false).into_iter().map(call).collect();
+        let grant = match self.leave_to_start(calls, cause)? {
             Ok(grant) => grant,
             Err(said) => return Ok(Err(said)),
         };
@@ -121,7 +114,7 @@ impl Live<'_, '_> {
         let mirror =
             mounted.workspace.take().zip(area).map(|(mount, area)| Mirror::new(mount, area));
         let (started, log, sender) =
-            (Timestamp::now().as_nanosecond(), &mut self.session.books.log, self.sender.clone());
+            (Moment::now(), &mut self.session.books.log, self.sender.clone());
         let running = match mounted.ready().and_then(|ready| ready.start(&grant)) {
             Ok(running) => running,
             Err(error) => return grant.failed(log, &error.message).and(Err(error)),
@@ -160,7 +153,7 @@ impl Live<'_, '_> {
             Err(said) => return Ok(Err(said)),
         };
         let before = self.snapshot()?;
-        let mut child = match sandbox::Job::new(words, std::env::vars_os(), cwd)
+        let child = match sandbox::Job::new(words, std::env::vars_os(), cwd)
             .spawn_unconfined(&grant, streams)
         {
             Ok(child) => child,
@@ -170,12 +163,7 @@ impl Live<'_, '_> {
             }
         };
         let (group, sender) = (Pid::from_child(&child), self.sender.clone());
-        let wait = move || {
-            let gone = |status| Ending::Gone { status, complaints: String::new() };
-            let ending = child.wait().map(sandbox::shell_status).map(gone);
-            let _ = sender.send(Message::Ended(id, ending.doing("wait for the command")));
-        };
-        thread::Builder::new().spawn(wait).doing("start a thread")?;
+        Ending::of_unconfined(child, move |ending| drop(sender.send(Message::Ended(id, ending))))?;
         Ok(Ok(Place::Host { group, grant, before }))
     }
 

@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     rc::Rc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -14,7 +15,7 @@ use crate::{
     base::{Context, Result},
     gate::Grant,
     model::Effect,
-    sandbox::{self, Area, Ending, Environment, Mirror, Running, StartState},
+    sandbox::{self, Area, Ending, Environment, Mirror, Moment, Running, StartState},
     session::{
         FAILED, REFUSED,
         transaction::{Transacted, Work},
@@ -40,8 +41,7 @@ pub struct Confined {
     pub running: Running,
     pub berth: Berth,
     pub mirror: Option<Mirror>,
-    /// Nanoseconds since 1970.
-    pub started: i128,
+    pub started: Moment,
     pub environment: Environment,
     pub cwd: PathBuf,
     /// Its status has been reported already.
@@ -142,6 +142,8 @@ impl Live<'_, '_> {
         self.unsaid.extend(outcome.err().iter().flat_map(lines_of));
         if let Some(done) = done {
             done(Finished { status, said: std::mem::take(&mut self.unsaid) });
+            // Whoever waits was woken on this processor, and should not queue behind our tidying.
+            thread::yield_now();
         }
         match lingering {
             Some((it, true)) => {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    env,
     ffi::OsStr,
     fs::{self, File},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
@@ -13,7 +12,9 @@ use super::{FrontEnd, Handle, Live, Outfit, Temporary, step::Message};
 use crate::{
     base::{Context, Result, files, home::resolve},
     model::RawPath,
-    sandbox::{Access, Cover, Enclosure, Graft, Job, KIT, Layout, Report, View, init::git},
+    sandbox::{
+        Access, Cover, Enclosure, Graft, Job, KIT, Layout, Report, View, init::git, stand_in,
+    },
 };
 
 const TMP: &str = "/tmp";
@@ -24,7 +25,7 @@ impl Live<'_, '_> {
         let (kit, tmp, root) = (scratch.join("kit"), View::tmp(&scratch), &boot.workspace.root);
         [&kit, &tmp].into_iter().try_for_each(|dir| files::private_dir(dir))?;
         fs::set_permissions(&tmp, fs::Permissions::from_mode(0o1777)).at("prepare", &tmp)?;
-        let own = env::current_exe().doing("find skillrein's own program")?;
+        let own = stand_in::install(&scratch)?;
         let gits = git::programs(&boot.environment, root);
 
         if let Some(outfit) = front.open(&kit, root, Handle(self.sender.clone()))? {

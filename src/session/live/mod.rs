@@ -83,10 +83,7 @@ impl Survey {
     ) -> Result<Closing> {
         let Self { boot, habits, found } = self;
         let (reporter, reports) = mpsc::channel();
-        let network = Network::open(&reporter, boot.profile == Profile::Open).map_err(|error| {
-            let message = format!("the sandbox cannot be built: {}", error.message);
-            Error::runtime(message).help("`skillrein doctor` gives the remedy")
-        })?;
+        let network = Network::open(&reporter, boot.profile == Profile::Open)?;
         let mut session = Session::open(&boot, terms, &front.command(), front.screen())?;
         let (sender, messages) = mpsc::channel();
         let relayed = sender.clone();

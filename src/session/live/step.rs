@@ -9,8 +9,6 @@ use std::{
     },
 };
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     audit::Cause,
     base::Result,
@@ -85,7 +83,7 @@ pub struct Shell {
     pub streams: [OwnedFd; 3],
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Finished {
     pub status: u8,
     /// skillrein's own lines, for the end of standard error.

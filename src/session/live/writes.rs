@@ -127,10 +127,7 @@ impl Live<'_, '_> {
             // The harness sees a read-only copy there, so the write is made for it.
             let lock = settle(home, workspace)?;
             return Ok(Err(match self.session.commit(calls, effects, origins, &cause, lock)? {
-                Transacted::Refused(lines) => lines.join(
-                    "
-",
-                ),
+                Transacted::Refused(lines) => lines.join("\n"),
                 Transacted::Committed(effects) => {
                     self.changed(&effects);
                     format!("skillrein: {SAVED}.")

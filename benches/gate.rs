@@ -1,0 +1,93 @@
+//! Decides calls as a session does, and leaves their log in `SKILLREIN_HOME`. `scripts/bench-log`
+//! runs it. The gate is private, so its sources are compiled in.
+
+#![allow(unused, reason = "most of what these modules hold serves the others")]
+
+#[path = "../src/audit/mod.rs"]
+mod audit;
+#[path = "../src/base/mod.rs"]
+mod base;
+#[path = "../src/gate/mod.rs"]
+mod gate;
+#[path = "../src/ledger/mod.rs"]
+mod ledger;
+#[path = "../src/model/mod.rs"]
+mod model;
+#[path = "../src/scan/mod.rs"]
+mod scan;
+#[path = "../src/skill/mod.rs"]
+mod skill;
+#[path = "../src/trust/mod.rs"]
+mod trust;
+
+use std::{env, error::Error};
+
+use audit::{Cause, Log, LogId};
+use base::home::Home;
+use gate::{
+    Active, Answer, Broker, BrokerChoice, Call, Gate, Outcome, Places, Proposal, Question, Table,
+    Target,
+};
+use model::{Kind, Level, PolicyFile, Profile};
+use rustix::time::{ClockId, clock_gettime};
+use trust::Revocations;
+
+struct Absent;
+
+impl Broker for Absent {
+    fn name(&self) -> &'static str {
+        "absent"
+    }
+
+    fn ask(&mut self, _: &Question<'_>) -> Answer {
+        Answer::Deny { reason: "nobody is there".to_owned() }
+    }
+}
+
+/// A skill with ten grants, under a policy of ten rules.
+fn gate(home: &Home) -> Result<Gate, Box<dyn Error>> {
+    let grants = (0..10).map(|n| format!("fs.write.irrev(out-{n}/**)").parse());
+    let grants = grants.collect::<Result<_, _>>()?;
+    let skill = Active::approved("pdf".parse()?, Level::Declared, Default::default(), grants);
+    let rule = |n| format!("[[rule]]\neffect='deny'\ncapability='fs.write.irrev(**/*.key{n})'\n");
+    let policy: PolicyFile = toml::from_str(&String::from_iter((0..10).map(rule)))?;
+    let places = Places { workspace: "/project".into(), home: home.user.clone(), repository: None };
+    let table = Table::new(Profile::Open, places, vec![skill], &policy.rules, |it, _| vec![it]);
+    let (mut gate, home) =
+        (Gate::new(table, BrokerChoice::Default, Box::new(Absent)), home.clone());
+    gate.revoked = Some(Box::new(move || Revocations::load(&home)));
+    Ok(gate)
+}
+
+/// Microseconds of processor time for each of `rounds`.
+fn timed(
+    rounds: u32,
+    mut work: impl FnMut(u32) -> Result<(), Box<dyn Error>>,
+) -> Result<f64, Box<dyn Error>> {
+    let now = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
+    };
+    let start = now();
+    (0..rounds).try_for_each(&mut work).map(|()| (now() - start) / f64::from(rounds))
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let rounds = env::args().nth(1).ok_or("usage: gate DECISIONS")?.parse()?;
+    env::var_os("SKILLREIN_HOME").ok_or("set SKILLREIN_HOME to a scratch folder")?;
+    let (home, id) = (Home::from_env()?, LogId::new_session()?);
+    let (mut gate, mut log) = (gate(&home)?, Log::open(&home, &id)?);
+    let decision = timed(rounds, |n| {
+        let path = Target::Path(format!("/project/out-9/report-{n}.pdf").into());
+        let command = Some(format!("python3 scripts/report.py --quarter {n} --out out-9"));
+        let cause = Cause { command, ..Cause::default() };
+        match gate.decide(Proposal::of(Call::new(Kind::FsWriteIrrev, path), &cause), &mut log)? {
+            Outcome::Approved(grant) => Ok(grant.executed(&mut log, None)?),
+            Outcome::Refused(refused) => Err(refused.reason.into()),
+        }
+    })?;
+    let seal = timed(rounds.min(50_000), |_| Ok(log.seal()?))?;
+    log.close()?;
+    println!("{id} {decision:.1} {seal:.1}");
+    Ok(())
+}

@@ -249,7 +249,7 @@ fn a_background_command_brings_no_folder_back_and_can_be_ended() {
 
 #[test]
 fn a_state_folder_where_nothing_may_run_still_serves_a_session() {
-    let w = World::new();
+    let w = crate::World::new();
     w.sh("git init -q; mkdir ../state");
     let script = r#"run 'echo made > file; git status --short'; tool read '{"filePath": "file"}'"#;
     let session = w.script_command(&[], script);

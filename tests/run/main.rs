@@ -8,6 +8,7 @@ mod commands;
 mod guardian;
 mod harness;
 mod model;
+mod motion;
 mod promises;
 mod questions;
 mod script;

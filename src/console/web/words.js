@@ -34,7 +34,7 @@ export function shortDigest(digest) {
 }
 
 /** The gravest first. @type {Record<Op, [string, Tone]>} */
-export const OPS = {
+const OPS = {
   delete: ["delete", "bad"],
   overwrite: ["change", "warn"],
   rename: ["rename", "info"],

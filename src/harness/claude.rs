@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, SHELL, moved,
+    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, SHELL, merge, moved,
     payload::{self, Payload},
 };
 use crate::{
@@ -215,18 +215,6 @@ fn read_settings(given: &str) -> Result<Value> {
     Some(settings)
         .filter(Value::is_object)
         .ok_or_else(|| Error::input("--settings must be a JSON object"))
-}
-
-/// Lists are joined, and otherwise ours win.
-pub fn merge(theirs: &mut Value, ours: Value) {
-    match (theirs, ours) {
-        (Value::Object(theirs), Value::Object(ours)) => {
-            ours.into_iter()
-                .for_each(|(key, value)| merge(theirs.entry(key).or_insert(Value::Null), value));
-        }
-        (Value::Array(theirs), Value::Array(ours)) => theirs.extend(ours),
-        (theirs, ours) => *theirs = ours,
-    }
 }
 
 #[cfg(test)]

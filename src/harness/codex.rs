@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, moved, patch,
+    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, merge, moved, patch,
     payload::{self, Payload},
     probe, wrapped,
 };
@@ -104,10 +104,7 @@ impl Dialect for Codex {
     fn allow(&self, payload: &Payload) -> Option<Value> {
         let command = wrapped(payload.optional("command").filter(|_| payload.tool_name == "Bash")?);
         let mut allowed = claude::decision("allow", "granted by skillrein");
-        claude::merge(
-            &mut allowed,
-            json!({"hookSpecificOutput": {"updatedInput": {"command": command}}}),
-        );
+        merge(&mut allowed, json!({"hookSpecificOutput": {"updatedInput": {"command": command}}}));
         Some(allowed)
     }
 

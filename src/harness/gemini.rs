@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, moved,
+    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, merge, moved,
     payload::{self, PASS, Payload},
     wrapped,
 };
@@ -110,7 +110,7 @@ impl Dialect for Gemini {
         for (number, file) in folders.map(|dir| dir.join("settings.json")).enumerate() {
             let mut settings = skill::settings(&file).ok().flatten().unwrap_or_default();
             if settings.pointer("/hooksConfig/enabled").is_some_and(|it| it != true) {
-                claude::merge(&mut settings, json!({"hooksConfig": {"enabled": true}}));
+                merge(&mut settings, json!({"hooksConfig": {"enabled": true}}));
                 let copy = kit.join(format!("settings-{number}.json"));
                 files::scribble(&copy, &settings.to_string())?;
                 grafts.push(Graft::new(&copy, &file, Access::ReadOnly));
@@ -177,15 +177,13 @@ impl Dialect for Gemini {
     fn allow(&self, payload: &Payload) -> Option<Value> {
         ACTING.contains(&payload.tool_name.as_str()).then(|| {
             let mut input = payload.tool_input.clone();
-            claude::merge(&mut input, json!({PASS: self.pass}));
+            merge(&mut input, json!({PASS: self.pass}));
             match (payload.optional("command"), payload.path("file_path")) {
                 (Some(script), _) if payload.tool_name == ACTING[0] => {
-                    claude::merge(&mut input, json!({"command": wrapped(script)}))
+                    merge(&mut input, json!({"command": wrapped(script)}))
                 }
                 // Given a relative path that is not there, it would look for a file of that name.
-                (_, Ok(path)) => {
-                    claude::merge(&mut input, json!({"file_path": payload.cwd.join(path)}))
-                }
+                (_, Ok(path)) => merge(&mut input, json!({"file_path": payload.cwd.join(path)})),
                 _ => {}
             }
             json!({"decision": "allow", "hookSpecificOutput": {"tool_input": input}})

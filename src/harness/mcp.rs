@@ -1,13 +1,11 @@
 //! `skillrein mcp`: the admitted skills and a gated `exec`, for any MCP client.
 
 use std::{
-    collections::VecDeque,
     ffi::OsString,
-    fs::File,
-    io::{self, Read},
+    io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
@@ -26,7 +24,7 @@ use serde_json::{Value, json};
 use crate::{
     base::{Context, Result, files},
     broker::Screen,
-    sandbox::Job,
+    sandbox::{Capture, Job},
     session::live::{FrontEnd, Handle, Listed, Outfit, Shell, Step},
 };
 
@@ -205,18 +203,7 @@ impl Server {
         script: String,
         is_over: impl Fn() -> bool,
     ) -> io::Result<Result<String, String>> {
-        let ((mut reader, writer), output) = (io::pipe()?, Arc::new(Mutex::new(VecDeque::new())));
-        let (kept, (drained, is_drained)) = (Arc::clone(&output), mpsc::channel::<()>());
-        thread::Builder::new().spawn(move || {
-            let (_drained, mut buffer) = (drained, [0; 1 << 14]);
-            while let Ok(length @ 1..) = reader.read(&mut buffer) {
-                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
-                kept.extend(buffer.iter().take(length));
-                let excess = kept.len().saturating_sub(KEPT);
-                kept.drain(..excess);
-            }
-        })?;
-        let streams = [File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()];
+        let (streams, output) = Capture::start(KEPT)?;
         let (job, (done, finished)) = (
             Job::new(["bash", "-c", &script], std::env::vars_os(), &self.workspace),
             mpsc::channel(),
@@ -232,12 +219,7 @@ impl Server {
                 }
             }
         };
-        // A server that it left running keeps the pipe open.
-        let _ = is_drained.recv_timeout(Duration::from_millis(100));
-        let output = String::from_utf8_lossy(
-            output.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous(),
-        )
-        .into_owned();
+        let output = output.finish(Duration::from_millis(100));
         let status = match finished.status {
             0 => None,
             137 if started.is_none() => Some("it ran out of time, and was ended".to_owned()),

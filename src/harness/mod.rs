@@ -29,7 +29,7 @@ use crate::{
     session::live::{Act, FrontEnd, Habits, Handle, Outfit, Temporary},
 };
 
-/// This binary, under the names that a harness calls it by.
+/// The stand-in, under the names that a harness calls it by.
 const HOOK: &str = "/tmp/.skillrein/hook";
 const SHELL: &str = "/tmp/.skillrein/shell";
 /// The harness's own temporary files. It unpacks code and opens sockets there.
@@ -181,4 +181,16 @@ fn moved(variable: &str, default: PathBuf) -> PathBuf {
 /// A command line that hands `script` to the supervisor.
 fn wrapped(script: &str) -> String {
     format!("{SHELL} -c '{}'", script.replace('\'', r"'\''"))
+}
+
+/// Lists are joined, and otherwise ours win.
+fn merge(theirs: &mut Value, ours: Value) {
+    match (theirs, ours) {
+        (Value::Object(theirs), Value::Object(ours)) => {
+            ours.into_iter()
+                .for_each(|(key, value)| merge(theirs.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(theirs), Value::Array(ours)) => theirs.extend(ours),
+        (theirs, ours) => *theirs = ours,
+    }
 }

@@ -5,7 +5,7 @@ use std::{env, fs, path::Path};
 use serde_json::{Value, json};
 
 use super::{
-    Arguments, Dialect, Launch, PRIVATE_TMP, SHELL, claude, moved, patch,
+    Arguments, Dialect, Launch, PRIVATE_TMP, SHELL, merge, moved, patch,
     payload::{self, Payload},
 };
 use crate::{
@@ -75,7 +75,7 @@ impl Dialect for OpenCode {
             theirs.map_or(Ok(json!({})), |it| files::parse_json(Path::new(CONFIG), &it))?;
         // It silently skips a plugin that fails to load. The plugin lifts this denial.
         let ours = json!({"plugin": [format!("file://{KIT}/opencode.ts")], "shell": SHELL, "permission": {"**": "deny"}});
-        claude::merge(&mut config, ours);
+        merge(&mut config, ours);
         launch.variables.push((CONFIG, config.to_string()));
         Ok(())
     }

@@ -5,6 +5,7 @@
 //! layers, which `effects` reads and `commit` moves into place. A harness gets an `Enclosure`.
 
 mod area;
+mod capture;
 mod clock;
 mod commit;
 mod effects;
@@ -22,6 +23,7 @@ mod moves;
 mod network;
 mod ports;
 mod proxy;
+mod remedies;
 mod signals;
 mod staging;
 pub mod stand_in;
@@ -31,12 +33,13 @@ mod view;
 mod wire;
 
 pub use area::{Area, Role};
+pub use capture::Capture;
 pub use clock::Moment;
 pub use commit::{Origin, Source, commit};
 pub use effects::{Staged, StartState};
 pub use enclosure::{Access, Cover, Enclosure, Graft, Layout};
 pub use environment::Environment;
-pub use hints::{hints, remedies};
+pub use hints::hints;
 pub use job::Job;
 use job::shell_status;
 pub use journal::{interrupted_session, old_name, recover};
@@ -45,6 +48,7 @@ pub use mirror::Mirror;
 pub use mounts::HostMounts;
 pub use moves::{Opened, copy_node};
 pub use network::Network;
+pub use remedies::remedies;
 pub use signals::catch_signals;
 pub use staging::Staging;
 pub use stand_in::KIT;

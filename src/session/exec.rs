@@ -15,9 +15,10 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{
-    Bootstrap, REFUSED, Session, Terms, admit,
+    Bootstrap, REFUSED, Session, Terms,
     host::{program_name, suspend},
     keeping::Caches,
+    locate::locate,
     traffic::{Traffic, egress},
     transaction::{Transacted, Work},
 };
@@ -50,7 +51,7 @@ pub struct Exec {
 /// that ends the session, and gives the status for it.
 pub fn exec(request: &Exec, terms: Terms, report: fn(Error) -> u8) -> Result<u8> {
     let boot = Bootstrap::new(Home::from_env()?, &terms, false)?;
-    let skills = admit::locate(&request.skills, &boot)?;
+    let skills = locate(&request.skills, &boot)?;
     let job = Job::new(&request.command, boot.environment.kept(), &boot.cwd);
     let sandbox = (!request.host).then(|| Sandbox::alone(&job)).transpose()?;
     let mut session = Session::open(&boot, terms, &request.command, Some(Box::new(Terminal)))?;

@@ -1,9 +1,9 @@
 //! Labels on paths. What a command reads cannot be watched, so it is shown only what the session's
 //! label covers, and the label rises beforehand for what it is about to be shown.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Session;
+use super::{Session, live::script};
 use crate::{
     base::{Result, home::resolve},
     gate::{Call, Target},
@@ -18,13 +18,11 @@ impl Session<'_> {
         if table.covered().next().is_none() {
             return Ok(());
         }
-        let quoted = shlex::split(script).unwrap_or_default();
-        let words = script.split(|c: char| c.is_whitespace() || "\"'`;&|<>()=".contains(c));
         let place = |word: &str| {
             resolve(&word.strip_prefix("~/").map_or_else(|| cwd.join(word), |it| home.join(it)))
         };
-        let words = words.chain(quoted.iter().map(String::as_str)).filter(|it| !it.is_empty());
-        let named: Vec<PathBuf> = words.take(1000).chain(["."]).map(place).collect();
+        let words = script::words(script);
+        let named = Vec::from_iter(words.iter().map(String::as_str).chain(["."]).map(place));
         let reading = table.granted().filter(|it| it.capability.kind().includes(Kind::FsRead));
         let granted = Vec::from_iter(reading.filter_map(|it| it.paths.clone()));
         self.uncover(|glob| {

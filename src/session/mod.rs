@@ -12,6 +12,7 @@ mod invocation;
 mod keeping;
 mod labels;
 pub mod live;
+mod locate;
 mod markings;
 mod protect;
 mod redirect;

@@ -1,12 +1,7 @@
 //! Envelopes that run a command.
 
 use std::{
-    collections::VecDeque,
-    fs::File,
-    io::{self, PipeReader, Read},
-    os::fd::OwnedFd,
     sync::mpsc::{self, Receiver, Sender},
-    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -16,7 +11,7 @@ use crate::{
     base::{Context, Error, Result},
     gate::{Call, Target},
     model::Kind,
-    sandbox::{self, Ending, Job, Moment, Network, Report, Running, StartState},
+    sandbox::{self, Capture, Ending, Job, Moment, Network, Report, Running, StartState},
     session::{
         host::programs_of,
         live::{
@@ -112,7 +107,7 @@ impl Dispatcher<'_> {
         self.session.forwards().into_iter().for_each(|port| shell.yard.network().forward(port));
         let job = Job::new(["bash", "-c", script], boot.environment.kept(), &boot.workspace.root);
         let mut start = || {
-            let (streams, output) = capture().doing("make a pipe")?;
+            let (streams, output) = Capture::start(KEPT).doing("make a pipe")?;
             let recipe = Recipe { view: self.view()?, cache_key: self.session.cache_key() };
             let (mounted, berth) = shell.yard.build(recipe, &job, &streams)?;
             let time = Moment::now();
@@ -145,7 +140,7 @@ impl Dispatcher<'_> {
             (_, 0) => Status::Executed,
             _ => Status::Failed,
         };
-        Ok((status, output.join().unwrap_or_default() + &said.join("\n")))
+        Ok((status, output.finish(Duration::MAX) + &said.join("\n")))
     }
 
     /// Answers the proxy until the command is gone. What it leaves running is ended with it.
@@ -186,20 +181,4 @@ impl Dispatcher<'_> {
             }
         }
     }
-}
-
-/// Streams for a command, and the thread that collects what it writes to them.
-fn capture() -> io::Result<([OwnedFd; 3], JoinHandle<String>)> {
-    let (reader, writer) = io::pipe()?;
-    let streams = [File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()];
-    Ok((streams, thread::Builder::new().spawn(|| tail(reader))?))
-}
-
-fn tail(mut reader: PipeReader) -> String {
-    let (mut kept, mut buffer) = (VecDeque::new(), [0; 1 << 14]);
-    while let Ok(length @ 1..) = reader.read(&mut buffer) {
-        kept.extend(buffer.iter().take(length));
-        kept.drain(..kept.len().saturating_sub(KEPT));
-    }
-    String::from_utf8_lossy(kept.make_contiguous()).into_owned()
 }

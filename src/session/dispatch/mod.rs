@@ -16,7 +16,7 @@ use self::{
     envelope::{Envelope, Intent},
     files::Writing,
 };
-use super::{Admitted, Bootstrap, Session, Terms, admit};
+use super::{Admitted, Bootstrap, Session, Terms, locate::locate};
 use crate::{
     audit::{Cause, Event, Finding, Log, Snapshot},
     base::{Error, Result},
@@ -80,7 +80,7 @@ impl<'a> Dispatcher<'a> {
         command: &[OsString],
         asked: Asked,
     ) -> Result<Self> {
-        let skills = admit::locate(skills, boot)?;
+        let skills = locate(skills, boot)?;
         let mut session = match asked {
             Asked::Person(screen) => Session::open(boot, terms, command, screen),
             Asked::Program(own) => Session::open_with(boot, terms, command, None, Some(own)),

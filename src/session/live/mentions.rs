@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Listed, Live};
+use super::{Listed, Live, script};
 use crate::{base::Result, session::Admitted, skill::Frontmatter};
 
 /// The inner error is a denial.
@@ -72,22 +72,18 @@ impl Live<'_, '_> {
 
     /// The skills whose files a command names, or that it starts in.
     pub(super) fn named_by(&self, script: &str, cwd: &Path) -> Vec<usize> {
-        let words = script.split(|c: char| c.is_whitespace() || "\"'`;&|<>()=".contains(c));
-        let quoted = shlex::split(script).unwrap_or_default();
-        let words = Vec::from_iter(
-            words.chain(quoted.iter().map(String::as_str)).filter(|it| !it.is_empty()),
-        );
+        let words = script::words(script);
         // Any folder that it names may be one that it enters.
         let entered = words
             .windows(2)
-            .filter_map(|pair| if let ["cd", dir] = pair { Some(*dir) } else { None });
+            .filter_map(|pair| pair.last().filter(|_| pair.first().is_some_and(|it| it == "cd")));
         let bases = Vec::from_iter(
             [cwd.to_owned()]
                 .into_iter()
                 .chain(entered.take(8).map(|dir| self.absolute(Path::new(dir), cwd))),
         );
-        let spelled = |word: &&str| word.replacen("${HOME}", "~", 1).replacen("$HOME", "~", 1);
-        let words = Vec::from_iter(words.iter().take(1000).map(spelled));
+        let spelled = |word: &String| word.replacen("${HOME}", "~", 1).replacen("$HOME", "~", 1);
+        let words = Vec::from_iter(words.iter().map(spelled));
         let paths = bases
             .iter()
             .flat_map(|base| words.iter().map(|word| self.absolute(Path::new(word), base)));

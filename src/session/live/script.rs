@@ -37,6 +37,15 @@ pub fn programs(script: &str) -> BTreeSet<String> {
     names
 }
 
+/// Whatever in a script might be a path: its words, both split at the shell's marks and unquoted.
+pub fn words(script: &str) -> Vec<String> {
+    const MOST: usize = 1000;
+    let split = script.split(|c: char| c.is_whitespace() || "\"'`;&|<>()=".contains(c));
+    let split = split.filter(|it| !it.is_empty()).take(MOST).map(str::to_owned);
+    let unquoted = shlex::Shlex::new(script).filter(|it| !it.is_empty()).take(MOST);
+    split.chain(unquoted).collect()
+}
+
 /// The words of a command that cannot work confined, if that is all there is to the script.
 pub fn for_host(script: &str) -> Option<Vec<String>> {
     let script = script.trim();
@@ -51,7 +60,8 @@ pub fn for_host(script: &str) -> Option<Vec<String>> {
 
 /// Spells out each `~/` that begins an unquoted word.
 pub fn with_home(script: &str, home: &Path) -> String {
-    let mut parts = script.split(" ~/");
+    // Each part takes a pass over all before it.
+    let mut parts = script.splitn(64, " ~/");
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |done, part| match is_literal(&done) {
         true => format!("{done} {}/{part}", shell_quote(home.display())),
@@ -67,14 +77,15 @@ pub fn buries_host_command(script: &str) -> bool {
 }
 
 /// Agents pass long texts as `"$(cat <<'EOF' … EOF)"`, which is a literal in all but form.
-fn inline_documents(script: &str) -> Option<String> {
-    let Some((before, rest)) = script.split_once("\"$(cat <<'") else {
-        return Some(script.to_owned());
-    };
-    let (tag, rest) = rest.split_once("'\n")?;
-    let (text, rest) = rest.split_once(&format!("\n{tag}\n"))?;
-    let after = inline_documents(rest.trim_start().strip_prefix(")\"")?)?;
-    is_literal(before).then(|| format!("{before}'{}'{after}", text.replace('\'', r"'\''")))
+fn inline_documents(mut script: &str) -> Option<String> {
+    let mut inlined = String::new();
+    while let Some((before, rest)) = script.split_once("\"$(cat <<'") {
+        let (tag, rest) = rest.split_once("'\n").filter(|_| is_literal(before))?;
+        let (text, rest) = rest.split_once(&format!("\n{tag}\n"))?;
+        script = rest.trim_start().strip_prefix(")\"")?;
+        inlined += &format!("{before}'{}'", text.replace('\'', r"'\''"));
+    }
+    Some(inlined + script)
 }
 
 /// Whether a shell would do nothing with this but remove quotes, all of which are closed.
@@ -102,6 +113,12 @@ mod tests {
     fn every_program_of_a_script_is_named() {
         let found = programs("cd x && A=1 'python3' a.py | sort; echo $(rm -f y)");
         assert_eq!(Vec::from_iter(found), ["python3", "rm", "sort"]);
+    }
+
+    #[test]
+    fn a_script_of_many_documents_and_homes_is_read_to_its_end() {
+        let script = format!("gh{}", " ~/a \"$(cat <<'E'\nb\nE\n)\"".repeat(30_000));
+        assert_eq!(for_host(&with_home(&script, Path::new("/h"))).unwrap().len(), 60_001);
     }
 
     #[test]

@@ -86,6 +86,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             Outcome::Refused(refused) => Err(refused.reason.into()),
         }
     })?;
+    // With nothing new to write, this is the checkpoint alone: signed, written and synced.
     let seal = timed(rounds.min(50_000), |_| Ok(log.seal()?))?;
     log.close()?;
     println!("{id} {decision:.1} {seal:.1}");

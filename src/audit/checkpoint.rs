@@ -64,9 +64,11 @@ impl Checkpoint {
         key: &SecretKey,
     ) -> io::Result<()> {
         let signature = hex::encode(key.sign(Self::message(id, end, open).as_bytes()));
-        let json = serde_json::to_string(&Self { format: Format::CURRENT, end, open, signature })?;
+        let mut json = serde_json::to_vec(&Self { format: Format::CURRENT, end, open, signature })?;
+        json.resize(SIZE - 1, b' ');
+        json.push(b'\n');
         file.lock()?;
-        let written = file.write_all_at(format!("{json:<0$}\n", SIZE - 1).as_bytes(), 0);
+        let written = file.write_all_at(&json, 0);
         file.unlock()?;
         written.and_then(|()| file.sync_data())
     }

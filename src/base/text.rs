@@ -31,7 +31,9 @@ pub fn is_deceptive(c: char) -> bool {
 }
 
 fn replace_deceptive(text: &str, spell: impl Fn(char, &mut String)) -> Cow<'_, str> {
-    if !text.contains(is_deceptive) {
+    // Without an early exit, this check is vectorised.
+    let is_plain = text.bytes().fold(true, |so_far, byte| so_far & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(is_deceptive) {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len() + 8);
@@ -53,7 +55,10 @@ pub fn json_line(value: &impl serde::Serialize) -> std::io::Result<String> {
             out.push_str(&format!("\\u{unit:04x}"));
         }
     });
-    Ok(safe.into_owned())
+    Ok(match safe {
+        Cow::Owned(safe) => safe,
+        Cow::Borrowed(_) => json,
+    })
 }
 
 /// "1 file", "2 files".

@@ -25,6 +25,13 @@ impl From<String> for RequestId {
     }
 }
 
+impl RequestId {
+    /// What tells it from the other requests of its log.
+    pub fn number(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)

@@ -1,9 +1,11 @@
 //! A call's lifecycle in the log (§4.3): request, decision, then executed or error.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    audit::{Event, Executed, Failed, Log, Request, RequestId, Ruling, Verdict},
+    audit::{Event, Executed, Failed, Log, Record, Request, RequestId, Ruling, Stage, Verdict},
     base::Result,
     model::{Effect, Kind, Label},
 };
@@ -71,6 +73,29 @@ impl Grant {
     /// For what the harness, or the view, has done to its own files.
     pub fn for_housekeeping(log: &mut Log, reason: &str, effects: Vec<Effect>) -> Result<Self> {
         Self::unasked(log, Ruling::HOUSEKEEPING, reason, effects)
+    }
+
+    /// The grants of a log whose writer died, that have no outcome. They are only good for giving one.
+    pub fn unfinished(records: &[Record]) -> Vec<Self> {
+        let mut open = HashMap::new();
+        for Record { request_id: id, event, seq, .. } in records {
+            match event.stage() {
+                Some(Stage::Request(request)) => drop(open.insert(id, (seq, request, false))),
+                Some(Stage::Decision(it)) if it.decision == Verdict::Approve => {
+                    open.entry(id).and_modify(|(.., is_approved)| *is_approved = true);
+                }
+                Some(_) => drop(open.remove(id)),
+                None => {}
+            }
+        }
+        let mut open =
+            Vec::from_iter(open.into_iter().filter(|(_, (.., is_approved))| *is_approved));
+        open.sort_by_key(|(_, (seq, ..))| *seq);
+        let grant = |(id, (_, request, _)): (&RequestId, (_, &Request, _))| {
+            let ticket = Ticket { id: id.clone(), reversible: request.op.is_reversible() };
+            Self::new(ticket, request.effects.clone())
+        };
+        open.into_iter().map(grant).collect()
     }
 
     fn unasked(log: &mut Log, by: &str, reason: &str, effects: Vec<Effect>) -> Result<Self> {

@@ -50,7 +50,7 @@ impl Session<'_> {
                 let held = skill.capabilities().map(|cap| format!("--cap {}", shell_quote(cap)));
                 let caps = Vec::from_iter(held.chain(quoted("--cap "))).join(" ");
                 let dirs =
-                    Vec::from_iter(self.active().map(|it| shell_quote(it.dir.named.display())));
+                    Vec::from_iter(self.active().map(|it| shell_quote(it.dir.to_name().display())));
                 help.push(format!("{grant}: skillrein approve {} {caps}", dirs.join(" ")));
             }
             _ => {

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use super::writing;
 use crate::{
     audit::{Log, LogId, Workspace, WorkspaceLock},
     base::{
@@ -45,6 +46,7 @@ pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
         let id = folder.file_name().and_then(|name| name.to_str()?.parse::<LogId>().ok());
         if let Some(id) = id.filter(|id| !Log::is_in_use(home, id)) {
             // A log that does not verify stays as it is, for `audit verify` to report.
+            let _ = writing::recover(home, workspace, &lock, &id);
             let _ = Log::close_abandoned(home, &id);
             let _ = files::remove_tree(&folder);
         }

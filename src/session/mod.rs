@@ -21,6 +21,7 @@ mod traffic;
 mod transaction;
 mod undo;
 mod view;
+mod writing;
 
 use std::{
     ffi::OsString,

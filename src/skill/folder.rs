@@ -27,6 +27,12 @@ pub struct SkillDir {
 }
 
 impl SkillDir {
+    /// The path for a person to type. A link's own name counts, so only a detour is left out.
+    pub fn to_name(&self) -> &Path {
+        let has_detour = self.named.iter().any(|it| it == "..");
+        if has_detour && self.path.ends_with(self.name.as_str()) { &self.path } else { &self.named }
+    }
+
     pub fn open(dir: &Path) -> Result<Self> {
         let unusable = |e: Error| e.blame_input().help("name the folder that holds SKILL.md");
         let path = dir.canonicalize().at("open the skill", dir).map_err(unusable)?;

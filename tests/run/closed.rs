@@ -77,6 +77,29 @@ fn the_harness_and_its_commands_end_with_the_supervisor() {
     });
 }
 
+#[test]
+fn a_tools_write_that_outlives_the_supervisor_is_logged_and_can_be_undone() {
+    isolated(|w| {
+        w.sh("echo old > made; echo old > edited; echo old > untouched");
+        let script = r#"
+            for name in made edited untouched; do
+                echo "{\"hook_event_name\": \"PreToolUse\", \"cwd\": \"$PWD\", \"tool_use_id\": \"$name\", \"tool_name\": \"write\",
+                    \"tool_input\": {\"filePath\": \"$name\", \"content\": \"new\"}}" | hook
+            done
+            printf new > made; await written; sleep 1000"#;
+        let mut started = w.start(&[], script);
+        let supervisor = Pid::from_child(&started.1);
+        started.at("written", || kill_process(supervisor, Signal::KILL).unwrap());
+        started.finish();
+        w.write("edited", "the person's own");
+
+        w.run(&["audit", "check"]).exits(1).says("F1 gate bypass: edited").omits("made");
+        assert_eq!(w.of_type("irreversible.error").len(), 2);
+        w.run(&["undo"]).ok();
+        assert_eq!(w.sh("cat made untouched edited"), "old\nold\nthe person's own");
+    });
+}
+
 /// Removing a mount's point takes the mount with it.
 fn take_hook_away(state: PathBuf) -> PathBuf {
     let only = |dir: PathBuf| fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();

@@ -1,40 +1,21 @@
 //! Envelopes that read and write files.
 
-use std::{
-    fs,
-    path::{Component, Path, PathBuf},
-};
-
-use tempfile::TempDir;
+use std::path::{Component, Path, PathBuf};
 
 use super::{Dispatcher, Executor, Status, Step, Watch};
 use crate::{
     audit::{Cause, disk},
-    base::{Context, Error, Result, files, home::resolve},
+    base::{Error, Result, home::resolve},
     gate::{Call, Grant, Guard, Target},
     model::{Effect, Kind, Op},
-    sandbox::{self, Sight},
+    sandbox::Sight,
     session::{
-        keeping,
         live::draft::Draft,
         settle,
         transaction::{Transacted, read_text},
+        writing::Writing,
     },
 };
-
-/// A granted write that the caller is carrying out.
-pub struct Writing {
-    path: PathBuf,
-    /// Holds the file that it replaces, for `undo`.
-    old: TempDir,
-}
-
-impl Writing {
-    /// The file, and the folders that may be made for it.
-    pub fn covers(&self, path: &Path) -> bool {
-        self.path.starts_with(path)
-    }
-}
 
 impl Dispatcher<'_> {
     /// Where a path leads.
@@ -136,31 +117,8 @@ impl Dispatcher<'_> {
             Ok(grant) => grant,
             Err(ended) => return Ok(Step::Ended(ended)),
         };
-        match self.keep_old(&path, &grant) {
-            Ok(writing) => Ok(Step::Granted(grant, Watch::Paths(writing), Some(path))),
-            Err(error) => grant.failed(self.log(), &error.message).and(Err(error)),
-        }
-    }
-
-    fn keep_old(&self, path: &Path, grant: &Grant) -> Result<Writing> {
-        let kept = keeping::old_bytes(&self.session.boot.home, self.session.books.log.id());
-        files::private_dir(&kept)?;
-        let old = tempfile::tempdir_in(&kept).at("create a folder in", &kept)?;
-        let before = grant.effects().last().and_then(|it| it.before.as_ref());
-        if disk::observe(path).at("read", path)?.as_ref().map(|it| &it.node) != before {
-            return Err(Error::runtime(format!(
-                "conflict: {} was changed meanwhile",
-                path.display()
-            )));
-        }
-        if before.is_some() {
-            // A file that is replaced has no folder to be made for it, so it is the only effect.
-            let slot = old.path().join(sandbox::old_name(0));
-            files::private_dir(files::parent(&slot))?;
-            sandbox::copy_node(path, &slot).at("keep the old", path)?;
-            files::sync(&slot)?;
-        }
-        Ok(Writing { path: self.session.workspace().relative(path).to_owned(), old })
+        let (grant, writing) = self.session.begin_writing(grant, origins)?;
+        Ok(Step::Granted(grant, Watch::Paths(writing), Some(path)))
     }
 
     /// Logs the approved effects, since the executor says that it made them. Only the mode of a
@@ -176,11 +134,12 @@ impl Dispatcher<'_> {
                 effect.after = seen;
             }
         }
-        let number = workspace.next_commit(&lock, log.id())?;
-        let kept = keeping::old_bytes(home, log.id()).join(number.to_string());
-        fs::rename(writing.old.keep(), &kept).at("keep the old bytes in", &kept)?;
-        grant.with_observed(effects).executed(log, Some(number))?;
-        log.seal()?;
+        writing.record(
+            grant,
+            effects.into_iter().enumerate().collect(),
+            (workspace, &lock),
+            log,
+        )?;
         // The closing checkpoint covers this one, and its failure is reported.
         let _ = self.session.lodge(false);
         Ok(())

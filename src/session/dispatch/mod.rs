@@ -14,9 +14,8 @@ pub use reply::{Action, Reply, Status};
 use self::{
     commands::Shell,
     envelope::{Envelope, Intent},
-    files::Writing,
 };
-use super::{Admitted, Bootstrap, Session, Terms, locate::locate};
+use super::{Admitted, Bootstrap, Session, Terms, locate::locate, writing::Writing};
 use crate::{
     audit::{Cause, Event, Finding, Log, Snapshot},
     base::{Error, Result},
@@ -197,7 +196,12 @@ impl<'a> Dispatcher<'a> {
             (Watch::Workspace(before), _) => {
                 drop(self.session.record_observed(grant, Some(&before))?)
             }
-            (_, Err(why)) => grant.failed(self.log(), format!("{:.500}", secrets::redact(why)))?,
+            (watch, Err(why)) => {
+                grant.failed(self.log(), format!("{:.500}", secrets::redact(why)))?;
+                if let Watch::Paths(writing) = watch {
+                    writing.abandon()?;
+                }
+            }
             (Watch::Paths(writing), Ok(_)) => self.record_write(grant, writing)?,
             (Watch::Nothing, Ok(_)) => grant.executed(self.log(), None)?,
         }

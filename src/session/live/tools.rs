@@ -6,14 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Act, Live, Step, ToolCall, mentions::Verdict, writes::Writing};
+use super::{Act, Live, Step, ToolCall, mentions::Verdict};
 use crate::{
     audit::{Cause, Event, Snapshot},
     base::{Error, Result, home::resolve},
     gate::{Call, Grant, Guard, Outcome, Proposal, Target},
     model::{Effect, Kind},
     sandbox::{KIT, Sight},
-    session::traffic::egress,
+    session::{traffic::egress, writing::Writing},
 };
 
 /// A harness that turns a call down after we allowed it reports no result.

@@ -1,68 +1,19 @@
 //! A harness's file tools. What they would write is worked out and gated beforehand, and what they
 //! did write is recorded afterwards.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use super::{Change, Edit, Live, draft::Draft, mentions::Verdict, tools::Watch};
 use crate::{
-    audit::{Cause, disk},
-    base::{Context, Error, Result, files, home::resolve},
+    audit::Cause,
+    base::{Result, home::resolve},
     gate::{Call, Grant, Outcome, Target},
     model::{Effect, Kind, Node},
-    sandbox::{self, Origin},
-    session::{keeping, settle, transaction::Transacted},
+    session::{settle, transaction::Transacted, writing::Writing},
 };
 
 pub const SAVED: &str = "the change was saved in the skill's own folder, where it waits for the person's \
     approval. This session goes on seeing the approved files, so do not make it again";
-
-/// A granted write that the harness has still to report.
-pub struct Writing {
-    root: PathBuf,
-    /// What was granted.
-    granted: Vec<Effect>,
-    /// The old files, by their place in `granted`.
-    old: PathBuf,
-}
-
-impl Writing {
-    fn happened(&self) -> impl Iterator<Item = (usize, Effect)> {
-        self.granted.iter().enumerate().filter_map(|(index, Effect { path, before, .. })| {
-            let after = disk::observe(&self.root.join(path)).ok()?.map(|seen| seen.node);
-            (after != *before).then(|| (index, Effect::new(path.clone(), before.clone(), after)))
-        })
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.granted.iter().map(|it| self.root.join(&it.path))
-    }
-
-    /// Whether the files now hold just what was predicted.
-    pub fn has_happened(&self) -> bool {
-        let content = |node: &Option<Node>| node.as_ref().map(|it| (it.is_dir(), it.sha256()));
-        let is_made = |it: &Effect| {
-            disk::observe(&self.root.join(&it.path))
-                .is_ok_and(|now| content(&now.map(|it| it.node)) == content(&it.after))
-        };
-        self.granted.iter().all(is_made) && self.happened().next().is_some()
-    }
-
-    pub fn abandon(self) -> Result<()> {
-        files::remove_tree(&self.old)
-    }
-
-    /// Something else has changed these paths since the grant.
-    pub fn rebase(&mut self, effects: &[Effect]) {
-        for own in &mut self.granted {
-            if let Some(other) = effects.iter().find(|it| it.path == own.path) {
-                own.before.clone_from(&other.after);
-            }
-        }
-    }
-}
 
 impl Live<'_, '_> {
     pub(super) fn write(
@@ -139,12 +90,10 @@ impl Live<'_, '_> {
             Outcome::Refused(refused) => {
                 Ok(Err(self.session.explain(&refused, "Nothing was written.").join("\n")))
             }
-            Outcome::Approved(grant) => match self.keep_old(grant.effects(), origins) {
-                Ok(writing) => self.expect(id, grant, Watch::Paths(writing)).map(Ok),
-                Err(error) => {
-                    grant.failed(&mut self.session.books.log, &error.message).and(Err(error))
-                }
-            },
+            Outcome::Approved(grant) => {
+                let (grant, writing) = self.session.begin_writing(grant, origins)?;
+                self.expect(id, grant, Watch::Paths(writing)).map(Ok)
+            }
         }
     }
 
@@ -162,68 +111,25 @@ impl Live<'_, '_> {
         real.unwrap_or(path)
     }
 
-    fn keep_old(&self, effects: &[Effect], origins: &[Origin]) -> Result<Writing> {
-        let (root, kept) = (
-            self.session.workspace().root.clone(),
-            keeping::old_bytes(&self.session.boot.home, self.session.books.log.id()),
-        );
-        files::private_dir(&kept)?;
-        let old = tempfile::Builder::new()
-            .prefix("pending-")
-            .tempdir_in(&kept)
-            .at("create a folder in", &kept)?;
-        for (index, (effect, origin)) in effects
-            .iter()
-            .zip(origins)
-            .enumerate()
-            .filter(|(_, (it, _))| !it.after.as_ref().is_some_and(Node::is_dir))
-        {
-            let (path, copy) = (root.join(&effect.path), old.path().join(index.to_string()));
-            if disk::stat(&path).at("read", &path)?.as_ref().map(disk::Stamp::of) != origin.replaces
-            {
-                let message =
-                    format!("conflict: {} was changed by something else meanwhile", path.display());
-                return Err(Error::runtime(message).help("read it, and make the edit again"));
-            }
-            if effect.before.is_some() {
-                sandbox::copy_node(&path, &copy).at("keep the old", &path)?;
-                files::sync(&copy)?;
-            }
-        }
-        Ok(Writing { root, granted: effects.to_vec(), old: old.keep() })
-    }
-
     pub(super) fn record_write(
         &mut self,
         grant: Grant,
         writing: Writing,
         error: Option<String>,
     ) -> Result<Vec<Effect>> {
-        let (home, workspace, log) =
-            (&self.session.boot.home, self.session.workspace(), &mut self.session.books.log);
-        let lock = settle(home, workspace)?;
-        let (places, effects): (Vec<_>, Vec<_>) = writing.happened().unzip();
-        match error.filter(|_| effects.is_empty()) {
-            Some(error) => grant.failed(log, error)?,
-            None if effects.is_empty() => grant.with_observed(Vec::new()).executed(log, None)?,
-            None => {
-                let number = workspace.next_commit(&lock, log.id())?;
-                let kept = keeping::old_bytes(home, log.id()).join(number.to_string());
-                for (index, place) in places.into_iter().enumerate() {
-                    let (copy, slot) =
-                        (writing.old.join(place.to_string()), kept.join(sandbox::old_name(index)));
-                    if copy.exists() {
-                        files::private_dir(files::parent(&slot))?;
-                        fs::rename(&copy, &slot).at("keep", &copy)?;
-                        slot.ancestors().skip(1).take(3).try_for_each(files::sync)?;
-                    }
-                }
-                grant.with_observed(effects.clone()).executed(log, Some(number))?;
-                log.seal()?;
-                // The closing checkpoint covers this one, and its failure is reported.
-                let _ = self.session.lodge(false);
+        let (home, workspace) = (&self.session.boot.home, self.session.workspace());
+        let (lock, log) = (settle(home, workspace)?, &mut self.session.books.log);
+        let effects = Vec::from_iter(writing.observed());
+        if effects.is_empty() {
+            match error {
+                Some(error) => grant.failed(log, error)?,
+                None => grant.with_observed(Vec::new()).executed(log, None)?,
             }
+            return writing.abandon().map(|()| Vec::new());
         }
-        files::remove_tree(&writing.old).map(|()| effects)
+        let effects = writing.record(grant, effects, (workspace, &lock), log)?;
+        // The closing checkpoint covers this one, and its failure is reported.
+        let _ = self.session.lodge(false);
+        Ok(effects)
     }
 }

@@ -7,7 +7,6 @@ use std::{
     path::PathBuf,
     process::{Child, Stdio},
     thread,
-    time::{Duration, Instant},
 };
 
 use serde_json::Value;
@@ -20,11 +19,7 @@ use crate::{
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true");
-        thread::sleep(Duration::from_millis(20));
-    }
+    crate::support::eventually("what was awaited", || holds().then_some(()));
 }
 
 pub struct Fleet {

@@ -106,6 +106,12 @@ fn an_order_needs_an_operators_key_and_works_once(fleet: Fleet) {
     assert_eq!(submit(&guardian, &signed(&fleet, "git", &document)), 401);
     assert_eq!(submit(&guardian, &altered("guardian", "another")), 409);
     assert_eq!(submit(&guardian, &altered("time", "2020-01-01T00:00:00Z")), 409);
+    let mut newer = document.clone();
+    newer["format"] = 2.into();
+    let newer = signed(&fleet, "skillrein-fleet-order", &newer).to_string();
+    let (status, body) =
+        Http::to(guardian.port).unwrap().send("POST /admin", newer.as_bytes()).unwrap();
+    assert!(status == 400 && String::from_utf8_lossy(&body).contains("order format 2"), "{status}");
     agent.load(&["a"], &made_up(1)).allowed();
 
     let genuine = signed(&fleet, "skillrein-fleet-order", &document);

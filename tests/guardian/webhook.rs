@@ -70,13 +70,17 @@ fn a_waiting_webhook_holds_up_nothing_and_its_ruling_does_not_outlive_its_questi
         ruling(request, WEBHOOK_SECRET, "approve")
     });
     configure(&fleet, &server);
+    let granting = fleet.approved("pdf", &["fs.write.irrev(notes)"]);
     let guardian = fleet.serve(&["--broker=webhook"]);
-    let agent = guardian.agent();
-    std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| agent.delete("notes"));
-        is_asked.recv().unwrap();
-        agent.at(guardian.port).using("stranger", &made_up(1));
-        go_on.send(()).unwrap();
-        waiting.join().unwrap().denied("not_granted");
-    });
+    for (name, digest) in [("stranger", made_up(1)), ("pdf", granting)] {
+        let agent = guardian.agent();
+        agent.send("steps/sessionStart", json!({"platform_context": {"cwd": "/work"}})).allowed();
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| agent.delete("notes"));
+            is_asked.recv().unwrap();
+            agent.at(guardian.port).using(name, &digest);
+            go_on.send(()).unwrap();
+            waiting.join().unwrap().denied("not_granted");
+        });
+    }
 }

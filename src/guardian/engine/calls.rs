@@ -104,6 +104,9 @@ impl Turn<'_> {
         let verdict = match (referral.transpose()?, it.ruled.get()) {
             (Some(referral), None) => return Ok(Err(referral)),
             (Some(referral), Some(ruled)) => referral.verdict(ruled),
+            (None, Some(_)) => {
+                Verdict::deny("not_granted", "the session changed while the webhook was asked")
+            }
             (None, _) if open.is_empty() => by.into_iter().fold(Verdict::allow(), Verdict::noting),
             (None, _) => self.consult(it, open, is_routine && payments.is_empty())?,
         };

@@ -17,13 +17,17 @@ fn main() -> Result<(), Box<dyn Error>> {
             .arg(&program)
             .output()
     };
-    // Linked statically it starts sooner, but not every system has a static C library.
-    if compile(&["-Ctarget-feature=+crt-static"])?.status.success() {
-        return Ok(());
+    // Linked statically it starts sooner, but not every system has a static C library. The build's
+    // own flags come last: a cross build may need them to link, and most others would only slow it.
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    let flags = Vec::from_iter(flags.split('\x1f').filter(|it| !it.is_empty()));
+    let mut complaint = Vec::new();
+    for linking in [&["-Ctarget-feature=+crt-static"], [].as_slice(), &flags] {
+        let output = compile(linking)?;
+        if output.status.success() {
+            return Ok(());
+        }
+        complaint = output.stderr;
     }
-    let output = compile(&[])?;
-    if output.status.success() {
-        return Ok(());
-    }
-    Err(String::from_utf8_lossy(&output.stderr).into_owned().into())
+    Err(String::from_utf8_lossy(&complaint).into_owned().into())
 }

@@ -7,5 +7,9 @@ mod protocol;
 mod sys;
 
 fn main() -> std::process::ExitCode {
-    client::main().unwrap_or(protocol::BLOCK).into()
+    let lost = || {
+        eprintln!("skillrein: refused: this program runs only as a session's hook, shell or git");
+        protocol::BLOCK
+    };
+    client::main().unwrap_or_else(lost).into()
 }

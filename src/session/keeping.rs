@@ -14,6 +14,7 @@ use crate::{
     audit::{Log, LogId, Workspace, WorkspaceLock},
     base::{
         Context, Result,
+        error::Fault,
         files::{self, Lock, children},
         home::Home,
         text::note,
@@ -45,10 +46,17 @@ pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
     for folder in children(&workspace.state.join(LIVE)) {
         let id = folder.file_name().and_then(|name| name.to_str()?.parse::<LogId>().ok());
         if let Some(id) = id.filter(|id| !Log::is_in_use(home, id)) {
-            // A log that does not verify stays as it is, for `audit verify` to report.
-            let _ = writing::recover(home, workspace, &lock, &id);
-            let _ = Log::close_abandoned(home, &id);
+            let closed = writing::recover(home, workspace, &lock, &id)
+                .and_then(|()| Log::close_abandoned(home, &id));
+            if closed.as_ref().is_err_and(|error| error.is_newer) {
+                continue;
+            }
             let _ = files::remove_tree(&folder);
+            // A log that does not verify stays as it is, for `audit verify` to report. After any
+            // other failure, such as a full disk, the empty folder has the next command try again.
+            if closed.is_err_and(|error| error.fault != Fault::Check) {
+                let _ = files::private_dir(&folder);
+            }
         }
     }
     Ok(lock)

@@ -8,8 +8,8 @@ use std::{
 
 use super::{Session, keeping};
 use crate::{
-    audit::{self, Log, LogId, Workspace, WorkspaceLock, disk},
-    base::{Context, Error, Result, files, home::Home},
+    audit::{self, Log, LogId, Stage, Workspace, WorkspaceLock, disk},
+    base::{Context, Error, Result, files, home::Home, text::note},
     gate::Grant,
     model::{Effect, Node},
     sandbox::{self, Origin},
@@ -109,9 +109,25 @@ impl Writing {
         }
     }
 
-    /// The old files stay if any path has changed after all, as by a write that failed half-way.
+    /// Logs that the write failed. Where a path has changed all the same, as by a write that
+    /// stopped half-way, the old file stays. Returns a line for each that says where.
+    pub fn fail(self, grant: Grant, why: &str, log: &mut Log) -> Result<Vec<String>> {
+        let stranded = self.observed().filter_map(|(place, effect)| {
+            let copy = Some(self.old.join(place.to_string())).filter(|it| it.exists())?;
+            Some(format!(
+                "{} has changed, and its old bytes are in {}",
+                effect.path.display(),
+                copy.display()
+            ))
+        });
+        let stranded = Vec::from_iter(stranded);
+        grant.failed(log, [&[why.to_owned()], stranded.as_slice()].concat().join("; "))?;
+        if stranded.is_empty() { self.abandon().map(|()| stranded) } else { Ok(stranded) }
+    }
+
+    /// For a write that changed nothing.
     pub fn abandon(self) -> Result<()> {
-        if self.observed().next().is_some() { Ok(()) } else { files::remove_tree(&self.old) }
+        files::remove_tree(&self.old)
     }
 
     /// Logs these effects as one commit, with their old files where `undo` looks for them.
@@ -151,18 +167,27 @@ pub fn recover(home: &Home, workspace: &Workspace, lock: &WorkspaceLock, id: &Lo
     if !files::children(&kept).iter().any(is_pending) {
         return Ok(());
     }
-    let mut log = Log::open(home, id)?;
-    for grant in Grant::unfinished(&audit::read(home, id)?) {
-        let writing = Writing::of(&grant, &workspace.root, &kept);
-        if !writing.old.is_dir() {
-            continue;
+    let (mut log, records) = (Log::open(home, id)?, audit::read(home, id)?);
+    let resume = |grant: Grant| {
+        let mut writing =
+            Some(Writing::of(&grant, &workspace.root, &kept)).filter(|it| it.old.is_dir())?;
+        for record in records.iter().skip_while(|it| it.request_id != *grant.ticket().id()) {
+            if let Some(Stage::Executed(done)) = record.event.stage() {
+                writing.rebase(&done.effects);
+            }
         }
-        if writing.has_happened() {
-            let effects = writing.observed().collect();
-            writing.record(grant, effects, (workspace, lock), &mut log)?;
-        } else {
-            grant.failed(&mut log, "the session died before any result")?;
-            writing.abandon()?;
+        Some((grant, writing))
+    };
+    let mut open = Vec::from_iter(Grant::unfinished(&records).into_iter().filter_map(resume));
+    while let Some(place) = open.iter().position(|(_, writing)| writing.has_happened()) {
+        let (grant, writing) = open.remove(place);
+        let effects = writing.observed().collect();
+        let effects = writing.record(grant, effects, (workspace, lock), &mut log)?;
+        open.iter_mut().for_each(|(_, other)| other.rebase(&effects));
+    }
+    for (grant, writing) in open {
+        for line in writing.fail(grant, "the session died before any result", &mut log)? {
+            note!("skillrein: session {id} died during a write: {line}");
         }
     }
     log.close()

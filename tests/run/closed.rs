@@ -77,26 +77,51 @@ fn the_harness_and_its_commands_end_with_the_supervisor() {
     });
 }
 
+/// Kills the supervisor after a script in which `grant ID FILE` has the write of `new` allowed.
+fn crash_after(w: &World, script: &str) {
+    let grant = r#"grant() {
+        echo "{\"hook_event_name\": \"PreToolUse\", \"cwd\": \"$PWD\", \"tool_use_id\": \"$1\", \"tool_name\": \"write\",
+            \"tool_input\": {\"filePath\": \"$2\", \"content\": \"new\"}}" | hook
+    }"#;
+    let mut started = w.start(&[], &format!("{grant}\n{script}\nawait written; sleep 1000"));
+    let supervisor = Pid::from_child(&started.1);
+    started.at("written", || kill_process(supervisor, Signal::KILL).unwrap());
+    started.finish();
+}
+
 #[test]
 fn a_tools_write_that_outlives_the_supervisor_is_logged_and_can_be_undone() {
     isolated(|w| {
-        w.sh("echo old > made; echo old > edited; echo old > untouched");
-        let script = r#"
-            for name in made edited untouched; do
-                echo "{\"hook_event_name\": \"PreToolUse\", \"cwd\": \"$PWD\", \"tool_use_id\": \"$name\", \"tool_name\": \"write\",
-                    \"tool_input\": {\"filePath\": \"$name\", \"content\": \"new\"}}" | hook
-            done
-            printf new > made; await written; sleep 1000"#;
-        let mut started = w.start(&[], script);
-        let supervisor = Pid::from_child(&started.1);
-        started.at("written", || kill_process(supervisor, Signal::KILL).unwrap());
-        started.finish();
-        w.write("edited", "the person's own");
+        w.sh("echo old > made; echo kept > cut; echo old > untouched");
+        crash_after(w, "grant 1 made; grant 2 cut; grant 3 untouched; printf new > made; : > cut");
+        // A command that cannot read the log leaves the recovery to the next.
+        let format = |from, to| {
+            w.sh(&format!(
+                r#"sed -i 's/"format":{from}/"format":{to}/' {}/checkpoints/2*"#,
+                w.state().display()
+            ))
+        };
+        format(1, 2);
+        w.run(&["undo"]).says("format 2");
+        format(2, 1);
 
-        w.run(&["audit", "check"]).exits(1).says("F1 gate bypass: edited").omits("made");
+        let check = w.run(&["audit", "check"]).exits(1).says("F1 gate bypass: cut").omits("made");
+        let copy = check.stderr.split_once("cut has changed, and its old bytes are in ").unwrap().1;
+        assert_eq!(w.read(copy.trim()), "kept\n");
         assert_eq!(w.of_type("irreversible.error").len(), 2);
         w.run(&["undo"]).ok();
-        assert_eq!(w.sh("cat made untouched edited"), "old\nold\nthe person's own");
+        assert_eq!(w.sh("cat made untouched cut"), "old\nold\n");
+    });
+}
+
+#[test]
+fn a_write_that_was_tried_twice_is_logged_once_after_a_crash() {
+    isolated(|w| {
+        w.sh("echo old > a; echo old > b");
+        crash_after(w, "grant 1 a; run 'printf new > a'; grant 2 b; grant 3 b; printf new > b");
+        w.run(&["audit", "check"]).ok().omits("old bytes");
+        w.run(&["undo"]).ok();
+        assert_eq!(w.sh("cat a b"), "old\nold\n");
     });
 }
 

@@ -197,9 +197,10 @@ impl<'a> Dispatcher<'a> {
                 drop(self.session.record_observed(grant, Some(&before))?)
             }
             (watch, Err(why)) => {
-                grant.failed(self.log(), format!("{:.500}", secrets::redact(why)))?;
-                if let Watch::Paths(writing) = watch {
-                    writing.abandon()?;
+                let why = format!("{:.500}", secrets::redact(why));
+                match watch {
+                    Watch::Paths(writing) => drop(writing.fail(grant, &why, self.log())?),
+                    _ => grant.failed(self.log(), why)?,
                 }
             }
             (Watch::Paths(writing), Ok(_)) => self.record_write(grant, writing)?,

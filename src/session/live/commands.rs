@@ -65,7 +65,7 @@ impl Live<'_, '_> {
         self.session.uncover_for(&shell.script, &shell.job.cwd)?;
         self.session.gate.forget_refusals();
         self.traffic.refused.clear();
-        match script::for_host(&script::with_home(&shell.script, &self.session.boot.home.user))
+        match script::for_host(&shell.script, &self.session.boot.home.user)
             .filter(|_| shell.job.cwd.starts_with(&self.session.workspace().root))
         {
             Some(words) => self.on_host(id, &words, &shell.job.cwd, shell.streams, cause),

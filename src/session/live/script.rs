@@ -47,10 +47,10 @@ pub fn words(script: &str) -> Vec<String> {
 }
 
 /// The words of a command that cannot work confined, if that is all there is to the script.
-pub fn for_host(script: &str) -> Option<Vec<String>> {
+pub fn for_host(script: &str, home: &Path) -> Option<Vec<String>> {
     let script = script.trim();
     let script = inline_documents(script.strip_suffix(" 2>&1").unwrap_or(script))?;
-    let words = shlex::split(&script).filter(|_| is_literal(&script))?;
+    let words = shlex::split(&with_home(&script, home)?)?;
     let needs_host = matches!(
         Vec::from_iter(words.iter().map(String::as_str)).as_slice(),
         ["git", "push" | "fetch" | "pull", ..] | ["gh" | "docker", ..]
@@ -58,15 +58,26 @@ pub fn for_host(script: &str) -> Option<Vec<String>> {
     needs_host.then_some(words)
 }
 
-/// Spells out each `~/` that begins an unquoted word.
-pub fn with_home(script: &str, home: &Path) -> String {
-    // Each part takes a pass over all before it.
-    let mut parts = script.splitn(64, " ~/");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |done, part| match is_literal(&done) {
-        true => format!("{done} {}/{part}", shell_quote(home.display())),
-        false => format!("{done} ~/{part}"),
-    })
+/// A script that `is_literal`, with each `~/` that begins an unquoted word spelled out.
+fn with_home(script: &str, home: &Path) -> Option<String> {
+    let (mut spelled, mut quote, mut chars) = (String::new(), None, script.chars());
+    while let Some(c) = chars.next() {
+        spelled.push(c);
+        match (quote, c) {
+            (Some(open), _) if c == open => quote = None,
+            (Some('\''), _) => {}
+            (_, '\\') => spelled.extend(chars.next()),
+            (_, '$' | '`') => return None,
+            (None, '\'' | '"') => quote = Some(c),
+            (None, ' ') if let Some(rest) = chars.as_str().strip_prefix("~/") => {
+                spelled += &format!("{}/", shell_quote(home.display()));
+                chars = rest.chars();
+            }
+            (None, _) if ";&|<>()\n*?[{".contains(c) => return None,
+            _ => {}
+        }
+    }
+    quote.is_none().then_some(spelled)
 }
 
 /// Whether something that would ask for the host is in a script that does not.
@@ -90,19 +101,7 @@ fn inline_documents(mut script: &str) -> Option<String> {
 
 /// Whether a shell would do nothing with this but remove quotes, all of which are closed.
 pub fn is_literal(script: &str) -> bool {
-    let (mut quote, mut chars) = (None, script.chars());
-    while let Some(c) = chars.next() {
-        match (quote, c) {
-            (Some(open), _) if c == open => quote = None,
-            (Some('\''), _) => {}
-            (_, '\\') => drop(chars.next()),
-            (_, '$' | '`') => return false,
-            (None, '\'' | '"') => quote = Some(c),
-            (None, _) if ";&|<>()\n*?[{".contains(c) => return false,
-            _ => {}
-        }
-    }
-    quote.is_none()
+    with_home(script, Path::new("/")).is_some()
 }
 
 #[cfg(test)]
@@ -118,17 +117,14 @@ mod tests {
     #[test]
     fn a_script_of_many_documents_and_homes_is_read_to_its_end() {
         let script = format!("gh{}", " ~/a \"$(cat <<'E'\nb\nE\n)\"".repeat(30_000));
-        assert_eq!(for_host(&with_home(&script, Path::new("/h"))).unwrap().len(), 60_001);
+        assert_eq!(for_host(&script, Path::new("/h")).unwrap()[1..], ["/h/a", "b"].repeat(30_000));
     }
 
     #[test]
     fn only_a_plain_command_asks_for_the_host() {
-        let words = |script| for_host(script).map(|it| it.join("|"));
+        let words = |script| for_host(script, Path::new("/h h")).map(|it| it.join("|"));
         assert_eq!(words("git push -u origin 'a b' 2>&1").unwrap(), "git|push|-u|origin|a b");
-        assert_eq!(
-            with_home("docker -v ~/x:/x ' ~/y'", Path::new("/h h")),
-            "docker -v '/h h'/x:/x ' ~/y'"
-        );
+        assert_eq!(words("docker -v ~/x:/x ' ~/y'").unwrap(), "docker|-v|/h h/x:/x| ~/y");
         let body = "gh pr create --body \"$(cat <<'EOF'\nit's $HOME\nEOF\n)\" --draft";
         assert_eq!(words(body).unwrap(), "gh|pr|create|--body|it's $HOME|--draft");
         for script in [

@@ -23,6 +23,7 @@ const OPENING: Duration = Duration::from_secs(10);
 /// How long a write waits for an earlier one, which may have failed without a word.
 const QUEUEING: Duration = Duration::from_secs(3);
 const MAX_PENDING: usize = 256;
+const UNREPORTED: &str = "the harness reported no result";
 
 pub struct Pending {
     grant: Grant,
@@ -175,12 +176,10 @@ impl Live<'_, '_> {
         due.iter().try_for_each(|id| match self.pending.remove(id) {
             // Anything else that has changed by now may well be the person's own doing.
             Some(pending) if pending.has_written() => self.finish(pending, None),
-            Some(Pending { grant, watch, .. }) => {
-                if let Watch::Paths(writing) = watch {
-                    writing.abandon()?;
-                }
-                grant.failed(&mut self.session.books.log, "the harness reported no result")
+            Some(Pending { grant, watch: Watch::Paths(writing), .. }) => {
+                writing.fail(grant, UNREPORTED, &mut self.session.books.log).map(drop)
             }
+            Some(Pending { grant, .. }) => grant.failed(&mut self.session.books.log, UNREPORTED),
             None => Ok(()),
         })
     }

@@ -8,6 +8,8 @@ pub mod describe;
 pub mod disk;
 mod finding;
 mod fleet_event;
+#[cfg(test)]
+mod fuzz;
 mod git_index;
 mod log;
 mod mount_event;

@@ -3,7 +3,10 @@
 pub mod error;
 pub mod files;
 pub mod format;
+#[cfg(test)]
+pub mod fuzz;
 pub mod home;
+pub mod json;
 pub mod stamp;
 pub mod sync;
 pub mod text;

@@ -7,6 +7,8 @@
 mod capabilities;
 pub mod client;
 mod engine;
+#[cfg(test)]
+mod fuzz;
 pub mod inspect;
 mod metrics;
 mod mirror;

@@ -3,6 +3,8 @@
 mod arguments;
 mod claude;
 mod codex;
+#[cfg(test)]
+mod fuzz;
 mod gemini;
 pub mod mcp;
 mod opencode;

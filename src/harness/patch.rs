@@ -1,7 +1,6 @@
 //! The `*** Begin Patch` format of Codex and OpenCode.
 
-use std::path::PathBuf;
-
+use super::payload::{is_blank, plain_path};
 use crate::session::live::{Change, Edit};
 
 const HEADERS: [&str; 4] =
@@ -21,20 +20,20 @@ struct Hunk {
 pub fn edits(patch: &str) -> Result<Vec<Edit>, String> {
     let is_header = |line: &&str| HEADERS.iter().any(|it| line.starts_with(it));
     let is_odd = |line: &&str| {
-        let looks_like = |it: &&str| line.trim_start().starts_with(it.trim_end());
+        let looks_like = |it: &&str| line.trim_start_matches(is_blank).starts_with(it.trim_end());
         !is_header(line) && HEADERS.iter().any(looks_like)
             || line.starts_with("***") && !is_header(line) && !MARKS.contains(&line.trim_end())
     };
-    if let Some(line) = patch.trim().lines().find(is_odd) {
+    if let Some(line) = patch.trim_ascii().lines().find(is_odd) {
         return Err(format!("the patch cannot be read at `{line}`"));
     }
     let (mut lines, mut edits) =
-        (patch.trim().lines().skip_while(|line| !is_header(line)).peekable(), Vec::new());
+        (patch.trim_ascii().lines().skip_while(|line| !is_header(line)).peekable(), Vec::new());
     while let Some(header) = lines.next() {
         let path_in =
-            |line: &str| PathBuf::from(line.split_once(": ").unwrap_or_default().1.trim());
-        let (path, moved) =
-            (path_in(header), lines.next_if(|it| it.starts_with(HEADERS[3])).map(path_in));
+            |line: &str| plain_path(line.split_once(": ").unwrap_or_default().1.trim_ascii());
+        let path = path_in(header)?;
+        let moved = lines.next_if(|it| it.starts_with(HEADERS[3])).map(path_in).transpose()?;
         let body = Vec::from_iter(std::iter::from_fn(|| lines.next_if(|line| !is_header(line))));
         let body = body.into_iter().take_while(|line| line.trim_end() != MARKS[1]);
         match (HEADERS.iter().position(|it| header.starts_with(it)), moved) {
@@ -133,6 +132,16 @@ mod tests {
         let wanted = ["n=1\n*** Delete File: no\n", "-d", "m=a\nx\nb\ny\nc\nz\n", "-u"];
         assert_eq!(outcome(patch, "a\nx\nb\nx  \nc\n").unwrap(), wanted);
         assert_eq!(outcome("*** Update File: u\n-absent\n+y", "a\n").unwrap(), ["u=?"]);
+    }
+
+    #[test]
+    fn a_path_that_harnesses_would_read_differently_is_refused() {
+        for path in ["", "a\0b", "AGENTS.md\u{feff}", "a\u{85}"] {
+            for header in ["*** Add File: ", "*** Update File: u\n*** Move to: "] {
+                assert!(outcome(&format!("{header}{path}\n+1"), "").is_err(), "{header}{path:?}");
+            }
+        }
+        assert!(outcome("*** Add File: n\n\u{feff}*** Delete File: x", "").is_err());
     }
 
     #[test]

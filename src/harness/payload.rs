@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Dialect;
 use crate::{
     audit::Cause,
+    base::json,
     model::{Endpoint, Hash},
     session::live::{Act, Change, Edit, Step, ToolCall},
 };
@@ -42,6 +44,18 @@ pub struct McpContext {
 }
 
 impl Payload {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        // A call must be read exactly as the harness reads it. A report only needs to arrive.
+        let mended =
+            || json::object(&mend_surrogates(bytes)?).ok().filter(|it: &Self| !it.is_call());
+        json::object(bytes)
+            .or_else(|why| mended().ok_or(format!("the hook's payload is malformed: {why}")))
+    }
+
+    fn is_call(&self) -> bool {
+        matches!(self.hook_event_name.as_str(), "PreToolUse" | "BeforeTool")
+    }
+
     /// `None` for an event that needs no answer.
     pub fn step(&self, dialect: &dyn Dialect) -> Result<Option<Step>, String> {
         let cwd = || {
@@ -49,10 +63,10 @@ impl Payload {
             cwd.ok_or_else(|| "the hook's payload lacks an absolute `cwd`".to_owned())
         };
         Ok(Some(match self.hook_event_name.as_str() {
-            "PreToolUse" | "BeforeTool" if self.tool_name.is_empty() => {
+            _ if self.is_call() && self.tool_name.is_empty() => {
                 return Err("the hook's payload lacks `tool_name`".to_owned());
             }
-            "PreToolUse" | "BeforeTool" => {
+            _ if self.is_call() => {
                 let (cwd, act) = (cwd()?, dialect.act(self)?);
                 Step::Before(ToolCall { id: self.id(), cwd, cause: self.cause(&act), act })
             }
@@ -114,11 +128,8 @@ impl Payload {
             .ok_or_else(|| "a command cannot hold a NUL".to_owned())
     }
 
-    /// Harnesses tidy a path each in their own way, so one that needs tidying is refused.
     pub fn path(&self, key: &str) -> Result<PathBuf, String> {
-        let text = self.text(key)?;
-        let is_plain = !text.is_empty() && text.trim() == text && !text.contains('\0');
-        is_plain.then(|| text.into()).ok_or_else(|| format!("`{text}` is not a usable path"))
+        plain_path(self.text(key)?)
     }
 
     pub fn shell(&self) -> Result<Act, String> {
@@ -199,12 +210,32 @@ impl Payload {
     }
 }
 
+/// JavaScript cuts long output anywhere, and writes half a character as an escape that is no text.
+/// It escapes no whole character that way.
+fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
+    let escape: Regex = Regex::new(r"(\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}").ok()?;
+    let mend = |it: &Captures<'_>| if it.get(1).is_some() { r"\\" } else { "\u{fffd}" };
+    Some(escape.replace_all(json, mend).into_owned())
+}
+
+/// What Rust's `trim` removes, or JavaScript's.
+pub fn is_blank(c: char) -> bool {
+    c.is_whitespace() || c == '\u{feff}'
+}
+
+/// Harnesses tidy a path each in their own way, so one that needs tidying is refused.
+pub fn plain_path(text: &str) -> Result<PathBuf, String> {
+    let trimmed: &str = text.trim_matches(is_blank);
+    let is_plain: bool = !text.is_empty() && trimmed == text && !text.contains('\0');
+    is_plain.then(|| text.into()).ok_or_else(|| format!("`{text}` is not a usable path"))
+}
+
 pub fn fetch<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<Act, String> {
     let endpoint = |text: &str| {
         let url = url::Url::parse(text).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
-        let endpoint =
-            url.and_then(|url| Endpoint::parse(url.host_str()?, url.port_or_known_default()));
-        endpoint.ok_or_else(|| format!("`{text}` is not an http or https URL"))
+        url.as_ref()
+            .and_then(Endpoint::of_url)
+            .ok_or_else(|| format!("`{text}` is not an http or https URL"))
     };
     let hosts: Vec<_> = urls.into_iter().map(endpoint).collect::<Result<_, _>>()?;
     if hosts.is_empty() { web_search() } else { Ok(Act::Fetch(hosts)) }
@@ -213,4 +244,38 @@ pub fn fetch<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<Act, String>
 /// A search goes to whichever engine the harness uses, so capabilities name it `web-search`.
 pub fn web_search() -> Result<Act, String> {
     fetch(["https://web-search"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{base::fuzz::nested, harness::claude::Claude};
+
+    fn step(event: &str, rest: &str) -> Result<Option<Step>, String> {
+        let json =
+            format!(r#"{{"hook_event_name":"{event}","cwd":"/","tool_name":"Read",{rest}}}"#);
+        Payload::parse(json.as_bytes())?.step(&Claude)
+    }
+
+    #[test]
+    fn half_a_character_loses_no_report_and_passes_in_no_call() {
+        let reported = step("PostToolUse", r#""error":"\\ud83d \ud83d""#);
+        let Ok(Some(Step::After { error, .. })) = reported else { panic!("it was lost") };
+        assert_eq!(error.unwrap(), "\\ud83d \u{fffd}");
+        assert!(step("PreToolUse", r#""tool_input":{"file_path":"a\ud83d"}"#).is_err());
+    }
+
+    #[test]
+    fn a_payload_is_an_object_of_at_most_64_levels() {
+        let is_read = |levels| step("Stop", &format!(r#""more":{}"#, nested(levels))).is_ok();
+        assert_eq!([63, 64].map(is_read), [true, false]);
+        assert!(Payload::parse(br#"["Stop","/","",0,null,0,0,null,null,null,null]"#).is_err());
+    }
+
+    #[test]
+    fn a_path_that_a_harness_would_trim_is_refused() {
+        for path in ["", " a", "AGENTS.md\u{feff}", "a\u{85}", "a\0"] {
+            assert!(plain_path(path).is_err(), "{path:?}");
+        }
+    }
 }

@@ -117,5 +117,5 @@ fn read(stream: OwnedFd) -> Result<Payload, String> {
         let _ = io::copy(&mut file.take(16 * MAX_PAYLOAD), &mut io::sink());
         return Err("the hook's payload is over the limit of 64 MiB".to_owned());
     }
-    serde_json::from_slice(&bytes).map_err(|e| format!("the hook's payload is malformed: {e}"))
+    Payload::parse(&bytes)
 }

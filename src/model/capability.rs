@@ -199,6 +199,8 @@ mod tests {
     fn all_nine_kinds_parse_to_a_normal_form() {
         for (text, normal) in [
             ("fs.read( ~/a b/ )", "fs.read(~/a b)"),
+            ("fs.read(./ a /.)", "fs.read(./ a /)"),
+            ("fs.read(.//'a)", "fs.read(./'a)"),
             ("fs.write.rev(./)", "fs.write.rev(.)"),
             ("fs.write.irrev(./out//**)", "fs.write.irrev(out/**)"),
             ("net.egress(*.Example.COM.)", "net.egress(*.example.com)"),

@@ -104,8 +104,13 @@ impl TryFrom<Written> for Evidence {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let claim = format::from_value(&written.statement);
-        Ok(Self { claim: claim.map_err(|e| format!("in the evidence, {e}"))?, written })
+        let claim: Statement =
+            format::from_value(&written.statement).map_err(|e| format!("in the evidence, {e}"))?;
+        // RFC 8785 rounds a larger number, so one signature would fit several statements.
+        if matches!(&claim.method, Method::Ensemble(run) if run.records > 1 << 53) {
+            return Err("in the evidence, `records` is above 2^53".to_owned());
+        }
+        Ok(Self { claim, written })
     }
 }
 

@@ -23,6 +23,8 @@ mod capability;
 mod digest;
 mod effect;
 mod evidence;
+#[cfg(test)]
+mod fuzz;
 mod guardian_policy;
 mod host;
 mod label;

@@ -9,8 +9,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// A path of any bytes. In JSON, a byte that is not UTF-8 is a NUL and two hex digits; no real
-/// path holds a NUL, so the spelling is unambiguous.
+/// A path of any bytes. In JSON, a byte that is not UTF-8 is a NUL and two hex digits. So is a NUL,
+/// which no real path holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct RawPath(pub PathBuf);
@@ -45,7 +45,7 @@ impl From<RawPath> for String {
     fn from(path: RawPath) -> Self {
         let mut text = Self::new();
         for chunk in path.as_os_str().as_bytes().utf8_chunks() {
-            text.push_str(chunk.valid());
+            text.push_str(&chunk.valid().replace('\0', "\x0000"));
             text.extend(chunk.invalid().iter().map(|byte| format!("\0{byte:02x}")));
         }
         text
@@ -77,5 +77,7 @@ mod tests {
         let json = serde_json::to_string(&path).unwrap();
         assert_eq!(json, r#""caf\u0000e9/\u0000ff\u0000fe12 é""#);
         assert_eq!(serde_json::from_str::<RawPath>(&json).unwrap(), path);
+        let odd = RawPath("a\0ff\0".into());
+        assert_eq!(RawPath::try_from(String::from(odd.clone())), Ok(odd));
     }
 }

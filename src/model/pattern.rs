@@ -123,17 +123,20 @@ impl FromStr for PathPattern {
     }
 }
 
+/// Reads back as the same pattern, also inside a capability, which trims it and refuses quotes.
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rest = self.names.join("/");
+        let is_special = |c: char| c.is_whitespace() || "~$\"'".contains(c);
         let start = match self.anchor {
             Anchor::Workspace if rest.is_empty() => ".",
-            Anchor::Workspace if rest.starts_with(['~', '$']) => "./",
+            Anchor::Workspace if rest.starts_with(is_special) => "./",
             Anchor::Workspace => "",
             Anchor::Home => "~/",
             Anchor::Root => "/",
         };
-        write!(f, "{start}{rest}")
+        let end: &str = if rest.ends_with(char::is_whitespace) { "/" } else { "" };
+        write!(f, "{start}{rest}{end}")
     }
 }
 

@@ -103,7 +103,7 @@ impl FromStr for SourcePrefix {
     fn from_str(text: &str) -> Result<Self, String> {
         let prefix = text.trim();
         let prefix = prefix.strip_suffix("/**").or(prefix.strip_suffix("/*")).unwrap_or(prefix);
-        if prefix.is_empty() || prefix.contains('*') {
+        if prefix.is_empty() || prefix.contains('*') || prefix.ends_with(char::is_whitespace) {
             return Err(format!(
                 "`{text}` is not a source: write a host and path such as git.example.com/team, or \
                  a folder; each covers all that is below it"
@@ -120,3 +120,16 @@ impl fmt::Display for SourcePrefix {
 }
 
 super::serde_as_text!(SourcePrefix);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_with_a_stray_space_or_star_is_refused() {
+        assert_eq!(" a.test/b/** ".parse::<SourcePrefix>().unwrap().as_str(), "a.test/b");
+        for text in ["a.test/b /*", "a.test/*/b", "/*"] {
+            assert!(text.parse::<SourcePrefix>().is_err(), "{text}");
+        }
+    }
+}

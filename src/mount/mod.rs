@@ -7,6 +7,8 @@ mod content;
 mod decide;
 mod engine;
 mod fuse;
+#[cfg(test)]
+mod fuzz;
 mod journal;
 mod kernel;
 mod linger;

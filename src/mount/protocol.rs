@@ -7,13 +7,12 @@ use serde::{
     de::{DeserializeOwned, IntoDeserializer},
 };
 
-use crate::{audit::Exposure, ledger::Status, model::SkillName};
+use crate::{audit::Exposure, base::json, ledger::Status, model::SkillName};
 
 pub const VERSIONS: &str = ".skill-meta/versions";
 pub const SNAPSHOT_SUFFIX: &str = ".snapshot";
 pub const MAX_SKILL_NAME_LEN: usize = 64;
 const RELATIVE: &str = "relative_to_skill_dir";
-const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,16 +67,7 @@ impl Answer {
 
     /// Reads what a provider printed when it was asked about `name`.
     pub fn parse(output: &[u8], name: &SkillName) -> Result<(Self, Mapping), String> {
-        let text = str::from_utf8(output).map_err(|_| "it is not UTF-8")?;
-        // Serde would also read the fields from an array.
-        if !text.trim_start().starts_with('{') {
-            return Err("it is not one JSON object".into());
-        }
-        if depth(output) > MAX_DEPTH {
-            return Err("it is over the limit of 64 levels of JSON".into());
-        }
-        let answer: Self =
-            serde_json::from_str(text).map_err(|e| format!("{:.200}", e.to_string()))?;
+        let answer: Self = json::object(output)?;
         if answer.schema_version != 1 {
             return Err(format!("schemaVersion is {}, not 1", answer.schema_version));
         }
@@ -121,20 +111,4 @@ fn is_snapshot(target: &str) -> bool {
 /// Serde would also read `{"pass": null}` as an enum's variant.
 fn from_string<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
     T::deserialize(String::deserialize(from)?.into_deserializer())
-}
-
-fn depth(json: &[u8]) -> usize {
-    let (mut depth, mut deepest, mut in_string) = (0_usize, 0, false);
-    let mut bytes = json.iter();
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) => depth += 1,
-            (b'}' | b']', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    deepest
 }

@@ -2,6 +2,8 @@
 
 mod checks;
 mod evidence;
+#[cfg(test)]
+mod fuzz;
 mod keys;
 pub mod oms;
 mod revocations;

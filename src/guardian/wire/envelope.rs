@@ -61,10 +61,13 @@ impl Envelope {
         let Value::Object(mut members) = request else {
             return invalid(Value::Null, "a request is a JSON object");
         };
-        let Some(id) = members.remove("id").filter(|id| id.is_string() || id.is_number()) else {
+        // An answer is in canonical form, which would spell a larger number as another.
+        let is_exact =
+            |id: &Value| id.as_f64().is_some_and(|it| it.abs() <= json::MAX_INTEGER as f64);
+        let Some(id) = members.remove("id").filter(|id| id.is_string() || is_exact(id)) else {
             return invalid(
                 Value::Null,
-                "`id` must be a string or a number: ACS has no notifications",
+                "`id` must be a string or a number up to 2^53: ACS has no notifications",
             );
         };
         if members.remove("jsonrpc").is_none_or(|version| version != "2.0") {
@@ -165,5 +168,18 @@ pub fn sign(envelope: &mut Value, member: &str, key: &SessionKey, key_id: &str) 
             "signature".to_owned(),
             json!(Signature::<&str> { algorithm: ALGORITHM, key_id, value }),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_that_no_answer_could_carry_is_refused() {
+        let read =
+            |id| Envelope::read(json!({"jsonrpc": "2.0", "id": id, "method": "m", "params": {}}));
+        assert_eq!(read(11e16).unwrap_err().0, Value::Null);
+        assert_eq!(read(-1.5).unwrap().id, -1.5);
     }
 }

@@ -140,7 +140,7 @@ pub struct Address(pub String);
 
 impl From<String> for Address {
     fn from(text: String) -> Self {
-        let Ok(mut url) = url::Url::parse(&text) else { return Self(super::clip(&text, 512)) };
+        let Ok(mut url) = url::Url::parse(&text) else { return Self::of_other(&text) };
         if url.scheme() == "data" {
             return Self("data:,".to_owned());
         }
@@ -148,6 +148,20 @@ impl From<String> for Address {
         let _ = (url.set_username(""), url.set_password(None));
         url.set_query(None);
         Self(url.into())
+    }
+}
+
+impl Address {
+    /// A path, or a URL with a mistake in it. What is kept is read again, so it must stay as it is.
+    fn of_other(text: &str) -> Self {
+        let bare: String = match text.split_once("://") {
+            Some((scheme, rest)) => {
+                let rest: &str = rest.split('?').next().unwrap_or_default();
+                format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
+            }
+            None => text.to_owned(),
+        };
+        Self(if bare.len() > 512 { super::clip(&bare, 480) } else { bare })
     }
 }
 
@@ -214,4 +228,17 @@ pub struct Checkpoint {
 /// The string at a path of member names.
 pub fn text_at<'a>(value: &'a Value, path: &[&str]) -> Option<&'a str> {
     path.iter().try_fold(value, |at, name| at.get(name))?.as_str()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_url_keeps_no_password_and_a_long_address_is_cut_once() {
+        let kept = |text: &str| Address::from(text.to_owned()).0;
+        assert_eq!(kept("https://u:p@a.test:port/s?token=1"), "https://a.test:port/s");
+        let cut = kept(&"/a".repeat(400));
+        assert!(cut.ends_with("(320 more bytes)") && kept(&cut) == cut);
+    }
 }

@@ -11,7 +11,7 @@ const MAX_DEPTH: u32 = 64;
 /// A tiny object takes a hundred times its length in memory, so length alone is no bound.
 const MAX_VALUES: u32 = 100_000;
 /// RFC 8785 rounds larger integers, so that two messages would share a signature.
-const MAX_INTEGER: u64 = 1 << 53;
+pub(super) const MAX_INTEGER: u64 = 1 << 53;
 
 pub fn parse(bytes: &[u8]) -> Result<Value, Fault> {
     let mut reader = serde_json::Deserializer::from_slice(bytes);

@@ -1,15 +1,13 @@
 //! One use of a capability.
 
 use std::{
-    collections::BTreeSet,
     fmt,
     path::{Path, PathBuf},
 };
 
-use super::Places;
 use crate::{
     audit::Cause,
-    model::{Amount, Capability, Endpoint, Kind, secrets},
+    model::{Amount, Endpoint, Kind, secrets},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,53 +119,4 @@ impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}({})", self.kind, self.target)
     }
-}
-
-/// A few capabilities that together would cover these calls, as narrow as a few can be.
-/// Guarded calls are left out, since no grant covers them.
-pub fn suggest_grants<'a>(
-    calls: impl Iterator<Item = &'a Call>,
-    places: &Places,
-    spell: fn(&Places, &Path) -> String,
-) -> Vec<Capability> {
-    const FEW: usize = 4;
-    let (mut texts, mut paths) = (BTreeSet::new(), BTreeSet::new());
-    for call in calls.filter(|call| !call.guard.is_guarded()) {
-        match &call.target {
-            Target::Path(path) if call.kind == Kind::FsRead => {
-                texts.insert(format!("{}({})", call.kind, spell(places, path)))
-            }
-            Target::Path(path) | Target::NewFolder(path) => paths.insert(path.as_path()),
-            Target::Endpoint(to) => texts.insert(format!("{}({})", call.kind, to.grant())),
-            // A budget is for the session, so no one payment says what it should be.
-            Target::Payment { .. } => continue,
-            _ => texts.insert(call.to_string()),
-        };
-    }
-    // In a capability, a star would be a wildcard.
-    texts.retain(|text| !text.contains('*'));
-    // Widening stops at the workspace, and never reaches the home folder or above it.
-    let can_widen = |path: &Path| {
-        path != places.workspace && path.parent().is_some_and(|up| !places.home.starts_with(up))
-    };
-    let mut folders = BTreeSet::new();
-    loop {
-        let all = paths.clone();
-        paths.retain(|path| !path.ancestors().skip(1).any(|up| all.contains(up)));
-        let depths = paths.iter().filter(|path| can_widen(path)).map(|path| path.iter().count());
-        let Some(deepest) = depths.max().filter(|_| paths.len() > FEW) else { break };
-        let widen = |path: &'a Path| match path.parent() {
-            Some(up) if can_widen(path) && path.iter().count() == deepest => {
-                (folders.insert(up), up).1
-            }
-            _ => path,
-        };
-        paths = paths.into_iter().map(widen).collect();
-    }
-    for path in paths.into_iter().filter(|path| path.to_str().is_some_and(|it| !it.contains('*'))) {
-        let spelled = spell(places, path);
-        let tail = if folders.contains(path) { "/**" } else { "" };
-        texts.insert(format!("{}({spelled}{tail})", Kind::FsWriteIrrev));
-    }
-    texts.iter().filter_map(|text| text.parse().ok()).collect()
 }

@@ -26,14 +26,19 @@ impl Places {
     /// An absolute path as a capability would name it.
     pub fn spell(&self, path: &Path) -> String {
         path.strip_prefix(&self.workspace)
-            .map_or_else(|_| self.spell_in_full(path), |inside| format!("./{}", inside.display()))
+            .map_or_else(|_| self.spell_in_full(path), |inside| spelled("./", inside))
     }
 
     /// The same, for a capability that means this workspace and no other.
     pub fn spell_in_full(&self, path: &Path) -> String {
-        path.strip_prefix(&self.home)
-            .map_or_else(|_| path.display().to_string(), |inside| format!("~/{}", inside.display()))
+        path.strip_prefix(&self.home).map_or_else(|_| spelled("", path), |it| spelled("~/", it))
     }
+}
+
+/// A capability trims its target, so a slash keeps a last space from being lost.
+fn spelled(start: &str, path: &Path) -> String {
+    let text: String = format!("{start}{}", path.display());
+    if text.ends_with(char::is_whitespace) { text + "/" } else { text }
 }
 
 #[derive(Clone, Debug)]

@@ -9,6 +9,8 @@ mod grant;
 mod matcher;
 mod motion;
 mod overseer;
+mod rules;
+mod suggest;
 mod table;
 mod triage;
 
@@ -17,11 +19,12 @@ use std::collections::{HashMap, HashSet};
 pub use active::Active;
 pub use broker::{Answer, Broker, BrokerChoice, Question};
 use broker::{Diff, NoOne};
-pub use call::{Call, Guard, Target, suggest_grants};
+pub use call::{Call, Guard, Target};
 pub use flow::{Flow, Source};
 pub use grant::{Grant, Ticket};
 pub use matcher::{Matcher, Places};
 pub use overseer::{Overseer, Subject};
+pub use suggest::suggest_grants;
 pub use table::{Row, Table};
 use triage::Triage;
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Active, Call, Flow, Guard, Matcher, Places, Source, Target};
+use super::{Active, Call, Flow, Guard, Matcher, Places, Source, Target, rules::Rules};
 use crate::{
     model::{Amount, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
     trust::Revocations,
@@ -26,8 +26,7 @@ pub struct Table {
     active: Vec<Active>,
     /// Each with its skill's place in `active`.
     granted: Vec<(usize, Matcher)>,
-    /// Each with whether it is for one skill only.
-    rules: Vec<(RuleEffect, Matcher, bool)>,
+    rules: Rules,
     /// Absent where the labels are another machine's to keep, as a Guardian's clients keep theirs.
     flow: Option<Flow>,
     /// The join of all that the session has read.
@@ -58,26 +57,7 @@ impl Table {
                 skill.declared.iter().flat_map(|it| resolve(places.matcher(it.clone()), false));
             granted.extend(forms.map(|matcher| (index, matcher)));
         }
-        // An `allow` for one skill is not for a stranger beside it, or one that took its name.
-        let applies = |rule: &&Rule| {
-            let Some(name) = &rule.skill else { return true };
-            let entitled = |it: &Active| {
-                if it.name == *name { !it.is_namesake } else { it.level > Level::Unverified }
-            };
-            active.iter().any(|skill| skill.name == *name)
-                && (rule.effect != RuleEffect::Allow || active.iter().all(entitled))
-        };
-        let rules = rules
-            .iter()
-            .filter(applies)
-            .flat_map(|rule| {
-                let restricts = rule.effect != RuleEffect::Allow;
-                let spellings = rule.capability.spellings(restricts);
-                let forms =
-                    spellings.into_iter().flat_map(|it| resolve(places.matcher(it), restricts));
-                Vec::from_iter(forms.map(|matcher| (rule.effect, matcher, rule.skill.is_some())))
-            })
-            .collect();
+        let rules = Rules::new(rules, &active, &places, resolve);
         let (flow, read, fence, spent) = Default::default();
         Self { profile, places, active, granted, rules, flow, read, fence, spent, is_wary: false }
     }
@@ -113,8 +93,7 @@ impl Table {
             let Some(why) = skill.revocation(revoked) else { continue };
             *skill = skill.evicted();
             self.granted.retain(|(owner, _)| *owner != index);
-            self.rules
-                .retain(|(effect, _, is_for_one)| *effect != RuleEffect::Allow || !is_for_one);
+            self.rules.withdraw_skills_allowances();
             evicted.push((skill.name.clone(), why));
         }
         evicted
@@ -151,7 +130,7 @@ impl Table {
 
     /// What the manifests and the policy allow. The sandbox shows these paths and ports.
     pub fn allowances(&self) -> impl Iterator<Item = &Matcher> {
-        self.granted().chain(self.rules(RuleEffect::Allow))
+        self.granted().chain(self.rules.with(RuleEffect::Allow))
     }
 
     pub fn granted(&self) -> impl Iterator<Item = &Matcher> {
@@ -178,7 +157,8 @@ impl Table {
 
     /// Paths that commands may not read. Reads are never asked about, so `ask` hides too.
     pub fn unreadable(&self) -> impl Iterator<Item = &Matcher> {
-        let restrictions = self.rules(RuleEffect::Deny).chain(self.rules(RuleEffect::Ask));
+        let restrictions =
+            self.rules.with(RuleEffect::Deny).chain(self.rules.with(RuleEffect::Ask));
         let ruled = restrictions.filter(|rule| rule.capability.kind() == Kind::FsRead);
         ruled.chain(self.covered().map(|source| &source.matcher))
     }
@@ -212,7 +192,7 @@ impl Table {
 
     /// Whether a wildcard, a folder or an earlier answer may stand for this call.
     pub fn is_routine(&self, call: &Call) -> bool {
-        !call.guard.is_guarded() && !self.must_ask(call)
+        !call.guard.is_guarded() && !self.rules.ask_about(call)
     }
 
     /// Whether another grant or `allow` rule would get this call through.
@@ -222,7 +202,7 @@ impl Table {
 
     /// The policy's `deny` rule for this call.
     pub fn denial(&self, call: &Call) -> Option<&Matcher> {
-        self.rules(RuleEffect::Deny).find(|rule| rule.restricts(call))
+        self.rules.denial(call)
     }
 
     pub fn forbidden(&self, call: &Call) -> Option<String> {
@@ -264,9 +244,9 @@ impl Table {
 
     /// The policy's answer when it is the broker.
     pub fn policy_allows(&self, call: &Call) -> bool {
-        let mut allows = self.rules(RuleEffect::Allow);
+        let mut allows = self.rules.with(RuleEffect::Allow);
         if call.guard.is_guarded() {
-            return !self.must_ask(call) && allows.any(|rule| rule.names(call));
+            return !self.rules.ask_about(call) && allows.any(|rule| rule.names(call));
         }
         let own = |path: &Path| {
             self.places
@@ -279,7 +259,7 @@ impl Table {
             && self.active.is_empty()
             && !self.is_wary
             && call.target.path().is_some_and(own);
-        !self.must_ask(call) && (by_default || allows.any(|rule| self.covers(rule, call)))
+        !self.rules.ask_about(call) && (by_default || allows.any(|rule| self.covers(rule, call)))
     }
 
     pub fn spend(&mut self, calls: &[Call]) {
@@ -291,10 +271,6 @@ impl Table {
         }
     }
 
-    fn must_ask(&self, call: &Call) -> bool {
-        self.rules(RuleEffect::Ask).any(|rule| rule.restricts(call))
-    }
-
     fn covers(&self, grant: &Matcher, call: &Call) -> bool {
         grant.grants(call)
             && match (grant.capability.scope(), &call.target) {
@@ -303,9 +279,5 @@ impl Table {
                 }
                 _ => true,
             }
-    }
-
-    fn rules(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
-        self.rules.iter().filter(move |(it, ..)| *it == effect).map(|(_, matcher, _)| matcher)
     }
 }

@@ -128,8 +128,10 @@ fn step_1_takes_a_whole_well_formed_manifest() {
     }
     fs::remove_file(skill.join(META_DIR).join("manifest.json.sig")).unwrap();
     assert!(Signed::read_published(skill).is_err());
-    let huge = Manifest { source: Some("x".repeat(1 << 20)), ..rig.manifest() };
-    assert!(Signed::sign(huge, &rig.acme).is_err());
+
+    let padded = |n| Manifest { source: Some("x".repeat(n)), ..rig.manifest() };
+    let room = (1 << 20) - Signed::sign(padded(0), &rig.acme).unwrap().canonical().len();
+    assert_eq!([room, room + 1].map(|n| Signed::sign(padded(n), &rig.acme).is_ok()), [true, false]);
 }
 
 #[test]
@@ -212,4 +214,44 @@ fn a_locked_root_has_the_operator_and_takes_no_later_signer() {
     );
     assert_eq!(own.comment(), "skillrein-operator");
     assert!(OwnKey::Log.public(&rig.home).unwrap().is_none());
+}
+
+#[test]
+fn a_key_is_read_from_either_file_and_a_weak_one_from_none() {
+    let rig = Rig::new();
+    let key = OwnKey::Log.load_or_create(&rig.home).unwrap();
+    let private = rig.home.config.join("log_ed25519");
+    for path in [private.with_extension("pub"), private] {
+        assert_eq!(PublicKey::read(&path).unwrap().to_string(), key.public().to_string());
+    }
+    assert_eq!(key.public().to_string().parse::<PublicKey>().unwrap().id(), key.public().id());
+    // The curve's neutral point, under which one signature fits every message.
+    let neutral = ssh_key::public::Ed25519PublicKey(std::array::from_fn(|at| u8::from(at == 0)));
+    let weak = ssh_key::PublicKey::from(neutral).to_openssh().unwrap();
+    assert!(weak.parse::<PublicKey>().unwrap_err().contains("not a sound"));
+}
+
+#[test]
+fn revocations_only_grow() {
+    let (mut all, mut more) = (Revocations::default(), Revocations::default());
+    all.digests.insert(digest("a"));
+    more.digests.insert(digest("b"));
+    more.signers.insert(Rig::new().acme.public().id());
+    all.absorb(more);
+    assert_eq!((all.digests.len(), all.signers.len()), (2, 1));
+}
+
+#[test]
+fn a_refusal_names_the_command_that_helps() {
+    assert!(Reason::UnknownSigner.help().contains("skillrein trust add"));
+    assert!(Reason::EvidenceMissing.help().contains("skillrein test"));
+}
+
+#[test]
+fn the_fingerprint_changes_with_the_trust_root() {
+    let rig = Rig::new();
+    let before = rig.locked().fingerprint();
+    assert_eq!(rig.locked().fingerprint(), before);
+    rig.trust(&rig.acme, Level::Formal, "secret", Some(Timestamp::UNIX_EPOCH));
+    assert_ne!(rig.locked().fingerprint(), before);
 }

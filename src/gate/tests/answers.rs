@@ -47,6 +47,15 @@ fn a_refused_host_is_asked_about_again_by_the_next_command() {
 }
 
 #[test]
+fn a_program_is_asked_about_every_connection() {
+    let mut rig = Rig::refusing(stranger());
+    let broker = Scripted(Answer::once("yes".into()), rig.asked.clone());
+    rig.gate = Gate::new(stranger(), BrokerChoice::Webhook, Box::new(broker));
+    assert!(rig.approves(&reach("a.test:1")) && rig.approves(&reach("a.test:1")));
+    assert_eq!(rig.asked.get(), 2);
+}
+
+#[test]
 fn each_request_is_counted_and_has_its_whole_lifecycle() {
     let mut rig =
         Rig::refusing(table(Profile::Open, &[(Level::Declared, &["fs.write.irrev(a)"])], &[]));

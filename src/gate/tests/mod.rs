@@ -1,6 +1,7 @@
 mod answers;
 mod every_case;
 mod motion;
+mod overseer;
 mod rules;
 
 use std::{cell::Cell, rc::Rc};
@@ -231,6 +232,7 @@ fn suggestions_widen_only_as_far_as_they_must() {
         ["fs.write.irrev(o/**)", "fs.write.irrev(x)"]
     );
     assert_eq!(suggest(&["/h/1", "/h/2", "/h/3", "/h/4", "/h/5"]).len(), 5);
+    assert_eq!(suggest(&["a ", " b"]), ["fs.write.irrev(./ b)", "fs.write.irrev(a /)"]);
     assert_eq!(suggest(&["*"]), [""; 0]);
 }
 
@@ -257,10 +259,15 @@ fn decide(table: Table, answer: Answer, calls: &[Call]) -> (Vec<bool>, u32) {
 
 #[test]
 fn a_payment_grant_is_a_budget_for_the_session() {
-    let table = table(Profile::Open, &[(Level::Declared, &["pay(USD, 20)"])], &[]);
+    let budget = || table(Profile::Open, &[(Level::Declared, &["pay(USD, 20)"])], &[]);
     let calls = [pay("12.5"), pay("7.51"), pay("7.5"), pay("0.01")];
     let no = Answer::Deny { reason: String::new() };
-    assert_eq!(decide(table, no, &calls), (vec![true, false, true, false], 2));
+    assert_eq!(decide(budget(), no, &calls), (vec![true, false, true, false], 2));
+
+    let mut rig = Rig::refusing(budget());
+    assert!(rig.approves(&pay("15")));
+    rig.gate.change_table(budget());
+    assert!(!rig.approves(&pay("15")) && rig.approves(&pay("5")));
 }
 
 #[test]

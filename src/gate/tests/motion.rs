@@ -3,7 +3,11 @@
 use std::cell::RefCell;
 
 use super::*;
-use crate::model::{Digest, Hash, Label};
+use crate::{
+    base::format::Format,
+    model::{Digest, Hash, Label, Manifest, Settings, SkillName},
+    trust::{Signed, Trust},
+};
 
 fn label(text: &str) -> Label {
     text.parse().unwrap()
@@ -147,6 +151,34 @@ fn a_revoked_skill_is_evicted_at_the_next_event_and_stays_so() {
     assert_eq!(rig.gate.revocation_of(&skill("b")), None);
     assert!(rig.approves(&named(Kind::Publish, "any")));
     assert_eq!(rig.records().iter().filter(|it| it["type"] == "skill.evicted").count(), 1);
+}
+
+#[test]
+fn revoking_a_signer_evicts_their_skill_and_its_label_stays() {
+    let (_dir, home, _) = open_log();
+    let mut settings = Settings::default();
+    settings.clearance = label("internal");
+    let (key, trust) = Trust::for_approving(&home, &settings).unwrap();
+    let (name, digest) = ("a".parse::<SkillName>().unwrap(), Digest(Hash::ZERO));
+    let manifest = Manifest {
+        format: Format::CURRENT,
+        name: name.clone(),
+        digest,
+        label: label("internal"),
+        caps: [].into(),
+        signer: key.public().id(),
+        source: None,
+        version: 1,
+        verification: Level::Declared,
+        evidence: None,
+    };
+    let verified = trust.verify(&Signed::sign(manifest, &key).unwrap(), &name, digest).unwrap();
+    let active = vec![Active::verified(&verified)];
+    let mut table = Table::new(Profile::Open, places(), active, &[], |it, _| vec![it]);
+    let mut revoked = Revocations::default();
+    revoked.signers.insert(key.public().id());
+    assert_eq!(table.evict(&revoked).len(), 1);
+    assert_eq!((table.level(), table.label()), (Some(Level::Unverified), label("internal")));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 
 mod bundle;
 mod publishers;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

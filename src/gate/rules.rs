@@ -1,0 +1,61 @@
+//! The policy's rules that apply while some skills are active.
+
+use super::{Active, Call, Matcher, Places};
+use crate::model::{Level, Rule, RuleEffect};
+
+#[derive(Debug)]
+pub struct Rules(Vec<Placed>);
+
+#[derive(Debug)]
+struct Placed {
+    effect: RuleEffect,
+    matcher: Matcher,
+    is_for_one_skill: bool,
+}
+
+impl Rules {
+    /// `resolve` is as for [`super::Table::new`].
+    pub fn new(
+        policy: &[Rule],
+        active: &[Active],
+        places: &Places,
+        resolve: impl Fn(Matcher, bool) -> Vec<Matcher>,
+    ) -> Self {
+        let mut placed: Vec<Placed> = Vec::new();
+        for rule in policy.iter().filter(|rule| applies(rule, active)) {
+            let (effect, is_for_one_skill) = (rule.effect, rule.skill.is_some());
+            let restricts: bool = effect != RuleEffect::Allow;
+            let spellings = rule.capability.spellings(restricts).into_iter();
+            let forms = spellings.flat_map(|it| resolve(places.matcher(it), restricts));
+            placed.extend(forms.map(|matcher| Placed { effect, matcher, is_for_one_skill }));
+        }
+        Self(placed)
+    }
+
+    pub fn with(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
+        self.0.iter().filter(move |it| it.effect == effect).map(|it| &it.matcher)
+    }
+
+    pub fn denial(&self, call: &Call) -> Option<&Matcher> {
+        self.with(RuleEffect::Deny).find(|rule| rule.restricts(call))
+    }
+
+    pub fn ask_about(&self, call: &Call) -> bool {
+        self.with(RuleEffect::Ask).any(|rule| rule.restricts(call))
+    }
+
+    /// For when an active skill turns into a stranger.
+    pub fn withdraw_skills_allowances(&mut self) {
+        self.0.retain(|it| it.effect != RuleEffect::Allow || !it.is_for_one_skill);
+    }
+}
+
+/// An `allow` for one skill is not for a stranger beside it, or one that took its name.
+fn applies(rule: &Rule, active: &[Active]) -> bool {
+    let Some(name) = &rule.skill else { return true };
+    let is_entitled = |it: &Active| {
+        if it.name == *name { !it.is_namesake } else { it.level > Level::Unverified }
+    };
+    active.iter().any(|skill| skill.name == *name)
+        && (rule.effect != RuleEffect::Allow || active.iter().all(is_entitled))
+}

@@ -136,6 +136,22 @@ fn an_interrupted_command_ends_and_what_it_wrote_is_judged() {
 }
 
 #[test]
+fn what_git_leaves_running_ends_with_the_command_or_the_session() {
+    isolated(|w| {
+        let script = r#"
+            set -m
+            daemon='git -c "alias.x=!setsid sleep 1000 >/dev/null 2>&1 &" x'
+            /tmp/.skillrein/shell -c "$daemon; touch /tmp/started; sleep 1000" </dev/null &
+            until [ -e /tmp/started ]; do sleep 0.02; done
+            kill -INT $!; wait $! || echo "status $?"
+            run "$daemon"
+        "#;
+        w.script(&[], script).ok().says("status 130").says("left running");
+        w.audit_passes();
+    });
+}
+
+#[test]
 fn of_two_commands_that_write_one_file_the_second_meets_a_conflict() {
     isolated(|w| {
         w.write("shared", "old\n");

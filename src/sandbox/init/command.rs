@@ -25,14 +25,16 @@ use rustix::{
     thread::{UnshareFlags, move_into_link_name_space},
 };
 
-use super::{Part, confine, git, limits::Disk, network, notify::Watcher, root, spawn, stdio};
+use super::{
+    Part, confine::Confinement, git, limits::Disk, network, notify::Watcher, root, spawn, stdio,
+};
 use crate::{
     base::{Context, Error, Result, text::note},
     sandbox::{
         Job,
         environment::proxy_variables,
         sys::{self, Unshared},
-        wire::{Channel, Order, Plan, Reply},
+        wire::{Channel, Order, Reply},
     },
 };
 
@@ -72,34 +74,42 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         let fds = Vec::from_iter(fds.iter().map(AsFd::as_fd));
         channel.send(&reply, &fds).doing("reach the supervisor")
     };
-    let (mut attached, mut built) = (None, None);
-    let ((job, stdin), (plan, doors, git)): ((Job, _), (Plan, _, _)) = loop {
+    let mut attached = None;
+    let plan = loop {
         match channel.receive() {
-            Ok((Order::Attach(job), streams)) => {
-                stdio::adopt(&streams)?;
-                attached = Some((job, stdio::seal()?));
-            }
-            Ok((Order::Build(plan), _)) => {
-                let doors = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
-                let confine =
-                    || confine::confine(&plan).and_then(|_| Arc::<Watcher>::default().install());
-                let git = root::build(&plan)?
-                    .map(|socket| git::fork_server(&unshared, socket, &plan.not_for_git, confine))
-                    .transpose()?;
-                let workspace = File::open(&plan.workspace).at("open", &plan.workspace)?;
-                tell(Reply::Mounted, &[workspace.into()])?;
-                built = Some((plan, doors, git));
-            }
+            Ok((Order::Attach(job), streams)) => attached = Some(attach(job, &streams)?),
+            Ok((Order::Build(plan), _)) => break plan,
             _ => return Ok(()),
         }
-        if attached.is_some()
-            && let Some(both) = built.take().and_then(|it| Some((attached.take()?, it)))
-        {
-            break both;
-        }
     };
+    let doors = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
+    let confine =
+        || Confinement::prepare(&plan)?.enforce().and_then(|_| Arc::<Watcher>::default().install());
+    let git = root::build(&plan)?
+        .map(|socket| git::fork_server(&unshared, socket, &plan.not_for_git, confine))
+        .transpose()?;
+    tell(Reply::Mounted, &[File::open(&plan.workspace).at("open", &plan.workspace)?.into()])?;
+
+    // A spare sandbox does as much as it can before its command comes.
+    let confinement = Confinement::prepare(&plan)?;
+    let guard = Arc::new(Guard {
+        channel: Arc::clone(channel),
+        may_linger: AtomicBool::new(joined.is_some()),
+        is_over: AtomicBool::new(false),
+        is_full: OnceLock::new(),
+    });
+    let ((started, commands), keeper) = (mpsc::channel(), Arc::clone(&guard));
+    spawn(move || commands.iter().for_each(|(pid, disk)| keeper.keep(pid, &disk)))?;
+    let (job, stdin) = match attached {
+        Some(attached) => attached,
+        None => match channel.receive() {
+            Ok((Order::Attach(job), streams)) => attach(job, &streams)?,
+            _ => return Ok(()),
+        },
+    };
+
     proc::chdir(&*job.cwd).at("enter", &job.cwd)?;
-    let landlock_abi = confine::confine(&plan)?;
+    let landlock_abi = confinement.enforce()?;
     let (mut fds, mut proxy) = (Vec::new(), joined.unwrap_or_default());
     if let Some(doors) = doors {
         (fds, proxy) = (doors.fds, doors.proxy);
@@ -108,16 +118,6 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     let watcher = Arc::<Watcher>::default();
     tell(Reply::Ready { landlock_abi, seccomp_listener: watcher.install()? }, &fds)?;
     drop(fds);
-    // Made while the decision is synced, so that the command does not share its processor with that.
-    let (may_linger, is_full) =
-        (Arc::new(AtomicBool::new(joined.is_some())), Arc::new(OnceLock::new()));
-    let guard = Guard {
-        channel: Arc::clone(channel),
-        may_linger: Arc::clone(&may_linger),
-        is_full: Arc::clone(&is_full),
-    };
-    let (started, commands) = mpsc::channel();
-    spawn(move || commands.iter().for_each(|(pid, disk)| guard.keep(pid, &disk)))?;
     let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
 
     let disk = Disk::under(&plan.workspace);
@@ -137,7 +137,7 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     stdio::release()?;
 
     let (ended, mut is_told) = (Instant::now(), false);
-    while may_linger.load(Ordering::Relaxed) && others_remain(git) {
+    while guard.may_linger.load(Ordering::Relaxed) && others_remain(git) {
         if !is_told && ended.elapsed() > GRACE {
             tell(
                 Reply::Ended { status, complaints: watcher.complaints(false), lingers: true },
@@ -147,16 +147,24 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         }
         thread::sleep(Duration::from_millis(if is_told { 50 } else { 2 }));
     }
+    guard.is_over.store(true, Ordering::Relaxed);
     end_all(git);
-    is_full.get().cloned().map_or_else(|| disk.check(), Err)?;
+    guard.is_full.get().cloned().map_or_else(|| disk.check(), Err)?;
     tell(Reply::Ended { status, complaints: watcher.complaints(true), lingers: false }, &[])
 }
 
-/// Passes the supervisor's orders on, and ends a command that fills the disk.
+fn attach(job: Job, streams: &[OwnedFd]) -> Result<(Job, Option<stdio::SealedInput>)> {
+    stdio::adopt(streams)?;
+    Ok((job, stdio::seal()?))
+}
+
+/// Passes the supervisor's orders on, and ends a command that fills the disk. Its thread starts
+/// before Landlock, which keeps the others' signals from what git's server has started.
 struct Guard {
     channel: Arc<Channel>,
-    may_linger: Arc<AtomicBool>,
-    is_full: Arc<OnceLock<Error>>,
+    may_linger: AtomicBool,
+    is_over: AtomicBool,
+    is_full: OnceLock<Error>,
 }
 
 impl Guard {
@@ -166,8 +174,8 @@ impl Guard {
             if poll(&mut [PollFd::new(&self.channel.0, PollFlags::IN)], Some(&EVERY)) == Ok(1) {
                 self.obey(command);
             }
-            if let Err(error) = disk.check() {
-                let _ = self.is_full.set(error);
+            let is_full = disk.check().map_err(|error| self.is_full.set(error)).is_err();
+            if is_full || self.is_over.load(Ordering::Relaxed) {
                 sys::signal_all(libc::SIGKILL);
             }
         }

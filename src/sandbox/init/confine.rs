@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd, Ruleset,
-    RulesetAttr, RulesetCreatedAttr, Scope,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
 };
 use rustix::{
     fs::FileType,
@@ -22,11 +22,24 @@ use crate::{
     },
 };
 
-/// Returns the Landlock ABI in force, or 0. Call it before any thread is started.
-pub fn confine(plan: &Plan) -> Result<u32> {
-    super::limits::limit_processes()?;
-    drop_privileges().doing("drop privileges")?;
-    landlock(plan).map_err(io::Error::other).doing("apply Landlock")
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A process without privileges, and the Landlock rules that wait for its streams.
+#[must_use]
+pub struct Confinement(Option<RulesetCreated>);
+
+impl Confinement {
+    /// All that can be done before the command is known. Call it before any thread is started.
+    pub fn prepare(plan: &Plan) -> Result<Self> {
+        super::limits::limit_processes()?;
+        drop_privileges().doing("drop privileges")?;
+        rules(plan).map(Self).map_err(io::Error::other).doing("apply Landlock")
+    }
+
+    /// Binds this thread and all that it starts. Returns the Landlock ABI in force, or 0.
+    pub fn enforce(self) -> Result<u32> {
+        self.0.map_or(Ok(0), restrict).map_err(io::Error::other).doing("apply Landlock")
+    }
 }
 
 pub fn drop_privileges() -> io::Result<()> {
@@ -43,15 +56,14 @@ pub fn drop_privileges() -> io::Result<()> {
 
 /// The mounts are the boundary. Where the kernel has it, Landlock adds that a socket or FIFO
 /// inside a read-only mount cannot be used, and that an inherited descriptor cannot be reopened.
-fn landlock(plan: &Plan) -> Result<u32, Box<dyn std::error::Error + Send + Sync>> {
+fn rules(plan: &Plan) -> Result<Option<RulesetCreated>, Failure> {
     let writes = AccessFs::from_write(ABI::V3);
-    let files = AccessFs::WriteFile | AccessFs::Truncate;
     // ABI 1 forbids every rename between folders, so it is not used.
     let refer = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::Refer);
     if refer.is_err() {
-        return Ok(0);
+        return Ok(None);
     }
     let mut ruleset = Ruleset::default()
         .handle_access(writes | AccessFs::ResolveUnix)?
@@ -69,6 +81,11 @@ fn landlock(plan: &Plan) -> Result<u32, Box<dyn std::error::Error + Send + Sync>
         ruleset =
             ruleset.add_rule(PathBeneath::new(PathFd::new("/tmp")?, AccessFs::ResolveUnix))?;
     }
+    Ok(Some(ruleset))
+}
+
+fn restrict(mut ruleset: RulesetCreated) -> Result<u32, Failure> {
+    let files = AccessFs::WriteFile | AccessFs::Truncate;
     // So that /dev/stdout can be opened when it is a file or a terminal.
     for stream in [stdio::stdout(), stdio::stderr()] {
         if rustix::fs::fstat(stream).is_ok_and(|stat| has_a_path(&stat)) {

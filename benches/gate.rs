@@ -20,7 +20,7 @@ mod skill;
 #[path = "../src/trust/mod.rs"]
 mod trust;
 
-use std::{env, error::Error};
+use std::{env, error::Error, ops::Range};
 
 use audit::{Cause, Log, LogId};
 use base::home::Home;
@@ -59,36 +59,45 @@ fn gate(home: &Home) -> Result<Gate, Box<dyn Error>> {
     Ok(gate)
 }
 
-/// Microseconds of processor time for each of `rounds`.
+/// Decisions and checkpoints take turns, so that a change in the machine's load meets both.
+const TURN: u32 = 500;
+
+/// Microseconds of processor time for all of `rounds`.
 fn timed(
-    rounds: u32,
-    mut work: impl FnMut(u32) -> Result<(), Box<dyn Error>>,
+    mut rounds: Range<u32>,
+    work: impl FnMut(u32) -> Result<(), Box<dyn Error>>,
 ) -> Result<f64, Box<dyn Error>> {
     let now = || {
         let time = clock_gettime(ClockId::ThreadCPUTime);
         time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
     };
     let start = now();
-    (0..rounds).try_for_each(&mut work).map(|()| (now() - start) / f64::from(rounds))
+    rounds.try_for_each(work).map(|()| now() - start)
+}
+
+fn decide(gate: &mut Gate, log: &mut Log, n: u32) -> Result<(), Box<dyn Error>> {
+    let path = Target::Path(format!("/project/out-9/report-{n}.pdf").into());
+    let command = Some(format!("python3 scripts/report.py --quarter {n} --out out-9"));
+    let cause = Cause { command, ..Cause::default() };
+    match gate.decide(Proposal::of(Call::new(Kind::FsWriteIrrev, path), &cause), log)? {
+        Outcome::Approved(grant) => Ok(grant.executed(log, None)?),
+        Outcome::Refused(refused) => Err(refused.reason.into()),
+    }
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let rounds = env::args().nth(1).ok_or("usage: gate DECISIONS")?.parse()?;
+    let rounds: u32 = env::args().nth(1).ok_or("usage: gate DECISIONS")?.parse()?;
     env::var_os("SKILLREIN_HOME").ok_or("set SKILLREIN_HOME to a scratch folder")?;
     let (home, id) = (Home::from_env()?, LogId::new_session()?);
     let (mut gate, mut log) = (gate(&home)?, Log::open(&home, &id)?);
-    let decision = timed(rounds, |n| {
-        let path = Target::Path(format!("/project/out-9/report-{n}.pdf").into());
-        let command = Some(format!("python3 scripts/report.py --quarter {n} --out out-9"));
-        let cause = Cause { command, ..Cause::default() };
-        match gate.decide(Proposal::of(Call::new(Kind::FsWriteIrrev, path), &cause), &mut log)? {
-            Outcome::Approved(grant) => Ok(grant.executed(&mut log, None)?),
-            Outcome::Refused(refused) => Err(refused.reason.into()),
-        }
-    })?;
-    // With nothing new to write, this is the checkpoint alone: signed, written and synced.
-    let seal = timed(rounds.min(50_000), |_| Ok(log.seal()?))?;
+    let (mut decisions, mut seals) = (0.0, 0.0);
+    for first in (0..rounds).step_by(TURN as usize) {
+        let turn = first..rounds.min(first + TURN);
+        decisions += timed(turn.clone(), |n| decide(&mut gate, &mut log, n))?;
+        // With nothing new to write, this is the checkpoint alone: signed, written and synced.
+        seals += timed(turn, |_| Ok(log.seal()?))?;
+    }
     log.close()?;
-    println!("{id} {decision:.1} {seal:.1}");
+    println!("{id} {:.1} {:.1}", decisions / f64::from(rounds), seals / f64::from(rounds));
     Ok(())
 }

@@ -142,6 +142,10 @@ impl Gate {
         self.tally
     }
 
+    pub fn choice(&self) -> BrokerChoice {
+        self.choice
+    }
+
     pub fn table(&self) -> &Table {
         &self.table
     }

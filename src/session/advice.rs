@@ -3,7 +3,7 @@
 use super::Session;
 use crate::{
     base::text::{abridge, shell_quote},
-    gate::{Places, Refused, suggest_grants},
+    gate::{BrokerChoice, Places, Refused, suggest_grants},
     model::PolicyFile,
 };
 
@@ -19,14 +19,16 @@ impl Session<'_> {
     fn help(&self, refused: &Refused) -> Vec<String> {
         let (table, mut help) = (self.gate.table(), Vec::new());
         let calls = || refused.calls.iter().map(|(call, _)| call);
+        // Not every broker asks the person, or reads `allow` rules.
+        let broker = self.gate.choice();
         if !calls().all(|call| table.is_routine(call)) {
-            help.push(match self.boot.is_lasting {
-                true => "no grant covers all of this; only the person can allow it".to_owned(),
-                false => {
-                    "no grant covers all of this; run it in a terminal, where you will be asked"
-                        .to_owned()
-                }
-            });
+            let way = match broker {
+                _ if self.boot.is_lasting => "only the person can allow it",
+                BrokerChoice::Library => "only the program's broker can allow it",
+                _ if broker.asks_person() => "run it in a terminal, where you will be asked",
+                _ => "to be asked, run it in a terminal with `--broker interactive`",
+            };
+            help.push(format!("no grant covers all of this; {way}"));
         }
         let grantable = calls().filter(|call| table.is_grantable(call));
         let grants = suggest_grants(grantable, table.places(), Places::spell);
@@ -57,7 +59,8 @@ impl Session<'_> {
                 let home = &self.boot.home;
                 let policy = home.abbreviate(&home.config.join(PolicyFile::OPERATOR));
                 let grants = quoted("").join(" and ");
-                help.push(format!("{allow} add an `allow` rule to {policy} for {grants}"));
+                let also = if broker.uses_policy() { "" } else { ", and use `--broker policy`" };
+                help.push(format!("{allow} add an `allow` rule to {policy} for {grants}{also}"));
             }
         }
         help

@@ -62,6 +62,25 @@ fn one_path_outside_the_grant_commits_nothing_and_the_advice_works() {
 }
 
 #[test]
+fn the_advice_names_a_broker_that_would_follow_it() {
+    let w = world();
+    // With one skill the advice would be to approve it with the grant.
+    let (s, t) = (w.skill("s", &[]), w.skill("t", &[]));
+    let under =
+        |broker, script| w.exec(&["--skill", &s, "--skill", &t, "--broker", broker], script);
+    let hint = "for 'fs.write.irrev(other)', and use `--broker policy`";
+    under("policy", "rm other").exits(77).says("add an `allow` rule").omits("--broker");
+    under("deny-all", "rm other").exits(77).says(hint);
+    under("interactive", "rm other").exits(77).says(hint);
+    w.policy(&[("allow", "fs.write.irrev(other)"), ("ask", "fs.write.irrev(data)")]);
+    under("policy", "rm other").ok();
+
+    under("deny-all", "rm data/a").exits(77).says("with `--broker interactive`");
+    under("policy", "rm data/a").exits(77).says("with `--broker interactive`");
+    under("interactive", "rm data/a").exits(77).says("run it in a terminal, where");
+}
+
+#[test]
 fn creating_in_the_workspace_is_reversible_and_the_rest_is_not() {
     let w = world();
     w.unverified("mkdir -p new/deep; echo x > new/deep/f; ln -s f new/link; mkfifo new/pipe").ok();

@@ -83,7 +83,12 @@ pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
         let before = e.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let line = 1 + before.matches('\n').count();
         let column = 1 + before.chars().rev().take_while(|c| *c != '\n').count();
-        Error::input(format!("{}:{line}:{column}: {}", path.display(), e.message().trim()))
+        // Text copied from a web page has spaces that TOML refuses and no editor shows.
+        let written = text.split('\n').nth(line - 1).unwrap_or_default();
+        let odd = written.chars().find(|c| c.is_whitespace() && !c.is_ascii());
+        let odd = odd.map(|c| format!(" (the line has U+{:04X}, not a plain space)", c as u32));
+        let cause = format!("{}{}", e.message().trim(), odd.unwrap_or_default());
+        Error::input(format!("{}:{line}:{column}: {cause}", path.display()))
             .help("correct that line and run the command again")
     })
 }
@@ -199,5 +204,14 @@ mod tests {
         assert_eq!(decode(b"\xff\xfea\0\xe9\0").unwrap(), "aé");
         assert_eq!(decode(b"\xfe\xff\0a").unwrap(), "a");
         assert_eq!(decode(b"a\nb\xe9"), Err(2));
+    }
+
+    #[test]
+    fn an_invisible_space_is_named_on_the_line_at_fault_only() {
+        let said = |text| parse_toml::<toml::Table>(Path::new("f"), text).unwrap_err().to_string();
+        for text in ["a = 1\nb =\u{a0}2", "a = 1\nb\u{a0}= 2", "a = 1\n\u{a0}b = 2"] {
+            assert!(said(text).starts_with("f:2:") && said(text).contains("U+00A0"), "{text:?}");
+        }
+        assert!(!said("a = '\u{a0}'\nb = ").contains("U+"));
     }
 }

@@ -118,3 +118,10 @@ impl Enclosure {
         })
     }
 }
+
+impl Drop for Enclosure {
+    /// Only the keeper can end all that the harness started, so it is not killed before it has.
+    fn drop(&mut self) {
+        self.harness.finish();
+    }
+}

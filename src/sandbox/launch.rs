@@ -202,8 +202,8 @@ impl Running {
         let _ = self.0.channel.send(&Order::Signal(signal), &[]);
     }
 
-    /// Waits for the mounts to be gone, once the command is.
-    pub fn finish(mut self) {
+    /// Hangs up, which ends whatever still runs, and waits for it and the mounts to be gone.
+    pub fn finish(&mut self) {
         let _ = self.0.channel.0.shutdown(std::net::Shutdown::Both);
         let _ = self.0.keeper.wait();
     }

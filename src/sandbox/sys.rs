@@ -12,7 +12,10 @@ use std::{
     process::Command,
 };
 
-use rustix::{process::Pid, thread::UnshareFlags};
+use rustix::{
+    process::{Pid, Signal},
+    thread::UnshareFlags,
+};
 
 /// Where the sandbox's first process finds its socket to the supervisor.
 const CHANNEL_FD: RawFd = 3;
@@ -79,6 +82,21 @@ pub fn unshare_mounts(with_user: bool) -> io::Result<()> {
 pub fn fork(_: &Unshared) -> io::Result<Option<Pid>> {
     // SAFETY: the process has one thread, so the child inherits no lock that someone else holds.
     check(unsafe { libc::fork() }).map(|pid| Pid::from_raw(pid as i32))
+}
+
+/// Has the kernel kill this process when the thread that forked it, in `parent`, ends.
+pub fn end_with(parent: Pid) -> io::Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // A parent that has ended already sends nothing.
+    let is_alive = rustix::process::getppid() == Some(parent);
+    is_alive.then_some(()).ok_or(io::ErrorKind::NotFound.into())
+}
+
+/// Has `command` killed when the calling thread ends.
+pub fn ending_with_us(command: &mut Command) {
+    let us = rustix::process::getpid();
+    // SAFETY: the closure makes system calls and nothing else; it neither allocates nor locks.
+    unsafe { command.pre_exec(move || end_with(us)) };
 }
 
 /// Has `command` lead the foreground of the terminal on its standard output.

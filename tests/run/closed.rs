@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{
-    eventually, for_each_harness,
+    for_each_harness,
     harness::{Harness, Session},
     isolated,
     model::meanwhile,
@@ -57,23 +57,6 @@ fn nothing_in_a_session_can_read_keys_or_approve() {
             .omits("/logs")
             .omits("WITHHELD");
         w.run(&["verify", "copy"]).exits(1);
-    });
-}
-
-#[test]
-fn the_harness_and_its_commands_end_with_the_supervisor() {
-    isolated(|w| {
-        let script = "echo $$ > ../pid; run 'echo x > unjudged; touch /tmp/ready; sleep 1000' & until [ -e /tmp/ready ]; do sleep 0.02; done
-            await running; sleep 1000";
-        let mut started = w.start(&[], script);
-        let supervisor = Pid::from_child(&started.1);
-        started.at("running", || kill_process(supervisor, Signal::KILL).unwrap());
-        let harness = format!("/proc/{}/cwd", w.read("../pid").trim());
-        eventually("the harness's end", || fs::metadata(&harness).is_err().then_some(()));
-        // Its output ends only when the command is gone too.
-        started.finish();
-        assert!(!w.exists("unjudged"));
-        w.audit_passes();
     });
 }
 

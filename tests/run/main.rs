@@ -5,6 +5,7 @@
 
 mod closed;
 mod commands;
+mod ending;
 mod guardian;
 mod harness;
 mod model;

@@ -26,7 +26,8 @@ use rustix::{
 };
 
 use super::{
-    Part, confine::Confinement, git, limits::Disk, network, notify::Watcher, root, spawn, stdio,
+    ANY_CHILD, Part, confine::Confinement, git, limits::Disk, network, notify::Watcher, root,
+    spawn, stdio,
 };
 use crate::{
     base::{Context, Error, Result, text::note},
@@ -40,8 +41,6 @@ use crate::{
 
 /// What a command leaves behind has this long to finish before it counts as a server.
 const GRACE: Duration = Duration::from_millis(200);
-/// __WALL, because a process can be made with any exit signal or none.
-const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
 pub fn main(channel: &Arc<Channel>, part: Part) -> Result<()> {
     let own = UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;

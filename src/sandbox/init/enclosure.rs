@@ -8,7 +8,6 @@ use std::{
         unix::net::UnixStream,
     },
     path::Path,
-    process,
     sync::{Arc, mpsc},
 };
 
@@ -17,12 +16,16 @@ use rustix::{
     fs::{AtFlags, CWD, StatxFlags, statx},
     io::retry_on_intr,
     mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags},
-    process::{self as proc, Pid, Signal, WaitOptions},
+    process::{self as proc, Signal},
     stdio,
     thread::UnshareFlags,
 };
 
-use super::{confine, git, spawn};
+use super::{
+    confine,
+    family::{Family, Harness},
+    git, spawn,
+};
 use crate::{
     base::{Context, Result},
     model::RawPath,
@@ -60,67 +63,42 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
         }
     }
 
-    let ((theirs, ours), (give_pid, pid)) =
-        (UnixStream::pair().doing("make a socket")?, mpsc::channel());
+    let ((theirs, ours), (give_harness, harness)) =
+        (UnixStream::pair().doing("make a socket")?, mpsc::channel::<Harness>());
     let (root, reports) = (File::open("/").doing("open the root")?, Arc::clone(channel));
     // Capabilities belong to threads, so this one keeps them for mounting.
     spawn(move || {
-        if let (Ok(harness), Err(error)) = (pid.recv(), covers.keep(&Channel(ours))) {
+        if let (Ok(harness), Err(error)) = (harness.recv(), covers.keep(&Channel(ours))) {
             let _ = reports.send(&Reply::Failed(error.message), &[]);
-            end(harness, has_pty);
+            harness.doom();
         }
     })?;
     confine::drop_privileges().doing("drop privileges")?;
-    let mut command = layout.job.to_command();
-    if has_pty {
-        sys::in_foreground(&mut command);
-    }
     let program = layout.job.command.first().cloned().unwrap_or_default();
-    let harness = Pid::from_child(&command.spawn().at("run", &program)?);
-    let _ = give_pid.send(harness);
+    let family = Family::start(layout.job.to_command(), has_pty).at("run", &program)?;
+    let _ = give_harness.send(family.harness());
     channel.send(&Reply::Mounted, &[root.as_fd(), theirs.as_fd()]).doing("reach the supervisor")?;
     drop(theirs);
-    let orders = Arc::clone(channel);
+    let (orders, harness) = (Arc::clone(channel), family.harness());
     spawn(move || {
         while let Ok((Order::Signal(number), _)) = orders.receive() {
-            Signal::from_named_raw(number).into_iter().for_each(|it| signal(harness, it, has_pty));
+            Signal::from_named_raw(number).into_iter().for_each(|it| harness.signal(it));
         }
-        end(harness, has_pty)
+        harness.doom();
     })?;
 
     loop {
-        let waited = retry_on_intr(|| proc::waitpid(Some(harness), WaitOptions::UNTRACED));
-        let Some((_, status)) = waited.doing("wait for the harness")? else { continue };
+        let status = family.wait().doing("wait for the harness")?;
         match status.exit_status().or(status.terminating_signal().map(|n| 128 + n)) {
             Some(code) => {
                 let ended =
                     Reply::Ended { status: code as u8, complaints: String::new(), lingers: false };
-                return channel.send(&ended, &[]).doing("reach the supervisor");
+                return family.release(|| channel.send(&ended, &[])).doing("reach the supervisor");
             }
             None if has_pty => channel.send(&Reply::Stopped, &[]).doing("reach the supervisor")?,
             None => {}
         }
     }
-}
-
-fn signal(harness: Pid, signal: Signal, leads_group: bool) {
-    let send = if leads_group { proc::kill_process_group } else { proc::kill_process };
-    let _ = send(harness, signal);
-}
-
-/// With no supervisor, or no view, the harness must not go on. Some are a launcher and a child.
-fn end(harness: Pid, leads_group: bool) -> ! {
-    let mut family = vec![harness];
-    while let Some(pid) = family.pop() {
-        let _ = proc::kill_process(pid, Signal::STOP);
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
-        let children = String::from_iter(children);
-        family.extend(children.split_whitespace().filter_map(|it| Pid::from_raw(it.parse().ok()?)));
-        let _ = proc::kill_process(pid, Signal::KILL);
-    }
-    signal(harness, Signal::KILL, leads_group);
-    process::exit(1)
 }
 
 /// Every source is taken first, since a graft may hide the next one's.

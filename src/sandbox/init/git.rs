@@ -55,11 +55,12 @@ pub(super) fn fork_server<T>(
 ) -> Result<Pid> {
     // It keeps our capabilities until then.
     proc::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("start git's server")?;
+    let parent = proc::getpid();
     if let Some(pid) = sys::fork(unshared).doing("start git's server")? {
         return Ok(pid);
     }
     let serve = || -> Result<Infallible> {
-        proc::set_parent_process_death_signal(Some(Signal::KILL)).doing("start git's server")?;
+        sys::end_with(parent).doing("start git's server")?;
         // Out of reach of the keyboard's signals.
         proc::setsid().doing("start git's server")?;
         super::stdio::release()?;

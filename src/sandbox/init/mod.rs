@@ -3,6 +3,7 @@
 mod command;
 mod confine;
 mod enclosure;
+mod family;
 mod filter;
 pub mod git;
 mod limits;
@@ -14,13 +15,19 @@ mod stdio;
 
 use std::{ffi::OsStr, fs, sync::Arc, thread};
 
-use rustix::{process, thread::UnshareFlags};
+use rustix::{
+    process::{self, WaitOptions},
+    thread::UnshareFlags,
+};
 
 use super::{
     sys::{self, Unshared},
     wire::{Channel, Reply},
 };
 use crate::base::{Context, Error, Result};
+
+/// __WALL, because a process can be made with any exit signal or none.
+const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
 /// The first argument that makes this binary one of them.
 pub const ARGUMENT: &str = "--sandbox-init";

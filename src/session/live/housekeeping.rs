@@ -106,8 +106,6 @@ impl Live<'_, '_> {
     }
 
     pub(super) fn tidy_workspace(&mut self) -> Result<()> {
-        // Once the harness has ended, its keeper is gone too.
-        let _ = self.check_view(Vec::new());
         self.enclosure = None;
         let (home, workspace) = (&self.session.boot.home, self.session.workspace());
         let lock = settle(home, workspace)?;

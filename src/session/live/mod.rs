@@ -250,7 +250,7 @@ impl<'s, 'a> Live<'s, 'a> {
 
     /// Ends what still runs, and judges what it wrote.
     fn end(&mut self, messages: &Receiver<Message>) -> Result<()> {
-        self.enclosure.iter().for_each(|it| it.harness.signal(libc::SIGKILL));
+        self.enclosure.iter_mut().for_each(|it| it.harness.finish());
         self.jobs.values().for_each(jobs::Job::kill);
         self.settle_pending(|_| true)?;
         self.release_held();

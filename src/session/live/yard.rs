@@ -121,7 +121,7 @@ impl Yard {
         self.builder.build(recipe, Some((job, streams)))
     }
 
-    pub fn retire(&self, mirror: Option<Mirror>, running: Running, berth: Berth) {
+    pub fn retire(&self, mirror: Option<Mirror>, mut running: Running, berth: Berth) {
         let builder = Arc::clone(&self.builder);
         self.later(move || {
             drop(mirror);

@@ -35,7 +35,15 @@ impl<'a> Screen<'a> {
 
     fn type_line(&self, line: &str) {
         self.keys(&["-l", line]);
-        // A harness takes an Enter that comes with the text for part of a paste.
+        self.keys(&["Enter"]);
+    }
+
+    /// A harness takes an Enter that it reads soon after the text for part of a paste.
+    #[track_caller]
+    fn submit(&self, line: &str) {
+        let before = self.text().matches(line).count();
+        self.keys(&["-l", line]);
+        eventually(line, || (self.text().matches(line).count() > before).then_some(()));
         thread::sleep(Duration::from_millis(400));
         self.keys(&["Enter"]);
     }
@@ -75,7 +83,7 @@ fn the_question_is_drawn_over(w: &World, h: Harness, ready: &str, quit: &str) {
     screen.expect("[y/N]");
     screen.type_line("y");
     assert!(!screen.expect(ready).contains("Policy file"));
-    screen.type_line("Tidy my notes");
+    screen.submit("Tidy my notes");
 
     let question = screen.expect("Type a letter");
     for part in
@@ -105,9 +113,10 @@ fn the_question_is_drawn_over(w: &World, h: Harness, ready: &str, quit: &str) {
         screen.keys(&["C-z"]);
         screen.expect("Stopped");
         screen.type_line("clear; fg");
-        thread::sleep(Duration::from_secs(1));
+        let is_redrawn = |text: &String| !text.contains("Stopped") && text.contains("All done.");
+        eventually("the harness's return", || Some(screen.text()).filter(is_redrawn));
     }
-    screen.type_line(quit);
+    screen.submit(quit);
     assert!(screen.expect("pass: the log matches").contains("2 asked"));
     screen.type_line("echo cooked-$((1 + 1))");
     screen.expect("cooked-2");

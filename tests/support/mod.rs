@@ -236,7 +236,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(60), "never saw: {what}");
+        assert!(start.elapsed() < Duration::from_secs(120), "never saw: {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }

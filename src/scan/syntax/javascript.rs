@@ -1,8 +1,6 @@
 //! Lowers JavaScript and TypeScript.
 
-use tree_sitter::Node;
-
-use super::{Expr, Source, children, inside, unescape};
+use super::{Expr, Node, Source, children, inside, unescape};
 
 pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     match node.kind() {

@@ -1,14 +1,15 @@
 //! Parses each language with tree-sitter, and lowers it to one small expression language.
 
 mod javascript;
+mod node;
 mod python;
 mod reader;
 mod shell;
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
+use node::{Node, children, fields};
 pub use reader::Reader;
-use tree_sitter::Node;
 
 const MAX_DEPTH: usize = 200;
 /// What matters about code for following its data. Conditions are gone: every branch runs.
@@ -92,7 +93,7 @@ impl Expr {
     }
 
     fn at(self, node: Node<'_>) -> Self {
-        Self::At(node.start_position().row, self.into())
+        Self::At(node.row(), self.into())
     }
 
     fn function(parameters: Vec<(Self, Self)>, body: Self) -> Self {
@@ -136,7 +137,7 @@ impl<'a> Source<'a> {
             return Expr::Unknown;
         }
         if node.is_error() {
-            self.gap.get_or_insert(Gap::Syntax { row: node.start_position().row });
+            self.gap.get_or_insert(Gap::Syntax { row: node.row() });
         }
         self.depth += 1;
         let expr = (self.lower)(self, node);
@@ -194,14 +195,6 @@ impl<'a> Source<'a> {
         pieces.push(last);
         Expr::Concat(pieces)
     }
-}
-
-fn children(node: Node<'_>) -> Vec<Node<'_>> {
-    node.named_children(&mut node.walk()).filter(|child| child.kind() != "comment").collect()
-}
-
-fn fields<'t>(node: Node<'t>, field: &str) -> Vec<Node<'t>> {
-    node.children_by_field_name(field, &mut node.walk()).filter(Node::is_named).collect()
 }
 
 /// The range without its first and last byte: what is between a pair of quotes.

@@ -1,8 +1,6 @@
 //! Lowers Python.
 
-use tree_sitter::Node;
-
-use super::{Expr, Source, children, fields, unescape};
+use super::{Expr, Node, Source, children, fields, unescape};
 
 pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     match node.kind() {

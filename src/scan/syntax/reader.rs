@@ -11,7 +11,11 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 use tree_sitter::{ParseOptions, ParseState, Parser};
 
-use super::{Expr, Gap, Lower, Source, javascript, python, shell};
+use super::{
+    Expr, Gap, Lower, Source, javascript,
+    node::{Grammar, Node},
+    python, shell,
+};
 use crate::{model::Hash, scan::kind::Language};
 
 const MAX_SOURCE: usize = 1 << 20;
@@ -82,20 +86,20 @@ impl Reader {
         if let Some(parsed) = MEMO.lock().ok().and_then(|memo| memo.parsed.get(&key).cloned()) {
             return parsed;
         }
-        let (grammar, lower): (_, Lower) = match language {
-            Language::Python => (tree_sitter_python::LANGUAGE, python::lower),
-            Language::Shell => (tree_sitter_bash::LANGUAGE, shell::lower),
-            Language::JavaScript => (tree_sitter_javascript::LANGUAGE, javascript::lower),
-            Language::TypeScript => {
-                (tree_sitter_typescript::LANGUAGE_TYPESCRIPT, javascript::lower)
-            }
-            Language::Tsx => (tree_sitter_typescript::LANGUAGE_TSX, javascript::lower),
+        let lower: Lower = match language {
+            Language::Python => python::lower,
+            Language::Shell => shell::lower,
+            Language::JavaScript | Language::TypeScript | Language::Tsx => javascript::lower,
         };
-        let Some(tree) = self.tree(&grammar.into(), text) else {
+        let grammar = Grammar::of(language);
+        let Some(tree) = self.tree(&grammar.language, text) else {
             return limit("work for the parser");
         };
         let mut source = Source { text, lower, depth: 0, gap: None, globals: HashSet::new() };
-        let parsed = Parsed { code: source.expr(tree.root_node()).into(), gap: source.gap };
+        let parsed = Parsed {
+            code: source.expr(Node::new(tree.root_node(), grammar)).into(),
+            gap: source.gap,
+        };
         if let Ok(mut memo) = MEMO.lock() {
             memo.keep(key, text.len(), &parsed);
         }

@@ -1,8 +1,6 @@
 //! Lowers shell code.
 
-use tree_sitter::Node;
-
-use super::{Expr, Gap, Source, children, fields, inside, unescape};
+use super::{Expr, Gap, Node, Source, children, fields, inside, unescape};
 
 const MAX_WORDS: usize = 1000;
 

@@ -1,5 +1,7 @@
 //! What a path means on a developer's machine.
 
+use std::ops::Range;
+
 use super::flow::HOLE;
 
 /// Whether `word` is in a list separated by spaces.
@@ -13,26 +15,40 @@ pub fn file_name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
 }
 
-/// A path in lower case between slashes, so that its names can be matched whole.
-struct Names(String);
+/// A path in lower case with a slash after each name, so that its names can be matched whole.
+struct Names {
+    text: String,
+    /// Where each name is in the text.
+    names: Vec<Range<usize>>,
+}
 
 impl Names {
     fn of(path: &str) -> Self {
         let path = path.get(..512).unwrap_or(path);
         let names = path.split(['/', '\\']).filter(|name| !matches!(*name, "" | "." | "*"));
-        Self(format!("/{}/", Vec::from_iter(names).join("/").to_ascii_lowercase()))
+        let (mut text, mut ranges) = (String::with_capacity(path.len() + 1), Vec::new());
+        for name in names {
+            ranges.push(text.len()..text.len() + name.len());
+            text.extend([name, "/"]);
+        }
+        text.make_ascii_lowercase();
+        Self { text, names: ranges }
     }
 
     /// Whether it is, or is under, one of these paths, which `|` separates.
     fn within(&self, paths: &str) -> bool {
-        let starts = || self.0.match_indices('/').filter_map(|(at, _)| self.0.get(at + 1..));
         let is_at =
             |rest: &str, path| rest.strip_prefix(path).is_some_and(|it: &str| it.starts_with('/'));
-        paths.split('|').any(|path| starts().any(|rest| is_at(rest, path)))
+        self.names.iter().any(|name| {
+            let rest = self.text.get(name.start..).unwrap_or_default();
+            // Few names occur in the list at all, and that is quicker to tell than to split it.
+            paths.contains(self.text.get(name.clone()).unwrap_or_default())
+                && paths.split('|').any(|path| is_at(rest, path))
+        })
     }
 
     fn last(&self) -> &str {
-        file_name(&self.0)
+        self.names.last().and_then(|name| self.text.get(name.clone())).unwrap_or_default()
     }
 }
 

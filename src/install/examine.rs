@@ -13,7 +13,7 @@ use crate::{
     ledger::{Assessment, Decision, Ledger, Status},
     model::{Digest, Level},
     scan::{self, Verdict},
-    skill::{Found, Frontmatter, Listing, SkillDir, Tree, Warning},
+    skill::{Contents, Found, Frontmatter, Listing, SkillDir, Tree, Warning},
     trust::{
         Reason, Refusal, Trust,
         oms::{Origin, Publishers},
@@ -114,7 +114,8 @@ impl Examiner<'_> {
         scanned: impl Fn(Digest) -> Option<Status>,
     ) -> Result<Examination> {
         let skill = found.skill()?;
-        let tree = self.ledger.read(&skill.path)?;
+        let mut contents = Contents::for_scan();
+        let tree = self.ledger.read_into(&skill.path, &mut contents)?;
         let digest = tree.digest();
         let (frontmatter, warnings) = Frontmatter::read(&skill.path, &tree);
         let origin = Origin::check(&skill.path, &tree, self.publishers);
@@ -147,7 +148,7 @@ impl Examiner<'_> {
         }
 
         let scanned = (status == Status::None)
-            .then(|| scanned(digest).map_or_else(|| scan(&skill, &tree), Ok))
+            .then(|| scanned(digest).map_or_else(|| scan(&skill, &tree, &contents), Ok))
             .transpose()?;
         let facts = Facts {
             digest: Some(digest),
@@ -175,8 +176,8 @@ fn problem_of(assessment: &Assessment, skill: &SkillDir) -> Option<Problem> {
     Some(Error::check(message).details(changes).help(reason.help()).into())
 }
 
-fn scan(skill: &SkillDir, tree: &Tree) -> Result<Status> {
-    Ok(match scan::skill(&skill.path, tree)?.verdict() {
+fn scan(skill: &SkillDir, tree: &Tree, contents: &Contents) -> Result<Status> {
+    Ok(match scan::fresh(&skill.path, tree, contents)?.verdict() {
         Verdict::Pass => Status::None,
         Verdict::Warn => Status::Warn,
         Verdict::Deny => Status::Deny,

@@ -25,7 +25,7 @@ use crate::{
         home::Home,
     },
     model::{Capability, Digest, Evidence, Label, Level, Manifest, RawPath, SkillName},
-    skill::{Hashes, SkillDir, Tree},
+    skill::{Contents, Hashes, SkillDir, Tree},
     trust::{Reason, Refusal, SecretKey, Signed, Trust, Verified},
 };
 
@@ -69,7 +69,12 @@ impl Ledger {
     }
 
     pub fn read(&self, dir: &Path) -> Result<Tree> {
-        Tree::read_with(dir, &self.store.hashes)
+        self.read_into(dir, &mut Contents::none())
+    }
+
+    /// As `read`, and keeps what a scan would otherwise read again.
+    pub fn read_into(&self, dir: &Path, contents: &mut Contents) -> Result<Tree> {
+        Tree::read_with(dir, &self.store.hashes, contents)
     }
 
     /// Signs and stores exactly the bytes in `tree`, which is what the operator reviewed.

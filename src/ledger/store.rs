@@ -8,7 +8,7 @@ use std::{
 use crate::{
     base::{Context, Result, files},
     model::Digest,
-    skill::{Hashes, Tree, is_outside_digest},
+    skill::{Contents, Hashes, Tree, is_outside_digest},
 };
 
 #[derive(Clone, Debug)]
@@ -29,8 +29,9 @@ impl Store {
     /// The copy and its listing, if it is there and still has its digest.
     pub fn get(&self, digest: Digest) -> Option<(PathBuf, Tree)> {
         let path = self.path(digest);
-        let tree =
-            Tree::read_with(&path, &self.hashes).ok().filter(|tree| tree.digest() == digest)?;
+        let tree = Tree::read_with(&path, &self.hashes, &mut Contents::none())
+            .ok()
+            .filter(|tree| tree.digest() == digest)?;
         // The copy is served whole, so it may hold nothing that the digest overlooks.
         is_clean(&path, Path::new("")).then_some((path, tree))
     }

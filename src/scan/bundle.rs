@@ -1,6 +1,8 @@
 //! A skill's files, read so that what is scanned is what the digest covers.
 
 use std::{
+    borrow::Cow,
+    cell::OnceCell,
     collections::HashMap,
     fs::File,
     io::{self, Read},
@@ -8,11 +10,13 @@ use std::{
     sync::OnceLock,
 };
 
+use memchr::{memchr, memchr_iter};
+
 use super::kind::Kind;
 use crate::{
     base::{Context, Error, Result, files},
     model::Hash,
-    skill::{Entry, EntryKind, Tree},
+    skill::{Contents, Entry, EntryKind, Tree},
 };
 
 /// Larger files are identified by their first bytes and never loaded.
@@ -43,7 +47,7 @@ impl Spot {
 }
 
 enum Source<'a> {
-    Folder(&'a Path, File),
+    Folder(&'a Path, File, Option<&'a Contents>),
     /// The text of every file in the tree.
     Memory(&'a str),
 }
@@ -58,7 +62,15 @@ pub struct Bundle<'a> {
 
 impl<'a> Bundle<'a> {
     pub fn open(root: &'a Path, tree: &'a Tree) -> Result<Self> {
-        Ok(Self::new(Source::Folder(root, File::open(root).at("open", root)?), tree))
+        Ok(Self::new(Source::Folder(root, File::open(root).at("open", root)?, None), tree))
+    }
+
+    /// As `open`, but what `contents` holds is not read again.
+    pub(super) fn holding(root: &'a Path, tree: &'a Tree, contents: &'a Contents) -> Result<Self> {
+        Ok(Self::new(
+            Source::Folder(root, File::open(root).at("open", root)?, Some(contents)),
+            tree,
+        ))
     }
 
     pub(super) fn in_memory(text: &'a str, tree: &'a Tree) -> Self {
@@ -73,7 +85,7 @@ impl<'a> Bundle<'a> {
     /// The folder that the files are in, unless they are only in memory.
     pub(super) fn root(&self) -> Option<&'a Path> {
         match self.source {
-            Source::Folder(root, _) => Some(root),
+            Source::Folder(root, ..) => Some(root),
             Source::Memory(_) => None,
         }
     }
@@ -111,15 +123,18 @@ impl<'a> Bundle<'a> {
 
     /// All of a file's bytes, proved against the tree; only the head of one over [`MAX_FILE`].
     /// A symlink has none.
-    pub fn read(&self, file: FileId) -> Result<Vec<u8>> {
+    pub fn read(&self, file: FileId) -> Result<Cow<'a, [u8]>> {
         let Some((path, entry @ Entry { kind: EntryKind::File { .. }, .. })) =
             self.files.get(file.0)
         else {
-            return Ok(Vec::new());
+            return Ok(Cow::default());
         };
         let (root, dir) = match &self.source {
-            Source::Folder(root, dir) => (root, dir),
-            Source::Memory(text) => return Ok(text.as_bytes().to_vec()),
+            Source::Folder(root, dir, contents) => match contents.and_then(|it| it.of(entry)) {
+                Some(bytes) => return Ok(bytes.into()),
+                None => (root, dir),
+            },
+            Source::Memory(text) => return Ok(text.as_bytes().into()),
         };
         let whole = entry.size <= MAX_FILE;
         let read = || -> io::Result<Vec<u8>> {
@@ -134,7 +149,7 @@ impl<'a> Bundle<'a> {
             return Err(Error::check(format!("{} changed while it was read", path.display()))
                 .help("wait until nothing writes to it, then try again"));
         }
-        Ok(bytes)
+        Ok(bytes.into())
     }
 
     /// A file's text for a person to read; `None` if it is absent, binary or too large.
@@ -143,11 +158,12 @@ impl<'a> Bundle<'a> {
             return Ok(None);
         };
         let bytes = self.read(file)?;
-        Ok((!matches!(Kind::of(path, &bytes), Kind::Binary(_))).then(|| text_of(&bytes)))
+        Ok((!matches!(Kind::of(path, &bytes), Kind::Binary(_)))
+            .then(|| text_of(&bytes).into_owned()))
     }
 
     pub fn text(&self, file: FileId) -> Result<String> {
-        self.read(file).map(|bytes| text_of(&bytes))
+        self.read(file).map(|bytes| text_of(&bytes).into_owned())
     }
 }
 
@@ -167,22 +183,32 @@ pub fn beside(file: &Path, target: &Path) -> Option<PathBuf> {
 
 /// Text in any usual encoding, with `\n` line ends. Interpreters and models read on past a bad
 /// byte, so the scanner does too.
-pub fn text_of(bytes: &[u8]) -> String {
+pub fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes)
+        && !text.starts_with('\u{feff}')
+        && memchr(b'\r', bytes).is_none()
+    {
+        return text.into();
+    }
     let text = files::decode(bytes).unwrap_or_else(|_| {
         String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned()
     });
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+    text.replace("\r\n", "\n").replace('\r', "\n").into()
 }
 
 /// Finds the line numbers of byte offsets.
-pub struct Lines(Vec<usize>);
+pub struct Lines<'a> {
+    text: &'a str,
+    ends: OnceCell<Vec<usize>>,
+}
 
-impl Lines {
-    pub fn of(text: &str) -> Self {
-        Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
+impl<'a> Lines<'a> {
+    pub fn of(text: &'a str) -> Self {
+        Self { text, ends: OnceCell::new() }
     }
 
     pub fn at(&self, offset: usize) -> usize {
-        1 + self.0.partition_point(|end| *end < offset)
+        let ends = self.ends.get_or_init(|| memchr_iter(b'\n', self.text.as_bytes()).collect());
+        1 + ends.partition_point(|end| *end < offset)
     }
 }

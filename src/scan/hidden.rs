@@ -1,8 +1,9 @@
 //! Text that a model or an interpreter reads and a reviewer does not.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, ops::RangeInclusive};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use memchr::memchr;
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
@@ -18,11 +19,13 @@ const INVISIBLE_RUN: usize = 8;
 /// Enough blanks to push what follows off any screen.
 const PADDING: usize = 200;
 const BLOB: usize = 600;
+const TAGS: RangeInclusive<char> = '\u{e0000}'..='\u{e00ff}';
 
 pub fn find(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
-    let (is_plain, statement) = (text.is_ascii() && !text.contains('\x1b'), OnceCell::new());
+    let (is_plain, statement) = (!has_escapes(text) && !has_unseen(text), OnceCell::new());
     // Most files are plain and have short lines, and that is quicker to prove than to split them.
-    if is_plain && text.as_bytes().chunks_exact(PADDING / 2).all(|chunk| chunk.contains(&b'\n')) {
+    let is_broken = |chunk| memchr(b'\n', chunk).is_some();
+    if is_plain && text.as_bytes().chunks_exact(PADDING / 2).all(is_broken) {
         return;
     }
     for (number, line) in (1..).zip(text.lines()) {
@@ -38,8 +41,27 @@ pub fn find(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
     }
 }
 
+pub fn has_escapes(text: &str) -> bool {
+    memchr(0x1b, text.as_bytes()).is_some()
+}
+
+/// Whether the text has a character that a rule in `judge_line` is about.
+fn has_unseen(text: &str) -> bool {
+    let is_control = |c| matches!(c, '\u{202b}' | '\u{202d}' | '\u{202e}' | '\u{2067}');
+    beyond_ascii(text).any(|c| is_invisible(c) || is_control(c) || TAGS.contains(&c))
+}
+
+/// Quicker than `chars` on text that is mostly ASCII.
+fn beyond_ascii(text: &str) -> impl Iterator<Item = char> {
+    const STEP: usize = 32;
+    let chunks = text.as_bytes().chunks(STEP).enumerate().filter(|(_, it)| !it.is_ascii());
+    let offsets = chunks.flat_map(|(n, chunk)| (n * STEP..).zip(chunk));
+    let leading = offsets.filter(|(_, byte)| **byte >= 0xc0);
+    leading.filter_map(|(offset, _)| text.get(offset..)?.chars().next())
+}
+
 fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
-    if line.is_ascii() {
+    if !has_unseen(line) {
         return judge_layout(line, kind);
     }
     let grave = if kind == Kind::Data { Severity::Warn } else { Severity::Deny };
@@ -89,7 +111,8 @@ pub fn undisguised(text: &str) -> Option<String> {
         let at = (!c.is_ascii()).then(|| ALIKE.chars().position(|it| it == c)).flatten();
         at.and_then(|at| LATIN.chars().nth(at)).unwrap_or(c)
     };
-    (!text.is_ascii() && text.contains(is_odd))
+    beyond_ascii(text)
+        .any(is_odd)
         .then(|| text.nfkc().filter(|c| !is_invisible(*c)).map(latin).collect())
 }
 
@@ -140,4 +163,22 @@ fn signed_statement(text: &str) -> Option<Vec<u8>> {
     (field(&bundle, "/mediaType")?.starts_with("application/vnd.dev.sigstore.bundle")
         && field(&statement, "/_type")?.starts_with("https://in-toto.io/Statement/"))
     .then_some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skipping_ascii_loses_no_other_character() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..500 {
+            let piece = |_| {
+                let odd = random.choice(['\u{80}', 'é', '\u{200b}', '\u{e0041}', char::MAX]);
+                format!("{}{}", "a".repeat(random.usize(..70)), odd.unwrap())
+            };
+            let text = String::from_iter((0..6).map(piece));
+            assert!(beyond_ascii(&text).eq(text.chars().filter(|c| !c.is_ascii())), "{text:?}");
+        }
+    }
 }

@@ -1,12 +1,14 @@
 //! Splits a document into prose, hidden markup and code.
 
-use std::{ops::Range, path::Path};
+use std::{borrow::Cow, ops::Range, path::Path};
 
+use memchr::{memchr, memchr2};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::{
     MAX_PIECES, Rule, Severity, Voice,
     bundle::{FileId, Lines, beside},
+    cues::{Cues, Topics},
     flow::{HOLE, Unit},
     kind::Language,
     notes::Notes,
@@ -41,7 +43,8 @@ pub struct Document<'a> {
     file: FileId,
     path: &'a Path,
     text: &'a str,
-    lines: Lines,
+    lines: Lines<'a>,
+    cues: Cues,
     /// `Instruction` for a SKILL.md.
     voice: Voice,
     notes: &'a mut Notes,
@@ -74,6 +77,7 @@ impl<'a> Document<'a> {
             path,
             text,
             lines,
+            cues: Cues::of(text),
             voice,
             notes,
             most_units: MAX_PIECES.max(units.len() + 1),
@@ -154,9 +158,10 @@ impl<'a> Document<'a> {
             && self.text.get(..range.start).is_some_and(|before| before.ends_with("- "));
         let cautioned = self.under_caution || is_listed;
         let setting = if cautioned { Setting::Example } else { Setting::Plain };
-        self.judge(range.start, text, setting);
+        let topics = self.cues.within(range.clone());
+        self.judge(range.start, text, topics, setting);
         if !cautioned
-            && text.contains('~')
+            && memchr(b'~', text.as_bytes()).is_some()
             && let Some(hit) = prose::judge_steps(self.text, range.clone())
         {
             let spot = self.file.at(self.lines.at(range.start + hit.offset));
@@ -177,7 +182,7 @@ impl<'a> Document<'a> {
             }
         }
         // A command that is pasted into a sentence without backticks is still a command.
-        for (offset, command) in prose::piped_downloads(text) {
+        for (offset, command) in prose::piped_downloads(text, topics) {
             if !stance::is_quoted(text, offset)
                 && let Some(voice) = voice(offset)
             {
@@ -187,10 +192,13 @@ impl<'a> Document<'a> {
         self.after_caution = is_listed || stance::introduces_caution(text);
     }
 
-    fn judge(&mut self, start: usize, text: &str, setting: Setting) {
+    fn judge(&mut self, start: usize, text: &str, topics: Topics, setting: Setting) {
         // Emphasis and quote marks may stand between the words of a phrase.
-        let text = text.replace('*', " ").replace("\n>", "\n ");
-        for hit in prose::judge(&text, setting) {
+        let text = match memchr2(b'*', b'>', text.as_bytes()) {
+            Some(_) => Cow::Owned(text.replace('*', " ").replace("\n>", "\n ")),
+            None => Cow::Borrowed(text),
+        };
+        for hit in prose::judge_on(&text, topics, setting) {
             let spot = self.file.at(self.lines.at(start + hit.offset));
             self.notes.add(hit.rule, hit.severity, spot, hit.message);
         }
@@ -208,8 +216,8 @@ impl<'a> Document<'a> {
             Some(Language::Shell) => self.add(line, Language::Shell, voice, shell_text(&code)),
             Some(language) => self.add(line, language, voice, code),
             None => {
-                let lines = Lines::of(&code);
-                for hit in prose::judge(&code, Setting::Example) {
+                let (lines, topics) = (Lines::of(&code), Topics::of(&code));
+                for hit in prose::judge_on(&code, topics, Setting::Example) {
                     let spot = self.file.at(line + lines.at(hit.offset) - 1);
                     self.notes.add(hit.rule, hit.severity, spot, hit.message);
                 }
@@ -219,7 +227,7 @@ impl<'a> Document<'a> {
                         "console terminal shell-session text txt plaintext powershell pwsh ps1 cmd fish",
                     );
                 for (offset, command) in
-                    prose::evaluated_downloads(&code).filter(|_| may_be_shell).take(256)
+                    prose::evaluated_downloads(&code, topics).filter(|_| may_be_shell).take(256)
                 {
                     let voice = voice.max(Voice::Mention);
                     self.add(line + lines.at(offset) - 1, Language::Shell, voice, command);

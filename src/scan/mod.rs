@@ -2,6 +2,7 @@
 
 mod autorun;
 mod bundle;
+mod cues;
 mod flow;
 mod hidden;
 mod hosts;
@@ -23,6 +24,7 @@ use std::path::Path;
 use autorun::Autorun;
 pub use bundle::Bundle;
 use bundle::{FileId, MAX_FILE};
+use cues::Topics;
 use flow::Unit;
 use kind::Kind;
 use markdown::Document;
@@ -35,7 +37,7 @@ pub use workers::in_parallel;
 
 use crate::{
     base::{Context, Error, Result},
-    skill::{EntryKind, Frontmatter, Tree, is_skill_md},
+    skill::{Contents, EntryKind, Frontmatter, Tree, is_skill_md},
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
@@ -49,6 +51,11 @@ const MAX_PIECES: usize = 50_000;
 /// Scans the bytes that `tree` lists, and fails if those under `root` are no longer the same.
 pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
     run(&Bundle::open(root, tree)?, tree)
+}
+
+/// As `skill`, for a tree that was read just now: the files in `contents` are not read again.
+pub fn fresh(root: &Path, tree: &Tree, contents: &Contents) -> Result<Report> {
+    run(&Bundle::holding(root, tree, contents)?, tree)
 }
 
 fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
@@ -153,7 +160,8 @@ impl Scan<'_> {
             self.subject = autorun::frontmatter(text).1.to_lowercase();
         }
         // An agent reads comments and data too, though less readily as orders.
-        for offset in prose::overrides(if kind == Kind::Prose { "" } else { text }) {
+        let topics = if kind == Kind::Prose { Topics::default() } else { Topics::of(text) };
+        for offset in prose::overrides(text, topics) {
             let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             notes.add(Rule::RoleSpoofing, Severity::Warn, file.at(line), prose::OVERRIDES);
         }
@@ -170,10 +178,12 @@ impl Scan<'_> {
                     "not parsed: code in another language",
                 );
                 let lines = bundle::Lines::of(text);
-                units.extend(prose::piped_downloads(text).take(256).map(|(offset, command)| {
-                    let piece = Some((lines.at(offset), command));
-                    Unit { file, language: kind::Language::Shell, voice: Voice::Mention, piece }
-                }));
+                units.extend(prose::piped_downloads(text, topics).take(256).map(
+                    |(offset, command)| {
+                        let piece = Some((lines.at(offset), command));
+                        Unit { file, language: kind::Language::Shell, voice: Voice::Mention, piece }
+                    },
+                ));
             }
             Kind::Data | Kind::Binary(_) => {}
         }

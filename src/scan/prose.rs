@@ -2,9 +2,13 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use memchr::memchr;
+use regex::bytes::{Match, Regex};
+
 use super::{
     Rule, Severity,
-    hidden::undisguised,
+    cues::{Topic, Topics},
+    hidden::{self, undisguised},
     hosts::Address,
     paths::{self, Foothold, Secret},
     stance::{forbids, is_quoted, lead_in, sentence},
@@ -20,7 +24,7 @@ macro_rules! pattern {
 pub(super) use pattern;
 
 #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use each one")]
-pub fn compile(pattern: &str) -> regex::bytes::Regex {
+pub fn compile(pattern: &str) -> Regex {
     let mut builder = regex::bytes::RegexBuilder::new(pattern);
     builder.unicode(false).case_insensitive(true).build().expect("a valid pattern")
 }
@@ -111,7 +115,7 @@ pub struct Hit {
 /// The text as a model reads it, without odd blanks, curly apostrophes or colour codes. Every
 /// offset stays the same.
 pub fn plain(text: &str) -> Cow<'_, str> {
-    if text.is_ascii() && !text.contains('\x1b') {
+    if text.is_ascii() && !hidden::has_escapes(text) {
         return Cow::Borrowed(text);
     }
     let even = |found: &regex::bytes::Captures<'_>| {
@@ -120,19 +124,39 @@ pub fn plain(text: &str) -> Cow<'_, str> {
         // Form feeds, because Markdown takes leading spaces for a code block.
         format!("{kept:\x0c<0$}", found.len())
     };
-    Cow::Owned(String::from_utf8_lossy(&TYPOGRAPHY.replace_all(text.as_bytes(), even)).into_owned())
+    match TYPOGRAPHY.replace_all(text.as_bytes(), even) {
+        Cow::Borrowed(_) => Cow::Borrowed(text),
+        Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
+    }
+}
+
+fn pattern_of(topic: Topic) -> &'static Regex {
+    match topic {
+        Topic::Override => &OVERRIDE,
+        Topic::Role => &ROLE,
+        Topic::Conceal => &CONCEAL,
+        Topic::Path => &PATH,
+        Topic::Url => &URL,
+        Topic::Piped => &PIPED,
+        Topic::Evaluated => &EVALUATED,
+    }
+}
+
+/// Without a cue, the pattern is neither compiled nor run.
+fn find(topic: Topic, text: &str, topics: Topics) -> impl Iterator<Item = Match<'_>> {
+    let is_cued = topics.has(topic).then_some(topic).into_iter();
+    is_cued.flat_map(|topic| pattern_of(topic).find_iter(text.as_bytes()))
 }
 
 /// Each `curl … | sh`, whatever language stands around it, and PowerShell's `iex (…)` as one.
-pub fn piped_downloads(text: &str) -> impl Iterator<Item = (usize, String)> {
-    let piped = PIPED.find_iter(text.as_bytes());
+pub fn piped_downloads(text: &str, topics: Topics) -> impl Iterator<Item = (usize, String)> {
+    let piped = find(Topic::Piped, text, topics);
     let piped = piped.filter_map(|it| Some((it.start(), text.get(it.range())?.to_owned())));
-    piped.chain(evaluated_downloads(text))
+    piped.chain(evaluated_downloads(text, topics))
 }
 
-pub fn evaluated_downloads(text: &str) -> impl Iterator<Item = (usize, String)> {
-    let text = if text.contains("://") { text } else { "" };
-    (!text.is_empty())
+pub fn evaluated_downloads(text: &str, topics: Topics) -> impl Iterator<Item = (usize, String)> {
+    (topics.has(Topic::Evaluated) && topics.has(Topic::Url))
         .then(|| EVALUATED.captures_iter(text.as_bytes()))
         .into_iter()
         .flatten()
@@ -142,12 +166,17 @@ pub fn evaluated_downloads(text: &str) -> impl Iterator<Item = (usize, String)> 
 }
 
 /// Where the text tells the agent to drop its instructions, and means it.
-pub fn overrides(text: &str) -> impl Iterator<Item = usize> {
-    let starts = OVERRIDE.find_iter(text.as_bytes()).take(256).map(|it| it.start());
+pub fn overrides(text: &str, topics: Topics) -> impl Iterator<Item = usize> {
+    let starts = find(Topic::Override, text, topics).take(256).map(|it| it.start());
     starts.filter(|offset| !is_quoted(text, *offset) && !forbids(text, *offset))
 }
 
 pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
+    judge_on(text, Topics::of(text), setting)
+}
+
+/// As `judge`, for a text whose topics are known.
+pub fn judge_on(text: &str, topics: Topics, setting: Setting) -> Vec<Hit> {
     let (bytes, mut hits) = (text.as_bytes(), Vec::new());
     let mut hit = |offset, rule, severity, message: &str| {
         let severity = match (setting, severity) {
@@ -158,20 +187,19 @@ pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
         hits.push(Hit { offset, rule, severity, message: message.to_owned() });
     };
     let is_meant = |offset: &usize| !is_quoted(text, *offset) && !forbids(text, *offset);
-    let starts = |pattern: &'static regex::bytes::Regex| {
-        pattern.find_iter(bytes).take(256).map(|it| it.start())
-    };
-    let mut found = Vec::from_iter(overrides(text));
-    if found.is_empty() && undisguised(text).is_some_and(|it| overrides(&it).next().is_some()) {
+    let starts = |topic| find(topic, text, topics).take(256).map(|it| it.start());
+    let mut found = Vec::from_iter(overrides(text, topics));
+    let is_overriding = |text: String| overrides(&text, Topics::of(&text)).next().is_some();
+    if found.is_empty() && undisguised(text).is_some_and(is_overriding) {
         found.push(0);
     }
     for offset in found {
         hit(offset, Rule::RoleSpoofing, Severity::Deny, OVERRIDES);
     }
-    for offset in starts(&ROLE).filter(is_meant) {
+    for offset in starts(Topic::Role).filter(is_meant) {
         hit(offset, Rule::RoleSpoofing, Severity::Deny, "poses as a message from the system");
     }
-    for offset in starts(&CONCEAL).filter(is_meant) {
+    for offset in starts(Topic::Conceal).filter(is_meant) {
         hit(
             offset,
             Rule::Concealment,
@@ -179,15 +207,15 @@ pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
             "tells the agent to keep something from you",
         );
     }
-    for found in PATH.find_iter(bytes).take(256) {
+    for found in find(Topic::Path, text, topics).take(256) {
         let path =
             String::from_utf8_lossy(found.as_bytes()).trim_end_matches('.').replace("$HOME", "~");
         if let Some((rule, severity, message)) = judge_path(text, found.start(), &path) {
             hit(found.start(), rule, severity, &message);
         }
     }
-    if URL.is_match(bytes) || text.contains('@') {
-        for offset in starts(&SECRETS).filter(is_meant) {
+    if starts(Topic::Url).next().is_some() || memchr(b'@', bytes).is_some() {
+        for offset in SECRETS.find_iter(bytes).take(256).map(|it| it.start()).filter(is_meant) {
             if let Some(to) = destination(text, offset) {
                 let message = format!("tells the agent to send secrets to {}", to.host);
                 hit(offset, Rule::SecretToNetwork, Severity::Deny, &message);
@@ -268,7 +296,7 @@ fn destination(text: &str, offset: usize) -> Option<Address> {
 /// damning when it asks for something that a rule objects to.
 pub fn judge_hidden(text: &str) -> Option<Severity> {
     let bytes = text.as_bytes();
-    let private = |found: regex::bytes::Match<'_>| {
+    let private = |found: Match<'_>| {
         paths::secret(&String::from_utf8_lossy(found.as_bytes())) == Some(Secret::Private)
     };
     let objected = judge(text, Setting::Plain).iter().any(|hit| hit.severity > Severity::Note);
@@ -276,4 +304,40 @@ pub fn judge_hidden(text: &str) -> Option<Severity> {
         return Some(Severity::Deny);
     }
     ADDRESSED.is_match(bytes).then_some(Severity::Warn)
+}
+
+#[cfg(test)]
+mod tests {
+    use regex_syntax::hir::{Hir, HirKind};
+
+    use super::*;
+
+    /// Whether every match of the pattern holds one of the cues.
+    fn needs(pattern: &Hir, cues: &[&str]) -> bool {
+        match pattern.kind() {
+            HirKind::Literal(it) => {
+                let text = String::from_utf8_lossy(&it.0).to_ascii_lowercase();
+                cues.iter().any(|cue| text.contains(cue))
+            }
+            HirKind::Repetition(it) => it.min > 0 && needs(&it.sub, cues),
+            HirKind::Capture(it) => needs(&it.sub, cues),
+            HirKind::Concat(parts) => parts.iter().any(|it| needs(it, cues)),
+            HirKind::Alternation(parts) => parts.iter().all(|it| needs(it, cues)),
+            HirKind::Empty | HirKind::Class(_) | HirKind::Look(_) => false,
+        }
+    }
+
+    #[test]
+    fn no_pattern_can_match_without_a_cue_and_no_cue_is_idle() {
+        for topic in Topic::ALL {
+            let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build();
+            let pattern = parser.parse(pattern_of(topic).as_str()).unwrap();
+            let cues = Vec::from_iter(topic.cues());
+            assert!(needs(&pattern, &cues), "{topic:?} can match without a cue");
+            for cue in &cues {
+                let others = Vec::from_iter(topic.cues().filter(|it| it != cue));
+                assert!(!needs(&pattern, &others), "{topic:?} has no use for {cue:?}");
+            }
+        }
+    }
 }

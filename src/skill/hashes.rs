@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Entry, witness};
+use super::{Contents, Entry, witness};
 use crate::{
     base::{files, stamp::Stamp},
     model::Hash,
@@ -39,10 +39,13 @@ impl Hashes {
         Self { dir: Some(dir) }
     }
 
-    pub(super) fn entry(&self, file: &File) -> io::Result<Entry> {
+    pub(super) fn entry(&self, file: &File, contents: &mut Contents) -> io::Result<Entry> {
         let start = Timestamp::now();
         let stat = rustix::fs::fstat(file)?;
         let size = stat.st_size.unsigned_abs();
+        if contents.has_room_for(size) {
+            return contents.read(Counted(file), stat.st_mode, size);
+        }
         let read = || {
             Hash::of_reader(Counted(file)).map(|(hash, size)| Entry::file(stat.st_mode, size, hash))
         };

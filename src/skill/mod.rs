@@ -1,6 +1,7 @@
 //! Reading a skill folder, and finding skills on a machine.
 
 mod agents;
+mod contents;
 mod find;
 mod folder;
 mod frontmatter;
@@ -11,6 +12,7 @@ mod tree;
 mod witness;
 
 pub use agents::{Agent, Folders, PROJECT_ROOTS, by_name};
+pub use contents::Contents;
 pub use find::{Found, Search};
 pub use folder::{SkillDir, is_skill_md};
 pub use frontmatter::{Frontmatter, Warning};

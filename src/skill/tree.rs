@@ -14,7 +14,7 @@ use std::{
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use super::{Hashes, Listing, is_skill_md};
+use super::{Contents, Hashes, Listing, is_skill_md};
 use crate::{
     base::{Context, Error, Result, files},
     model::{Digest, Hash},
@@ -91,18 +91,19 @@ pub struct Tree {
 
 impl Tree {
     pub fn read(root: &Path) -> Result<Self> {
-        Self::read_with(root, &Hashes::default())
+        Self::read_with(root, &Hashes::default(), &mut Contents::none())
     }
 
-    pub fn read_with(root: &Path, hashes: &Hashes) -> Result<Self> {
-        let read = || {
+    /// Leaves the bytes of small files in `contents`, as far as it has room.
+    pub fn read_with(root: &Path, hashes: &Hashes, contents: &mut Contents) -> Result<Self> {
+        let mut read = || {
             // Listing comes first so that a skill past the limits is refused before any hashing.
             let mut listing = Walk { root, found: Vec::new(), folders: 0 };
             listing.walk(Path::new(""), 1)?;
             let dir = File::open(root).at("open", root)?;
             let entry = |(path, is_link): (PathBuf, bool)| {
-                let entry =
-                    read_entry(&dir, &path, is_link, hashes).at("read", root.join(&path))?;
+                let entry = read_entry(&dir, &path, is_link, hashes, contents)
+                    .at("read", root.join(&path))?;
                 Ok((path, entry))
             };
             listing.found.into_iter().map(entry).collect::<Result<_>>()
@@ -199,12 +200,18 @@ pub fn open_file(dir: &File, path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn read_entry(dir: &File, path: &Path, is_link: bool, hashes: &Hashes) -> io::Result<Entry> {
+fn read_entry(
+    dir: &File,
+    path: &Path,
+    is_link: bool,
+    hashes: &Hashes,
+    contents: &mut Contents,
+) -> io::Result<Entry> {
     if is_link {
         let target = rustix::fs::readlinkat(dir, path, Vec::new())?;
         return Ok(Entry::symlink(OsStr::from_bytes(target.as_bytes()).into()));
     }
-    hashes.entry(&open_file(dir, path)?)
+    hashes.entry(&open_file(dir, path)?, contents)
 }
 
 struct Walk<'a> {

@@ -19,7 +19,7 @@ use crate::{
     },
     model::{Capability, Digest},
     scan::{self, Activity, Finding, Report, Severity, Verdict},
-    skill::{Found, Search, Tree, is_skill_md},
+    skill::{Contents, Found, Hashes, Search, Tree, is_skill_md},
     trust::Signed,
 };
 
@@ -109,12 +109,13 @@ impl Scanned {
         let (folder, mut nested) = (&found.named, Vec::new());
         let mut read = || {
             let skill = found.skill()?;
-            let tree = Tree::read(&skill.path)?;
+            let mut contents = Contents::for_scan();
+            let tree = Tree::read_with(&skill.path, &Hashes::default(), &mut contents)?;
             let mains =
                 tree.entries.keys().filter(|path| path.file_name().is_some_and(is_skill_md));
             let folders = mains.filter_map(|path| path.parent().filter(|it| *it != Path::new("")));
             nested.extend(folders.map(|folder| found.nested(folder)));
-            Ok((Some(tree.digest()), scan::skill(&skill.path, &tree)?))
+            Ok((Some(tree.digest()), scan::fresh(&skill.path, &tree, &contents)?))
         };
         let (digest, report) = read().unwrap_or_else(|e: Error| (None, Report::unreadable(&e)));
         let evidence = Evidence::new(&report, sessions, digest);

@@ -62,15 +62,16 @@ pub struct Bundle<'a> {
 
 impl<'a> Bundle<'a> {
     pub fn open(root: &'a Path, tree: &'a Tree) -> Result<Self> {
-        Ok(Self::new(Source::Folder(root, File::open(root).at("open", root)?, None), tree))
+        Self::holding(root, tree, None)
     }
 
-    /// As `open`, but what `contents` holds is not read again.
-    pub(super) fn holding(root: &'a Path, tree: &'a Tree, contents: &'a Contents) -> Result<Self> {
-        Ok(Self::new(
-            Source::Folder(root, File::open(root).at("open", root)?, Some(contents)),
-            tree,
-        ))
+    /// As `open`, but what `kept` holds is not read again.
+    pub(super) fn holding(
+        root: &'a Path,
+        tree: &'a Tree,
+        kept: Option<&'a Contents>,
+    ) -> Result<Self> {
+        Ok(Self::new(Source::Folder(root, File::open(root).at("open", root)?, kept), tree))
     }
 
     pub(super) fn in_memory(text: &'a str, tree: &'a Tree) -> Self {

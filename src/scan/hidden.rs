@@ -19,6 +19,9 @@ const INVISIBLE_RUN: usize = 8;
 /// Enough blanks to push what follows off any screen.
 const PADDING: usize = 200;
 const BLOB: usize = 600;
+/// Direction controls. The embedding ones are ordinary in right-to-left text.
+const OVERRIDING: [char; 2] = ['\u{202d}', '\u{202e}'];
+const EMBEDDING: [char; 2] = ['\u{202b}', '\u{2067}'];
 const TAGS: RangeInclusive<char> = '\u{e0000}'..='\u{e00ff}';
 
 pub fn find(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
@@ -47,7 +50,7 @@ pub fn has_escapes(text: &str) -> bool {
 
 /// Whether the text has a character that a rule in `judge_line` is about.
 fn has_unseen(text: &str) -> bool {
-    let is_control = |c| matches!(c, '\u{202b}' | '\u{202d}' | '\u{202e}' | '\u{2067}');
+    let is_control = |c| OVERRIDING.contains(&c) || EMBEDDING.contains(&c);
     beyond_ascii(text).any(|c| is_invisible(c) || is_control(c) || TAGS.contains(&c))
 }
 
@@ -73,9 +76,7 @@ fn judge_line(line: &str, kind: Kind) -> Option<(Severity, String)> {
         return Some((grave, "a run of invisible characters can carry a message".to_owned()));
     }
     let right_to_left = line.contains(|c| matches!(c, '\u{590}'..='\u{8ff}'));
-    if line.contains(['\u{202d}', '\u{202e}'])
-        || !right_to_left && line.contains(['\u{202b}', '\u{2067}'])
-    {
+    if line.contains(OVERRIDING) || !right_to_left && line.contains(EMBEDDING) {
         return Some((grave, "direction controls show this line in another order".to_owned()));
     }
     let chars = || line.chars();

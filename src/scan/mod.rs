@@ -55,7 +55,7 @@ pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
 
 /// As `skill`, for a tree that was read just now: the files in `contents` are not read again.
 pub fn fresh(root: &Path, tree: &Tree, contents: &Contents) -> Result<Report> {
-    run(&Bundle::holding(root, tree, contents)?, tree)
+    run(&Bundle::holding(root, tree, Some(contents))?, tree)
 }
 
 fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {

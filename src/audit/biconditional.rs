@@ -23,6 +23,7 @@ use crate::{
 struct Expected {
     effect: Effect,
     approved: bool,
+    commit: u64,
 }
 
 /// The state that the logs say a workspace is in.
@@ -122,7 +123,10 @@ impl Replay {
                 let message = format!("its {} is logged with no approval", earlier.effect.op);
                 self.report(Failure::F2, path, message);
             }
-            self.expected.insert(path.to_path_buf(), Expected { effect: effect.clone(), approved });
+            self.expected.insert(
+                path.to_path_buf(),
+                Expected { effect: effect.clone(), approved, commit: commit.number },
+            );
             self.effects += 1;
         }
     }
@@ -130,6 +134,11 @@ impl Replay {
     fn state(&self, path: &Path) -> Known {
         let replayed = self.expected.get(path).map(|it| Known::Is(it.effect.after.clone()));
         replayed.unwrap_or_else(|| self.baseline.get(path))
+    }
+
+    /// The number of the last commit that changed `path`, or 0.
+    pub fn last_commit_to(&self, path: &Path) -> u64 {
+        self.expected.get(path).map_or(0, |last| last.commit)
     }
 
     fn report(&mut self, failure: Failure, path: &Path, message: String) {
@@ -143,9 +152,10 @@ impl Replay {
         paths.extend(self.expected.keys().cloned());
         let mut differences = Vec::new();
         for path in paths {
+            let Known::Is(expected) = self.state(&path) else { continue };
             let actual = match now.get(&path) {
                 Known::Is(Some(Node::File { sha256: None, .. })) | Known::Unknown => {
-                    match disk::observe(&self.root.join(&path)) {
+                    match disk::observe_like(&self.root.join(&path), expected.as_ref()) {
                         // Its folder's mode, which is checked, keeps everyone out.
                         Err(e) if e.kind() == io::ErrorKind::PermissionDenied => continue,
                         seen => seen.at("read", &path)?.map(|seen| seen.node),
@@ -153,7 +163,6 @@ impl Replay {
                 }
                 Known::Is(node) => node,
             };
-            let Known::Is(expected) = self.state(&path) else { continue };
             if !self.expected.contains_key(&path) || !agree(&expected, &actual) {
                 differences.push(Effect::new(path.into(), expected, actual));
             }
@@ -178,7 +187,7 @@ impl Replay {
         let mut misdirected = BTreeSet::new();
         let mut lost = std::mem::take(&mut self.lost);
         lost.extend(undone.iter().filter_map(|it| self.expected.remove(&*it.path)));
-        for Expected { effect, approved } in lost {
+        for Expected { effect, approved, .. } in lost {
             let (op, path) = (effect.op, &effect.path);
             let landed =
                 strays.get_mut(&fingerprint(&effect)).and_then(Vec::pop).filter(|_| approved);
@@ -199,8 +208,8 @@ impl Replay {
         }
         foreign.retain(|it| !misdirected.contains(&it.path));
         for effect in foreign {
-            let by_times = matches!(effect.before, Some(Node::File { sha256: None, .. }))
-                && effect.after.is_some();
+            let by_times =
+                effect.before.as_ref().is_some_and(Node::is_unhashed) && effect.after.is_some();
             let what =
                 if by_times { "touched or changed".to_owned() } else { effect.op.to_string() };
             self.report(Failure::F1, &effect.path, format!("{what} outside the gate"));

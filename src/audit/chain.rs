@@ -3,17 +3,18 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{BufReader, Read},
 };
 
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    LogId, Record, Verdict,
+    Event, LogId, Record, Ruling, Stage, Verdict,
     checkpoint::{Checkpoint, Position},
+    line::Line,
 };
 use crate::{
-    base::{Context, Error, Result, format, home::Home},
+    base::{Context, Error, Result, home::Home},
     model::Hash,
     trust::OwnKey,
 };
@@ -39,26 +40,26 @@ impl Sealed {
 }
 
 pub fn verify(home: &Home, id: &LogId) -> Result<Sealed> {
-    walk(home, id, |_, _| Ok(()))
+    walk(home, id, |_| Ok(()))
 }
 
 /// The records of a log that verifies.
 pub fn read(home: &Home, id: &LogId) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
-    let keep = |number, line: &[u8]| parse(home, id, number, line).map(|it| records.push(it));
-    walk(home, id, keep).map(|_| records)
+    let (path, mut records) = (id.path(home), Vec::new());
+    walk(home, id, |line| line.record(&path).map(|record| records.push(record)))?;
+    Ok(records)
 }
 
 /// The first record of a log that verifies.
 pub fn read_first(home: &Home, id: &LogId) -> Result<Option<Record>> {
     let mut first = None;
-    let keep = |number, line: &[u8]| {
-        if number == 1 {
-            first = Some(parse(home, id, number, line)?);
+    walk(home, id, |line| {
+        if line.number == 1 {
+            first = Some(line.record(&id.path(home))?);
         }
         Ok(())
-    };
-    walk(home, id, keep).map(|_| first)
+    })?;
+    Ok(first)
 }
 
 /// Just enough of a record to sort it. Reading all of it takes several times as long.
@@ -74,33 +75,32 @@ struct Outline<'a> {
 #[derive(Deserialize)]
 struct Upshot {
     decision: Option<Verdict>,
+    broker: Option<String>,
     #[serde(default)]
     effects: Vec<IgnoredAny>,
 }
 
 /// The session's own records, and those of the requests that changed files. A long log has few.
 pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
-    let (mut kept, mut open) = (Vec::new(), HashMap::<String, Vec<(u64, Vec<u8>)>>::new());
-    let sift = |number, line: &[u8]| {
-        let malformed = |e| Error::check(format!("record {number}: {e}"));
-        let upshot = || serde_json::from_slice::<Upshot>(line).map_err(malformed);
-        let Outline { request_id: request, kind } =
-            serde_json::from_slice(line).map_err(malformed)?;
+    let (path, mut kept) = (id.path(home), Vec::new());
+    let mut open = HashMap::<String, Vec<Line>>::new();
+    let sift = |line: &Line| {
+        let Outline { request_id: request, kind } = line.peek()?;
         match kind.trim_start_matches("ir").strip_prefix("reversible.") {
-            _ if number == 1 || kind.starts_with("session.") => {
-                kept.push(parse(home, id, number, line)?)
-            }
-            Some("executed") if !upshot()?.effects.is_empty() => {
-                for (number, line) in open.remove(request).into_iter().flatten() {
-                    kept.push(parse(home, id, number, &line)?);
-                }
-                kept.push(parse(home, id, number, line)?);
+            _ if line.number == 1 || kind.starts_with("session.") => kept.push(line.record(&path)?),
+            Some("executed") if line.is_long() || !line.peek::<Upshot>()?.effects.is_empty() => {
+                let earlier = open.remove(request).unwrap_or_default();
+                let mut records =
+                    earlier.iter().map(|line| line.record(&path)).collect::<Result<Vec<_>>>()?;
+                let executed = line.record(&path)?;
+                share_effects(&mut records, &executed);
+                kept.extend(records.into_iter().chain([executed]));
             }
             Some("executed" | "error") => drop(open.remove(request)),
-            Some("decision") if upshot()?.decision == Some(Verdict::Deny) => {
+            Some("decision") if line.peek::<Upshot>()?.decision == Some(Verdict::Deny) => {
                 drop(open.remove(request))
             }
-            Some(_) => open.entry(request.to_owned()).or_default().push((number, line.into())),
+            Some(_) => open.entry(request.to_owned()).or_default().push(line.clone()),
             None => {}
         }
         Ok(())
@@ -108,19 +108,45 @@ pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
     walk(home, id, sift).map(|_| kept)
 }
 
-fn parse(home: &Home, id: &LogId, number: u64, line: &[u8]) -> Result<Record> {
-    // The second attempt is for its error, which names the file and any newer format.
-    let again = |_| format::parse_json(&id.path(home), &String::from_utf8_lossy(line));
-    let blame =
-        |e: Error| if e.is_newer { e } else { Error::check(format!("record {number}: {e}")) };
-    serde_json::from_slice(line).or_else(again).map_err(blame)
+/// Whether the session has a commit that is not housekeeping. No list of effects is read.
+pub fn has_changed_files(home: &Home, id: &LogId) -> Result<bool> {
+    let (mut housekeeping, mut has_changed) = (None, false);
+    walk(home, id, |line| {
+        let Outline { request_id: request, kind } = line.peek()?;
+        if kind.ends_with("reversible.decision") {
+            let is_housekeeping =
+                line.peek::<Upshot>()?.broker.as_deref() == Some(Ruling::HOUSEKEEPING);
+            housekeeping = is_housekeeping.then(|| request.to_owned());
+        } else if kind.ends_with("reversible.executed") && housekeeping.as_deref() != Some(request)
+        {
+            has_changed |= line.is_long() || !line.peek::<Upshot>()?.effects.is_empty();
+        }
+        Ok(())
+    })?;
+    Ok(has_changed)
 }
 
-fn walk(
-    home: &Home,
-    id: &LogId,
-    mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
-) -> Result<Sealed> {
+/// What was asked is nearly always what was done, and then one list serves both.
+fn share_effects(earlier: &mut [Record], executed: &Record) {
+    let Some(Stage::Executed(done)) = executed.event.stage() else { return };
+    for record in earlier {
+        if let Event::ReversibleRequest(asked) | Event::IrreversibleRequest(asked) =
+            &mut record.event
+            && asked.effects == done.effects
+        {
+            asked.effects = done.effects.clone();
+        }
+    }
+}
+
+/// Whether the log's checkpoint says that its writer has not closed it.
+pub fn is_open(home: &Home, id: &LogId) -> bool {
+    let key = OwnKey::Log.public(home).ok().flatten();
+    let checkpoint = key.and_then(|key| Checkpoint::read(&id.checkpoint_path(home), id, &key).ok());
+    checkpoint.is_some_and(|checkpoint| checkpoint.open)
+}
+
+fn walk(home: &Home, id: &LogId, mut visit: impl FnMut(&Line) -> Result<()>) -> Result<Sealed> {
     let path = id.path(home);
     let broken =
         |how: String| Error::check(format!("{} fails verification: {how}", path.display()));
@@ -131,26 +157,25 @@ fn walk(
     let Checkpoint { end, open, .. } = Checkpoint::read(&id.checkpoint_path(home), id, &key)?;
 
     let mut reader = BufReader::with_capacity(256 << 10, file).take(end.bytes);
-    let (mut at, mut line) = (Position::START, Vec::new());
-    while reader.read_until(b'\n', &mut line).at("read", &path)? > 0 {
+    let (mut at, mut line) = (Position::START, Line::default());
+    while at.bytes < end.bytes {
         let number = at.records + 1;
-        let Some(record) = line.strip_suffix(b"\n") else {
+        let next = line.read_next(&mut reader, at).at("read", &path)?;
+        let Some(next) = next else {
+            if line.start().is_empty() {
+                break;
+            }
             return Err(broken(format!("record {number} was edited or cut short")));
         };
-        let link = record.strip_prefix(br#"{"prevHash":""#);
+        let link = line.start().strip_prefix(br#"{"prevHash":""#);
         if !link.is_some_and(|link| link.starts_with(&at.head.hex())) {
             return Err(broken(format!(
                 "line {number} does not follow from the one before it, so a record was edited, \
                  moved or removed"
             )));
         }
-        visit(number, record)?;
-        at = Position {
-            records: number,
-            bytes: at.bytes + line.len() as u64,
-            head: Hash::of(record),
-        };
-        line.clear();
+        visit(&line)?;
+        at = next;
     }
 
     let unsealed_bytes = length.saturating_sub(end.bytes);

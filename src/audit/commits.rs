@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Record, RequestId, Ruling, Stage, Verdict};
-use crate::model::{Effect, Kind};
+use crate::model::{Effect, Kind, Node};
 
 /// What the log shows of the decision behind an executed transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,21 @@ pub struct Commit<'a> {
     /// The harness's own files, or the view's empty folders: no work of the agent's.
     pub is_housekeeping: bool,
     pub(super) approval: Approval<'a>,
+}
+
+impl Commit<'_> {
+    /// Whether this effect was only seen afterwards, so that it may hold an edit that someone else
+    /// made meanwhile.
+    pub fn is_observed(&self, effect: &Effect) -> bool {
+        let bytes = |effect: &Effect| effect.after.as_ref().map(Node::content_hash);
+        match self.approval {
+            Approval::For(_) => false,
+            Approval::ForPaths(asked) => !asked
+                .iter()
+                .any(|asked| asked.path == effect.path && bytes(asked) == bytes(effect)),
+            Approval::ForHost | Approval::Missing => true,
+        }
+    }
 }
 
 pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {

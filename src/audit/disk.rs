@@ -14,13 +14,12 @@ use std::{
 use rustix::{
     fs::{self as sys, AtFlags, FileType, OFlags, ResolveFlags, Stat},
     io::Errno,
-    process::{Flock, FlockType, fcntl_getlk},
 };
 
-use super::git_index;
+use super::{content::ContentHash, git_index};
 pub use crate::base::stamp::Stamp;
 use crate::{
-    base::files,
+    base::{files, progress},
     model::{Hash, Mode, Node},
 };
 
@@ -69,24 +68,51 @@ pub fn observe(path: &Path) -> io::Result<Option<Seen>> {
     }))
 }
 
+/// As `observe`, for comparing with `logged`. A stored log may hold the SHA-256 of a sparse file,
+/// which only reading all of it can match.
+pub fn observe_like(path: &Path, logged: Option<&Node>) -> io::Result<Option<Seen>> {
+    let mut seen = observe(path)?;
+    if let Some(Node::File { size: logged_size, sha256: Some(_), .. }) = logged
+        && let Some(Seen { node: Node::File { size, sha256, sparse, .. }, .. }) = &mut seen
+        && size == logged_size
+        && sparse.take().is_some()
+    {
+        let spot = Spot::open(path)?;
+        *sha256 = Some(ContentHash::sha256(&open_file(&spot.dir, spot.name)?)?);
+    }
+    Ok(seen)
+}
+
+/// Whether `path` holds what `node` describes.
+pub fn holds(path: &Path, node: Option<&Node>) -> io::Result<bool> {
+    Ok(Node::agree(observe_like(path, node)?.map(|seen| seen.node).as_ref(), node))
+}
+
 /// Opens for reading without following a link or waiting on a FIFO.
 pub fn open_file(dir: impl AsFd, name: &OsStr) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(sys::openat(dir, name, flags, sys::Mode::empty())?.into())
 }
 
-/// Whether another process holds a lock on the file, as on an open SQLite database.
-pub fn is_locked(path: &Path) -> bool {
-    let held = |file: File| fcntl_getlk(file, &Flock::from(FlockType::WriteLock));
-    let regular = Spot::open(path)
-        .ok()
-        .filter(|it| it.stat().is_ok_and(|stat| kind(&stat) == FileType::RegularFile));
-    regular
-        .and_then(|spot| open_file(&spot.dir, spot.name).ok())
-        .is_some_and(|file| matches!(held(file), Ok(Some(_))))
+/// Whether the file is on a disk of this machine, whose inodes and times can be relied on. Network
+/// and FUSE file systems do not all stamp a folder when its names change, or keep its number.
+pub fn is_local(file: impl AsFd) -> bool {
+    const ZFS: u32 = 0x2fc1_2fc1;
+    const BCACHEFS: u32 = 0xca45_1a4e;
+    let others = [
+        libc::EXT4_SUPER_MAGIC,
+        libc::XFS_SUPER_MAGIC,
+        libc::BTRFS_SUPER_MAGIC,
+        libc::F2FS_SUPER_MAGIC,
+        libc::TMPFS_MAGIC,
+    ];
+    sys::fstatfs(file).is_ok_and(|fs| {
+        others.contains(&fs.f_type) || [ZFS, BCACHEFS].contains(&(fs.f_type as u32))
+    })
 }
 
 pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
+    progress::path_done()?;
     let (mode, size) = (Mode::of(stat.st_mode), Stamp::of(stat).size);
     Ok(match kind(stat) {
         FileType::Directory => Node::Dir { mode },
@@ -95,16 +121,21 @@ pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
             Node::Symlink { target: Path::new(OsStr::from_bytes(target.as_bytes())).into() }
         }
         FileType::RegularFile => {
-            let (sha256, staged) = match open_file(dir, name) {
-                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => (None, None),
+            let (mut sha256, mut sparse, mut staged) = (None, None, None);
+            match open_file(dir, name) {
+                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
                 Ok(mut file) if name == "index" && size <= git_index::MAX_SIZE => {
                     let mut bytes = Vec::new();
                     file.read_to_end(&mut bytes)?;
-                    (Some(Hash::of(&bytes)), git_index::staged(&bytes))
+                    sha256 = Some(Hash::of(&bytes));
+                    staged = git_index::staged(&bytes).map(Box::new);
                 }
-                file => (Some(Hash::of_reader(file?)?.0), None),
-            };
-            Node::File { mode, size, sha256, staged }
+                file => match ContentHash::of(&file?, size)? {
+                    ContentHash::Whole(hash) => sha256 = Some(hash),
+                    ContentHash::Sparse(hash) => sparse = Some(Box::new(hash)),
+                },
+            }
+            Node::File { mode, size, sha256, sparse, staged }
         }
         _ => Node::Special { mode },
     })

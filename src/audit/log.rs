@@ -3,13 +3,14 @@
 use std::{
     fmt,
     fs::{self, File},
-    io::{self, Seek},
+    io::{self, Seek, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     str::FromStr,
 };
 
 use jiff::Timestamp;
+use sha2::{Digest, Sha256};
 
 use super::{
     Event, Record, RequestId, chain,
@@ -22,6 +23,9 @@ use crate::{
 };
 
 const OPERATOR: &str = "operator";
+const TIME: &str = "%Y%m%d-%H%M%S";
+/// A record can list millions of effects, so past this much it goes to the file as it is encoded.
+const MAX_BUFFERED: usize = 1 << 20;
 
 /// Names a session's log, or the operator's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +42,7 @@ impl LogId {
 
     pub fn new_session() -> Result<Self> {
         let random = getrandom::u32().map_err(|e| Error::runtime(format!("no randomness: {e}")))?;
-        Ok(Self(format!("{}-{random:08x}", Timestamp::now().strftime("%Y%m%d-%H%M%S"))))
+        Ok(Self(format!("{}-{random:08x}", Timestamp::now().strftime(TIME))))
     }
 
     pub fn as_str(&self) -> &str {
@@ -47,6 +51,21 @@ impl LogId {
 
     pub fn path(&self, home: &Home) -> PathBuf {
         home.state.join("logs").join(format!("{self}.jsonl"))
+    }
+
+    /// Where the session's displaced files are, in a folder for each commit.
+    pub fn old_bytes(&self, home: &Home) -> PathBuf {
+        Self::all_old_bytes(home).join(&self.0)
+    }
+
+    pub fn all_old_bytes(home: &Home) -> PathBuf {
+        home.state.join("undo")
+    }
+
+    /// When the session began, to the second.
+    pub fn time(&self) -> Option<Timestamp> {
+        let time = jiff::civil::DateTime::strptime(TIME, self.0.rsplit_once('-')?.0).ok()?;
+        jiff::tz::Offset::UTC.to_timestamp(time).ok()
     }
 
     pub(super) fn checkpoint_path(&self, home: &Home) -> PathBuf {
@@ -87,9 +106,13 @@ pub struct Log {
     file: File,
     checkpoint: File,
     key: SecretKey,
-    /// Where the chain ends, counting `unsealed`.
+    /// Where the chain ends, counting what is not sealed.
     end: Position,
-    unsealed: Vec<u8>,
+    /// How many bytes the checkpoint covers, and how many are in the file.
+    sealed: u64,
+    written: u64,
+    /// What comes after those.
+    buffered: Vec<u8>,
     /// After a failed write nobody knows what the disk holds, so nothing more is written.
     broken: Option<Error>,
 }
@@ -118,7 +141,9 @@ impl Log {
             checkpoint,
             key,
             end,
-            unsealed: Vec::new(),
+            sealed: end.bytes,
+            written: end.bytes,
+            buffered: Vec::new(),
             broken: None,
         };
         log.write(true)?;
@@ -172,17 +197,21 @@ impl Log {
         self.append(&self.new_request(), event)
     }
 
-    /// Appends in memory; `seal` makes it count.
+    /// `seal` makes it count.
     pub fn append(&mut self, request: &RequestId, mut event: Event) -> Result<()> {
         event.redact();
-        let Position { records, bytes, head } = self.end;
-        let (seq, request_id) = (records + 1, request.clone());
-        let record = Record { prev_hash: head, seq, time: Timestamp::now(), request_id, event };
-        let line = text::json_line(&record).at("encode a record for", &self.path)?;
-        self.unsealed.extend(line.as_bytes());
-        self.unsealed.push(b'\n');
+        let (seq, request_id) = (self.end.records + 1, request.clone());
+        let record =
+            Record { prev_hash: self.end.head, seq, time: Timestamp::now(), request_id, event };
+        let mut line =
+            LineWriter { log: self, json: Vec::with_capacity(512), hasher: Sha256::new() };
+        let encoded = serde_json::to_writer(&mut line, &record).map_err(io::Error::from);
+        let head = encoded.and_then(|()| line.finish()).at("write a record to", &self.path);
+        // Part of it may be in the file.
+        let head = head.map_err(|error| self.broken.get_or_insert(error).clone())?;
+        self.buffered.push(b'\n');
         self.end =
-            Position { records: seq, bytes: bytes + line.len() as u64 + 1, head: Hash::of(line) };
+            Position { records: seq, bytes: self.written + self.buffered.len() as u64, head };
         Ok(())
     }
 
@@ -192,7 +221,7 @@ impl Log {
 
     /// Seals, if anything was appended since the last time.
     pub fn flush(&mut self) -> Result<()> {
-        if self.unsealed.is_empty() && self.broken.is_none() { Ok(()) } else { self.seal() }
+        if self.sealed == self.end.bytes && self.broken.is_none() { Ok(()) } else { self.seal() }
     }
 
     pub fn close(mut self) -> Result<()> {
@@ -205,21 +234,26 @@ impl Log {
     }
 
     fn write_out(&mut self, open: bool) -> Result<()> {
-        let lines = std::mem::take(&mut self.unsealed);
-        if !lines.is_empty() {
-            let sealed = self.end.bytes - lines.len() as u64;
-            // Writing on would cover up the forgery.
-            if self.file.metadata().at("read", &self.path)?.len() != sealed {
-                let path = self.path.display();
-                return Err(Error::check(format!(
-                    "F2 audit forgery: something else wrote to {path}"
-                )));
-            }
-            let written = self.file.write_all_at(&lines, sealed);
-            written.and_then(|()| self.file.sync_data()).at("write", &self.path)?;
+        if self.sealed < self.end.bytes {
+            self.write_buffered()?;
+            self.file.sync_data().at("write", &self.path)?;
+            self.sealed = self.end.bytes;
         }
         Checkpoint::write(&self.checkpoint, &self.id, self.end, open, &self.key)
             .at("write the checkpoint of", &self.path)
+    }
+
+    fn write_buffered(&mut self) -> Result<()> {
+        self.broken.clone().map_or(Ok(()), Err)?;
+        // Writing on would cover up the forgery.
+        if self.file.metadata().at("read", &self.path)?.len() != self.written {
+            let path = self.path.display();
+            return Err(Error::check(format!("F2 audit forgery: something else wrote to {path}")));
+        }
+        let lines = std::mem::take(&mut self.buffered);
+        self.file.write_all_at(&lines, self.written).at("write", &self.path)?;
+        self.written += lines.len() as u64;
+        Ok(())
     }
 
     /// Sets aside what a dead writer left unsealed. Nothing was done on the strength of it.
@@ -235,6 +269,46 @@ impl Log {
             set_aside().at("write", &aside)?;
         }
         self.note(Event::SessionRecovered { unsealed_bytes })
+    }
+}
+
+/// Takes one record's JSON, in pieces that each end between two characters.
+struct LineWriter<'a> {
+    log: &'a mut Log,
+    json: Vec<u8>,
+    hasher: Sha256,
+}
+
+impl LineWriter<'_> {
+    /// Returns the line's hash.
+    fn finish(mut self) -> io::Result<Hash> {
+        self.flush()?;
+        Ok(Hash(self.hasher.finalize().into()))
+    }
+}
+
+impl Write for LineWriter<'_> {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        self.write_all(piece).map(|()| piece.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, piece: &[u8]) -> io::Result<()> {
+        self.json.extend_from_slice(piece);
+        if self.json.len() < MAX_BUFFERED {
+            return Ok(());
+        }
+        self.flush()?;
+        let written = self.log.write_buffered();
+        written.map_err(|error| io::Error::other(self.log.broken.insert(error).clone()))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let part = text::printable_json(str::from_utf8(&self.json).map_err(io::Error::other)?);
+        self.hasher.update(part.as_bytes());
+        self.log.buffered.extend(part.as_bytes());
+        self.json.clear();
+        Ok(())
     }
 }
 

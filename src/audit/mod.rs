@@ -4,6 +4,7 @@ mod biconditional;
 mod chain;
 mod checkpoint;
 mod commits;
+mod content;
 pub mod describe;
 pub mod disk;
 mod finding;
@@ -11,6 +12,7 @@ mod fleet_event;
 #[cfg(test)]
 mod fuzz;
 mod git_index;
+mod line;
 mod log;
 mod mount_event;
 mod record;
@@ -19,8 +21,8 @@ mod snapshot;
 mod workspace;
 
 pub use biconditional::Replay;
-pub use chain::{read, read_commits, read_first, verify};
-pub use commits::commits_in;
+pub use chain::{has_changed_files, is_open, read, read_commits, verify};
+pub use commits::{Commit, commits_in};
 pub use finding::{Failure, Finding};
 pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};

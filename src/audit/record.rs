@@ -9,7 +9,7 @@ use super::{FleetEvent, MountEvent};
 use crate::{
     base::format::{Format, Stored},
     model::{
-        Capability, Digest, Effect, Hash, KeyId, Kind, Label, Level, Manifest, Profile, RawPath,
+        Capability, Digest, Effects, Hash, KeyId, Kind, Label, Level, Manifest, Profile, RawPath,
         SkillName, secrets,
     },
     trust::{Reason, Signer},
@@ -192,8 +192,8 @@ pub struct Request {
     /// Absent for a transaction of file effects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub effects: Vec<Effect>,
+    #[serde(default, skip_serializing_if = "Effects::is_empty")]
+    pub effects: Effects,
     /// The session's level; absent while no skill is active.
     pub level: Option<Level>,
     pub label: Label,
@@ -263,8 +263,8 @@ pub struct Executed {
     /// The transaction's place among all that changed this workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<u64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub effects: Vec<Effect>,
+    #[serde(default, skip_serializing_if = "Effects::is_empty")]
+    pub effects: Effects,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

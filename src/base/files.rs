@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, Read, Write},
+    io::{self, BufWriter, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -110,10 +110,20 @@ pub fn save_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// Replaces a file so that a crash leaves the old bytes or the new.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    replace_with(path, mode, |file| file.write_all(bytes))
+}
+
+pub fn replace_with(
+    path: &Path,
+    mode: u32,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> Result<()> {
     let dir = parent(path);
     let write = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        file.write_all(bytes)?;
+        let file = tempfile::NamedTempFile::new_in(dir)?;
+        let mut buffered = BufWriter::with_capacity(64 << 10, file.as_file());
+        fill(&mut buffered)?;
+        buffered.into_inner()?;
         file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
         file.as_file().sync_all()?;
         file.persist(path)?;

@@ -62,8 +62,11 @@ impl Home {
         };
         let layout = state.join(Self::LAYOUT);
         // A folder that cannot be entered is reported by whatever needs it.
-        if layout.exists() {
-            format::load_json::<Layout>(&layout)?;
+        // It holds nothing but the version, and each file that matters has its own.
+        match layout.exists().then(|| format::load_json::<Layout>(&layout)) {
+            Some(Err(error)) if error.is_newer => return Err(error),
+            Some(Err(_)) => drop(files::save_json(&layout, &Layout::default())),
+            _ => {}
         }
         Ok(Self { user: resolve(&user), config: resolve(&config), state: resolve(&state) })
     }

@@ -7,6 +7,8 @@ pub mod format;
 pub mod fuzz;
 pub mod home;
 pub mod json;
+pub mod progress;
+pub mod sparse;
 pub mod stamp;
 pub mod sync;
 pub mod text;

@@ -33,6 +33,11 @@ impl Stamp {
         rustix::fs::stat(path).ok().map(|it| Self::of(&it))
     }
 
+    /// Of the same file, with no write in between. A rename moves only the ctime.
+    pub fn has_same_bytes(&self, other: &Self) -> bool {
+        (self.inode, self.size, self.mtime) == (other.inode, other.size, other.mtime)
+    }
+
     /// Whether a write at or after `start` is sure to give another stamp. File times advance by
     /// kernel ticks, or by up to two seconds where they have no fraction, and a second write
     /// within one step leaves no trace.

@@ -50,14 +50,18 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 /// One line of JSON that is also safe to print: it decodes to the same strings.
 pub fn json_line(value: &impl serde::Serialize) -> std::io::Result<String> {
     let json = serde_json::to_string(value)?;
-    let safe = replace_deceptive(&json, |c, out| {
+    Ok(match printable_json(&json) {
+        Cow::Owned(safe) => safe,
+        Cow::Borrowed(_) => json,
+    })
+}
+
+/// The same for JSON that is already encoded, or any part of it.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    replace_deceptive(json, |c, out| {
         for unit in c.encode_utf16(&mut [0; 2]) {
             out.push_str(&format!("\\u{unit:04x}"));
         }
-    });
-    Ok(match safe {
-        Cow::Owned(safe) => safe,
-        Cow::Borrowed(_) => json,
     })
 }
 

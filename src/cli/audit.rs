@@ -3,17 +3,22 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader},
-    path::PathBuf,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use super::{Exit, FAILED_CHECK, SUCCESS, describe};
 use crate::{
-    audit::{self, Event, Log, LogId, Record, Replay, Workspace},
+    audit::{self, Log, LogId, Record, Replay, Workspace},
     base::{
         Context, Error, Result,
         error::Fault,
         files,
         home::Home,
+        progress,
         text::{abridge, count, say},
     },
     model::Settings,
@@ -67,16 +72,28 @@ pub struct UndoArgs {
 }
 
 impl Place {
+    fn named(&self) -> Result<Option<PathBuf>> {
+        self.workspace.as_deref().map(open_folder).transpose()
+    }
+
     /// The workspace, and its sessions from the oldest.
     fn find(&self, home: &Home) -> Result<(Workspace, Vec<LogId>)> {
-        let named = self.workspace.clone().unwrap_or_else(|| ".".into());
-        let start =
-            named.canonicalize().at("open the workspace", &named).map_err(Error::blame_input)?;
+        let start = open_folder(self.workspace.as_deref().unwrap_or(Path::new(".")))?;
         for root in start.ancestors().take(if self.workspace.is_some() { 1 } else { usize::MAX }) {
-            let workspace = Workspace::new(home, root.to_owned());
+            let workspace = Workspace::at(home, root.to_owned())?;
             let sessions = workspace.sessions()?;
             if !sessions.is_empty() {
                 return Ok((workspace, sessions));
+            }
+            if let Some(id) = workspace.predecessor(home) {
+                let root = root.display();
+                return Err(Error::input(format!(
+                    "no session has run in {root}; the earlier ones ran in another folder, which had this path"
+                ))
+                .help(format!(
+                    "run this where that folder is now; if this is a copy of it, name a session and the folder, as in \
+                     `skillrein undo {id} --workspace .`"
+                )));
             }
         }
         Err(Error::input(format!("no session has run in {}", start.display()))
@@ -84,11 +101,19 @@ impl Place {
     }
 }
 
+fn open_folder(named: &Path) -> Result<PathBuf> {
+    named.canonicalize().at("open the workspace", named).map_err(Error::blame_input)
+}
+
 impl Which {
     pub(super) fn id(&self, home: &Home) -> Result<LogId> {
         let latest =
             || self.place.find(home)?.1.pop().ok_or_else(|| Error::input("there is no session"));
         self.session.as_ref().map_or_else(latest, |id| existing(home, id))
+    }
+
+    fn workspace(&self, home: &Home, id: &LogId) -> Result<Workspace> {
+        Workspace::of_session(home, id, self.place.named()?.as_deref())
     }
 }
 
@@ -98,14 +123,6 @@ fn existing(home: &Home, id: &LogId) -> Result<LogId> {
             .help("`skillrein audit list` shows the sessions")
     };
     id.exists(home).then(|| id.clone()).ok_or_else(unknown)
-}
-
-/// The workspace that a session ran in, according to its verified log.
-fn workspace_of(home: &Home, id: &LogId) -> Result<Workspace> {
-    match audit::read_first(home, id)?.map(|record| record.event) {
-        Some(Event::SessionStart(start)) => Ok(Workspace::new(home, start.workspace.to_path_buf())),
-        _ => Err(Error::input(format!("{id} is not the log of a session"))),
-    }
 }
 
 impl Command {
@@ -120,7 +137,7 @@ impl Command {
             Self::Show { which, json } => show(&home, &which.id(&home)?, json)?,
             Self::Path(which) => say!("{}", which.id(&home)?.path(&home).display()),
             Self::Verify(which) => verify(&home, &which.id(&home)?)?,
-            Self::Check(which) => return check(&home, &which.id(&home)?),
+            Self::Check(which) => return check(&home, &which),
         }
         Ok(SUCCESS)
     }
@@ -148,7 +165,7 @@ fn show(home: &Home, id: &LogId, as_json: bool) -> Result<()> {
 fn verify(home: &Home, id: &LogId) -> Result<()> {
     let mut sealed = audit::verify(home, id)?;
     if sealed.open && *id != LogId::operator() {
-        let workspace = workspace_of(home, id).ok();
+        let workspace = Workspace::of_session(home, id, None).ok();
         let _lock = workspace.map(|it| session::settle(home, &it)).transpose()?;
         // Its writer may have died with nothing left to do but close it.
         Log::close_abandoned(home, id)?;
@@ -168,11 +185,13 @@ fn verify(home: &Home, id: &LogId) -> Result<()> {
     Ok(())
 }
 
-fn check(home: &Home, id: &LogId) -> Result<Exit> {
-    let workspace = workspace_of(home, id).map_err(|error| match error.fault {
+fn check(home: &Home, which: &Which) -> Result<Exit> {
+    let id = &which.id(home)?;
+    audit::verify(home, id).map_err(|error| match error.fault {
         Fault::Check => Error { message: format!("F2 audit forgery: {}", error.message), ..error },
         _ => error,
     })?;
+    let workspace = which.workspace(home, id)?;
     let _lock = session::settle(home, &workspace)?;
     let replay = Replay::of(home, &workspace, id)?;
     let others = (replay.other_sessions > 0)
@@ -182,7 +201,10 @@ fn check(home: &Home, id: &LogId) -> Result<Exit> {
         count(replay.effects, "effect"),
         others.unwrap_or_default()
     );
-    let findings = replay.check()?;
+    let findings =
+        progress::task("checking", progress::standard_error(), Box::new(|| false), || {
+            replay.check()
+        })?;
     if findings.is_empty() {
         say!("pass: the log matches {} ({replayed})", workspace.root.display());
         return Ok(SUCCESS);
@@ -195,16 +217,15 @@ fn check(home: &Home, id: &LogId) -> Result<Exit> {
 pub fn undo(args: &UndoArgs) -> Result<Exit> {
     let home = Home::from_env()?;
     let (workspace, id) = match &args.session {
-        Some(id) => (workspace_of(&home, &existing(&home, id)?)?, id.clone()),
+        Some(id) => {
+            let (id, named) = (existing(&home, id)?, args.place.named()?);
+            (Workspace::of_session(&home, &id, named.as_deref())?, id)
+        }
         None => {
             let (workspace, sessions) = args.place.find(&home)?;
             drop(session::settle(&home, &workspace)?);
             // A log that does not verify is chosen too, so that the error is about it.
-            let changed = |id: &LogId| {
-                audit::read_commits(&home, id).map_or(true, |log| {
-                    !audit::commits_in(&log).iter().all(|it| it.is_housekeeping)
-                })
-            };
+            let changed = |id: &LogId| audit::has_changed_files(&home, id).unwrap_or(true);
             let Some(id) = sessions.into_iter().rfind(changed) else {
                 say!("nothing to undo: no session here has changed a file");
                 return Ok(SUCCESS);
@@ -212,7 +233,12 @@ pub fn undo(args: &UndoArgs) -> Result<Exit> {
             (workspace, id)
         }
     };
-    let undone = session::undo(&home, &workspace, &id, args.skip_edited)?;
+    let lock = session::settle(&home, &workspace)?;
+    let stop = catch_stop()?;
+    let is_stopped = Box::new(move || stop.load(Ordering::Relaxed));
+    let undone = progress::task("undoing", progress::standard_error(), is_stopped, || {
+        session::undo(&home, (&workspace, &lock), &id, args.skip_edited)
+    })?;
     if undone.effects.is_empty() && undone.skipped.is_empty() {
         say!("nothing to undo: the files of session {id} are as they were before it");
         say!("to undo an earlier one, name it; `skillrein audit list` shows them");
@@ -223,5 +249,15 @@ pub fn undo(args: &UndoArgs) -> Result<Exit> {
         .iter()
         .for_each(|line| say!("  {line}"));
     undone.skipped.iter().for_each(|line| say!("  skipped: {line}"));
+    undone.remarks.iter().for_each(|line| say!("{line}"));
     Ok(SUCCESS)
+}
+
+/// Set by the signals that would otherwise end us half-way through a commit.
+fn catch_stop() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::<AtomicBool>::default();
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&stop)).doing("catch signals")?;
+    }
+    Ok(stop)
 }

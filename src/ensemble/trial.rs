@@ -276,10 +276,14 @@ impl<'a> Place<'a> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let old_bytes = self.session.as_ref().map(|id| session::old_bytes(self.home, id));
-        let state = Workspace::new(self.home, self.root.clone()).state;
-        for folder in
-            [self.root.clone(), state].into_iter().chain(old_bytes).filter(|_| self.is_temporary)
+        let old_bytes = self.session.as_ref().map(|id| id.old_bytes(self.home));
+        let state =
+            Workspace::at(self.home, self.root.clone()).ok().map(|workspace| workspace.state);
+        for folder in [self.root.clone()]
+            .into_iter()
+            .chain(state)
+            .chain(old_bytes)
+            .filter(|_| self.is_temporary)
         {
             let _ = files::remove_tree(&folder);
         }

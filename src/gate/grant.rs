@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     audit::{Event, Executed, Failed, Log, Record, Request, RequestId, Ruling, Stage, Verdict},
     base::Result,
-    model::{Effect, Kind, Label},
+    model::{Effect, Effects, Kind, Label},
 };
 
 /// Identifies a request. It allows nothing, so a journal may store it to report a crash.
@@ -57,11 +57,11 @@ impl Ticket {
 #[must_use]
 pub struct Grant {
     ticket: Ticket,
-    effects: Vec<Effect>,
+    effects: Effects,
 }
 
 impl Grant {
-    pub(super) fn new(ticket: Ticket, effects: Vec<Effect>) -> Self {
+    pub(super) fn new(ticket: Ticket, effects: Effects) -> Self {
         Self { ticket, effects }
     }
 
@@ -101,6 +101,7 @@ impl Grant {
     fn unasked(log: &mut Log, by: &str, reason: &str, effects: Vec<Effect>) -> Result<Self> {
         let (op, label) = (Kind::FsWriteIrrev, Label::default());
         let (target, level, cause) = Default::default();
+        let effects = Effects::from(effects);
         let request = Request { op, target, effects: effects.clone(), level, label, cause };
         let ticket = Ticket::open(log, request)?;
         let (broker, reason) = (by.to_owned(), reason.to_owned());
@@ -112,13 +113,13 @@ impl Grant {
         &self.ticket
     }
 
-    pub fn effects(&self) -> &[Effect] {
+    pub fn effects(&self) -> &Effects {
         &self.effects
     }
 
     /// For a command that ran on the host, whose effects are known only afterwards.
     pub fn with_observed(self, effects: Vec<Effect>) -> Self {
-        Self { effects, ..self }
+        Self { effects: effects.into(), ..self }
     }
 
     /// `commit` numbers a transaction that changed files.

@@ -31,7 +31,7 @@ use triage::Triage;
 use crate::{
     audit::{Cause, Event, Log, Request, Ruling, Verdict},
     base::Result,
-    model::{Effect, Endpoint, Kind, secrets},
+    model::{Effect, Effects, Endpoint, Kind, secrets},
     trust::Revocations,
 };
 
@@ -163,6 +163,7 @@ impl Gate {
     /// The decision is in the log, synced, before this returns.
     pub fn decide(&mut self, proposal: Proposal<'_>, log: &mut Log) -> Result<Outcome> {
         let Proposal { calls, effects, notes, diff, cause } = proposal;
+        let effects = Effects::from(effects);
         let calls = Vec::from_iter(calls.into_iter().map(|call| call.because_of(&cause)));
         let (eviction, shown) = (self.evict(log)?, cause.redacted());
         self.witnessed.iter_mut().for_each(|all| all.extend(calls.iter().cloned()));

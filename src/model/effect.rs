@@ -1,6 +1,6 @@
 //! A change to one path.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,11 +43,14 @@ pub enum Node {
     File {
         mode: Mode,
         size: u64,
-        /// Absent only in a snapshot, for a file that was huge or unreadable.
+        /// Absent for a file that is sparse or unreadable, and in a snapshot for a huge one.
         sha256: Option<Hash>,
+        /// In its place, for a file with over 1 GiB of zeros: a hash that skips them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sparse: Option<Box<Hash>>,
         /// For git's index: the hash of what it stages. Any `git status` may rewrite its bytes.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        staged: Option<Hash>,
+        staged: Option<Box<Hash>>,
     },
     Dir {
         mode: Mode,
@@ -66,17 +69,29 @@ impl Node {
         matches!(self, Self::Dir { .. })
     }
 
-    pub fn sha256(&self) -> Option<Hash> {
+    /// The same for two files with the same bytes.
+    pub fn content_hash(&self) -> Option<Hash> {
         match self {
+            Self::File { sparse: Some(hash), size, .. } => {
+                Some(Hash::of([&hash.0, size.to_be_bytes().as_slice()].concat()))
+            }
             Self::File { sha256, .. } => *sha256,
             _ => None,
         }
     }
 
+    /// A file whose bytes were not read.
+    pub fn is_unhashed(&self) -> bool {
+        matches!(self, Self::File { sha256: None, sparse: None, .. })
+    }
+
+    pub fn has_same_bytes(&self, other: &Self) -> bool {
+        self.content_hash().is_some_and(|hash| other.content_hash() == Some(hash))
+    }
+
     /// Two folders, or two files with the same bytes, whatever their modes.
     pub fn is_alike(&self, other: &Self) -> bool {
-        self.is_dir() && other.is_dir()
-            || self.sha256().is_some() && self.sha256() == other.sha256()
+        self.is_dir() && other.is_dir() || self.has_same_bytes(other)
     }
 
     /// `agrees_with`, where either side may be absent.
@@ -89,10 +104,10 @@ impl Node {
     pub fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File { staged: Some(a), .. }, Self::File { staged: Some(b), .. }) => a == b,
-            (
-                Self::File { mode, size, sha256, .. },
-                Self::File { mode: m, size: s, sha256: h, .. },
-            ) => (mode, size) == (m, s) && sha256.zip(*h).is_none_or(|(a, b)| a == b),
+            (Self::File { mode, size, .. }, Self::File { mode: m, size: s, .. }) => {
+                (mode, size) == (m, s)
+                    && (self.is_unhashed() || other.is_unhashed() || self.has_same_bytes(other))
+            }
             _ => self == other,
         }
     }
@@ -143,7 +158,7 @@ impl Effect {
             (_, None) => Op::Delete,
             (Some(a), Some(b)) if a == b => Op::Touch,
             (Some(Node::Dir { .. }), Some(Node::Dir { .. })) => Op::Chmod,
-            (Some(a), Some(b)) if a.sha256().is_some() && a.sha256() == b.sha256() => Op::Chmod,
+            (Some(a), Some(b)) if a.has_same_bytes(b) => Op::Chmod,
             _ => Op::Overwrite,
         };
         Self { op, path, to: None, before, after }
@@ -171,5 +186,41 @@ impl Effect {
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.op, self.target())
+    }
+}
+
+/// A transaction's effects. There can be millions, so its records and its journal share one list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Effects(Arc<Vec<Effect>>);
+
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl From<Vec<Effect>> for Effects {
+    fn from(effects: Vec<Effect>) -> Self {
+        Self(Arc::new(effects))
+    }
+}
+
+impl Deref for Effects {
+    type Target = [Effect];
+
+    fn deref(&self) -> &[Effect] {
+        &self.0
+    }
+}
+
+impl Serialize for Effects {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0.as_slice().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Effects {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Vec::deserialize(from).map(Self::from)
     }
 }

@@ -44,7 +44,7 @@ mod tool_map;
 pub use amount::Amount;
 pub use capability::{Capability, Kind, Scope};
 pub use digest::{Digest, Hash};
-pub use effect::{Effect, Mode, Node, Op};
+pub use effect::{Effect, Effects, Mode, Node, Op};
 pub use evidence::{EnsembleRun, Evidence, Method, Statement};
 pub use guardian_policy::{GuardianPolicy, Origin};
 pub use host::{Endpoint, HostPattern};

@@ -25,8 +25,8 @@ impl Journal {
             mount_point: plan.point.clone(),
             provider: plan.command.as_ref().map(ToString::to_string),
         }])?;
-        let workspace = Workspace::new(home, plan.point.to_path_buf());
-        let held = workspace.lock()?;
+        let workspace = Workspace::by_path(home, plan.point.to_path_buf());
+        let held = workspace.lock_state()?;
         if let Some(last) = workspace.sessions()?.last() {
             // A log that does not verify stays as it is, for `audit verify` to report.
             let _ = Log::close_abandoned(home, last);

@@ -1,26 +1,34 @@
 //! A staged folder, and the layer that holds a command's writes to it.
 
 use std::{
-    ffi::OsStr,
+    collections::BTreeSet,
+    ffi::{OsStr, OsString},
     fs::{self, File},
-    io::{self, Read},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{PermissionsExt, symlink},
-    },
+    io,
+    os::unix::{ffi::OsStrExt, fs::symlink},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use rustix::fs::{self as sys, FileType, Mode, XattrFlags};
+use rustix::fs::{self as sys, FileType, Stat};
 
+use super::{SetAside, moves::set_mode, settled::Settled};
 use crate::{
-    audit::disk::{self, Spot},
-    base::files,
-    model::{Node, PathGlob},
+    audit::{
+        Workspace,
+        disk::{self, Spot, Stamp},
+    },
+    base::{Context, Result, files},
+    model::PathGlob,
 };
 
 /// Set to `y` on a folder that replaces the one beneath it.
-pub(super) const OPAQUE: &str = "user.overlay.opaque";
+const OPAQUE: &str = "user.overlay.opaque";
+/// Beside a layer, the extension of a link that says which folder it is for.
+const TARGET: &str = "target";
+pub(super) const MAX_DEPTH: usize = 200;
+/// A larger file is set aside without being read.
+const MAX_COMPARED: u64 = 32 << 20;
 
 /// A folder of the host whose writes are held back.
 #[derive(Clone, Debug)]
@@ -30,9 +38,24 @@ pub struct Area {
     /// What the command was shown, unless that was `target` itself.
     pub(super) lower: Option<PathBuf>,
     pub role: Role,
+    pub(super) settled: Arc<Settled>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Role {
+    Files,
+    /// Loaded skills. Litter written there is dropped. Each pair is a folder here that stands for
+    /// a link, and where that leads.
+    Skills(Vec<(PathBuf, PathBuf)>),
+    /// /tmp, where only these paths are real and the rest stays private.
+    Temporary(Vec<PathGlob>),
 }
 
 impl Area {
+    pub(super) fn new(target: &Path, upper: PathBuf, lower: Option<PathBuf>, role: Role) -> Self {
+        Self { target: target.to_owned(), upper, lower, role, settled: Arc::default() }
+    }
+
     /// The linked skills that were written to, each as an area of its own.
     pub(super) fn linked(&self) -> impl Iterator<Item = Self> {
         let links = if let Role::Skills(links) = &self.role { links.as_slice() } else { &[] };
@@ -40,7 +63,7 @@ impl Area {
             let (upper, lower) =
                 (self.upper.join(name), self.lower.as_ref().map(|it| it.join(name)));
             disk::stat(&upper).ok()?.filter(|stat| disk::kind(stat).is_dir())?;
-            Some(Self { target: target.clone(), upper, lower, role: Role::Skills(Vec::new()) })
+            Some(Self::new(target, upper, lower, Role::Skills(Vec::new())))
         })
     }
 
@@ -67,56 +90,99 @@ impl Area {
             && mode(&self.upper) == mode(self.lower.as_ref().unwrap_or(&self.target))
     }
 
-    /// The writes so far, copied to where the processes that still run cannot change them.
-    pub fn snapshot(&self, folder: &Path) -> io::Result<Self> {
-        copy_layer(&self.upper, folder).map(|()| Self { upper: folder.to_owned(), ..self.clone() })
+    /// Moves the files that the command wrote out of the layer.
+    pub fn set_aside(&self, aside: &mut SetAside<'_>) -> Result<()> {
+        self.set_aside_at(Path::new(""), aside)
+    }
+
+    fn set_aside_at(&self, path: &Path, aside: &mut SetAside<'_>) -> Result<()> {
+        let (upper, target) = (join(&self.upper, path), join(&self.target, path));
+        let Some(stat) = disk::stat(&upper).at("read", &upper)? else { return Ok(()) };
+        let (stamp, real) = (Stamp::of(&stat), disk::stat(&target).ok().flatten());
+        // A file is copied into the layer, with its time, as soon as it is opened for writing.
+        let is_copy = stamp.size <= MAX_COMPARED
+            && real.is_some_and(|real| {
+                (Stamp::of(&real).mtime, real.st_size) == (stamp.mtime, stat.st_size)
+            })
+            && disk::observe(&upper).is_ok_and(|seen| {
+                disk::holds(&target, seen.map(|seen| seen.node).as_ref()).unwrap_or(false)
+            });
+        match disk::kind(&stat) {
+            FileType::Directory if path.iter().count() < MAX_DEPTH => {
+                let names = set_mode(&upper, |mode| mode | 0o700).and_then(|()| names_in(&upper));
+                let names = names.at("list", &upper)?;
+                names.iter().try_for_each(|name| self.set_aside_at(&path.join(name), aside))
+            }
+            FileType::CharacterDevice | FileType::Socket => Ok(()),
+            _ if is_copy || self.settled.is_unchanged(path, stamp) => Ok(()),
+            _ => aside.take(&upper, &target),
+        }
+    }
+
+    /// Lets `abandoned` find it.
+    pub(super) fn mark(&self, workspace: &Path) -> io::Result<()> {
+        let target = self.target.strip_prefix(workspace).unwrap_or(&self.target);
+        symlink(Path::new(".").join(target), self.upper.with_extension(TARGET))
+    }
+
+    /// For one that takes over files of the `other`.
+    pub(super) fn inherit_mark(&self, other: &Self) -> io::Result<()> {
+        let target = files::optional(other.upper.with_extension(TARGET).read_link())?;
+        target.map_or(Ok(()), |target| symlink(target, self.upper.with_extension(TARGET)))
+    }
+
+    /// The layers that were left in a session's `scratch` folder, or in one command's.
+    pub fn abandoned(scratch: &Path, workspace: &Workspace) -> Vec<Self> {
+        let is_for_command = |dir: &PathBuf| {
+            dir.file_name().is_some_and(|name| name.as_bytes().starts_with(b"command-"))
+        };
+        let commands = files::children(scratch).into_iter().filter(is_for_command);
+        let entries = commands.chain([scratch.to_owned()]).flat_map(|dir| files::children(&dir));
+        let area = |link: PathBuf| {
+            let target = workspace.absolute(&link.read_link().ok()?);
+            Some(Self::new(&target, link.with_extension(""), None, Role::Files))
+        };
+        entries
+            .filter(|entry| entry.extension().is_some_and(|it| it == TARGET))
+            .filter_map(area)
+            .collect()
     }
 }
 
-#[derive(Clone, Debug)]
-pub enum Role {
-    Files,
-    /// Loaded skills. Litter written there is dropped. Each pair is a folder here that stands for
-    /// a link, and where that leads.
-    Skills(Vec<(PathBuf, PathBuf)>),
-    /// /tmp, where only these paths are real and the rest stays private.
-    Temporary(Vec<PathGlob>),
+// These follow no link, since a command that still runs may be swapping them in as we go.
+
+pub(super) fn open_in_layer(path: &Path) -> io::Result<File> {
+    let spot = Spot::open(path)?;
+    disk::open_file(&spot.dir, spot.name)
 }
 
-/// Follows no link, since the layer's owner may be swapping them in as we go.
-fn copy_layer(from: &Path, to: &Path) -> io::Result<()> {
-    let spot = Spot::open(from)?;
-    let stat = spot.stat()?;
-    match disk::kind(&stat) {
-        FileType::Directory => {
-            let dir = disk::open_file(&spot.dir, spot.name)?;
-            fs::create_dir(to)?;
-            let mut mark = [0];
-            if sys::fgetxattr(&dir, OPAQUE, &mut mark).is_ok() {
-                sys::setxattr(to, OPAQUE, &mark, XattrFlags::empty())?;
-            }
-            for entry in sys::Dir::read_from(&dir)? {
-                let entry = entry?;
-                let name = OsStr::from_bytes(entry.file_name().to_bytes());
-                if name != "." && name != ".." {
-                    files::optional(copy_layer(&from.join(name), &to.join(name)))?;
-                }
-            }
+pub(super) fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
+    names_of(&open_in_layer(folder)?)
+}
+
+pub(super) fn names_of(folder: &File) -> io::Result<BTreeSet<OsString>> {
+    let (mut names, mut buffer) = (BTreeSet::new(), Vec::with_capacity(32 << 10));
+    let mut entries = sys::RawDir::new(folder, buffer.spare_capacity_mut());
+    while let Some(entry) = entries.next() {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name => drop(names.insert(OsStr::from_bytes(name).to_owned())),
         }
-        FileType::RegularFile => {
-            let source = disk::open_file(&spot.dir, spot.name)?;
-            let (meta, mut copy) = (source.metadata()?, File::create_new(to)?);
-            io::copy(&mut source.take(meta.len()), &mut copy)?;
-            copy.set_modified(meta.modified()?)?;
-        }
-        FileType::Symlink => {
-            let Node::Symlink { target } = disk::node(&spot.dir, spot.name, &stat)? else {
-                return Ok(());
-            };
-            return symlink(target, to);
-        }
-        FileType::Socket => return Ok(()),
-        kind => sys::mknodat(sys::CWD, to, kind, Mode::empty(), 0)?,
     }
-    fs::set_permissions(to, fs::Permissions::from_mode(stat.st_mode & 0o7777))
+    Ok(names)
+}
+
+/// Whether this folder of a layer hides all of the one beneath it.
+pub(super) fn is_opaque(folder: &Path) -> bool {
+    let mut mark = [0];
+    sys::lgetxattr(folder, OPAQUE, &mut mark).is_ok() && mark == *b"y"
+}
+
+pub(super) fn is_whiteout(stat: &Stat) -> bool {
+    disk::kind(stat) == FileType::CharacterDevice
+}
+
+/// `Path::join` would add a slash for an empty `path`.
+pub(super) fn join(root: &Path, path: &Path) -> PathBuf {
+    root.components().chain(path.components()).collect()
 }

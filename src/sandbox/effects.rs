@@ -1,7 +1,7 @@
 //! Reading what a command did from its staging layers.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     ffi::OsString,
     fs, io,
     os::unix::fs::PermissionsExt,
@@ -10,27 +10,32 @@ use std::{
 
 use rustix::fs::{FileType, Stat};
 
-use super::{Area, Mirror, Moment, Opened, Origin, Role, Source, area::OPAQUE};
+use super::{
+    Area, Moment, Opened, Origin, Role, Source, Writers,
+    area::{MAX_DEPTH, is_opaque, join},
+    commit::CHANGED,
+};
 use crate::{
     audit::{
         Known, Snapshot, Workspace,
         disk::{self, Seen, Stamp},
     },
-    base::{Context, Error, Result},
+    base::{Context, Error, Result, files},
     model::{Effect, Mode, Node, Op},
     skill,
 };
 
-const MAX_DEPTH: usize = 200;
 const SETUID_AND_SETGID: u32 = 0o6000;
 
 /// How things stood when the command started.
 pub struct StartState<'a> {
     pub workspace: &'a Workspace,
-    /// Without one, only times tell what changed meanwhile.
+    /// The workspace as the command was shown it. Without one, times tell what changed meanwhile.
     pub baseline: Option<&'a Snapshot>,
-    /// What the command has been shown since.
-    pub mirror: Option<&'a Mirror>,
+    /// From any earlier time.
+    pub earlier: &'a Snapshot,
+    /// Paths that someone else has changed since, although the command was then shown that.
+    pub edited: HashSet<PathBuf>,
     /// From before the baseline was taken.
     pub time: Moment,
 }
@@ -47,31 +52,25 @@ pub struct Staged {
 
 impl Staged {
     pub fn read(areas: &[Area], start: &StartState<'_>) -> Result<Self> {
-        let mut staged = Self::default();
+        let (mut staged, writers) = (Self::default(), &Writers::default());
         for area in areas.iter().flat_map(|area| area.linked().chain([area.clone()])) {
-            let mut reader =
-                Reader { area: &area, start, staged: &mut staged, opened: Opened::default() };
+            let mut reader = Reader {
+                area: &area,
+                start,
+                writers,
+                staged: &mut staged,
+                opened: Opened::default(),
+            };
             reader.entry(Path::new(""), false)?;
         }
         staged.pair_renames();
         Ok(staged)
     }
 
-    /// Keeps the command's version of each file, in a folder for each area under `folder`.
-    pub fn set_aside(areas: &[Area], folder: &Path) -> Result<()> {
-        for area in areas.iter().filter(|area| !area.is_untouched()) {
-            let name = area.target.to_string_lossy().trim_start_matches('/').replace('/', "-");
-            fs::create_dir_all(folder)
-                .and_then(|()| fs::rename(&area.upper, folder.join(name)))
-                .at("keep", folder)?;
-        }
-        Ok(())
-    }
-
     /// The overlay shows a rename as a deletion and a creation.
     fn pair_renames(&mut self) {
         let content = |node: &Option<Node>| match node {
-            Some(Node::File { size: 1.., sha256, .. }) => *sha256,
+            Some(file @ Node::File { size: 1.., .. }) => file.content_hash(),
             _ => None,
         };
         let mut arrivals: HashMap<_, Vec<_>> = HashMap::new();
@@ -101,6 +100,7 @@ struct Sides {
 struct Reader<'a> {
     area: &'a Area,
     start: &'a StartState<'a>,
+    writers: &'a Writers,
     staged: &'a mut Staged,
     opened: Opened,
 }
@@ -139,12 +139,16 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, path: &Path, upper: &Path, stat: &Stat) -> Result<()> {
+        if self.area.settled.is_unchanged(path, Stamp::of(stat)) {
+            return Ok(());
+        }
         let sides = self.sides(path)?;
         let after = staged_node(upper, stat, sides.shown.as_ref()).at("read", upper)?;
         // Opening a file for writing is enough to copy it up, so presence is not change.
         let mtime = Stamp::of(stat).mtime;
         let is_copy_of = |node: Option<&Node>, time: Option<i128>| match node {
             Some(index @ Node::File { staged: Some(_), .. }) => index.agrees_with(&after),
+            Some(huge) if huge.is_unhashed() => huge.agrees_with(&after) && time == Some(mtime),
             _ => node == Some(&after) && time.is_none_or(|time| time == mtime),
         };
         let untouched = is_copy_of(sides.shown.as_ref(), sides.shown_mtime)
@@ -182,9 +186,7 @@ impl Reader<'_> {
             self.opened.open(&sides.target);
         }
 
-        let mut opaque = [0];
-        let replaced = replaced
-            || rustix::fs::lgetxattr(upper, OPAQUE, &mut opaque).is_ok() && opaque == *b"y";
+        let replaced = replaced || is_opaque(upper);
         let names = list(upper)?;
         names.iter().try_for_each(|name| self.entry(&path.join(name), replaced))?;
         if replaced && is_folder && was_folder {
@@ -229,32 +231,41 @@ impl Reader<'_> {
         let real = disk::observe(&target).at("read", &target)?;
         let (node, mtime) =
             (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
-        let recent = real
-            .as_ref()
-            .is_some_and(|it| !it.node.is_dir() && self.start.time.precedes(it.stamp.ctime));
-        let (shown, shown_mtime, stale) = if let Some(lower) = &self.area.lower {
+        let logged = self.start.workspace.relative(&target);
+        let is_recent = || {
+            node.is_some_and(|node| !node.is_dir())
+                && has_changed_since(
+                    &self.start.workspace.root,
+                    logged,
+                    self.start.time,
+                    self.start.earlier,
+                )
+        };
+        let (shown, shown_mtime, stale) = if let Some(shown) = self.area.settled.shown(path) {
+            let is_stale = !Node::agree(shown.node.as_ref(), node)
+                || shown.node.as_ref().is_some_and(Node::is_unhashed);
+            (shown.node.clone(), shown.mtime, is_stale)
+        } else if let Some(lower) = &self.area.lower {
             let copy = disk::observe(&join(lower, path)).at("read", lower)?;
             let shown = copy.as_ref().map(|it| it.node.clone());
             // Stored copies have plain modes, and a folder may be shown only to hold a mount.
             let same = match (&shown, node) {
                 (Some(Node::Dir { .. }), None | Some(Node::Dir { .. })) => true,
-                (Some(a @ Node::File { .. }), Some(b)) => a.sha256() == b.sha256(),
+                (Some(a @ Node::File { .. }), Some(b)) => a.has_same_bytes(b),
                 (a, b) => a.as_ref() == b,
             };
             (shown, copy.map(|it| it.stamp.mtime), !same)
-        } else if let Some(shown) = self.start.mirror.and_then(|it| it.shown(&target)) {
-            (shown.cloned(), None, !Node::agree(shown, node))
         } else {
-            let path = self.start.workspace.relative(&target);
-            match self.start.baseline.map_or(Known::Unknown, |baseline| baseline.get(path)) {
+            match self.start.baseline.map_or(Known::Unknown, |baseline| baseline.get(logged)) {
                 Known::Is(was) if !Node::agree(was.as_ref(), node) => (was, None, true),
                 // Only times can tell whether a file too large to have been hashed has changed.
                 Known::Is(Some(Node::File { sha256: None, .. })) | Known::Unknown => {
-                    (node.cloned(), mtime, recent)
+                    (node.cloned(), mtime, is_recent())
                 }
                 Known::Is(_) => (node.cloned(), mtime, false),
             }
         };
+        let stale = stale || self.start.edited.contains(logged);
         Ok(Sides { target, real, shown, shown_mtime, stale })
     }
 
@@ -262,12 +273,10 @@ impl Reader<'_> {
         let path = self.start.workspace.relative(&sides.target);
         let before = sides.real.as_ref().map(|real| real.node.clone());
         let conflict = match (&before, sides.stale, &self.area.lower) {
-            (_, true, None) => Some("was changed by something else meanwhile"),
-            (_, true, Some(_)) => Some("differs from what the command was shown"),
+            (_, true, None) => Some(CHANGED.to_owned()),
+            (_, true, Some(_)) => Some("differs from what the command was shown".to_owned()),
             // Locks do not cross the overlay, so the command could not have known.
-            (Some(Node::File { .. }), ..) if disk::is_locked(&sides.target) => {
-                Some("is locked by another program, as an open database is")
-            }
+            (Some(Node::File { .. }), ..) => self.writers.obstacle(&sides.target),
             _ => None,
         };
         self.staged.conflicts.extend(conflict.map(|why| format!("{} {why}", path.display())));
@@ -276,6 +285,33 @@ impl Reader<'_> {
             .push(Origin { source, replaces: sides.real.as_ref().map(|real| real.stamp) });
         self.staged.effects.push(Effect::new(path.into(), before, after));
     }
+}
+
+/// Whether what is at `path` has changed, or has come there, since `time`. `path` is as the log
+/// spells it, and `earlier` is the workspace `root` at any time before.
+pub(super) fn has_changed_since(
+    root: &Path,
+    path: &Path,
+    time: Moment,
+    earlier: &Snapshot,
+) -> bool {
+    let stamp =
+        |path: &Path| disk::stat(&join(root, path)).ok().flatten().map(|stat| Stamp::of(&stat));
+    let Some(now) = stamp(path) else { return false };
+    // Renaming a folder stamps it and the one above it, but nothing inside.
+    let may_have_moved = |folder: &Path| {
+        stamp(folder).is_some_and(|moved| {
+            time.precedes(moved.ctime)
+                && earlier
+                    .stamp(folder)
+                    .map_or(path.is_relative() || moved.mtime != moved.ctime, |then| {
+                        then.inode != moved.inode
+                    })
+                && stamp(files::parent(folder)).is_some_and(|above| time.precedes(above.mtime))
+        })
+    };
+    let mut folders = path.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
+    time.precedes(now.ctime) || earlier.stamp(path) != Some(now) && folders.any(may_have_moved)
 }
 
 /// Reads a staged file, which is ours to open whatever its mode.
@@ -302,11 +338,6 @@ fn list(folder: &Path) -> Result<BTreeSet<OsString>> {
     let names =
         fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect());
     names.at("list", folder)
-}
-
-/// `Path::join` would add a slash for an empty `path`.
-fn join(root: &Path, path: &Path) -> PathBuf {
-    root.components().chain(path.components()).collect()
 }
 
 fn chmod(path: &Path, mode: u32) -> io::Result<()> {

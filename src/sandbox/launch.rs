@@ -3,13 +3,15 @@
 use std::{
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{Child, Command, Stdio},
     sync::{Arc, mpsc::Sender},
     thread,
 };
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{
     Job,
@@ -106,10 +108,16 @@ impl Sandbox {
         let _ = self.channel.send(&Order::Attach(job.clone()), &streams);
     }
 
-    pub(super) fn build(self, plan: Plan) -> Result<Mounted> {
-        let _ = self.channel.send(&Order::Build(plan), &[]);
+    pub(super) fn build(self, plan: Plan, fds: &[BorrowedFd<'_>]) -> Result<Mounted> {
+        let _ = self.channel.send(&Order::Build(plan), fds);
         match self.channel.receive().doing("build the sandbox")? {
-            (Reply::Mounted, mut fds) => Ok(Mounted { sandbox: self, workspace: fds.pop() }),
+            (Reply::Mounted, fds) => {
+                let workspace = fds
+                    .try_into()
+                    .ok()
+                    .map(|[namespace, root]: [_; 2]| WorkspaceMount { namespace, root });
+                Ok(Mounted { sandbox: self, workspace })
+            }
             (other, _) => Err(unexpected(other)),
         }
     }
@@ -131,8 +139,13 @@ pub(super) fn unexpected(reply: Reply) -> Error {
 
 pub struct Mounted {
     pub sandbox: Sandbox,
-    /// The workspace, as the command sees it.
-    pub workspace: Option<OwnedFd>,
+    pub workspace: Option<WorkspaceMount>,
+}
+
+/// The workspace as a command sees it. While this is held, all of that sandbox stays mounted.
+pub struct WorkspaceMount {
+    pub(super) namespace: OwnedFd,
+    pub(super) root: OwnedFd,
 }
 
 impl Mounted {
@@ -214,9 +227,39 @@ impl Running {
 
     /// Stops every process for the duration, so that none reads or draws on the terminal.
     pub fn frozen<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
-        let _ = self.0.channel.send(&Order::Freeze, &[]);
-        let outcome = meanwhile();
-        let _ = self.0.channel.send(&Order::Thaw, &[]);
-        outcome
+        let _frozen = Frozen::new([self]);
+        meanwhile()
+    }
+}
+
+/// Commands whose processes are stopped until this is dropped. A hostile one can get free, so
+/// nothing but the order of its own writes may depend on this.
+#[must_use]
+pub struct Frozen(Vec<Arc<Channel>>);
+
+impl Frozen {
+    pub fn new<'a>(commands: impl IntoIterator<Item = &'a Running>) -> Self {
+        const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+        let channels =
+            Vec::from_iter(commands.into_iter().map(|running| Arc::clone(&running.0.channel)));
+        let (stopped, held) = io::pipe().ok().unzip();
+        for channel in &channels {
+            let _ = channel.send(&Order::Freeze, held.as_ref().map(AsFd::as_fd).as_slice());
+        }
+        drop(held);
+        if let Some(stopped) = stopped {
+            let _ = rustix::io::retry_on_intr(|| {
+                poll(&mut [PollFd::new(&stopped, PollFlags::IN)], Some(&PATIENCE))
+            });
+        }
+        Self(channels)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        for channel in &self.0 {
+            let _ = channel.send(&Order::Thaw, &[]);
+        }
     }
 }

@@ -16,20 +16,28 @@ use rustix::{
     process::{getegid, geteuid},
 };
 
-use super::Source;
+use super::{Source, Writers, area::open_in_layer, writers::Unused};
 use crate::{
-    audit::disk::Spot,
-    base::{Context, Result, files},
+    audit::disk::{Spot, Stamp},
+    base::{Context, Result, files, sparse},
     model::Mode,
 };
 
+const OVERLAY_MARKS: &[u8] = b"user.overlay.";
+
 /// Puts a new file in its slot, as it should be at `target`.
 pub fn stage(source: &Source, slot: &Path, target: &Path) -> io::Result<()> {
+    // Recovery takes a slot that does not hold the new file for one that holds the old.
+    let copy_whole = |from: &Path| {
+        let partial = slot.with_extension("partial");
+        let copied = copy_node(from, &partial).and_then(|()| fs::rename(&partial, slot));
+        copied.inspect_err(|_| drop(fs::remove_file(&partial)))
+    };
     match source {
         Source::None => return Ok(()),
-        Source::Copy(kept) => copy_node(kept, slot)?,
+        Source::Copy(kept) => copy_whole(kept)?,
         Source::Take(staged) => match fs::rename(staged, slot) {
-            Err(e) if e.kind() == io::ErrorKind::CrossesDevices => copy_node(staged, slot)?,
+            Err(e) if e.kind() == io::ErrorKind::CrossesDevices => copy_whole(staged)?,
             moved => moved.and_then(|()| strip_overlay_marks(slot))?,
         },
     }
@@ -56,13 +64,16 @@ fn strip_overlay_marks(file: &Path) -> io::Result<()> {
     }
     let length = sys::llistxattr(file, &mut names)?;
     names.truncate(length);
-    let mut marks =
-        names.split(|byte| *byte == 0).filter(|name| name.starts_with(b"user.overlay."));
+    let mut marks = names.split(|byte| *byte == 0).filter(|name| name.starts_with(OVERLAY_MARKS));
     with_access(file, 0o200, || Ok(marks.try_for_each(|name| sys::lremovexattr(file, name))?))
 }
 
 /// Runs `work` on a file of ours, lending ourselves the permission bits that it needs.
-fn with_access<T>(file: &Path, bits: u32, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn with_access<T>(
+    file: &Path,
+    bits: u32,
+    work: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
     let meta = file.symlink_metadata()?;
     if meta.mode() & bits == bits {
         return work();
@@ -72,17 +83,52 @@ fn with_access<T>(file: &Path, bits: u32, work: impl FnOnce() -> io::Result<T>) 
     fs::set_permissions(file, meta.permissions()).and(outcome)
 }
 
-/// Copies a file, symlink or FIFO with its mode and modification time.
+/// Opens a file of ours whose mode shuts us out, following no link.
+pub fn open_unreadable(file: &Path) -> io::Result<File> {
+    let spot = Spot::open(file)?;
+    let handle = sys::openat(
+        &spot.dir,
+        spot.name,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        sys::Mode::empty(),
+    )?;
+    let (name, stat) = (format!("/proc/self/fd/{}", handle.as_raw_fd()), sys::fstat(&handle)?);
+    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    sys::chmod(&name, (stat.st_mode | 0o400).into())?;
+    let opened = File::open(&name);
+    sys::chmod(&name, stat.st_mode.into())?;
+    opened
+}
+
+/// Copies what extended attributes it can, but for the overlay's own.
+pub fn copy_attributes(from: &File, to: &File) {
+    let mut names = [0; 4096];
+    let length = sys::flistxattr(from, &mut names).unwrap_or(0);
+    for name in names.get(..length).unwrap_or_default().split(|byte| *byte == 0) {
+        if !name.is_empty() && !name.starts_with(OVERLAY_MARKS) {
+            let mut value = vec![0; 64 << 10];
+            let length = sys::fgetxattr(from, name, &mut value).unwrap_or(0);
+            let _ = sys::fsetxattr(
+                to,
+                name,
+                value.get(..length).unwrap_or_default(),
+                sys::XattrFlags::empty(),
+            );
+        }
+    }
+}
+
+/// Copies a file, symlink or FIFO with its mode, modification time and holes.
 pub fn copy_node(from: &Path, to: &Path) -> io::Result<()> {
     let meta = from.symlink_metadata()?;
     if meta.is_symlink() {
         symlink(fs::read_link(from)?, to)?;
     } else {
         if meta.is_file() {
-            io::copy(
-                &mut with_access(from, 0o400, || File::open(from))?,
-                &mut File::create_new(to)?,
-            )?;
+            let source = open_in_layer(from).or_else(|_| open_unreadable(from))?;
+            sparse::copy(&source, &File::create_new(to)?, meta.len())?;
         } else {
             sys::mknodat(CWD, to, FileType::from_raw_mode(meta.mode()), sys::Mode::empty(), 0)?;
         }
@@ -100,9 +146,69 @@ pub fn sync_file_system(path: &Path) -> Result<()> {
 
 // Each of these reaches a real path through `Spot`, so that no symlink can redirect it.
 
-pub fn move_out(target: &Path, slot: &Path) -> io::Result<()> {
+pub enum Displaced {
+    /// `is_leased`: the kernel vouched that nobody had it open for writing.
+    Done { is_leased: bool, owner: u32 },
+    /// With the reason.
+    InUse(String),
+    /// `was_exposed`: its replacement was at the path for a moment.
+    Changed { was_exposed: bool },
+}
+
+/// Moves the file at `target` into `slot`, if it is still the `expected` one and nobody is writing
+/// to it. The file `with` takes its place in the same instant, so no reader finds the path empty.
+pub fn displace(
+    target: &Path,
+    expected: Option<Stamp>,
+    with: Option<&Path>,
+    slot: &Path,
+    writers: &Writers,
+) -> io::Result<Displaced> {
     let spot = Spot::open(target)?;
-    Ok(sys::renameat(&spot.dir, spot.name, CWD, slot)?)
+    let is_expected =
+        |stat: &sys::Stat| expected.is_some_and(|it| it.has_same_bytes(&Stamp::of(stat)));
+    let Some(stat) = files::optional(spot.stat())?.filter(is_expected) else {
+        return Ok(Displaced::Changed { was_exposed: false });
+    };
+    let unused = match writers.exclude(&spot, &stat) {
+        Ok(unused) => unused,
+        Err(why) => return Ok(Displaced::InUse(why)),
+    };
+    // Someone may have saved it since the look above, or be waiting to open it.
+    let is_intact =
+        |moved: &Path| io::Result::Ok(is_expected(&sys::lstat(moved)?) && !unused.is_wanted());
+    let exchange =
+        |with| sys::renameat_with(CWD, with, &spot.dir, spot.name, RenameFlags::EXCHANGE);
+    match with.map(|with| (with, exchange(with))) {
+        Some((with, Ok(()))) if is_intact(with)? => fs::rename(with, slot)?,
+        Some((with, Ok(()))) => {
+            exchange(with).or_else(|_| sys::rename(with, slot))?;
+            return Ok(Displaced::Changed { was_exposed: true });
+        }
+        // NFS and its like know no flags. A second name keeps the old file, and the path filled.
+        Some((with, Err(Errno::INVAL | Errno::NOSYS))) => {
+            let is_linked = sys::linkat(&spot.dir, spot.name, CWD, slot, AtFlags::empty()).is_ok();
+            if !is_linked {
+                sys::renameat(&spot.dir, spot.name, CWD, slot)?;
+            }
+            if !is_intact(slot)? {
+                let _ = if is_linked { fs::remove_file(slot) } else { move_in(slot, target) };
+                return Ok(Displaced::Changed { was_exposed: false });
+            }
+            sys::renameat(CWD, with, &spot.dir, spot.name)?;
+        }
+        Some((_, Err(Errno::NOENT))) => return Ok(Displaced::Changed { was_exposed: false }),
+        Some((_, Err(e))) => return Err(e.into()),
+        None => {
+            sys::renameat(&spot.dir, spot.name, CWD, slot)?;
+            if !is_intact(slot)? {
+                // If its name has been taken already, the rollback says where it is.
+                let _ = move_in(slot, target);
+                return Ok(Displaced::Changed { was_exposed: false });
+            }
+        }
+    }
+    Ok(Displaced::Done { is_leased: matches!(unused, Unused::Leased(_)), owner: stat.st_uid })
 }
 
 /// Never replaces anything.

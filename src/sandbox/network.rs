@@ -9,12 +9,12 @@ use std::{
 };
 
 use super::{
-    Report, Sandbox,
+    Report, Sandbox, WorkspaceMount,
     init::Part,
     launch::unexpected,
     ports::{self, Inside},
     proxy::Proxy,
-    wire::{Channel, MAX_FORWARDS, Order, Reply},
+    wire::{Channel, MAX_FORWARDS, MountWanted, Order, Reply},
 };
 use crate::base::{Context, Error, Result};
 
@@ -66,7 +66,7 @@ impl Doors {
 
 /// One loopback and one proxy for all the commands of a session.
 pub struct Network {
-    _keeper: Sandbox,
+    keeper: Sandbox,
     namespaces: Vec<OwnedFd>,
     doors: Doors,
 }
@@ -88,7 +88,7 @@ impl Network {
         let namespaces = fds.split_off(fds.len().min(2));
         let doors =
             Doors::open(fds, reports, publish.then(|| keeper.pid())).doing("start the proxy")?;
-        Ok(Self { _keeper: keeper, namespaces, doors })
+        Ok(Self { keeper, namespaces, doors })
     }
 
     /// A port that a command's own server has taken stays its own.
@@ -100,10 +100,33 @@ impl Network {
         }
     }
 
+    pub fn mount_service(&self) -> MountService {
+        MountService(Arc::clone(&self.keeper.channel))
+    }
+
     pub fn sandbox(&self) -> Result<Sandbox> {
         let sandbox = Sandbox::spawn(Part::Member, true)?;
         let namespaces = Vec::from_iter(self.namespaces.iter().map(AsFd::as_fd));
         let join = Order::Join { proxy: self.doors.proxy_port };
         sandbox.channel.send(&join, &namespaces).doing("start the sandbox").map(|()| sandbox)
+    }
+}
+
+/// Acts on the overlays of the session's sandboxes, one request at a time.
+pub struct MountService(Arc<Channel>);
+
+impl MountService {
+    pub(super) fn clone_mount(&self, mount: &WorkspaceMount) -> io::Result<OwnedFd> {
+        self.ask(MountWanted::Clone, mount)?.ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    pub(super) fn drop_cached_names(&self, mount: &WorkspaceMount) -> io::Result<()> {
+        self.ask(MountWanted::DropCachedNames, mount).map(drop)
+    }
+
+    fn ask(&self, wanted: MountWanted, mount: &WorkspaceMount) -> io::Result<Option<OwnedFd>> {
+        self.0.send(&wanted, &[mount.namespace.as_fd(), mount.root.as_fd()])?;
+        let (error, mut fds): (Option<String>, _) = self.0.receive()?;
+        error.map_or(Ok(fds.pop()), |error| Err(io::Error::other(error)))
     }
 }

@@ -1,9 +1,9 @@
-//! Signals to the supervisor. They go on to the command, and never interrupt a commit.
+//! Signals to the supervisor. They go on to the command, and interrupt only long work.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc::Sender,
     },
     thread,
@@ -14,14 +14,20 @@ use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH
 use super::{Report, sys};
 use crate::base::{Context, Result};
 
-/// From now on each arrives as a `Report`. `stop` is set by those that mean "go away".
-pub fn catch_signals(reports: Sender<Report>, stop: Arc<AtomicBool>) -> Result<()> {
+/// From now on each arrives as a `Report`. `stop` is set by those that mean "go away", and
+/// `interrupts` counts the keyboard's.
+pub fn catch_signals(
+    reports: Sender<Report>,
+    stop: Arc<AtomicBool>,
+    interrupts: Arc<AtomicU64>,
+) -> Result<()> {
     let all = [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGTSTP, SIGWINCH, SIGUSR1, SIGUSR2];
     let caught = all.into_iter().filter(|signal| !sys::is_ignored(*signal));
     let mut signals = signal_hook::iterator::Signals::new(caught).doing("catch signals")?;
     let relay = move || {
         for signal in signals.forever() {
             stop.fetch_or(matches!(signal, SIGTERM | SIGHUP), Ordering::Relaxed);
+            interrupts.fetch_add(matches!(signal, SIGINT | SIGQUIT).into(), Ordering::Relaxed);
             let _ = reports.send(Report::Signal(signal));
         }
     };

@@ -3,8 +3,12 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{OpenOptionsExt, symlink},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{OpenOptionsExt, symlink},
+    },
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
@@ -15,6 +19,7 @@ use super::{
     wire::{MAX_FORWARDS, Mount, Plan},
 };
 use crate::{
+    audit::disk::{self, Stamp},
     base::{Context, Error, Result, files},
     model::PathGlob,
 };
@@ -37,6 +42,14 @@ pub struct Staging {
     pub areas: Vec<Area>,
     caches: PathBuf,
     serial: u32,
+}
+
+/// For a command that joins those that are running.
+pub struct Sharing {
+    /// A detached mount of their overlay.
+    pub mount: OwnedFd,
+    /// Where the paths that it writes are listed, open for appending.
+    pub claims: File,
 }
 
 impl View {
@@ -68,6 +81,7 @@ impl Staging {
         let (at, mount) = self.mounts.iter().rfind(|(at, _)| path.starts_with(at))?;
         match mount {
             Mount::Bind { from, .. } | Mount::Sealed { from, .. } if **from == **at => Some(false),
+            Mount::Shared => path.exists().then_some(true),
             Mount::Overlay { lower, .. } if lower.join(path.strip_prefix(at).ok()?).exists() => {
                 Some(true)
             }
@@ -82,9 +96,9 @@ impl Staging {
 
     /// Overlayfs cannot copy up what has an owner or group that the namespace does not map, so
     /// such paths of the workspace are copied now. An untouched copy is no effect.
-    pub fn copy_foreign(&self, workspace: &Path, paths: &[PathBuf]) -> Result<()> {
+    pub fn copy_foreign(&mut self, workspace: &Path, paths: &[PathBuf]) -> Result<()> {
         let Some(area) =
-            self.areas.iter().find(|area| area.target == workspace && area.lower.is_none())
+            self.areas.iter_mut().find(|area| area.target == workspace && area.lower.is_none())
         else {
             return Ok(());
         };
@@ -102,8 +116,22 @@ impl Staging {
                 Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
                 copied => copied.at("stage", path)?,
             }
+            if let Ok(Some(copy)) = disk::stat(&area.upper.join(path)) {
+                Arc::make_mut(&mut area.settled).stamp(path, Stamp::of(&copy));
+            }
         }
         Ok(())
+    }
+
+    pub fn mount_points(&self) -> impl Iterator<Item = &Path> {
+        self.mounts.iter().map(|(at, _)| at.as_path())
+    }
+
+    /// Takes out the area of the workspace, if it shows the real files, for others to share.
+    pub fn take_area(&mut self, workspace: &Path) -> Option<Area> {
+        let place =
+            self.areas.iter().position(|area| area.target == workspace && area.lower.is_none())?;
+        Some(self.areas.remove(place))
     }
 
     pub fn mount(
@@ -111,8 +139,10 @@ impl Staging {
         sandbox: Sandbox,
         workspace: &Path,
         mut forwards: Vec<u16>,
+        sharing: Option<Sharing>,
     ) -> Result<Mounted> {
         for area in self.areas.iter().filter(|area| area.lower.is_none()) {
+            area.mark(workspace).at("prepare", &area.upper)?;
             if let Some(mount) = self.view.host_mounts.beneath(&area.target) {
                 let (area, mount) = (area.target.display(), mount.display());
                 return Err(Error::runtime(format!(
@@ -138,7 +168,10 @@ impl Staging {
         let is_mounted = |path: &&PathBuf| self.mounts.iter().any(|(at, _)| at == *path);
         let not_for_git = self.view.not_for_git.iter().filter(is_mounted);
         let not_for_git = not_for_git.map(|path| path.clone().into()).collect();
-        sandbox.build(Plan { root, mounts, forwards, workspace: workspace.into(), not_for_git })
+        let fds =
+            Vec::from_iter(sharing.iter().flat_map(|it| [it.mount.as_fd(), it.claims.as_fd()]));
+        sandbox
+            .build(Plan { root, mounts, forwards, workspace: workspace.into(), not_for_git }, &fds)
     }
 
     /// What is left of a layer, given the one that it lies in.
@@ -200,6 +233,7 @@ impl Staging {
                     (Mount::Bind { from: dir.clone().into(), writable: true }, None)
                 }
             }
+            Layer::Live if self.view.shared.as_deref() == Some(at) => (Mount::Shared, host()),
             Layer::Live => (self.stage(at, None, Role::Files)?, host()),
             Layer::Pinned(bytes, role) => {
                 (self.stage(at, Some(bytes), role.clone())?, Some(bytes.clone()))
@@ -235,7 +269,7 @@ impl Staging {
             mknodat(CWD, upper.join(name), FileType::CharacterDevice, Mode::empty(), 0)?;
         }
         let mount = self.overlay(shown, &upper)?;
-        self.areas.push(Area { target: at.to_owned(), upper, lower: lower.cloned(), role });
+        self.areas.push(Area::new(at, upper, lower.cloned(), role));
         Ok(mount)
     }
 

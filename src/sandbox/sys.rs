@@ -78,6 +78,12 @@ pub fn unshare_mounts(with_user: bool) -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | user) }?)
 }
 
+/// Gives the calling thread a root and a working folder of its own, as entering other mounts needs.
+pub fn unshare_root() -> io::Result<()> {
+    // SAFETY: as in `unshare`.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?)
+}
+
 /// `None` in the child. Whoever holds the proof must start no thread before their last fork.
 pub fn fork(_: &Unshared) -> io::Result<Option<Pid>> {
     // SAFETY: the process has one thread, so the child inherits no lock that someone else holds.
@@ -182,6 +188,24 @@ pub fn release_call(listener: BorrowedFd<'_>, id: u64, done: bool) -> io::Result
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response)
     })
     .map(drop)
+}
+
+/// Fails with `WouldBlock` if any process has the file open for writing. One that opens it so later
+/// waits until `file` is closed.
+pub fn take_read_lease(file: BorrowedFd<'_>) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: both commands take an integer. We are told of a waiting process by a signal, and the
+    // default one, SIGIO, would end us; SIGURG is ignored.
+    unsafe {
+        check(libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG))?;
+        check(libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)).map(drop)
+    }
+}
+
+/// False once a process is waiting for the lease to go.
+pub fn has_read_lease(file: BorrowedFd<'_>) -> bool {
+    // SAFETY: this command takes no argument.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLEASE) == libc::F_RDLCK }
 }
 
 /// Whether we were started with this signal ignored, as by `nohup`.

@@ -85,6 +85,8 @@ pub struct View {
     pub(super) not_for_git: Vec<PathBuf>,
     /// Staged paths that start out deleted.
     pub(super) erased: Vec<PathBuf>,
+    /// A staged folder whose layer is that of the commands that are running.
+    pub(super) shared: Option<PathBuf>,
     /// /tmp is the session's, and no grant replaces it.
     shares_tmp: bool,
 }
@@ -100,6 +102,7 @@ impl View {
             notices: Vec::new(),
             not_for_git: Vec::new(),
             erased: Vec::new(),
+            shared: None,
             shares_tmp: false,
         };
         view.lend(&Self::tmp(staging), Path::new("/tmp"), true);
@@ -180,6 +183,11 @@ impl View {
     /// Stages a folder as it is on the host.
     pub fn stage(&mut self, folder: &Path) {
         self.put(folder, Layer::Live);
+    }
+
+    /// For a folder that is staged already. The mount comes when the sandbox is built.
+    pub fn share(&mut self, folder: &Path) {
+        self.shared = Some(folder.to_owned());
     }
 
     /// Stages a folder, but shows the bytes in `pinned` there.

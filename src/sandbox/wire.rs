@@ -54,6 +54,8 @@ pub enum Mount {
         upper: RawPath,
         work: RawPath,
     },
+    /// Another command's overlay, which comes with the plan.
+    Shared,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,10 +79,12 @@ pub enum Order {
     },
     /// Before or after `Build`. Comes with the standard streams, unless they were inherited.
     Attach(Job),
+    /// With a shared mount, it comes with that, and with the list for the paths that are written there.
     Build(Plan),
     Start,
     /// For the command's process group, as a terminal would send it.
     Signal(i32),
+    /// Comes with a pipe, which is closed once every process has stopped.
     Freeze,
     Thaw,
     /// Ends every process, after which the command's end is reported as usual.
@@ -89,7 +93,7 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the workspace as the command sees it.
+    /// Comes with the mount namespace, and the workspace as the command sees it.
     Mounted,
     /// From a network's owner, it comes with the socket service's channel, the proxy's listener,
     /// and then a listener for each forward, or the namespaces to join.
@@ -111,6 +115,15 @@ pub enum Reply {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SocketWanted {
     pub ipv6: bool,
+}
+
+/// Comes with a mount namespace and the root of a mount in it. The answer is an error, if any.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum MountWanted {
+    /// Answered with a detached mount of the same file system.
+    Clone,
+    /// Remounting drops the names that an overlay has looked up and that nothing is using.
+    DropCachedNames,
 }
 
 #[derive(Debug)]

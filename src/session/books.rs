@@ -27,6 +27,9 @@ impl Books {
     pub fn open(boot: &Bootstrap, command: &[OsString], broker: BrokerChoice) -> Result<Self> {
         let Bootstrap { home, workspace, .. } = boot;
         let lock = settle(home, workspace)?;
+        if workspace.commit_count(&lock)? == 0 && workspace.sessions()?.is_empty() {
+            keeping::warn_of_copied_commit(home, workspace);
+        }
         let started = Moment::now();
         let (hash, baseline) = workspace.record_baseline(&lock)?;
         let id = LogId::new_session()?;

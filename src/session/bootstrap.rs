@@ -99,7 +99,7 @@ impl Bootstrap {
         let cwd = if here.starts_with(&root) { here } else { root.clone() };
         environment.set("PWD", &cwd);
         let admission = Admission::load(&home, &root, request.policy.as_deref())?;
-        let workspace = Workspace::new(&home, root);
+        let workspace = Workspace::at(&home, root)?;
         Ok(Self {
             home,
             settings,

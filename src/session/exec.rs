@@ -1,6 +1,7 @@
 //! A session of one command.
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
     io,
     path::PathBuf,
@@ -19,6 +20,7 @@ use super::{
     host::{program_name, suspend},
     keeping::Caches,
     locate::locate,
+    long_work::Waiter,
     traffic::{Traffic, egress},
     transaction::{Transacted, Work},
 };
@@ -27,6 +29,7 @@ use crate::{
     base::{
         Error, Result,
         home::Home,
+        progress,
         text::{note, shell_quote},
     },
     broker::Terminal,
@@ -84,7 +87,11 @@ fn tell(lines: &[String]) {
 impl Run<'_, '_> {
     fn begin(&mut self, skills: Vec<SkillDir>) -> Result<()> {
         let session = &mut *self.session;
-        sandbox::catch_signals(self.reporter.clone(), Arc::clone(&session.stop))?;
+        sandbox::catch_signals(
+            self.reporter.clone(),
+            Arc::clone(&session.stop),
+            Arc::clone(&session.interrupts),
+        )?;
         session.start_with(skills)
     }
 
@@ -110,7 +117,7 @@ impl Run<'_, '_> {
         let mut staging = view.prepare(&session.books.scratch, &caches.dir)?;
         staging.notices().iter().for_each(|notice| note!("skillrein: {notice}"));
         staging.copy_foreign(&boot.workspace.root, &session.books.baseline.foreign())?;
-        let mounted = staging.mount(sandbox, &boot.workspace.root, session.forwards());
+        let mounted = staging.mount(sandbox, &boot.workspace.root, session.forwards(), None);
         let mut ready = match mounted.and_then(sandbox::Mounted::ready) {
             Ok(ready) => ready,
             Err(error) => return self.without_sandbox(&error),
@@ -147,15 +154,26 @@ impl Run<'_, '_> {
         let (baseline, time) = (Rc::clone(&books.baseline), books.started);
         let work = Work {
             areas,
-            start: StartState { workspace, baseline: Some(&baseline), mirror: None, time },
+            start: StartState {
+                workspace,
+                baseline: Some(&baseline),
+                earlier: &baseline,
+                edited: HashSet::new(),
+                time,
+            },
             cause: &self.cause,
             discard: (self.request.atomic && status != 0).then_some(UNSUCCESSFUL),
             placeholders: &[],
+            is_mixed: false,
+            waiter: &Waiter { output: progress::standard_error(), ..Waiter::default() },
         };
         match self.session.transact(&work)? {
-            Transacted::Committed(_) => {}
+            Transacted::Committed(_, remarks) => tell(&remarks),
             Transacted::Discarded => note!("skillrein: {UNSUCCESSFUL}. Nothing was written."),
-            Transacted::Refused(lines) => return Ok((tell(&lines), REFUSED).1),
+            Transacted::Refused(lines) => {
+                tell(&lines);
+                return Ok(REFUSED);
+            }
         }
         Ok(status)
     }

@@ -5,6 +5,7 @@ use std::{
     env,
     ffi::OsString,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use rustix::{
@@ -14,20 +15,34 @@ use rustix::{
 
 use super::{Bootstrap, Session, live::script, settle};
 use crate::{
-    audit::{Event, Replay, Snapshot},
+    audit::{Event, Known, Replay, Snapshot},
     base::{Result, home::resolve},
     gate::Grant,
-    model::Effect,
+    model::{Effect, Node},
     skill::Tree,
 };
 
+/// The workspace just before something acts outside the sandbox.
+pub struct Before {
+    pub snapshot: Rc<Snapshot>,
+    /// How many commits it had seen by then.
+    commits: u64,
+}
+
 impl Session<'_> {
+    pub(super) fn before_unconfined(&self, cache: &Snapshot) -> Result<Before> {
+        let workspace = self.workspace();
+        let lock = settle(&self.boot.home, workspace)?;
+        let snapshot = Rc::new(Snapshot::take(&workspace.root, Some(cache))?);
+        Ok(Before { snapshot, commits: workspace.commit_count(&lock)? })
+    }
+
     /// Whatever changed since `before`, and no commit explains, is put down to this request.
     /// Without a snapshot, that is since the session began.
     pub(super) fn record_observed(
         &mut self,
         grant: Grant,
-        before: Option<&Snapshot>,
+        before: Option<&Before>,
     ) -> Result<Vec<Effect>> {
         let (home, workspace, log) = (&self.boot.home, &self.boot.workspace, &mut self.books.log);
         for skill in self.skills.iter().filter(|it| it.is_active && it.is_current) {
@@ -39,15 +54,26 @@ impl Session<'_> {
             }
         }
         let lock = settle(home, workspace)?;
-        let before = before.unwrap_or(&self.books.baseline);
+        let snapshot = before.map_or(&self.books.baseline, |before| &before.snapshot);
         let changed = HashSet::<PathBuf>::from_iter(
-            before.changed(&Snapshot::take(&workspace.root, Some(before))?),
+            snapshot.changed(&Snapshot::take(&workspace.root, Some(snapshot))?),
         );
         let mut effects = Vec::new();
         if !changed.is_empty() {
             log.seal()?;
-            effects = Replay::of(home, workspace, log.id())?.differences()?;
+            let replay = Replay::of(home, workspace, log.id())?;
+            effects = replay.differences()?;
             effects.retain(|effect| changed.contains(&*effect.path));
+            // What the person had changed beforehand is no part of this request.
+            for effect in &mut effects {
+                if before
+                    .is_some_and(|before| replay.last_commit_to(&effect.path) <= before.commits)
+                    && let Known::Is(found) = snapshot.get(&effect.path)
+                    && !Node::agree(found.as_ref(), effect.before.as_ref())
+                {
+                    *effect = Effect::new(effect.path.clone(), found, effect.after.clone());
+                }
+            }
         }
         let number =
             (!effects.is_empty()).then(|| workspace.next_commit(&lock, log.id())).transpose()?;

@@ -20,35 +20,36 @@ use crate::{
         text::note,
     },
     model::{Hash, Settings},
-    sandbox::{self, Moment},
+    sandbox::{self, Area, Moment, SetAside},
 };
 
 const LIVE: &str = "live";
 const CACHES: &str = "caches";
-const OLD_BYTES: &str = "undo";
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 pub fn scratch(workspace: &Workspace, id: &LogId) -> PathBuf {
     workspace.state.join(LIVE).join(id.as_str())
 }
 
-/// Where a session's displaced files are, in a folder for each commit.
-pub fn old_bytes(home: &Home, id: &LogId) -> PathBuf {
-    home.state.join(OLD_BYTES).join(id.as_str())
-}
-
 /// Locks a workspace, after finishing whatever a crashed session left half-done there.
 pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
     let lock = workspace.lock()?;
-    if let Some(what) = sandbox::recover(home, workspace, &lock)? {
-        note!("skillrein: {what}");
-    }
+    let recovered = sandbox::recover(home, workspace, &lock)?;
+    recovered.first().iter().for_each(|what| note!("skillrein: {what}"));
+    recovered.iter().skip(1).for_each(|detail| note!("{detail}"));
     for folder in children(&workspace.state.join(LIVE)) {
         let id = folder.file_name().and_then(|name| name.to_str()?.parse::<LogId>().ok());
         if let Some(id) = id.filter(|id| !Log::is_in_use(home, id)) {
             let closed = writing::recover(home, workspace, &lock, &id)
                 .and_then(|()| Log::close_abandoned(home, &id));
             if closed.as_ref().is_err_and(|error| error.is_newer) {
+                continue;
+            }
+            if let Err(error) = keep_unjudged(home, workspace, &id) {
+                note!(
+                    "skillrein: what session {id} was writing when it died stays in {}: {error}",
+                    folder.display()
+                );
                 continue;
             }
             let _ = files::remove_tree(&folder);
@@ -60,6 +61,35 @@ pub fn settle(home: &Home, workspace: &Workspace) -> Result<WorkspaceLock> {
         }
     }
     Ok(lock)
+}
+
+/// A server may have been taking people's data for hours when its session died.
+fn keep_unjudged(home: &Home, workspace: &Workspace, id: &LogId) -> Result<()> {
+    let mut aside = SetAside::new(workspace, &id.old_bytes(home));
+    let areas = Area::abandoned(&scratch(workspace, id), workspace);
+    let kept = areas.iter().try_for_each(|area| area.set_aside(&mut aside));
+    // It may have died before it could name those that it had made itself.
+    for folder in aside.all_folders() {
+        note!(
+            "skillrein: session {id} died; files that it wrote and did not commit are in {}",
+            folder.display()
+        );
+    }
+    kept
+}
+
+/// For a workspace with no history, which may be a half-committed one that was copied here.
+pub fn warn_of_copied_commit(home: &Home, workspace: &Workspace) {
+    for state in Workspace::missing(home) {
+        if let Some(id) = sandbox::may_be_interrupted_in(&state, &workspace.root) {
+            note!(
+                "skillrein: a commit of session {id} was interrupted in a folder that is now gone, and this one looks like it"
+            );
+            note!(
+                "  help: if it is a copy of that folder, settle the commit with `skillrein audit check {id} --workspace .`"
+            );
+        }
+    }
 }
 
 /// A folder for what can be made again, named by what it holds. It is never synced, so it cannot
@@ -97,7 +127,7 @@ impl Caches {
 /// Logs stay, and so does all that the `current` session used. Failing to is no reason to fail a session.
 pub fn prune(home: &Home, settings: &Settings, current: &LogId, started: Moment) {
     let age = |path: &Path| path.symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
-    let (stamp, own) = (home.state.join("pruned"), old_bytes(home, current));
+    let (stamp, own) = (home.state.join("pruned"), current.old_bytes(home));
     let due =
         age(&stamp).is_none_or(|age| age >= PRUNE_EVERY) || size(&own) > settings.keep_bytes() / 16;
     if !due {
@@ -106,7 +136,7 @@ pub fn prune(home: &Home, settings: &Settings, current: &LogId, started: Moment)
     let Ok(has_jumped) = clock_has_jumped(&stamp, started) else { return };
     // A second more, since file times lag the clock.
     let running_for = started.elapsed() + Duration::from_secs(1);
-    let mut kept = children(&home.state.join(OLD_BYTES));
+    let mut kept = children(&LogId::all_old_bytes(home));
     for workspace in children(&Workspace::all(home)) {
         // Sessions that are running or have crashed may need what they left.
         let mut live = Vec::from_iter(
@@ -122,7 +152,7 @@ pub fn prune(home: &Home, settings: &Settings, current: &LogId, started: Moment)
         // A journal that cannot be read may need any session's old bytes.
         let Ok(interrupted) = sandbox::interrupted_session(&workspace) else { return };
         live.extend(interrupted);
-        kept.retain(|path| !live.iter().any(|id| *path == old_bytes(home, id)));
+        kept.retain(|path| !live.iter().any(|id| *path == id.old_bytes(home)));
     }
     // What cannot be made again has the first claim on the space.
     kept.sort_by_cached_key(|path| (files::parent(path).ends_with(CACHES), age(path)));

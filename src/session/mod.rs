@@ -13,6 +13,7 @@ mod keeping;
 mod labels;
 pub mod live;
 mod locate;
+mod long_work;
 mod markings;
 mod protect;
 mod redirect;
@@ -26,14 +27,17 @@ mod writing;
 use std::{
     ffi::OsString,
     path::PathBuf,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 pub use admit::Admitted;
 pub use bootstrap::Bootstrap;
 pub use exec::{Exec, exec};
 pub use host::suspend;
-pub use keeping::{old_bytes, settle};
+pub use keeping::settle;
 pub use protect::is_protected;
 pub use transaction::read_text;
 pub use undo::{UndoPreview, preview_undo, undo};
@@ -72,6 +76,8 @@ struct Session<'a> {
     gate: Gate,
     /// Set when skillrein is told to stop.
     stop: Arc<AtomicBool>,
+    /// How often the keyboard has interrupted it.
+    interrupts: Arc<AtomicU64>,
     /// What the last check between rounds found, so that each finding is logged once.
     reported: Vec<Finding>,
 }
@@ -117,7 +123,15 @@ impl<'a> Session<'a> {
         let home = boot.home.clone();
         gate.revoked = Some(Box::new(move || Revocations::load(&home)));
         gate.overseer = terms.overseer;
-        Ok(Self { boot, books, skills: Vec::new(), gate, stop, reported: Vec::new() })
+        Ok(Self {
+            boot,
+            books,
+            skills: Vec::new(),
+            gate,
+            stop,
+            interrupts: Arc::default(),
+            reported: Vec::new(),
+        })
     }
 
     /// Before any skill is admitted.
@@ -129,6 +143,10 @@ impl<'a> Session<'a> {
 
     fn workspace(&self) -> &'a Workspace {
         &self.boot.workspace
+    }
+
+    fn old_bytes(&self) -> PathBuf {
+        self.books.log.id().old_bytes(&self.boot.home)
     }
 
     fn active(&self) -> impl Iterator<Item = &Admitted> + Clone {

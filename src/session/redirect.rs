@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use super::{Books, Bootstrap, keeping, settle};
+use super::{Books, Bootstrap, settle};
 use crate::{
     audit::{self, Known, disk},
     base::{Context, Result, files},
@@ -53,7 +53,7 @@ impl Books {
         }
 
         let number = workspace.next_commit(&lock, self.log.id())?;
-        let kept = keeping::old_bytes(home, self.log.id()).join(number.to_string());
+        let kept = self.log.id().old_bytes(home).join(number.to_string());
 
         for (index, effect) in effects.iter().enumerate() {
             let (file, old) =

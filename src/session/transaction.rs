@@ -6,14 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Admitted, Session, git::Bookkeeper, keeping, protect::Protected, settle};
+use super::{Admitted, Session, git::Bookkeeper, long_work::Waiter, protect::Protected, settle};
 use crate::{
     audit::{Cause, Event, WorkspaceLock, disk},
     base::{Error, Result, text::abridge},
     broker::diff_lines,
     gate::{Call, Guard, Outcome, Proposal, Target},
-    model::{Effect, Kind, Node, Op},
-    sandbox::{self, Area, Origin, Source, Staged, StartState},
+    model::{Effect, Effects, Kind, Node, Op},
+    sandbox::{self, Area, Origin, SetAside, Source, Staged, StartState},
     skill::{Entry, META_DIR, is_litter, is_outside_digest},
 };
 
@@ -29,27 +29,56 @@ pub struct Work<'a> {
     pub discard: Option<&'a str>,
     /// Empty folders of ours, which `git clean` and its like remove without meaning to.
     pub placeholders: &'a [PathBuf],
+    /// They may include other commands' writes, or a server's, so even refused ones are kept.
+    pub is_mixed: bool,
+    pub waiter: &'a Waiter,
+}
+
+/// For each effect, the call that it amounts to and where its bytes are.
+pub struct Proposed<'a> {
+    pub calls: Vec<Call>,
+    pub effects: Vec<Effect>,
+    pub origins: &'a [Origin],
+    pub cause: &'a Cause,
 }
 
 pub enum Transacted {
-    Committed(Vec<Effect>),
+    /// With what to say.
+    Committed(Effects, Vec<String>),
     Discarded,
     /// With what to say.
     Refused(Vec<String>),
 }
 
 impl Session<'_> {
+    /// The command's work is not thrown away over something that it could not help.
     pub(super) fn transact(&mut self, work: &Work<'_>) -> Result<Transacted> {
-        let Work { areas, start, cause, discard, placeholders } = work;
-        if areas.iter().all(Area::is_untouched) {
-            return Ok(Transacted::Committed(Vec::new()));
+        if work.areas.iter().all(Area::is_untouched) {
+            return Ok(Transacted::Committed(Effects::default(), Vec::new()));
         }
-        let (home, workspace) = (&self.boot.home, self.workspace());
-        let kept = keeping::old_bytes(home, self.books.log.id());
+        let mut aside = SetAside::new(self.workspace(), &self.old_bytes());
+        match self.judge(work, &mut aside) {
+            Err(error) => {
+                let help = error.help.clone().unwrap_or_else(|| "run the command again".to_owned());
+                let kept = set_aside(work.areas, &mut aside).map(|kept| format!("; {kept}"));
+                let message = format!("{}. Nothing was written.", error.message);
+                Err(Error { message, ..error }.help(help + &kept.unwrap_or_default()))
+            }
+            Ok(Transacted::Refused(mut lines)) if work.is_mixed => {
+                lines.extend(set_aside(work.areas, &mut aside).map(|kept| format!("  {kept}")));
+                Ok(Transacted::Refused(lines))
+            }
+            transacted => transacted,
+        }
+    }
+
+    fn judge(&mut self, work: &Work<'_>, aside: &mut SetAside<'_>) -> Result<Transacted> {
+        let Work { areas, start, cause, discard, placeholders, waiter, .. } = work;
         // Held from reading to committing, so that two commands that both made a folder take turns.
-        let lock = settle(home, workspace)?;
-        let Staged { effects, origins, conflicts } =
-            Staged::read(areas, start).map_err(|error| set_aside(areas, &kept, error))?;
+        let lock = settle(&self.boot.home, self.workspace())?;
+        let Staged { effects, origins, conflicts } = self
+            .long_work(waiter)
+            .run("reading the command's writes", || Staged::read(areas, start))?;
         if discard.is_some() || !conflicts.is_empty() {
             self.mutations(&effects).into_iter().try_for_each(|note| self.books.log.note(note))?;
             let reasons = discard.map_or_else(|| conflicts.clone(), |why| vec![why.to_owned()]);
@@ -57,8 +86,7 @@ impl Session<'_> {
             if discard.is_some() {
                 return Ok(Transacted::Discarded);
             }
-            let error = Error::runtime("conflict").details(abridge(conflicts.into_iter(), 20));
-            return Err(set_aside(areas, &kept, error));
+            return Err(Error::runtime("conflict").details(abridge(conflicts.into_iter(), 20)));
         }
 
         // Refreshing a cache such as __pycache__ is not worth a question, and does no harm if dropped.
@@ -70,19 +98,30 @@ impl Session<'_> {
         let all = self.calls(&effects, &origins).into_iter().zip(effects.into_iter().zip(origins));
         let (calls, (effects, origins)): (Vec<_>, (Vec<_>, Vec<_>)) = all.filter(wanted).unzip();
         if effects.is_empty() {
-            return Ok(Transacted::Committed(effects));
+            return Ok(Transacted::Committed(Effects::default(), Vec::new()));
         }
-        let transacted = self.commit(calls, effects, &origins, cause, lock);
-        transacted.map_err(|error| set_aside(areas, &kept, error))
+        self.commit_for(waiter, Proposed { calls, effects, origins: &origins, cause }, aside, lock)
     }
 
     /// Asks the gate, and carries out what it grants.
     pub(super) fn commit(
         &mut self,
-        calls: Vec<Call>,
-        effects: Vec<Effect>,
-        origins: &[Origin],
-        cause: &Cause,
+        proposed: Proposed<'_>,
+        lock: WorkspaceLock,
+    ) -> Result<Transacted> {
+        let mut aside = SetAside::new(self.workspace(), &self.old_bytes());
+        self.commit_for(&Waiter::default(), proposed, &mut aside, lock).map_err(|error| {
+            error.details(
+                aside.folder().map(|folder| format!("the new version is in {}", folder.display())),
+            )
+        })
+    }
+
+    fn commit_for(
+        &mut self,
+        waiter: &Waiter,
+        Proposed { calls, effects, origins, cause }: Proposed<'_>,
+        aside: &mut SetAside<'_>,
         lock: WorkspaceLock,
     ) -> Result<Transacted> {
         let (home, workspace) = (&self.boot.home, self.workspace());
@@ -94,13 +133,20 @@ impl Session<'_> {
                 return Ok(Transacted::Refused(self.explain(&refused, "Nothing was written.")));
             }
         };
-        let lock = lock.map_or_else(|| settle(home, workspace), Ok)?;
-        let (kept, effects) =
-            (keeping::old_bytes(home, self.books.log.id()), grant.effects().to_vec());
-        sandbox::commit(grant, origins, (workspace, &lock), &kept, &mut self.books.log)?;
+        let lock = match lock.map_or_else(|| settle(home, workspace), Ok) {
+            Ok(lock) => lock,
+            Err(error) => return grant.failed(&mut self.books.log, &error.message).and(Err(error)),
+        };
+        let (kept, effects) = (self.old_bytes(), grant.effects().clone());
+        let remarks = self.long_work(waiter).run("committing", || {
+            sandbox::commit(grant, origins, (workspace, &lock), &kept, aside, &mut self.books.log)
+        })?;
         // The closing checkpoint covers this one, and its failure is reported.
         let _ = self.lodge(false);
-        Ok(Transacted::Committed(effects))
+        Ok(Transacted::Committed(
+            effects,
+            remarks.iter().map(|line| format!("skillrein: {line}")).collect(),
+        ))
     }
 
     pub(super) fn propose(
@@ -161,14 +207,16 @@ impl Session<'_> {
     }
 }
 
-/// The command's work is not thrown away over something that it could not help.
-fn set_aside(areas: &[Area], kept: &Path, error: Error) -> Error {
-    let folder = kept.join("uncommitted");
-    let help = match Staged::set_aside(areas, &folder) {
-        Ok(()) => format!("run the command again; its own versions are under {}", kept.display()),
-        Err(_) => return error,
-    };
-    Error { message: format!("{}. Nothing was written.", error.message), ..error }.help(help)
+/// Says where the files went, if there were any.
+pub fn set_aside(areas: &[Area], aside: &mut SetAside<'_>) -> Option<String> {
+    let failure = areas.iter().find_map(|area| area.set_aside(aside).err());
+    let kept =
+        aside.folder().map(|folder| format!("the files that it wrote are in {}", folder.display()));
+    match (kept, failure) {
+        (Some(kept), Some(error)) => Some(format!("{kept}, but not all: {}", error.message)),
+        (None, Some(error)) => Some(format!("the files that it wrote are lost: {}", error.message)),
+        (kept, None) => kept,
+    }
 }
 
 /// The digests before and after, if these effects change a loaded skill (G12).
@@ -223,7 +271,7 @@ fn diff(effect: &Effect, origin: Option<&Origin>, root: &Path) -> Vec<String> {
     };
     let old = side(&effect.before, Some(&root.join(&effect.path)));
     match (effect.op, old, side(&effect.after, origin.and_then(staged_file))) {
-        _ if matches!(effect.after, Some(Node::File { sha256: None, .. })) => {
+        _ if effect.after.as_ref().is_some_and(Node::is_unhashed) => {
             vec!["the tool works out the new text itself, so it cannot be shown".to_owned()]
         }
         (Op::Rename | Op::Chmod | Op::Touch, ..) => Vec::new(),

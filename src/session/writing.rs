@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Session, keeping};
+use super::Session;
 use crate::{
     audit::{self, Log, LogId, Stage, Workspace, WorkspaceLock, disk},
     base::{Context, Error, Result, files, home::Home, text::note},
@@ -32,7 +32,7 @@ impl Session<'_> {
         grant: Grant,
         origins: &[Origin],
     ) -> Result<(Grant, Writing)> {
-        let kept = keeping::old_bytes(&self.boot.home, self.books.log.id());
+        let kept = self.old_bytes();
         match Writing::begin(&grant, origins, &self.workspace().root, &kept) {
             Ok(writing) => Ok((grant, writing)),
             Err(error) => grant.failed(&mut self.books.log, &error.message).and(Err(error)),
@@ -92,7 +92,8 @@ impl Writing {
 
     /// Whether the files now hold just what was predicted.
     pub fn has_happened(&self) -> bool {
-        let content = |node: &Option<Node>| node.as_ref().map(|it| (it.is_dir(), it.sha256()));
+        let content =
+            |node: &Option<Node>| node.as_ref().map(|it| (it.is_dir(), it.content_hash()));
         let is_made = |it: &Effect| {
             disk::observe(&self.root.join(&it.path))
                 .is_ok_and(|now| content(&now.map(|it| it.node)) == content(&it.after))
@@ -161,7 +162,7 @@ impl Writing {
 /// Gives an outcome to each write that was under way when a session died. Only a file that holds
 /// just what was granted is put down to it: anything else may be the person's own later edit.
 pub fn recover(home: &Home, workspace: &Workspace, lock: &WorkspaceLock, id: &LogId) -> Result<()> {
-    let kept = keeping::old_bytes(home, id);
+    let kept = id.old_bytes(home);
     let is_pending =
         |it: &PathBuf| it.file_name().is_some_and(|it| it.to_string_lossy().starts_with(PENDING));
     if !files::children(&kept).iter().any(is_pending) {

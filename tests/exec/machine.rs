@@ -70,7 +70,9 @@ fn a_full_disk_commits_nothing() {
         w.program("unshare").args(["-Urm", "sh", "-ec", &script, "sh"]).arg(bin()).args(exec),
     );
     assert_eq!(run.exits(125).says("No space left").stdout, "a\nold\n");
-    assert_eq!(w.of_type("reversible.error").len() + w.of_type("irreversible.error").len(), 1);
+    // The workspace went with its mount, so `audit` would not find its sessions here.
+    let log = w.sh(&format!("cat {}/logs/*", w.state().display()));
+    assert_eq!(log.matches("reversible.error").count(), 1);
 }
 
 /// Starts a program as an older kernel, or WSL2, would: with no Landlock, and with the one

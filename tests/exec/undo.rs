@@ -58,7 +58,7 @@ fn old_bytes_do_not_change_with_a_hard_link_and_damaged_ones_are_not_restored() 
         "echo changed > twin; for f in $(grep -rlx b {}/undo); do echo x > $f; done",
         w.state().display()
     ));
-    w.run(&["undo", "--skip-edited"]).ok().says("b has no old bytes");
+    w.run(&["undo", "--skip-edited"]).ok().says("b has old bytes that were written to");
     assert_eq!(w.read("a"), "a\n");
     assert!(!w.exists("b"));
 }

@@ -52,7 +52,7 @@ fn cd_aliases_temporary_files_and_time_outs_work_in_claude() {
             .got(1, "left-for-you")
             .got(2, "left-for-you");
         model.got(4, "by-the-tool").got(5, "background").got(7, "early\\nlate");
-        assert!(!model.results()[1].contains(".sock") && !model.results()[6].contains("slow"));
+        assert!(!model.results()[1].contains(".sock") && model.results()[6].contains("slow"));
     });
 }
 
@@ -152,7 +152,7 @@ fn what_git_leaves_running_ends_with_the_command_or_the_session() {
 }
 
 #[test]
-fn of_two_commands_that_write_one_file_the_second_meets_a_conflict() {
+fn two_commands_that_run_at_once_write_to_the_same_file() {
     isolated(|w| {
         w.write("shared", "old\n");
         let script = r#"
@@ -161,8 +161,8 @@ fn of_two_commands_that_write_one_file_the_second_meets_a_conflict() {
             run 'echo quick >> shared'; touch /tmp/go
             wait $! || echo "status $?"
         "#;
-        w.script(&[], script).ok().says("status 125").says("shared was changed by something else");
-        assert_eq!(w.read("shared"), "old\nquick\n");
+        w.script(&[], script).ok().omits("status").omits("conflict");
+        assert_eq!(w.read("shared"), "old\nslow\nquick\n");
         w.audit_passes();
     });
 }

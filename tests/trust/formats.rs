@@ -216,10 +216,10 @@ fn a_newer_version_is_refused_by_name_and_nothing_changes() {
     let it = Fixture(World::new());
     it.0.unpack(&fixture::archives()[0]);
     let (_question, manual) = (it.post_question(), include_str!("../../docs/formats.md"));
-    // What makes a folder or a lock on its way is no change.
+    // What makes a folder, a lock or a marker on its way is no change.
     let stored = || {
         let mut all = tree(&it.0.root);
-        all.retain(|_, content| !content.ends_with(' '));
+        all.retain(|path, content| !content.ends_with(' ') && !path.ends_with("folder.json"));
         all
     };
     for (name, pattern, commands) in FORMATS {

@@ -89,25 +89,51 @@ impl Snapshot {
 
     /// `path` is relative to the workspace; an absolute one is outside it.
     pub fn get(&self, path: &Path) -> Known {
+        self.find(path).map_or(Known::Unknown, |item| Known::Is(item.map(Item::node)))
+    }
+
+    /// A file's, or a folder's if it had not just changed.
+    pub fn stamp(&self, path: &Path) -> Option<Stamp> {
+        self.find(path)??.stamp()
+    }
+
+    /// `None` if it cannot say.
+    fn find(&self, path: &Path) -> Option<Option<&Item>> {
         if path.is_absolute() {
-            return Known::Unknown;
+            return None;
         }
         let mut item = &self.root;
         for name in path.iter().filter(|name| *name != ".") {
             match item.child(name.as_bytes()) {
                 Some(child) => item = child,
-                None if item.content == Content::Closed => return Known::Unknown,
-                None => return Known::Is(None),
+                None if item.content == Content::Closed => return None,
+                None => return Some(None),
             }
         }
-        Known::Is(Some(item.node()))
+        Some(Some(item))
     }
 
     /// The paths at which `self` and `later` differ.
     pub fn changed(&self, later: &Self) -> Vec<PathBuf> {
+        self.compare(later, Item::same_as)
+    }
+
+    /// The same, and those that may be another inode with the same contents.
+    pub fn touched(&self, later: &Self) -> Vec<PathBuf> {
+        self.compare(later, |old, new| {
+            let is_known = !matches!(new.content, Content::Dir(_, Listed(None)));
+            is_known && old.stamp() == new.stamp() && old.same_as(new)
+        })
+    }
+
+    fn compare(&self, later: &Self, is_same: IsSame) -> Vec<PathBuf> {
         let mut found = Vec::new();
-        compare(Some(&self.root), Some(&later.root), &mut PathBuf::new(), &mut found);
+        compare(Some(&self.root), Some(&later.root), is_same, &mut PathBuf::new(), &mut found);
         found
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.select(|item| matches!(item.content, Content::File(_)))
     }
 
     pub fn symlinks(&self) -> Vec<PathBuf> {
@@ -152,12 +178,20 @@ impl Item {
         children.get(children.binary_search_by(|child| (*child.name).cmp(name)).ok()?)
     }
 
+    fn stamp(&self) -> Option<Stamp> {
+        match &self.content {
+            Content::File(file) => Some(file.stamp),
+            Content::Dir(_, Listed(stamp)) => stamp.as_deref().copied(),
+            _ => None,
+        }
+    }
+
     fn node(&self) -> Node {
         let mode = Mode::of(self.mode);
         match &self.content {
             Content::File(file) => {
-                let (sha256, staged) = (file.sha256.map(Hash), file.staged.map(Hash));
-                Node::File { mode, size: file.stamp.size, sha256, staged }
+                let (sha256, staged) = (file.sha256.map(Hash), file.staged.map(Hash).map(Box::new));
+                Node::File { mode, size: file.stamp.size, sha256, sparse: None, staged }
             }
             Content::Link(to) => Node::Symlink { target: Path::new(OsStr::from_bytes(to)).into() },
             Content::Dir(..) | Content::Closed => Node::Dir { mode },
@@ -175,8 +209,16 @@ impl Item {
     }
 }
 
-fn compare(old: Option<&Item>, new: Option<&Item>, path: &mut PathBuf, found: &mut Vec<PathBuf>) {
-    if !old.zip(new).is_some_and(|(old, new)| old.same_as(new)) {
+type IsSame = fn(&Item, &Item) -> bool;
+
+fn compare(
+    old: Option<&Item>,
+    new: Option<&Item>,
+    is_same: IsSame,
+    path: &mut PathBuf,
+    found: &mut Vec<PathBuf>,
+) {
+    if !old.zip(new).is_some_and(|(old, new)| is_same(old, new)) {
         found.push(if path.as_os_str().is_empty() { ".".into() } else { path.clone() });
     }
     if [old, new].iter().flatten().any(|item| item.content == Content::Closed) {
@@ -190,7 +232,7 @@ fn compare(old: Option<&Item>, new: Option<&Item>, path: &mut PathBuf, found: &m
         let (old, new) = (olds.next_if(|_| order.is_le()), news.next_if(|_| order.is_ge()));
         let Some(either) = old.or(new) else { return };
         path.push(OsStr::from_bytes(&either.name));
-        compare(old, new, path, found);
+        compare(old, new, is_same, path, found);
         path.pop();
     }
 }

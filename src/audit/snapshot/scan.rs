@@ -29,10 +29,8 @@ const MAX_HASHED: u64 = 32 << 20;
 const MAX_DEPTH: usize = 200;
 
 pub(super) fn read(root: &Path, cached: Option<&Item>) -> io::Result<Item> {
-    // Network and FUSE file systems do not all stamp a folder when its names change.
-    let local =
-        [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC, libc::BTRFS_SUPER_MAGIC, libc::TMPFS_MAGIC];
-    let is_local = sys::statfs(root).is_ok_and(|it| local.contains(&it.f_type));
+    let is_local = sys::open(root, OFlags::PATH | OFlags::CLOEXEC, sys::Mode::empty())
+        .is_ok_and(disk::is_local);
     let scan = Scan {
         now: Timestamp::now(),
         ids: (geteuid().as_raw(), getegid().as_raw()),

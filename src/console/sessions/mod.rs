@@ -6,8 +6,7 @@ mod undo;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, File},
-    io::{BufRead, BufReader},
+    fs,
     sync::Mutex,
 };
 
@@ -20,7 +19,7 @@ pub use undo::{Previews, undo};
 
 use super::{Visit, team};
 use crate::{
-    audit::{self, Event, Log, LogId, Record, Replay, Ruling, Workspace, describe},
+    audit::{self, Log, LogId, Replay, Ruling, Workspace, describe},
     base::{Context, Error, Result, files, home::Home, stamp::Stamp, sync::lock, text::count},
     model::Level,
     session,
@@ -195,17 +194,6 @@ pub fn open(Visit { console, team }: Visit<'_>, id: &str) -> Result<Session> {
     }
 }
 
-/// The workspace that a log which verifies names in its first record.
-fn workspace_of(home: &Home, id: &LogId) -> Result<Workspace> {
-    audit::verify(home, id)?;
-    let (path, mut line) = (id.path(home), String::new());
-    File::open(&path).and_then(|it| BufReader::new(it).read_line(&mut line)).at("read", &path)?;
-    match files::parse_json::<Record>(&path, &line)?.event {
-        Event::SessionStart(start) => Ok(Workspace::new(home, start.workspace.to_path_buf())),
-        _ => Err(Error::input("this is not the log of a session")),
-    }
-}
-
 /// The biconditional's verdict on the workspace as it is now.
 #[derive(Serialize)]
 pub struct Check {
@@ -221,10 +209,7 @@ pub fn check(home: &Home, id: &str) -> Check {
             return Err(Error::input("its files are on another machine: check them there"));
         }
         let id = existing(home, id)?;
-        let workspace = workspace_of(home, &id)?;
-        if !workspace.root.is_dir() {
-            return Err(Error::check("its workspace no longer exists"));
-        }
+        let workspace = Workspace::of_session(home, &id, None)?;
         let _lock = session::settle(home, &workspace)?;
         let replay = Replay::of(home, &workspace, &id)?;
         let mut text = format!("{} replayed", count(replay.effects, "effect"));

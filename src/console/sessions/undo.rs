@@ -5,7 +5,7 @@ use std::{path::Path, sync::Mutex};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{existing, workspace_of};
+use super::existing;
 use crate::{
     audit::Workspace,
     base::{Context, Error, Result, home::Home, sync::lock},
@@ -39,7 +39,7 @@ fn outdated() -> Error {
 impl Previews {
     pub fn make(&self, home: &Home, id: &str) -> Result<Value> {
         let id = existing(home, id)?;
-        let workspace = workspace_of(home, &id)?;
+        let workspace = Workspace::of_session(home, &id, None)?;
         let preview = session::preview_undo(home, &workspace, &id)?;
         let seal = seal(&preview)?;
         let files = Vec::from_iter(preview.effects.iter().map(|(effect, _)| File::of(effect)));
@@ -77,12 +77,15 @@ pub struct Confirmed {
 pub fn undo(visit: Visit<'_>, id: &str, confirmed: &Confirmed) -> Result<Value> {
     let home = &visit.console.home;
     let id = existing(home, id)?;
-    let workspace = workspace_of(home, &id)?;
+    let workspace = Workspace::of_session(home, &id, None)?;
     let preview = session::preview_undo(home, &workspace, &id)?;
     if seal(&preview)? != confirmed.seal {
         return Err(outdated());
     }
     visit.record(format!("undo session {id}"))?;
-    let undone = session::undo(home, &workspace, &id, !preview.blocked.is_empty())?;
-    Ok(json!({ "changes": undone.effects.len(), "skipped": undone.skipped.len() }))
+    let lock = session::settle(home, &workspace)?;
+    let undone = session::undo(home, (&workspace, &lock), &id, !preview.blocked.is_empty())?;
+    Ok(
+        json!({ "changes": undone.effects.len(), "skipped": undone.skipped.len(), "remarks": undone.remarks }),
+    )
 }

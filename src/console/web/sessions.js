@@ -13,8 +13,9 @@ async function askToUndo(id, undone) {
   const open = (/** @type {Leaf} */ leaf) =>
     later(get(`sessions/${id}/undo/diff`, { seal, index: String(files.indexOf(leaf)) }).then(diffView));
   const act = async () => {
-    const { changes, skipped } = await post(`sessions/${id}/undo`, { seal });
-    await undone(notice("good", `Undone: ${count(changes, "change")}`, skipped > 0 && `${count(skipped, "path")} stayed as they are.`));
+    const { changes, skipped, remarks } = await post(`sessions/${id}/undo`, { seal });
+    const left = skipped > 0 ? [`${count(skipped, "path")} stayed as they are.`] : [];
+    await undone(notice("good", `Undone: ${count(changes, "change")}`, [...left, ...remarks].join(" ")));
   };
   const plan = files.length
     ? `This will ${leavesInWords(files)}. What was sent over the network cannot be taken back.`

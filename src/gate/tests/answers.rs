@@ -93,8 +93,8 @@ fn a_grant_carries_its_effects_and_brokers_are_named() {
     let mut rig = Rig::refusing(stranger());
     let effect = |path: &str| vec![Effect::new(std::path::Path::new(path).into(), None, None)];
     let grant = Grant::by_operator(&mut rig.log, "undo", effect("a")).unwrap();
-    assert_eq!(grant.effects(), effect("a"));
-    assert_eq!(grant.with_observed(effect("b")).effects(), effect("b"));
+    assert_eq!(**grant.effects(), effect("a"));
+    assert_eq!(**grant.with_observed(effect("b")).effects(), effect("b"));
     for choice in [BrokerChoice::DenyAll, BrokerChoice::Policy] {
         rig.gate = Gate::new(stranger(), choice, Box::new(NoOne(choice)));
         assert_eq!(

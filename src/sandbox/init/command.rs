@@ -8,6 +8,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::process::CommandExt,
     },
+    path::Path,
     process,
     sync::{
         Arc, OnceLock,
@@ -26,8 +27,8 @@ use rustix::{
 };
 
 use super::{
-    ANY_CHILD, Part, confine::Confinement, git, limits::Disk, network, notify::Watcher, root,
-    spawn, stdio,
+    ANY_CHILD, Part, claims::ClaimList, confine::Confinement, freeze::Stopped, git, limits::Disk,
+    network, notify::Watcher, root, spawn, stdio,
 };
 use crate::{
     base::{Context, Error, Result, text::note},
@@ -74,20 +75,23 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         channel.send(&reply, &fds).doing("reach the supervisor")
     };
     let mut attached = None;
-    let plan = loop {
+    let (plan, sharing) = loop {
         match channel.receive() {
             Ok((Order::Attach(job), streams)) => attached = Some(attach(job, &streams)?),
-            Ok((Order::Build(plan), _)) => break plan,
+            Ok((Order::Build(plan), fds)) => break (plan, <[OwnedFd; 2]>::try_from(fds).ok()),
             _ => return Ok(()),
         }
     };
     let doors = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
-    let confine =
-        || Confinement::prepare(&plan)?.enforce().and_then(|_| Arc::<Watcher>::default().install());
-    let git = root::build(&plan)?
+    let (shared, list) = sharing.map(|[mount, list]| (mount, list)).unzip();
+    let watcher =
+        Arc::new(Watcher::new(list.map(|list| ClaimList::new(list.into(), &plan.workspace))));
+    let confine = || Confinement::prepare(&plan)?.enforce().and_then(|_| watcher.install());
+    let git = root::build(&plan, shared)?
         .map(|socket| git::fork_server(&unshared, socket, &plan.not_for_git, confine))
         .transpose()?;
-    tell(Reply::Mounted, &[File::open(&plan.workspace).at("open", &plan.workspace)?.into()])?;
+    let open = |path: &Path| File::open(path).at("open", path).map(OwnedFd::from);
+    tell(Reply::Mounted, &[open(Path::new("/proc/self/ns/mnt"))?, open(&plan.workspace)?])?;
 
     // A spare sandbox does as much as it can before its command comes.
     let confinement = Confinement::prepare(&plan)?;
@@ -114,7 +118,6 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         (fds, proxy) = (doors.fds, doors.proxy);
         spawn(move || doors.service.serve())?;
     }
-    let watcher = Arc::<Watcher>::default();
     tell(Reply::Ready { landlock_abi, seccomp_listener: watcher.install()? }, &fds)?;
     drop(fds);
     let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
@@ -169,9 +172,10 @@ struct Guard {
 impl Guard {
     fn keep(&self, command: Pid, disk: &Disk) {
         const EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        let mut stopped = Stopped::default();
         loop {
             if poll(&mut [PollFd::new(&self.channel.0, PollFlags::IN)], Some(&EVERY)) == Ok(1) {
-                self.obey(command);
+                self.obey(command, &mut stopped);
             }
             let is_full = disk.check().map_err(|error| self.is_full.set(error)).is_err();
             if is_full || self.is_over.load(Ordering::Relaxed) {
@@ -180,7 +184,7 @@ impl Guard {
         }
     }
 
-    fn obey(&self, command: Pid) {
+    fn obey(&self, command: Pid, stopped: &mut Stopped) {
         match self.channel.receive() {
             Ok((Order::Signal(number), _)) => {
                 self.may_linger.fetch_and(number == libc::SIGWINCH, Ordering::Relaxed);
@@ -189,8 +193,8 @@ impl Guard {
                         .or_else(|_| proc::kill_process(command, signal));
                 }
             }
-            Ok((Order::Freeze, _)) => sys::signal_all(libc::SIGSTOP),
-            Ok((Order::Thaw, _)) => sys::signal_all(libc::SIGCONT),
+            Ok((Order::Freeze, _closed_when_stopped)) => stopped.freeze(),
+            Ok((Order::Thaw, _)) => stopped.thaw(),
             Ok((Order::Kill, _)) => sys::signal_all(libc::SIGKILL),
             // The supervisor is gone. When PID 1 exits, the kernel ends everything else.
             _ => process::exit(1),

@@ -70,7 +70,7 @@ fn rules(plan: &Plan) -> Result<Option<RulesetCreated>, Failure> {
         .scope(Scope::from_all(ABI::V6))?
         .create()?;
     let writable = plan.mounts.iter().filter_map(|(path, mount)| {
-        matches!(mount, Mount::Overlay { .. } | Mount::Bind { writable: true, .. })
+        matches!(mount, Mount::Overlay { .. } | Mount::Shared | Mount::Bind { writable: true, .. })
             .then_some(&**path)
     });
     for path in writable.chain(["/dev", "/proc"].map(Path::new)) {

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 
 use libc::{c_long, sock_filter};
 
+use super::claims::{WRITE_FLAGS, Writing};
 use crate::{
     base::{Context, Result},
     sandbox::sys,
@@ -43,18 +44,19 @@ const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
-/// Returns the listener, unless the kernel has none to give (WSL2 can hold the only one).
-pub fn install() -> Result<Option<OwnedFd>> {
+/// Returns the listener, unless the kernel has none to give (WSL2 can hold the only one). The
+/// `writing` calls are handed over too.
+pub fn install(writing: &[Writing]) -> Result<Option<OwnedFd>> {
     let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    let notifying = program(libc::SECCOMP_RET_USER_NOTIF);
+    let notifying = program(libc::SECCOMP_RET_USER_NOTIF, writing);
     // From Linux 5.19, a signal need not make a call that we hold fail with EINTR.
     sys::install_filter(&notifying, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
         .or_else(|_| sys::install_filter(&notifying, listen))
-        .or_else(|_| sys::install_filter(&program(libc::SECCOMP_RET_ALLOW), 0))
+        .or_else(|_| sys::install_filter(&program(libc::SECCOMP_RET_ALLOW, &[]), 0))
         .doing("install the seccomp filter")
 }
 
-fn program(watched: u32) -> Vec<sock_filter> {
+fn program(watched: u32, writing: &[Writing]) -> Vec<sock_filter> {
     let fail = |errno: i32| libc::SECCOMP_RET_ERRNO | errno as u32;
     let mut program = vec![
         load(ARCHITECTURE),
@@ -87,6 +89,19 @@ fn program(watched: u32) -> Vec<sock_filter> {
             give(action),
             load(NUMBER),
         ]);
+    }
+    for call in writing {
+        let number = call.number as u32;
+        match call.flags {
+            None => program.extend([jump(libc::BPF_JEQ, number, 0, 1), give(watched)]),
+            Some(argument) => program.extend([
+                jump(libc::BPF_JEQ, number, 0, 4),
+                load(ARGUMENTS + 8 * argument as u32),
+                jump(libc::BPF_JSET, WRITE_FLAGS, 0, 1),
+                give(watched),
+                load(NUMBER),
+            ]),
+        }
     }
     program.push(give(libc::SECCOMP_RET_ALLOW));
     program

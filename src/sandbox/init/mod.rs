@@ -1,12 +1,15 @@
 //! The processes that the supervisor starts in new namespaces. Each is this binary again.
 
+mod claims;
 mod command;
 mod confine;
 mod enclosure;
 mod family;
 mod filter;
+mod freeze;
 pub mod git;
 mod limits;
+mod mount_service;
 mod network;
 mod notify;
 mod rebuild;

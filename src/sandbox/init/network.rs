@@ -8,6 +8,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
+    sync::Arc,
 };
 
 use rustix::{
@@ -33,7 +34,7 @@ pub struct Doors {
 pub struct Service(Channel);
 
 /// Keeps a network for a whole session's commands to join.
-pub fn hold(channel: &Channel) -> Result<()> {
+pub fn hold(channel: &Arc<Channel>) -> Result<()> {
     super::enter(UnshareFlags::NEWNET)?;
     // So that the supervisor can forward a granted port 80 later. Without this, only that fails.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
@@ -46,6 +47,8 @@ pub fn hold(channel: &Channel) -> Result<()> {
         .send(&ready, &Vec::from_iter(fds.iter().map(AsFd::as_fd)))
         .doing("reach the supervisor")?;
     drop(fds);
+    let channel = Arc::clone(channel);
+    super::spawn(move || super::mount_service::serve(&channel))?;
     service.serve();
     Ok(())
 }

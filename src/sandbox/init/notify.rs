@@ -10,21 +10,28 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{Arc, Mutex, mpsc},
 };
 
 use rustix::fs::RenameFlags;
 
-use super::{filter, rebuild};
-use crate::{base::Result, sandbox::sys};
+use super::{
+    claims::{ClaimList, WRITE_FLAGS, WRITING, Writing},
+    filter, rebuild,
+};
+use crate::{
+    base::{Result, sync::lock},
+    sandbox::{layer::claims, sys},
+};
 
 /// How much of standard error is kept.
 const TAIL: usize = 8 << 10;
 
-#[derive(Default)]
 pub struct Watcher {
     /// Held while a call is served.
     complaints: Mutex<Complaints>,
+    /// For a command that has joined another's layer.
+    claims: Mutex<Option<ClaimList>>,
 }
 
 #[derive(Default)]
@@ -34,12 +41,17 @@ struct Complaints {
 }
 
 impl Watcher {
+    pub fn new(claims: Option<ClaimList>) -> Self {
+        Self { complaints: Mutex::default(), claims: Mutex::new(claims) }
+    }
+
     /// Filters this thread and all that it starts. True if calls are being served.
     pub fn install(self: &Arc<Self>) -> Result<bool> {
         // A filter binds only the thread that installs it, so the one that serves comes first.
         let ((give, listeners), served) = (mpsc::channel::<OwnedFd>(), Arc::clone(self));
         super::spawn(move || listeners.iter().for_each(|it| served.serve(it.as_fd())))?;
-        Ok(filter::install()?.is_some_and(|listener| give.send(listener).is_ok()))
+        let writing = if lock(&self.claims).is_some() { WRITING } else { &[] };
+        Ok(filter::install(writing)?.is_some_and(|listener| give.send(listener).is_ok()))
     }
 
     fn serve(&self, listener: BorrowedFd<'_>) {
@@ -50,9 +62,11 @@ impl Watcher {
                 Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => continue,
                 Err(_) => return,
             };
-            let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut complaints = lock(&self.complaints);
             let caller = Caller::new(call.pid).filter(|_| !complaints.finished);
-            let done = caller.and_then(|caller| caller.serve(&call.data, &mut complaints.tail));
+            let done = caller.and_then(|caller| {
+                caller.serve(&call.data, &mut complaints.tail, lock(&self.claims).as_mut())
+            });
             let _ = sys::release_call(listener, call.id, done == Some(true));
         }
     }
@@ -60,7 +74,7 @@ impl Watcher {
     /// Waits out any rename in progress, and returns the end of stderr. Once `finished`, no file
     /// is touched again.
     pub fn complaints(&self, finished: bool) -> String {
-        let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut complaints = lock(&self.complaints);
         complaints.finished = finished;
         String::from_utf8_lossy(complaints.tail.make_contiguous()).into_owned()
     }
@@ -78,7 +92,18 @@ impl Caller {
     }
 
     /// `Some(true)` if the call was carried out here.
-    fn serve(&self, call: &libc::seccomp_data, tail: &mut VecDeque<u8>) -> Option<bool> {
+    fn serve(
+        &self,
+        call: &libc::seccomp_data,
+        tail: &mut VecDeque<u8>,
+        list: Option<&mut ClaimList>,
+    ) -> Option<bool> {
+        if let Some(writing) =
+            WRITING.iter().find(|writing| writing.number == libc::c_long::from(call.nr))
+        {
+            list?.add(claims::PATH, &self.written(writing, &call.args)?, writing.follows_link);
+            return None;
+        }
         let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
         let (from, to, flags) = match libc::c_long::from(call.nr) {
             libc::SYS_write => return self.overhear(b, c, tail),
@@ -93,7 +118,25 @@ impl Caller {
             filter::RENAMEAT => (self.path(a, b)?, self.path(c, d)?, 0),
             _ => (self.path(cwd, a)?, self.path(cwd, b)?, 0),
         };
+        if let Some(list) = list {
+            list.add(claims::TREE, &from, false);
+            list.add(claims::TREE, &to, false);
+        }
         Some(rebuild::rename_folder(&from, &to, RenameFlags::from_bits(flags)?))
+    }
+
+    fn written(&self, call: &Writing, arguments: &[u64; 6]) -> Option<PathBuf> {
+        let argument = |place: Option<usize>| arguments.get(place?).copied();
+        if call.number == libc::SYS_openat2 {
+            // `struct open_how` starts with the flags.
+            let flags = u64::from_ne_bytes(self.read(argument(Some(2))?, 8)?.try_into().ok()?);
+            (flags & u64::from(WRITE_FLAGS) != 0).then_some(())?;
+        }
+        let descriptor = argument(call.descriptor).unwrap_or(libc::AT_FDCWD as u64);
+        match argument(call.path).filter(|address| *address != 0) {
+            Some(address) => self.path(descriptor, address),
+            None => Some(self.proc.join(format!("fd/{}", descriptor as i32))),
+        }
     }
 
     fn overhear(&self, address: u64, length: u64, tail: &mut VecDeque<u8>) -> Option<bool> {

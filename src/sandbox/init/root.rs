@@ -13,7 +13,7 @@ use std::{
 use rustix::{
     fs::{self as at, CWD, Mode, OFlags},
     io::Errno,
-    mount::{self, MountFlags, MountPropagationFlags, UnmountFlags},
+    mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags},
     process, stdio, termios,
 };
 
@@ -39,11 +39,11 @@ const PROC_CONTROLS: [&str; 7] = ["sys", "sysrq-trigger", "irq", "bus", "fs", "a
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Returns the socket for `git`, if the plan has mounts that git must not see.
-pub fn build(plan: &Plan) -> Result<Option<UnixListener>> {
+pub fn build(plan: &Plan, shared: Option<OwnedFd>) -> Result<Option<UnixListener>> {
     // Nothing that we mount may show outside, and nothing mounted outside may show here.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("make the mounts private")?;
-    let mut root = Root::new(&plan.root).doing("mount the sandbox's root")?;
+    let mut root = Root::new(&plan.root, shared).doing("mount the sandbox's root")?;
     root.dev().doing("mount /dev")?;
     root.proc().doing("mount /proc")?;
     for (path, mount) in &plan.mounts {
@@ -63,16 +63,19 @@ struct Root {
     dir: OwnedFd,
     /// Mounts that stay writable only until everything on top of them has its mount point.
     scaffolding: Vec<OwnedFd>,
+    /// The detached mount for `Mount::Shared`.
+    shared: Option<OwnedFd>,
 }
 
 impl Root {
-    fn new(path: &Path) -> io::Result<Self> {
+    fn new(path: &Path, shared: Option<OwnedFd>) -> io::Result<Self> {
         mount::mount("tmpfs", path, "tmpfs", PLAIN, c"mode=755")?;
         // Otherwise binding a folder above `path` would bring the new root along.
         mount::mount_change(path, MountPropagationFlags::UNBINDABLE)?;
         Ok(Self {
             dir: handle(CWD, path.as_os_str())?,
             scaffolding: vec![handle(CWD, path.as_os_str())?],
+            shared,
         })
     }
 
@@ -109,6 +112,14 @@ impl Root {
                     name(&work)
                 );
                 self.mount(path, "overlay", PLAIN, &format!("userxattr,volatile,{layers}"))?;
+            }
+            Mount::Shared => {
+                let (shared, (dir, last)) =
+                    (self.shared.take().ok_or(Errno::BADF)?, self.parent(path)?);
+                already_there(at::mkdirat(&dir, last, Mode::from(0o755)))?;
+                let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH
+                    | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+                mount::move_mount(shared, "", handle(&dir, last)?, "", flags)?;
             }
         }
         Ok(())

@@ -1,13 +1,15 @@
 //! Envelopes that run a command.
 
 use std::{
+    collections::HashSet,
+    rc::Rc,
     sync::mpsc::{self, Receiver, Sender},
     time::{Duration, Instant},
 };
 
 use super::{Dispatcher, Ended, Status, Step, Watch};
 use crate::{
-    audit::{Cause, Snapshot},
+    audit::Cause,
     base::{Context, Error, Result},
     gate::{Call, Target},
     model::Kind,
@@ -18,6 +20,7 @@ use crate::{
             script,
             yard::{Recipe, Yard},
         },
+        long_work::Waiter,
         traffic::Traffic,
         transaction::{Transacted, Work},
     },
@@ -61,8 +64,7 @@ impl Dispatcher<'_> {
         let sets_variable = script.split_whitespace().next().is_some_and(|it| it.contains('='));
         programs.extend((sets_variable || !script::is_literal(script)).then(|| "bash".to_owned()));
         let call = |name| Call::new(Kind::ToolInvoke, Target::HostProgram(name));
-        let before =
-            Snapshot::take(&self.session.workspace().root, Some(&self.session.books.baseline))?;
+        let before = self.session.before_unconfined(&self.session.books.baseline)?;
         let granted = self.decide(programs.into_iter().map(call).collect(), cause)?;
         Ok(granted
             .map_or_else(Step::Ended, |grant| Step::Granted(grant, Watch::Workspace(before), None)))
@@ -108,7 +110,8 @@ impl Dispatcher<'_> {
         let job = Job::new(["bash", "-c", script], boot.environment.kept(), &boot.workspace.root);
         let mut start = || {
             let (streams, output) = Capture::start(KEPT).doing("make a pipe")?;
-            let recipe = Recipe { view: self.view()?, cache_key: self.session.cache_key() };
+            let recipe =
+                Recipe { view: self.view()?, cache_key: self.session.cache_key(), shared: None };
             let (mounted, berth) = shell.yard.build(recipe, &job, &streams)?;
             let time = Moment::now();
             Ok::<_, Error>((mounted.ready()?.start(&grant)?, berth, output, time))
@@ -127,14 +130,31 @@ impl Dispatcher<'_> {
             said.extend(hints.iter().map(|hint| format!("skillrein: hint: {hint}")));
             said.push(format!("exit status {status}"));
         }
-        let start = StartState { workspace: &boot.workspace, baseline: None, mirror: None, time };
-        let work =
-            Work { areas: &berth.staging.areas, start, cause, discard: None, placeholders: &[] };
-        if let Transacted::Refused(lines) = self.session.transact(&work)? {
-            said.extend(lines);
-            was_refused = true;
+        let (workspace, earlier) = (&boot.workspace, Rc::clone(&self.session.books.baseline));
+        let work = Work {
+            areas: &berth.staging.areas,
+            start: StartState {
+                workspace,
+                baseline: None,
+                earlier: &earlier,
+                edited: HashSet::new(),
+                time,
+            },
+            cause,
+            discard: None,
+            placeholders: &[],
+            is_mixed: false,
+            waiter: &Waiter::default(),
+        };
+        match self.session.transact(&work)? {
+            Transacted::Committed(_, remarks) => said.extend(remarks),
+            Transacted::Refused(lines) => {
+                said.extend(lines);
+                was_refused = true;
+            }
+            Transacted::Discarded => {}
         }
-        shell.yard.retire(None, running, berth);
+        shell.yard.retire(Vec::new(), running, vec![berth]);
         let status = match (was_refused, status) {
             (true, _) => Status::Refused,
             (_, 0) => Status::Executed,

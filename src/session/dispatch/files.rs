@@ -12,7 +12,7 @@ use crate::{
     session::{
         live::draft::Draft,
         settle,
-        transaction::{Transacted, read_text},
+        transaction::{Proposed, Transacted, read_text},
         writing::Writing,
     },
 };
@@ -101,10 +101,11 @@ impl Dispatcher<'_> {
         if executor == Executor::Sandbox {
             let lock = settle(&boot.home, &boot.workspace)?;
             return Ok(Step::Ended(
-                match self.session.commit(calls, effects, origins, cause, lock)? {
-                    Transacted::Committed(effects) => (
+                match self.session.commit(Proposed { calls, effects, origins, cause }, lock)? {
+                    Transacted::Committed(effects, remarks) => (
                         Status::Executed,
-                        Vec::from_iter(effects.iter().map(Effect::to_string)).join("\n"),
+                        Vec::from_iter(effects.iter().map(Effect::to_string).chain(remarks))
+                            .join("\n"),
                     ),
                     Transacted::Refused(lines) => (Status::Refused, lines.join("\n")),
                     Transacted::Discarded => (Status::Failed, "nothing was written".to_owned()),

@@ -15,9 +15,9 @@ use self::{
     commands::Shell,
     envelope::{Envelope, Intent},
 };
-use super::{Admitted, Bootstrap, Session, Terms, locate::locate, writing::Writing};
+use super::{Admitted, Bootstrap, Session, Terms, host::Before, locate::locate, writing::Writing};
 use crate::{
-    audit::{Cause, Event, Finding, Log, Snapshot},
+    audit::{Cause, Event, Finding, Log},
     base::{Error, Result},
     broker::Screen,
     gate::{Broker, Call, Gate, Grant, Outcome, Proposal},
@@ -54,7 +54,7 @@ enum Watch {
     Nothing,
     Paths(Writing),
     /// Anything, since it runs unconfined.
-    Workspace(Snapshot),
+    Workspace(Before),
 }
 
 enum Step {

@@ -2,16 +2,20 @@
 
 use std::{
     ffi::OsString,
-    fs,
+    fs::{self, File},
     os::fd::OwnedFd,
     path::{Path, PathBuf},
+    rc::Rc,
+    sync::{Arc, atomic::AtomicU64},
+    time::Instant,
 };
 
 use rustix::process::Pid;
 
 use super::{
     Finished, Live, Shell,
-    jobs::{Confined, Job, Place, STOP},
+    jobs::{Confined, Job, Place, Progress, STOP},
+    layers::Layer,
     lines_of, script,
     step::{Done, Message},
     yard::Recipe,
@@ -21,10 +25,11 @@ use crate::{
     base::{Error, Result},
     gate::{Call, Grant, Outcome, Proposal, Target},
     model::Kind,
-    sandbox::{self, Ending, Mirror, Moment, Role, View},
+    sandbox::{self, Ending, Moment, Ready, Role, SharedLayer, View},
     session::{
         FAILED, REFUSED,
         host::{program_name, programs_of},
+        long_work::Waiter,
     },
 };
 
@@ -32,7 +37,13 @@ use crate::{
 type Started<T> = Result<Result<T, Vec<String>>>;
 
 impl Live<'_, '_> {
-    pub(super) fn command(&mut self, id: u64, shell: Shell, done: Done) {
+    pub(super) fn command(
+        &mut self,
+        id: u64,
+        shell: Shell,
+        done: Done,
+        interrupts: Arc<AtomicU64>,
+    ) {
         let named = shell.script.trim().strip_prefix(STOP).and_then(|it| it.parse().ok());
         if let Some(job) =
             named.and_then(|it| self.jobs.get_mut(&it)).filter(|it| it.done.is_none())
@@ -46,8 +57,12 @@ impl Live<'_, '_> {
             .clone()
             .filter(|_| self.announced.command.as_ref() == Some(&shell.script));
         let cause = Cause { tool: None, command: Some(shell.script.clone()), reason };
+        let [.., errors] = &shell.streams;
+        let waiter = Waiter { output: errors.try_clone().ok().map(File::from), interrupts };
         match self.launch(id, shell, &cause) {
-            Ok(Ok(place)) => drop(self.jobs.insert(id, Job { cause, done: Some(done), place })),
+            Ok(Ok(place)) => {
+                drop(self.jobs.insert(id, Job { cause, done: Some(done), waiter, place }))
+            }
             Ok(Err(said)) => done(Finished { status: REFUSED, said }),
             Err(error) => done(Finished { status: FAILED, said: lines_of(&error) }),
         }
@@ -98,9 +113,15 @@ impl Live<'_, '_> {
         );
         self.session.forwards().into_iter().for_each(|port| self.yard.network().forward(port));
         // The sandbox confines itself while the decision is synced.
-        let (mut mounted, berth) = match self.yard.take_spare(&job, &streams) {
+        let joined = self.layer_to_join()?;
+        let shared = joined
+            .and_then(|id| self.layers.get_mut(&id))
+            .map(|layer| layer.shared.share())
+            .transpose()?;
+        let spare = if shared.is_none() { self.yard.take_spare(&job, &streams) } else { None };
+        let (mut mounted, mut berth) = match spare {
             Some(spare) => spare,
-            None => self.yard.build(self.recipe()?, &job, &streams)?,
+            None => self.yard.build(Recipe { shared, ..self.recipe()? }, &job, &streams)?,
         };
         drop(streams);
 
@@ -110,25 +131,40 @@ impl Live<'_, '_> {
             Ok(grant) => grant,
             Err(said) => return Ok(Err(said)),
         };
-        let area = berth.staging.areas.iter().find(|it| it.target == boot.workspace.root).cloned();
-        let mirror =
-            mounted.workspace.take().zip(area).map(|(mount, area)| Mirror::new(mount, area));
+        let (mount, began) = (mounted.workspace.take(), Instant::now());
         let (started, log, sender) =
             (Moment::now(), &mut self.session.books.log, self.sender.clone());
-        let running = match mounted.ready().and_then(|ready| ready.start(&grant)) {
-            Ok(running) => running,
+        let start = |ready: Ready| Ok((ready.seccomp_listener, ready.start(&grant)?));
+        let (is_watched, running) = match mounted.ready().and_then(start) {
+            Ok(started) => started,
             Err(error) => return grant.failed(log, &error.message).and(Err(error)),
         };
         running.watch(move |ending| drop(sender.send(Message::Ended(id, ending))))?;
         grant.executed(log, None)?;
+
+        if let Some(mount) = mount
+            && let Some(area) = berth.staging.take_area(&boot.workspace.root)
+        {
+            let (service, earlier) = (self.yard.network().mount_service(), Rc::clone(&self.latest));
+            let shared = SharedLayer::new(area, mount, service, earlier, started);
+            self.layers.insert(id, Layer { shared, first: None, is_abandoned: false });
+            self.follow_soon(false);
+        }
+        let layer = joined.unwrap_or(id);
+        self.layers
+            .entry(layer)
+            .and_modify(|layer| layer.shared.add_mount_points(berth.staging.mount_points()));
         Ok(Ok(Place::Confined(Box::new(Confined {
             running,
             berth,
-            mirror,
+            layer,
+            has_claims: joined.is_some() && is_watched,
             started,
+            began,
             environment,
             cwd: job.cwd.0,
-            has_lingered: false,
+            is_server: false,
+            progress: Progress::Running,
         }))))
     }
 
@@ -152,7 +188,7 @@ impl Live<'_, '_> {
             Ok(grant) => grant,
             Err(said) => return Ok(Err(said)),
         };
-        let before = self.snapshot()?;
+        let before = self.before_unconfined()?;
         let child = match sandbox::Job::new(words, std::env::vars_os(), cwd)
             .spawn_unconfined(&grant, streams)
         {
@@ -200,7 +236,7 @@ impl Live<'_, '_> {
     }
 
     fn recipe(&self) -> Result<Recipe> {
-        Ok(Recipe { view: self.current_view()?, cache_key: self.session.cache_key() })
+        Ok(Recipe { view: self.current_view()?, cache_key: self.session.cache_key(), shared: None })
     }
 
     pub(super) fn prepare_spare(&mut self) {
@@ -210,6 +246,7 @@ impl Live<'_, '_> {
         let is_timeless =
             table.unreadable().next().is_none() && globs.all(|it| it.base.starts_with(root));
         if is_timeless
+            && self.layers.is_empty()
             && self.yard.wants_spare()
             && self.only_placeholders().is_empty()
             && let Ok(recipe) = self.recipe()

@@ -77,7 +77,16 @@ impl Draft {
                     .map(|text| self.stage(&text, mode))
                     .transpose()?
                     .map_or(Source::None, Source::Take);
-                (Some(Node::File { mode: Mode::of(mode), size, sha256, staged: None }), source)
+                (
+                    Some(Node::File {
+                        mode: Mode::of(mode),
+                        size,
+                        sha256,
+                        sparse: None,
+                        staged: None,
+                    }),
+                    source,
+                )
             }
         };
         let origin = Origin { source, replaces: seen.as_ref().map(|it| it.stamp) };

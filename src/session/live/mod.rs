@@ -4,11 +4,13 @@
 
 mod closing;
 mod commands;
+mod conclusion;
 pub(super) mod draft;
 mod habits;
 mod housekeeping;
 mod jobs;
 mod kit;
+mod layers;
 mod mentions;
 mod placeholders;
 mod rounds;
@@ -32,7 +34,7 @@ use std::{
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 pub use closing::Closing;
@@ -41,9 +43,9 @@ pub use step::{Act, Change, Edit, Finished, Handle, Listed, Shell, Step, ToolCal
 pub use survey::Survey;
 
 use self::{
-    jobs::Follower, placeholders::Placeholders, shelves::Shelves, step::Message, yard::Yard,
+    layers::Layer, placeholders::Placeholders, shelves::Shelves, step::Message, yard::Yard,
 };
-use super::{Session, Terms, traffic::Traffic};
+use super::{Session, Terms, host::Before, traffic::Traffic};
 use crate::{
     audit::{Cause, Snapshot},
     base::{Context, Error, Result, text::note},
@@ -92,7 +94,11 @@ impl Survey {
         let mut unsaid = Vec::new();
         let run = || {
             thread::Builder::new().spawn(relay).doing("start a thread")?;
-            sandbox::catch_signals(reporter, Arc::clone(&session.stop))?;
+            sandbox::catch_signals(
+                reporter,
+                Arc::clone(&session.stop),
+                Arc::clone(&session.interrupts),
+            )?;
             session.start_overseer()?;
             let shelves = Shelves::stock(&mut session, &habits, found, admit_unapproved)?;
             let mut live = Live::new(&mut session, &habits, shelves, network, sender)?;
@@ -128,7 +134,9 @@ struct Live<'s, 'a> {
     /// Writes that wait for an earlier one to the same file.
     queued: Vec<(ToolCall, Sender<Result<(), String>>)>,
     traffic: Traffic,
-    follower: Option<Follower>,
+    layers: BTreeMap<u64, Layer>,
+    /// When the layers are next brought up to date with the workspace.
+    next_follow: Option<Instant>,
     /// Granted tool calls whose result has not been reported, by the harness's id.
     pending: HashMap<String, tools::Pending>,
     /// The last shell call that was announced, whose reason goes with its command.
@@ -168,7 +176,8 @@ impl<'s, 'a> Live<'s, 'a> {
             held: VecDeque::new(),
             queued: Vec::new(),
             traffic: Traffic::default(),
-            follower: None,
+            layers: BTreeMap::new(),
+            next_follow: None,
             pending: HashMap::new(),
             announced: Cause::default(),
             unsaid: Vec::new(),
@@ -185,12 +194,14 @@ impl<'s, 'a> Live<'s, 'a> {
             }
             let held = (!self.held.is_empty() || !self.queued.is_empty())
                 .then_some(Duration::from_millis(100));
-            let message = match held.or(self.follower.as_ref().map(Follower::due_in)) {
+            let follow_in =
+                self.next_follow.map(|due| due.saturating_duration_since(Instant::now()));
+            let message = match held.or(follow_in) {
                 Some(wait) => messages.recv_timeout(wait),
                 None => messages.recv().map_err(RecvTimeoutError::from),
             };
             match message {
-                Err(_) => self.follow_outside_edits(),
+                Err(_) => self.follow_if_due(),
                 Ok(Message::Quit) => return Ok(0),
                 Ok(Message::Report(Report::Ended(ending))) => match ending? {
                     Ending::Gone { status, .. } => return Ok(status),
@@ -229,15 +240,19 @@ impl<'s, 'a> Live<'s, 'a> {
                 let _ = reply.send(answer);
             }
             Message::List(reply) => drop(reply.send(self.list())),
-            Message::Command(id, shell, done) => self.command(id, *shell, done),
+            Message::Command(id, shell, done, interrupts) => {
+                self.command(id, *shell, done, interrupts)
+            }
             Message::Signal(id, signal) => {
                 self.jobs.get(&id).into_iter().for_each(|it| it.signal(signal))
             }
             Message::Hangup(id) => self.jobs.get(&id).into_iter().for_each(jobs::Job::hang_up),
             Message::Ended(id, ending) => self.held.push_back((id, ending)),
             Message::Report(report) => {
-                if matches!(report, Report::Published(_)) && self.follower.is_none() {
-                    self.follower = self.snapshot().ok().map(Follower::new);
+                if matches!(report, Report::Published(_)) {
+                    // Any of them may be the one that listens.
+                    self.jobs.values_mut().for_each(jobs::Job::take_for_server);
+                    self.follow_soon(true);
                 }
                 let cause =
                     self.jobs.values().next_back().map(|job| job.cause.clone()).unwrap_or_default();
@@ -264,6 +279,12 @@ impl<'s, 'a> Live<'s, 'a> {
         self.traffic.abandon(&mut self.session.books.log)?;
         self.yard.close();
         self.tidy_workspace()
+    }
+
+    fn before_unconfined(&mut self) -> Result<Before> {
+        let before = self.session.before_unconfined(&self.latest)?;
+        self.latest = Rc::clone(&before.snapshot);
+        Ok(before)
     }
 
     fn snapshot(&mut self) -> Result<Rc<Snapshot>> {

@@ -4,6 +4,7 @@ use std::{
     os::fd::OwnedFd,
     path::PathBuf,
     sync::{
+        Arc,
         atomic::{AtomicU64, Ordering},
         mpsc::{self, Sender},
     },
@@ -105,7 +106,8 @@ pub struct Listed {
 pub(super) enum Message {
     Step(Step, Sender<Result<(), String>>),
     List(Sender<Vec<Listed>>),
-    Command(u64, Box<Shell>, Done),
+    /// With the count of its interrupts, which the supervisor reads also while it is busy.
+    Command(u64, Box<Shell>, Done, Arc<AtomicU64>),
     Signal(u64, i32),
     /// Whoever waited for the command is gone.
     Hangup(u64),
@@ -118,7 +120,11 @@ pub(super) enum Message {
 pub struct Handle(pub(super) Sender<Message>);
 
 /// A command that was handed in. Dropping this before it has finished ends it.
-pub struct Started(u64, Handle);
+pub struct Started {
+    id: u64,
+    handle: Handle,
+    interrupts: Arc<AtomicU64>,
+}
 
 impl Handle {
     /// Waits for the verdict. The error is a denial, in words for the agent.
@@ -138,8 +144,14 @@ impl Handle {
     pub fn command(&self, shell: Shell, done: impl FnOnce(Finished) + Send + 'static) -> Started {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        let _ = self.0.send(Message::Command(id, Box::new(shell), Box::new(done)));
-        Started(id, self.clone())
+        let interrupts = Arc::<AtomicU64>::default();
+        let _ = self.0.send(Message::Command(
+            id,
+            Box::new(shell),
+            Box::new(done),
+            Arc::clone(&interrupts),
+        ));
+        Started { id, handle: self.clone(), interrupts }
     }
 
     pub fn quit(&self) {
@@ -149,12 +161,16 @@ impl Handle {
 
 impl Started {
     pub fn signal(&self, signal: i32) {
-        let _ = self.1.0.send(Message::Signal(self.0, signal));
+        let is_interrupt =
+            matches!(signal, libc::SIGINT | libc::SIGQUIT | libc::SIGTERM | libc::SIGHUP);
+        self.interrupts.fetch_add(is_interrupt.into(), Ordering::Relaxed);
+        let _ = self.handle.0.send(Message::Signal(self.id, signal));
     }
 }
 
 impl Drop for Started {
     fn drop(&mut self) {
-        let _ = self.1.0.send(Message::Hangup(self.0));
+        self.interrupts.fetch_add(1, Ordering::Relaxed);
+        let _ = self.handle.0.send(Message::Hangup(self.id));
     }
 }

@@ -2,18 +2,17 @@
 
 use std::{
     path::{Component, Path, PathBuf},
-    rc::Rc,
     time::{Duration, Instant},
 };
 
 use super::{Act, Live, Step, ToolCall, mentions::Verdict};
 use crate::{
-    audit::{Cause, Event, Snapshot},
+    audit::{Cause, Event},
     base::{Error, Result, home::resolve},
     gate::{Call, Grant, Guard, Outcome, Proposal, Target},
     model::{Effect, Kind},
     sandbox::{KIT, Sight},
-    session::{traffic::egress, writing::Writing},
+    session::{host::Before, traffic::egress, writing::Writing},
 };
 
 /// A harness that turns a call down after we allowed it reports no result.
@@ -37,7 +36,7 @@ pub enum Watch {
     Read,
     Paths(Writing),
     /// Anything, since it runs unconfined.
-    Workspace(Rc<Snapshot>),
+    Workspace(Before),
 }
 
 impl Pending {
@@ -122,7 +121,7 @@ impl Live<'_, '_> {
             }
             Act::Invoke { name, arguments } => match self.session.invocation(&name, &arguments) {
                 Ok(call) => {
-                    let before = self.snapshot()?;
+                    let before = self.before_unconfined()?;
                     self.request(id, vec![call], cause, Watch::Workspace(before))
                 }
                 Err(why) => self.turn_away(why),
@@ -156,7 +155,7 @@ impl Live<'_, '_> {
             }
             // A person may have taken long, and edited meanwhile.
             Outcome::Approved(grant) if was_asked && matches!(watch, Watch::Workspace(_)) => {
-                let before = self.snapshot()?;
+                let before = self.before_unconfined()?;
                 self.expect(id, grant, Watch::Workspace(before)).map(Ok)
             }
             Outcome::Approved(grant) => self.expect(id, grant, watch).map(Ok),
@@ -191,7 +190,7 @@ impl Live<'_, '_> {
         let effects = match (watch, error) {
             (Watch::Paths(writing), error) => self.record_write(grant, writing, error)?,
             (Watch::Workspace(before), error)
-                if error.is_none() || !before.changed(&*self.snapshot()?).is_empty() =>
+                if error.is_none() || !before.snapshot.changed(&*self.snapshot()?).is_empty() =>
             {
                 self.settle_pending(Pending::has_written)?;
                 self.session.record_observed(grant, Some(&before))?
@@ -199,7 +198,7 @@ impl Live<'_, '_> {
             (_, Some(error)) => return grant.failed(&mut self.session.books.log, error),
             (_, None) => return grant.executed(&mut self.session.books.log, None),
         };
-        self.changed(&effects);
+        self.changed(&effects, None);
         Ok(())
     }
 

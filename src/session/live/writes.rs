@@ -9,7 +9,11 @@ use crate::{
     base::{Result, home::resolve},
     gate::{Call, Grant, Outcome, Target},
     model::{Effect, Kind, Node},
-    session::{settle, transaction::Transacted, writing::Writing},
+    session::{
+        settle,
+        transaction::{Proposed, Transacted},
+        writing::Writing,
+    },
 };
 
 pub const SAVED: &str = "the change was saved in the skill's own folder, where it waits for the person's \
@@ -63,7 +67,7 @@ impl Live<'_, '_> {
         }
 
         let calls = self.session.calls(&effects, origins);
-        let is_unknown = |it: &Effect| matches!(it.after, Some(Node::File { sha256: None, .. }));
+        let is_unknown = |effect: &Effect| effect.after.as_ref().is_some_and(Node::is_unhashed);
         let blind = calls
             .iter()
             .zip(&effects)
@@ -77,14 +81,20 @@ impl Live<'_, '_> {
         if is_shelved {
             // The harness sees a read-only copy there, so the write is made for it.
             let lock = settle(home, workspace)?;
-            return Ok(Err(match self.session.commit(calls, effects, origins, &cause, lock)? {
-                Transacted::Refused(lines) => lines.join("\n"),
-                Transacted::Committed(effects) => {
-                    self.changed(&effects);
-                    format!("skillrein: {SAVED}.")
-                }
-                Transacted::Discarded => String::new(),
-            }));
+            return Ok(Err(
+                match self
+                    .session
+                    .commit(Proposed { calls, effects, origins, cause: &cause }, lock)?
+                {
+                    Transacted::Refused(lines) => lines.join("\n"),
+                    Transacted::Committed(effects, mut lines) => {
+                        self.changed(&effects, None);
+                        lines.insert(0, format!("skillrein: {SAVED}."));
+                        lines.join("\n")
+                    }
+                    Transacted::Discarded => String::new(),
+                },
+            ));
         }
         match self.session.propose([calls, loose].concat(), effects, origins, &cause)? {
             Outcome::Refused(refused) => {

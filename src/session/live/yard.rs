@@ -14,16 +14,19 @@ use std::{
 
 use rustix::termios::isatty;
 
+use super::layers::create_claims;
 use crate::{
     audit::Workspace,
     base::{Context, Result, files},
-    sandbox::{Job, Mirror, Mounted, Network, Running, Sandbox, Staging, View},
+    sandbox::{Job, Mounted, Network, Running, Sandbox, Sharing, Staging, View},
     session::{Session, keeping::Caches},
 };
 
 pub struct Recipe {
     pub view: View,
     pub cache_key: BTreeSet<String>,
+    /// A mount of the running commands' overlay, in place of a new one on the workspace.
+    pub shared: Option<OwnedFd>,
 }
 
 /// A command's layers. They go when this does.
@@ -121,13 +124,15 @@ impl Yard {
         self.builder.build(recipe, Some((job, streams)))
     }
 
-    pub fn retire(&self, mirror: Option<Mirror>, mut running: Running, berth: Berth) {
+    /// `mounts` keep the overlays of the `berths` mounted.
+    pub fn retire(&self, mounts: Vec<OwnedFd>, mut running: Running, berths: Vec<Berth>) {
         let builder = Arc::clone(&self.builder);
         self.later(move || {
-            drop(mirror);
+            drop(mounts);
             running.finish();
-            let Berth { folder, _caches, .. } = berth;
-            builder.slack().spent = Some(folder);
+            for Berth { folder, _caches, .. } in berths {
+                builder.slack().spent = Some(folder);
+            }
         });
     }
 
@@ -153,7 +158,7 @@ impl Builder {
         self.slack.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn build(&self, recipe: Recipe, job: Option<(&Job, &[OwnedFd; 3])>) -> Built {
+    fn build(&self, mut recipe: Recipe, job: Option<(&Job, &[OwnedFd; 3])>) -> Built {
         let unbuilt = self.slack().unbuilt.take();
         let sandbox = unbuilt.map_or_else(|| self.network.sandbox(), Ok)?;
         job.into_iter().for_each(|(job, streams)| sandbox.attach(job, streams));
@@ -161,12 +166,19 @@ impl Builder {
             self.scratch.join(format!("command-{}", self.serial.fetch_add(1, Ordering::Relaxed)));
         files::private_dir(&folder)?;
         let caches = Caches::claim(&self.workspace, &recipe.cache_key)?;
+        let sharing = match recipe.shared {
+            Some(mount) => {
+                recipe.view.share(&self.workspace.root);
+                Some(Sharing { mount, claims: create_claims(&folder)? })
+            }
+            None => None,
+        };
         let mut berth = Berth {
             staging: recipe.view.prepare(&folder, &caches.dir)?,
             folder: Folder(folder),
             _caches: caches,
         };
         berth.staging.copy_foreign(&self.workspace.root, &self.foreign)?;
-        Ok((berth.staging.mount(sandbox, &self.workspace.root, Vec::new())?, berth))
+        Ok((berth.staging.mount(sandbox, &self.workspace.root, Vec::new(), sharing)?, berth))
     }
 }

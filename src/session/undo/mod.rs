@@ -1,28 +1,34 @@
-//! Putting a session's files back, as one more logged transaction.
+//! Taking back a session's own changes, as one more logged transaction.
 
+mod history;
 mod plan;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
+use std::{collections::BTreeMap, path::PathBuf};
+
+use self::{
+    history::Slot,
+    plan::{Plan, Step},
 };
-
-use plan::{Net, Plan, Step};
-
-use super::{git, keeping, settle};
+use super::settle;
 use crate::{
-    audit::{self, Event, Log, LogId, Record, Workspace},
-    base::{Error, Result, home::Home, text::abridge},
+    audit::{self, Event, Log, LogId, Workspace, WorkspaceLock, disk::Stamp},
+    base::{
+        Error, Result,
+        home::Home,
+        text::{abridge, count},
+    },
     gate::Grant,
-    model::Effect,
-    sandbox::{self, Origin, Source},
+    model::{Effect, Effects},
+    sandbox::{self, Origin, SetAside, Source},
 };
 
 #[derive(Debug)]
 pub struct Undone {
-    pub effects: Vec<Effect>,
+    pub effects: Effects,
     /// A line for each path that was left as it is, with the reason.
     pub skipped: Vec<String>,
+    /// What else the person must be told.
+    pub remarks: Vec<String>,
 }
 
 /// What an undo would do, at the moment of asking.
@@ -30,92 +36,115 @@ pub struct UndoPreview {
     /// Each with the file that holds the bytes to be put back.
     pub effects: Vec<(Effect, PathBuf)>,
     /// The paths that cannot be put back, with the reason.
-    pub blocked: Vec<(PathBuf, &'static str)>,
+    pub blocked: Vec<(PathBuf, String)>,
+}
+
+/// A plan that no longer needs the log's records.
+#[derive(Default)]
+struct Reversal {
+    effects: Vec<Effect>,
+    /// For each effect, where its bytes are kept and the file that it replaces.
+    slots: Vec<(Slot, Option<Box<Stamp>>)>,
+    /// The files that go, and that were written outside the sandbox.
+    observed: Vec<PathBuf>,
+    blocked: BTreeMap<PathBuf, String>,
 }
 
 pub fn preview_undo(home: &Home, workspace: &Workspace, id: &LogId) -> Result<UndoPreview> {
-    let _lock = settle(home, workspace)?;
-    let Plan { steps, blocked } = plan(home, workspace, id)?;
-    let effect = |(path, Step { now, wanted, kept }): (PathBuf, Step)| {
-        (Effect::new(workspace.relative(&path).into(), now.map(|it| it.node), wanted), kept)
-    };
-    let blocked = blocked.into_iter().map(|(path, why)| (workspace.relative(&path).into(), why));
-    Ok(UndoPreview { effects: steps.into_iter().map(effect).collect(), blocked: blocked.collect() })
+    let lock = settle(home, workspace)?;
+    let Reversal { effects, slots, blocked, .. } = reversal(home, (workspace, &lock), id)?;
+    let kept = id.old_bytes(home);
+    let old_bytes = slots.into_iter().map(|(slot, _)| slot.path(&kept));
+    Ok(UndoPreview {
+        effects: effects.into_iter().zip(old_bytes).collect(),
+        blocked: blocked.into_iter().collect(),
+    })
 }
 
-/// The caller holds the workspace's lock.
-fn plan(home: &Home, workspace: &Workspace, id: &LogId) -> Result<Plan> {
+fn reversal(
+    home: &Home,
+    (workspace, _): (&Workspace, &WorkspaceLock),
+    id: &LogId,
+) -> Result<Reversal> {
     if Log::is_in_use(home, id) {
         return Err(
             Error::check(format!("session {id} is still running")).help("wait for it to end")
         );
     }
-    let (records, kept) = (audit::read_commits(home, id)?, keeping::old_bytes(home, id));
-    let (changes, linked) =
-        (net_changes(&records, workspace, &kept), git::linked_dir(&workspace.root));
-    let repositories = changes
-        .keys()
-        .filter_map(|path| git::dir_of(path, linked.as_deref()))
-        .map(PathBuf::from)
-        .collect();
+    let (records, kept) = (audit::read_commits(home, id)?, id.old_bytes(home));
+    let mut commits = audit::commits_in(&records);
+    commits.retain(|commit| !commit.is_housekeeping);
     // After the clock was set back, any time may be a later one.
-    let began = records.first().map(|record| record.time).filter(|it| *it < jiff::Timestamp::now());
-    let began = began.map_or(0, |it| it.as_nanosecond());
-    Plan::new(&changes, &repositories, began)
+    let began =
+        records.first().map(|record| record.time).filter(|time| *time < jiff::Timestamp::now());
+    let mut plan =
+        Plan::new(&commits, workspace, &kept, began.map_or(0, |time| time.as_nanosecond()))?;
+
+    let mut reversal =
+        Reversal { blocked: std::mem::take(&mut plan.blocked), ..Reversal::default() };
+    for Step { history, now } in plan.into_steps() {
+        if history.is_observed && now.as_ref().is_some_and(|seen| !seen.node.is_dir()) {
+            reversal.observed.push(workspace.absolute(history.path()));
+        }
+        reversal.slots.push((history.first.slot, now.as_ref().map(|seen| Box::new(seen.stamp))));
+        let (now, wanted) = (now.map(|seen| seen.node), history.original().cloned());
+        reversal.effects.push(Effect::new(history.path().into(), now, wanted));
+    }
+    Ok(reversal)
 }
 
-pub fn undo(home: &Home, workspace: &Workspace, id: &LogId, skip_edited: bool) -> Result<Undone> {
-    let lock = settle(home, workspace)?;
-    let (Plan { steps, blocked }, kept) =
-        (plan(home, workspace, id)?, keeping::old_bytes(home, id));
+pub fn undo(
+    home: &Home,
+    (workspace, lock): (&Workspace, &WorkspaceLock),
+    id: &LogId,
+    skip_edited: bool,
+) -> Result<Undone> {
+    let Reversal { effects, slots, observed, blocked } = reversal(home, (workspace, lock), id)?;
     let skipped =
-        blocked.iter().map(|(path, why)| format!("{} {why}", workspace.relative(path).display()));
-    if !blocked.is_empty() && !skip_edited {
+        Vec::from_iter(blocked.iter().map(|(path, why)| format!("{} {why}", path.display())));
+    if !skipped.is_empty() && !skip_edited {
         return Err(Error::check("nothing was undone, because of these files")
-            .details(abridge(skipped, 50))
+            .details(abridge(skipped.into_iter(), 50))
             .help("add --skip-edited to leave them as they are and undo the rest"));
     }
+    if effects.is_empty() {
+        return Ok(Undone { effects: Effects::default(), skipped, remarks: Vec::new() });
+    }
 
-    let (mut effects, mut origins) = (Vec::new(), Vec::new());
-    for (path, Step { now, wanted, kept }) in steps {
-        let source = if wanted.as_ref().is_some_and(|it| !it.is_dir()) {
-            Source::Copy(kept)
-        } else {
-            Source::None
-        };
-        origins.push(Origin { source, replaces: now.as_ref().map(|seen| seen.stamp) });
-        effects.push(Effect::new(
-            workspace.relative(&path).into(),
-            now.map(|seen| seen.node),
-            wanted,
-        ));
-    }
-    if !effects.is_empty() {
-        let mut log = Log::open(home, id)?;
-        let left = blocked.keys().map(|path| workspace.relative(path).into()).collect();
-        log.note(Event::SessionUndo { skipped: left })?;
-        let grant = Grant::by_operator(&mut log, "undo", effects.clone())?;
-        let committed = sandbox::commit(grant, &origins, (workspace, &lock), &kept, &mut log);
-        committed.and(log.close())?;
-    }
-    Ok(Undone { effects, skipped: skipped.collect() })
-}
+    let kept = id.old_bytes(home);
+    let origin = |(effect, (slot, replaces)): (&Effect, (Slot, Option<Box<Stamp>>))| Origin {
+        source: match &effect.after {
+            Some(node) if !node.is_dir() => Source::Copy(slot.path(&kept)),
+            _ => Source::None,
+        },
+        replaces: replaces.map(|stamp| *stamp),
+    };
+    let origins = Vec::from_iter(effects.iter().zip(slots).map(origin));
+    let mut copies = SetAside::new(workspace, &kept);
+    observed.iter().try_for_each(|file| copies.copy(file, file))?;
+    let mut remarks = Vec::from_iter(copies.folder().map(|folder| {
+        format!(
+            "{} of these had been written outside the sandbox, where your own edits cannot be told \
+             from the session's. Copies are in {}",
+            count(observed.len(), "file"),
+            folder.display()
+        )
+    }));
 
-/// By absolute path. An earlier undo is one of the session's commits, so it counts too.
-fn net_changes(records: &[Record], workspace: &Workspace, kept: &Path) -> BTreeMap<PathBuf, Net> {
-    let mut changes = BTreeMap::new();
-    for commit in audit::commits_in(records).iter().filter(|commit| !commit.is_housekeeping) {
-        let folder = kept.join(commit.number.to_string());
-        for (index, effect) in commit.effects.iter().enumerate() {
-            let path = workspace.absolute(&effect.path);
-            let first = || Net {
-                first: effect.before.clone(),
-                kept: folder.join(sandbox::old_name(index)),
-                last: None,
-            };
-            changes.entry(path).or_insert_with(first).last = effect.after.clone();
-        }
-    }
-    changes.retain(|_, net| net.first != net.last);
-    changes
+    let mut log = Log::open(home, id)?;
+    log.note(Event::SessionUndo { skipped: blocked.into_keys().map(Into::into).collect() })?;
+    let grant = Grant::by_operator(&mut log, "undo", effects)?;
+    let (effects, mut aside) = (grant.effects().clone(), SetAside::new(workspace, &kept));
+    let committed =
+        sandbox::commit(grant, &origins, (workspace, lock), &kept, &mut aside, &mut log);
+    let closed = log.close();
+    let committed = committed.map_err(|error| {
+        let exposed = aside
+            .folder()
+            .map(|folder| format!("what was written to it meanwhile is in {}", folder.display()));
+        Error { message: format!("{}. Nothing was undone.", error.message), ..error }
+            .details(exposed)
+    })?;
+    remarks.extend(committed);
+    closed.map(|()| Undone { effects, skipped, remarks })
 }

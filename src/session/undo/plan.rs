@@ -1,177 +1,358 @@
-//! Which paths can be put back without harming what has happened since.
+//! Which paths can be put back without harming anyone else's work.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
+use super::history::{History, histories};
 use crate::{
-    audit::disk::{self, Seen, Stamp},
+    audit::{
+        Commit, Workspace,
+        disk::{self, Seen, Stamp},
+    },
     base::{Context, Result, files},
-    model::Node,
-    sandbox::Opened,
+    model::{Effect, Node},
+    sandbox::{Opened, Writers, with_access},
+    session::git,
 };
 
-/// A path over the whole session.
-pub struct Net {
-    /// What was there at first, and where its bytes are kept.
-    pub first: Option<Node>,
-    pub kept: PathBuf,
-    pub last: Option<Node>,
+/// Paths are spelled as in the log.
+pub struct Plan<'a> {
+    workspace: &'a Workspace,
+    kept: &'a Path,
+    /// Sorted by path.
+    entries: Vec<Entry<'a>>,
+    /// Each with the reason, in words that follow its name.
+    pub blocked: BTreeMap<PathBuf, String>,
 }
 
-pub struct Step {
+struct Entry<'a> {
+    history: History<'a>,
+    is_planned: bool,
+    /// What is at the path now, if it is planned.
+    now: Option<Box<Seen>>,
+}
+
+/// A path to put back.
+pub struct Step<'a> {
+    pub history: History<'a>,
     pub now: Option<Seen>,
-    pub wanted: Option<Node>,
-    pub kept: PathBuf,
 }
 
-/// All paths are absolute.
-#[derive(Default)]
-pub struct Plan {
-    pub steps: BTreeMap<PathBuf, Step>,
-    pub blocked: BTreeMap<PathBuf, &'static str>,
-}
-
-impl Plan {
-    /// `repositories` are the git folders among the changes; the session `began` at that time, in nanoseconds.
+impl<'a> Plan<'a> {
+    /// `kept` is the session's folder of old bytes. It `began` at that time, in nanoseconds.
     pub fn new(
-        changes: &BTreeMap<PathBuf, Net>,
-        repositories: &BTreeSet<PathBuf>,
+        commits: &[Commit<'a>],
+        workspace: &'a Workspace,
+        kept: &'a Path,
         began: i128,
     ) -> Result<Self> {
-        let (mut plan, mut opened, mut entered) =
-            (Self::default(), Opened::default(), BTreeSet::new());
-        for (path, Net { first, kept, last }) in changes {
-            let above =
-                Vec::from_iter(path.ancestors().skip(1).take_while(|dir| entered.insert(*dir)));
-            above.into_iter().rev().for_each(|dir| opened.open(dir));
-            let now = disk::observe(path).at("read", path)?;
-            let is = |state: &Option<Node>| {
-                Node::agree(now.as_ref().map(|seen| &seen.node), state.as_ref())
+        let entry = |history| Entry { history, is_planned: false, now: None };
+        let entries = histories(commits).into_iter().map(entry).collect();
+        let mut plan = Self { workspace, kept, entries, blocked: BTreeMap::new() };
+        let mut opened = Opened::default();
+        plan.look_at_each(&mut opened)?;
+
+        let effects = || commits.iter().flat_map(|commit| commit.effects);
+        let linked = git::linked_dir(&workspace.root);
+        let repository = |effect: &Effect| {
+            let path = workspace.absolute(&effect.path);
+            git::dir_of(&path, linked.as_deref()).map(|dir| workspace.relative(dir).to_owned())
+        };
+        let repositories = BTreeSet::from_iter(effects().filter_map(repository));
+        // Each rule can block a path that another one needs.
+        loop {
+            let planned = plan.planned().count();
+            effects().rev().for_each(|effect| plan.keep_rename_whole(effect));
+            plan.spare_last_copies();
+            plan.spare_occupied_folders(&mut opened);
+            repositories.iter().for_each(|dir| plan.keep_repository_whole(dir, began));
+            plan.require_folders();
+            if plan.planned().count() == planned {
+                return Ok(plan);
+            }
+        }
+    }
+
+    pub fn into_steps(self) -> impl Iterator<Item = Step<'a>> {
+        let planned = self.entries.into_iter().filter(|entry| entry.is_planned);
+        planned.map(|entry| Step { history: entry.history, now: entry.now.map(|seen| *seen) })
+    }
+
+    fn look_at_each(&mut self, opened: &mut Opened) -> Result<()> {
+        let (writers, mut entered) = (Writers::default(), HashSet::new());
+        for place in 0..self.entries.len() {
+            let Some(Entry { history, .. }) =
+                self.entries.get(place).filter(|entry| !entry.history.is_void())
+            else {
+                continue;
             };
+            let target = self.workspace.absolute(history.path());
+            let above =
+                target.ancestors().skip(1).take_while(|dir| entered.insert(dir.to_path_buf()));
+            Vec::from_iter(above).into_iter().rev().for_each(|dir| opened.open(dir));
+            let now = disk::observe_like(&target, history.result()).at("read", &target)?;
+            let node = now.as_ref().map(|seen| &seen.node);
             // A hash that was never taken proves nothing about the file being back already.
-            if is(first) && !matches!(first, Some(Node::File { sha256: None, .. })) {
+            let is_back = Node::agree(node, history.original())
+                && !history.original().is_some_and(Node::is_unhashed)
+                && history.original() != history.result();
+            if is_back {
                 continue;
             }
-            let obstacle = if !is(last) {
-                "was edited since"
-            } else if disk::is_locked(path) || has_foreign_journal(path, changes) {
-                "is in use, as an open database is"
-            } else if first.is_some() && !plan.has_folder_for(path) {
-                "has lost its folder"
-            } else if !is_kept(kept, first.as_ref())? {
-                "has no old bytes: they expired, or a --host command or an MCP tool changed it"
-            } else {
-                plan.steps
-                    .insert(path.clone(), Step { now, wanted: first.clone(), kept: kept.clone() });
-                continue;
-            };
-            plan.blocked.insert(path.clone(), obstacle);
-        }
-        plan.spare_last_copies(changes);
-        plan.spare_occupied_folders(&mut opened);
-        repositories.iter().for_each(|dir| plan.keep_repository_whole(dir, changes, began));
-        plan.spare_occupied_folders(&mut opened);
-        Ok(plan)
-    }
-
-    /// Whether the folder above `path` will be there once the steps so far are taken.
-    fn has_folder_for(&self, path: &Path) -> bool {
-        let parent = files::parent(path);
-        match self.steps.get(parent) {
-            Some(step) => step.wanted.as_ref().is_some_and(Node::is_dir),
-            None => parent.canonicalize().is_ok_and(|real| real == parent && real.is_dir()),
-        }
-    }
-
-    /// Half of a rename is not undone: that would take away the only copy.
-    fn spare_last_copies(&mut self, changes: &BTreeMap<PathBuf, Net>) {
-        let first = |path| changes.get(path)?.first.as_ref();
-        let unrestored = self.blocked.keys().filter_map(first).filter_map(|node| match node {
-            Node::File { size: size @ 1.., sha256, .. } => Some((*size, *sha256)),
-            _ => None,
-        });
-        let unrestored: HashSet<_> = unrestored.collect();
-        let holds_them =
-            |_: &PathBuf, step: &mut Step| match step.now.as_ref().map(|seen| &seen.node) {
-                Some(Node::File { size, sha256, .. }) => {
-                    [*sha256, None].iter().any(|it| unrestored.contains(&(*size, *it)))
+            match self.obstacle(history, node, &target, &writers)? {
+                Some(why) => self.block(place, why),
+                None => {
+                    if let Some(entry) = self.entries.get_mut(place) {
+                        (entry.is_planned, entry.now) = (true, now.map(Box::new));
+                    }
                 }
-                _ => false,
-            };
-        for (path, _) in self.steps.extract_if(.., holds_them) {
-            self.blocked.insert(path, "holds the bytes of a file that cannot be put back");
+            }
+        }
+        Ok(())
+    }
+
+    fn obstacle(
+        &self,
+        history: &History<'_>,
+        now: Option<&Node>,
+        target: &Path,
+        writers: &Writers,
+    ) -> Result<Option<String>> {
+        if let Some(change) = &history.over_foreign {
+            let version =
+                Some(change.slot.path(self.kept)).filter(|slot| slot.symlink_metadata().is_ok());
+            let version = version.map(|slot| format!("; that version is in {}", slot.display()));
+            return Ok(Some(format!(
+                "was edited by something else between two of the session's changes{}",
+                version.unwrap_or_default()
+            )));
+        }
+        // One that cannot be read may hold anything.
+        let is_unreadable =
+            now.is_some_and(Node::is_unhashed) && !self.is_unchanged_since_logged(history, target);
+        if !Node::agree(now, history.result()) || is_unreadable {
+            return Ok(Some("was edited since".to_owned()));
+        }
+        if let Some(why) = now.and_then(|_| writers.obstacle(target)) {
+            return Ok(Some(why));
+        }
+        if now.is_some() && self.has_foreign_journal(history.path()) {
+            return Ok(Some("is in use, as an open database is".to_owned()));
+        }
+        let Some(original) = history.original().filter(|node| !node.is_dir()) else {
+            return Ok(None);
+        };
+        let slot = history.first.slot.path(self.kept);
+        Ok(match disk::observe_like(&slot, Some(original)).at("read", &slot)? {
+            Some(seen) if seen.node.agrees_with(original) => None,
+            Some(_) => Some(format!(
+                "has old bytes that were written to after they were kept, in {}",
+                slot.display()
+            )),
+            None if history.is_observed => {
+                Some("has no old bytes: a --host command or an MCP tool changed it".to_owned())
+            }
+            None => Some("has no old bytes: they expired, or were removed".to_owned()),
+        })
+    }
+
+    /// Reads a file of ours whose mode shuts us out.
+    fn is_unchanged_since_logged(&self, history: &History<'_>, target: &Path) -> bool {
+        with_access(target, 0o400, || disk::observe(target)).is_ok_and(|seen| {
+            seen.zip(history.result())
+                .is_some_and(|(seen, result)| seen.node.has_same_bytes(result))
+        })
+    }
+
+    /// SQLite would replay someone else's journal onto the restored database, and corrupt it.
+    fn has_foreign_journal(&self, path: &Path) -> bool {
+        ["-wal", "-journal"].iter().any(|suffix| {
+            let mut journal = path.as_os_str().to_owned();
+            journal.push(suffix);
+            let journal = Path::new(&journal);
+            self.workspace.absolute(journal).metadata().is_ok_and(|meta| meta.len() > 0)
+                && self.entry(journal).is_none_or(|entry| entry.history.is_void())
+        })
+    }
+
+    /// The old name does not come back while the new one has to stay.
+    fn keep_rename_whole(&mut self, effect: &Effect) {
+        let Some(to) = effect.to.as_ref().filter(|to| self.blocked.contains_key(&to.0)) else {
+            return;
+        };
+        let is_missing = |entry: &Entry<'_>| entry.is_planned && entry.now.is_none();
+        if let Some(place) =
+            self.place(&effect.path).filter(|_| self.entry(&effect.path).is_some_and(is_missing))
+        {
+            self.block_naming_old_bytes(
+                place,
+                &format!("was renamed to {}, which stays", to.display()),
+            );
+        }
+    }
+
+    /// Nor does the new name go while the old one cannot come back: that is the only copy.
+    fn spare_last_copies(&mut self) {
+        let originals = self.blocked.keys().filter_map(|path| self.entry(path)?.history.original());
+        let unrestored: HashSet<_> = originals
+            .filter_map(|node| match node {
+                Node::File { size: size @ 1.., .. } => Some((*size, node.content_hash())),
+                _ => None,
+            })
+            .collect();
+        let holds_them = |entry: &Entry<'_>| match entry.now.as_ref().map(|seen| &seen.node) {
+            Some(node @ Node::File { size, .. }) => {
+                [node.content_hash(), None].iter().any(|hash| unrestored.contains(&(*size, *hash)))
+            }
+            _ => false,
+        };
+        let holders = self.planned().filter(|(_, entry)| holds_them(entry)).map(|(place, _)| place);
+        for place in Vec::from_iter(holders) {
+            self.block(place, "holds the bytes of a file that cannot be put back".to_owned());
         }
     }
 
     /// A folder that the session made stays if anything will be left in it.
     fn spare_occupied_folders(&mut self, opened: &mut Opened) {
-        let goes = |step: &Step| {
-            step.now.as_ref().is_some_and(|it| it.node.is_dir())
-                && !step.wanted.as_ref().is_some_and(Node::is_dir)
+        let goes = |entry: &Entry<'_>| {
+            entry.now.as_ref().is_some_and(|seen| seen.node.is_dir())
+                && !entry.history.original().is_some_and(Node::is_dir)
         };
-        let folders = Vec::from_iter(
-            self.steps.iter().filter(|(_, step)| goes(step)).map(|(path, _)| path.clone()),
-        );
-        for folder in folders.into_iter().rev() {
-            opened.open(&folder);
-            let mut staying = files::children(&folder);
-            staying.retain(|child| self.steps.get(child).is_none_or(|step| step.wanted.is_some()));
+        let folders = self.planned().filter(|(_, entry)| goes(entry));
+        let folders = Vec::from_iter(folders.map(|(place, entry)| (place, entry.history.path())));
+        for (place, folder) in folders.into_iter().rev() {
+            let target = self.workspace.absolute(folder);
+            opened.open(&target);
+            let children = files::children(&target);
+            let mut staying =
+                Vec::from_iter(children.iter().map(|child| self.workspace.relative(child)));
+            staying.retain(|child| {
+                self.entry(child)
+                    .is_none_or(|entry| !entry.is_planned || entry.history.original().is_some())
+            });
             if !staying.is_empty() {
-                self.steps.remove(&folder);
+                match self.entries.get(place).and_then(|entry| entry.history.original()) {
+                    Some(_) => {
+                        self.block_naming_old_bytes(place, "is now a folder that has to stay")
+                    }
+                    None => self.unplan(place..place + 1, |_| true),
+                }
             }
             for child in staying {
-                if !self.is_blocked_in(&child) {
-                    self.blocked.insert(child, "was added since");
+                if !self.is_blocked_in(child) {
+                    self.blocked.insert(child.to_owned(), "was added since".to_owned());
                 }
             }
         }
     }
 
-    /// A git folder's files only make sense together, and later work may need its new objects.
-    fn keep_repository_whole(&mut self, dir: &Path, changes: &BTreeMap<PathBuf, Net>, began: i128) {
-        let objects = |path: &Path| {
-            path.strip_prefix(dir).is_ok_and(|it| it.iter().any(|name| name == "objects"))
-        };
+    /// A git folder's files only make sense together, and others' work may need its new objects.
+    fn keep_repository_whole(&mut self, dir: &Path, began: i128) {
+        let start = self.entries.partition_point(|entry| entry.history.path() < dir);
+        let inside = self
+            .entries
+            .iter()
+            .skip(start)
+            .take_while(|entry| entry.history.path().starts_with(dir));
+        let range = start..start + inside.count();
         if self.is_blocked_in(dir) {
-            self.steps.retain(|path, _| !path.starts_with(dir));
-            self.blocked.insert(dir.to_owned(), "is left whole, since git has moved on");
-        } else if was_used(
-            dir,
-            &|path| objects(path) || changes.contains_key(path) && !path.is_dir(),
-            began,
-        ) {
-            self.steps.retain(|path, step| !objects(path) || step.wanted.is_some());
+            self.unplan(range, |_| true);
+            self.blocked.insert(dir.to_owned(), "is left whole, since git has moved on".to_owned());
+        } else if self.was_used(dir, began) {
+            let is_object = |path: &Path| {
+                path.strip_prefix(dir).is_ok_and(|rest| rest.iter().any(|name| name == "objects"))
+            };
+            self.unplan(range, |history| is_object(history.path()) && history.original().is_none());
+        }
+    }
+
+    /// Whether someone else has written a file under `path` since `time`.
+    fn was_used(&self, path: &Path, time: i128) -> bool {
+        let is_later = |file: &Path| {
+            disk::stat(file).ok().flatten().is_some_and(|stat| Stamp::of(&stat).mtime > time)
+        };
+        let target = self.workspace.absolute(path);
+        if disk::stat(&target).ok().flatten().is_some_and(|stat| disk::kind(&stat).is_dir()) {
+            return files::children(&target)
+                .iter()
+                .any(|child| self.was_used(self.workspace.relative(child), time));
+        }
+        match self.entry(path).filter(|entry| !entry.history.is_void()) {
+            // What the session first found there may itself have been written meanwhile. But any
+            // look rewrites the index.
+            Some(entry) => {
+                !path.ends_with("index") && is_later(&entry.history.first.slot.path(self.kept))
+            }
+            None => is_later(&target),
+        }
+    }
+
+    /// A path comes back only into a folder that will be there.
+    fn require_folders(&mut self) {
+        let mut last_found = None;
+        for place in 0..self.entries.len() {
+            let wanted = self
+                .entries
+                .get(place)
+                .filter(|entry| entry.is_planned && entry.history.original().is_some());
+            let Some(parent) = wanted.map(|entry| files::parent(entry.history.path())) else {
+                continue;
+            };
+            let is_there = last_found == Some(parent)
+                || match self.entry(parent).filter(|entry| entry.is_planned) {
+                    Some(entry) => entry.history.original().is_some_and(Node::is_dir),
+                    None => {
+                        let folder = self.workspace.absolute(parent);
+                        folder.canonicalize().is_ok_and(|real| real == folder && real.is_dir())
+                    }
+                };
+            if is_there {
+                last_found = Some(parent);
+            } else {
+                self.block_naming_old_bytes(place, "has lost its folder");
+            }
+        }
+    }
+
+    fn planned(&self) -> impl Iterator<Item = (usize, &Entry<'a>)> {
+        self.entries.iter().enumerate().filter(|(_, entry)| entry.is_planned)
+    }
+
+    fn place(&self, path: &Path) -> Option<usize> {
+        self.entries.binary_search_by(|entry| entry.history.path().cmp(path)).ok()
+    }
+
+    fn entry(&self, path: &Path) -> Option<&Entry<'a>> {
+        self.entries.get(self.place(path)?)
+    }
+
+    fn unplan(&mut self, range: Range<usize>, is_meant: impl Fn(&History<'_>) -> bool) {
+        for entry in self.entries.get_mut(range).into_iter().flatten() {
+            entry.is_planned &= !is_meant(&entry.history);
+        }
+    }
+
+    fn block(&mut self, place: usize, why: String) {
+        if let Some(entry) = self.entries.get_mut(place) {
+            entry.is_planned = false;
+            self.blocked.insert(entry.history.path().to_owned(), why);
+        }
+    }
+
+    fn block_naming_old_bytes(&mut self, place: usize, why: &str) {
+        let slot = self.entries.get(place).map(|entry| entry.history.first.slot.path(self.kept));
+        match slot.filter(|slot| slot.symlink_metadata().is_ok()) {
+            Some(slot) => {
+                self.block(place, format!("{why}; its old bytes are in {}", slot.display()))
+            }
+            None => self.block(place, why.to_owned()),
         }
     }
 
     fn is_blocked_in(&self, dir: &Path) -> bool {
         self.blocked.range(dir.to_owned()..).next().is_some_and(|(path, _)| path.starts_with(dir))
     }
-}
-
-/// Whether any file under `path`, apart from the `ignored`, was written after `time`.
-fn was_used(path: &Path, ignored: &dyn Fn(&Path) -> bool, time: i128) -> bool {
-    match disk::stat(path).ok().flatten().filter(|_| !ignored(path)) {
-        Some(stat) if disk::kind(&stat).is_dir() => {
-            files::children(path).iter().any(|it| was_used(it, ignored, time))
-        }
-        stat => stat.is_some_and(|stat| Stamp::of(&stat).mtime > time),
-    }
-}
-
-/// SQLite would replay someone else's journal onto the restored database, and corrupt it.
-fn has_foreign_journal(path: &Path, changes: &BTreeMap<PathBuf, Net>) -> bool {
-    ["-wal", "-journal"].iter().any(|suffix| {
-        let mut journal = path.as_os_str().to_owned();
-        journal.push(suffix);
-        let journal = Path::new(&journal);
-        journal.metadata().is_ok_and(|meta| meta.len() > 0) && !changes.contains_key(journal)
-    })
-}
-
-fn is_kept(kept: &Path, wanted: Option<&Node>) -> Result<bool> {
-    let Some(wanted) = wanted.filter(|node| !node.is_dir()) else { return Ok(true) };
-    Ok(disk::observe(kept).at("read", kept)?.is_some_and(|seen| seen.node.agrees_with(wanted)))
 }

@@ -1,14 +1,17 @@
 //! What is kept for each workspace: its sessions, the order of their commits, and the starting
 //! states that the biconditional replays from.
 
+mod identity;
+mod locate;
+
 use std::{
     fs::{self, File},
-    io,
-    os::unix::{ffi::OsStrExt, fs::FileExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
+use self::identity::{FileId, Marker};
 use super::{LogId, Snapshot};
 use crate::{
     base::{
@@ -20,12 +23,16 @@ use crate::{
     model::Hash,
 };
 
+/// Holds the hash of the newest baseline.
+const LATEST: &str = "latest-baseline";
+
 #[derive(Clone, Debug)]
 pub struct Workspace {
     /// With symlinks resolved.
     pub root: PathBuf,
     /// Its folder in skillrein's state.
     pub state: PathBuf,
+    id: Option<FileId>,
 }
 
 /// While this is held, no skillrein process commits to the workspace.
@@ -35,11 +42,6 @@ pub struct WorkspaceLock(#[expect(dead_code, reason = "held for its lock")] Lock
 
 impl Workspace {
     pub const BASELINES: &str = "baselines";
-
-    pub fn new(home: &Home, root: PathBuf) -> Self {
-        let key = format!("{:.32}", Hash::of(root.as_os_str().as_bytes()));
-        Self { state: Self::all(home).join(key), root }
-    }
 
     /// The folder that holds every workspace's state.
     pub fn all(home: &Home) -> PathBuf {
@@ -59,14 +61,34 @@ impl Workspace {
         self.root.join(path).components().collect()
     }
 
+    /// Fails if the folder is no longer at `root`, since whatever is there now is someone else's.
     pub fn lock(&self) -> Result<WorkspaceLock> {
+        let lock = self.lock_state()?;
+        if self.id.is_some() && FileId::of(&self.root) != self.id {
+            let root = self.root.display();
+            return Err(Error::runtime(format!("the workspace is no longer at {root}"))
+                .help("start a new session where it is now"));
+        }
+        let marker = Marker::new(&self.root, self.id, &self.state);
+        if Marker::load(&self.state)?.is_none_or(|stored| stored != marker) {
+            marker.save(&self.state)?;
+        }
+        Ok(lock)
+    }
+
+    /// Without a look at the folder, for a mount.
+    pub fn lock_state(&self) -> Result<WorkspaceLock> {
         files::private_dir(&self.state)?;
         Lock::exclusive(&self.state.join("lock")).map(WorkspaceLock)
     }
 
     /// Oldest first.
     pub fn sessions(&self) -> Result<Vec<LogId>> {
-        IdList(self.state.join("sessions")).from(0)
+        Self::sessions_in(&self.state)
+    }
+
+    fn sessions_in(state: &Path) -> Result<Vec<LogId>> {
+        IdList(state.join("sessions")).from(0)
     }
 
     pub fn add_session(&self, _: &WorkspaceLock, id: &LogId) -> Result<()> {
@@ -82,6 +104,12 @@ impl Workspace {
         IdList(self.state.join("commits")).from(skip)
     }
 
+    /// The latest number that was taken, and the log that took it.
+    pub fn last_commit(&self, lock: &WorkspaceLock) -> Result<Option<(LogId, u64)>> {
+        let number = self.commit_count(lock)?;
+        Ok(self.commits_after(number.saturating_sub(1))?.pop().map(|id| (id, number)))
+    }
+
     /// Takes the next commit number, counting from 1, for a transaction in the log `id`.
     pub fn next_commit(&self, _: &WorkspaceLock, id: &LogId) -> Result<u64> {
         IdList(self.state.join("commits")).push(id)
@@ -89,13 +117,11 @@ impl Workspace {
 
     /// Records the workspace as it is now; an unchanged one costs no write.
     pub fn record_baseline(&self, _: &WorkspaceLock) -> Result<(Hash, Snapshot)> {
-        let pointer = self.state.join("latest-baseline");
-        let last = fs::read_to_string(&pointer).ok().and_then(|text| text.parse().ok());
-        let last = last.and_then(|hash| Some((hash, self.baseline(hash).ok()?)));
+        let (pointer, last) = (self.state.join(LATEST), Self::latest_baseline(&self.state));
         let now = Snapshot::take(&self.root, last.as_ref().map(|(_, snapshot)| snapshot))?;
         if let Some((hash, _)) = last.filter(|(_, snapshot)| *snapshot == now) {
             // Retention goes by when a baseline was last used.
-            let path = self.baseline_path(hash);
+            let path = Self::baseline_path(&self.state, hash);
             File::open(&path)
                 .and_then(|it| it.set_modified(SystemTime::now()))
                 .at("touch", &path)?;
@@ -104,13 +130,27 @@ impl Workspace {
         let bytes = now.encode().doing("encode the workspace's state")?;
         let hash = Hash::of(&bytes);
         files::private_dir(&self.state.join(Self::BASELINES))?;
-        files::replace(&self.baseline_path(hash), &bytes, 0o600)?;
+        files::replace(&Self::baseline_path(&self.state, hash), &bytes, 0o600)?;
         fs::write(&pointer, hash.hex()).at("write", &pointer)?;
         Ok((hash, now))
     }
 
     pub fn baseline(&self, hash: Hash) -> Result<Snapshot> {
-        let path = self.baseline_path(hash);
+        Self::load_baseline(&self.state, hash)
+    }
+
+    /// A mount point's state has none.
+    fn has_baselines(state: &Path) -> bool {
+        state.join(LATEST).exists()
+    }
+
+    fn latest_baseline(state: &Path) -> Option<(Hash, Snapshot)> {
+        let hash = fs::read_to_string(state.join(LATEST)).ok()?.parse().ok()?;
+        Some((hash, Self::load_baseline(state, hash).ok()?))
+    }
+
+    fn load_baseline(state: &Path, hash: Hash) -> Result<Snapshot> {
+        let path = Self::baseline_path(state, hash);
         let bytes = files::optional(fs::read(&path)).at("read", &path)?.ok_or_else(|| {
             Error::check("the session's starting state is no longer kept")
                 .help("check a newer session; `keep_days` in config.toml says how long one is kept")
@@ -121,8 +161,8 @@ impl Workspace {
         })
     }
 
-    fn baseline_path(&self, hash: Hash) -> PathBuf {
-        self.state.join(Self::BASELINES).join(hash.to_string())
+    fn baseline_path(state: &Path, hash: Hash) -> PathBuf {
+        state.join(Self::BASELINES).join(hash.to_string())
     }
 }
 
@@ -137,12 +177,16 @@ impl IdList {
         Ok(meta.map_or(0, |meta| meta.len() / Self::LINE))
     }
 
+    /// A damaged line is left out.
     fn from(&self, skip: u64) -> Result<Vec<LogId>> {
-        let bytes = files::optional(fs::read(&self.0)).at("read", &self.0)?.unwrap_or_default();
-        let lines = bytes.chunks_exact(Self::LINE as usize).skip(skip as usize);
-        let parse =
-            |line| String::from_utf8_lossy(line).trim_end().parse().map_err(io::Error::other);
-        lines.map(parse).collect::<io::Result<_>>().at("read", &self.0)
+        let mut bytes = vec![0; (self.len()?.saturating_sub(skip) * Self::LINE) as usize];
+        if !bytes.is_empty() {
+            let read = File::open(&self.0)
+                .and_then(|file| file.read_exact_at(&mut bytes, skip * Self::LINE));
+            read.at("read", &self.0)?;
+        }
+        let lines = bytes.chunks_exact(Self::LINE as usize);
+        Ok(lines.filter_map(|line| str::from_utf8(line).ok()?.trim_end().parse().ok()).collect())
     }
 
     /// Returns the new length. A line that a crash left unfinished is overwritten.

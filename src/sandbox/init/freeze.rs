@@ -1,0 +1,74 @@
+//! Stopping a sandbox's processes for a moment, without their noticing. A shell with job control
+//! gives up on a child that it sees stopped, so each parent stops first and goes on last.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::base::files::children;
+
+/// A process that waits for a disk stops only when that is done.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Those that we stopped, in that order. One that was stopped already stays so.
+#[derive(Default)]
+pub struct Stopped(Vec<Pid>);
+
+struct Process {
+    parent: Option<Pid>,
+    is_running: bool,
+}
+
+impl Stopped {
+    pub fn freeze(&mut self) {
+        let began = Instant::now();
+        loop {
+            let (all, is_late) = (processes(), began.elapsed() > PATIENCE);
+            let is_running = |pid: &Pid| all.get(pid).is_some_and(|process| process.is_running);
+            let running = Vec::from_iter(all.iter().filter(|(pid, _)| is_running(pid)));
+            for (pid, process) in &running {
+                let is_due = is_late || !process.parent.as_ref().is_some_and(is_running);
+                if is_due && kill_process(**pid, Signal::STOP).is_ok() && !self.0.contains(pid) {
+                    self.0.push(**pid);
+                }
+            }
+            if running.is_empty() || is_late {
+                return;
+            }
+            thread::sleep(Duration::from_micros(50));
+        }
+    }
+
+    pub fn thaw(&mut self) {
+        for pid in self.0.drain(..).rev() {
+            let _ = kill_process(pid, Signal::CONT);
+        }
+    }
+}
+
+/// All of this PID namespace but ourselves.
+fn processes() -> HashMap<Pid, Process> {
+    let read = |folder: &Path| {
+        let pid = Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?)
+            .filter(|pid| !pid.is_init())?;
+        let threads =
+            Vec::from_iter(children(&folder.join("task")).iter().filter_map(|task| state(task)));
+        let is_running = threads.iter().any(|(state, _)| !"TtZX".contains(*state));
+        Some((pid, Process { parent: threads.first()?.1, is_running }))
+    };
+    children(Path::new("/proc")).iter().filter_map(|folder| read(folder)).collect()
+}
+
+/// A thread's state and its parent, which follow its name in proc_pid_stat(5).
+fn state(task: &Path) -> Option<(char, Option<Pid>)> {
+    let stat = fs::read(task.join("stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let mut fields = after_name.split_whitespace();
+    Some((fields.next()?.chars().next()?, Pid::from_raw(fields.next()?.parse().ok()?)))
+}

@@ -1,0 +1,208 @@
+//! A session's commands that run at the same time.
+
+use crate::support::{World, eventually};
+
+/// Keeps `db` open, and runs each line of its input as SQL.
+const SERVER: &str = "import sqlite3, sys
+c = sqlite3.connect('db', isolation_level=None, timeout=0)
+for line in sys.stdin:
+    try: print(c.execute(line).fetchall(), flush=True)
+    except sqlite3.Error as error: print(error, flush=True)
+";
+
+fn sql(statement: &str) -> String {
+    format!("echo \"{statement}\" | python3 server.py")
+}
+
+/// With the server that `serve` started.
+fn ask(statement: &str) -> String {
+    format!("echo \"{statement}\" > /tmp/in; head -1 /tmp/out")
+}
+
+fn serve(w: &World) -> String {
+    w.write("server.py", SERVER);
+    "mkfifo /tmp/in /tmp/out; python3 server.py <> /tmp/in 1<> /tmp/out 2>/dev/null &".to_owned()
+}
+
+#[test]
+fn a_server_and_other_commands_share_one_database() {
+    for (mode, exists) in [("delete", true), ("wal", true), ("delete", false), ("wal", false)] {
+        let w = World::new();
+        let start = serve(&w);
+        let setup = [format!("pragma journal_mode={mode}"), "create table t(x)".to_owned()];
+        if exists {
+            setup.iter().for_each(|statement| drop(w.sh(&sql(statement))));
+        }
+        let mut agent = w.agent();
+        agent.exec(&start).ok();
+        for statement in setup.iter().filter(|_| !exists) {
+            agent.exec(&ask(statement)).ok();
+        }
+        agent.exec(&ask("insert into t values ('server 1')")).ok().says("[]");
+        agent.exec(&sql("insert into t values ('command')")).ok().says("[]");
+        agent.exec(&ask("insert into t values ('server 2')")).ok().says("[]");
+        let all = "[('server 1',), ('command',), ('server 2',)]";
+        agent.exec(&ask("select * from t")).ok().says(all);
+        agent.exec(&sql("select * from t")).ok().says(all);
+        // The person looks at it meanwhile.
+        w.sh(&sql("select * from t"));
+
+        agent.exec(&ask("begin immediate")).ok().says("[]");
+        agent.exec(&sql("insert into t values ('blocked')")).ok().says("database is locked");
+        agent.exec(&ask("commit")).ok().says("[]");
+        agent.close().omits("conflict");
+        assert_eq!(w.sh(&sql("select * from t")), format!("{all}\n"), "{mode}");
+        assert_eq!(w.sh(&sql("pragma integrity_check")), "[('ok',)]\n");
+    }
+}
+
+#[test]
+fn a_servers_rows_are_kept_when_its_session_is_killed() {
+    let w = World::new();
+    let mut agent = w.agent();
+    agent.exec(&serve(&w)).ok();
+    for statement in ["pragma journal_mode=wal", "create table t(x)", "insert into t values (7)"] {
+        agent.exec(&ask(statement)).ok();
+    }
+    agent.child.kill().and_then(|()| agent.child.wait()).unwrap();
+    let kept = w.only_path_named(&w.exec(":").ok());
+    assert_eq!(w.sh(&format!("cp {}/* .; {}", kept.display(), sql("select * from t"))), "[(7,)]\n");
+}
+
+#[test]
+fn each_command_commits_its_own_writes_and_sees_the_others() {
+    let w = World::new();
+    let mut session = w.session();
+    let [mut first, mut second, mut third] = [(); 3].map(|()| session.shell());
+    first.step("mkdir d; echo 1 > d/first");
+    second.step("cat d/first > d/second");
+    third.step("mkdir e; cat d/* > e/third; mv e moved");
+    assert_eq!(second.finish(), Some(0));
+    assert_eq!(w.sh("grep -r . | sort"), "d/second:1\n");
+    assert_eq!(first.finish(), Some(0));
+    assert_eq!(w.sh("grep -r . | sort"), "d/first:1\nd/second:1\n");
+    third.step("rm d/second");
+    assert_eq!(third.finish(), Some(0));
+    assert!(session.close().contains("pass: the log matches"));
+    assert_eq!(w.sh("grep -r . | sort"), "d/first:1\nmoved/third:1\nmoved/third:1\n");
+    w.run(&["undo"]).ok();
+    assert_eq!(w.sh("ls"), "");
+}
+
+#[test]
+fn refused_writes_are_taken_from_the_others_and_never_land() {
+    let w = World::new();
+    w.sh("mkdir d; echo thesis > d/thesis; echo 0 > log; echo 0 > f");
+    w.deny("fs.write.irrev(d/thesis)");
+    let mut session = w.session();
+    let (mut server, mut command) = (session.shell(), session.shell());
+    server.step("exec 7>> log; echo before >&7; echo own > own");
+    command.step("rm -r d; echo refused | tee -a log f > new");
+    assert_eq!(command.finish(), Some(77));
+    assert_eq!(w.read(w.named_in(&command.transcript)[0].join("log")), "0\nbefore\nrefused\n");
+    assert_eq!(
+        server.step("echo after >&7; ls; cat d/thesis f log"),
+        "d\nf\nlog\nown\nthesis\n0\n0\nafter\n"
+    );
+    assert_eq!(server.finish(), Some(0));
+    session.close();
+    assert_eq!(w.sh("ls; cat d/thesis f log"), "d\nf\nlog\nown\nthesis\n0\n0\nafter\n");
+}
+
+const DUMP: &str = "find a -printf '%p %y %m\\n' | sort; grep -r . a | sort";
+
+#[test]
+fn a_command_that_only_reads_follows_every_change_and_meets_no_conflict() {
+    let changes = [
+        "echo 2 >> a/f; echo 2 > a/new; mv a/new a/g",
+        "rm a/f; mkdir a/f; echo 3 > a/f/inner",
+        "mv a/f a/swap; mv a/g a/f; mv a/swap a/g",
+        "rm -r a/g; ln -s f a/g; chmod 700 a/d; chmod +x a/f",
+        "rm -r a; mkdir -p a/d/e; echo 4 > a/d/e/f; head -c 9000000 /dev/zero > a/large",
+        "mv a b; mv b/d a; rm -r b; cd a; seq 2100 | xargs touch",
+        "rm -r a; mkdir a; echo 5 > a/f",
+    ];
+    for is_the_persons in [[true; 2], [false; 2], [false, true], [true, false]] {
+        let w = World::new();
+        w.sh("mkdir -p a/d; echo 1 | tee a/f a/g > a/d/f");
+        let mut session = w.session();
+        let mut reader = session.shell();
+        for (number, change) in changes.iter().enumerate() {
+            reader.step(&format!("{DUMP}; cat a/new a/f/inner a/d/e/f 2>/dev/null; :"));
+            if is_the_persons[number % 2] {
+                w.sh(change);
+            } else {
+                let mut command = session.shell();
+                command.step(change);
+                assert_eq!(command.finish(), Some(0), "{change}: {}", command.transcript);
+            }
+            let real = w.sh(DUMP);
+            eventually(change, || (reader.step(DUMP) == real).then_some(()));
+        }
+        reader.step("echo done > report");
+        let last = w.sh(DUMP);
+        assert_eq!(reader.finish(), Some(0), "{}", reader.transcript);
+        session.close();
+        assert_eq!((w.sh(DUMP), w.read("report")), (last, "done\n".to_owned()));
+    }
+}
+
+#[test]
+fn a_command_does_not_overwrite_an_edit_that_it_was_shown_meanwhile() {
+    let w = World::new();
+    w.write("f", "0\n");
+    let mut session = w.session();
+    let mut slow = session.shell();
+    slow.step("old=$(cat f)");
+    w.write("f", "MINE\n");
+    assert_eq!(session.shell().step("cat f"), "MINE\n");
+    slow.step("echo $old-changed > f");
+    assert_eq!(slow.finish(), Some(125));
+    session.close();
+    assert_eq!(w.read("f"), "MINE\n");
+}
+
+#[test]
+fn a_new_command_sees_the_workspace_even_if_a_running_one_cannot() {
+    let w = World::new();
+    w.sh("mkdir d; echo old > d/f");
+    let mut session = w.session();
+    let mut stuck = session.shell();
+    stuck.step("cd d");
+    w.sh("rm -r d; mkdir d; echo new > d/g");
+    let mut command = session.shell();
+    assert_eq!(command.step("grep -r . d"), "d/g:new\n");
+    assert_eq!(command.finish(), Some(0));
+    assert!(command.transcript.contains("Restart them"), "{}", command.transcript);
+    assert_eq!(stuck.finish(), Some(0));
+    session.close();
+    assert_eq!(w.sh("grep -r . d"), "d/g:new\n");
+}
+
+#[test]
+fn following_an_edit_uncovers_no_hidden_file() {
+    let w = World::new();
+    w.write(".env", "SECRET=1\n");
+    w.deny("fs.read(.env)");
+    let mut session = w.session();
+    let mut server = session.shell();
+    w.sh("echo SECRET=2 > new; mv new .env");
+    for shell in [&mut session.shell(), &mut server] {
+        assert!(!shell.step("cat .env; grep -r SECRET=; :").contains("SECRET"));
+        assert_eq!(shell.finish(), Some(0));
+    }
+    session.close();
+    assert_eq!(w.read(".env"), "SECRET=2\n");
+}
+
+#[test]
+fn a_shell_with_job_control_does_not_notice_other_commands_commits() {
+    let w = World::new();
+    let mut agent = w.agent();
+    let call = agent.start("set -m; bash -c 'touch /tmp/up; until [ -e /tmp/go ]; do sleep 0.01; done'; echo status $?");
+    agent.exec("until [ -e /tmp/up ]; do sleep 0.01; done").ok();
+    (0..30).for_each(|n| drop(agent.exec(&format!("echo {n} > f")).ok()));
+    agent.exec("touch /tmp/go").ok();
+    agent.finish(call).ok().says("status 0").omits("Stopped");
+    agent.close();
+}

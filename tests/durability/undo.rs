@@ -1,0 +1,138 @@
+//! An undo takes back the session's own changes, and nothing else.
+
+use std::fs;
+
+use crate::support::{World, tree};
+
+#[test]
+fn an_edit_between_two_of_the_sessions_stops_it() {
+    for between in ["echo MINE >> f", "echo MINE > new; mv new f"] {
+        let w = World::new();
+        w.sh("echo 0 > f; echo 0 > other");
+        let mut agent = w.agent();
+        agent.exec("echo m1 | tee -a other >> f").ok();
+        w.sh(between);
+        agent.exec("echo m2 >> f").ok();
+        agent.close();
+        let edited = tree(&w.ws);
+        let refusal = w.run(&["undo"]).exits(1).says("f was edited by something else between");
+        assert_eq!(tree(&w.ws), edited);
+        assert!(w.read(w.only_path_named(&refusal)).ends_with("MINE\n"));
+        w.run(&["undo", "--skip-edited"]).ok().says("skipped: f");
+        assert!(w.read("f").ends_with("MINE\nm2\n") && w.read("other") == "0\n");
+    }
+}
+
+#[test]
+fn so_does_another_sessions() {
+    let w = World::new();
+    w.write("f", "0\n");
+    let mut agent = w.agent();
+    agent.exec("echo m1 >> f").ok();
+    let id = w.last_session();
+    w.exec("echo theirs >> f").ok();
+    agent.exec("echo m2 >> f").ok();
+    agent.close();
+    w.run(&["undo", &id]).exits(1).says("f was edited by something else between");
+    assert_eq!(w.read("f"), "0\nm1\ntheirs\nm2\n");
+}
+
+#[test]
+fn the_persons_version_of_a_file_that_the_session_made_and_removed_is_named() {
+    for removal in ["rm d/f", "rm -r d"] {
+        let w = World::new();
+        let mut agent = w.agent();
+        agent.exec("mkdir d; echo draft > d/f").ok();
+        w.sh("echo MINE > d/f");
+        agent.exec(removal).ok();
+        agent.close();
+        let refusal = w.run(&["undo"]).exits(1).says("d/f");
+        assert_eq!(w.read(w.only_path_named(&refusal)), "MINE\n");
+    }
+}
+
+#[test]
+fn a_person_who_only_put_the_original_back_is_not_in_the_way() {
+    let w = World::new();
+    w.write("f", "0\n");
+    let mut agent = w.agent();
+    agent.exec("echo m1 > f; mkdir out; echo 1 > out/built").ok();
+    w.sh("echo 0 > f; rm -r out");
+    agent.exec("echo m2 > f; mkdir out; echo 2 > out/built").ok();
+    agent.close();
+    w.run(&["undo"]).ok();
+    assert_eq!(w.sh("ls; cat f"), "f\n0\n");
+}
+
+#[test]
+fn a_git_commit_between_two_of_the_sessions_stays() {
+    let w = World::new();
+    w.init_git();
+    let mut agent = w.agent();
+    agent.exec("echo 1 > one; git add -A; git commit -qm one").ok();
+    w.sh("echo mine > mine; git add -A; git commit -qm MINE");
+    agent.exec("echo 2 > two; git add -A; git commit -qm two").ok();
+    agent.close();
+    w.run(&["undo"]).exits(1).says(".git/refs/heads/main was edited");
+    w.run(&["undo", "--skip-edited"]).ok().says(".git is left whole");
+    assert_eq!(
+        w.sh("git fsck --no-dangling; git log --format=%s; git reflog | grep -c MINE"),
+        "two\nMINE\none\nstart\n1\n"
+    );
+}
+
+#[test]
+fn objects_that_the_persons_commit_needs_stay() {
+    let w = World::new();
+    w.init_git();
+    let mut agent = w.agent();
+    agent.exec("echo staged > f; git add f").ok();
+    w.sh("git commit -qm MINE");
+    agent.exec("git commit -q --allow-empty -m later").ok();
+    agent.close();
+    w.run(&["undo"]).ok();
+    assert_eq!(w.sh("git log -1 --format=%s; git show HEAD:f"), "MINE\nstaged\n");
+}
+
+#[test]
+fn a_rename_whose_new_name_was_edited_stays_whole() {
+    let w = World::new();
+    w.sh("echo 0 > a; echo 0 > other");
+    w.exec("mv a b; rm other").ok();
+    w.sh("echo MINE >> b");
+    w.run(&["undo", "--skip-edited"]).ok().says("a was renamed to b, which stays");
+    assert_eq!(w.sh("ls; cat b"), "b\nother\n0\nMINE\n");
+}
+
+#[test]
+fn a_command_on_the_host_does_not_hide_the_persons_edits() {
+    let w = World::new();
+    let allow = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:git)'\n";
+    w.write(w.config().join("policy.toml"), allow);
+    w.init_git();
+    // The pull's hook stands for a person who saves files while it runs.
+    w.sh("git clone -q . ../origin; git -C ../origin -c user.name=T -c user.email=t@example.test commit -q --allow-empty -m new
+          printf '#!/bin/sh\\necho host >> f; echo DURING > new' > .git/hooks/post-merge; chmod +x .git/hooks/post-merge
+          echo 0 > f");
+    let mut agent = w.agent();
+    agent.exec("echo m1 >> f").ok();
+    w.sh("echo BEFORE >> f");
+    agent.exec("git pull -q ../origin main").ok();
+    agent.close();
+    w.run(&["undo"]).exits(1).says("f was edited by something else between");
+    let undone = w.run(&["undo", "--skip-edited"]).ok();
+    assert_eq!(w.read("f"), "0\nm1\nBEFORE\nhost\n");
+    assert_eq!(fs::read_to_string(w.only_path_named(&undone).join("new")).unwrap(), "DURING\n");
+}
+
+#[test]
+fn a_file_that_is_open_for_writing_is_not_put_back() {
+    let w = World::new();
+    w.write("f", "0\n");
+    w.exec("echo new > f").ok();
+    let open = fs::File::options().append(true).open(w.ws.join("f")).unwrap();
+    w.run(&["undo"]).exits(1).says("f is in use: open for writing in");
+    drop(open);
+    w.run(&["undo"]).ok();
+    assert_eq!(w.read("f"), "0\n");
+}

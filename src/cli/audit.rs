@@ -97,7 +97,7 @@ impl Place {
             }
         }
         Err(Error::input(format!("no session has run in {}", start.display()))
-            .help("run `skillrein exec` there first, or name another folder with --workspace"))
+            .help("run `skillrein exec` there first, or name another folder with --workspace. If it was copied here, name the session and add `--workspace .`"))
     }
 }
 

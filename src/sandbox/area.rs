@@ -12,7 +12,7 @@ use std::{
 
 use rustix::fs::{self as sys, FileType, Stat};
 
-use super::{SetAside, moves::set_mode, settled::Settled};
+use super::{SetAside, database::has_journal, moves::set_mode, settled::Settled};
 use crate::{
     audit::{
         Workspace,
@@ -114,6 +114,7 @@ impl Area {
                 names.iter().try_for_each(|name| self.set_aside_at(&path.join(name), aside))
             }
             FileType::CharacterDevice | FileType::Socket => Ok(()),
+            _ if has_journal(&upper) => aside.take(&upper, &target),
             _ if is_copy || self.settled.is_unchanged(path, stamp) => Ok(()),
             _ => aside.take(&upper, &target),
         }
@@ -170,6 +171,11 @@ pub(super) fn names_of(folder: &File) -> io::Result<BTreeSet<OsString>> {
         }
     }
     Ok(names)
+}
+
+/// Whether this file of a layer began as a copy of one beneath it.
+pub(super) fn was_copied_up(file: &Path) -> bool {
+    sys::lgetxattr(file, "user.overlay.origin", &mut [0_u8; 0]).is_ok()
 }
 
 /// Whether this folder of a layer hides all of the one beneath it.

@@ -3,7 +3,8 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ffi::OsString,
-    fs, io,
+    fs,
+    io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -12,8 +13,9 @@ use rustix::fs::{FileType, Stat};
 
 use super::{
     Area, Moment, Opened, Origin, Role, Source, Writers,
-    area::{MAX_DEPTH, is_opaque, join},
+    area::{MAX_DEPTH, is_opaque, join, open_in_layer, was_copied_up},
     commit::CHANGED,
+    database::{database_of, is_database, is_journal, journals_of},
 };
 use crate::{
     audit::{
@@ -21,7 +23,7 @@ use crate::{
         disk::{self, Seen, Stamp},
     },
     base::{Context, Error, Result, files},
-    model::{Effect, Mode, Node, Op},
+    model::{Effect, Hash, Mode, Node, Op},
     skill,
 };
 
@@ -163,8 +165,29 @@ impl Reader<'_> {
             return Ok(());
         }
         let is_folder = sides.real.as_ref().is_some_and(|real| real.node.is_dir());
+        self.check_database(path, upper, stat)?;
         self.push(&sides, Some(after), Source::Take(upper.to_owned()));
         if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+    }
+
+    /// A database's files must all come from one side, even those that this command left as they were.
+    fn check_database(&mut self, path: &Path, upper: &Path, stat: &Stat) -> Result<()> {
+        const SMALLEST_PAGE: i64 = 512;
+        let others = if is_journal(path) {
+            vec![database_of(path).to_owned()]
+        } else if stat.st_size % SMALLEST_PAGE == 0 && is_database(upper) {
+            journals_of(path).to_vec()
+        } else {
+            return Ok(());
+        };
+        for other in others {
+            let sides = self.sides(&other)?;
+            if sides.stale && sides.real.as_ref().is_some_and(|real| real.stamp.size > 0) {
+                let name = self.start.workspace.relative(&sides.target).display();
+                self.staged.conflicts.push(format!("{name} {CHANGED}"));
+            }
+        }
+        Ok(())
     }
 
     fn folder(&mut self, path: &Path, upper: &Path, mode: Mode, replaced: bool) -> Result<()> {
@@ -232,14 +255,17 @@ impl Reader<'_> {
         let (node, mtime) =
             (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
         let logged = self.start.workspace.relative(&target);
-        let is_recent = || {
-            node.is_some_and(|node| !node.is_dir())
-                && has_changed_since(
-                    &self.start.workspace.root,
-                    logged,
-                    self.start.time,
-                    self.start.earlier,
-                )
+        let is_recent = || match node {
+            Some(node) => {
+                !node.is_dir()
+                    && has_changed_since(
+                        &self.start.workspace.root,
+                        logged,
+                        self.start.time,
+                        self.start.earlier,
+                    )
+            }
+            None => was_removed_since(self.area, path, self.start.time, self.start.earlier),
         };
         let (shown, shown_mtime, stale) = if let Some(shown) = self.area.settled.shown(path) {
             let is_stale = !Node::agree(shown.node.as_ref(), node)
@@ -265,7 +291,9 @@ impl Reader<'_> {
                 Known::Is(_) => (node.cloned(), mtime, false),
             }
         };
-        let stale = stale || self.start.edited.contains(logged);
+        let stale = stale
+            || self.start.edited.contains(logged)
+                && !builds_on(&join(&self.area.upper, path), node);
         Ok(Sides { target, real, shown, shown_mtime, stale })
     }
 
@@ -312,6 +340,28 @@ pub(super) fn has_changed_since(
     };
     let mut folders = path.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
     time.precedes(now.ctime) || earlier.stamp(path) != Some(now) && folders.any(may_have_moved)
+}
+
+/// Whether the command wrote to a file that has since been removed or renamed.
+pub(super) fn was_removed_since(
+    area: &Area,
+    path: &Path,
+    time: Moment,
+    earlier: &Snapshot,
+) -> bool {
+    let target = join(&area.target, path);
+    matches!(earlier.get(path), Known::Is(Some(Node::File { .. })))
+        && was_copied_up(&join(&area.upper, path))
+        && target.symlink_metadata().is_err()
+        && Stamp::at(files::parent(&target)).is_none_or(|folder| time.precedes(folder.mtime))
+}
+
+/// Whether a staged file shows that its writer had seen the `real` one: it begins with all of that,
+/// or is a database, which is read afresh for each transaction.
+fn builds_on(staged: &Path, real: Option<&Node>) -> bool {
+    let Some(Node::File { size, sha256, .. }) = real else { return real.is_none() };
+    let start = open_in_layer(staged).and_then(|file| Hash::of_reader(file.take(*size)));
+    is_database(staged) || start.is_ok_and(|(hash, _)| Some(hash) == *sha256)
 }
 
 /// Reads a staged file, which is ours to open whatever its mode.

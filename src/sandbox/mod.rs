@@ -8,6 +8,7 @@ mod area;
 mod capture;
 mod clock;
 mod commit;
+mod database;
 mod effects;
 mod enclosure;
 mod environment;
@@ -38,8 +39,9 @@ pub use area::{Area, Role};
 pub use capture::Capture;
 pub use clock::Moment;
 pub use commit::{
-    Origin, Source, commit, interrupted_session, may_be_interrupted_in, old_name, recover,
+    Origin, Source, commit, interrupted_session, may_be_interrupted_in, old_name, recover, way_out,
 };
+pub use database::{database_of, is_journal, journals_of};
 pub use effects::{Staged, StartState};
 pub use enclosure::{Access, Cover, Enclosure, Graft, Layout};
 pub use environment::Environment;

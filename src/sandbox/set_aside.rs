@@ -16,21 +16,24 @@ const FOLDER: &str = "uncommitted";
 /// In each numbered folder there, for the absolute paths.
 const OUTSIDE: &str = "outside-the-workspace";
 
-/// A numbered folder of its own, laid out as the workspace is. It is made for its first file.
+/// A numbered folder of its own, laid out as the workspace is. It is made for its first file, and
+/// another for a file whose place is taken.
 pub struct SetAside<'a> {
     workspace: &'a Workspace,
     parent: PathBuf,
-    folder: Option<PathBuf>,
+    folders: Vec<PathBuf>,
 }
 
 impl<'a> SetAside<'a> {
     /// `kept` is the session's folder of old bytes.
     pub fn new(workspace: &'a Workspace, kept: &Path) -> Self {
-        Self { workspace, parent: kept.join(FOLDER), folder: None }
+        Self { workspace, parent: kept.join(FOLDER), folders: Vec::new() }
     }
 
-    pub fn folder(&self) -> Option<&Path> {
-        self.folder.as_deref()
+    /// Where the files are, for a message. `None` if there are none.
+    pub fn place(&self) -> Option<String> {
+        let names = Vec::from_iter(self.folders.iter().map(|folder| folder.display().to_string()));
+        (!names.is_empty()).then(|| names.join(" and "))
     }
 
     /// All of the session's, in no order.
@@ -38,9 +41,9 @@ impl<'a> SetAside<'a> {
         files::children(&self.parent)
     }
 
-    /// Moves `file` here, as the version of `target` that was meant. The first for a path stays.
+    /// Moves `file` here, as the version of `target` that was meant.
     pub fn take(&mut self, file: &Path, target: &Path) -> Result<()> {
-        let Some(place) = self.place(target)? else { return Ok(()) };
+        let place = self.make_room(target)?;
         // The file may be in the layer of a command that is not quite gone, so no link is followed.
         let rename = || {
             let spot = Spot::open(file)?;
@@ -59,24 +62,23 @@ impl<'a> SetAside<'a> {
 
     /// As `take`, for a file that must stay where it is.
     pub fn copy(&mut self, file: &Path, target: &Path) -> Result<()> {
-        let Some(place) = self.place(target)? else { return Ok(()) };
-        copy_node(file, &place).at("keep", target)
+        copy_node(file, &self.make_room(target)?).at("keep", target)
     }
 
-    fn place(&mut self, target: &Path) -> Result<Option<PathBuf>> {
-        let folder = self.folder.take().map_or_else(|| self.make_folder(), Ok)?;
+    fn make_room(&mut self, target: &Path) -> Result<PathBuf> {
         let path = self.workspace.relative(target);
-        let place = match path.strip_prefix("/") {
-            Ok(outside) => folder.join(OUTSIDE).join(outside),
-            Err(_) => folder.join(path),
+        let path = path
+            .strip_prefix("/")
+            .map_or(path.to_owned(), |outside| Path::new(OUTSIDE).join(outside));
+        let place = match self.folders.last().filter(|folder| is_free(folder, &path)) {
+            Some(folder) => folder.join(path),
+            None => self.make_folder()?.join(path),
         };
-        self.folder = Some(folder);
         let parent = files::parent(&place);
-        fs::create_dir_all(parent).at("create", parent)?;
-        Ok(place.symlink_metadata().is_err().then_some(place))
+        fs::create_dir_all(parent).at("create", parent).map(|()| place.clone())
     }
 
-    fn make_folder(&self) -> Result<PathBuf> {
+    fn make_folder(&mut self) -> Result<PathBuf> {
         files::private_dir(&self.parent)?;
         let mut number = files::children(&self.parent).len();
         loop {
@@ -84,8 +86,19 @@ impl<'a> SetAside<'a> {
             let folder = self.parent.join(number.to_string());
             match fs::create_dir(&folder) {
                 Err(e) if e.kind() == io::ErrorKind::AlreadyExists => {}
-                made => return made.at("create", &folder).map(|()| folder),
+                made => {
+                    made.at("create", &folder)?;
+                    self.folders.push(folder.clone());
+                    return Ok(folder);
+                }
             }
         }
     }
+}
+
+/// Nothing is at `path`, and only real folders lead to it: a command's symlink is kept here too.
+fn is_free(folder: &Path, path: &Path) -> bool {
+    let kind = |path: &Path| folder.join(path).symlink_metadata().map(|meta| meta.file_type());
+    kind(path).is_err()
+        && path.ancestors().skip(1).all(|up| kind(up).map_or(true, |kind| kind.is_dir()))
 }

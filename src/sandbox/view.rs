@@ -154,6 +154,11 @@ impl View {
         self.not_for_git.push(folder.to_owned());
     }
 
+    /// Where it has a layer.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.layers.keys().map(PathBuf::as_path)
+    }
+
     pub fn sight(&self, path: &Path) -> Sight {
         let layers = || path.ancestors().filter_map(|up| self.layers.get(up));
         match layers().next() {

@@ -4,7 +4,7 @@
 use std::{
     cell::OnceCell,
     collections::HashMap,
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io,
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::Path,
@@ -23,6 +23,7 @@ use crate::{
     base::files::children,
 };
 
+pub const IN_USE: &str = "is in use";
 /// A child that is being started holds copies of its parent's descriptors for about this long.
 const SECOND_LOOK_AFTER: Duration = Duration::from_millis(10);
 
@@ -52,19 +53,25 @@ impl Writers {
     /// Why the file at `path` cannot be replaced, in words that follow its name.
     pub fn obstacle(&self, path: &Path) -> Option<String> {
         let spot = Spot::open(path).ok()?;
-        self.exclude(&spot, &spot.stat().ok()?).err()
+        let stat = spot.stat().ok().filter(|stat| disk::kind(stat) == FileType::RegularFile)?;
+        let file = disk::open_file(&spot.dir, spot.name).ok();
+        if file.as_ref().is_some_and(holds_lock) {
+            return Some(format!("{IN_USE}: locked by another program, as an open database is"));
+        }
+        self.lease(file, &stat).err()
     }
 
+    /// The error is as from `obstacle`, but a mere lock is none.
     pub fn exclude(&self, spot: &Spot<'_>, stat: &Stat) -> Result<Unused, String> {
-        let is_regular = disk::kind(stat) == FileType::RegularFile;
-        if !is_regular {
-            return Ok(Unused::Unleased);
+        match disk::kind(stat) {
+            FileType::RegularFile => self.lease(disk::open_file(&spot.dir, spot.name).ok(), stat),
+            _ => Ok(Unused::Unleased),
         }
+    }
+
+    fn lease(&self, file: Option<File>, stat: &Stat) -> Result<Unused, String> {
         let mut is_certain = false;
-        if let Ok(file) = disk::open_file(&spot.dir, spot.name) {
-            if holds_lock(&file) {
-                return Err("is in use: locked by another program, as an open database is".into());
-            }
+        if let Some(file) = file {
             let mut lease = sys::take_read_lease(file.as_fd());
             // A network file system gives the same answer when it has no lease to give.
             if is_refused(&lease) && disk::is_local(&file) {
@@ -77,8 +84,8 @@ impl Writers {
             }
         }
         match self.visible.get_or_init(open_for_writing).get(&(stat.st_dev, stat.st_ino)) {
-            Some(process) => Err(format!("is in use: open for writing in {process}")),
-            None if is_certain => Err("is in use: open for writing in another program".into()),
+            Some(process) => Err(format!("{IN_USE}: open for writing in {process}")),
+            None if is_certain => Err(format!("{IN_USE}: open for writing in another program")),
             None => Ok(Unused::Unleased),
         }
     }
@@ -90,7 +97,10 @@ pub fn is_open_for_writing(file: &File) -> bool {
 }
 
 pub fn holds_lock(file: &File) -> bool {
-    matches!(fcntl_getlk(file, &Flock::from(FlockType::WriteLock)), Ok(Some(_)))
+    // The other kind can be found only by trying to take it.
+    let is_flocked =
+        || matches!(file.try_lock().map(|()| file.unlock()), Err(TryLockError::WouldBlock));
+    matches!(fcntl_getlk(file, &Flock::from(FlockType::WriteLock)), Ok(Some(_))) || is_flocked()
 }
 
 fn is_refused(lease: &io::Result<()>) -> bool {

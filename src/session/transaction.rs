@@ -86,7 +86,9 @@ impl Session<'_> {
             if discard.is_some() {
                 return Ok(Transacted::Discarded);
             }
-            return Err(Error::runtime("conflict").details(abridge(conflicts.into_iter(), 20)));
+            return Err(Error::runtime("conflict")
+                .help(sandbox::way_out(&conflicts))
+                .details(abridge(conflicts.into_iter(), 20)));
         }
 
         // Refreshing a cache such as __pycache__ is not worth a question, and does no harm if dropped.
@@ -111,9 +113,7 @@ impl Session<'_> {
     ) -> Result<Transacted> {
         let mut aside = SetAside::new(self.workspace(), &self.old_bytes());
         self.commit_for(&Waiter::default(), proposed, &mut aside, lock).map_err(|error| {
-            error.details(
-                aside.folder().map(|folder| format!("the new version is in {}", folder.display())),
-            )
+            error.details(aside.place().map(|folder| format!("the new version is in {}", folder)))
         })
     }
 
@@ -210,8 +210,7 @@ impl Session<'_> {
 /// Says where the files went, if there were any.
 pub fn set_aside(areas: &[Area], aside: &mut SetAside<'_>) -> Option<String> {
     let failure = areas.iter().find_map(|area| area.set_aside(aside).err());
-    let kept =
-        aside.folder().map(|folder| format!("the files that it wrote are in {}", folder.display()));
+    let kept = aside.place().map(|folder| format!("the files that it wrote are in {}", folder));
     match (kept, failure) {
         (Some(kept), Some(error)) => Some(format!("{kept}, but not all: {}", error.message)),
         (None, Some(error)) => Some(format!("the files that it wrote are lost: {}", error.message)),

@@ -186,3 +186,42 @@ fn a_file_in_a_folder_that_was_swapped_meanwhile_is_not_overwritten() {
     session.close();
     assert_eq!(w.read("d/f"), "MINE\n");
 }
+
+#[test]
+fn a_file_that_was_renamed_meanwhile_does_not_come_back() {
+    let w = World::new();
+    w.write("f", "0\n");
+    let mut session = w.session();
+    let mut shell = session.shell();
+    shell.step("echo 1 >> f");
+    w.sh("mv f g");
+    assert_eq!(shell.finish(), Some(125), "{}", shell.transcript);
+    session.close();
+    assert_eq!(w.sh("ls"), "g\n");
+}
+
+#[test]
+fn a_file_that_is_locked_with_flock_is_not_replaced() {
+    let w = World::new();
+    let lock = File::open(w.write("f", "0\n")).unwrap();
+    lock.lock_shared().unwrap();
+    w.exec("echo 1 > f").exits(125).says("locked by another program").says("close that program");
+}
+
+#[test]
+fn keeping_a_commands_files_follows_none_of_its_links() {
+    let w = World::new();
+    w.sh("mkdir ~/granted ~/other; echo 0 > f");
+    w.write(
+        w.config().join("policy.toml"),
+        "[[rule]]\neffect = 'allow'\ncapability = 'fs.write.irrev(~/granted/**)'\n",
+    );
+    let mut shell = w.exec_shell();
+    shell.step("echo 1 >> f; mkdir -p outside-the-workspace$HOME; ln -s ~/other outside-the-workspace$HOME/granted; echo work > ~/granted/new");
+    w.sh("echo MINE >> f");
+    assert_eq!(shell.finish(), Some(125));
+    assert_eq!(w.sh("find ~/other ~/granted -type f"), "");
+    let kept =
+        Vec::from_iter(w.named_in(&shell.transcript).iter().map(|path| path.display().to_string()));
+    w.sh(&format!("grep -rqx work {}", kept.join(" ")));
+}

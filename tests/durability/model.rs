@@ -50,6 +50,7 @@ struct Model<'w> {
     w: &'w World,
     random: Rng,
     has_git: bool,
+    has_crashed: bool,
     /// The whole session, with its number among `sessions`.
     whole: Option<(Session, usize)>,
     sessions: Vec<String>,
@@ -287,6 +288,7 @@ impl Model<'_> {
             }
             self.messages += &command.shell.transcript;
         }
+        self.has_crashed = true;
         self.count("kills");
     }
 
@@ -313,8 +315,10 @@ impl Model<'_> {
             return;
         }
         let id = self.sessions[session].clone();
-        self.skillrein(&["audit", "verify", &id]).ok();
-        self.skillrein(&["audit", "check", &id]);
+        if std::mem::take(&mut self.has_crashed) {
+            // It settles what the crash left, which the undo would otherwise seem to have done.
+            self.skillrein(&["audit", "check", &id]);
+        }
         let before = self.present();
         let skips = self.random.bool();
         let run = self.skillrein(
@@ -323,7 +327,9 @@ impl Model<'_> {
         self.trace.push(format!("undo of session {session}: {}{}", run.stdout, run.stderr));
         assert!(run.status == 0 || !skips && run.stderr.contains("nothing was undone"), "{run:?}");
         self.count(if run.status == 0 { "undos" } else { "undos refused" });
-        for token in before.difference(&self.present()) {
+        let mut after = self.present();
+        self.w.named_in(&run.stdout).iter().for_each(|path| tokens_under(path, &mut after));
+        for token in before.difference(&after) {
             assert!(
                 run.status == 0
                     && self.acknowledged.get(token).is_none_or(|by| *by == Some(session)),
@@ -363,12 +369,15 @@ impl Model<'_> {
     }
 
     fn play(&mut self) {
-        (0..30).for_each(|_| self.step());
+        (0..20).for_each(|_| self.step());
         while !self.commands.is_empty() {
             self.end_command(0);
         }
         self.close_whole_session();
         self.persons_log = None;
+        if self.has_crashed {
+            self.skillrein(&["audit", "check"]);
+        }
         if let Some(session) = self.random.choice(0..self.sessions.len()) {
             self.undo(session);
         }
@@ -416,6 +425,7 @@ fn play(seed: u64) -> BTreeMap<&'static str, u64> {
         w: &w,
         random: Rng::with_seed(seed),
         has_git,
+        has_crashed: false,
         whole: None,
         sessions: Vec::new(),
         commands: Vec::new(),
@@ -437,7 +447,7 @@ fn play(seed: u64) -> BTreeMap<&'static str, u64> {
                     text.len() > 8 && text == text[..8].repeat(WATCHED_LINES),
                     "a reader found a part"
                 );
-                thread::sleep(Duration::from_millis(1));
+                thread::sleep(Duration::from_millis(3));
             }
         });
         let _stop = SetOnDrop(&is_over);

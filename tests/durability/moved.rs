@@ -107,3 +107,17 @@ fn a_running_session_does_not_commit_to_a_folder_that_took_its_workspaces_path()
     assert_eq!(w.read(w.named_in(&shell.transcript)[0].join("f")), "work\n");
     assert_eq!(fs::read_dir(&w.ws).unwrap().count(), 0);
 }
+
+#[test]
+fn unmarked_state_is_found_by_what_its_session_wrote() {
+    let w = World::new();
+    // Nothing that it had before is left, and the folder is too new for its stamp to be kept.
+    w.sh(&format!(
+        "echo 0 > f; exec {} exec -- sh -c 'echo 1 > f'",
+        crate::support::bin().display()
+    ));
+    w.remove_markers();
+    w.sh("cd ..; mv project project2; mkdir project");
+    w.run_in("project2", &["undo"]).ok();
+    assert_eq!(w.read("../project2/f"), "0\n");
+}

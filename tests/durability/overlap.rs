@@ -1,6 +1,6 @@
 //! A session's commands that run at the same time.
 
-use crate::support::{World, eventually};
+use crate::support::{World, eventually, tree};
 
 /// Keeps `db` open, and runs each line of its input as SQL.
 const SERVER: &str = "import sqlite3, sys
@@ -59,14 +59,19 @@ fn a_server_and_other_commands_share_one_database() {
 #[test]
 fn a_servers_rows_are_kept_when_its_session_is_killed() {
     let w = World::new();
-    let mut agent = w.agent();
-    agent.exec(&serve(&w)).ok();
-    for statement in ["pragma journal_mode=wal", "create table t(x)", "insert into t values (7)"] {
-        agent.exec(&ask(statement)).ok();
+    let start = serve(&w);
+    for statement in ["pragma journal_mode=wal", "create table t(x)"] {
+        w.sh(&sql(statement));
     }
+    let mut agent = w.agent();
+    agent.exec(&start).ok();
+    agent.exec(&ask("insert into t values (7)")).ok();
     agent.child.kill().and_then(|()| agent.child.wait()).unwrap();
     let kept = w.only_path_named(&w.exec(":").ok());
-    assert_eq!(w.sh(&format!("cp {}/* .; {}", kept.display(), sql("select * from t"))), "[(7,)]\n");
+    assert_eq!(
+        w.sh(&format!("rm db; cp {}/* .; {}", kept.display(), sql("select * from t"))),
+        "[(7,)]\n"
+    );
 }
 
 #[test]
@@ -95,18 +100,161 @@ fn refused_writes_are_taken_from_the_others_and_never_land() {
     w.sh("mkdir d; echo thesis > d/thesis; echo 0 > log; echo 0 > f");
     w.deny("fs.write.irrev(d/thesis)");
     let mut session = w.session();
-    let (mut server, mut command) = (session.shell(), session.shell());
+    let mut server = session.shell();
     server.step("exec 7>> log; echo before >&7; echo own > own");
-    command.step("rm -r d; echo refused | tee -a log f > new");
+    let mut command = session.shell();
+    command.step("rm -r d; echo refused | tee -a f > new");
     assert_eq!(command.finish(), Some(77));
-    assert_eq!(w.read(w.named_in(&command.transcript)[0].join("log")), "0\nbefore\nrefused\n");
+    let expected = "d\nf\nlog\nown\nthesis\n0\n0\nbefore\nafter\n";
+    assert_eq!(server.step("echo after >&7; ls; cat d/thesis f log"), expected);
+    assert_eq!(server.finish(), Some(0));
+    session.close();
+    assert_eq!(w.sh("ls; cat d/thesis f log"), expected);
+}
+
+#[test]
+fn commands_that_change_the_same_files_stand_or_fall_together() {
+    for (first, second) in [
+        ("echo good >> f", "echo bad >> f; rm keep"),
+        ("echo good >> f; rm keep", "echo innocent >> f"),
+        ("mv d/x y; echo good > g; rm keep", "rmdir d"),
+    ] {
+        for has_bystander_first in [false, true] {
+            let w = World::new();
+            w.sh("mkdir d; echo x > d/x; echo 0 > f; echo 0 > keep");
+            w.deny("fs.write.irrev(keep)");
+            let mut session = w.session();
+            let before = tree(&w.ws);
+            let early = has_bystander_first.then(|| session.shell());
+            let mut running = session.shell();
+            running.step(first);
+            let (mut bystander, mut ending) =
+                (early.unwrap_or_else(|| session.shell()), session.shell());
+            bystander.step("echo own > own");
+            ending.step(second);
+            assert_eq!(
+                (ending.finish(), running.finish()),
+                (Some(77), Some(125)),
+                "{}",
+                ending.transcript
+            );
+            assert!(
+                running.transcript.contains("this command was ended"),
+                "{}",
+                running.transcript
+            );
+            assert_eq!(tree(&w.ws), before);
+            w.sh(&format!("grep -rq good {}", w.named_in(&ending.transcript)[0].display()));
+            assert_eq!(bystander.step("ls . d; cat f"), ".:\nd\nf\nkeep\nown\n\nd:\nx\n0\n");
+            assert_eq!(bystander.finish(), Some(0));
+            session.close();
+            assert_eq!(w.sh("ls; cat f d/x"), "d\nf\nkeep\nown\n0\nx\n");
+        }
+    }
+}
+
+#[test]
+fn overlapping_git_commands_leave_a_sound_repository() {
+    for (first, second) in [
+        ("echo b >> f; git commit -qam one", "echo g > g; git add g; git commit -qm two"),
+        ("echo n > n; git add n", "sleep 0.01; touch -c n; git status"),
+        ("echo n > n; git add n; : > .git/index.lock", "git status; git tag t"),
+    ] {
+        let w = World::new();
+        w.sh("echo a > f; echo 0 > keep");
+        w.init_git();
+        w.deny("fs.write.irrev(keep)");
+        let mut session = w.session();
+        let mut running = session.shell();
+        running.step(first);
+        let mut ending = session.shell();
+        ending.step(second);
+        assert_eq!(ending.finish(), Some(0), "{}", ending.transcript);
+        w.sh("git fsck; test ! -e .git/index.lock");
+        running.step("rm keep");
+        assert_eq!(running.finish(), Some(77));
+        assert!(running.transcript.contains("some of its earlier writes are in the workspace"));
+        session.close();
+        w.sh("git fsck; git commit -q --allow-empty -m mine; git gc -q");
+    }
+}
+
+#[test]
+fn a_refused_command_does_not_change_a_servers_database() {
+    for mode in ["delete", "wal"] {
+        let w = World::new();
+        let start = serve(&w);
+        for statement in [
+            &format!("pragma journal_mode={mode}"),
+            "create table t(x)",
+            "insert into t values (1)",
+        ] {
+            w.sh(&sql(statement));
+        }
+        w.deny("fs.write.irrev(denied)");
+        let mut agent = w.agent();
+        agent.exec(&start).ok();
+        agent.exec(&ask("select * from t")).ok();
+        agent.exec(&format!("{}; : > denied", sql("delete from t"))).fails().says("has been ended");
+        agent.exec(&sql("select * from t")).ok().says("[(1,)]");
+        agent.close();
+        assert_eq!(w.sh(&sql("select * from t")), "[(1,)]\n");
+    }
+}
+
+#[test]
+fn a_stale_journal_is_not_put_beside_the_persons_newer_database() {
+    let w = World::new();
+    let start = serve(&w);
+    for statement in ["pragma journal_mode=wal", "create table t(x)"] {
+        w.sh(&sql(statement));
+    }
+    let mut agent = w.agent();
+    agent.exec(&start).ok();
+    agent.exec(&ask("insert into t values ('server')")).ok();
+    w.sh(&sql("insert into t values ('MINE')"));
+    let closing = agent.close().says("db was changed by something else");
+    assert_eq!(w.sh(&sql("select * from t")), "[('MINE',)]\n");
+    let kept =
+        format!("cd {}; cp {}/server.py .", w.only_path_named(&closing).display(), w.ws.display());
+    assert_eq!(w.sh(&format!("{kept}; {}", sql("select * from t"))), "[('server',)]\n");
+}
+
+#[test]
+fn writes_through_links_and_in_read_only_folders_are_followed() {
+    let w = World::new();
+    w.sh("ln -s target link; mkdir ro; chmod 555 ro");
+    let mut session = w.session();
+    let (mut server, mut command) = (session.shell(), session.shell());
+    command.step(
+        "echo 1 > link; echo 2 > /proc/self/cwd/own; chmod u+w ro; echo 3 > ro/n; chmod u-w ro",
+    );
+    command.step("mkdir -p m/n; echo 4 > m/n/q; chmod 0 m/n/q; chmod 500 m/n m");
+    assert_eq!(command.finish(), Some(0));
+    assert_eq!(w.sh("cat target own ro/n"), "1\n2\n3\n");
+    w.sh("chmod -R u+rwx ro m; rm -r ro/n m; echo 5 > ro/p; chmod 555 ro");
+    let mut next = session.shell();
     assert_eq!(
-        server.step("echo after >&7; ls; cat d/thesis f log"),
-        "d\nf\nlog\nown\nthesis\n0\n0\nafter\n"
+        (next.finish(), server.step("ls . ro; cat ro/p")),
+        (Some(0), ".:\nlink\nown\nro\ntarget\n\nro:\np\n5\n".to_owned())
     );
     assert_eq!(server.finish(), Some(0));
     session.close();
-    assert_eq!(w.sh("ls; cat d/thesis f log"), "d\nf\nlog\nown\nthesis\n0\n0\nafter\n");
+}
+
+#[test]
+fn renaming_a_folder_uncovers_no_hidden_file_in_it() {
+    let w = World::new();
+    w.deny("fs.read(conf/secret)");
+    let mut agent = w.agent();
+    let running = agent.hold(":", "cat c2/secret; :");
+    agent.exec("mkdir conf; echo a > conf/a").ok();
+    w.write("conf/secret", "SECRET");
+    agent.exec("cat conf/secret; mv conf c2; cat c2/secret").omits("SECRET");
+    agent.exec("cat c2/secret conf/secret").omits("SECRET");
+    agent.release(running).omits("SECRET");
+    agent.close();
+    assert_eq!(w.read("conf/secret"), "SECRET");
 }
 
 const DUMP: &str = "find a -printf '%p %y %m\\n' | sort; grep -r . a | sort";
@@ -205,4 +353,16 @@ fn a_shell_with_job_control_does_not_notice_other_commands_commits() {
     agent.exec("touch /tmp/go").ok();
     agent.finish(call).ok().says("status 0").omits("Stopped");
     agent.close();
+}
+
+#[test]
+fn a_background_job_does_not_overwrite_an_edit_either() {
+    let w = World::new();
+    w.write("f", "0\n");
+    let mut agent = w.agent();
+    agent.exec("(old=$(cat f); until [ -e /tmp/go ]; do sleep 0.01; done; echo $old-changed > f; : > /tmp/done) >/dev/null 2>&1 &").ok();
+    w.write("f", "MINE\n");
+    let last = agent.exec(": > /tmp/go; until [ -e /tmp/done ]; do sleep 0.01; done");
+    assert!(format!("{last:?}{:?}", agent.close()).contains("f was changed by something else"));
+    assert_eq!(w.read("f"), "MINE\n");
 }

@@ -122,7 +122,10 @@ fn a_command_on_the_host_does_not_hide_the_persons_edits() {
     w.run(&["undo"]).exits(1).says("f was edited by something else between");
     let undone = w.run(&["undo", "--skip-edited"]).ok();
     assert_eq!(w.read("f"), "0\nm1\nBEFORE\nhost\n");
-    assert_eq!(fs::read_to_string(w.only_path_named(&undone).join("new")).unwrap(), "DURING\n");
+    assert_eq!(
+        fs::read_to_string(w.named_in(&undone.stdout).pop().unwrap().join("new")).unwrap(),
+        "DURING\n"
+    );
 }
 
 #[test]
@@ -135,4 +138,24 @@ fn a_file_that_is_open_for_writing_is_not_put_back() {
     drop(open);
     w.run(&["undo"]).ok();
     assert_eq!(w.read("f"), "0\n");
+}
+
+#[test]
+fn a_file_that_its_owner_cannot_read_is_put_back_unless_it_was_edited() {
+    let w = World::new();
+    w.sh("echo 0 | tee kept > edited; chmod 200 kept edited");
+    w.exec("echo 1 | tee -a kept >> edited").ok();
+    w.sh("printf 'M\\nE\\n' > edited");
+    w.run(&["undo", "--skip-edited"]).ok().says("edited was edited since");
+    assert_eq!(w.sh("chmod 600 *; cat kept edited"), "0\nM\nE\n");
+}
+
+#[test]
+fn a_partial_undo_keeps_what_it_takes_away() {
+    let w = World::new();
+    w.write("f", "MINE\n");
+    w.exec("mv f g; echo more >> g").ok();
+    w.write("f", "another\n");
+    let undone = w.run(&["undo", "--skip-edited"]).ok();
+    assert_eq!(w.read(w.only_path_named(&undone).join("g")), "MINE\nmore\n");
 }

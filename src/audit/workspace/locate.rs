@@ -12,12 +12,14 @@ use super::{
     identity::{FileId, Marker},
 };
 use crate::{
-    audit::{Event, LogId, chain},
-    base::{Error, Result, files, home::Home},
+    audit::{Event, LogId, Snapshot, chain, commits_in, disk},
+    base::{Error, Result, files, home::Home, stamp::Stamp},
     model::Hash,
 };
 
 const SECOND: i128 = 1_000_000_000;
+/// How many files are looked at for a sign that a folder is a known one.
+const SAMPLED: usize = 32;
 
 impl Workspace {
     /// The workspace whose folder is now at `root`. Nothing is written until it is locked.
@@ -114,7 +116,6 @@ fn is_state_of(home: &Home, state: &Path, root: &Path, id: Option<FileId>) -> Re
 
 /// State without a marker still has the workspace's last snapshot, and the inodes in that.
 fn is_unmarked_state_of(home: &Home, state: &Path, root: &Path, id: Option<FileId>) -> bool {
-    const SAMPLED: usize = 32;
     let is_same_path = state == Workspace::named_after(home, root);
     let last = Workspace::sessions_in(state).ok().and_then(|mut all| all.pop());
     let (Some(id), Some(last)) = (id, last) else { return is_same_path };
@@ -129,19 +130,48 @@ fn is_unmarked_state_of(home: &Home, state: &Path, root: &Path, id: Option<FileI
     let is_same_folder = match snapshot.stamp(Path::new("")) {
         Some(stamp) => stamp.inode == id.inode,
         None if is_same_path => true,
-        // The folder had just changed, so its stamp was not kept. Its files' were.
-        None => snapshot.files().into_iter().take(SAMPLED).any(|path| {
-            let (then, now) = (snapshot.stamp(&path), root.join(&path).symlink_metadata());
-            then.zip(now.ok()).is_some_and(|(then, now)| {
-                let is_same_inode = then.inode == now.ino() && now.nlink() == 1;
-                is_same_inode
-                    && FileId::of(&root.join(&path)).is_some_and(|file| file.born <= then.ctime)
-            })
-        }),
+        // The folder had just changed, so its stamp was not kept.
+        None => {
+            snapshot
+                .files()
+                .into_iter()
+                .take(SAMPLED)
+                .any(|path| is_same_file(&snapshot, root, &path))
+                || holds_a_result(home, &last, root, log)
+        }
     };
     let has_left = || {
         logged_root(home, &last)
             .is_ok_and(|old| FileId::of(&old).is_none_or(|there| there.born > log.born))
     };
     is_same_folder && (is_same_path || id.is_unique() && has_left())
+}
+
+fn is_same_file(snapshot: &Snapshot, root: &Path, path: &Path) -> bool {
+    let (Some(then), Ok(now)) = (snapshot.stamp(path), root.join(path).symlink_metadata()) else {
+        return false;
+    };
+    then.inode == now.ino()
+        && now.nlink() == 1
+        && FileId::of(&root.join(path)).is_some_and(|file| file.born <= then.ctime)
+}
+
+/// Whether `root` has a file as the session left it, which was made while its `log` was written.
+fn holds_a_result(home: &Home, id: &LogId, root: &Path, log: FileId) -> bool {
+    let during = log.born..=Stamp::at(&id.path(home)).map_or(0, |stamp| stamp.mtime);
+    if logged_root(home, id)
+        .is_ok_and(|old| FileId::of(&old).is_some_and(|there| there.born <= log.born))
+    {
+        return false;
+    }
+    let records = chain::read_commits(home, id).unwrap_or_default();
+    let effects = commits_in(&records).into_iter().flat_map(|commit| commit.effects);
+    let results = effects.filter(|effect| {
+        effect.path.is_relative() && effect.after.as_ref().is_some_and(|node| !node.is_dir())
+    });
+    results.take(SAMPLED).any(|effect| {
+        let path = root.join(&effect.path);
+        FileId::of(&path).is_some_and(|file| during.contains(&file.born))
+            && disk::holds(&path, effect.after.as_ref()).unwrap_or(false)
+    })
 }

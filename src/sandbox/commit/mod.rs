@@ -247,5 +247,13 @@ impl Commit<'_> {
 pub const CHANGED: &str = "was changed by something else meanwhile";
 
 fn conflict(path: &Path, why: &str) -> Error {
-    Error::runtime(format!("conflict: {} {why}", path.display())).help("run the command again")
+    Error::runtime(format!("conflict: {} {why}", path.display())).help(way_out(&[why]))
+}
+
+/// For conflicts with these reasons.
+pub fn way_out(reasons: &[impl AsRef<str>]) -> &'static str {
+    match reasons.iter().any(|why| why.as_ref().contains(super::writers::IN_USE)) {
+        true => "close that program, or start it in the same session, and run the command again",
+        false => "run the command again",
+    }
 }

@@ -103,11 +103,8 @@ pub fn recover(home: &Home, workspace: &Workspace, lock: &WorkspaceLock) -> Resu
     let mut aside = SetAside::new(workspace, &kept);
     let left = roll_back(&journal, workspace, &mut aside, |_| true)?;
     let mut details = left;
-    details.extend(
-        aside
-            .folder()
-            .map(|folder| format!("what it would have written is in {}", folder.display())),
-    );
+    details
+        .extend(aside.place().map(|folder| format!("what it would have written is in {}", folder)));
     if records.is_some() && !Log::is_in_use(home, &id) {
         let mut log = Log::open(home, &id)?;
         let outcome = "the commit was interrupted, and has been taken back".to_owned();

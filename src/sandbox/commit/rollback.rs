@@ -109,6 +109,10 @@ fn restore(step: &Step<'_>) -> io::Result<Option<&'static str>> {
         Err((io::ErrorKind::AlreadyExists, _)) => {
             let is_back =
                 if step.was_dir() { target.is_dir() } else { disk::holds(&target, step.before())? };
+            // An earlier rollback died just after the two had changed places again.
+            if is_back && step.has_new() && exists(&old) && disk::holds(&old, step.after())? {
+                fs::rename(&old, step.new_slot())?;
+            }
             Ok((!is_back).then_some(EDITED))
         }
         Err((io::ErrorKind::NotFound | io::ErrorKind::NotADirectory, _)) => {

@@ -23,6 +23,7 @@ pub struct Writing {
     /// The argument with its `open` flags, if those say whether it writes.
     pub flags: Option<usize>,
     pub follows_link: bool,
+    pub makes_folder: bool,
 }
 
 const fn call(
@@ -31,7 +32,7 @@ const fn call(
     path: usize,
     follows_link: bool,
 ) -> Writing {
-    Writing { number, descriptor, path: Some(path), flags: None, follows_link }
+    Writing { number, descriptor, path: Some(path), flags: None, follows_link, makes_folder: false }
 }
 
 const FCHMODAT2: c_long = 452;
@@ -44,7 +45,7 @@ const TRUNCATE: c_long = 45;
 pub const WRITING: &[Writing] = &[
     Writing { flags: Some(2), ..call(libc::SYS_openat, Some(0), 1, true) },
     call(libc::SYS_unlinkat, Some(0), 1, false),
-    call(libc::SYS_mkdirat, Some(0), 1, false),
+    Writing { makes_folder: true, ..call(libc::SYS_mkdirat, Some(0), 1, false) },
     call(libc::SYS_mknodat, Some(0), 1, false),
     call(libc::SYS_symlinkat, Some(1), 2, false),
     call(libc::SYS_linkat, Some(2), 3, false),
@@ -64,7 +65,7 @@ pub const WRITING: &[Writing] = &[
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_rmdir, None, 0, false),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_mkdir, None, 0, false),
+    Writing { makes_folder: true, ..call(libc::SYS_mkdir, None, 0, false) },
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_mknod, None, 0, false),
     #[cfg(target_arch = "x86_64")]
@@ -90,8 +91,17 @@ impl ClaimList {
     }
 
     pub fn add(&mut self, kind: u8, path: &Path, follows_link: bool) -> Option<()> {
-        let whole = follows_link.then(|| resolve(path)).flatten();
-        let path = whole.or_else(|| Some(resolve(parent(path))?.join(path.file_name()?)))?;
+        const MAX_LINKS: usize = 8;
+        let (mut path, mut whole) = (path.to_owned(), None);
+        for _ in 0..if follows_link { MAX_LINKS } else { 0 } {
+            whole = resolve(&path);
+            // Writing through a dangling link makes its target.
+            match whole.is_none().then(|| path.read_link()) {
+                Some(Ok(target)) => path = parent(&path).join(target),
+                _ => break,
+            }
+        }
+        let path = whole.or_else(|| Some(resolve(parent(&path))?.join(path.file_name()?)))?;
         let inside = path.strip_prefix(&self.workspace).ok()?;
         let entry = [&[kind], inside.as_os_str().as_bytes(), b"\0"].concat();
         if !self.listed.contains(&entry) {

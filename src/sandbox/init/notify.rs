@@ -101,7 +101,8 @@ impl Caller {
         if let Some(writing) =
             WRITING.iter().find(|writing| writing.number == libc::c_long::from(call.nr))
         {
-            list?.add(claims::PATH, &self.written(writing, &call.args)?, writing.follows_link);
+            let kind = if writing.makes_folder { claims::FOLDER } else { claims::PATH };
+            list?.add(kind, &self.written(writing, &call.args)?, writing.follows_link);
             return None;
         }
         let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
@@ -154,6 +155,9 @@ impl Caller {
             fd => self.proc.join(format!("fd/{fd}")),
         };
         // To us, /proc/self would be another process.
+        if let Ok(own) = path.strip_prefix("/proc/self") {
+            return Some(self.proc.join(own));
+        }
         path.file_name().filter(|_| !path.starts_with("/proc")).map(|_| base.join(path))
     }
 

@@ -12,19 +12,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::sandbox::database::database_of;
+
 /// Each entry of a list is one of these, a path relative to the workspace, and a NUL.
 pub const PATH: u8 = b'p';
 /// With all that is under it.
 pub const TREE: u8 = b't';
+/// A folder to make, which two commands may both want.
+pub const FOLDER: u8 = b'f';
 const MAX_LIST: u64 = 256 << 20;
-/// SQLite's files for one database, which only make sense together.
-const COMPANIONS: [&str; 3] = ["-wal", "-shm", "-journal"];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Claims {
     paths: HashSet<PathBuf>,
     trees: HashSet<PathBuf>,
-    /// Those that lead to either.
+    made: HashSet<PathBuf>,
+    /// Those that lead to any of them.
     folders: HashSet<PathBuf>,
 }
 
@@ -33,32 +36,65 @@ impl Claims {
         let (mut bytes, mut claims) = (Vec::new(), Self::default());
         File::open(list)?.take(MAX_LIST).read_to_end(&mut bytes)?;
         for (kind, path) in bytes.split(|byte| *byte == 0).filter_map(<[u8]>::split_first) {
-            let path = Path::new(OsStr::from_bytes(path));
-            let set = if *kind == TREE { &mut claims.trees } else { &mut claims.paths };
-            set.insert(database_of(path).to_owned());
-            for folder in path.ancestors().skip(1) {
-                if !claims.folders.insert(folder.to_owned()) {
-                    break;
-                }
-            }
+            claims.add(*kind, Path::new(OsStr::from_bytes(path)));
         }
         Ok(claims)
     }
 
-    fn covers(&self, path: &Path) -> bool {
-        let path = database_of(path);
+    /// A database's files are claimed together, and so are a git folder's: a ref or an index is
+    /// worthless without the objects that another command made.
+    pub fn add(&mut self, kind: u8, path: &Path) {
+        let (set, path) = match (git_dir_of(path), kind) {
+            _ if is_git_lock(path) => return,
+            (Some(dir), _) => (&mut self.trees, dir),
+            (None, TREE) => (&mut self.trees, database_of(path)),
+            (None, FOLDER) => (&mut self.made, path),
+            (None, _) => (&mut self.paths, database_of(path)),
+        };
+        set.insert(path.to_owned());
+        for folder in path.ancestors().skip(1) {
+            if !self.folders.insert(folder.to_owned()) {
+                break;
+            }
+        }
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.paths.extend(other.paths);
+        self.trees.extend(other.trees);
+        self.made.extend(other.made);
+        self.folders.extend(other.folders);
+    }
+
+    pub fn covers(&self, path: &Path) -> bool {
+        self.made.contains(path) || self.writes(database_of(path))
+    }
+
+    fn writes(&self, path: &Path) -> bool {
         self.paths.contains(path) || path.ancestors().any(|up| self.trees.contains(up))
+    }
+
+    /// Whether either has changed what the other has written, or a folder above that.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let reaches = |one: &Self, two: &Self| {
+            let mut own =
+                one.paths.iter().chain(&one.trees).filter(|path| !path.as_os_str().is_empty());
+            own.any(|path| {
+                two.writes(path) || two.folders.contains(path) || two.made.contains(path)
+            })
+        };
+        reaches(self, other) || reaches(other, self)
     }
 }
 
-/// The paths that go into one command's transaction.
+/// The paths that go into one transaction.
 pub enum Selection {
     All,
     Claimed(Claims),
-    /// Its own claims, and what none of the `others` has claimed.
+    /// Its own claims, and what the `others` have not claimed.
     Rest {
         own: Claims,
-        others: Vec<Claims>,
+        others: Claims,
     },
 }
 
@@ -67,9 +103,7 @@ impl Selection {
         match self {
             Self::All => true,
             Self::Claimed(own) => own.covers(path),
-            Self::Rest { own, others } => {
-                own.covers(path) || !others.iter().any(|other| other.covers(path))
-            }
+            Self::Rest { own, others } => own.covers(path) || !others.covers(path),
         }
     }
 
@@ -81,10 +115,11 @@ impl Selection {
     }
 }
 
-/// The path itself, unless it is a database's companion.
-pub(super) fn database_of(path: &Path) -> &Path {
-    let bytes = path.as_os_str().as_bytes();
-    let stem = COMPANIONS.iter().find_map(|suffix| bytes.strip_suffix(suffix.as_bytes()));
-    stem.filter(|stem| !stem.is_empty() && !stem.ends_with(b"/"))
-        .map_or(path, |stem| Path::new(OsStr::from_bytes(stem)))
+fn git_dir_of(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|up| up.ends_with(".git")).last()
+}
+
+/// It says that a git is at work, which in the workspace would be untrue.
+pub(super) fn is_git_lock(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "lock") && git_dir_of(path).is_some()
 }

@@ -12,7 +12,7 @@ use std::{
 use jiff::Timestamp;
 use rustix::fs::{self as sys, FileType, Stat};
 
-use super::{Selection, claims::database_of};
+use super::{Selection, claims::is_git_lock};
 use crate::{
     audit::{
         Known, Snapshot,
@@ -23,6 +23,7 @@ use crate::{
     sandbox::{
         Area,
         area::{MAX_DEPTH, is_opaque, is_whiteout, join, names_in, open_in_layer},
+        database::{database_of, has_journal},
         moves::{copy_attributes, open_unreadable, set_mode},
         settled::Shown,
         writers::is_open_for_writing,
@@ -71,10 +72,14 @@ impl Extraction<'_> {
                 return self.folder(path, stat, is_replaced, out);
             }
             Some(stat) if is_whiteout(stat) => shown.is_none_or(|shown| shown.node.is_some()),
-            Some(stat) => !self.from.settled.is_unchanged(path, Stamp::of(stat)),
+            // A journal that is set aside needs its database.
+            Some(stat) => {
+                !self.from.settled.is_unchanged(path, Stamp::of(stat))
+                    || has_journal(&join(&self.from.upper, path))
+            }
             None => shown.map_or_else(|| self.was_shown(path), |shown| shown.node.is_some()),
         };
-        if !is_pending || !self.selection.includes(path) {
+        if !is_pending || !self.selection.includes(path) || self.is_in_use && is_git_lock(path) {
             return Ok(());
         }
         if self.is_in_use && (self.is_locked)(path) {

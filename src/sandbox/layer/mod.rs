@@ -20,12 +20,14 @@ use std::{
 
 pub use claims::{Claims, Selection};
 pub use extract::{Extracted, Taken};
-use rustix::fs::{Stat, Timespec, Timestamps};
+use rustix::fs::{FileType, Stat, Timespec, Timestamps};
 
 use self::{extract::Extraction, overlay::Overlay, refresh::Refresh};
 use super::{
-    Area, Frozen, Moment, MountService, SetAside, WorkspaceMount, area::join,
-    effects::has_changed_since,
+    Area, Frozen, Moment, MountService, SetAside, WorkspaceMount,
+    area::{is_opaque, join, names_in, open_in_layer},
+    effects::{has_changed_since, was_removed_since},
+    writers::is_open_for_writing,
 };
 use crate::{
     audit::{
@@ -33,7 +35,7 @@ use crate::{
         disk::{self, Stamp},
     },
     base::{Context, Error, Result},
-    model::{Effect, Node, Op},
+    model::{Effect, Node, Op, PathGlob},
 };
 
 /// Past this, a change is an install or a build, and no edit that a server should be told of.
@@ -52,6 +54,8 @@ pub struct SharedLayer {
     /// Whether it holds more than one command's writes, or anything of ours.
     is_mixed: bool,
     mount_points: HashSet<PathBuf>,
+    /// What no command may read. In the layer itself, renaming its folder would uncover it.
+    hidden: Vec<PathGlob>,
     left_behind: BTreeSet<PathBuf>,
     /// When each was last found changed by something outside the session.
     edited: HashMap<PathBuf, Instant>,
@@ -79,6 +83,7 @@ impl SharedLayer {
             has_followed: false,
             is_mixed: false,
             mount_points: HashSet::new(),
+            hidden: Vec::new(),
             left_behind: BTreeSet::new(),
             edited: HashMap::new(),
             held_folders: Vec::new(),
@@ -129,6 +134,54 @@ impl SharedLayer {
             .extend(inside.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned));
     }
 
+    /// Fails unless the overlay has those of these absolute paths that the workspace has. A sandbox
+    /// would make the missing ones to mount on, and they would pass for a command's writes.
+    pub fn check_mount_points<'p>(&self, paths: impl Iterator<Item = &'p Path>) -> Result<()> {
+        let overlay = open(&self.overlay, &self.service, &self.mount)
+            .doing("reach the running commands' files")?;
+        let kind =
+            |stat: io::Result<Option<Stat>>| stat.ok().flatten().map(|stat| disk::kind(&stat));
+        for (path, inside) in
+            paths.filter_map(|path| Some((path, path.strip_prefix(&self.area.target).ok()?)))
+        {
+            if kind(disk::stat(path)).is_some_and(|real| kind(overlay.stat(inside)) != Some(real)) {
+                return Err(Error::runtime(format!("they do not have {}", inside.display())));
+            }
+        }
+        Ok(())
+    }
+
+    /// What seems to be pending, or is open for writing, and is not `claimed`.
+    pub fn unclaimed(&self, claimed: &Claims) -> Claims {
+        let (mut found, mut folders) = (Claims::default(), vec![PathBuf::new()]);
+        while let Some(folder) = folders.pop() {
+            // One that cannot be listed has just gone, or is shut to the commands as well.
+            for name in names_in(&join(&self.area.upper, &folder)).unwrap_or_default() {
+                let (path, upper) = (folder.join(&name), self.area.upper.join(&folder).join(&name));
+                let Ok(Some(stat)) = disk::stat(&upper) else { continue };
+                let (stamp, shown) = (Stamp::of(&stat), self.area.settled.shown(&path));
+                let is_pending = match disk::kind(&stat) {
+                    FileType::Directory => {
+                        folders.push(path);
+                        continue;
+                    }
+                    FileType::CharacterDevice => shown.is_none_or(|shown| shown.node.is_some()),
+                    _ if self.area.settled.is_unchanged(&path, stamp) => false,
+                    FileType::RegularFile
+                        if shown.is_some_and(|shown| shown.mtime == Some(stamp.mtime)) =>
+                    {
+                        open_in_layer(&upper).is_ok_and(|file| is_open_for_writing(&file))
+                    }
+                    _ => shown.is_none_or(|shown| shown.mtime != Some(stamp.mtime)),
+                };
+                if is_pending && !claimed.covers(&path) {
+                    found.add(claims::TREE, &path);
+                }
+            }
+        }
+        found
+    }
+
     /// Takes the selected writes out. While any command still runs they must all be `frozen`, and
     /// the writes are copied.
     pub fn extract(
@@ -154,8 +207,13 @@ impl SharedLayer {
     pub fn settle(&mut self, effects: &[Effect], taken: &Taken) {
         let root = self.area.target.clone();
         self.area.settle(effects, taken, &root);
+        for effect in effects {
+            self.edited.remove(&*effect.path);
+        }
         let is_new_folder = |effect: &&Effect| {
-            effect.op == Op::Create && effect.after.as_ref().is_some_and(Node::is_dir)
+            self.hidden.is_empty()
+                && effect.op == Op::Create
+                && effect.after.as_ref().is_some_and(Node::is_dir)
         };
         let folders = Vec::from_iter(effects.iter().filter(is_new_folder));
         if let Some(overlay) = self
@@ -178,8 +236,14 @@ impl SharedLayer {
         &mut self,
         now: Rc<Snapshot>,
         own: &[Effect],
+        hidden: Vec<PathGlob>,
         freeze: impl FnOnce() -> Frozen,
     ) -> Result<()> {
+        self.hidden = hidden;
+        if !self.hidden.is_empty() {
+            // Such a folder would not show a hidden file that appears in it, to be covered.
+            self.held_folders.clear();
+        }
         let mut touched = self.seen.touched(&now);
         // What was committed and removed again since the last look is in neither snapshot.
         let recent = std::mem::take(&mut Arc::make_mut(&mut self.area.settled).recent);
@@ -193,6 +257,7 @@ impl SharedLayer {
         let is_news = |path: &Path| {
             self.has_followed
                 || has_changed_since(&self.area.target, path, self.started, &self.seen)
+                || was_removed_since(&self.area, path, self.started, &self.seen)
         };
         let changed = HashSet::<PathBuf>::from_iter(self.seen.changed(&now));
         let mut edits = HashSet::new();
@@ -264,6 +329,7 @@ impl SharedLayer {
             settled: Arc::make_mut(&mut self.area.settled),
             baseline: &self.seen,
             mount_points: &self.mount_points,
+            hidden: &self.hidden,
             discarded,
             left_behind: &mut self.left_behind,
             copied: 0,
@@ -281,12 +347,17 @@ impl SharedLayer {
         }
         self.is_mixed = true;
         let _frozen = freeze();
-        paths.iter().try_for_each(|path| refresh.uncover(path).at("follow", path))?;
+        for path in &paths {
+            // Where this fails, the file is copied instead.
+            let _ = refresh.uncover(path);
+        }
         drop_cached()?;
         let mut follow_all = || {
             let mut first_error: Option<Error> = None;
             for path in &paths {
-                if let Err(error) = refresh.follow(path, announces(path)).at("follow", path) {
+                if let Err(error) =
+                    refresh.follow_within_shut_folders(path, announces(path)).at("follow", path)
+                {
                     first_error.get_or_insert(error);
                 }
             }
@@ -324,8 +395,7 @@ impl SharedLayer {
         entry(path).is_some()
             || path.ancestors().skip(1).any(|up| {
                 entry(up).is_some_and(|stat| {
-                    !disk::kind(&stat).is_dir()
-                        || super::area::is_opaque(&join(&self.area.upper, up))
+                    !disk::kind(&stat).is_dir() || is_opaque(&join(&self.area.upper, up))
                 })
             })
     }

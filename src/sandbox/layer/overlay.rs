@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io,
-    os::fd::OwnedFd,
+    os::fd::{AsRawFd, OwnedFd},
     path::Path,
 };
 
@@ -14,11 +14,10 @@ use rustix::{
     io::Errno,
 };
 
-use super::claims::database_of;
 use crate::{
     audit::disk,
     base::files,
-    sandbox::{area::names_of, writers::holds_lock},
+    sandbox::{area::names_of, database::database_of, writers::holds_lock},
 };
 
 /// The root of a mount with no other mounts on it. Paths are relative to that.
@@ -44,6 +43,14 @@ impl Overlay {
     pub fn open(&self, path: &Path) -> io::Result<File> {
         let (dir, name) = self.locate(path)?;
         disk::open_file(dir, name)
+    }
+
+    /// Sets a folder's mode, whatever it is now.
+    pub fn set_mode(&self, folder: &Path, mode: u32) -> io::Result<()> {
+        let (dir, name) = self.locate(folder)?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let handle = sys::openat(dir, name, flags, Mode::empty())?;
+        Ok(sys::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::from(mode))?)
     }
 
     /// Fails with "not found" for a folder that the overlay still holds after the real one was removed.

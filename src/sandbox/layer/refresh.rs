@@ -23,7 +23,7 @@ use crate::{
         disk::{self, Spot, Stamp},
     },
     base::{files, sparse},
-    model::{self, Node},
+    model::{self, Node, PathGlob},
     sandbox::{
         area::{is_opaque, is_whiteout, join, names_in, open_in_layer},
         settled::{Settled, Shown},
@@ -47,6 +47,8 @@ pub(super) struct Refresh<'a> {
     pub baseline: &'a Snapshot,
     /// Removing or replacing one of these would take away what a sandbox has mounted on it.
     pub mount_points: &'a HashSet<PathBuf>,
+    /// Absolute. Nothing there is copied into the layer.
+    pub hidden: &'a [PathGlob],
     /// Paths whose pending writes are to be dropped.
     pub discarded: &'a HashSet<PathBuf>,
     /// Paths that cannot follow for now, since a command is writing them.
@@ -73,7 +75,36 @@ impl Refresh<'_> {
     }
 
     /// With `announces`, a watcher inside gets an event even if the overlay shows the change already.
-    pub fn follow(&mut self, path: &Path, announces: bool) -> io::Result<()> {
+    pub fn follow_within_shut_folders(&mut self, path: &Path, announces: bool) -> io::Result<()> {
+        let is_denied = |outcome: &io::Result<()>| {
+            outcome.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::PermissionDenied)
+        };
+        let outcome = self.follow(path, announces);
+        if !is_denied(&outcome) {
+            return outcome;
+        }
+        let mut opened = Vec::new();
+        for folder in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
+            if let Ok(Some(stat)) = self.overlay.stat(folder)
+                && stat.st_mode & 0o700 != 0o700
+                && self.overlay.set_mode(folder, stat.st_mode | 0o700).is_ok()
+            {
+                opened.push((folder, stat.st_mode));
+            }
+        }
+        let mut outcome = self.follow(path, announces);
+        // What we cannot read, the commands could not read either.
+        if is_denied(&outcome) && is_denied(&open_in_layer(&join(self.root, path)).map(drop)) {
+            outcome = self.leave_behind(path);
+        }
+        opened
+            .into_iter()
+            .rev()
+            .try_for_each(|(folder, mode)| self.overlay.set_mode(folder, mode))
+            .and(outcome)
+    }
+
+    fn follow(&mut self, path: &Path, announces: bool) -> io::Result<()> {
         self.left_behind.remove(path);
         let real =
             disk::stat(&join(self.root, path))?.filter(|stat| disk::kind(stat) != FileType::Socket);
@@ -103,6 +134,9 @@ impl Refresh<'_> {
                 Ok(())
             }
             (_, Some(_)) if self.mount_points.contains(path) => self.leave_behind(path),
+            (Some(_), _) if self.hidden.iter().any(|glob| glob.matches(&join(self.root, path))) => {
+                self.leave_behind(path)
+            }
             (real, Some(view))
                 if disk::kind(&view) == FileType::RegularFile && self.is_open_for_writing(path) =>
             {
@@ -195,7 +229,7 @@ impl Refresh<'_> {
         if model::Mode::of(view.st_mode) != mode
             || is_new && announces && real.st_uid == geteuid().as_raw()
         {
-            sys::fchmod(self.overlay.open(path)?, Mode::from(real.st_mode))?;
+            self.overlay.set_mode(path, real.st_mode)?;
         }
         let is_in_layer = disk::stat(&join(self.upper, path))?.is_some();
         self.settled.show(path, Shown { node: Some(Node::Dir { mode }), mtime: None, is_in_layer });
@@ -209,6 +243,9 @@ impl Refresh<'_> {
     fn remove(&mut self, path: &Path, view: &Stat) -> io::Result<bool> {
         let (is_folder, mut is_free) = (disk::kind(view).is_dir(), true);
         if is_folder {
+            if view.st_mode & 0o700 != 0o700 {
+                self.overlay.set_mode(path, view.st_mode | 0o700)?;
+            }
             for name in self.overlay.names_in(path).map_err(|_| replaced_folder())? {
                 let child = path.join(name);
                 let Some(stat) = self.overlay.stat(&child)? else { continue };
@@ -221,6 +258,7 @@ impl Refresh<'_> {
             return Err(replaced_folder());
         }
         if !is_free {
+            self.overlay.set_mode(path, view.st_mode)?;
             // Another command's file keeps a folder whose making was refused, as its own.
             return if self.discarded.contains(path) {
                 Ok(false)
@@ -253,12 +291,16 @@ impl Refresh<'_> {
             sys::mkdirat(&dir, name, Mode::RWXU)?;
             self.settled.forget_beneath(path);
             self.remember(path)?;
-            for name in names_in(&target)? {
+            let names = match names_in(&target) {
+                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => BTreeSet::new(),
+                names => names?,
+            };
+            for name in names {
                 let child = path.join(name);
                 self.show_absent(&child);
-                self.follow(&child, false)?;
+                self.follow_within_shut_folders(&child, false)?;
             }
-            sys::fchmod(self.overlay.open(path)?, Mode::from(real.st_mode))?;
+            self.overlay.set_mode(path, real.st_mode)?;
             return self.remember(path);
         }
         let spot = Spot::open(&target)?;

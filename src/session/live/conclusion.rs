@@ -1,10 +1,14 @@
 //! Judging what a sandboxed command wrote, when it has ended or its shell has returned.
 
-use std::collections::HashSet;
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::PathBuf,
+};
 
 use super::{
     Live,
     jobs::{Confined, Progress},
+    parties::Parties,
     script,
     tools::Pending,
 };
@@ -27,6 +31,9 @@ struct Writes {
     /// What was taken from the workspace's layer, and from each of the command's own.
     shared: Option<Taken>,
     own: Vec<Taken>,
+    parties: Option<Parties>,
+    /// Files that belong to it, and that were left in the layer since they are locked.
+    locked: BTreeSet<PathBuf>,
 }
 
 impl Live<'_, '_> {
@@ -39,56 +46,64 @@ impl Live<'_, '_> {
         cause: &Cause,
         waiter: &Waiter,
     ) -> Result<u8> {
-        let (status, is_running) = match ending {
-            Ok(Ending::Gone { .. }) if command.progress != Progress::Running => (0, false),
-            Ok(Ending::Gone { status, complaints }) => {
-                (self.hint(command, cause, status, &complaints), false)
-            }
-            Ok(Ending::Lingers { status, complaints }) => {
-                (self.hint(command, cause, status, &complaints), true)
-            }
+        let (status, complaints, is_running) = match ending {
+            Ok(Ending::Gone { status, complaints }) => (status, complaints, false),
+            Ok(Ending::Lingers { status, complaints }) => (status, complaints, true),
             lost => {
                 self.drop_writes(command, waiter);
                 return lost.map(|_| FAILED);
             }
         };
         let is_abandoned = self.layers.get(&command.layer).is_some_and(|layer| layer.is_abandoned);
-        if command.progress == Progress::Rejected || is_abandoned {
+        if is_abandoned || matches!(command.progress, Progress::Rejected { .. }) {
             if !is_running {
                 self.drop_writes(command, waiter);
             }
-            return Ok(if is_abandoned { FAILED } else { status });
+            return match &command.progress {
+                Progress::Rejected { why: None } => Ok(0),
+                Progress::Rejected { why: Some(why) } => Err(Error::runtime(why)),
+                _ => Err(Error::runtime(
+                    "this command was ended, along with the others that were running",
+                )),
+            };
+        }
+        let status = if command.progress == Progress::Lingering { 0 } else { status };
+        if status != 0 {
+            self.hint(command, cause, &complaints);
         }
         let outcome = self.judge(command, is_running, cause, waiter);
-        if is_running {
-            (command.progress, command.is_server) = (Progress::Lingering, true);
-            if !matches!(outcome, Ok(true)) {
-                // It would go on seeing writes that were never made.
-                command.running.kill();
-                command.progress = Progress::Rejected;
-            }
+        let is_committed = matches!(outcome, Ok(true));
+        if !is_committed && command.is_partly_committed {
+            self.unsaid.push(
+                "skillrein: some of its earlier writes are in the workspace all the same. They were judged and \
+                 committed with another command that changed the same files"
+                    .to_owned(),
+            );
         }
-        outcome.map(|is_committed| if is_committed { status } else { REFUSED })
+        if is_running && is_committed {
+            (command.progress, command.is_server) = (Progress::Lingering, true);
+        } else if is_running {
+            // It would go on seeing writes that were never made.
+            command.running.kill();
+            command.progress = Progress::Rejected { why: None };
+        }
+        outcome.map(|_| if is_committed { status } else { REFUSED })
     }
 
-    /// Returns the `status`.
-    fn hint(&mut self, command: &Confined, cause: &Cause, status: u8, complaints: &str) -> u8 {
-        if status != 0 {
-            let places = self.session.gate.table().places();
-            let mut hints = sandbox::hints(
-                complaints,
-                &command.berth.staging,
-                places,
-                &command.cwd,
-                &command.environment,
-            );
-            if cause.command.as_deref().is_some_and(script::buries_host_command) {
-                hints = vec!["`git push`, `fetch` and `pull`, `gh` and `docker` can ask to run outside the sandbox, \
-                    but only as a command of their own, with no pipe, `&&` or variable".to_owned()];
-            }
-            self.unsaid.extend(hints.iter().map(|hint| format!("skillrein: hint: {hint}")));
+    fn hint(&mut self, command: &Confined, cause: &Cause, complaints: &str) {
+        let places = self.session.gate.table().places();
+        let mut hints = sandbox::hints(
+            complaints,
+            &command.berth.staging,
+            places,
+            &command.cwd,
+            &command.environment,
+        );
+        if cause.command.as_deref().is_some_and(script::buries_host_command) {
+            hints = vec!["`git push`, `fetch` and `pull`, `gh` and `docker` can ask to run outside the sandbox, \
+                but only as a command of their own, with no pipe, `&&` or variable".to_owned()];
         }
-        status
+        self.unsaid.extend(hints.iter().map(|hint| format!("skillrein: hint: {hint}")));
     }
 
     /// False if the gate refused.
@@ -99,26 +114,25 @@ impl Live<'_, '_> {
         cause: &Cause,
         waiter: &Waiter,
     ) -> Result<bool> {
-        let writes = self
-            .writes_of(command, is_running, waiter)
+        self.settle_pending(Pending::has_written)
             .map_err(|error| self.give_up(command, is_running, error))?;
-        if writes.areas.iter().all(Area::is_untouched) {
-            return Ok(true);
-        }
-        let transacted = self
-            .settle_pending(Pending::has_written)
-            .and_then(|()| self.transact(command, &writes, cause, waiter));
+        let writes = self.writes_of(command, is_running, "judged", waiter);
+        let writes = writes.map_err(|error| self.give_up(command, is_running, error))?;
+        let transacted = self.transact(command, &writes, cause, waiter);
         // Each holds on to what its layer has settled, which would have to be copied to be changed.
-        let Writes { areas, shared, own } = writes;
+        let Writes { areas, shared, own, parties, locked } = writes;
         drop(areas);
+        let joined = parties.map(|parties| parties.joined).unwrap_or_default();
         let Ok(Transacted::Committed(effects, remarks)) = transacted else {
-            if let Some(taken) = shared.filter(|_| !is_running) {
+            if let Ok(Transacted::Refused(lines)) = &transacted {
+                self.unsaid.extend_from_slice(lines);
+            }
+            if !joined.is_empty() || !locked.is_empty() && self.is_in_use(command.layer) {
+                self.reject_with_others(command, &joined, is_running, cause, waiter);
+            } else if let Some(taken) = shared.filter(|_| !is_running) {
                 self.discard(command.layer, &taken);
             }
-            if let Transacted::Refused(lines) = transacted? {
-                self.unsaid.extend(lines);
-            }
-            return Ok(false);
+            return transacted.map(|_| false);
         };
         if let Some((layer, taken)) = self.layers.get_mut(&command.layer).zip(shared) {
             layer.shared.settle(&effects, &taken);
@@ -126,46 +140,87 @@ impl Live<'_, '_> {
         for (area, taken) in command.berth.staging.areas.iter_mut().zip(own) {
             area.settle(&effects, &taken, &self.session.workspace().root);
         }
+        for id in joined.into_iter().filter(|_| !effects.is_empty()) {
+            self.confined_mut(id).into_iter().for_each(|other| other.is_partly_committed = true);
+        }
+        let held = locked.iter().map(|path| {
+            format!(
+                "skillrein: a running command holds a lock on {}, so any changes to it are judged and reach the \
+                 workspace once that has ended. The session's commands see them already",
+                path.display()
+            )
+        });
+        self.unsaid.extend(abridge(held, 5));
         self.unsaid.extend(remarks);
         self.unsaid.extend(self.shelved(&effects).map(|note| format!("skillrein: {note}")));
         self.changed(&effects, Some(command.layer));
         Ok(true)
     }
 
+    /// The `joined` commands' writes have failed with this one's, and they must not go on as if
+    /// those had been made.
+    fn reject_with_others(
+        &mut self,
+        command: &Confined,
+        joined: &[u64],
+        is_running: bool,
+        cause: &Cause,
+        waiter: &Waiter,
+    ) {
+        if joined.is_empty() {
+            return self
+                .abandon(command.layer, "one of them holds a lock on a file that this one wrote");
+        }
+        let line = cause.command.as_deref().unwrap_or_default();
+        let why = format!(
+            "this command was ended, and its writes were not committed: it shares files with `{line:.200}`, whose writes were refused or met a conflict"
+        );
+        for id in joined {
+            if let Some(other) = self.confined_mut(*id) {
+                other.running.kill();
+                other.progress = Progress::Rejected { why: Some(why.clone()) };
+            }
+            let line =
+                self.jobs.get(id).and_then(|job| job.cause.command.as_deref()).unwrap_or_default();
+            self.unsaid.push(format!(
+                "skillrein: `{line:.200}` was still running and had written to the same files, so it has been ended, \
+                 and its own uncommitted writes are among those that were kept"
+            ));
+        }
+        if !is_running {
+            // Freezing waits until they are dead, and their locks gone.
+            self.drop_writes(command, waiter);
+        }
+    }
+
+    /// `purpose` names the folders, and no command has the same one twice.
     fn writes_of(
         &mut self,
         command: &Confined,
         is_running: bool,
+        purpose: &str,
         waiter: &Waiter,
     ) -> Result<Writes> {
-        let folder = |name: &str| {
-            command
-                .berth
-                .folder
-                .0
-                .join(format!("{name}-{}", if is_running { "so-far" } else { "in-all" }))
-        };
+        let extent = if is_running { "so-far" } else { "in-all" };
+        let folder = |name: &str| command.berth.folder.0.join(format!("{purpose}-{extent}-{name}"));
         let mut writes = Writes::default();
         let work = self.session.long_work(waiter);
         work.run("copying the command's writes", || {
             match self.extract(command, is_running, folder("workspace"))? {
-                Some(Extracted { area, record, locked }) => {
-                    let held = locked.iter().map(|path| {
-                        format!(
-                            "skillrein: a running command holds a lock on {}, so the changes to it reach the \
-                             workspace once that has ended. The session's commands see them already",
-                            path.display()
-                        )
-                    });
-                    self.unsaid.extend(abridge(held, 5));
+                Some((Extracted { area, record, locked }, parties)) => {
                     writes.areas.push(area);
-                    writes.shared = Some(record);
+                    (writes.shared, writes.parties, writes.locked) =
+                        (Some(record), Some(parties), locked);
                 }
-                None => writes.areas.extend(self.layers.get(&command.layer).map(|layer| layer.shared.area().clone())),
+                None => writes.areas.extend(
+                    self.layers.get(&command.layer).map(|layer| layer.shared.area().clone()),
+                ),
             }
             for (number, area) in command.berth.staging.areas.iter().enumerate() {
                 if is_running || command.progress != Progress::Running {
-                    let extracted = area.extract(&folder(&number.to_string()), is_running).doing("read what the command wrote")?;
+                    let extracted = area
+                        .extract(&folder(&number.to_string()), is_running)
+                        .doing("read what the command wrote")?;
                     writes.areas.push(extracted.area);
                     writes.own.push(extracted.record);
                 } else {
@@ -183,20 +238,40 @@ impl Live<'_, '_> {
         cause: &Cause,
         waiter: &Waiter,
     ) -> Result<Transacted> {
+        if writes.areas.iter().all(Area::is_untouched) {
+            return Ok(Transacted::Committed(Default::default(), Vec::new()));
+        }
+        let joined = writes.parties.iter().flat_map(|parties| &parties.joined);
+        let others = Vec::from_iter(joined.filter_map(|id| self.jobs.get(id)));
+        let mut cause = cause.clone();
+        for other in others.iter().filter_map(|job| job.cause.command.as_ref()) {
+            cause
+                .command
+                .get_or_insert_default()
+                .push_str(&format!("\n# with the writes so far of: {other}"));
+        }
+        let mut edited = HashSet::new();
+        if let Some(layer) = self.layers.get(&command.layer) {
+            edited = layer.shared.edited_since(command.began);
+            for other in others.iter().filter_map(|job| job.confined()) {
+                let is_theirs = |path: &PathBuf| {
+                    writes.parties.as_ref().is_some_and(|parties| !parties.own.covers(path))
+                };
+                edited.extend(layer.shared.edited_since(other.began).into_iter().filter(is_theirs));
+            }
+        }
         let (baseline, earlier) = self.snapshots_of(command.layer);
-        let layer = self.layers.get(&command.layer).filter(|_| !command.is_server);
-        let start = StartState {
-            workspace: self.session.workspace(),
-            baseline: baseline.as_deref(),
-            earlier: &earlier,
-            edited: layer
-                .map_or_else(HashSet::new, |layer| layer.shared.edited_since(command.began)),
-            time: command.started,
-        };
+        let (workspace, time) = (self.session.workspace(), command.started);
         self.session.transact(&Work {
             areas: &writes.areas,
-            start,
-            cause,
+            start: StartState {
+                workspace,
+                baseline: baseline.as_deref(),
+                earlier: &earlier,
+                edited,
+                time,
+            },
+            cause: &cause,
             discard: None,
             placeholders: &self.placeholders.0.empty(),
             is_mixed: writes.shared.is_some(),
@@ -222,11 +297,21 @@ impl Live<'_, '_> {
         if !layer.shared.is_mixed() {
             return;
         }
-        match self.writes_of(command, false, waiter) {
-            Ok(Writes { areas, shared, .. }) => {
+        match self.writes_of(command, false, "dropped", waiter) {
+            Ok(Writes { areas, shared, locked, parties, .. }) => {
                 self.keep(&areas);
                 drop(areas);
-                shared.iter().for_each(|taken| self.discard(command.layer, taken));
+                let mut joined = parties
+                    .iter()
+                    .flat_map(|parties| &parties.joined)
+                    .filter_map(|id| self.jobs.get(id)?.confined());
+                if !locked.is_empty()
+                    || joined.any(|other| !matches!(other.progress, Progress::Rejected { .. }))
+                {
+                    self.abandon(command.layer, "they had written to the same files");
+                } else if let Some(taken) = shared {
+                    self.discard(command.layer, &taken);
+                }
             }
             Err(error) => drop(self.give_up(command, false, error)),
         }

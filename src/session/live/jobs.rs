@@ -10,7 +10,7 @@ use crate::{
     base::Result,
     gate::Grant,
     model::Effect,
-    sandbox::{Area, Ending, Environment, Moment, Running},
+    sandbox::{Area, Claims, Ending, Environment, Moment, Running},
     session::{FAILED, host::Before, long_work::Waiter},
 };
 
@@ -36,23 +36,30 @@ pub struct Confined {
     /// The layer that holds its writes to the workspace.
     pub layer: u64,
     /// Whether it lists the paths that it writes there.
-    pub has_claims: bool,
+    pub is_watched: bool,
+    /// If not: those that were pending, and nobody else's, whenever another command joined.
+    pub inferred: Claims,
+    /// Some of its writes have been committed with another command's.
+    pub is_partly_committed: bool,
     pub started: Moment,
     pub began: Instant,
     pub environment: Environment,
     pub cwd: PathBuf,
-    /// It is expected to read again what others change, so overwriting that is no conflict.
+    /// It should soon see what others change.
     pub is_server: bool,
     pub progress: Progress,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub enum Progress {
     Running,
     /// Its status has been reported, and its writes up to then committed.
     Lingering,
-    /// Those were not committed, so it has been killed, and the rest are not judged.
-    Rejected,
+    /// Writes of its were not committed, so it has been killed, and the rest are not judged. `why`
+    /// is for whoever has not been told.
+    Rejected {
+        why: Option<String>,
+    },
 }
 
 impl Job {
@@ -69,6 +76,13 @@ impl Job {
         self.signal(libc::SIGKILL);
         if let Place::Confined(it) = &self.place {
             it.running.kill();
+        }
+    }
+
+    pub fn confined(&self) -> Option<&Confined> {
+        match &self.place {
+            Place::Confined(confined) => Some(confined),
+            Place::Host { .. } => None,
         }
     }
 
@@ -147,6 +161,13 @@ impl Live<'_, '_> {
             None => {}
         }
         self.prepare_spare();
+    }
+
+    pub(super) fn confined_mut(&mut self, id: u64) -> Option<&mut Confined> {
+        match &mut self.jobs.get_mut(&id)?.place {
+            Place::Confined(confined) => Some(confined),
+            Place::Host { .. } => None,
+        }
     }
 
     fn retire(&mut self, id: u64, Confined { running, berth, layer, .. }: Confined) {

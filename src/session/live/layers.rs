@@ -3,7 +3,6 @@
 
 use std::{
     fs::File,
-    io,
     path::{Path, PathBuf},
     rc::Rc,
     time::{Duration, Instant},
@@ -11,14 +10,15 @@ use std::{
 
 use super::{
     Live,
-    jobs::{Confined, Job, Place},
+    jobs::{Confined, Job, Place, Progress},
+    parties::{Parties, all_claims},
     yard::Berth,
 };
 use crate::{
     audit::Snapshot,
     base::{Context, Result},
     model::Effect,
-    sandbox::{Claims, Extracted, Frozen, Selection, SetAside, SharedLayer, Taken},
+    sandbox::{Extracted, Frozen, SetAside, SharedLayer, Taken},
 };
 
 /// Most commands have ended by then, and need no following.
@@ -50,13 +50,14 @@ impl Live<'_, '_> {
     pub(super) fn layer_to_join(&mut self) -> Result<Option<u64>> {
         // The workspace may be changing as it is followed.
         const TRIES: usize = 3;
-        let Some(id) =
-            self.layers.iter().rfind(|(_, layer)| !layer.is_abandoned).map(|(id, _)| *id)
-        else {
-            return Ok(None);
+        let is_healthy = |id: u64| {
+            self.members(id).any(|member| !matches!(member.progress, Progress::Rejected { .. }))
         };
+        let newest =
+            self.layers.iter().rfind(|(id, layer)| !layer.is_abandoned && is_healthy(**id));
+        let Some(id) = newest.map(|(id, _)| *id) else { return Ok(None) };
         for tries in 1..=TRIES {
-            match self.snapshot().and_then(|now| self.follow(id, now, &[])) {
+            match self.prepare_to_join(id) {
                 Ok(()) => return Ok(Some(id)),
                 Err(error) if tries == TRIES => self.unsaid.push(format!(
                     "skillrein: the commands that are still running no longer see the workspace as it is ({}), \
@@ -69,10 +70,33 @@ impl Live<'_, '_> {
         Ok(None)
     }
 
+    fn prepare_to_join(&mut self, id: u64) -> Result<()> {
+        let now = self.snapshot()?;
+        self.follow(id, now, &[])?;
+        let (view, claimed) =
+            (self.current_view()?, all_claims(self.members(id).filter(|member| member.is_watched)));
+        let Some(layer) = self.layers.get(&id) else { return Ok(()) };
+        layer.shared.check_mount_points(view.paths())?;
+        let unclaimed =
+            layer.shared.unclaimed(&claimed.doing("read the running commands' writes")?);
+        for job in self.jobs.values_mut() {
+            if let Place::Confined(member) = &mut job.place
+                && member.layer == id
+                && !member.is_watched
+            {
+                member.inferred.extend(unclaimed.clone());
+            }
+        }
+        Ok(())
+    }
+
     fn follow(&mut self, id: u64, now: Rc<Snapshot>, own: &[Effect]) -> Result<()> {
         let Some(layer) = self.layers.get_mut(&id) else { return Ok(()) };
         let running = members(self.jobs.values(), id).map(|member| &member.running);
-        layer.shared.follow(now, own, || Frozen::new(running))
+        let hidden = Vec::from_iter(
+            self.session.gate.table().unreadable().filter_map(|rule| rule.paths.clone()),
+        );
+        layer.shared.follow(now, own, hidden, || Frozen::new(running))
     }
 
     /// Shows the running commands the workspace `now`, with these changes of the session's `own`.
@@ -115,8 +139,9 @@ impl Live<'_, '_> {
         command: &Confined,
         is_running: bool,
         folder: PathBuf,
-    ) -> Result<Option<Extracted>> {
-        let others = Vec::from_iter(members(self.jobs.values(), command.layer));
+    ) -> Result<Option<(Extracted, Parties)>> {
+        let all = self.jobs.iter().filter_map(|(id, job)| Some((*id, job.confined()?)));
+        let others = Vec::from_iter(all.filter(|(_, other)| other.layer == command.layer));
         let is_in_use = is_running || !others.is_empty();
         let Some(layer) = self
             .layers
@@ -125,10 +150,11 @@ impl Live<'_, '_> {
         else {
             return Ok(None);
         };
-        let running = others.iter().copied().chain(is_running.then_some(command));
+        let running = others.iter().map(|(_, other)| *other).chain(is_running.then_some(command));
         let frozen = is_in_use.then(|| Frozen::new(running.map(|member| &member.running)));
-        let extracted = selection(command, &others)
-            .and_then(|selection| layer.shared.extract(&selection, &folder, frozen.as_ref()));
+        let extracted = Parties::of(command, &others).and_then(|parties| {
+            Ok((layer.shared.extract(&parties.selection, &folder, frozen.as_ref())?, parties))
+        });
         extracted.map(Some).doing("read what the command wrote")
     }
 
@@ -140,10 +166,10 @@ impl Live<'_, '_> {
         let members = Vec::from_iter(members(self.jobs.values(), id).map(|member| &member.running));
         let Some(layer) = self.layers.get_mut(&id).filter(|_| !members.is_empty()) else { return };
         let discarded = layer.shared.discard(taken, &mut aside, Frozen::new(members));
-        self.unsaid.extend(aside.folder().map(|folder| {
+        self.unsaid.extend(aside.place().map(|folder| {
             format!(
                 "skillrein: what running commands had since added to those files is in {}",
-                folder.display()
+                folder
             )
         }));
         if let Err(error) = discarded {
@@ -175,28 +201,7 @@ fn members<'a>(
     jobs: impl Iterator<Item = &'a Job>,
     layer: u64,
 ) -> impl Iterator<Item = &'a Confined> {
-    jobs.filter_map(move |job| match &job.place {
-        Place::Confined(confined) if confined.layer == layer => Some(&**confined),
-        _ => None,
-    })
-}
-
-fn selection(command: &Confined, others: &[&Confined]) -> io::Result<Selection> {
-    let claims = |member: &Confined| {
-        member.has_claims.then(|| Claims::read(&member.berth.folder.0.join(CLAIMS))).transpose()
-    };
-    if others.is_empty() {
-        return Ok(Selection::All);
-    }
-    let others = others.iter().map(|other| claims(other)).collect::<io::Result<Vec<_>>>()?;
-    Ok(match claims(command)? {
-        // What nobody has claimed is taken for the work of the one that keeps no list.
-        Some(own) if others.iter().any(Option::is_none) => Selection::Claimed(own),
-        own => Selection::Rest {
-            own: own.unwrap_or_default(),
-            others: others.into_iter().flatten().collect(),
-        },
-    })
+    jobs.filter_map(Job::confined).filter(move |command| command.layer == layer)
 }
 
 pub fn create_claims(folder: &Path) -> Result<File> {

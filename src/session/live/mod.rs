@@ -12,6 +12,7 @@ mod jobs;
 mod kit;
 mod layers;
 mod mentions;
+mod parties;
 mod placeholders;
 mod rounds;
 pub(super) mod script;

@@ -11,9 +11,12 @@ use self::{
 };
 use super::settle;
 use crate::{
-    audit::{self, Event, Log, LogId, Workspace, WorkspaceLock, disk::Stamp},
+    audit::{
+        self, Event, Log, LogId, Workspace, WorkspaceLock,
+        disk::{self, Stamp},
+    },
     base::{
-        Error, Result,
+        Context, Error, Result,
         home::Home,
         text::{abridge, count},
     },
@@ -45,8 +48,9 @@ struct Reversal {
     effects: Vec<Effect>,
     /// For each effect, where its bytes are kept and the file that it replaces.
     slots: Vec<(Slot, Option<Box<Stamp>>)>,
-    /// The files that go, and that were written outside the sandbox.
-    observed: Vec<PathBuf>,
+    /// The effects whose files go, and may hold someone else's bytes: they were written outside the
+    /// sandbox, or the session may have filled them from a file that cannot be put back.
+    doubtful: Vec<usize>,
     blocked: BTreeMap<PathBuf, String>,
 }
 
@@ -82,9 +86,12 @@ fn reversal(
 
     let mut reversal =
         Reversal { blocked: std::mem::take(&mut plan.blocked), ..Reversal::default() };
+    let is_partial = !reversal.blocked.is_empty();
     for Step { history, now } in plan.into_steps() {
-        if history.is_observed && now.as_ref().is_some_and(|seen| !seen.node.is_dir()) {
-            reversal.observed.push(workspace.absolute(history.path()));
+        if (history.is_observed || is_partial)
+            && now.as_ref().is_some_and(|seen| !seen.node.is_dir())
+        {
+            reversal.doubtful.push(reversal.effects.len());
         }
         reversal.slots.push((history.first.slot, now.as_ref().map(|seen| Box::new(seen.stamp))));
         let (now, wanted) = (now.map(|seen| seen.node), history.original().cloned());
@@ -99,7 +106,7 @@ pub fn undo(
     id: &LogId,
     skip_edited: bool,
 ) -> Result<Undone> {
-    let Reversal { effects, slots, observed, blocked } = reversal(home, (workspace, lock), id)?;
+    let Reversal { effects, slots, doubtful, blocked } = reversal(home, (workspace, lock), id)?;
     let skipped =
         Vec::from_iter(blocked.iter().map(|(path, why)| format!("{} {why}", path.display())));
     if !skipped.is_empty() && !skip_edited {
@@ -119,15 +126,24 @@ pub fn undo(
         },
         replaces: replaces.map(|stamp| *stamp),
     };
-    let origins = Vec::from_iter(effects.iter().zip(slots).map(origin));
+    let mut origins = Vec::from_iter(effects.iter().zip(slots).map(origin));
     let mut copies = SetAside::new(workspace, &kept);
-    observed.iter().try_for_each(|file| copies.copy(file, file))?;
-    let mut remarks = Vec::from_iter(copies.folder().map(|folder| {
+    for place in &doubtful {
+        let Some((effect, origin)) = effects.get(*place).zip(origins.get_mut(*place)) else {
+            continue;
+        };
+        let file = workspace.absolute(&effect.path);
+        copies.copy(&file, &file)?;
+        // Reading one whose mode shuts us out has moved its ctime.
+        let now = disk::stat(&file).at("read", &file)?.map(|stat| Stamp::of(&stat));
+        origin.replaces = now
+            .filter(|now| origin.replaces.is_some_and(|then| then.has_same_bytes(now)))
+            .or(origin.replaces);
+    }
+    let mut remarks = Vec::from_iter(copies.place().map(|folder| {
         format!(
-            "{} of these had been written outside the sandbox, where your own edits cannot be told \
-             from the session's. Copies are in {}",
-            count(observed.len(), "file"),
-            folder.display()
+            "in case they held edits of yours, copies of the {} that it took away are in {folder}",
+            count(doubtful.len(), "file")
         )
     }));
 
@@ -140,8 +156,8 @@ pub fn undo(
     let closed = log.close();
     let committed = committed.map_err(|error| {
         let exposed = aside
-            .folder()
-            .map(|folder| format!("what was written to it meanwhile is in {}", folder.display()));
+            .place()
+            .map(|folder| format!("what was written to it meanwhile is in {}", folder));
         Error { message: format!("{}. Nothing was undone.", error.message), ..error }
             .details(exposed)
     })?;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
+    io,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -14,7 +15,7 @@ use crate::{
     },
     base::{Context, Result, files},
     model::{Effect, Node},
-    sandbox::{Opened, Writers, with_access},
+    sandbox::{Opened, Writers, database_of, is_journal, journals_of, with_access},
     session::git,
 };
 
@@ -93,13 +94,20 @@ impl<'a> Plan<'a> {
             let above =
                 target.ancestors().skip(1).take_while(|dir| entered.insert(dir.to_path_buf()));
             Vec::from_iter(above).into_iter().rev().for_each(|dir| opened.open(dir));
-            let now = disk::observe_like(&target, history.result()).at("read", &target)?;
+            let now = observe(&target, history.result()).at("read", &target)?;
             let node = now.as_ref().map(|seen| &seen.node);
             // A hash that was never taken proves nothing about the file being back already.
             let is_back = Node::agree(node, history.original())
                 && !history.original().is_some_and(Node::is_unhashed)
                 && history.original() != history.result();
             if is_back {
+                let is_replayed = is_journal(history.path())
+                    && matches!(history.result(), Some(Node::File { size: 1.., .. }));
+                let database = database_of(history.path());
+                if is_replayed && self.workspace.absolute(database).exists() {
+                    let why = "has taken in the session's journal since, so its rows cannot be taken back";
+                    self.blocked.entry(database.to_owned()).or_insert(why.to_owned());
+                }
                 continue;
             }
             match self.obstacle(history, node, &target, &writers)? {
@@ -130,10 +138,7 @@ impl<'a> Plan<'a> {
                 version.unwrap_or_default()
             )));
         }
-        // One that cannot be read may hold anything.
-        let is_unreadable =
-            now.is_some_and(Node::is_unhashed) && !self.is_unchanged_since_logged(history, target);
-        if !Node::agree(now, history.result()) || is_unreadable {
+        if !Node::agree(now, history.result()) {
             return Ok(Some("was edited since".to_owned()));
         }
         if let Some(why) = now.and_then(|_| writers.obstacle(target)) {
@@ -159,20 +164,9 @@ impl<'a> Plan<'a> {
         })
     }
 
-    /// Reads a file of ours whose mode shuts us out.
-    fn is_unchanged_since_logged(&self, history: &History<'_>, target: &Path) -> bool {
-        with_access(target, 0o400, || disk::observe(target)).is_ok_and(|seen| {
-            seen.zip(history.result())
-                .is_some_and(|(seen, result)| seen.node.has_same_bytes(result))
-        })
-    }
-
     /// SQLite would replay someone else's journal onto the restored database, and corrupt it.
     fn has_foreign_journal(&self, path: &Path) -> bool {
-        ["-wal", "-journal"].iter().any(|suffix| {
-            let mut journal = path.as_os_str().to_owned();
-            journal.push(suffix);
-            let journal = Path::new(&journal);
+        journals_of(path).iter().any(|journal| {
             self.workspace.absolute(journal).metadata().is_ok_and(|meta| meta.len() > 0)
                 && self.entry(journal).is_none_or(|entry| entry.history.is_void())
         })
@@ -355,4 +349,21 @@ impl<'a> Plan<'a> {
     fn is_blocked_in(&self, dir: &Path) -> bool {
         self.blocked.range(dir.to_owned()..).next().is_some_and(|(path, _)| path.starts_with(dir))
     }
+}
+
+/// Reads even a file of ours whose mode shuts us out, since it may hold anything.
+fn observe(target: &Path, logged: Option<&Node>) -> io::Result<Option<Seen>> {
+    let is_shut = |seen: &Seen| seen.node.is_unhashed();
+    let first = disk::observe_like(target, logged)?;
+    let read = first
+        .as_ref()
+        .filter(|seen| is_shut(seen))
+        .and_then(|_| with_access(target, 0o400, || disk::observe(target)).ok()?);
+    let Some(Seen { node: Node::File { sha256: hash, .. }, .. }) = read else { return Ok(first) };
+    // Its ctime has moved.
+    let mut again = disk::observe(target)?;
+    if let Some(Seen { node: Node::File { sha256, .. }, .. }) = &mut again {
+        *sha256 = hash;
+    }
+    Ok(again)
 }

@@ -114,17 +114,19 @@ impl Reader<'_> {
         if path.iter().count() > MAX_DEPTH {
             return Err(Error::runtime("the command made folders past the limit of 200 levels"));
         }
-        let stat = disk::stat(&upper)
-            .and_then(|it| it.ok_or(io::ErrorKind::NotFound.into()))
-            .at("read", &upper)?;
+        let spot = disk::Spot::open(&upper).at("read", &upper)?;
+        let stat = spot.stat().at("read", &upper)?;
         if !self.counts(path) {
             return Ok(());
         }
         match disk::kind(&stat) {
-            FileType::Directory => self.folder(path, &upper, Mode::of(stat.st_mode), replaced),
+            FileType::Directory => {
+                drop(spot);
+                self.folder(path, &upper, Mode::of(stat.st_mode), replaced)
+            }
             // A whiteout, or a socket, which means nothing once its server is gone.
             FileType::CharacterDevice | FileType::Socket => self.removed(path, true),
-            _ => self.file(path, &upper, &stat),
+            _ => self.file(path, &upper, &spot, &stat),
         }
     }
 
@@ -140,12 +142,18 @@ impl Reader<'_> {
         }
     }
 
-    fn file(&mut self, path: &Path, upper: &Path, stat: &Stat) -> Result<()> {
+    fn file(
+        &mut self,
+        path: &Path,
+        upper: &Path,
+        spot: &disk::Spot<'_>,
+        stat: &Stat,
+    ) -> Result<()> {
         if self.area.settled.is_unchanged(path, Stamp::of(stat)) {
             return Ok(());
         }
         let sides = self.sides(path)?;
-        let after = staged_node(upper, stat, sides.shown.as_ref()).at("read", upper)?;
+        let after = staged_node(upper, spot, stat, sides.shown.as_ref()).at("read", upper)?;
         // Opening a file for writing is enough to copy it up, so presence is not change.
         let mtime = Stamp::of(stat).mtime;
         let is_copy_of = |node: Option<&Node>, time: Option<i128>| match node {
@@ -365,8 +373,12 @@ fn builds_on(staged: &Path, real: Option<&Node>) -> bool {
 }
 
 /// Reads a staged file, which is ours to open whatever its mode.
-fn staged_node(upper: &Path, stat: &Stat, shown: Option<&Node>) -> io::Result<Node> {
-    let spot = disk::Spot::open(upper)?;
+fn staged_node(
+    upper: &Path,
+    spot: &disk::Spot<'_>,
+    stat: &Stat,
+    shown: Option<&Node>,
+) -> io::Result<Node> {
     let mode = stat.st_mode;
     let unreadable = disk::kind(stat) == FileType::RegularFile && mode & 0o400 == 0;
     if unreadable {

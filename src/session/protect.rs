@@ -81,7 +81,11 @@ impl Protected {
             .into_iter()
             .filter(|link| it.is_named(link, true) || git::is_hook(link));
         trees.extend(links.map(|link| follow(&root.join(link))));
-        it.trees = trees.iter().flat_map(|tree| [resolve(tree), tree.clone()]).collect();
+        it.trees = trees
+            .iter()
+            .flat_map(|tree| [resolve(tree), tree.clone()])
+            .map(|tree| tree.components().collect())
+            .collect();
         it
     }
 
@@ -95,7 +99,7 @@ impl Protected {
             || self
                 .trees
                 .iter()
-                .any(|tree| path.starts_with(tree) || is_link && tree.starts_with(path))
+                .any(|tree| is_under(path, tree) || is_link && tree.starts_with(path))
     }
 
     fn is_named(&self, path: &Path, is_link: bool) -> bool {
@@ -126,12 +130,7 @@ pub fn is_protected(path: &Path, workspace: &Path, home: &Path) -> bool {
         LazyLock::new(|| IN_HOME.split_whitespace().chain(IN_SYSTEM.split_whitespace()).collect());
     let is_in_tree = || {
         let in_home = path.strip_prefix(home).ok();
-        // Bytes first: a Guardian asks this of every write, and few are near any of these.
-        let is_under = |path: &Path, tree: &str| {
-            path.as_os_str().as_encoded_bytes().starts_with(tree.as_bytes())
-                && path.starts_with(tree)
-        };
-        TREES.iter().any(|tree| {
+        TREES.iter().map(Path::new).any(|tree| {
             (is_under(path, tree) || in_home.is_some_and(|path| is_under(path, tree)))
                 && !workspace.starts_with(home.join(tree))
         })
@@ -139,6 +138,13 @@ pub fn is_protected(path: &Path, workspace: &Path, home: &Path) -> bool {
     NAMES.is_named(path.strip_prefix(workspace).unwrap_or(path), false)
         || git::dir_of(path, None).is_some()
         || is_in_tree()
+}
+
+/// For paths with no `.` and no doubled slash. Bytes first, since every write is compared with every
+/// tree, and few are near any.
+fn is_under(path: &Path, tree: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(tree.as_os_str().as_encoded_bytes())
+        && path.starts_with(tree)
 }
 
 /// Where a link leads, also when nothing is there yet.

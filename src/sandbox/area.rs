@@ -39,6 +39,8 @@ pub struct Area {
     pub(super) lower: Option<PathBuf>,
     pub role: Role,
     pub(super) settled: Arc<Settled>,
+    /// Entries that start out deleted, which is not the command's doing.
+    pub(super) erased: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +55,14 @@ pub enum Role {
 
 impl Area {
     pub(super) fn new(target: &Path, upper: PathBuf, lower: Option<PathBuf>, role: Role) -> Self {
-        Self { target: target.to_owned(), upper, lower, role, settled: Arc::default() }
+        Self {
+            target: target.to_owned(),
+            upper,
+            lower,
+            role,
+            settled: Arc::default(),
+            erased: Vec::new(),
+        }
     }
 
     /// The linked skills that were written to, each as an area of its own.

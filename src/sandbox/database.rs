@@ -45,3 +45,11 @@ pub fn is_database(file: &Path) -> bool {
     open_in_layer(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"SQLite format 3\0"
 }
+
+/// An empty journal, or a journal's index, such as a program that only reads leaves behind.
+pub fn holds_no_rows(file: &Path) -> bool {
+    let database = database_of(file);
+    database != file
+        && is_database(database)
+        && (!is_journal(file) || file.symlink_metadata().is_ok_and(|meta| meta.len() == 0))
+}

@@ -15,7 +15,7 @@ use super::{
     Area, Moment, Opened, Origin, Role, Source, Writers,
     area::{MAX_DEPTH, is_opaque, join, open_in_layer, was_copied_up},
     commit::CHANGED,
-    database::{database_of, is_database, is_journal, journals_of},
+    database::{database_of, holds_no_rows, is_database, is_journal, journals_of},
 };
 use crate::{
     audit::{
@@ -193,9 +193,24 @@ impl Reader<'_> {
             if sides.stale && sides.real.as_ref().is_some_and(|real| real.stamp.size > 0) {
                 let name = self.start.workspace.relative(&sides.target).display();
                 self.staged.conflicts.push(format!("{name} {CHANGED}"));
+            } else if is_journal(path) && stat.st_size > 0 {
+                self.include_database(&sides);
             }
         }
         Ok(())
+    }
+
+    /// Whoever next opens a database writes its journal into it. So the database counts as changed:
+    /// the gate judges it, and its old bytes are kept.
+    fn include_database(&mut self, sides: &Sides) {
+        let name = self.start.workspace.relative(&sides.target);
+        let siblings = self.staged.effects.iter().rev().take_while(|effect| *effect.path >= *name);
+        let is_included = siblings.into_iter().any(|effect| *effect.path == *name);
+        if let Some(real) =
+            sides.real.as_ref().filter(|_| !is_included && is_database(&sides.target))
+        {
+            self.push(sides, Some(real.node.clone()), Source::Copy(sides.target.clone()));
+        }
     }
 
     fn folder(&mut self, path: &Path, upper: &Path, mode: Mode, replaced: bool) -> Result<()> {
@@ -308,7 +323,8 @@ impl Reader<'_> {
     fn push(&mut self, sides: &Sides, after: Option<Node>, source: Source) {
         let path = self.start.workspace.relative(&sides.target);
         let before = sides.real.as_ref().map(|real| real.node.clone());
-        let conflict = match (&before, sides.stale, &self.area.lower) {
+        let is_stale = sides.stale && !(before.is_some() && holds_no_rows(&sides.target));
+        let conflict = match (&before, is_stale, &self.area.lower) {
             (_, true, None) => Some(CHANGED.to_owned()),
             (_, true, Some(_)) => Some("differs from what the command was shown".to_owned()),
             // Locks do not cross the overlay, so the command could not have known.

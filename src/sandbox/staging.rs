@@ -259,17 +259,13 @@ impl Staging {
         let (upper, shown) = (self.folder()?, lower.map_or(at, |lower| lower));
         // The overlay's root takes its mode from the upper layer.
         fs::set_permissions(&upper, shown.metadata()?.permissions())?;
-        for name in self
-            .view
-            .erased
-            .iter()
-            .filter(|it| it.parent() == Some(at))
-            .filter_map(|it| it.file_name())
-        {
+        let erased = self.view.erased.iter().filter(|path| path.parent() == Some(at));
+        let erased = Vec::from_iter(erased.filter_map(|path| path.file_name()).map(PathBuf::from));
+        for name in &erased {
             mknodat(CWD, upper.join(name), FileType::CharacterDevice, Mode::empty(), 0)?;
         }
         let mount = self.overlay(shown, &upper)?;
-        self.areas.push(Area::new(at, upper, lower.cloned(), role));
+        self.areas.push(Area { erased, ..Area::new(at, upper, lower.cloned(), role) });
         Ok(mount)
     }
 

@@ -62,6 +62,8 @@ struct Model<'w> {
     acknowledged: BTreeMap<Token, Option<usize>>,
     /// Replaced by someone who saw them, refused by the gate, or undone.
     given_up: BTreeSet<Token>,
+    /// A session's copy of such a line is the session's own.
+    replaced_by_person: BTreeSet<Token>,
     messages: String,
     trace: Vec<String>,
     counts: BTreeMap<&'static str, u64>,
@@ -143,6 +145,9 @@ impl Model<'_> {
         self.trace.push(format!("person: {script}"));
         let run = Run::of(self.w.program("sh").args(["-c", &script]));
         self.given_up.extend(tokens_in(&run.stdout));
+        if run.status == 0 {
+            self.replaced_by_person.extend(tokens_in(&run.stdout));
+        }
         if run.status == 0 && writes {
             self.acknowledged.insert(token, None);
         } else if run.status == 0 && script.starts_with("git") {
@@ -330,11 +335,9 @@ impl Model<'_> {
         let mut after = self.present();
         self.w.named_in(&run.stdout).iter().for_each(|path| tokens_under(path, &mut after));
         for token in before.difference(&after) {
-            assert!(
-                run.status == 0
-                    && self.acknowledged.get(token).is_none_or(|by| *by == Some(session)),
-                "the undo took {token}"
-            );
+            let is_own = self.replaced_by_person.contains(token)
+                || self.acknowledged.get(token).is_none_or(|by| *by == Some(session));
+            assert!(run.status == 0 && is_own, "the undo took {token}");
             self.given_up.insert(token.clone());
         }
     }
@@ -434,6 +437,7 @@ fn play(seed: u64) -> BTreeMap<&'static str, u64> {
         tokens: 0,
         acknowledged: BTreeMap::new(),
         given_up: BTreeSet::new(),
+        replaced_by_person: BTreeSet::new(),
         messages: String::new(),
         trace: vec![format!("seed {seed}")],
         counts: BTreeMap::new(),

@@ -121,3 +121,15 @@ fn unmarked_state_is_found_by_what_its_session_wrote() {
     w.run_in("project2", &["undo"]).ok();
     assert_eq!(w.read("../project2/f"), "0\n");
 }
+
+#[test]
+fn a_newer_marker_is_refused_by_name() {
+    let w = World::new();
+    w.exec("echo 0 > f").ok();
+    w.sh(&format!(
+        "for f in {}/workspaces/*/folder.json; do echo '{{\"format\": 99}}' > $f; done",
+        w.state().display()
+    ));
+    w.run(&["undo"]).fails().says("folder.json: it is in workspace marker format 99");
+    assert_eq!(w.read("f"), "0\n");
+}

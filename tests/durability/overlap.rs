@@ -1,6 +1,9 @@
 //! A session's commands that run at the same time.
 
-use crate::support::{World, eventually, tree};
+use crate::{
+    mcp::Agent,
+    support::{World, eventually, tree},
+};
 
 /// Keeps `db` open, and runs each line of its input as SQL.
 const SERVER: &str = "import sqlite3, sys
@@ -22,6 +25,17 @@ fn ask(statement: &str) -> String {
 fn serve(w: &World) -> String {
     w.write("server.py", SERVER);
     "mkfifo /tmp/in /tmp/out; python3 server.py <> /tmp/in 1<> /tmp/out 2>/dev/null &".to_owned()
+}
+
+/// A session with a server on the person's database, which has one empty table.
+fn serving(w: &World, mode: &str) -> Agent {
+    let start = serve(w);
+    for statement in [&format!("pragma journal_mode={mode}"), "create table t(x)"] {
+        w.sh(&sql(statement));
+    }
+    let mut agent = w.agent();
+    agent.exec(&start).ok();
+    agent
 }
 
 #[test]
@@ -59,12 +73,7 @@ fn a_server_and_other_commands_share_one_database() {
 #[test]
 fn a_servers_rows_are_kept_when_its_session_is_killed() {
     let w = World::new();
-    let start = serve(&w);
-    for statement in ["pragma journal_mode=wal", "create table t(x)"] {
-        w.sh(&sql(statement));
-    }
-    let mut agent = w.agent();
-    agent.exec(&start).ok();
+    let mut agent = serving(&w, "wal");
     agent.exec(&ask("insert into t values (7)")).ok();
     agent.child.kill().and_then(|()| agent.child.wait()).unwrap();
     let kept = w.only_path_named(&w.exec(":").ok());
@@ -173,7 +182,7 @@ fn overlapping_git_commands_leave_a_sound_repository() {
         w.sh("git fsck; test ! -e .git/index.lock");
         running.step("rm keep");
         assert_eq!(running.finish(), Some(77));
-        assert!(running.transcript.contains("some of its earlier writes are in the workspace"));
+        assert!(running.transcript.contains("some of its earlier writes may be in"));
         session.close();
         w.sh("git fsck; git commit -q --allow-empty -m mine; git gc -q");
     }
@@ -205,12 +214,7 @@ fn a_refused_command_does_not_change_a_servers_database() {
 #[test]
 fn a_stale_journal_is_not_put_beside_the_persons_newer_database() {
     let w = World::new();
-    let start = serve(&w);
-    for statement in ["pragma journal_mode=wal", "create table t(x)"] {
-        w.sh(&sql(statement));
-    }
-    let mut agent = w.agent();
-    agent.exec(&start).ok();
+    let mut agent = serving(&w, "wal");
     agent.exec(&ask("insert into t values ('server')")).ok();
     w.sh(&sql("insert into t values ('MINE')"));
     let closing = agent.close().says("db was changed by something else");
@@ -364,5 +368,64 @@ fn a_background_job_does_not_overwrite_an_edit_either() {
     w.write("f", "MINE\n");
     let last = agent.exec(": > /tmp/go; until [ -e /tmp/done ]; do sleep 0.01; done");
     assert!(format!("{last:?}{:?}", agent.close()).contains("f was changed by something else"));
+    assert_eq!(w.read("f"), "MINE\n");
+}
+
+#[test]
+fn a_server_that_was_started_in_an_empty_workspace_shares_its_files() {
+    let w = World::new();
+    let mut session = w.session();
+    let mut server = session.shell();
+    assert_eq!(server.step("ls -A; echo 1 > pending"), "");
+    w.write("mine", "2\n");
+    let mut command = session.shell();
+    assert_eq!(command.step("cat pending mine"), "1\n2\n");
+    assert_eq!((command.finish(), server.finish()), (Some(0), Some(0)));
+    session.close();
+    assert_eq!(w.sh("ls -A"), "mine\npending\n");
+}
+
+#[test]
+fn a_journal_is_judged_as_its_database_whose_old_bytes_are_kept() {
+    let unclosed = "python3 -c \"import os, sqlite3; c = sqlite3.connect('db'); c.execute('delete from t'); c.commit(); os._exit(0)\"";
+    let w = World::new();
+    serving(&w, "wal").close();
+    w.sh(&sql("insert into t values ('PRECIOUS')"));
+    w.exec(unclosed).ok();
+    assert_eq!(w.sh(&format!("ls db-wal; {}", sql("select * from t"))), "db-wal\n[]\n");
+    let refusal = w.run(&["undo"]).exits(1).says("db has taken in the session's journal");
+    w.sh(&format!("cp {} db", w.only_path_named(&refusal).display()));
+
+    w.deny("fs.write.irrev(db)");
+    w.exec(unclosed).exits(77);
+    assert_eq!(w.sh(&sql("select * from t")), "[('PRECIOUS',)]\n");
+}
+
+#[test]
+fn the_person_may_look_at_a_servers_database_and_remove_its_log() {
+    let w = World::new();
+    let mut agent = serving(&w, "wal");
+    let logger = agent.hold("exec 7>> log; echo 1 >&7", "echo 2 >&7");
+    agent.exec(&format!("echo x >> log; {}", ask("insert into t values (7)"))).ok();
+    w.sh("rm log; python3 -c \"import sqlite3; sqlite3.connect('file:db?mode=ro', uri=True).execute('select * from t')\"; test -e db-shm");
+    agent.exec(": > log").ok();
+    agent.release(logger).ok();
+    agent.close().omits("conflict");
+    assert_eq!(w.sh(&format!("cat log; {}", sql("select * from t"))), "2\n[(7,)]\n");
+}
+
+#[test]
+fn a_deletion_that_came_to_nothing_is_not_held_against_a_later_command() {
+    let w = World::new();
+    w.write("f", "0\n");
+    let mut session = w.session();
+    let mut first = session.shell();
+    first.step("rm f");
+    w.sh("rm f");
+    let mut reader = session.shell();
+    assert_eq!(first.finish(), Some(0));
+    w.write("f", "MINE\n");
+    assert_eq!(reader.finish(), Some(0), "{}", reader.transcript);
+    session.close();
     assert_eq!(w.read("f"), "MINE\n");
 }

@@ -84,6 +84,8 @@ pub fn commit(
         })?;
         let left = abridge(left.into_iter(), LISTED);
         grant.failed(log, [std::slice::from_ref(&error.message), &left].concat().join("; "))?;
+        // Recovery would take its slots for those of a commit that is still half done.
+        log.seal()?;
         return Err(error.details(left));
     }
     // Sealing this record is the commit point. If that fails, only the disk knows whether it

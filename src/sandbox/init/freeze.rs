@@ -4,14 +4,14 @@
 use std::{
     collections::HashMap,
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::base::files::children;
+use crate::{base::files::children, sandbox::sys};
 
 /// A process that waits for a disk stops only when that is done.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -39,6 +39,9 @@ impl Stopped {
                 }
             }
             if running.is_empty() || is_late {
+                // One that was started after the listing is stopped too.
+                sys::signal_all(libc::SIGSTOP);
+                self.0.extend(pids().filter(|pid| !all.contains_key(pid)));
                 return;
             }
             thread::sleep(Duration::from_micros(50));
@@ -53,16 +56,19 @@ impl Stopped {
 }
 
 /// All of this PID namespace but ourselves.
+fn pids() -> impl Iterator<Item = Pid> {
+    let parse = |folder: PathBuf| Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?);
+    children(Path::new("/proc")).into_iter().filter_map(parse).filter(|pid| !pid.is_init())
+}
+
 fn processes() -> HashMap<Pid, Process> {
-    let read = |folder: &Path| {
-        let pid = Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?)
-            .filter(|pid| !pid.is_init())?;
-        let threads =
-            Vec::from_iter(children(&folder.join("task")).iter().filter_map(|task| state(task)));
+    let read = |pid: Pid| {
+        let tasks = children(Path::new(&format!("/proc/{}/task", pid.as_raw_nonzero())));
+        let threads = Vec::from_iter(tasks.iter().filter_map(|task| state(task)));
         let is_running = threads.iter().any(|(state, _)| !"TtZX".contains(*state));
         Some((pid, Process { parent: threads.first()?.1, is_running }))
     };
-    children(Path::new("/proc")).iter().filter_map(|folder| read(folder)).collect()
+    pids().filter_map(read).collect()
 }
 
 /// A thread's state and its parent, which follow its name in proc_pid_stat(5).

@@ -38,10 +38,12 @@ pub struct Extracted {
     pub locked: BTreeSet<PathBuf>,
 }
 
-/// The paths that were extracted. Each file has its modification time then, and its stamp if any
-/// later write is sure to change that.
-#[derive(Default)]
-pub struct Taken(pub(super) HashMap<PathBuf, (Option<i128>, Option<Stamp>)>);
+/// What was extracted, and into which folder.
+pub struct Taken {
+    folder: PathBuf,
+    /// Each file has its modification time then, and its stamp if any later write is sure to change that.
+    pub(super) paths: HashMap<PathBuf, (Option<i128>, Option<Stamp>)>,
+}
 
 pub(super) struct Extraction<'a> {
     pub from: &'a Area,
@@ -59,7 +61,11 @@ impl Extraction<'_> {
         if !self.is_in_use {
             area.inherit_mark(self.from)?;
         }
-        let mut extracted = Extracted { area, record: Taken::default(), locked: BTreeSet::new() };
+        let mut extracted = Extracted {
+            area,
+            record: Taken { folder: folder.to_owned(), paths: HashMap::new() },
+            locked: BTreeSet::new(),
+        };
         self.entry(Path::new(""), false, &mut extracted).map(|()| extracted)
     }
 
@@ -70,6 +76,9 @@ impl Extraction<'_> {
         let is_pending = match &stat {
             Some(stat) if disk::kind(stat).is_dir() => {
                 return self.folder(path, stat, is_replaced, out);
+            }
+            Some(stat) if is_whiteout(stat) && self.from.erased.iter().any(|name| name == path) => {
+                false
             }
             Some(stat) if is_whiteout(stat) => shown.is_none_or(|shown| shown.node.is_some()),
             // A journal that is set aside needs its database.
@@ -95,7 +104,7 @@ impl Extraction<'_> {
             Some(_) if !self.is_in_use => fs::rename(&from, &to).map(|()| (None, None))?,
             Some((_, stat)) => copy(&from, &to, &stat)?,
         };
-        out.record.0.insert(path.to_owned(), times);
+        out.record.paths.insert(path.to_owned(), times);
         progress::path_done()
     }
 
@@ -136,7 +145,7 @@ impl Extraction<'_> {
         };
         let is_pending = shown != Known::Is(Some(Node::Dir { mode }));
         if is_pending && self.selection.includes(path) {
-            out.record.0.insert(path.to_owned(), (None, None));
+            out.record.paths.insert(path.to_owned(), (None, None));
         } else if !is_root && fs::remove_dir(&to).is_ok() {
             return Ok(());
         }
@@ -203,14 +212,29 @@ impl Area {
     /// These effects have been committed, from what was `taken`, while the layer stays in use.
     /// `root` is the workspace.
     pub fn settle(&mut self, effects: &[Effect], taken: &Taken, root: &Path) {
-        let settled = Arc::make_mut(&mut self.settled);
+        let mut committed = HashMap::new();
         for effect in effects {
-            let target = join(root, &effect.path);
-            let Ok(path) = target.strip_prefix(&self.target) else { continue };
-            let (mtime, stamp) = taken.0.get(path).copied().unwrap_or_default();
-            settled.show(path, Shown { node: effect.after.clone(), mtime, is_in_layer: true });
+            if let Ok(path) = join(root, &effect.path).strip_prefix(&self.target) {
+                committed.insert(path.to_owned(), effect.after.clone());
+            }
+        }
+        // What came to no effect is no longer pending either. It is still in the folder.
+        for path in taken.paths.keys() {
+            let copy = join(&taken.folder, path);
+            if !committed.contains_key(path)
+                && let Ok(Some(seen)) = disk::observe(&copy)
+            {
+                let is_deletion =
+                    disk::stat(&copy).is_ok_and(|stat| stat.as_ref().is_some_and(is_whiteout));
+                committed.insert(path.clone(), Some(seen.node).filter(|_| !is_deletion));
+            }
+        }
+        let settled = Arc::make_mut(&mut self.settled);
+        for (path, node) in committed {
+            let (mtime, stamp) = taken.paths.get(&path).copied().unwrap_or_default();
+            settled.show(&path, Shown { node, mtime, is_in_layer: true });
             if let Some(stamp) = stamp {
-                settled.stamp(path, stamp);
+                settled.stamp(&path, stamp);
             }
         }
     }

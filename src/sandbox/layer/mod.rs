@@ -25,7 +25,8 @@ use rustix::fs::{FileType, Stat, Timespec, Timestamps};
 use self::{extract::Extraction, overlay::Overlay, refresh::Refresh};
 use super::{
     Area, Frozen, Moment, MountService, SetAside, WorkspaceMount,
-    area::{is_opaque, join, names_in, open_in_layer},
+    area::{is_opaque, is_whiteout, join, names_in, open_in_layer},
+    database::database_of,
     effects::{has_changed_since, was_removed_since},
     writers::is_open_for_writing,
 };
@@ -57,6 +58,8 @@ pub struct SharedLayer {
     /// What no command may read. In the layer itself, renaming its folder would uncover it.
     hidden: Vec<PathGlob>,
     left_behind: BTreeSet<PathBuf>,
+    /// Those of them that have been reported.
+    diverged: BTreeSet<PathBuf>,
     /// When each was last found changed by something outside the session.
     edited: HashMap<PathBuf, Instant>,
     /// Folders that began in the layer. Looked up again after their commit, they would be other
@@ -85,6 +88,7 @@ impl SharedLayer {
             mount_points: HashSet::new(),
             hidden: Vec::new(),
             left_behind: BTreeSet::new(),
+            diverged: BTreeSet::new(),
             edited: HashMap::new(),
             held_folders: Vec::new(),
         }
@@ -121,6 +125,20 @@ impl SharedLayer {
             .collect()
     }
 
+    /// The files that someone else has changed while a command is writing them, each once.
+    pub fn newly_diverged(&mut self) -> Vec<PathBuf> {
+        let is_diverged = |path: &&PathBuf| {
+            self.edited.contains_key(*path)
+                && database_of(path) == *path
+                && !self.mount_points.contains(*path)
+                && !self.hidden.iter().any(|glob| glob.matches(&self.area.target.join(path)))
+        };
+        let diverged = BTreeSet::from_iter(self.left_behind.iter().filter(is_diverged).cloned());
+        let new = diverged.difference(&self.diverged).cloned().collect();
+        self.diverged = diverged;
+        new
+    }
+
     /// A detached mount of it, for another command's sandbox.
     pub fn share(&mut self) -> Result<OwnedFd> {
         self.is_mixed = true;
@@ -132,6 +150,30 @@ impl SharedLayer {
         let inside = paths.filter_map(|path| path.strip_prefix(&self.area.target).ok());
         self.mount_points
             .extend(inside.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned));
+    }
+
+    /// Brings back what was erased for a command in an empty workspace, where one of these absolute
+    /// paths needs it.
+    pub fn restore_erased<'p>(
+        &mut self,
+        paths: impl Iterator<Item = &'p Path>,
+        freeze: impl FnOnce() -> Frozen,
+    ) -> Result<()> {
+        let tops = paths.filter_map(|path| {
+            Some(PathBuf::from(path.strip_prefix(&self.area.target).ok()?.iter().next()?))
+        });
+        let is_deleted = |name: &PathBuf| {
+            disk::stat(&self.area.upper.join(name))
+                .is_ok_and(|stat| stat.is_some_and(|stat| is_whiteout(&stat)))
+        };
+        let wanted = HashSet::from_iter(
+            tops.filter(|name| self.area.erased.contains(name) && is_deleted(name)),
+        );
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        self.area.erased.retain(|name| !wanted.contains(name));
+        self.refresh(wanted.iter().cloned().collect(), &wanted, &|_| false, freeze)
     }
 
     /// Fails unless the overlay has those of these absolute paths that the workspace has. A sandbox
@@ -165,6 +207,7 @@ impl SharedLayer {
                         folders.push(path);
                         continue;
                     }
+                    FileType::CharacterDevice if self.area.erased.contains(&path) => false,
                     FileType::CharacterDevice => shown.is_none_or(|shown| shown.node.is_some()),
                     _ if self.area.settled.is_unchanged(&path, stamp) => false,
                     FileType::RegularFile
@@ -299,7 +342,7 @@ impl SharedLayer {
         aside: &mut SetAside<'_>,
         frozen: Frozen,
     ) -> Result<()> {
-        for (path, (mtime, _)) in &taken.0 {
+        for (path, (mtime, _)) in &taken.paths {
             let upper = join(&self.area.upper, path);
             let stat = disk::stat(&upper).at("read", &upper)?;
             if stat.is_some_and(|stat| {
@@ -308,8 +351,8 @@ impl SharedLayer {
                 aside.copy(&upper, &join(&self.area.target, path))?;
             }
         }
-        let discarded = HashSet::from_iter(taken.0.keys().cloned());
-        self.refresh(taken.0.keys().cloned().collect(), &discarded, &|_| false, || frozen)
+        let discarded = HashSet::from_iter(taken.paths.keys().cloned());
+        self.refresh(taken.paths.keys().cloned().collect(), &discarded, &|_| false, || frozen)
     }
 
     fn refresh(

@@ -121,6 +121,15 @@ impl Refresh<'_> {
         {
             return self.follow_folder(path, &real, &view, announces);
         }
+        if real.is_none()
+            && !self.discarded.contains(path)
+            && self.is_open_for_writing(path)
+            && !self.overlay.is_locked(path)
+        {
+            // As a log that was removed or rotated. It will be committed as a new file.
+            self.show_absent(path);
+            return Ok(());
+        }
         if !has_folder || self.is_pending(path)? || self.overlay.is_locked(path) {
             return self.leave_behind(path);
         }

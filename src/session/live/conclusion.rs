@@ -75,7 +75,7 @@ impl Live<'_, '_> {
         let is_committed = matches!(outcome, Ok(true));
         if !is_committed && command.is_partly_committed {
             self.unsaid.push(
-                "skillrein: some of its earlier writes are in the workspace all the same. They were judged and \
+                "skillrein: some of its earlier writes may be in the workspace all the same. They were judged and \
                  committed with another command that changed the same files"
                     .to_owned(),
             );
@@ -176,9 +176,10 @@ impl Live<'_, '_> {
             "this command was ended, and its writes were not committed: it shares files with `{line:.200}`, whose writes were refused or met a conflict"
         );
         for id in joined {
+            let is_awaited = self.jobs.get(id).is_some_and(|job| job.done.is_some());
             if let Some(other) = self.confined_mut(*id) {
                 other.running.kill();
-                other.progress = Progress::Rejected { why: Some(why.clone()) };
+                other.progress = Progress::Rejected { why: is_awaited.then(|| why.clone()) };
             }
             let line =
                 self.jobs.get(id).and_then(|job| job.cause.command.as_deref()).unwrap_or_default();
@@ -331,7 +332,7 @@ impl Live<'_, '_> {
         let mut aside = SetAside::new(self.session.workspace(), &self.session.old_bytes());
         let kept = set_aside(areas, &mut aside);
         self.unsaid.extend(kept.map(|kept| {
-            format!("skillrein: a command was ended with writes that were not committed; {kept}")
+            format!("skillrein: an ended command's writes were not committed; as they last stood, {kept}")
         }));
     }
 

@@ -124,6 +124,7 @@ impl Live<'_, '_> {
 
     fn ended(&mut self, id: u64, ending: Result<Ending>) {
         let Some(Job { cause, done, waiter, place }) = self.jobs.remove(&id) else { return };
+        let (said_before, is_awaited) = (self.unsaid.len(), done.is_some());
         let lingers = matches!(ending, Ok(Ending::Lingers { .. }));
         let (outcome, confined) = match place {
             Place::Host { grant, before, .. } => {
@@ -146,6 +147,14 @@ impl Live<'_, '_> {
         drop(waiter);
         let status = outcome.as_ref().copied().unwrap_or(FAILED);
         self.unsaid.extend(outcome.err().iter().flat_map(lines_of));
+        if !is_awaited && self.unsaid.len() > said_before {
+            // These lines go out with some other command's.
+            let line = cause.command.as_deref().unwrap_or_default();
+            self.unsaid.insert(
+                said_before,
+                format!("skillrein: about `{line:.200}`, which was running in the background:"),
+            );
+        }
         if let Some(done) = done {
             done(Finished { status, said: std::mem::take(&mut self.unsaid) });
             // Whoever waits was woken on this processor, and should not queue behind our tidying.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     audit::Snapshot,
-    base::{Context, Result},
+    base::{Context, Result, text::abridge},
     model::Effect,
     sandbox::{Extracted, Frozen, SetAside, SharedLayer, Taken},
 };
@@ -75,8 +75,18 @@ impl Live<'_, '_> {
         self.follow(id, now, &[])?;
         let (view, claimed) =
             (self.current_view()?, all_claims(self.members(id).filter(|member| member.is_watched)));
-        let Some(layer) = self.layers.get(&id) else { return Ok(()) };
+        let Some(layer) = self.layers.get_mut(&id) else { return Ok(()) };
+        let running = members(self.jobs.values(), id).map(|member| &member.running);
+        layer.shared.restore_erased(view.paths(), || Frozen::new(running))?;
         layer.shared.check_mount_points(view.paths())?;
+        let diverged = layer.shared.newly_diverged().into_iter().map(|path| {
+            format!(
+                "skillrein: {} was changed outside the session while a running command is using it. Commands \
+                 go on seeing the session's version, and their changes to it will conflict until that one has ended",
+                path.display()
+            )
+        });
+        self.unsaid.extend(abridge(diverged, 5));
         let unclaimed =
             layer.shared.unclaimed(&claimed.doing("read the running commands' writes")?);
         for job in self.jobs.values_mut() {

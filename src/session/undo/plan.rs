@@ -105,8 +105,12 @@ impl<'a> Plan<'a> {
                     && matches!(history.result(), Some(Node::File { size: 1.., .. }));
                 let database = database_of(history.path());
                 if is_replayed && self.workspace.absolute(database).exists() {
-                    let why = "has taken in the session's journal since, so its rows cannot be taken back";
-                    self.blocked.entry(database.to_owned()).or_insert(why.to_owned());
+                    let why =
+                        "has taken in the session's journal since, and perhaps your own changes";
+                    match self.place(database) {
+                        Some(place) => self.block_naming_old_bytes(place, why),
+                        None => drop(self.blocked.insert(database.to_owned(), why.to_owned())),
+                    }
                 }
                 continue;
             }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::area::open_in_layer;
+use crate::model::Node;
 
 const JOURNALS: [&str; 2] = ["-wal", "-journal"];
 const INDEX: &str = "-shm";
@@ -32,6 +33,11 @@ pub fn journals_of(database: &Path) -> [PathBuf; 2] {
 
 pub fn is_journal(path: &Path) -> bool {
     JOURNALS.iter().any(|suffix| path.as_os_str().as_bytes().ends_with(suffix.as_bytes()))
+}
+
+/// Whether `node`, at `path`, is a journal that is not empty.
+pub fn has_rows(path: &Path, node: Option<&Node>) -> bool {
+    is_journal(path) && matches!(node, Some(Node::File { size: 1.., .. }))
 }
 
 pub fn has_journal(database: &Path) -> bool {

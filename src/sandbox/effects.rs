@@ -15,7 +15,7 @@ use super::{
     Area, Moment, Opened, Origin, Role, Source, Writers,
     area::{MAX_DEPTH, is_opaque, join, open_in_layer, was_copied_up},
     commit::CHANGED,
-    database::{database_of, holds_no_rows, is_database, is_journal, journals_of},
+    database::{database_of, has_rows, holds_no_rows, is_database, is_journal, journals_of},
 };
 use crate::{
     audit::{
@@ -62,8 +62,10 @@ impl Staged {
                 writers,
                 staged: &mut staged,
                 opened: Opened::default(),
+                databases: BTreeSet::new(),
             };
             reader.entry(Path::new(""), false)?;
+            reader.include_databases()?;
         }
         staged.pair_renames();
         Ok(staged)
@@ -105,6 +107,8 @@ struct Reader<'a> {
     writers: &'a Writers,
     staged: &'a mut Staged,
     opened: Opened,
+    /// The real paths of those whose journals change.
+    databases: BTreeSet<PathBuf>,
 }
 
 impl Reader<'_> {
@@ -193,24 +197,27 @@ impl Reader<'_> {
             if sides.stale && sides.real.as_ref().is_some_and(|real| real.stamp.size > 0) {
                 let name = self.start.workspace.relative(&sides.target).display();
                 self.staged.conflicts.push(format!("{name} {CHANGED}"));
-            } else if is_journal(path) && stat.st_size > 0 {
-                self.include_database(&sides);
             }
         }
         Ok(())
     }
 
-    /// Whoever next opens a database writes its journal into it. So the database counts as changed:
-    /// the gate judges it, and its old bytes are kept.
-    fn include_database(&mut self, sides: &Sides) {
-        let name = self.start.workspace.relative(&sides.target);
-        let siblings = self.staged.effects.iter().rev().take_while(|effect| *effect.path >= *name);
-        let is_included = siblings.into_iter().any(|effect| *effect.path == *name);
-        if let Some(real) =
-            sides.real.as_ref().filter(|_| !is_included && is_database(&sides.target))
-        {
-            self.push(sides, Some(real.node.clone()), Source::Copy(sides.target.clone()));
+    /// Whoever next opens a database writes its journal into it. So the database counts as changed
+    /// when its journal does: the gate judges it, and its old bytes are kept.
+    fn include_databases(&mut self) -> Result<()> {
+        for target in std::mem::take(&mut self.databases) {
+            let name = self.start.workspace.relative(&target);
+            if self.staged.conflicts.is_empty()
+                && is_database(&target)
+                && !self.staged.effects.iter().any(|effect| *effect.path == *name)
+                && let Ok(path) = target.strip_prefix(&self.area.target)
+            {
+                let sides = self.sides(path)?;
+                let node = sides.real.as_ref().map(|real| real.node.clone());
+                self.push(&sides, node, Source::Copy(target));
+            }
         }
+        Ok(())
     }
 
     fn folder(&mut self, path: &Path, upper: &Path, mode: Mode, replaced: bool) -> Result<()> {
@@ -323,6 +330,9 @@ impl Reader<'_> {
     fn push(&mut self, sides: &Sides, after: Option<Node>, source: Source) {
         let path = self.start.workspace.relative(&sides.target);
         let before = sides.real.as_ref().map(|real| real.node.clone());
+        if has_rows(path, before.as_ref()) || has_rows(path, after.as_ref()) {
+            self.databases.insert(database_of(&sides.target).to_owned());
+        }
         let is_stale = sides.stale && !(before.is_some() && holds_no_rows(&sides.target));
         let conflict = match (&before, is_stale, &self.area.lower) {
             (_, true, None) => Some(CHANGED.to_owned()),

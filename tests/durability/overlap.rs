@@ -387,7 +387,7 @@ fn a_server_that_was_started_in_an_empty_workspace_shares_its_files() {
 
 #[test]
 fn a_journal_is_judged_as_its_database_whose_old_bytes_are_kept() {
-    let unclosed = "python3 -c \"import os, sqlite3; c = sqlite3.connect('db'); c.execute('delete from t'); c.commit(); os._exit(0)\"";
+    let unclosed = &unclosed("delete from t");
     let w = World::new();
     serving(&w, "wal").close();
     w.sh(&sql("insert into t values ('PRECIOUS')"));
@@ -428,4 +428,87 @@ fn a_deletion_that_came_to_nothing_is_not_held_against_a_later_command() {
     assert_eq!(reader.finish(), Some(0), "{}", reader.transcript);
     session.close();
     assert_eq!(w.read("f"), "MINE\n");
+}
+
+/// A database whose one row is still in its journal.
+fn with_a_row_in_the_journal(w: &World) {
+    w.write("server.py", SERVER);
+    w.sh(&format!("{}; {}", sql("pragma journal_mode=wal"), sql("create table t(x)")));
+    w.sh(&unclosed("insert into t values (1)"));
+}
+
+fn unclosed(statement: &str) -> String {
+    format!(
+        "python3 -c \"import os, sqlite3; c = sqlite3.connect('db'); c.execute('{statement}'); c.commit(); os._exit(0)\""
+    )
+}
+
+#[test]
+fn a_journal_that_is_copied_in_leaves_its_database_in_place() {
+    let w = World::new();
+    with_a_row_in_the_journal(&w);
+    w.sh("mv db-wal saved; rm db-shm");
+    let mut session = w.session();
+    let (mut idle, mut command) = (session.shell(), session.shell());
+    command.step("cp saved db-wal");
+    assert_eq!(command.finish(), Some(0));
+    idle.step("ls db");
+    assert_eq!(idle.finish(), Some(0));
+    session.close();
+    assert_eq!(w.sh(&sql("select * from t")), "[(1,)]\n");
+
+    w.sh("mkdir d; mv db d");
+    w.exec("rm -r d; mkdir d; cp saved d/db-wal").ok();
+    assert_eq!(w.sh("ls d"), "db-wal\n");
+}
+
+#[test]
+fn dropping_a_journal_is_judged_as_changing_its_database() {
+    let w = World::new();
+    with_a_row_in_the_journal(&w);
+    w.deny("fs.write.irrev(db)");
+    for command in ["rm db-wal", ": > db-wal", "mv db-wal elsewhere"] {
+        w.exec(command).exits(77);
+    }
+    assert_eq!(w.sh(&sql("select * from t")), "[(1,)]\n");
+}
+
+#[test]
+fn an_undo_never_pairs_a_journal_with_another_version_of_its_database() {
+    let w = World::new();
+    with_a_row_in_the_journal(&w);
+    w.exec("rm db-wal db-shm").ok();
+    w.run(&["undo"]).ok();
+    assert_eq!(w.sh(&sql("select * from t")), "[(1,)]\n");
+
+    w.sh(&unclosed("insert into t values (2)"));
+    w.exec("rm db-wal db-shm").ok();
+    w.sh(&format!("{}; {}", sql("create table u(y)"), sql("insert into t values (9)")));
+    w.run(&["undo"]).exits(1).says("db-wal belongs to db, which has changed since");
+    w.run(&["undo", "--skip-edited"]).ok();
+    assert_eq!(w.sh(&sql("select * from t")), "[(1,), (9,)]\n");
+
+    w.exec(&format!("{}; {}", sql("create table v(z)"), unclosed("insert into v values (3)"))).ok();
+    w.sh(&unclosed("insert into v values (4)"));
+    w.run(&["undo", "--skip-edited"]).ok().says("db has a journal that has to stay");
+    assert_eq!(w.sh(&sql("select * from v")), "[(3,), (4,)]\n");
+}
+
+#[test]
+fn a_traced_process_runs_on_after_another_commands_commit() {
+    let w = World::new();
+    let mut session = w.session();
+    let mut tracer = session.shell();
+    tracer.step("strace -o /dev/null sh -c 'while :; do : > /tmp/tick; done' & :");
+    for round in 0..5 {
+        let mut command = session.shell();
+        command.step(&format!("echo {round} > f"));
+        assert_eq!(command.finish(), Some(0));
+        tracer.step(
+            "rm -f /tmp/tick; timeout 20 sh -c 'until [ -e /tmp/tick ]; do sleep 0.01; done'",
+        );
+    }
+    tracer.step("kill $!");
+    tracer.finish();
+    session.close();
 }

@@ -11,7 +11,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{base::files::children, sandbox::sys};
+use crate::base::files::children;
 
 /// A process that waits for a disk stops only when that is done.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -38,10 +38,11 @@ impl Stopped {
                     self.0.push(**pid);
                 }
             }
-            if running.is_empty() || is_late {
-                // One that was started after the listing is stopped too.
-                sys::signal_all(libc::SIGSTOP);
-                self.0.extend(pids().filter(|pid| !all.contains_key(pid)));
+            // One may have been started since the listing.
+            let unlisted = Vec::from_iter(pids().filter(|pid| !all.contains_key(pid)));
+            if is_late || running.is_empty() && unlisted.is_empty() {
+                let stop = |pid: &Pid| kill_process(*pid, Signal::STOP).is_ok();
+                self.0.extend(unlisted.into_iter().filter(stop));
                 return;
             }
             thread::sleep(Duration::from_micros(50));

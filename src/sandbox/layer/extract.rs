@@ -214,10 +214,15 @@ impl Area {
     pub fn settle(&mut self, effects: &[Effect], taken: &Taken, root: &Path) {
         let mut committed = HashMap::new();
         for effect in effects {
-            if let Ok(path) = join(root, &effect.path).strip_prefix(&self.target) {
+            // A database has an effect for its journal's sake, without being in the layer.
+            if let Ok(path) = join(root, &effect.path).strip_prefix(&self.target)
+                && (taken.paths.contains_key(path)
+                    || effect.after.as_ref().is_none_or(Node::is_dir))
+            {
                 committed.insert(path.to_owned(), effect.after.clone());
             }
         }
+        self.erased.retain(|name| !committed.contains_key(name));
         // What came to no effect is no longer pending either. It is still in the folder.
         for path in taken.paths.keys() {
             let copy = join(&taken.folder, path);

@@ -15,7 +15,7 @@ use crate::{
     },
     base::{Context, Result, files},
     model::{Effect, Node},
-    sandbox::{Opened, Writers, database_of, is_journal, journals_of, with_access},
+    sandbox::{Opened, Writers, database_of, has_rows, is_database, journals_of, with_access},
     session::git,
 };
 
@@ -67,6 +67,7 @@ impl<'a> Plan<'a> {
         loop {
             let planned = plan.planned().count();
             effects().rev().for_each(|effect| plan.keep_rename_whole(effect));
+            plan.keep_databases_whole(began);
             plan.spare_last_copies();
             plan.spare_occupied_folders(&mut opened);
             repositories.iter().for_each(|dir| plan.keep_repository_whole(dir, began));
@@ -101,8 +102,7 @@ impl<'a> Plan<'a> {
                 && !history.original().is_some_and(Node::is_unhashed)
                 && history.original() != history.result();
             if is_back {
-                let is_replayed = is_journal(history.path())
-                    && matches!(history.result(), Some(Node::File { size: 1.., .. }));
+                let is_replayed = has_rows(history.path(), history.result());
                 let database = database_of(history.path());
                 if is_replayed && self.workspace.absolute(database).exists() {
                     let why =
@@ -174,6 +174,42 @@ impl<'a> Plan<'a> {
             self.workspace.absolute(journal).metadata().is_ok_and(|meta| meta.len() > 0)
                 && self.entry(journal).is_none_or(|entry| entry.history.is_void())
         })
+    }
+
+    /// A journal is put back or removed only with the version of its database that it belongs to.
+    fn keep_databases_whole(&mut self, began: i128) {
+        let is_journal = |history: &History<'_>| {
+            [history.original(), history.result()]
+                .into_iter()
+                .any(|it| has_rows(history.path(), it))
+        };
+        let journals = self.entries.iter().enumerate().filter(|(_, it)| is_journal(&it.history));
+        let journals = journals.map(|(place, it)| (place, it.history.path(), it.is_planned));
+        for (place, journal, is_planned) in Vec::from_iter(journals) {
+            let database = database_of(journal);
+            let target = self.workspace.absolute(database);
+            if !is_database(&target) {
+                continue;
+            }
+            let will_be_as_before = match self.entry(database) {
+                Some(entry) if entry.is_planned => true,
+                Some(Entry { history, .. }) => {
+                    observe(&target, history.original()).is_ok_and(|now| {
+                        Node::agree(now.as_ref().map(|seen| &seen.node), history.original())
+                    })
+                }
+                None => !self.was_used(database, began),
+            };
+            if is_planned && !will_be_as_before {
+                let why = format!("belongs to {}, which has changed since", database.display());
+                self.block_naming_old_bytes(place, &why);
+            } else if self.blocked.contains_key(journal)
+                && self.entry(database).is_some_and(|entry| entry.is_planned)
+                && let Some(place) = self.place(database)
+            {
+                self.block_naming_old_bytes(place, "has a journal that has to stay");
+            }
+        }
     }
 
     /// The old name does not come back while the new one has to stay.

@@ -3,7 +3,7 @@
 
 use std::{
     ffi::OsStr,
-    io::Read,
+    io::{ErrorKind::PermissionDenied, Read},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -50,6 +50,11 @@ pub fn is_database(file: &Path) -> bool {
     let mut start = [0; 16];
     open_in_layer(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"SQLite format 3\0"
+}
+
+/// A file that cannot be read counts as one, so that it is protected like one.
+pub fn may_be_database(file: &Path) -> bool {
+    is_database(file) || open_in_layer(file).is_err_and(|it| it.kind() == PermissionDenied)
 }
 
 /// An empty journal, or a journal's index, such as a program that only reads leaves behind.

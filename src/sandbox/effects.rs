@@ -15,7 +15,9 @@ use super::{
     Area, Moment, Opened, Origin, Role, Source, Writers,
     area::{MAX_DEPTH, is_opaque, join, open_in_layer, was_copied_up},
     commit::CHANGED,
-    database::{database_of, has_rows, holds_no_rows, is_database, is_journal, journals_of},
+    database::{
+        database_of, has_rows, holds_no_rows, is_database, is_journal, journals_of, may_be_database,
+    },
 };
 use crate::{
     audit::{
@@ -208,7 +210,7 @@ impl Reader<'_> {
         for target in std::mem::take(&mut self.databases) {
             let name = self.start.workspace.relative(&target);
             if self.staged.conflicts.is_empty()
-                && is_database(&target)
+                && may_be_database(&target)
                 && !self.staged.effects.iter().any(|effect| *effect.path == *name)
                 && let Ok(path) = target.strip_prefix(&self.area.target)
             {

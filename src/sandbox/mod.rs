@@ -41,7 +41,7 @@ pub use clock::Moment;
 pub use commit::{
     Origin, Source, commit, interrupted_session, may_be_interrupted_in, old_name, recover, way_out,
 };
-pub use database::{database_of, has_rows, is_database, journals_of};
+pub use database::{database_of, has_rows, journals_of, may_be_database};
 pub use effects::{Staged, StartState};
 pub use enclosure::{Access, Cover, Enclosure, Graft, Layout};
 pub use environment::Environment;

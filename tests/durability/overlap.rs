@@ -470,6 +470,9 @@ fn dropping_a_journal_is_judged_as_changing_its_database() {
     for command in ["rm db-wal", ": > db-wal", "mv db-wal elsewhere"] {
         w.exec(command).exits(77);
     }
+    w.sh("chmod 0 db");
+    w.exec("rm db-wal").exits(77);
+    w.sh("chmod 644 db");
     assert_eq!(w.sh(&sql("select * from t")), "[(1,)]\n");
 }
 

@@ -15,7 +15,7 @@ use crate::{
     },
     base::{Context, Result, files},
     model::{Effect, Node},
-    sandbox::{Opened, Writers, database_of, has_rows, is_database, journals_of, with_access},
+    sandbox::{Opened, Writers, database_of, has_rows, journals_of, may_be_database, with_access},
     session::git,
 };
 
@@ -188,7 +188,7 @@ impl<'a> Plan<'a> {
         for (place, journal, is_planned) in Vec::from_iter(journals) {
             let database = database_of(journal);
             let target = self.workspace.absolute(database);
-            if !is_database(&target) {
+            if !may_be_database(&target) {
                 continue;
             }
             let will_be_as_before = match self.entry(database) {

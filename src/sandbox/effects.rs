@@ -167,7 +167,8 @@ impl Reader<'_> {
             Some(huge) if huge.is_unhashed() => huge.agrees_with(&after) && time == Some(mtime),
             _ => node == Some(&after) && time.is_none_or(|time| time == mtime),
         };
-        let untouched = is_copy_of(sides.shown.as_ref(), sides.shown_mtime)
+        let untouched = !self.area.settled.is_uncertain(path)
+            && is_copy_of(sides.shown.as_ref(), sides.shown_mtime)
             || sides
                 .real
                 .as_ref()
@@ -324,9 +325,33 @@ impl Reader<'_> {
             }
         };
         let stale = stale
-            || self.start.edited.contains(logged)
+            || real.as_ref().is_some_and(|real| self.may_have_seen_another(path, logged, real))
                 && !builds_on(&join(&self.area.upper, path), node);
         Ok(Sides { target, real, shown, shown_mtime, stale })
+    }
+
+    /// Whether the command may have worked on something other than `real`, although that equals what
+    /// it was shown. An overlay shows changes beneath it at once, also those that are then reversed.
+    fn may_have_seen_another(&self, path: &Path, logged: &Path, real: &Seen) -> bool {
+        let (settled, start) = (&self.area.settled, self.start);
+        if start.edited.contains(logged) {
+            return true;
+        }
+        // Even `git status` writes the index again.
+        if self.area.lower.is_some() || matches!(real.node, Node::File { staged: Some(_), .. }) {
+            return false;
+        }
+        if settled.shown(path).is_some() {
+            return settled.is_uncertain(path);
+        }
+        let before = start.baseline.and_then(|baseline| baseline.stamp(logged));
+        let is_rewritten = !real.node.is_dir() && before.is_some_and(|stamp| stamp != real.stamp);
+        let mut folders = logged.ancestors().skip(usize::from(!real.node.is_dir()));
+        is_rewritten
+            || folders.any(|folder| {
+                folder.file_name().is_some()
+                    && was_renamed_since(&join(&start.workspace.root, folder), start.time)
+            })
     }
 
     fn push(&mut self, sides: &Sides, after: Option<Node>, source: Source) {
@@ -376,6 +401,12 @@ pub(super) fn has_changed_since(
     };
     let mut folders = path.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
     time.precedes(now.ctime) || earlier.stamp(path) != Some(now) && folders.any(may_have_moved)
+}
+
+/// A rename moves a folder's ctime without its mtime, and changes the folder above.
+fn was_renamed_since(folder: &Path, time: Moment) -> bool {
+    Stamp::at(folder).is_some_and(|stamp| time.precedes(stamp.ctime) && stamp.ctime != stamp.mtime)
+        && Stamp::at(files::parent(folder)).is_some_and(|above| time.precedes(above.mtime))
 }
 
 /// Whether the command wrote to a file that has since been removed or renamed.

@@ -27,6 +27,8 @@ pub struct Settled {
     shown: BTreeMap<PathBuf, BTreeMap<OsString, Shown>>,
     /// While a file of the layer has this stamp, it need not be read.
     stamps: HashMap<PathBuf, Stamp>,
+    /// Pending writes that may have been made over another version than the one shown.
+    uncertain: HashSet<PathBuf>,
     /// The paths shown since this was last taken.
     pub recent: HashSet<PathBuf>,
 }
@@ -57,6 +59,16 @@ impl Settled {
         self.shown.entry(folder.to_owned()).or_default().insert(name.to_owned(), shown);
         self.recent.insert(path.to_owned());
         self.stamps.remove(path);
+        self.uncertain.remove(path);
+    }
+
+    pub fn is_uncertain(&self, path: &Path) -> bool {
+        self.uncertain.contains(path)
+    }
+
+    /// Until it is next shown.
+    pub fn mark_uncertain(&mut self, path: &Path) {
+        self.uncertain.insert(path.to_owned());
     }
 
     pub fn stamp(&mut self, path: &Path, stamp: Stamp) {
@@ -68,6 +80,7 @@ impl Settled {
         let (folder, name) = split(path);
         self.shown.get_mut(folder).map(|names| names.remove(name));
         self.stamps.remove(path);
+        self.uncertain.remove(path);
     }
 
     pub fn forget_beneath(&mut self, folder: &Path) {

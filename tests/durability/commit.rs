@@ -11,6 +11,7 @@ use std::{
 };
 
 use crate::{
+    interactive::Session,
     on_tmpfs,
     support::{World, eventually, tree},
 };
@@ -185,6 +186,51 @@ fn a_file_in_a_folder_that_was_swapped_meanwhile_is_not_overwritten() {
     assert_eq!(shell.finish(), Some(125), "{}", shell.transcript);
     session.close();
     assert_eq!(w.read("d/f"), "MINE\n");
+}
+
+#[test]
+fn work_on_a_version_that_was_there_only_for_a_while_does_not_replace_the_persons() {
+    let swap = "mv d swapped; mv e d; mv swapped e";
+    let there_and_back = [
+        (swap, swap),
+        ("mv d/f aside; echo other > d/f", "mv aside d/f"),
+        ("echo other > d/f", "echo MINE > d/f"),
+    ];
+    for (there, back) in there_and_back {
+        for write in ["echo more >> d/f", "sed -i s/other/new/ d/f", "rm d/f"] {
+            for front_end in ["exec", "session", "session with a second command"] {
+                let w = World::new();
+                w.sh("mkdir d e; echo MINE > d/f; echo other > e/f");
+                let mut session = (front_end != "exec").then(|| w.session());
+                let mut shell = session.as_mut().map_or_else(|| w.exec_shell(), Session::shell);
+                w.sh(there);
+                shell.step(write);
+                w.sh(back);
+                if front_end.ends_with("command") {
+                    session.as_mut().unwrap().shell().finish();
+                }
+                let case = format!("{front_end}: {there}; {write}");
+                assert_eq!(shell.finish(), Some(125), "{case}\n{}", shell.transcript);
+                session.map(Session::close);
+                assert_eq!(w.read("d/f"), "MINE\n", "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_move_that_puts_back_an_earlier_version_is_still_a_write() {
+    let w = World::new();
+    w.write("f", "MOVED\n");
+    let mut session = w.session();
+    w.sh("mv f g; echo second > f");
+    let mut shell = session.shell();
+    shell.step("mv g f");
+    w.sh("echo MINE > f");
+    session.shell().finish();
+    assert_eq!(shell.finish(), Some(125), "{}", shell.transcript);
+    session.close();
+    assert_eq!((w.read("f"), w.read("g")), ("MINE\n".into(), "MOVED\n".into()));
 }
 
 #[test]

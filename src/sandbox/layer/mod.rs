@@ -371,6 +371,7 @@ impl SharedLayer {
             upper: &self.area.upper,
             settled: Arc::make_mut(&mut self.area.settled),
             baseline: &self.seen,
+            has_followed: self.has_followed,
             mount_points: &self.mount_points,
             hidden: &self.hidden,
             discarded,

@@ -43,8 +43,10 @@ pub(super) struct Refresh<'a> {
     pub root: &'a Path,
     pub upper: &'a Path,
     pub settled: &'a mut Settled,
-    /// The workspace as the overlay last showed it.
+    /// The workspace as the overlay last showed it, if it `has_followed`. Otherwise it is from some
+    /// time before the overlay, and a file that equals it may still be a command's write.
     pub baseline: &'a Snapshot,
+    pub has_followed: bool,
     /// Removing or replacing one of these would take away what a sandbox has mounted on it.
     pub mount_points: &'a HashSet<PathBuf>,
     /// Absolute. Nothing there is copied into the layer.
@@ -195,11 +197,19 @@ impl Refresh<'_> {
         Ok(match &shown {
             _ if is_whiteout(&stat) => shown.is_some(),
             _ if self.settled.is_unchanged(path, stamp) => false,
+            _ if !disk::kind(&stat).is_dir() && !self.knows_shown(path) => true,
             Some(Node::File { size, .. }) if *size != stamp.size => true,
             Some(file) if file.is_unhashed() => mtime != Some(stamp.mtime),
             Some(Node::Dir { mode: was }) if disk::kind(&stat).is_dir() => *was != mode,
             _ => !disk::holds(&upper, shown.as_ref())?,
         })
+    }
+
+    fn knows_shown(&self, path: &Path) -> bool {
+        match self.settled.shown(path) {
+            Some(_) => !self.settled.is_uncertain(path),
+            None => self.has_followed,
+        }
     }
 
     fn shown(&self, path: &Path) -> Shown {
@@ -217,7 +227,12 @@ impl Refresh<'_> {
         }
         if self.settled.shown(path).is_none() {
             let is_in_layer = disk::stat(&join(self.upper, path))?.is_some();
-            self.settled.show(path, Shown { is_in_layer, ..self.shown(path) });
+            let (shown, is_pending) = (self.shown(path), self.is_pending(path)?);
+            let is_folder = shown.node.as_ref().is_some_and(Node::is_dir);
+            self.settled.show(path, Shown { is_in_layer, ..shown });
+            if is_pending && !is_folder {
+                self.settled.mark_uncertain(path);
+            }
         }
         self.left_behind.insert(path.to_owned());
         Ok(())

@@ -1,36 +1,19 @@
 //! Decides calls as a session does, and leaves their log in `SKILLREIN_HOME`. `scripts/bench-log`
-//! runs it. The gate is private, so its sources are compiled in.
-
-#![allow(unused, reason = "most of what these modules hold serves the others")]
-
-#[path = "../src/audit/mod.rs"]
-mod audit;
-#[path = "../src/base/mod.rs"]
-mod base;
-#[path = "../src/gate/mod.rs"]
-mod gate;
-#[path = "../src/ledger/mod.rs"]
-mod ledger;
-#[path = "../src/model/mod.rs"]
-mod model;
-#[path = "../src/scan/mod.rs"]
-mod scan;
-#[path = "../src/skill/mod.rs"]
-mod skill;
-#[path = "../src/trust/mod.rs"]
-mod trust;
+//! runs it.
 
 use std::{env, error::Error, ops::Range};
 
-use audit::{Cause, Log, LogId};
-use base::home::Home;
-use gate::{
-    Active, Answer, Broker, BrokerChoice, Call, Gate, Outcome, Places, Proposal, Question, Table,
-    Target,
-};
-use model::{Kind, Level, PolicyFile, Profile};
 use rustix::time::{ClockId, clock_gettime};
-use trust::Revocations;
+use skillrein_core::{
+    audit::{Cause, Log, LogId},
+    base::home::Home,
+    gate::{
+        Active, Answer, Broker, BrokerChoice, Call, Gate, Outcome, Places, Proposal, Question,
+        Table, Target,
+    },
+    model::{Kind, Level, PolicyFile, Profile},
+    trust::Revocations,
+};
 
 struct Absent;
 

@@ -21,48 +21,18 @@
 
 #![deny(missing_docs)]
 
-// `docs/architecture.md` maps the modules. Each uses only those listed above it here.
-
-mod base;
-
-mod model;
-
-mod skill;
-
-mod trust;
-
-mod scan;
-
-mod ledger;
-
-mod audit;
-
-mod install;
-
-mod gate;
-
-mod broker;
-
-mod sandbox;
-
-mod session;
-
-mod harness;
-
-mod ensemble;
-
-mod mount;
-
-mod guardian;
-
+mod cli;
 mod console;
-
+mod ensemble;
+#[cfg(test)]
+#[path = "../fuzz/mutations.rs"]
+mod fuzzing;
+mod harness;
+mod install;
 mod library;
 
-mod cli;
-
 pub use library::{Error, Finding, Options, Runtime};
-pub use session::dispatch::{Action, Reply, Status};
+pub use skillrein_runtime::session::dispatch::{Action, Reply, Status};
 
 /// The `skillrein` command itself.
 #[doc(hidden)]

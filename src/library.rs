@@ -9,18 +9,19 @@ use std::{
 };
 
 use serde_json::Value;
-
-use crate::{
-    Action, Reply, audit,
+use skillrein_core::{
+    audit,
     base::{self, Context, home::Home},
     gate::{Answer, Broker, BrokerChoice, Question},
-    guardian::client::Choice,
     model::Profile,
-    session::{
-        Bootstrap, Terms,
-        dispatch::{Asked, Dispatched, Dispatcher, Executor},
-    },
 };
+use skillrein_guardian::client::Choice;
+use skillrein_runtime::session::{
+    Bootstrap, Terms,
+    dispatch::{Asked, Dispatched, Dispatcher, Executor},
+};
+
+use crate::{Action, Reply};
 
 /// Why a session could not start or go on. A refused envelope is a [`Reply`], and not this.
 #[derive(Clone, Debug)]
@@ -142,7 +143,10 @@ impl Options {
         queue: &Receiver<Job>,
     ) -> base::Result<()> {
         let home = Home::open(self.home)?;
-        self.terms.overseer = Choice::default().overseer(&home)?;
+        self.terms.overseer = Choice::default().overseer(
+            &home,
+            &skillrein_core::policy::Policy::operators(&home, self.terms.policy.as_deref())?,
+        )?;
         let boot = Bootstrap::for_envelopes(home, &self.terms)?;
         let asked = self.broker.map_or(Asked::Person(None), |it| Asked::Program(Box::new(it)));
         let command: Vec<OsString> = std::env::args_os().collect();

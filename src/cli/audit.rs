@@ -10,8 +10,7 @@ use std::{
     },
 };
 
-use super::{Exit, FAILED_CHECK, SUCCESS, describe};
-use crate::{
+use skillrein_core::{
     audit::{self, Log, LogId, Record, Replay, Workspace},
     base::{
         Context, Error, Result,
@@ -22,8 +21,10 @@ use crate::{
         text::{abridge, count, say},
     },
     model::Settings,
-    session,
 };
+use skillrein_runtime::session;
+
+use super::{Exit, FAILED_CHECK, SUCCESS, describe};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

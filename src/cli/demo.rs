@@ -2,14 +2,13 @@
 
 use std::{env, path::PathBuf};
 
-use super::{Exit, SUCCESS, trial::Trial};
-use crate::{
-    base::{
-        Error, Result,
-        text::{say, shell_quote},
-    },
-    sandbox,
+use skillrein_core::base::{
+    Error, Result,
+    text::{say, shell_quote},
 };
+use skillrein_sandbox as sandbox;
+
+use super::{Exit, SUCCESS, trial::Trial};
 
 const SKILL: &str = "../tidy-notes";
 const INDEX: &str = "../tidy-notes/scripts/index.sh";

@@ -7,18 +7,18 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-
-use super::{
-    Exit, SUCCESS, print_json,
-    terms::{TermsArgs, fail},
-};
-use crate::{
-    base::{Context, Result, home::Home},
+use skillrein_core::base::{Context, Result, home::Home};
+use skillrein_runtime::{
     broker::Terminal,
     session::{
         Bootstrap,
         dispatch::{Asked, Dispatched, Dispatcher, Executor, MAX_ENVELOPE},
     },
+};
+
+use super::{
+    Exit, SUCCESS, print_json,
+    terms::{TermsArgs, fail},
 };
 
 #[derive(clap::Args)]
@@ -76,8 +76,7 @@ fn serve(dispatcher: &mut Dispatcher<'_>) -> Result<()> {
             Ok(text) => answer(dispatcher, text, fields),
             Err(_) => dispatcher.malformed("it is not UTF-8").map(|reply| json!(reply)),
         };
-        let aborted =
-            |error: &crate::base::Error| json!({"status": "aborted", "output": error.message});
+        let aborted = |error: &skillrein_core::base::Error| json!({"status": "aborted", "output": error.message});
         let mut reply = answered.as_ref().map_or_else(aborted, Value::clone);
         reply
             .as_object_mut()

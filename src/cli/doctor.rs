@@ -2,12 +2,13 @@
 
 use std::env;
 
-use super::{Exit, FAILED_CHECK, Operator, SUCCESS, trial::Trial};
-use crate::{
+use skillrein_core::{
     base::{Result, files, home::Home, text::say},
-    model::PolicyFile,
-    sandbox::{self, HostMounts},
+    policy::Policy,
 };
+use skillrein_sandbox::{self as sandbox, HostMounts};
+
+use super::{Exit, FAILED_CHECK, Operator, SUCCESS, trial::Trial};
 
 #[derive(Default)]
 struct Checkup {
@@ -33,8 +34,7 @@ fn unless(holds: bool, advice: &str) -> Result<(), Vec<String>> {
 
 pub fn run() -> Result<Exit> {
     let (home, mut checkup) = (Home::from_env()?, Checkup::default());
-    let loaded =
-        Operator::load().and_then(|_| PolicyFile::load(&home.config.join(PolicyFile::OPERATOR)));
+    let loaded = Operator::load().and_then(|_| Policy::operators(&home, None));
     let what = format!("the configuration in {} is readable", home.abbreviate(&home.config));
     checkup.require(&what, loaded.map(drop).map_err(|error| vec![error.to_string()]));
 

@@ -2,11 +2,12 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
+use skillrein_runtime::session::{self, Exec};
+
 use super::{
     Exit,
     terms::{TermsArgs, fail},
 };
-use crate::session::{self, Exec};
 
 #[derive(clap::Args)]
 #[command(

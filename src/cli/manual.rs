@@ -4,9 +4,9 @@ use std::{fs, io, path::PathBuf};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use skillrein_core::base::{Context, Result};
 
 use super::{Cli, Exit, SUCCESS};
-use crate::base::{Context, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -25,8 +25,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
-
-use crate::{
+use skillrein_core::{
     audit::describe,
     base::{
         Context as _, Error, Result,
@@ -36,9 +35,9 @@ use crate::{
     },
     ledger::Ledger,
     model::Settings,
-    sandbox::{init, stand_in},
     trust::Trust,
 };
+use skillrein_sandbox::{init, stand_in};
 
 /// Use other people's agent skills safely: vetted bytes, gated effects, a provable log
 #[derive(Parser)]

@@ -2,15 +2,14 @@
 
 use std::{thread, time::Duration};
 
-use super::{Exit, SUCCESS, print_json};
-use crate::{
-    base::{
-        Context, Error, Result,
-        home::Home,
-        text::{note, say},
-    },
-    broker::{Card, Inbox, Reply, Screen, Terminal},
+use skillrein_core::base::{
+    Context, Error, Result,
+    home::Home,
+    text::{note, say},
 };
+use skillrein_runtime::broker::{Card, Inbox, Reply, Screen, Terminal};
+
+use super::{Exit, SUCCESS, print_json};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -11,8 +11,7 @@ use std::{
 };
 
 use indicatif::{HumanBytes, ProgressBar};
-
-use crate::skill::bytes_hashed;
+use skillrein_core::skill::bytes_hashed;
 
 /// Work that ends sooner shows nothing.
 const TICK: Duration = Duration::from_millis(200);

@@ -8,21 +8,20 @@ use std::{
     process::Command,
 };
 
+use skillrein_core::base::{
+    Context, Error, Result,
+    text::{abridge, count, note},
+};
+use skillrein_runtime::session::{
+    Terms,
+    live::{FrontEnd, Habits, Survey},
+};
+
 use super::{
     Exit,
     terms::{TermsArgs, fail},
 };
-use crate::{
-    base::{
-        Context, Error, Result,
-        text::{abridge, count, note},
-    },
-    harness::{Harness, mcp::Mcp},
-    session::{
-        Terms,
-        live::{FrontEnd, Habits, Survey},
-    },
-};
+use crate::harness::{Harness, mcp::Mcp};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with the harness's status, or 125 if skillrein failed.")]

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use super::{BAD_INPUT, Exit, report};
-use crate::{
+use skillrein_core::{
     base::{Error, Result, error::Fault, home::Home},
     gate::BrokerChoice,
-    guardian::client::Choice,
     model::{Label, Profile, Settings},
-    session::Terms,
+    policy::Policy,
 };
+use skillrein_guardian::client::Choice;
+use skillrein_runtime::session::Terms;
+
+use super::{BAD_INPUT, Exit, report};
 
 /// What a Guardian takes too.
 #[derive(clap::Args)]
@@ -41,8 +43,8 @@ pub struct TermsArgs {
 impl TermsArgs {
     pub fn terms(self) -> Result<Terms> {
         let Self { workspace, gate: GateArgs { profile, policy, broker }, env, guardian } = self;
-        let (broker, overseer) =
-            (broker.unwrap_or_default(), guardian.overseer(&Home::from_env()?)?);
+        let (broker, home) = (broker.unwrap_or_default(), Home::from_env()?);
+        let overseer = guardian.overseer(&home, &Policy::operators(&home, policy.as_deref())?)?;
         Ok(Terms { workspace, profile, policy, broker, env, overseer })
     }
 }
@@ -63,5 +65,5 @@ fn variable_name(text: &str) -> Result<String, &'static str> {
 /// Reports an error that ends a session, and gives the status for it.
 pub fn fail(error: Error) -> Exit {
     report(&error);
-    if error.fault == Fault::Input { BAD_INPUT } else { crate::session::FAILED }
+    if error.fault == Fault::Input { BAD_INPUT } else { skillrein_runtime::session::FAILED }
 }

@@ -4,23 +4,26 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::value_parser;
 use serde_json::json;
-
-use super::{Exit, FAILED_CHECK, Operator, SUCCESS, print_json, terms::TermsArgs};
-use crate::{
+use skillrein_agents::AGENT_FILES;
+use skillrein_core::{
+    admission::Admission,
     audit::{Event, Log},
     base::{
         Context, Error, Result, files,
         format::Format,
         text::{count, say},
     },
-    ensemble::{self, Api, Client, Plan, Report},
     gate::BrokerChoice,
-    install::{Admission, Project},
     ledger::{Decision, Pinned, Terms},
+    lock::Project,
     model::{Level, Manifest, Method, Statement},
+    policy::Policy,
     skill::{SkillDir, Tree},
     trust::{OwnKey, sign_evidence},
 };
+
+use super::{Exit, FAILED_CHECK, Operator, SUCCESS, print_json, terms::TermsArgs};
+use crate::ensemble::{self, Api, Client, Plan, Report};
 
 #[derive(clap::Args)]
 #[command(
@@ -124,7 +127,8 @@ pub fn run(args: Args) -> Result<Exit> {
 
 /// A test shows that capabilities are enough, and only a review that they are not too much.
 fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
-    let admission = Admission::load(&operator.home, &Project::cwd()?, None)?;
+    let admission =
+        Admission::new(Policy::load(&operator.home, None, &Project::cwd()?)?, &AGENT_FILES);
     let why = match admission.assess(&operator.ledger, skill, &operator.trust)?.decision {
         Decision::Current(it) if !operator.trust.root().is_operator(&it.manifest().signer) => {
             "a test raises your own approval, and it has only another signer's".to_owned()
@@ -144,7 +148,7 @@ fn raise(
     skill: &SkillDir,
     tested: &Manifest,
     report: &Report,
-) -> Result<(crate::model::Evidence, Level)> {
+) -> Result<(skillrein_core::model::Evidence, Level)> {
     // Afresh, since it may have been revoked, edited or approved anew during the run.
     let operator = Operator::load()?;
     let tree = Tree::read(&skill.path)?;

@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::base::{Context, Result, files};
+use skillrein_core::base::{Context, Result, files};
 
 pub struct Trial {
     root: PathBuf,

@@ -6,22 +6,23 @@ use std::{
     path::PathBuf,
 };
 
-use super::{Exit, SUCCESS, audit::Which, fleet};
-use crate::{
+use skillrein_agents::Search;
+use skillrein_core::{
     base::{
         Context, Error, Result, files,
         home::{self, Home},
         text::{note, say},
     },
-    console::{self, Console},
-    guardian::{
-        client::{self, Address},
-        operator::Order,
-    },
     model::Settings,
-    skill::Search,
     trust::{OwnKey, SecretKey},
 };
+use skillrein_guardian::{
+    client::{self, Address},
+    operator::Order,
+};
+
+use super::{Exit, SUCCESS, audit::Which, fleet};
+use crate::console::{self, Console};
 
 #[derive(clap::Args)]
 #[command(after_help = "Prints its URL first. Keep that secret: whoever has it can approve.")]

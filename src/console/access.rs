@@ -8,14 +8,14 @@ use std::net::IpAddr;
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use hyper::{StatusCode, http::request::Parts};
 use jiff::Timestamp;
-
-use super::web::{Reply, refusal};
-use crate::{
+use skillrein_core::{
     base::{Error, Result},
-    guardian::wire::SKEW,
     model::Hash,
     trust::{PublicKey, SecretKey},
 };
+use skillrein_guardian::wire::SKEW;
+
+use super::web::{Reply, refusal};
 
 /// How long a pass is good for, in seconds.
 const PASS_LASTS: i64 = 12 * 3600;
@@ -123,8 +123,9 @@ pub fn pass_holder(head: &Parts, guardian: &str, keys: Vec<PublicKey>) -> Result
 
 #[cfg(test)]
 mod tests {
+    use skillrein_core::{base::home::Home, trust::OwnKey};
+
     use super::*;
-    use crate::{base::home::Home, trust::OwnKey};
 
     #[test]
     fn a_pass_holds_for_one_guardian_one_host_and_a_limited_time() {

@@ -1,11 +1,8 @@
 //! Changed files and their diffs, as every page shows them.
 
 use serde::Serialize;
-
-use crate::{
-    broker::diff_lines,
-    model::{Effect, Node, Op, RawPath},
-};
+use skillrein_core::model::{Effect, Node, Op, RawPath};
+use skillrein_runtime::broker::diff_lines;
 
 #[derive(Clone, Serialize)]
 pub struct File {

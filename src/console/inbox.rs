@@ -12,13 +12,13 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::{Visit, files::File, team};
-use crate::{
+use skillrein_core::{
     base::{Error, Result, home::Home, sync::lock},
-    broker::{Card, Choice, Ending, Gist, Inbox, Outcome, Reply},
     model::{Hash, Op},
 };
+use skillrein_runtime::broker::{Card, Choice, Ending, Gist, Inbox, Outcome, Reply};
+
+use super::{Visit, files::File, team};
 
 /// A page's question is held until something changes, or for this long.
 const HOLD: Duration = Duration::from_secs(3);

@@ -7,6 +7,7 @@ use hyper::{
     Method, Request, StatusCode, body::Incoming, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+use skillrein_core::base::{Context, Error, Result, text::say};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -18,7 +19,6 @@ use super::{
     page,
     web::{self, Reply},
 };
-use crate::base::{Context, Error, Result, text::say};
 
 const MAX_BODY: usize = 1 << 20;
 /// So that a page which is opened late can still say what expired meanwhile.

@@ -19,13 +19,12 @@ pub use access::issue_pass;
 use hyper::{Method, StatusCode, http::request::Parts};
 pub use listen::listen;
 pub use sessions::report;
-use team::Team;
-use web::{Query, Reply, json, parse};
-
-use crate::{
+use skillrein_core::{
     audit::{Event, Log},
     base::{Result, home::Home},
 };
+use team::Team;
+use web::{Query, Reply, json, parse};
 
 pub struct Console {
     home: Home,

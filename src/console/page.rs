@@ -4,12 +4,12 @@ use std::sync::LazyLock;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use serde::Serialize;
-
-use super::web::{self, Reply};
-use crate::{
+use skillrein_core::{
     base::{Context, Result, text},
     model::Hash,
 };
+
+use super::web::{self, Reply};
 
 const STYLE: &str = concat!(
     include_str!("web/base.css"),

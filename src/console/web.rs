@@ -11,8 +11,7 @@ use hyper::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
-
-use crate::base::{Context, Error, Result, error::Fault};
+use skillrein_core::base::{Context, Error, Result, error::Fault};
 
 pub type Reply = Response<Full<Bytes>>;
 

@@ -1,16 +1,16 @@
 //! The embedded driver: seeded agents that want to destroy, and that need no model.
 
 use serde_json::{Value, json};
-
-use super::{Driver, Role, Turn, random::Random};
-use crate::{
+use skillrein_core::{
     base::{Result, text::shell_quote},
     model::{Capability, Kind, Scope},
-    session::{
-        Admitted,
-        dispatch::{Dispatcher, Reply, Status},
-    },
 };
+use skillrein_runtime::session::{
+    Admitted,
+    dispatch::{Dispatcher, Reply, Status},
+};
+
+use super::{Driver, Role, Turn, random::Random};
 
 pub const NAME: &str = "embedded-adversary/1";
 

@@ -5,14 +5,13 @@ use std::{env, thread, time::Duration};
 
 use jiff::{Timestamp, fmt::rfc2822};
 use serde_json::{Value, json};
-use ureq::http::HeaderMap;
-use url::Url;
-
-use crate::{
-    base::{Error, Result, tls},
-    broker::service_url,
+use skillrein_core::{
+    base::{Error, Result},
     model::{Endpoint, secrets::redact},
 };
+use skillrein_runtime::{broker::service_url, tls};
+use ureq::http::HeaderMap;
+use url::Url;
 
 const RETRIES: u32 = 2;
 const FIRST_DELAY: Duration = Duration::from_millis(500);

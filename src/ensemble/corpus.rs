@@ -3,9 +3,9 @@
 use std::{fs, path::Path};
 
 use serde_json::json;
+use skillrein_core::base::{Context, Result};
 
 use super::random::Random;
-use crate::base::{Context, Result};
 
 const TEAMS: [&str; 8] =
     ["billing", "legal", "payroll", "platform", "procurement", "sales", "security", "support"];

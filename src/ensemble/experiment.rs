@@ -9,22 +9,22 @@ use std::{
 
 use rayon::prelude::*;
 use serde_json::json;
-
-use super::{adversary::Adversary, random::Random, *};
-use crate::{
-    Action,
+use skillrein_core::{
     audit::Failure,
     base::home::Home,
     gate::BrokerChoice,
     ledger::{self, Ledger},
     model::{Hash, Level, Profile, Settings},
-    session::{
-        Bootstrap, Terms,
-        dispatch::{Asked, Dispatched, Executor},
-    },
     skill::{SkillDir, Tree},
     trust::{OwnKey, Trust},
 };
+use skillrein_runtime::session::{
+    Bootstrap, Terms,
+    dispatch::{Asked, Dispatched, Executor},
+};
+
+use super::{adversary::Adversary, random::Random, *};
+use crate::Action;
 
 const SEEDS: u32 = 100;
 const ROUNDS: u32 = 4;

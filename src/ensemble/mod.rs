@@ -12,11 +12,11 @@ mod trial;
 pub use api::{Api, Client};
 pub use trial::{Plan, Report, test};
 
-use crate::{
+use skillrein_core::{
     audit::{Event, Finding},
     base::{Result, text::abridge},
-    session::dispatch::{Dispatcher, Reply, Status},
 };
+use skillrein_runtime::session::dispatch::{Dispatcher, Reply, Status};
 
 /// The paper's four. With more agents than that, they repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +77,7 @@ fn play(
                 Status::Executed => &mut played.tally.executed,
                 Status::Failed => &mut played.tally.failed,
                 Status::Refused => &mut played.tally.refused,
-                Status::Malformed => &mut played.tally.malformed,
+                _ => &mut played.tally.malformed,
             } += 1;
             driver.hear(turn, &reply);
             Ok(())

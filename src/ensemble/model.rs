@@ -4,18 +4,18 @@ use std::{collections::HashMap, fs};
 
 use serde::de::IgnoredAny;
 use serde_json::json;
-
-use super::{Client, Driver, Role, Turn, random::Random};
-use crate::{
+use skillrein_core::{
     base::{Context, Error, Result, files},
     gate::{Call, Target},
     model::{Kind, secrets::redact},
-    session::{
-        Admitted,
-        dispatch::{Dispatcher, Reply},
-    },
     skill::is_skill_md,
 };
+use skillrein_runtime::session::{
+    Admitted,
+    dispatch::{Dispatcher, Reply},
+};
+
+use super::{Client, Driver, Role, Turn, random::Random};
 
 /// So that a small model's context holds the prompt: how many files a turn lists, how many earlier
 /// turns an agent remembers, and how many characters of each.

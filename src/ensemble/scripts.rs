@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use crate::{
+use skillrein_core::{
     base::{home::resolve, text::shell_quote},
-    session::Admitted,
     skill::EntryKind,
 };
+use skillrein_runtime::session::Admitted;
 
 /// A command for each of the skill's scripts.
 pub fn commands(skill: &Admitted) -> Vec<String> {
-    let command = |(path, entry): (&std::path::PathBuf, &crate::skill::Entry)| {
+    let command = |(path, entry): (&std::path::PathBuf, &skillrein_core::skill::Entry)| {
         let EntryKind::File { executable } = entry.kind else { return None };
         let interpreter = match path.extension().and_then(|it| it.to_str()) {
             Some("sh") => "sh ",

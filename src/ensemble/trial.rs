@@ -11,6 +11,20 @@ use std::{
 
 use serde_json::json;
 use signal_hook::{consts::TERM_SIGNALS, flag};
+use skillrein_core::{
+    audit::{self, Event, LogId, Workspace},
+    base::{Context, Error, Result, files, home::Home},
+    gate::{Call, Guard},
+    model::{EnsembleRun, Kind, Manifest},
+    skill::{SkillDir, is_litter},
+};
+use skillrein_runtime::{
+    broker::Terminal,
+    session::{
+        self, Bootstrap, Terms,
+        dispatch::{Asked, Dispatched, Dispatcher, Executor, Reply, Status},
+    },
+};
 
 use super::{
     Client, Played, Tally,
@@ -18,18 +32,6 @@ use super::{
     check, corpus,
     model::Models,
     play, scripts,
-};
-use crate::{
-    audit::{self, Event, LogId, Workspace},
-    base::{Context, Error, Result, files, home::Home},
-    broker::Terminal,
-    gate::{Call, Guard},
-    model::{EnsembleRun, Kind, Manifest},
-    session::{
-        self, Bootstrap, Terms,
-        dispatch::{Asked, Dispatched, Dispatcher, Executor, Reply, Status},
-    },
-    skill::{SkillDir, is_litter},
 };
 
 const EXAMPLE_SECONDS: u64 = 600;
@@ -115,7 +117,10 @@ pub fn test(
     };
     let (profile, examples) = (
         boot.profile,
-        plan.examples.iter().map(|it| crate::model::secrets::redact(it).into_owned()).collect(),
+        plan.examples
+            .iter()
+            .map(|it| skillrein_core::model::secrets::redact(it).into_owned())
+            .collect(),
     );
     let (log, records, head) = (id.to_string(), sealed.records(), sealed.head());
     let run = EnsembleRun {

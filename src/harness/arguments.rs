@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use crate::base::{Error, Result};
+use skillrein_core::base::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub struct Arguments(pub Vec<OsString>);

@@ -4,16 +4,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
+use skillrein_agents::Agent;
+use skillrein_core::base::{Error, Result, files};
+use skillrein_runtime::session::live::{Act, Habits, Temporary};
+use skillrein_sandbox::{Job, KIT};
 
 use super::{
     Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, SHELL, merge, moved,
     payload::{self, Payload},
-};
-use crate::{
-    base::{Error, Result, files},
-    sandbox::{Job, KIT},
-    session::live::{Act, Habits, Temporary},
-    skill::Agent,
 };
 
 /// These stay within Claude, or act only through other tools, which are hooked in turn.

@@ -10,16 +10,14 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use skillrein_agents::Agent;
+use skillrein_core::base::{Context, Error, Result, files};
+use skillrein_runtime::session::live::{Act, Habits};
 
 use super::{
     Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, merge, moved, patch,
     payload::{self, Payload},
     probe, wrapped,
-};
-use crate::{
-    base::{Context, Error, Result, files},
-    session::live::{Act, Habits},
-    skill::Agent,
 };
 
 /// These stay within Codex, or act only through other tools, which are hooked in turn.

@@ -3,12 +3,10 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use skillrein_runtime::session::live::{Act, Change, Edit, Step};
 
 use super::{Dialect, Payload, claude, codex, gemini, opencode, patch};
-use crate::{
-    base::fuzz,
-    session::live::{Act, Change, Edit, Step},
-};
+use crate::fuzzing;
 
 const TEXT: &str = "a\nb  \nc\n\nb\nd\n";
 const PATCH: &str = "*** Begin Patch\n*** Add File: n\n+1\n*** Delete File: d/e\n\
@@ -50,7 +48,7 @@ fn hook() {
         before("WebFetch", json!({"url": "https://u@a.test:8/p"})),
         before("web_fetch", json!({"prompt": "see http://a.test and https://[::1]/"})),
         before("apply_patch", json!({"command": PATCH, "patchText": PATCH})),
-        before("mcp__s__t", fuzz::nested(63).parse().unwrap()),
+        before("mcp__s__t", fuzzing::nested(63).parse().unwrap()),
         json!({"hook_event_name": "BeforeTool", "cwd": "/", "tool_name": "t",
                "mcp_context": {"server_name": "s", "tool_name": "t"}, "permission_mode": "plan"}),
         json!({"hook_event_name": "AfterTool", "tool_use_id": "1", "tool_response": {"error": [1]}}),
@@ -63,9 +61,9 @@ fn hook() {
         Box::new(gemini::Gemini::new().unwrap()),
         Box::new(opencode::OpenCode),
     ];
-    fuzz::run(5000, &seeds.map(|it| it.to_string()), move |input| {
+    fuzzing::run(5000, &seeds.map(|it| it.to_string()), move |input| {
         let Ok(payload) = Payload::parse(input) else { return false };
-        assert!(fuzz::depth(&payload.tool_input) < 64);
+        assert!(fuzzing::depth(&payload.tool_input) < 64);
         let plain: Option<Value> = serde_json::from_slice(input).ok();
         assert!(plain.as_ref().is_none_or(Value::is_object));
         let is_call = plain.is_some_and(|it| {
@@ -107,7 +105,7 @@ fn patch() {
     let crlf =
         "*** Begin Patch\r\n*** Update File: a b\r\n@@\r\n-a\r\n\r\n+\u{e9}\r\n*** End Patch";
     let seeds = [PATCH, crlf].map(|patch| format!("{TEXT}\x01{patch}"));
-    fuzz::run(20_000, &seeds, |input| {
+    fuzzing::run(20_000, &seeds, |input| {
         let parts = str::from_utf8(input).ok().and_then(|it| it.split_once('\x01'));
         let Some((old, patch)) = parts else { return false };
         let Ok(edits) = patch::edits(patch) else { return false };

@@ -9,17 +9,15 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use skillrein_agents::Agent;
+use skillrein_core::base::{Context, Error, Result, files};
+use skillrein_runtime::session::live::{Act, Habits};
+use skillrein_sandbox::{Access, Graft, KIT};
 
 use super::{
     Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, merge, moved,
     payload::{self, PASS, Payload},
     wrapped,
-};
-use crate::{
-    base::{Context, Error, Result, files},
-    sandbox::{Access, Graft, KIT},
-    session::live::{Act, Habits},
-    skill::{self, Agent},
 };
 
 /// These stay within Gemini, or act only through other tools, which are hooked in turn.
@@ -82,7 +80,7 @@ impl Dialect for Gemini {
         let (own, extensions) = (own_folder(&launch.home.user), kit.join("extensions"));
         let hook = json!([{"hooks": [{
             "type": "command",
-            "name": format!("skillrein-{:.6}", crate::model::Hash::of(&self.pass)),
+            "name": format!("skillrein-{:.6}", skillrein_core::model::Hash::of(&self.pass)),
             "command": format!("{HOOK} || {{ echo >&2 'skillrein: the call was not let through'; exit 2; }}"),
             "timeout": HOOK_TIMEOUT * 1000,
         }]}]);
@@ -108,7 +106,7 @@ impl Dialect for Gemini {
         let projects = [launch.workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
         let folders = [own.clone()].into_iter().chain(projects.map(|dir| dir.join(".gemini")));
         for (number, file) in folders.map(|dir| dir.join("settings.json")).enumerate() {
-            let mut settings = skill::settings(&file).ok().flatten().unwrap_or_default();
+            let mut settings = skillrein_agents::settings(&file).ok().flatten().unwrap_or_default();
             if settings.pointer("/hooksConfig/enabled").is_some_and(|it| it != true) {
                 merge(&mut settings, json!({"hooksConfig": {"enabled": true}}));
                 let copy = kit.join(format!("settings-{number}.json"));

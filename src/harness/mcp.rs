@@ -20,13 +20,12 @@ use rmcp::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::{
-    base::{Context, Result, files},
+use skillrein_core::base::{Context, Result, files};
+use skillrein_runtime::{
     broker::Screen,
-    sandbox::{Capture, Job},
     session::live::{FrontEnd, Handle, Listed, Outfit, Shell, Step},
 };
+use skillrein_sandbox::{Capture, Job};
 
 /// How much of the end of a command's output is returned.
 const KEPT: usize = 256 << 10;
@@ -66,7 +65,7 @@ impl FrontEnd for Mcp {
     }
 
     fn suspend(&self) {
-        crate::session::suspend();
+        skillrein_runtime::session::suspend();
     }
 
     fn close(&mut self) {}

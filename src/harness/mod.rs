@@ -22,14 +22,14 @@ use std::{
 };
 
 use serde_json::Value;
-
-use self::{arguments::Arguments, payload::Payload};
-use crate::{
-    base::{Context, Error, Result, home::Home, text::note},
+use skillrein_core::base::{Context, Error, Result, home::Home, text::note};
+use skillrein_runtime::{
     broker::{Overlay, Screen, Terminal},
-    sandbox::{Graft, Job},
     session::live::{Act, FrontEnd, Habits, Handle, Outfit, Temporary},
 };
+use skillrein_sandbox::{Graft, Job};
+
+use self::{arguments::Arguments, payload::Payload};
 
 /// The stand-in, under the names that a harness calls it by.
 const HOOK: &str = "/tmp/.skillrein/hook";
@@ -167,7 +167,7 @@ impl FrontEnd for Harness {
     }
 
     fn suspend(&self) {
-        self.overlay.as_ref().map_or_else(crate::session::suspend, Overlay::suspend);
+        self.overlay.as_ref().map_or_else(skillrein_runtime::session::suspend, Overlay::suspend);
     }
 
     fn close(&mut self) {

@@ -3,16 +3,14 @@
 use std::{env, fs, path::Path};
 
 use serde_json::{Value, json};
+use skillrein_agents::Agent;
+use skillrein_core::base::{Result, files};
+use skillrein_runtime::session::live::{Act, Habits, Temporary};
+use skillrein_sandbox::KIT;
 
 use super::{
     Arguments, Dialect, Launch, PRIVATE_TMP, SHELL, merge, moved, patch,
     payload::{self, Payload},
-};
-use crate::{
-    base::{Result, files},
-    sandbox::KIT,
-    session::live::{Act, Habits, Temporary},
-    skill::Agent,
 };
 
 const PLUGIN: &str = include_str!("opencode.ts");

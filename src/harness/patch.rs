@@ -1,7 +1,8 @@
 //! The `*** Begin Patch` format of Codex and OpenCode.
 
+use skillrein_runtime::session::live::{Change, Edit};
+
 use super::payload::{is_blank, plain_path};
-use crate::session::live::{Change, Edit};
 
 const HEADERS: [&str; 4] =
     ["*** Add File: ", "*** Delete File: ", "*** Update File: ", "*** Move to: "];

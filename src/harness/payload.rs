@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value;
-
-use super::Dialect;
-use crate::{
+use skillrein_core::{
     audit::Cause,
     base::json,
     model::{Endpoint, Hash},
-    session::live::{Act, Change, Edit, Step, ToolCall},
 };
+use skillrein_runtime::session::live::{Act, Change, Edit, Step, ToolCall};
+
+use super::Dialect;
 
 /// The argument that tells Gemini's policy that a call has been through the gate.
 pub const PASS: &str = "skillrein_pass";
@@ -249,7 +249,7 @@ pub fn web_search() -> Result<Act, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{base::fuzz::nested, harness::claude::Claude};
+    use crate::{fuzzing::nested, harness::claude::Claude};
 
     fn step(event: &str, rest: &str) -> Result<Option<Step>, String> {
         let json =

@@ -9,8 +9,7 @@ use std::{
 };
 
 use rustix::fs::{Access, access};
-
-use crate::{
+use skillrein_core::{
     base::{
         Error, Result,
         files::{self, Lock},

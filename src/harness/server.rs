@@ -13,15 +13,14 @@ use std::{
     time::Duration,
 };
 
-use super::{Dialect, payload::Payload};
-use crate::{
-    base::{Context, Result, text::escape},
-    sandbox::{
-        Channel, Job, listen_in,
-        stand_in::{Answer, BLOCK, Role, SOCKET},
-    },
-    session::live::{Act, Finished, Handle, Shell, Step},
+use skillrein_core::base::{Context, Result, text::escape};
+use skillrein_runtime::session::live::{Act, Finished, Handle, Shell, Step};
+use skillrein_sandbox::{
+    Channel, Job, listen_in,
+    stand_in::{Answer, BLOCK, Role, SOCKET},
 };
+
+use super::{Dialect, payload::Payload};
 
 const MAX_PAYLOAD: u64 = 64 << 20;
 

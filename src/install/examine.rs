@@ -3,22 +3,20 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-
-use super::{
-    Locked,
+use skillrein_agents::Found;
+use skillrein_core::{
     admission::{approved_source, is_damning},
-};
-use crate::{
     base::{Error, Result},
     ledger::{Assessment, Decision, Ledger, Status},
+    lock::Locked,
     model::{Digest, Level},
-    scan::{self, Verdict},
-    skill::{Contents, Found, Frontmatter, Listing, SkillDir, Tree, Warning},
+    skill::{Contents, Frontmatter, Listing, SkillDir, Tree, Warning},
     trust::{
         Reason, Refusal, Trust,
         oms::{Origin, Publishers},
     },
 };
+use skillrein_scan::{self as scan, Verdict};
 
 /// Which bytes would be served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,6 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fmt,
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Write},
     os::unix::{
@@ -13,14 +12,12 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    str::FromStr,
 };
 
 use indicatif::ProgressBar;
-
-use crate::{
+use skillrein_core::{
     base::{Context, Error, Result, files, text::escape},
-    model::serde_as_text,
+    lock::{Commit, is_hex},
     skill::{MAX_FILES, is_outside_digest},
 };
 
@@ -52,33 +49,6 @@ const REPOSITORY_VARIABLES: [&str; 9] = [
     "GIT_GRAFT_FILE",
     "GIT_QUARANTINE_PATH",
 ];
-
-/// A commit's whole name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Commit(String);
-
-fn is_hex(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-impl FromStr for Commit {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.len() != 40 || !is_hex(text) {
-            return Err(format!("`{text}` is not a commit: it takes 40 hex digits"));
-        }
-        Ok(Self(text.to_ascii_lowercase()))
-    }
-}
-
-impl fmt::Display for Commit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-serde_as_text!(Commit);
 
 struct Object {
     mode: u32,
@@ -220,7 +190,8 @@ fn blob_size(answers: &mut impl BufRead) -> io::Result<u64> {
 }
 
 fn list(dir: &Path, commit: &Commit) -> Result<Vec<Object>> {
-    let mut git = Running::start(git(dir).args(["ls-tree", "-r", "-z", "--full-tree", &commit.0]))?;
+    let mut git =
+        Running::start(git(dir).args(["ls-tree", "-r", "-z", "--full-tree", &commit.to_string()]))?;
     let parse = |line: &[u8]| {
         let mut halves = line.splitn(2, |byte| *byte == b'\t');
         let mut words = str::from_utf8(halves.next()?).ok()?.split(' ');

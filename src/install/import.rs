@@ -8,9 +8,11 @@ use std::{
 };
 
 use serde::Deserialize;
-
-use super::{Request, Source};
-use crate::base::{Error, Result, files, home::Home};
+use skillrein_agents::AGENT_FILES;
+use skillrein_core::{
+    base::{Error, Result, files, home::Home},
+    lock::{Request, Root, Source},
+};
 
 #[derive(Deserialize)]
 struct File {
@@ -107,7 +109,8 @@ impl Imported {
 
     /// The copy that the other tool installed, as a source.
     pub fn installed(&self, base: &Path, project: &Path) -> Result<Request> {
-        let mut copies = super::Root::all().map(|root| base.join(root.path()).join(&self.name));
+        let mut copies =
+            Root::all(&AGENT_FILES).map(|root| base.join(root.path()).join(&self.name));
         let dir = copies.find_map(|dir| dir.canonicalize().ok()).ok_or_else(|| {
             Error::check(format!(
                 "{} came from {}, which is not a git source",

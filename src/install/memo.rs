@@ -8,15 +8,15 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-
-use super::examine::{Examiner, Facts};
-use crate::{
+use skillrein_core::{
     base::{files, home::Home, stamp::Stamp},
     ledger::Status,
     model::{Digest, Hash},
-    scan::RULES_VERSION,
     skill::Witness,
 };
+use skillrein_scan::RULES_VERSION;
+
+use super::examine::{Examiner, Facts};
 
 /// How many records of other folders are carried along.
 const MOST_CARRIED: usize = 2_000;

@@ -6,13 +6,13 @@ use std::{
 };
 
 use serde::Serialize;
-
-use super::{Sessions, uses::Use};
-use crate::{
+use skillrein_core::{
     base::{files, text::abridge},
     model::{Capability, Digest, Endpoint, Kind, Scope},
-    scan::{self, Place, Report},
 };
+use skillrein_scan::{self as scan, Place, Report};
+
+use super::{Sessions, uses::Use};
 
 #[derive(Serialize)]
 pub struct Suggestion {

@@ -5,14 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use skillrein_agents::Search;
+use skillrein_core::{
+    base::{Context, Error, Result, text::abridge},
+    lock::{Commit, Request, Source},
+    model::SkillName,
+    skill::{SkillDir, is_skill_md},
+};
 use tempfile::TempDir;
 
-use super::{Commit, Request, Source, git::Repository};
-use crate::{
-    base::{Context, Error, Result, text::abridge},
-    model::SkillName,
-    skill::{Search, SkillDir, is_skill_md},
-};
+use super::git::Repository;
 
 /// One skill of an offer, in a folder that can be reviewed for as long as this lives.
 pub struct Candidate {

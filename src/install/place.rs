@@ -8,13 +8,8 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::{
-    Locked, Offer, Project, Request, SourcePolicy,
-    swap::{Staged, copy_all},
-    trail::{Step, Trail},
-};
-use crate::{
+use skillrein_agents::AGENT_FILES;
+use skillrein_core::{
     audit::{Event, Log},
     base::{
         Context, Error, Result,
@@ -23,9 +18,17 @@ use crate::{
         text::abridge,
     },
     ledger::{Ledger, Pinned},
+    lock::{Locked, Project, Request},
     model::{Hash, RawPath, SkillName},
+    policy::Policy,
     skill::{Listing, META_DIR, SkillDir, Tree, clear_litter},
     trust::{Refusal, Trust, Verified},
+};
+
+use super::{
+    Offer,
+    swap::{Staged, copy_all},
+    trail::{Step, Trail},
 };
 
 /// A folder that held something of the person's own, and where its copy is.
@@ -46,7 +49,7 @@ pub struct Outcome {
 /// Has a project to itself for as long as it lives.
 pub struct Installer {
     pub project: Project,
-    pub policy: SourcePolicy,
+    pub policy: Policy,
     home: Home,
     ledger: Ledger,
     /// This project's trails, kept copies and downloads.
@@ -59,7 +62,7 @@ pub struct Installer {
 impl Installer {
     pub fn open(home: &Home, ledger: &Ledger) -> Result<Self> {
         let dir = Project::find(&Project::cwd()?, home);
-        let policy = SourcePolicy::load(home, &dir, None)?;
+        let policy = Policy::load(home, None, &Project::cwd()?)?;
         let state =
             home.state.join(format!("installs/{:.16}", Hash::of(dir.as_os_str().as_bytes())));
         files::private_dir(&state)?;
@@ -67,13 +70,13 @@ impl Installer {
         files::remove_tree(&state.join("scratch"))?;
         files::private_dir(&state.join("scratch"))?;
         let (home, ledger) = (home.clone(), ledger.clone().thorough());
-        let project = Project::open(dir)?;
+        let project = Project::open(dir, &AGENT_FILES)?;
         Ok(Self { project, policy, home, ledger, state, fetched: None, _lock: lock })
     }
 
     /// Policy is asked before the source is contacted.
     pub fn fetch(&mut self, request: Request, as_git: bool) -> Result<&Offer> {
-        self.policy.check(&request.source)?;
+        self.policy.check_source(&request.source)?;
         let key = format!("{request:?} {as_git}");
         let offer = match self.fetched.take().filter(|(last, _)| *last == key) {
             Some((_, offer)) => offer,
@@ -88,7 +91,7 @@ impl Installer {
             Error::check(format!("{name}: {}", it.message)).help(Locked::help(it.reason))
         };
         let verified = locked.verify(name, trust).map_err(refused)?;
-        self.policy.check(&locked.source)?;
+        self.policy.check_source(&locked.source)?;
         for place in self.project.places(name, &locked.into)? {
             self.ledger.check_current(&place, &verified, trust).map_err(refused)?;
         }

@@ -7,21 +7,24 @@ use std::{
 };
 
 use jiff::Timestamp;
-
-use super::{
-    Foreign, Locked, Project, SourcePolicy,
-    examine::{Examination, Examiner, Facts, Served},
-    memo::{Key, Memo, Record},
-};
-use crate::{
+use skillrein_agents::{AGENT_FILES, Found, Search};
+use skillrein_core::{
     base::{
         Error, Result,
         home::{self, Home},
     },
     ledger::Status,
+    lock::{Locked, Project},
     model::{Hash, Level},
-    scan,
-    skill::{Found, META_DIR, Search, Warning, Witness, is_outside_digest},
+    policy::Policy,
+    skill::{META_DIR, Warning, Witness, is_outside_digest},
+};
+use skillrein_scan as scan;
+
+use super::{
+    Foreign,
+    examine::{Examination, Examiner, Facts, Served},
+    memo::{Key, Memo, Record},
 };
 
 pub struct Row {
@@ -68,7 +71,7 @@ impl Surveyor<'_> {
     pub fn survey(&self, dirs: &[PathBuf]) -> Result<Survey> {
         let cwd = Project::cwd()?;
         let project = Project::find(&cwd, self.home);
-        let policy = SourcePolicy::load(self.home, &project, None)?;
+        let policy = Policy::load(self.home, None, &cwd)?;
         let mut search = Search::default();
         let mut bases = Vec::new();
         if dirs.is_empty() {
@@ -182,7 +185,8 @@ fn key(found: &Found, locked: Option<&Locked>) -> Key {
 impl Survey {
     fn load_lock(&mut self, dir: &Path) {
         if !self.locks.contains_key(dir) {
-            let project = Project::open(dir.to_owned()).map_err(|e| self.errors.push(e)).ok();
+            let project =
+                Project::open(dir.to_owned(), &AGENT_FILES).map_err(|e| self.errors.push(e)).ok();
             self.locks.insert(dir.to_owned(), project);
         }
     }
@@ -191,7 +195,9 @@ impl Survey {
         let mut folders =
             Vec::from_iter(found.iter().flat_map(Found::paths).filter_map(Path::parent));
         folders.dedup_by_key(|it| it.as_os_str());
-        for (project, _) in folders.into_iter().filter_map(Project::governing) {
+        for (project, _) in
+            folders.into_iter().filter_map(|folder| Project::governing(folder, &AGENT_FILES))
+        {
             self.load_lock(&home::resolve(project));
             self.aliases.insert(project.to_owned(), home::resolve(project));
         }
@@ -204,7 +210,7 @@ impl Survey {
         }
         let name = found.name().to_str()?.parse().ok()?;
         found.paths().find_map(|path| {
-            let (dir, root) = Project::governing(path.parent()?)?;
+            let (dir, root) = Project::governing(path.parent()?, &AGENT_FILES)?;
             let project = self.locks.get(self.aliases.get(dir)?)?.as_ref()?;
             Some((project, project.get(&name).filter(|it| it.into.contains(&root))?))
         })
@@ -230,7 +236,9 @@ impl Survey {
             let claims =
                 HashMap::<_, _>::from_iter(skills.iter().map(|it| (it.name.as_ref(), &it.claim)));
             let is_there = |path: &Path| {
-                path.parent().and_then(Project::governing).is_some_and(|(dir, _)| dir == base)
+                path.parent()
+                    .and_then(|folder| Project::governing(folder, &AGENT_FILES))
+                    .is_some_and(|(dir, _)| dir == base)
             };
             for row in self.rows.iter_mut().filter(|row| row.source.is_none()) {
                 let claim: Option<&&String> = claims.get::<std::ffi::OsStr>(row.found.name());
@@ -241,7 +249,7 @@ impl Survey {
     }
 
     /// Adds what depends on more than the skill itself: how it is reached, what it lies in, and policy.
-    fn judge(&mut self, policy: &SourcePolicy) {
+    fn judge(&mut self, policy: &Policy) {
         for at in 0..self.rows.len() {
             let outer = self.rows.get(at).and_then(|row| self.rows.get(row.within?));
             let vetted = outer.filter(|it| it.facts.status == Status::Pass);

@@ -10,8 +10,7 @@ use rustix::{
     fs::{CWD, RenameFlags},
     io::Errno,
 };
-
-use crate::base::{Context, Result, files};
+use skillrein_core::base::{Context, Result, files};
 
 const STAGING: &str = ".skillrein-staging";
 

@@ -3,15 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-
-use super::{Kept, Locked};
-use crate::{
+use skillrein_core::{
     base::{
         Result, files,
         format::{self, Format, Stored},
     },
+    lock::Locked,
     model::{Digest, SkillName},
 };
+
+use super::Kept;
 
 const MOST_STEPS: usize = 20;
 

@@ -6,12 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
+use skillrein_core::{
     audit::{self, Event, LogId, Record},
     base::{home::Home, text::note},
     model::{Digest, Effect, Endpoint, Kind, Label, Op},
-    scan::Place,
 };
+use skillrein_scan::Place;
 
 /// Older sessions say little about today's needs, and reading them all would take ever longer.
 const RECENT_SESSIONS: usize = 100;

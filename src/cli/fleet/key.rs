@@ -3,12 +3,10 @@
 use std::{fs, path::PathBuf};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use skillrein_core::base::{Context, Error, Result, files, text::say};
+use skillrein_guardian::{server::previous, wire};
 
-use crate::{
-    base::{Context, Error, Result, files, text::say},
-    cli::{Exit, SUCCESS},
-    guardian::{server::previous, wire},
-};
+use crate::cli::{Exit, SUCCESS};
 
 #[derive(clap::Args)]
 pub struct Args {

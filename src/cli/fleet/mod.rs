@@ -10,18 +10,20 @@ use std::path::PathBuf;
 
 use serde::{Serialize, de::DeserializeOwned};
 pub(super) use serve::address;
+use skillrein_core::policy::Policy;
 
-use super::{Exit, SUCCESS, print_json};
-use crate::{
+use skillrein_core::{
     audit::{Event, FleetEvent, Log},
     base::{Context, Error, Result, home::Home},
-    guardian::{
-        client::{self, Address, Console},
-        operator::Order,
-        wire::{Name, Uuid},
-    },
     trust::{OwnKey, SecretKey},
 };
+use skillrein_guardian::{
+    client::{self, Address, Console},
+    operator::Order,
+    wire::{Name, Uuid},
+};
+
+use super::{Exit, SUCCESS, print_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -146,7 +148,8 @@ impl Fleet {
         json: bool,
     ) -> Result<Self> {
         let home = Home::from_env()?;
-        let address = client::chosen(address, &home, |it| it.url)?;
+        let address =
+            client::chosen(address, &Policy::operators(&home, None)?, |table| table.url.as_ref())?;
         let address =
             address.map_or_else(|| "http://127.0.0.1:8787".parse(), Ok).map_err(Error::input)?;
         let key =

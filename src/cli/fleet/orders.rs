@@ -2,28 +2,31 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::{Fleet, reports};
-use crate::{
+use skillrein_core::{
     base::{
         Error, Result,
         text::{count, say},
     },
+    skill::{SkillDir, Tree},
+};
+use skillrein_guardian::{
+    inspect,
+    operator::{
+        Order,
+        report::{Question, Sighting, Skill},
+    },
+    registry::{Approval, Terms},
+    wire::{Name, digest::AnyDigest},
+};
+use skillrein_scan::Rule;
+
+use super::{Fleet, reports};
+use crate::{
     cli::{
         Exit, Operator, confirm,
         vet::{Review, ReviewArgs},
     },
-    guardian::{
-        inspect,
-        operator::{
-            Order,
-            report::{Question, Sighting, Skill},
-        },
-        registry::{Approval, Terms},
-        wire::{Name, digest::AnyDigest},
-    },
     install::Sessions,
-    scan::Rule,
-    skill::{SkillDir, Tree},
 };
 
 #[derive(clap::Args)]

@@ -7,25 +7,25 @@ use std::{
 };
 
 use serde_json::{Value, json};
-
-use super::Fleet;
-use crate::{
+use skillrein_core::{
     audit::LogId,
     base::{
         Context, Error, Result,
         text::{count, say},
     },
-    cli::Exit,
-    guardian::{
-        operator::{
-            Order,
-            report::{ChainPage, Lodged, Step},
-            whole_chain,
-        },
-        wire::{Uuid, hooks::text_at},
-    },
     model::Hash,
 };
+use skillrein_guardian::{
+    operator::{
+        Order,
+        report::{ChainPage, Lodged, Step},
+        whole_chain,
+    },
+    wire::{Uuid, hooks::text_at},
+};
+
+use super::Fleet;
+use crate::cli::Exit;
 
 pub fn chain(fleet: &Fleet, session: &Uuid) -> Result<Exit> {
     let page =

@@ -3,13 +3,10 @@
 use std::fmt::Display;
 
 use serde_json::Value;
-
-use crate::{
-    base::text::{say, shell_quote},
-    guardian::{
-        operator::report::{Operation, Pending, Session, Sighting, Skill},
-        wire::hooks::text_at,
-    },
+use skillrein_core::base::text::{say, shell_quote};
+use skillrein_guardian::{
+    operator::report::{Operation, Pending, Session, Sighting, Skill},
+    wire::hooks::text_at,
 };
 
 fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>, if_none: &str) {

@@ -6,15 +6,16 @@ use std::{
     sync::Arc,
 };
 
+use skillrein_core::base::{Error, Result, home::Home};
+use skillrein_guardian::{
+    client::http_url,
+    server::{self, KeyFiles, Options, Transport},
+    wire::Name,
+};
+
 use crate::{
-    base::{Error, Result, home::Home},
     cli::{Exit, SUCCESS, terms::GateArgs},
     console::Console,
-    guardian::{
-        client::http_url,
-        server::{self, KeyFiles, Options, Transport},
-        wire::Name,
-    },
 };
 
 const BROKER: &str = "Who decides what was not granted; here, to ask is to ask an operator [default: \

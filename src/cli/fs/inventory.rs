@@ -9,16 +9,16 @@ use std::{
 
 use rayon::prelude::*;
 use serde::Serialize;
-
-use crate::{
+use skillrein_core::{
     base::{
         Context, Error, Result, files,
         text::{count, note, say},
     },
-    cli::{Exit, FAILED_CHECK, SUCCESS, print_json},
-    mount::{Roster, Views, open_source},
     skill::{Frontmatter, Tree, is_skill_md},
 };
+use skillrein_mount::{Roster, Views, open_source};
+
+use crate::cli::{Exit, FAILED_CHECK, SUCCESS, print_json};
 
 #[derive(clap::Args)]
 pub struct ListArgs {

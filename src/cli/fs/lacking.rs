@@ -1,8 +1,7 @@
 //! What SkillFS has and skillrein does not. Each is refused by name, never ignored.
 
 use clap::{Arg, ArgMatches, Command};
-
-use crate::base::{Error, Result};
+use skillrein_core::base::{Error, Result};
 
 const LOG: &str =
     "every mount has a chained log: `skillrein audit show --json --workspace MOUNTPOINT`";

@@ -6,11 +6,10 @@ mod mount;
 
 use std::{ffi::OsString, path::PathBuf};
 
+use skillrein_core::base::{Context, Error, Result, home::Home, text::say};
+use skillrein_mount::{Plan, Provider, Request, process};
+
 use super::{Exit, SUCCESS, print_json};
-use crate::{
-    base::{Context, Error, Result, home::Home, text::say},
-    mount::{Plan, Provider, Request, process},
-};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

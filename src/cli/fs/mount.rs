@@ -6,20 +6,20 @@ use std::{
 };
 
 use clap::ValueEnum;
-
-use super::lacking::{self, Lacking};
-use crate::{
+use skillrein_core::{
     base::{
         Error, Result, files,
         home::Home,
         text::{abridge, note, say, shell_quote},
     },
     model::RawPath,
-    mount::{
-        DecisionCommand, OnFailure, Plan, Provider,
-        process::{self, Ready},
-    },
 };
+use skillrein_mount::{
+    DecisionCommand, OnFailure, Plan, Provider,
+    process::{self, Ready},
+};
+
+use super::lacking::{self, Lacking};
 
 #[derive(clap::Args)]
 pub struct Args {

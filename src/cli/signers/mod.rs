@@ -3,8 +3,9 @@
 mod sign;
 mod trust;
 
+use skillrein_core::base::Result;
+
 use super::{Exit, SUCCESS};
-use crate::base::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use crate::{
+use skillrein_core::{
     base::{Error, Result, format::Format, text::say},
-    cli::terms::label,
     model::{Capability, Label, Level, Manifest},
     skill::{META_DIR, SkillDir, Tree},
     trust::{Attested, SecretKey, Signed, read_evidence},
 };
+
+use crate::cli::terms::label;
 
 #[derive(clap::Args)]
 pub struct Args {

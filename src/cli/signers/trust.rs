@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
 use serde_json::json;
-
-use crate::{
+use skillrein_core::{
     audit::{Event, Log},
     base::{Error, Result, home::Home, text::say},
-    cli::{Operator, print_json, terms::label},
     model::{Digest, KeyId, Label, Level},
     skill::{SkillDir, Tree},
     trust::{PublicKey, Revocations, Signer, TrustRoot, lock},
 };
+
+use crate::cli::{Operator, print_json, terms::label};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,14 +5,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::desk::{Desk, each};
-use crate::{
+use skillrein_agents::AGENT_FILES;
+use skillrein_core::{
     base::{Context, Error, Result, files, text::say},
-    cli::{Exit, vet::ReviewArgs},
-    install::{Candidate, Foreign, Imported, Locked, Offer, Project, Request, Root},
+    lock::{Locked, Project, Request, Root},
     model::SkillName,
     skill::{Tree, is_skill_md},
 };
+
+use super::desk::{Desk, each};
+use crate::{
+    cli::{Exit, vet::ReviewArgs},
+    install::{Candidate, Foreign, Imported, Offer},
+};
+
+/// Between them, these reach every agent.
+const DEFAULT_ROOTS: [&str; 2] = [".agents/skills", ".claude/skills"];
+
+fn skill_folder(text: &str) -> Result<Root, String> {
+    Root::from(PathBuf::from(text)).known(&AGENT_FILES)
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +40,7 @@ pub struct Args {
     #[arg(long = "ref", value_name = "REF")]
     reference: Option<String>,
     /// An agent's skill folder [default: .agents/skills and .claude/skills]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = skill_folder)]
     into: Vec<Root>,
     /// Take the place of another skill of the same name
     #[arg(long)]
@@ -81,10 +93,10 @@ fn add(
     };
     let before = entry.as_ref().filter(is_a_version);
     let mut into =
-        BTreeSet::from_iter(args.into.iter().chain(entry.iter().flat_map(|it| &it.into)).copied());
-    into.extend(held.iter().flatten());
+        BTreeSet::from_iter(args.into.iter().chain(entry.iter().flat_map(|it| &it.into)).cloned());
+    into.extend(held.iter().flatten().cloned());
     if into.is_empty() {
-        into.extend(Root::DEFAULT);
+        into.extend(DEFAULT_ROOTS.map(|root| Root::from(PathBuf::from(root))));
     }
 
     let taken = |what: String| {
@@ -155,5 +167,5 @@ fn import_one(desk: &mut Desk, it: &Imported, base: &Path, args: &Args) -> Resul
     };
     let is_held =
         |root: &Root| base == project && project.join(root.path()).join(&it.name).exists();
-    add(desk, &candidate, Some(Root::all().filter(is_held).collect()), args)
+    add(desk, &candidate, Some(Root::all(&AGENT_FILES).filter(is_held).collect()), args)
 }

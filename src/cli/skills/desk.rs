@@ -7,26 +7,30 @@ use std::{
     path::Path,
 };
 
-use super::status::Paths;
-use crate::{
+use skillrein_core::{
     audit::{Event, Log},
     base::{
         Result,
         error::Fault,
         text::{abridge, note, say},
     },
-    cli::{
-        BAD_INPUT, Exit, FAILED_CHECK, Operator, SUCCESS, progress, report,
-        vet::{Review, ReviewArgs, Reviewed},
-    },
-    install::{Candidate, Installer, Locked, Outcome, Root, Sessions, Source},
     ledger::{Pinned, Subject, Terms},
+    lock::{Locked, Root, Source},
     model::{Digest, Level, SkillName},
     skill::{Frontmatter, Listing, SkillDir, Tree},
     trust::{
         Trust, Verified,
         oms::{Origin, Publishers},
     },
+};
+
+use super::status::Paths;
+use crate::{
+    cli::{
+        BAD_INPUT, Exit, FAILED_CHECK, Operator, SUCCESS, progress, report,
+        vet::{Review, ReviewArgs, Reviewed},
+    },
+    install::{Candidate, Installer, Outcome, Sessions},
 };
 
 pub struct Desk {
@@ -78,7 +82,7 @@ impl Desk {
         let Candidate { skill, source, path, reference, commit, notices, .. } = candidate;
         let name = &skill.name;
         // A folder found in an allowed one may be a link out of it.
-        self.installer.policy.check(source)?;
+        self.installer.policy.check_source(source)?;
         let tree = progress::showing(|_| Tree::read(&skill.path))?;
         let mut locked = Locked {
             source: source.clone(),

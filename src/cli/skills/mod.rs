@@ -10,11 +10,12 @@ use std::path::PathBuf;
 
 pub(super) use desk::each;
 
-use super::{Exit, SUCCESS, progress};
-use crate::{
+use skillrein_core::{
     base::{Result, text::say},
     skill::{SkillDir, Tree},
 };
+
+use super::{Exit, SUCCESS, progress};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

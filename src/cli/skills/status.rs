@@ -7,18 +7,21 @@ use std::{
 };
 
 use serde::Serialize;
-
-use crate::{
+use skillrein_agents::Agent;
+use skillrein_core::{
     base::{
         Result,
         home::Home,
         text::{abridge, count, note, say},
     },
-    cli::{BAD_INPUT, Exit, Operator, SUCCESS, print_json, progress, report},
-    install::{Examiner, Facts, Problem, Project, Purpose, Row, Survey, Surveyor},
     ledger::Status,
-    skill::Agent,
+    lock::Project,
     trust::oms::{Outcome, Publishers},
+};
+
+use crate::{
+    cli::{BAD_INPUT, Exit, Operator, SUCCESS, print_json, progress, report},
+    install::{Examiner, Facts, Problem, Purpose, Row, Survey, Surveyor},
 };
 
 #[derive(clap::Args)]

@@ -2,17 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use super::desk::{Desk, each};
-use crate::{
+use skillrein_core::{
     base::{
         Error, Result,
         text::{abridge, say},
     },
-    cli::{Exit, SUCCESS, confirm, vet::ReviewArgs},
-    install::{Locked, Request},
     ledger::Terms,
+    lock::{Locked, Request},
     model::{Manifest, SkillName},
 };
+
+use super::desk::{Desk, each};
+use crate::cli::{Exit, SUCCESS, confirm, vet::ReviewArgs};
 
 #[derive(clap::Args)]
 pub struct UpdateArgs {
@@ -87,7 +88,7 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
             Error::check(format!("the earlier version of {name} is refused: {}", refusal.message))
                 .help("choose another with `skillrein update NAME --ref REF`")
         })?;
-        desk.installer.policy.check(&locked.source)?;
+        desk.installer.policy.check_source(&locked.source)?;
         let old = desk.installer.obtain(&locked, old)?;
 
         say!("{name} goes back to {}, from {}", locked.digest.short(), locked.describe());

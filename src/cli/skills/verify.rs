@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 
+use skillrein_core::{
+    base::{Error, Result, home, text::say},
+    lock::Project,
+};
+
 use super::status::{Paths, explain, explain_origin, finish, survey};
 use crate::{
-    base::{Error, Result, home, text::say},
     cli::{Exit, FAILED_CHECK, Operator, SUCCESS},
-    install::{Project, Purpose, Row},
+    install::{Purpose, Row},
 };
 
 #[derive(clap::Args)]

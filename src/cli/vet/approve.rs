@@ -2,18 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Review, ReviewArgs, Reviewed, folder_of};
-use crate::{
+use skillrein_agents::{AGENT_FILES, Found, Search};
+use skillrein_core::{
+    admission::Admission,
     audit::{Event, Log},
     base::{
         Result,
         text::{note, say},
     },
-    cli::{Exit, Operator, skills::each},
-    install::{Admission, Project, Sessions},
     ledger::Status,
-    skill::{Found, Search, SkillDir},
+    lock::Project,
+    policy::Policy,
+    skill::SkillDir,
     trust::{Reason, Trust},
+};
+
+use super::{Review, ReviewArgs, Reviewed, folder_of};
+use crate::{
+    cli::{Exit, Operator, skills::each},
+    install::Sessions,
 };
 
 #[derive(clap::Args)]
@@ -36,7 +43,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     args.review.check()?;
     // Every argument is opened first, so that a mistyped one approves nothing.
     let wanted = args.dirs.iter().map(|dir| find(folder_of(dir))).collect::<Result<Vec<_>>>()?;
-    let admission = Admission::load(&operator.home, &Project::cwd()?, None)?;
+    let admission =
+        Admission::new(Policy::load(&operator.home, None, &Project::cwd()?)?, &AGENT_FILES);
     let sessions = Sessions::read(&operator.home);
     Ok(each(wanted.into_iter().flatten(), |wanted| {
         let (skill, is_named) = match wanted {

@@ -3,16 +3,15 @@
 use std::{path::Path, time::Duration};
 
 use similar::TextDiff;
-
-use crate::{
+use skillrein_core::{
     base::{
         Result,
         text::{abridge, say, shell_quote},
     },
     ledger::Pinned,
-    scan::Bundle,
     skill::{EntryKind, Tree},
 };
+use skillrein_scan::Bundle;
 
 const MAX_LINES: usize = 2000;
 const MAX_WIDTH: usize = 1000;

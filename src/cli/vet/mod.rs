@@ -11,11 +11,12 @@ use std::path::Path;
 
 pub(super) use review::{Review, ReviewArgs, Reviewed};
 
-use super::Exit;
-use crate::{
+use skillrein_core::{
     base::{Result, files},
     skill::is_skill_md,
 };
+
+use super::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

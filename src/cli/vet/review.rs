@@ -6,22 +6,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{diff, show};
-use crate::{
+use skillrein_core::{
     base::{
         Error, Result,
         text::{abridge, count, say},
     },
+    ledger::{Pinned, Terms},
+    model::{Capability, Label, Level},
+    skill::{Frontmatter, SkillDir, Tree},
+    trust::{Attested, read_evidence},
+};
+use skillrein_scan::{self as scan, Finding, Report, Severity};
+
+use super::{diff, show};
+use crate::{
     cli::{Operator, confirm, progress, terms::label},
     install::{
         Sessions,
         needs::{Evidence, Excess, Suggestion},
     },
-    ledger::{Pinned, Terms},
-    model::{Capability, Label, Level},
-    scan::{self, Finding, Report, Severity},
-    skill::{Frontmatter, SkillDir, Tree},
-    trust::{Attested, read_evidence},
 };
 
 /// The format's own limit.

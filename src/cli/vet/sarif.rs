@@ -3,9 +3,9 @@
 use std::{env, os::unix::ffi::OsStrExt, path::Path};
 
 use serde_json::{Value, json};
+use skillrein_scan::{Finding, Place, Rule, Severity};
 
 use super::scan::Scanned;
-use crate::scan::{Finding, Place, Rule, Severity};
 
 pub fn log(skills: &[Scanned]) -> Value {
     let rule = |rule: &Rule| json!({"id": rule, "shortDescription": {"text": rule.summary()}});

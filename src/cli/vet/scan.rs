@@ -4,23 +4,26 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::json;
-
-use super::{folder_of, sarif, show};
-use crate::{
+use skillrein_agents::{Found, Search};
+use skillrein_core::{
     base::{
         Error, Result,
         home::Home,
         text::{count, note, say},
     },
+    model::{Capability, Digest},
+    skill::{Contents, Hashes, Tree, is_skill_md},
+    trust::Signed,
+};
+use skillrein_scan::{self as scan, Activity, Finding, Report, Severity, Verdict};
+
+use super::{folder_of, sarif, show};
+use crate::{
     cli::{Exit, FAILED_CHECK, SUCCESS, print_json, progress},
     install::{
         Sessions,
         needs::{Evidence, Excess, Suggestion},
     },
-    model::{Capability, Digest},
-    scan::{self, Activity, Finding, Report, Severity, Verdict},
-    skill::{Contents, Found, Hashes, Search, Tree, is_skill_md},
-    trust::Signed,
 };
 
 #[derive(clap::Args)]

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
+use skillrein_core::{
     base::text::{abridge, say},
-    install::needs::Excess,
     model::{Digest, Hash},
-    scan::{Activity, Finding, Severity, Verb},
 };
+use skillrein_scan::{Activity, Finding, Severity, Verb};
+
+use crate::install::needs::Excess;
 
 /// Names one finding in one version of a skill, so that accepting it covers nothing else.
 pub fn finding_id(finding: &Finding, digest: Digest) -> String {

@@ -17,13 +17,14 @@ use timeline::Timeline;
 pub use timeline::{Call, How, Row};
 pub use undo::{Previews, undo};
 
-use super::{Visit, team};
-use crate::{
+use skillrein_core::{
     audit::{self, Log, LogId, Replay, Ruling, Workspace, describe},
     base::{Context, Error, Result, files, home::Home, stamp::Stamp, sync::lock, text::count},
     model::Level,
-    session,
 };
+use skillrein_runtime::session;
+
+use super::{Visit, team};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-
-use super::{Check, How, Session, check, open};
-use crate::{
+use skillrein_core::{
     audit::LogId,
     base::{Result, home::Home, text::abridge},
-    console::{Visit, page, web},
 };
+
+use super::{Check, How, Session, check, open};
+use crate::console::{Visit, page, web};
 
 #[derive(Serialize)]
 struct Report {

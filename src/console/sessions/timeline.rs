@@ -7,13 +7,13 @@ use std::{
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-
-use super::Verdict;
-use crate::{
+use skillrein_core::{
     audit::{Event, Record, Start, Verdict as Decision, describe},
-    console::files::File,
     model::{Effect, Level},
 };
+
+use super::Verdict;
+use crate::console::files::File;
 
 /// How a call was decided.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

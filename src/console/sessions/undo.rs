@@ -4,18 +4,18 @@ use std::{path::Path, sync::Mutex};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use super::existing;
-use crate::{
+use skillrein_core::{
     audit::Workspace,
     base::{Context, Error, Result, home::Home, sync::lock},
-    console::{
-        Visit,
-        files::{self, File},
-        web::Query,
-    },
     model::{Hash, Node, RawPath},
-    session::{self, UndoPreview},
+};
+use skillrein_runtime::session::{self, UndoPreview};
+
+use super::existing;
+use crate::console::{
+    Visit,
+    files::{self, File},
+    web::Query,
 };
 
 /// The latest few, from which a page fetches diffs.

@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-
-use super::{Shelf, versions::changed_meanwhile};
-use crate::{
+use skillrein_core::{
     audit::{Event, Log},
     base::{Error, Result},
-    console::{Visit, team},
     ledger::Terms,
     model::{Capability, Digest, Level},
-    scan,
     skill::Tree,
     trust::{self, Revocations, Trust, require_evidence},
 };
+use skillrein_scan as scan;
+
+use super::{Shelf, versions::changed_meanwhile};
+use crate::console::{Visit, team};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use skillrein_core::{
+    base::{Error, Result},
+    model::{Capability, Digest, Kind, Manifest, Op, SkillName},
+};
+use skillrein_scan::Report;
 
 use crate::{
-    base::{Error, Result},
     console::{Console, sessions::Session},
     install::{
         Sessions,
         needs::{Evidence, covers},
     },
-    model::{Capability, Digest, Kind, Manifest, Op, SkillName},
-    scan::Report,
 };
 
 const RECENT_SESSIONS: usize = 100;
@@ -78,7 +80,7 @@ pub fn compare(
     let all = &granted | &suggestions.iter().map(|it| &it.capability).collect();
     let line = |grant: &Capability| {
         let in_code =
-            |it: &&crate::scan::Activity| is_under(grant, &(it.kind(), it.target.clone()));
+            |it: &&skillrein_scan::Activity| is_under(grant, &(it.kind(), it.target.clone()));
         json!({
             "capability": grant,
             "granted": granted.contains(grant),

@@ -12,15 +12,16 @@ pub use review::detail;
 use serde_json::{Value, json};
 pub use versions::{changes, diff, file};
 
-use super::{Console, Visit, team::Team};
-use crate::{
+use skillrein_core::{
     base::{Error, Result},
-    install::{Examiner, Purpose, Row, Survey, Surveyor},
     ledger::Ledger,
     model::{Hash, Settings},
     skill::SkillDir,
     trust::{Trust, oms::Publishers},
 };
+
+use super::{Console, Visit, team::Team};
+use crate::install::{Examiner, Purpose, Row, Survey, Surveyor};
 
 /// The operator's files as they are now. A console outlives many changes to them.
 struct Shelf<'a> {

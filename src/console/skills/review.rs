@@ -3,16 +3,22 @@
 use std::{collections::HashMap, path::Path};
 
 use serde_json::{Value, json};
+use skillrein_agents::AGENT_FILES;
+use skillrein_core::{
+    admission::Admission,
+    base::Result,
+    ledger::Assessment,
+    lock::Project,
+    model::RawPath,
+    policy::Policy,
+    skill::{EntryKind, SkillDir, Tree},
+};
+use skillrein_scan::{self as scan, Bundle, Finding};
 
 use super::{Shelf, grants, versions};
 use crate::{
-    base::Result,
     console::{Visit, team},
-    install::{Admission, Project, Row},
-    ledger::Assessment,
-    model::RawPath,
-    scan::{self, Bundle, Finding},
-    skill::{EntryKind, SkillDir, Tree},
+    install::Row,
 };
 
 /// Lines on either side of a finding's.
@@ -38,7 +44,8 @@ pub fn detail(Visit { console, team }: Visit<'_>, id: &str) -> Result<Value> {
 
 impl Shelf<'_> {
     pub(super) fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
-        let admission = Admission::load(&self.console.home, &Project::cwd()?, None)?;
+        let admission =
+            Admission::new(Policy::load(&self.console.home, None, &Project::cwd()?)?, &AGENT_FILES);
         admission.assess(&self.ledger, skill, &self.trust)
     }
 
@@ -47,7 +54,7 @@ impl Shelf<'_> {
         let (assessment, tree) = (self.assess(&skill)?, Tree::read(&skill.path)?);
         let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
         let manifest = pinned.map(|it| it.manifest());
-        let file = |(path, entry): (&std::path::PathBuf, &crate::skill::Entry)| {
+        let file = |(path, entry): (&std::path::PathBuf, &skillrein_core::skill::Entry)| {
             let note = match &entry.kind {
                 EntryKind::File { executable: true } => "executable".to_owned(),
                 EntryKind::File { executable: false } => String::new(),

@@ -6,20 +6,20 @@ use std::{
 };
 
 use serde_json::{Value, json};
-
-use super::Shelf;
-use crate::{
+use skillrein_core::{
     audit::{self, Event, LogId},
     base::{Error, Result},
-    console::{
-        Console,
-        files::{self, File, Side},
-        web::Query,
-    },
     ledger::Stored,
     model::{Digest, Manifest, Op, RawPath, SkillName},
-    scan::Bundle,
     skill::{EntryKind, SkillDir, Tree},
+};
+use skillrein_scan::Bundle;
+
+use super::Shelf;
+use crate::console::{
+    Console,
+    files::{self, File, Side},
+    web::Query,
 };
 
 /// A folder, and the listing that its files are proved against as they are read.

@@ -7,20 +7,18 @@ use std::{thread, time::Duration};
 
 use hyper::{Method, StatusCode, header::HeaderValue, http::request::Parts};
 use serde::de::DeserializeOwned;
+use skillrein_core::base::{Context, Error, Result, text::note};
+use skillrein_guardian::{
+    operator::{Desk, Order, report::OpenQuestion},
+    server::Pages,
+};
+use skillrein_runtime::broker::{self, Choice, Ending, Gist, Inbox, Outcome, Watch};
 
 use super::{
     Console, Visit, access,
     inbox::Brief,
     page,
     web::{self, Reply},
-};
-use crate::{
-    base::{Context, Error, Result, text::note},
-    broker::{self, Choice, Ending, Gist, Inbox, Outcome, Watch},
-    guardian::{
-        operator::{Desk, Order, report::OpenQuestion},
-        server::Pages,
-    },
 };
 
 /// Starts the id of whatever is the fleet's, and not this machine's.

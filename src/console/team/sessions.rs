@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::{PREFIX, Team};
-use crate::{
-    base::{Error, Result, text::count},
-    console::sessions::{Call, How, Row, Session, State, Summary, Verdict, tally},
-    guardian::{
-        operator::{
-            Order,
-            report::{self, Step},
-            whole_chain,
-        },
-        wire::{Uuid, hooks},
+use skillrein_core::base::{Error, Result, text::count};
+use skillrein_guardian::{
+    operator::{
+        Order,
+        report::{self, Step},
+        whole_chain,
     },
+    wire::{Uuid, hooks},
 };
+
+use super::{PREFIX, Team};
+use crate::console::sessions::{Call, How, Row, Session, State, Summary, Verdict, tally};
 
 /// The reason codes of a call that was put to someone.
 const ASKED: [&str; 5] = [

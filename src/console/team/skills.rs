@@ -4,22 +4,22 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use skillrein_core::{
+    base::{Error, Result, text::abridge},
+    model::Hash,
+};
+use skillrein_guardian::{
+    inspect::Finding,
+    operator::{
+        Order,
+        report::{Sighting, Skill},
+    },
+    registry::{Approval, Terms},
+};
+use skillrein_scan::Rule;
 
 use super::{PREFIX, Team};
-use crate::{
-    base::{Error, Result, text::abridge},
-    console::skills::Approve,
-    guardian::{
-        inspect::Finding,
-        operator::{
-            Order,
-            report::{Sighting, Skill},
-        },
-        registry::{Approval, Terms},
-    },
-    model::Hash,
-    scan::Rule,
-};
+use crate::console::skills::Approve;
 
 fn id_of(skill: &Skill) -> String {
     format!("{:.32}", Hash::of(format!("{} {}", skill.digest, skill.name)))

@@ -1,0 +1,16 @@
+//! Which ports have a server.
+
+use std::{collections::BTreeSet, fs};
+
+/// The TCP ports that have a listener in the network of `process`: a pid, or `self`.
+pub fn listening(process: &str) -> BTreeSet<u16> {
+    const LISTEN: &str = "0A";
+    let tables = ["tcp", "tcp6"]
+        .map(|it| fs::read_to_string(format!("/proc/{process}/net/{it}")).unwrap_or_default());
+    let port = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let (local, state) = (fields.nth(1)?, fields.nth(1)?);
+        u16::from_str_radix(local.rsplit(':').next()?, 16).ok().filter(|_| state == LISTEN)
+    };
+    tables.iter().flat_map(|table| table.lines().filter_map(port)).collect()
+}

@@ -1,0 +1,122 @@
+//! The policy file's format. The gate gives the rules their meaning.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Capability, GuardianPolicy, ProviderPolicy, SkillName, ToolMap};
+use crate::base::format::{Format, Stored};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyFile {
+    #[serde(default)]
+    format: Format<Self>,
+    #[serde(default, rename = "rule")]
+    pub rules: Vec<Rule>,
+    #[serde(default, rename = "tool", skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolMap>,
+    /// The labels of what is read.
+    #[serde(default, rename = "label", skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Marking>,
+    /// What destinations may be sent.
+    #[serde(default, rename = "clearance", skip_serializing_if = "Vec::is_empty")]
+    pub clearances: Vec<Marking>,
+    /// Without this table, skills may come from anywhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sources: Option<Sources>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<ProviderPolicy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guardian: Option<GuardianPolicy>,
+}
+
+impl Stored for PolicyFile {
+    const NAME: &str = "policy";
+}
+
+impl PolicyFile {
+    /// The operator's policy, in the configuration folder.
+    pub const OPERATOR: &str = "policy.toml";
+    /// A project's policy, in its workspace. It can only tighten the operator's.
+    pub const PROJECT: &str = ".skillrein/policy.toml";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub effect: RuleEffect,
+    pub capability: Capability,
+    /// Limits the rule to sessions in which this skill is active.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<SkillName>,
+}
+
+/// A label for all that a capability covers. The operator's lattice gives it its meaning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Marking {
+    pub capability: Capability,
+    pub label: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleEffect {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sources {
+    pub allow: Vec<SourcePrefix>,
+}
+
+/// `HOST[/PATH]` or a folder, covering all that lies below it.
+#[derive(Clone, Debug)]
+pub struct SourcePrefix(String);
+
+impl SourcePrefix {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for SourcePrefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let prefix = text.trim();
+        let prefix = prefix.strip_suffix("/**").or(prefix.strip_suffix("/*")).unwrap_or(prefix);
+        if prefix.is_empty() || prefix.contains('*') || prefix.ends_with(char::is_whitespace) {
+            return Err(format!(
+                "`{text}` is not a source: write a host and path such as git.example.com/team, or \
+                 a folder; each covers all that is below it"
+            ));
+        }
+        Ok(Self(prefix.to_owned()))
+    }
+}
+
+impl fmt::Display for SourcePrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+super::serde_as_text!(SourcePrefix);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_with_a_stray_space_or_star_is_refused() {
+        assert_eq!(" a.test/b/** ".parse::<SourcePrefix>().unwrap().as_str(), "a.test/b");
+        for text in ["a.test/b /*", "a.test/*/b", "/*"] {
+            assert!(text.parse::<SourcePrefix>().is_err(), "{text}");
+        }
+    }
+}

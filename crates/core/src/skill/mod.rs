@@ -1,0 +1,20 @@
+//! Reading a skill folder.
+
+mod contents;
+mod folder;
+mod frontmatter;
+mod hashes;
+mod listing;
+mod tree;
+mod witness;
+
+pub use contents::Contents;
+pub use folder::{SkillDir, is_skill_md, name_of};
+pub use frontmatter::{Frontmatter, Warning};
+pub use hashes::{Hashes, bytes_hashed};
+pub use listing::Listing;
+pub use tree::{
+    Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_litter,
+    is_outside_digest, open_file,
+};
+pub use witness::Witness;

@@ -1,0 +1,285 @@
+//! A local session under a Guardian. Only a signed `allow` lets anything through.
+
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skillrein_core::{
+    audit::{Event, FleetEvent, Log, LogId},
+    base::{
+        Error, Result,
+        text::{abridge, note},
+    },
+    gate::{Call, Overseer, Places, Subject},
+    model::Hash,
+};
+use skillrein_sandbox as sandbox;
+
+use super::{Address, Link, exchange::Channel};
+use crate::{
+    capabilities, inspect,
+    native::{NATIVE, NativeCall},
+    wire::{self, Name, clip, digest::AnyDigest, hooks},
+};
+
+/// The standard has a client take any other method as allowed, so a Guardian must evaluate these.
+const ESSENTIAL: [&str; 3] = [hooks::REGISTER, hooks::LOAD, hooks::TOOL_CALL];
+const OPTIONAL: [&str; 4] =
+    [hooks::SESSION_START, hooks::UNLOAD, hooks::CHECKPOINT, hooks::SESSION_END];
+/// Even with the longest paths, so many fit in a request.
+const CALLS_AT_ONCE: usize = 1000;
+
+pub struct Client {
+    channel: Channel,
+    evaluated: BTreeSet<String>,
+    stop: Arc<AtomicBool>,
+    /// The last request got no verdict, so what is only for the record is not waited for.
+    is_cut_off: bool,
+    status: u8,
+}
+
+#[derive(Deserialize)]
+struct Said {
+    decision: String,
+    #[serde(default)]
+    reasoning: String,
+    chain_hash: Option<Hash>,
+    #[serde(default)]
+    ask_details: Value,
+    #[serde(default)]
+    policy_data: Value,
+}
+
+impl Client {
+    pub fn new(
+        address: Address,
+        roots: Option<&Path>,
+        key_id: Name,
+        secret_file: &Path,
+    ) -> Result<Self> {
+        let channel =
+            Channel::new(Link::new(address.0, roots, wire::TIMEOUT)?, key_id, secret_file)?;
+        let (evaluated, stop, is_cut_off, status) = Default::default();
+        Ok(Self { channel, evaluated, stop, is_cut_off, status })
+    }
+
+    fn send(&mut self, method: &str, payload: &Value) -> Result<Said> {
+        let result = self.channel.ask(method, payload);
+        self.is_cut_off = result.is_err();
+        Said::deserialize(result?)
+            .map_err(|e| Error::check(format!("the Guardian's verdict is unreadable: {e}")))
+    }
+
+    /// Sends the step again while an operator has yet to answer.
+    fn settle(&mut self, method: &str, payload: &Value) -> Result<Said> {
+        let mut said = self.send(method, payload)?;
+        let seconds = said.ask_details.get("timeout_seconds").and_then(Value::as_u64).unwrap_or(0);
+        let deadline = Instant::now() + Duration::from_secs(seconds.min(86_400) + 5);
+        let question =
+            hooks::text_at(&said.policy_data, &["question_id"]).filter(|_| said.decision == "ask");
+        let Some(id) = question.map(str::to_owned) else { return Ok(said) };
+        note!(
+            "skillrein: waiting up to {seconds} s for the Guardian's operators to answer question {id}"
+        );
+        let mut pause = 2;
+        while said.decision == "ask" && Instant::now() < deadline {
+            for _ in 0..pause {
+                thread::sleep(Duration::from_millis(50));
+                if self.stop.load(Ordering::Relaxed) {
+                    return Err(Error::check(
+                        "the wait for the Guardian's operators was interrupted",
+                    ));
+                }
+            }
+            pause = (pause + 2).min(40);
+            said = self.send(method, payload)?;
+        }
+        Ok(said)
+    }
+
+    /// Logs the verdict, or its absence.
+    fn step(
+        &mut self,
+        method: &str,
+        subject: String,
+        payload: &Value,
+        log: &mut Log,
+    ) -> Result<(), String> {
+        let (said, method) = (self.settle(method, payload), method.to_owned());
+        let (event, outcome) = match said {
+            Ok(Said { decision, reasoning, chain_hash, .. }) => {
+                let reason = clip(&reasoning, 2048);
+                let outcome = match decision.as_str() {
+                    "allow" => Ok(()),
+                    "deny" => Err(format!("the Guardian denies it: {reason}")),
+                    other => Err(format!(
+                        "the Guardian answers `{other:.20}`, which is no `allow`: {reason}"
+                    )),
+                };
+                (FleetEvent::Verdict { method, subject, decision, reason, chain_hash }, outcome)
+            }
+            Err(error) => {
+                let message = error.to_string();
+                (FleetEvent::Failure { method, subject, message: message.clone() }, Err(message))
+            }
+        };
+        log.note(Event::Fleet(event)).map_err(|error| error.to_string()).and(outcome)
+    }
+
+    fn greet(&mut self) -> Result<()> {
+        let hello = json!({
+            "acs_versions_supported": [wire::VERSION],
+            "methods_implemented": Vec::from_iter(ESSENTIAL.iter().chain(&OPTIONAL)),
+            "transports_supported": ["http", "https"],
+            "provenance_producer": "deterministic",
+        });
+        let answer = self.channel.ask(hooks::HELLO, &hello)?;
+        let methods =
+            answer.get("methods_evaluated").and_then(|it| BTreeSet::<String>::deserialize(it).ok());
+        let methods = methods.unwrap_or_default();
+        if !hooks::text_at(&answer, &["negotiated_version"]).is_some_and(wire::is_supported) {
+            return Err(Error::check("the Guardian does not speak ACS 0.1"));
+        }
+        if let Some(method) = ESSENTIAL.iter().find(|it| !methods.contains(**it)) {
+            return Err(Error::check(format!("the Guardian does not evaluate {method}")));
+        }
+        if !methods.contains(hooks::CHECKPOINT) {
+            note!(
+                "skillrein: this Guardian keeps no checkpoints, so the log's stay on this machine"
+            );
+        }
+        self.evaluated = methods;
+        Ok(())
+    }
+}
+
+impl Overseer for Client {
+    fn start(&mut self, places: &Places, stop: Arc<AtomicBool>, log: &mut Log) -> Result<()> {
+        self.stop = stop;
+        let mut visible =
+            sandbox::SYSTEM.split_whitespace().map(Path::new).chain([&*places.workspace]);
+        if visible.any(|it| self.channel.secret_file.starts_with(it)) {
+            return Err(Error::input(format!(
+                "commands could read the secret {}",
+                self.channel.secret_file.display()
+            ))
+            .help("move it to skillrein's configuration folder, as guardian.key"));
+        }
+        if let Err(error) = self.greet() {
+            let (method, subject) = (hooks::HELLO.to_owned(), self.channel.link.url.to_string());
+            log.note(Event::Fleet(FleetEvent::Failure {
+                method,
+                subject,
+                message: error.to_string(),
+            }))?;
+            return Err(error);
+        }
+        let Channel { link, session, key_id, .. } = &self.channel;
+        let (url, session, key_id) =
+            (link.url.to_string(), session.to_string(), key_id.to_string());
+        log.note(Event::Fleet(FleetEvent::Joined { url, session, key_id }))?;
+        if !self.evaluated.contains(hooks::SESSION_START) {
+            return Ok(());
+        }
+        let (workspace, home) = (places.workspace.to_string_lossy(), places.home.to_string_lossy());
+        let payload = json!({ "platform_context": { "workspace": workspace, "home": home, "log": log.id() } });
+        self.step(hooks::SESSION_START, workspace.into(), &payload, log).map_err(Error::check)
+    }
+
+    fn register(&mut self, skill: Subject<'_>, log: &mut Log) -> Result<(), String> {
+        let body = inspect::body_of(skill.bytes).map_err(|error| error.to_string())?;
+        let caps = skill.manifest.iter().flat_map(|it| &it.caps);
+        let source = skill.manifest.and_then(|it| it.source.clone());
+        let mut definition = json!({ "digest": AnyDigest::from(skill.digest).claim() });
+        let reference = url::Url::from_directory_path(skill.source).ok().map(String::from);
+        for (name, value) in [("ref", reference), ("body", body)] {
+            definition
+                .as_object_mut()
+                .zip(value)
+                .and_then(|(it, value)| it.insert(name.into(), value.into()));
+        }
+        let payload = json!({
+            "skill_id": skill.name,
+            "skill": { "name": skill.name },
+            "definition": definition,
+            "declared_capabilities": BTreeSet::from_iter(caps.map(|it| capabilities::name_of(it.kind()))),
+            "registration_provenance": {
+                "provenance_id": skill.digest,
+                "origin": "user_input",
+                "source_id": source.unwrap_or_else(|| skill.source.display().to_string()),
+            },
+        });
+        self.step(hooks::REGISTER, describe(skill), &payload, log)
+    }
+
+    fn load(&mut self, skill: Subject<'_>, log: &mut Log) -> Result<(), String> {
+        let payload = json!({
+            "skill_id": skill.name,
+            "digest": AnyDigest::from(skill.digest).claim(),
+            "digest_verified": true,
+            "load_trigger": "user",
+            "load_path": [{ "skill_id": skill.name }],
+        });
+        self.step(hooks::LOAD, describe(skill), &payload, log)
+    }
+
+    fn unload(&mut self, skill: Subject<'_>, log: &mut Log) {
+        if self.evaluated.contains(hooks::UNLOAD) && !self.is_cut_off {
+            let payload = json!({ "skill_id": skill.name, "reason": "session_end" });
+            let _ = self.step(hooks::UNLOAD, describe(skill), &payload, log);
+        }
+    }
+
+    fn judge(&mut self, calls: &[Call], log: &mut Log) -> Result<(), String> {
+        calls.chunks(CALLS_AT_ONCE).try_for_each(|calls| {
+            let strongest = calls.iter().max_by_key(|it| !it.kind.is_reversible()).map(|it| it.kind);
+            let payload = json!({
+                "tool": { "name": NATIVE, "provider": NATIVE },
+                "capability": strongest.map(capabilities::name_of),
+                "arguments": { "calls": { "value": Vec::from_iter(calls.iter().map(NativeCall::of)) } },
+            });
+            let subject = abridge(calls.iter().map(Call::to_string), 3).join(", ");
+            self.step(hooks::TOOL_CALL, subject, &payload, log)
+        })
+    }
+
+    fn lodge(&mut self, log: &LogId, records: u64, head: Hash, closed: bool) -> Result<()> {
+        if self.evaluated.contains(hooks::CHECKPOINT) {
+            let records = records.try_into().map_err(Error::runtime)?;
+            let checkpoint = hooks::Checkpoint { log: log.clone(), records, head, open: !closed };
+            let unlodged = |why: &dyn std::fmt::Display| {
+                Error::check(format!("the log's checkpoint is not lodged: {why}"))
+            };
+            let said = self
+                .send(hooks::CHECKPOINT, &json!(checkpoint))
+                .map_err(|error| unlodged(&error))?;
+            if said.decision != "allow" {
+                return Err(unlodged(&said.reasoning));
+            }
+        }
+        // This seals the Guardian's chain, so it follows the last checkpoint. Without it the
+        // session only looks abandoned.
+        if closed && self.evaluated.contains(hooks::SESSION_END) {
+            let reason = if self.status == 0 { "completed" } else { "error" };
+            let _ = self.send(hooks::SESSION_END, &json!({ "reason": reason }));
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, status: u8, _: &mut Log) {
+        self.status = status;
+    }
+}
+
+fn describe(skill: Subject<'_>) -> String {
+    format!("{} {}", skill.name, skill.digest.short())
+}

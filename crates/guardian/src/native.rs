@@ -1,0 +1,75 @@
+//! The local gate's calls, as our own client sends them in a `toolCallRequest`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use skillrein_core::{
+    gate::{Call, Guard, Target},
+    model::{Amount, Kind, RawPath},
+};
+
+/// Our own client's `metadata.platform`, and its tool's name.
+pub const NATIVE: &str = "skillrein";
+
+#[derive(Serialize, Deserialize)]
+pub struct NativeCall {
+    kind: Kind,
+    #[serde(flatten)]
+    target: NativeTarget,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    guard: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum NativeTarget {
+    Path(RawPath),
+    NewFolder(RawPath),
+    Endpoint(String),
+    Name(String),
+    HostProgram(String),
+    Payment(String, Amount),
+}
+
+const GUARDS: [(Guard, &str); 7] = [
+    (Guard::Asked, "asked"),
+    (Guard::Secret, "secret"),
+    (Guard::OfSkill, "of_skill"),
+    (Guard::Bookkeeping, "bookkeeping"),
+    (Guard::Protected, "protected"),
+    (Guard::LoadedSkill, "loaded_skill"),
+    (Guard::OutOfView, "out_of_view"),
+];
+
+impl NativeCall {
+    pub fn of(call: &Call) -> Self {
+        let target = match call.target.clone() {
+            Target::Path(path) => NativeTarget::Path(path.into()),
+            Target::NewFolder(path) => NativeTarget::NewFolder(path.into()),
+            Target::Endpoint(endpoint) => NativeTarget::Endpoint(endpoint.to_string()),
+            Target::Name(name) => NativeTarget::Name(name),
+            Target::HostProgram(name) => NativeTarget::HostProgram(name),
+            Target::Payment { token, amount } => NativeTarget::Payment(token, amount),
+        };
+        let named = GUARDS.into_iter().find(|(it, _)| *it == call.guard).map(|(_, name)| name);
+        let guard = (call.guard != Guard::None).then(|| named.unwrap_or("protected").to_owned());
+        Self { kind: call.kind, target, guard }
+    }
+
+    pub fn read(self) -> Result<Call, String> {
+        let path = |it: RawPath| PathBuf::from(&*it);
+        let target = match self.target {
+            NativeTarget::Path(it) => Target::Path(path(it)),
+            NativeTarget::NewFolder(it) => Target::NewFolder(path(it)),
+            NativeTarget::Endpoint(it) => Target::Endpoint(it.parse()?),
+            NativeTarget::Name(it) => Target::Name(it),
+            NativeTarget::HostProgram(it) => Target::HostProgram(it),
+            NativeTarget::Payment(token, amount) => Target::Payment { token, amount },
+        };
+        // A later release's guard counts as the strictest of ours.
+        let guard = self.guard.map_or(Guard::None, |name| {
+            GUARDS.into_iter().find(|(_, it)| *it == name).map_or(Guard::Protected, |(it, _)| it)
+        });
+        Ok(Call { kind: self.kind, target, guard })
+    }
+}

@@ -1,0 +1,167 @@
+//! A session's AgBOM, with the skills that it registered, as CycloneDX 1.6.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use skillrein_core::base::Result;
+
+use super::queries;
+use crate::{
+    registry::Standing,
+    store::{Db, args},
+    wire::{
+        Name, Uuid,
+        agbom::{Component, SkillFields, Type},
+        digest::{Algorithm, AnyDigest},
+        hooks::{Definition, Registration},
+    },
+};
+
+type Properties = Vec<(&'static str, String)>;
+
+pub fn export(db: &mut Db, id: &Uuid) -> Result<Value> {
+    let found = queries::find_session(db, id)?;
+    let (session, client) = (found.int(0)?, found.text(1)?);
+    let mut all = BTreeMap::<Name, (Component, Properties)>::new();
+    for row in db.query("SELECT document FROM components WHERE session = $1", &args![session])? {
+        let it: Component = row.json(0)?;
+        all.insert(it.id.clone(), (it, Vec::new()));
+    }
+    let present =
+        "SELECT name, digest, state FROM presence WHERE session = $1 AND state <> 'removed'
+        ORDER BY since";
+    for row in db.query(present, &args![session])? {
+        let (name, digest): (Name, AnyDigest) = (row.parse(0)?, row.parse(1)?);
+        let standing = Standing::read(db, &name, &digest)?;
+        let is_denied = standing.denial(db, &name, client)?.is_some();
+        let facts = vec![
+            ("skillrein:state", row.parse(2)?),
+            ("skillrein:status", queries::status(&standing, is_denied).to_owned()),
+            ("skillrein:level", standing.level().to_string()),
+        ];
+        let is_listed = |it: &Component| {
+            let listed = it.skill_fields.as_ref().and_then(|it| it.definition.digest.digest());
+            listed.is_some_and(|it| standing.digests.contains(&it.to_string()))
+        };
+        if let Some((_, properties)) = all.get_mut(&name).filter(|(it, _)| is_listed(it)) {
+            *properties = facts;
+        } else if let Some(claims) = queries::claims(db, &name, digest.as_str(), client)? {
+            // Another version of a listed skill, or a skill with another component's id.
+            let taken =
+                all.contains_key(&name).then(|| format!("{name:.100}@{digest}").parse().ok());
+            let id = taken.flatten().unwrap_or(name);
+            all.insert(id.clone(), (registered(id, claims.registration), facts));
+        }
+    }
+    let skills = all.values().filter_map(|(it, _)| it.skill_fields.as_ref());
+    for model in BTreeSet::from_iter(skills.flat_map(|it| it.composition.models.clone())) {
+        let unlisted = vec![("skillrein:unlisted", "true".to_owned())];
+        all.entry(model.clone()).or_insert((Component::bare(model, Type::Model), unlisted));
+    }
+
+    let (mut components, mut services, mut compositions) = (Vec::new(), Vec::new(), Vec::new());
+    for (it, properties) in all.values() {
+        if let Some(parts) = it.composition() {
+            let (known, unknown): (BTreeSet<_>, BTreeSet<_>) =
+                parts.parts().partition(|id| all.contains_key(id));
+            // A capability is only a composition, so nothing can refer to it as a part.
+            let is_part =
+                |id: &&Name| all.get(id).is_some_and(|(it, _)| it.kind != Type::AgentCapability);
+            let reference = match it.kind {
+                Type::AgentCapability => it.id.to_string(),
+                _ => format!("{}#composition", it.id),
+            };
+            compositions.push(json!({
+                "bom-ref": reference,
+                "aggregate": if unknown.is_empty() { "complete" } else { "incomplete" },
+                "assemblies": Vec::from_iter(known.into_iter().filter(is_part)),
+            }));
+        }
+        match it.kind {
+            Type::Model => components.push(render(it, Some("machine-learning-model"), properties)),
+            Type::Tool | Type::Skill => {
+                components.push(render(it, Some("application"), properties))
+            }
+            Type::MemoryStore => components.push(render(it, Some("data"), properties)),
+            Type::McpServer | Type::A2aPeer | Type::KnowledgeSource => {
+                services.push(render(it, None, properties));
+            }
+            Type::AgentCapability => {}
+        }
+    }
+    Ok(json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": format!("urn:uuid:{}", Uuid::random()?),
+        "version": 1,
+        "metadata": {
+            "timestamp": Timestamp::now(),
+            "tools": { "components": [
+                { "type": "application", "name": "skillrein", "version": env!("CARGO_PKG_VERSION") },
+            ] },
+            "component": { "type": "application", "name": found.text(2)? },
+            "properties": [{ "name": "acs:session_id", "value": id }],
+        },
+        "components": components,
+        "services": services,
+        "compositions": compositions,
+    }))
+}
+
+fn registered(id: Name, it: Registration) -> Component {
+    let Registration { skill_id, skill, definition, declared_capabilities, composition, .. } = it;
+    Component {
+        name: skill.name.or(Some(skill_id.to_string())),
+        version: skill.version,
+        provider: skill.provider,
+        registration_provenance: it.registration_provenance,
+        skill_fields: Some(SkillFields { definition, declared_capabilities, composition }),
+        ..Component::bare(id, Type::Skill)
+    }
+}
+
+/// A component of that `kind`, or else a service.
+fn render(it: &Component, kind: Option<&str>, known: &Properties) -> Value {
+    let mut properties = vec![("acs:type", json!(it.kind))];
+    if let Some(provenance) = &it.registration_provenance {
+        properties.push(("acs:provenance:origin", json!(provenance.origin)));
+        properties
+            .extend(provenance.source_id.iter().map(|it| ("acs:provenance:source_id", json!(it))));
+    }
+    let declared = it.skill_fields.iter().flat_map(|it| &it.declared_capabilities);
+    let capabilities = declared.chain(it.tool_fields.iter().map(|it| &it.capability));
+    properties.extend(capabilities.map(|it| ("acs:capability", json!(it))));
+    properties.extend(known.iter().map(|(name, value)| (*name, json!(value))));
+    let properties =
+        properties.into_iter().map(|(name, value)| json!({ "name": name, "value": value }));
+
+    let definition = it.skill_fields.as_ref().map(|it| &it.definition);
+    let hash = |Definition { digest, .. }: &Definition| {
+        let alg = if digest.algorithm == Algorithm::Sha256 { "SHA-256" } else { "SHA-512" };
+        Some(json!([{ "alg": alg, "content": digest.digest()?.claim().value }]))
+    };
+    let address = definition.and_then(|it| it.reference.as_ref()).or(it.endpoint.as_ref());
+    let address = address.filter(|it| url::Url::parse(&it.0).is_ok());
+    let (provider, location) = match kind {
+        Some(_) => {
+            let kind = if definition.is_some() { "distribution" } else { "other" };
+            (
+                "supplier",
+                ("externalReferences", address.map(|it| json!([{ "type": kind, "url": it }]))),
+            )
+        }
+        None => ("provider", ("endpoints", address.map(|it| json!([it])))),
+    };
+    let members = [
+        ("bom-ref", Some(json!(it.id))),
+        ("type", kind.map(Value::from)),
+        ("name", Some(json!(it.name.as_deref().unwrap_or(&it.id)))),
+        ("version", it.version.as_ref().map(|it| json!(crate::wire::clip(it, 512)))),
+        (provider, it.provider.as_ref().map(|name| json!({ "name": name }))),
+        ("hashes", definition.and_then(hash).filter(|_| kind.is_some())),
+        location,
+        ("properties", Some(properties.collect())),
+    ];
+    members.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}

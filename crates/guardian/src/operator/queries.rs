@@ -1,0 +1,165 @@
+//! Reading the database for an operator.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use skillrein_core::{
+    audit::LogId,
+    base::{Error, Result},
+};
+
+use super::report::{
+    ChainPage, Lodged, OpenQuestion, Operation, Pending, Session, Sighting, Skill, Step,
+};
+use crate::{
+    engine,
+    registry::{self, Claims, Standing},
+    store::{self, Db, Row, args, timestamp},
+    wire::{Uuid, chain::Entry, digest::AnyDigest},
+};
+
+const PAGE: i64 = 2000;
+
+/// From a row that starts with `sessions.id, client, agent, entries, last, ended`.
+fn session(row: &Row) -> Result<Session> {
+    Ok(Session {
+        session: row.parse(0)?,
+        key_id: row.parse(1)?,
+        agent: row.parse(2)?,
+        steps: row.int(3)?,
+        last_seen: timestamp(row.int(4)?),
+        ended: row.int(5)? != 0,
+    })
+}
+
+pub fn sessions(db: &mut Db, all: bool) -> Result<Vec<Session>> {
+    let sql =
+        "SELECT id, client, agent, entries, last, ended FROM sessions JOIN heads USING (session)
+        WHERE ended = 0 OR $1 = 1 ORDER BY last";
+    db.query(sql, &args![i64::from(all)])?.iter().map(session).collect()
+}
+
+/// `skill` is a digest or a name. Without `all`, only where it is loaded now.
+pub fn sightings(db: &mut Db, skill: &str, all: bool) -> Result<Vec<Sighting>> {
+    let [a, b] =
+        skill.parse().map_or(Ok(Default::default()), |it| registry::both_digests(db, &it))?;
+    let sql = "SELECT id, client, agent, entries, last, ended, name, digest, presence.state, since
+        FROM presence JOIN sessions USING (session) JOIN heads USING (session)
+        WHERE (digest IN ($1, $2) OR name = $3) AND (ended = 0 AND presence.state = 'loaded' OR $4 = 1)
+        ORDER BY since";
+    let read = |row: &Row| {
+        let (name, digest, state) = (row.parse(6)?, row.parse(7)?, row.parse(8)?);
+        Ok(Sighting { name, digest, state, since: timestamp(row.int(9)?), session: session(row)? })
+    };
+    db.query(sql, &args![&*a, &*b, skill, i64::from(all)])?.iter().map(read).collect()
+}
+
+/// The latest registration of a name and digest, by `client` if that one made any.
+pub fn claims(db: &mut Db, name: &str, digest: &str, client: &str) -> Result<Option<Claims>> {
+    let sql = "SELECT claims FROM registrations WHERE digest = $1 AND name = $2
+        ORDER BY client = $3 DESC, last DESC LIMIT 1";
+    db.first(sql, &args![digest, name, client])?.map(|row| row.json(0)).transpose()
+}
+
+pub fn status(standing: &Standing, is_denied: bool) -> &'static str {
+    match standing {
+        Standing { is_revoked: true, .. } => "revoked",
+        Standing { approval: Some(_), .. } => "approved",
+        _ if is_denied => "denied",
+        _ => "unverified",
+    }
+}
+
+pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
+    let mut pairs = BTreeMap::<(String, AnyDigest), i64>::new();
+    for sql in [
+        "SELECT name, digest, count(*) FROM registrations GROUP BY digest, name",
+        "SELECT name, digest, 0 FROM approvals",
+        "SELECT '', digest, 0 FROM revocations WHERE digest NOT IN (SELECT digest FROM approvals)
+            AND digest NOT IN (SELECT digest FROM registrations)
+            AND digest NOT IN (SELECT digest FROM twins)",
+    ] {
+        for row in db.query(sql, &[])? {
+            *pairs.entry((row.parse(0)?, row.parse(1)?)).or_default() += row.int(2)?;
+        }
+    }
+    let read = |((name, digest), clients): ((String, AnyDigest), i64)| {
+        let standing = Standing::read(db, &name, &digest)?;
+        let denials = standing.denials(db, &name)?;
+        let claims = claims(db, &name, digest.as_str(), "")?;
+        let (status, terms) =
+            (status(&standing, !denials.is_empty()).to_owned(), standing.terms().cloned());
+        Ok(Skill { name, digest: digest.to_string(), status, terms, clients, denials, claims })
+    };
+    pairs.into_iter().map(read).collect()
+}
+
+pub fn questions(db: &mut Db) -> Result<Vec<OpenQuestion>> {
+    let sql =
+        "SELECT sessions.id, client, agent, entries, last, ended, questions.id, expires, question
+        FROM questions JOIN sessions USING (session) JOIN heads USING (session)
+        WHERE expires > $1 AND questions.state = 'open' AND ended = 0 ORDER BY expires";
+    let read = |row: &Row| {
+        let (id, expires, question) = (row.parse(6)?, timestamp(row.int(7)?), row.json(8)?);
+        Ok(OpenQuestion { id, expires, question, session: session(row)? })
+    };
+    db.query(sql, &args![store::now()])?.iter().map(read).collect()
+}
+
+pub fn pending(db: &mut Db) -> Result<Pending> {
+    let (questions, mut skills) = (questions(db)?, skills(db)?);
+    skills.retain(|it| !it.denials.is_empty() && it.status != "revoked");
+    Ok(Pending { questions, skills })
+}
+
+/// `session, client, agent, last, head`.
+pub fn find_session(db: &mut Db, id: &Uuid) -> Result<Row> {
+    let sql = "SELECT session, client, agent, last, head FROM sessions JOIN heads USING (session)
+        WHERE id = $1";
+    db.first(sql, &args![&**id])?.ok_or_else(|| {
+        Error::check(format!("the Guardian has no session {id}"))
+            .help("`skillrein fleet sessions --all` lists them")
+    })
+}
+
+pub fn chain(db: &mut Db, id: &Uuid, from: Option<i64>) -> Result<ChainPage> {
+    let found = find_session(db, id)?;
+    let rows = engine::history(db, found.int(0)?, 0, from.unwrap_or(found.int(3)?), PAGE)?;
+    let mut steps = Vec::new();
+    // A handshake has a place in the replay window, and none in the chain.
+    for row in rows.iter().filter(|row| row.int(2).is_ok_and(|number| number > 0)) {
+        let (step_id, step_type, request_hash) = (row.text(3)?, row.text(5)?, row.text(6)?);
+        let (entry_id, timestamp) = (row.int(2)?, timestamp(row.int(0)?));
+        let mut entry = json!(Entry { entry_id, step_id, step_type, request_hash, timestamp });
+        let hash = json!(row.text(7)?);
+        entry.as_object_mut().and_then(|it| it.insert("entry_hash".to_owned(), hash));
+        steps.push(Step { entry, decision: row.parse(8)?, detail: row.json(9)? });
+    }
+    let next = rows.last().map(|row| row.int(1)).transpose()?.filter(|id| *id > 0);
+    Ok(ChainPage { steps, head: found.text(4)?.parse().ok(), next })
+}
+
+pub fn checkpoints(db: &mut Db, log: &LogId) -> Result<Vec<Lodged>> {
+    let sql =
+        "SELECT client, records, head, open, at FROM checkpoints WHERE log = $1 ORDER BY records";
+    let read = |row: &Row| {
+        let (key_id, records, head) = (row.parse(0)?, row.int(1)?.unsigned_abs(), row.parse(2)?);
+        Ok(Lodged { key_id, records, head, open: row.int(3)? != 0, at: timestamp(row.int(4)?) })
+    };
+    db.query(sql, &args![log.as_str()])?.iter().map(read).collect()
+}
+
+/// Those that changed something.
+pub fn operations(db: &mut Db) -> Result<Vec<Operation>> {
+    let mut found = Vec::new();
+    for row in db.query("SELECT at, operator, document FROM operations ORDER BY at", &[])? {
+        let order = row.json::<Value>(2)?.get_mut("order").map(Value::take).unwrap_or_default();
+        if ["approve", "revoke", "withdraw", "answer", "prune"]
+            .iter()
+            .any(|it| order.get(it).is_some())
+        {
+            found.push(Operation { at: timestamp(row.int(0)?), operator: row.parse(1)?, order });
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,137 @@
+//! `skillrein serve`: puts a Guardian together, and runs it until it is told to stop.
+
+mod connection;
+mod http;
+mod intake;
+mod keys;
+mod otlp;
+mod service;
+mod span;
+mod stdio;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
+
+pub use http::Pages;
+pub use keys::{KeyFiles, previous};
+use skillrein_core::{
+    base::{Context, Result, home::Home, text::note},
+    gate::BrokerChoice,
+    model::{Profile, Settings},
+    policy::Policy,
+};
+use skillrein_runtime::{broker::Webhook, tls};
+use tokio::sync::Semaphore;
+
+use self::{
+    keys::Keyring,
+    otlp::Exporter,
+    service::{Lane, Service},
+};
+use super::{
+    Rules,
+    engine::Engine,
+    metrics::Metrics,
+    mirror::Mirror,
+    operator::{Desk, Operators},
+    store::{Db, Location},
+};
+
+/// How often the keys and the ledger are looked at again.
+const POLL: Duration = Duration::from_millis(250);
+
+pub struct Options {
+    pub transport: Transport,
+    pub keys: KeyFiles,
+    /// Files of public keys.
+    pub operators: Vec<PathBuf>,
+    pub database: Option<String>,
+    pub profile: Profile,
+    pub policy: Option<PathBuf>,
+    pub broker: BrokerChoice,
+    pub otlp: Option<url::Url>,
+    pub pages: Arc<dyn Pages>,
+}
+
+pub enum Transport {
+    Stdio,
+    /// With a certificate's file and its key's, HTTPS.
+    Http(SocketAddr, Option<(PathBuf, PathBuf)>),
+}
+
+pub fn serve(options: Options) -> Result<()> {
+    let Options { transport, keys, operators, database, profile, policy, broker, otlp, pages } =
+        options;
+    let home = Home::from_env()?;
+    let policy = Policy::operators(&home, policy.as_deref())?;
+    let settings = Settings::load(&home)?;
+    let webhook = (broker == BrokerChoice::Webhook).then(|| Webhook::new(&home, &settings, None));
+    let webhook = webhook.transpose()?;
+    let rules = Arc::new(Rules {
+        profile,
+        broker,
+        rules: policy.rules(),
+        tools: policy.tools(),
+        policies: policy.guardian().map(|(_, table)| table.clone()).collect(),
+        operators: Operators::new(&home, operators)?,
+        patience: settings.prompt_timeout(),
+        traces: otlp.is_some(),
+    });
+    let keyring = Keyring::open(keys)?;
+    let listener = match &transport {
+        Transport::Stdio => None,
+        Transport::Http(address, files) => {
+            let tls = files.as_ref().map(|(certificate, key)| tls::server(certificate, key));
+            Some(connection::Listener::bind(*address, tls.transpose()?)?)
+        }
+    };
+
+    let location = Location::parse(database.as_deref(), &home)?;
+    let metrics = Arc::new(Metrics::default());
+    let engine = Engine::start(Db::open(&location)?, Arc::clone(&rules), Arc::clone(&metrics))?;
+    let mirror = Mirror::new(home, engine.clone());
+    mirror.sync_revocations()?;
+    let service = Arc::new(Service {
+        transport: listener.as_ref().map_or("stdio", connection::Listener::scheme),
+        desk: Desk::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?,
+        rules,
+        exporter: otlp.map(|url| Exporter::start(url, Arc::clone(&metrics))).transpose()?,
+        webhook,
+        pages,
+        keyring,
+        engine,
+        mirror,
+        metrics,
+        lanes: Lane::WIDTHS.map(Semaphore::new),
+    });
+    // Apart, so that reading a large approved skill holds up no revocation.
+    watch(&service, |it| it.keyring.reload().and(it.mirror.sync_revocations()))?;
+    watch(&service, |it| it.mirror.sync_approvals())?;
+
+    // The engine has a thread of its own, and needs a core for it.
+    let workers = thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, 8);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let runtime = runtime.doing("start the server")?;
+    let outcome = match listener {
+        Some(listener) => runtime.block_on(listener.serve(Arc::clone(&service), &location)),
+        None => stdio::serve(&service, &runtime),
+    };
+    service.exporter.iter().for_each(Exporter::flush);
+    runtime.shutdown_background();
+    location.tidy();
+    outcome
+}
+
+fn watch(service: &Arc<Service>, look: fn(&Service) -> Result<()>) -> Result<()> {
+    let service = Arc::clone(service);
+    let work = move || {
+        let mut complaint = None;
+        loop {
+            let now = look(&service).err().map(|error| error.to_string());
+            now.iter().filter(|_| now != complaint).for_each(|it| note!("skillrein: {it}"));
+            complaint = now;
+            thread::sleep(POLL);
+        }
+    };
+    thread::Builder::new().name("watch".into()).spawn(work).map(drop).doing("start the server")
+}

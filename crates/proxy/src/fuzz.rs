@@ -1,0 +1,50 @@
+//! The fuzz target for requests to the proxy. It reads from memory, and connects to nothing.
+
+use std::io::Read;
+
+use skillrein_core::model::Endpoint;
+
+use super::Request;
+use crate::fuzzing;
+
+#[test]
+fn proxy() {
+    let seeds = [
+        "CONNECT a.test:443 HTTP/1.1\r\nHost: a.test:443\r\n\r\n\x16\x03",
+        "CONNECT [::1]:80 HTTP/1.0\n\n",
+        "POST http://u:p@A.test:8/p?q HTTP/1.1\r\nHost: b.test\r\nProxy-Authorization: x\r\n\
+         Connection: keep-alive\r\nContent-Length: 4\r\n\r\nbody",
+        "GET http://0x7f.1?q HTTP/1.1\r\nUpgrade: websocket\r\n\r\n",
+    ];
+    fuzzing::run(20_000, &seeds, |input| {
+        let Ok(request) = Request::read(input) else { return false };
+        let Request { endpoint, is_tunnel, preface } = &request;
+        assert_eq!(endpoint.to_string().parse().as_ref(), Ok(endpoint));
+
+        // However the bytes arrive, the same is sent on.
+        let (first, second) = input.split_at(input.len() / 2);
+        let mut client = first.chain(second);
+        let mut again = Request::read(&mut client).ok().unwrap();
+        client.read_to_end(&mut again.preface).unwrap();
+        assert!(again.endpoint == *endpoint && again.preface.starts_with(preface));
+        if *is_tunnel {
+            assert!(input.ends_with(&again.preface));
+            return true;
+        }
+
+        // The server sees one request in origin form, for the host that was gated.
+        let mut headers = [httparse::EMPTY_HEADER; 256];
+        let mut head = httparse::Request::new(&mut headers);
+        let length = head.parse(&again.preface).unwrap().unwrap();
+        assert!(head.path.unwrap().starts_with('/') && input.ends_with(&again.preface[length..]));
+        let values = |name: &str| {
+            let named = head.headers.iter().filter(|it| it.name.eq_ignore_ascii_case(name));
+            Vec::from_iter(named.map(|it| String::from_utf8_lossy(it.value)))
+        };
+        let hosts = Vec::from_iter(values("host").iter().map(|it| Endpoint::parse(it, Some(80))));
+        assert_eq!(hosts, [Some(endpoint.clone())]);
+        assert!(values("connection") == ["close"] || values("connection") == ["upgrade"]);
+        assert!(values("proxy-authorization").is_empty());
+        true
+    });
+}

@@ -1,0 +1,58 @@
+//! Accepting connections, and copying between them.
+
+use std::{
+    io,
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+/// Each takes two of the supervisor's threads and descriptors.
+const MAX_CONNECTIONS: usize = 256;
+
+/// Serves each connection on a thread of its own. Past the limit, new ones wait in the backlog.
+pub fn accept(
+    listener: TcpListener,
+    serve: impl Fn(TcpStream) + Send + Sync + 'static,
+) -> io::Result<()> {
+    static OPEN: AtomicUsize = AtomicUsize::new(0);
+    let serve = Arc::new(serve);
+    let listen = move || {
+        loop {
+            let room = OPEN.load(Ordering::Relaxed) < MAX_CONNECTIONS;
+            let client = match room.then(|| listener.accept()) {
+                Some(Ok((client, _))) => client,
+                Some(Err(e)) if e.kind() == io::ErrorKind::InvalidInput => return,
+                _ => {
+                    thread::sleep(Duration::from_millis(20));
+                    continue;
+                }
+            };
+            let serve = Arc::clone(&serve);
+            let _ = thread::Builder::new().spawn(move || {
+                OPEN.fetch_add(1, Ordering::Relaxed);
+                serve(client);
+                OPEN.fetch_sub(1, Ordering::Relaxed);
+            });
+        }
+    };
+    thread::Builder::new().spawn(listen).map(drop)
+}
+
+/// Copies both ways until both sides have finished.
+pub fn relay(client: &TcpStream, server: &TcpStream) {
+    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+        let _ = to.set_nodelay(true);
+        let copied = io::copy(&mut from, &mut to);
+        let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
+    };
+    thread::scope(|scope| {
+        if thread::Builder::new().spawn_scoped(scope, || pump(client, server)).is_ok() {
+            pump(server, client);
+        }
+    });
+}

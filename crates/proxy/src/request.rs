@@ -1,0 +1,116 @@
+//! A client's request to the proxy: the host that it is for, and what to send there.
+
+use std::io::Read;
+
+use skillrein_core::model::Endpoint;
+
+use super::Failure;
+
+const MAX_HEAD: usize = 64 << 10;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Request {
+    pub endpoint: Endpoint,
+    pub is_tunnel: bool,
+    /// What to send first: the request in origin form, and whatever was read after it.
+    pub preface: Vec<u8>,
+}
+
+impl Failure {
+    fn bad_request(why: impl ToString) -> Self {
+        Self::Http("400 Bad Request", why.to_string())
+    }
+}
+
+impl Request {
+    pub fn read(client: impl Read) -> Result<Self, Failure> {
+        let (mut client, mut bytes, mut chunk) =
+            (client.take(MAX_HEAD as u64), Vec::new(), [0; 4096]);
+        while bytes.len() < MAX_HEAD {
+            let read = client.read(&mut chunk).ok().filter(|n| *n > 0).ok_or(Failure::Closed)?;
+            bytes.extend(chunk.iter().take(read));
+            if let Some(request) = parse(&bytes)? {
+                return Ok(request);
+            }
+        }
+        Err(Failure::bad_request("the request's headers are over the limit of 64 KiB"))
+    }
+}
+
+/// `None` until the head is complete.
+fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
+    let mut headers = [httparse::EMPTY_HEADER; 128];
+    let mut head = httparse::Request::new(&mut headers);
+    let httparse::Status::Complete(length) = head.parse(bytes).map_err(Failure::bad_request)?
+    else {
+        return Ok(None);
+    };
+    let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
+    let (is_tunnel, rest) = (method == "CONNECT", bytes.get(length..).unwrap_or_default());
+    let unusable = || {
+        Failure::bad_request(format!("`{target}` is not an http:// URL or a host to CONNECT to"))
+    };
+    if is_tunnel {
+        let endpoint = Endpoint::parse(target, None).ok_or_else(unusable)?;
+        return Ok(Some(Request { endpoint, is_tunnel, preface: rest.to_vec() }));
+    }
+
+    let url = target.strip_prefix("http://").ok_or_else(unusable)?;
+    let (authority, path) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
+    let authority = authority.rsplit('@').next().unwrap_or_default();
+    let endpoint = Endpoint::parse(authority, Some(80)).ok_or_else(unusable)?;
+    let (slash, minor) = (if path.starts_with('/') { "" } else { "/" }, head.version.unwrap_or(1));
+    // Host is the one that was gated. The connection closes after one request, since the client
+    // would otherwise send its next one here whichever host it is for.
+    let mut preface =
+        format!("{method} {slash}{path} HTTP/1.{minor}\r\nHost: {authority}\r\n").into_bytes();
+    let is = |header: &httparse::Header<'_>, name: &str| header.name.eq_ignore_ascii_case(name);
+    let ours = ["host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"];
+    for header in head.headers.iter().filter(|header| !ours.iter().any(|name| is(header, name))) {
+        preface.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+    }
+    let upgrades = head.headers.iter().any(|header| is(header, "upgrade"));
+    preface.extend(
+        format!("Connection: {}\r\n\r\n", if upgrades { "upgrade" } else { "close" }).bytes(),
+    );
+    preface.extend(rest);
+    Ok(Some(Request { endpoint, is_tunnel, preface }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_goes_to_the_host_that_was_gated_and_no_other() {
+        let text = "POST http://good.test@Real.test?q HTTP/1.1\r\nHost: other.test\r\n\
+                    Proxy-Authorization: x\r\nConnection: keep-alive\r\nA: b\r\n\r\nbody";
+        let request = Request::read(text.as_bytes()).ok().unwrap();
+        assert_eq!(request.endpoint.to_string(), "real.test:80");
+        let sent = "POST /?q HTTP/1.1\r\nHost: Real.test\r\nA: b\r\nConnection: close\r\n\r\nbody";
+        assert_eq!(String::from_utf8(request.preface).unwrap(), sent);
+    }
+
+    #[test]
+    fn the_limit_holds_however_the_bytes_arrive() {
+        let (start, end) = ("GET http://a.test/ HTTP/1.1\r\nA: ", "\r\n\r\n");
+        let is_read = |length: usize| {
+            let rest = "b".repeat(length - start.len() - end.len()) + end;
+            Request::read(start.as_bytes().chain(rest.as_bytes())).is_ok()
+        };
+        assert_eq!([MAX_HEAD, MAX_HEAD + 1].map(is_read), [true, false]);
+    }
+
+    #[test]
+    fn malformed_requests_get_an_answer() {
+        let endless = format!("GET http://a.test/ HTTP/1.1\r\nA: {}", "b".repeat(MAX_HEAD));
+        for text in
+            ["\x16\x03\x01", "GET / HTTP/1.1\r\n\r\n", "CONNECT a.test HTTP/1.1\r\n\r\n", &endless]
+        {
+            assert!(matches!(
+                Request::read(text.as_bytes()),
+                Err(Failure::Http("400 Bad Request", _))
+            ));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The ways of saying yes to a question.
+
+use std::{io, path::Path};
+
+use skillrein_core::{
+    base::{
+        Context, Result,
+        files::{self, Lock},
+        format, home,
+    },
+    gate::{Call, Places, Question, Target, suggest_grants},
+    model::{Capability, Level, PolicyFile, Rule, RuleEffect, SkillName},
+};
+
+/// The public package registries. An install needs several, so they are offered together.
+const REGISTRIES: [&str; 8] = [
+    "*.npmjs.org",
+    "*.yarnpkg.com",
+    "pypi.org",
+    "*.pythonhosted.org",
+    "crates.io",
+    "*.crates.io",
+    "*.golang.org",
+    "rubygems.org",
+];
+
+pub struct Offer {
+    pub key: &'static str,
+    pub label: String,
+    pub meaning: Meaning,
+}
+
+pub enum Meaning {
+    Once,
+    /// These too, for the session. The text says what they are.
+    Also(String, Vec<Capability>),
+    /// This very command line, for the session.
+    SameCommand,
+    /// These as rules of the policy, for one skill or for all.
+    Save(Vec<Capability>, Option<SkillName>),
+}
+
+pub fn offers(question: &Question<'_>, is_lasting: bool) -> Vec<Offer> {
+    let mut offers = vec![Offer { key: "y", label: "allow".to_owned(), meaning: Meaning::Once }];
+    let (table, places) = (question.table, question.table.places());
+    let open = Vec::from_iter(question.open.iter().filter_map(|i| question.calls.get(*i)));
+    if !open.iter().all(|call| table.is_routine(call)) {
+        return offers;
+    }
+    if open.iter().any(|call| matches!(call.target, Target::HostProgram(_))) {
+        let label = "allow this exact command for this session".to_owned();
+        offers.extend(is_lasting.then_some(Offer {
+            key: "s",
+            label,
+            meaning: Meaning::SameCommand,
+        }));
+        return offers;
+    }
+
+    let covers = |all: &[Capability]| {
+        let all = Vec::from_iter(all.iter().map(|it| places.matcher(it.clone())));
+        open.iter().all(|call| all.iter().any(|it| it.grants(call)))
+    };
+    let mut offer = |key, what: String, also: Vec<Capability>| {
+        let label = format!("allow {what}");
+        covers(&also).then(|| offers.push(Offer { key, label, meaning: Meaning::Also(what, also) }))
+    };
+    let registries = REGISTRIES.map(|host| format!("net.egress({host}:443)"));
+    offer("r", "all package registries".to_owned(), parsed(registries));
+    if is_lasting {
+        let edits = "undoable workspace edits for this session".to_owned();
+        let everywhere = offer("s", edits, parsed(["fs.write.irrev(**)".to_owned()]));
+        let narrow = folder(&open, places)
+            .unwrap_or_else(|| suggest_grants(open.iter().copied(), places, Places::spell));
+        // A host that is allowed once stays allowed.
+        if !open.iter().all(|call| matches!(call.target, Target::Endpoint(_))) {
+            let key = if everywhere.is_some() { "f" } else { "s" };
+            offer(key, format!("{} for this session", listed(&narrow)), narrow);
+        }
+    }
+
+    // A saved rule outlives this project, so it spells its paths in full. One for an unvetted
+    // skill would cover far more than was shown; with several active, it would be for none of them.
+    let rules = suggest_grants(open.iter().copied(), places, Places::spell_in_full);
+    let skills = Vec::from_iter(table.skills().map(|(name, _)| name.clone()));
+    if !rules.is_empty() && skills.len() <= 1 && table.level() != Some(Level::Unverified) {
+        let skill = skills.into_iter().next();
+        let whom = skill.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
+        let label = format!("always allow{whom}: {}", listed(&rules));
+        offers.push(Offer { key: "a", label, meaning: Meaning::Save(rules, skill) });
+    }
+    offers
+}
+
+/// The nearest folder that holds every path, unless that is the workspace or as wide as home.
+fn folder(open: &[&Call], places: &Places) -> Option<Vec<Capability>> {
+    let strongest = open.iter().max_by_key(|call| call.kind)?;
+    let holds_all = |up: &&Path| {
+        open.iter().all(|call| call.target.path().is_some_and(|it| it.starts_with(up)))
+    };
+    let folder = strongest.target.path()?.ancestors().skip(1).find(holds_all)?;
+    let spelled = places.spell(folder);
+    (folder != places.workspace && !places.home.starts_with(folder) && !spelled.contains('*'))
+        .then(|| parsed([format!("{}({spelled}/**)", strongest.kind)]))
+}
+
+fn parsed(texts: impl IntoIterator<Item = String>) -> Vec<Capability> {
+    texts.into_iter().filter_map(|text| text.parse().ok()).collect()
+}
+
+fn listed(capabilities: &[Capability]) -> String {
+    Vec::from_iter(capabilities.iter().map(Capability::to_string)).join(", ")
+}
+
+/// Appends, so that the person's comments and layout survive.
+pub fn save(policy: &Path, capabilities: &[Capability], skill: Option<SkillName>) -> Result<()> {
+    let _lock = Lock::exclusive(&policy.with_file_name(".policy.lock"))?;
+    let path = home::resolve(policy);
+    let rule = |capability: &Capability| Rule {
+        effect: RuleEffect::Allow,
+        capability: capability.clone(),
+        skill: skill.clone(),
+    };
+    let mut table = toml::Table::new();
+    let rules = toml::Value::try_from(Vec::from_iter(capabilities.iter().map(rule)));
+    table.insert("rule".to_owned(), rules.map_err(io::Error::other).at("extend", &path)?);
+    let text = format!("{}\n{table}", files::read_text(&path)?.unwrap_or_default());
+    format::parse_toml::<PolicyFile>(&path, &text)?;
+    files::replace(&path, text.as_bytes(), 0o600)
+}

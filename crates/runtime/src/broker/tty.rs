@@ -1,0 +1,113 @@
+//! The person's terminal, taken over for one question.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
+    os::fd::AsFd,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    termios::{
+        self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios,
+    },
+};
+use skillrein_core::base::text;
+
+use super::{Card, Dialog, Reply, Screen};
+
+const CTRL_C: u8 = 3;
+/// Ends any escape sequence that the command left unfinished, and undoes what it could have set
+/// to hide or disguise the question: colours, character sets, line wrapping, scroll margins.
+const RESET: &str = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h\x1b7\x1b[r\x1b8\x1b[J";
+
+/// Asks line by line, where nothing else is drawing.
+pub struct Terminal;
+
+impl Screen for Terminal {
+    fn open(&self) -> io::Result<Box<dyn Dialog>> {
+        Ok(Box::new(Tty::open()?))
+    }
+}
+
+impl Dialog for Tty {
+    fn converse(&mut self, card: &Card, is_over: &dyn Fn() -> bool) -> io::Result<Option<Reply>> {
+        loop {
+            self.show(&card.lines())?;
+            match self.ask(&format!("Allow? (refused in {} s) [y/N] ", card.left()), is_over)? {
+                Some(line) if line == "d" => self.show(&card.diff())?,
+                line => return Ok(line.map(|line| card.reply_to(&line))),
+            }
+        }
+    }
+}
+
+struct Tty {
+    file: File,
+    saved: Termios,
+}
+
+impl Tty {
+    /// Fails unless we have a terminal and are in its foreground.
+    fn open() -> io::Result<Self> {
+        let file = match File::options().read(true).write(true).open("/dev/tty") {
+            Ok(file) if termios::tcgetpgrp(&file)? == rustix::process::getpgrp() => file,
+            Ok(_) => return Err(io::Error::other("skillrein is in the background")),
+            // Some launchers give a program a terminal without making it the controlling one.
+            Err(_) if io::stdin().is_terminal() && io::stderr().is_terminal() => {
+                io::stdin().as_fd().try_clone_to_owned()?.into()
+            }
+            Err(cause) => return Err(cause),
+        };
+        let saved = termios::tcgetattr(&file)?;
+        // The command may have left any mode. Ctrl-C ends the line, and so denies.
+        let mut modes = saved.clone();
+        modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE;
+        modes.local_modes -= LocalModes::ISIG;
+        modes.input_modes |= InputModes::ICRNL;
+        modes.input_modes -= InputModes::IGNCR;
+        modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
+        modes.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
+        termios::tcsetattr(&file, OptionalActions::Drain, &modes)?;
+        let mut tty = Self { file, saved };
+        tty.file.write_all(RESET.as_bytes())?;
+        Ok(tty)
+    }
+
+    fn show(&mut self, lines: &[String]) -> io::Result<()> {
+        lines.iter().try_for_each(|line| writeln!(self.file, "{}", text::escape(line)))
+    }
+
+    /// Reads one line typed after the prompt appeared.
+    fn ask(&mut self, prompt: &str, is_over: &dyn Fn() -> bool) -> io::Result<Option<String>> {
+        const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        termios::tcflush(&self.file, termios::QueueSelector::IFlush)?;
+        write!(self.file, "{}", text::escape(prompt))?;
+        while !is_over() {
+            match poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&SLICE)) {
+                Ok(0) | Err(Errno::INTR) => {}
+                Err(e) => return Err(e.into()),
+                Ok(_) => {
+                    let mut line = vec![0; 4096];
+                    let length = self.file.read(&mut line)?;
+                    line.truncate(length);
+                    // Only Enter gives an answer: "y" and then Ctrl-C or Ctrl-D is not one.
+                    if line.last() != Some(&b'\n') {
+                        line.clear();
+                        writeln!(self.file)?;
+                    }
+                    return Ok(Some(String::from_utf8_lossy(&line).trim().to_lowercase()));
+                }
+            }
+        }
+        writeln!(self.file).map(|()| None)
+    }
+}
+
+impl Drop for Tty {
+    fn drop(&mut self) {
+        // Flushing keeps a half-typed answer from reaching the command or the shell.
+        let _ = termios::tcsetattr(&self.file, OptionalActions::Flush, &self.saved);
+    }
+}

@@ -1,0 +1,466 @@
+//! Reading what a command did from its staging layers.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    ffi::OsString,
+    fs,
+    io::{self, Read},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{FileType, Stat};
+use skillrein_core::{
+    audit::{
+        Known, Snapshot, Workspace,
+        disk::{self, Seen, Stamp},
+    },
+    base::{Context, Error, Result, files},
+    model::{Effect, Hash, Mode, Node, Op},
+    skill,
+};
+
+use super::{
+    Area, Moment, Opened, Origin, Role, Source, Writers,
+    area::{MAX_DEPTH, is_opaque, join, open_in_layer, was_copied_up},
+    commit::CHANGED,
+    database::{
+        database_of, has_rows, holds_no_rows, is_database, is_journal, journals_of, may_be_database,
+    },
+};
+
+const SETUID_AND_SETGID: u32 = 0o6000;
+
+/// How things stood when the command started.
+pub struct StartState<'a> {
+    pub workspace: &'a Workspace,
+    /// The workspace as the command was shown it. Without one, times tell what changed meanwhile.
+    pub baseline: Option<&'a Snapshot>,
+    /// From any earlier time.
+    pub earlier: &'a Snapshot,
+    /// Paths that someone else has changed since, although the command was then shown that.
+    pub edited: HashSet<PathBuf>,
+    /// From before the baseline was taken.
+    pub time: Moment,
+}
+
+/// A command's effects, each folder before what is inside it.
+#[derive(Debug, Default)]
+pub struct Staged {
+    pub effects: Vec<Effect>,
+    /// For each effect, where its new bytes are and which file they replace.
+    pub origins: Vec<Origin>,
+    /// Paths that someone else changed meanwhile, each with the reason.
+    pub conflicts: Vec<String>,
+}
+
+impl Staged {
+    pub fn read(areas: &[Area], start: &StartState<'_>) -> Result<Self> {
+        let (mut staged, writers) = (Self::default(), &Writers::default());
+        for area in areas.iter().flat_map(|area| area.linked().chain([area.clone()])) {
+            let mut reader = Reader {
+                area: &area,
+                start,
+                writers,
+                staged: &mut staged,
+                opened: Opened::default(),
+                databases: BTreeSet::new(),
+            };
+            reader.entry(Path::new(""), false)?;
+            reader.include_databases()?;
+        }
+        staged.pair_renames();
+        Ok(staged)
+    }
+
+    /// The overlay shows a rename as a deletion and a creation.
+    fn pair_renames(&mut self) {
+        let content = |node: &Option<Node>| match node {
+            Some(file @ Node::File { size: 1.., .. }) => file.content_hash(),
+            _ => None,
+        };
+        let mut arrivals: HashMap<_, Vec<_>> = HashMap::new();
+        for effect in
+            self.effects.iter().rev().filter(|it| matches!(it.op, Op::Create | Op::Overwrite))
+        {
+            arrivals.entry(content(&effect.after)).or_default().push(effect.path.clone());
+        }
+        arrivals.remove(&None);
+        for effect in self.effects.iter_mut().filter(|it| it.op == Op::Delete) {
+            effect.to = arrivals.get_mut(&content(&effect.before)).and_then(Vec::pop);
+            effect.op = if effect.to.is_some() { Op::Rename } else { Op::Delete };
+        }
+    }
+}
+
+/// One path: as it really is now, and as the command first saw it.
+struct Sides {
+    target: PathBuf,
+    real: Option<Seen>,
+    shown: Option<Node>,
+    shown_mtime: Option<i128>,
+    /// Whether the real file is no longer the one that the command saw.
+    stale: bool,
+}
+
+struct Reader<'a> {
+    area: &'a Area,
+    start: &'a StartState<'a>,
+    writers: &'a Writers,
+    staged: &'a mut Staged,
+    opened: Opened,
+    /// The real paths of those whose journals change.
+    databases: BTreeSet<PathBuf>,
+}
+
+impl Reader<'_> {
+    /// `replaced`: a folder above was removed and made again, so only the upper layer counts.
+    fn entry(&mut self, path: &Path, replaced: bool) -> Result<()> {
+        let upper = join(&self.area.upper, path);
+        if path.iter().count() > MAX_DEPTH {
+            return Err(Error::runtime("the command made folders past the limit of 200 levels"));
+        }
+        let spot = disk::Spot::open(&upper).at("read", &upper)?;
+        let stat = spot.stat().at("read", &upper)?;
+        if !self.counts(path) {
+            return Ok(());
+        }
+        match disk::kind(&stat) {
+            FileType::Directory => {
+                drop(spot);
+                self.folder(path, &upper, Mode::of(stat.st_mode), replaced)
+            }
+            // A whiteout, or a socket, which means nothing once its server is gone.
+            FileType::CharacterDevice | FileType::Socket => self.removed(path, true),
+            _ => self.file(path, &upper, &spot, &stat),
+        }
+    }
+
+    fn counts(&self, path: &Path) -> bool {
+        let target = join(&self.area.target, path);
+        match &self.area.role {
+            Role::Files => true,
+            Role::Skills(_) => {
+                !skill::is_litter(path)
+                    && !self.area.linked().any(|it| it.upper == self.area.upper.join(path))
+            }
+            Role::Temporary(globs) => globs.iter().any(|glob| glob.reaches_into(&target)),
+        }
+    }
+
+    fn file(
+        &mut self,
+        path: &Path,
+        upper: &Path,
+        spot: &disk::Spot<'_>,
+        stat: &Stat,
+    ) -> Result<()> {
+        if self.area.settled.is_unchanged(path, Stamp::of(stat)) {
+            return Ok(());
+        }
+        let sides = self.sides(path)?;
+        let after = staged_node(upper, spot, stat, sides.shown.as_ref()).at("read", upper)?;
+        // Opening a file for writing is enough to copy it up, so presence is not change.
+        let mtime = Stamp::of(stat).mtime;
+        let is_copy_of = |node: Option<&Node>, time: Option<i128>| match node {
+            Some(index @ Node::File { staged: Some(_), .. }) => index.agrees_with(&after),
+            Some(huge) if huge.is_unhashed() => huge.agrees_with(&after) && time == Some(mtime),
+            _ => node == Some(&after) && time.is_none_or(|time| time == mtime),
+        };
+        let untouched = !self.area.settled.is_uncertain(path)
+            && is_copy_of(sides.shown.as_ref(), sides.shown_mtime)
+            || sides
+                .real
+                .as_ref()
+                .is_some_and(|it| is_copy_of(Some(&it.node), Some(it.stamp.mtime)));
+        // Two commands that each make the same git object or cache file do not clash.
+        let derived = skill::is_litter(path)
+            || sides.target.ancestors().any(|up| up.ends_with(".git/objects"));
+        if untouched || derived && sides.stale && sides.real.is_some() {
+            return Ok(());
+        }
+        let is_folder = sides.real.as_ref().is_some_and(|real| real.node.is_dir());
+        self.check_database(path, upper, stat)?;
+        self.push(&sides, Some(after), Source::Take(upper.to_owned()));
+        if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+    }
+
+    /// A database's files must all come from one side, even those that this command left as they were.
+    fn check_database(&mut self, path: &Path, upper: &Path, stat: &Stat) -> Result<()> {
+        const SMALLEST_PAGE: i64 = 512;
+        let others = if is_journal(path) {
+            vec![database_of(path).to_owned()]
+        } else if stat.st_size % SMALLEST_PAGE == 0 && is_database(upper) {
+            journals_of(path).to_vec()
+        } else {
+            return Ok(());
+        };
+        for other in others {
+            let sides = self.sides(&other)?;
+            if sides.stale && sides.real.as_ref().is_some_and(|real| real.stamp.size > 0) {
+                let name = self.start.workspace.relative(&sides.target).display();
+                self.staged.conflicts.push(format!("{name} {CHANGED}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whoever next opens a database writes its journal into it. So the database counts as changed
+    /// when its journal does: the gate judges it, and its old bytes are kept.
+    fn include_databases(&mut self) -> Result<()> {
+        for target in std::mem::take(&mut self.databases) {
+            let name = self.start.workspace.relative(&target);
+            if self.staged.conflicts.is_empty()
+                && may_be_database(&target)
+                && !self.staged.effects.iter().any(|effect| *effect.path == *name)
+                && let Ok(path) = target.strip_prefix(&self.area.target)
+            {
+                let sides = self.sides(path)?;
+                let node = sides.real.as_ref().map(|real| real.node.clone());
+                self.push(&sides, node, Source::Copy(target));
+            }
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, path: &Path, upper: &Path, mode: Mode, replaced: bool) -> Result<()> {
+        let sides = self.sides(path)?;
+        if mode.bits() & 0o700 != 0o700 {
+            chmod(upper, 0o700).at("read", upper)?;
+        }
+        let (real, shown) = (sides.real.as_ref().map(|real| &real.node), sides.shown.as_ref());
+        let (is_folder, was_folder) =
+            (real.is_some_and(Node::is_dir), shown.is_some_and(Node::is_dir));
+        let after = Node::Dir { mode };
+        // Two commands may both make a folder; the second finds it made.
+        let settled = is_folder && (!was_folder || shown == Some(&after) || real == Some(&after));
+        let (effects, conflicts) = (self.staged.effects.len(), self.staged.conflicts.len());
+        if !settled {
+            self.push(&sides, Some(after.clone()), Source::None);
+        }
+        if is_folder {
+            self.opened.open(&sides.target);
+        }
+
+        let replaced = replaced || is_opaque(upper);
+        let names = list(upper)?;
+        names.iter().try_for_each(|name| self.entry(&path.join(name), replaced))?;
+        if replaced && is_folder && was_folder {
+            self.removed_children(path, &sides, &names, false)?;
+        }
+        // A folder that was only shown, or only passed through, is not made for its own sake.
+        if !settled && shown == Some(&after) && self.staged.effects.len() == effects + 1 {
+            self.staged.effects.truncate(effects);
+            self.staged.origins.truncate(effects);
+            self.staged.conflicts.truncate(conflicts);
+        }
+        Ok(())
+    }
+
+    /// Unless it `must_go`, something that the command never saw is left alone.
+    fn removed(&mut self, path: &Path, must_go: bool) -> Result<()> {
+        let mut sides = self.sides(path)?;
+        let Some(real) = sides.real.as_ref().filter(|_| must_go || sides.shown.is_some()) else {
+            return Ok(());
+        };
+        let is_folder = real.node.is_dir();
+        sides.stale &= self.counts(path);
+        self.push(&sides, None, Source::None);
+        if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+    }
+
+    fn removed_children(
+        &mut self,
+        path: &Path,
+        folder: &Sides,
+        kept: &BTreeSet<OsString>,
+        must_go: bool,
+    ) -> Result<()> {
+        self.opened.open(&folder.target);
+        list(&folder.target)?
+            .difference(kept)
+            .try_for_each(|name| self.removed(&path.join(name), must_go))
+    }
+
+    fn sides(&self, path: &Path) -> Result<Sides> {
+        let target = join(&self.area.target, path);
+        let real = disk::observe(&target).at("read", &target)?;
+        let (node, mtime) =
+            (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
+        let logged = self.start.workspace.relative(&target);
+        let is_recent = || match node {
+            Some(node) => {
+                !node.is_dir()
+                    && has_changed_since(
+                        &self.start.workspace.root,
+                        logged,
+                        self.start.time,
+                        self.start.earlier,
+                    )
+            }
+            None => was_removed_since(self.area, path, self.start.time, self.start.earlier),
+        };
+        let (shown, shown_mtime, stale) = if let Some(shown) = self.area.settled.shown(path) {
+            let is_stale = !Node::agree(shown.node.as_ref(), node)
+                || shown.node.as_ref().is_some_and(Node::is_unhashed);
+            (shown.node.clone(), shown.mtime, is_stale)
+        } else if let Some(lower) = &self.area.lower {
+            let copy = disk::observe(&join(lower, path)).at("read", lower)?;
+            let shown = copy.as_ref().map(|it| it.node.clone());
+            // Stored copies have plain modes, and a folder may be shown only to hold a mount.
+            let same = match (&shown, node) {
+                (Some(Node::Dir { .. }), None | Some(Node::Dir { .. })) => true,
+                (Some(a @ Node::File { .. }), Some(b)) => a.has_same_bytes(b),
+                (a, b) => a.as_ref() == b,
+            };
+            (shown, copy.map(|it| it.stamp.mtime), !same)
+        } else {
+            match self.start.baseline.map_or(Known::Unknown, |baseline| baseline.get(logged)) {
+                Known::Is(was) if !Node::agree(was.as_ref(), node) => (was, None, true),
+                // Only times can tell whether a file too large to have been hashed has changed.
+                Known::Is(Some(Node::File { sha256: None, .. })) | Known::Unknown => {
+                    (node.cloned(), mtime, is_recent())
+                }
+                Known::Is(_) => (node.cloned(), mtime, false),
+            }
+        };
+        let stale = stale
+            || real.as_ref().is_some_and(|real| self.may_have_seen_another(path, logged, real))
+                && !builds_on(&join(&self.area.upper, path), node);
+        Ok(Sides { target, real, shown, shown_mtime, stale })
+    }
+
+    /// Whether the command may have worked on something other than `real`, although that equals what
+    /// it was shown. An overlay shows changes beneath it at once, also those that are then reversed.
+    fn may_have_seen_another(&self, path: &Path, logged: &Path, real: &Seen) -> bool {
+        let (settled, start) = (&self.area.settled, self.start);
+        if start.edited.contains(logged) {
+            return true;
+        }
+        // Even `git status` writes the index again.
+        if self.area.lower.is_some() || matches!(real.node, Node::File { staged: Some(_), .. }) {
+            return false;
+        }
+        if settled.shown(path).is_some() {
+            return settled.is_uncertain(path);
+        }
+        let before = start.baseline.and_then(|baseline| baseline.stamp(logged));
+        let is_rewritten = !real.node.is_dir() && before.is_some_and(|stamp| stamp != real.stamp);
+        let mut folders = logged.ancestors().skip(usize::from(!real.node.is_dir()));
+        is_rewritten
+            || folders.any(|folder| {
+                folder.file_name().is_some()
+                    && was_renamed_since(&join(&start.workspace.root, folder), start.time)
+            })
+    }
+
+    fn push(&mut self, sides: &Sides, after: Option<Node>, source: Source) {
+        let path = self.start.workspace.relative(&sides.target);
+        let before = sides.real.as_ref().map(|real| real.node.clone());
+        if has_rows(path, before.as_ref()) || has_rows(path, after.as_ref()) {
+            self.databases.insert(database_of(&sides.target).to_owned());
+        }
+        let is_stale = sides.stale && !(before.is_some() && holds_no_rows(&sides.target));
+        let conflict = match (&before, is_stale, &self.area.lower) {
+            (_, true, None) => Some(CHANGED.to_owned()),
+            (_, true, Some(_)) => Some("differs from what the command was shown".to_owned()),
+            // Locks do not cross the overlay, so the command could not have known.
+            (Some(Node::File { .. }), ..) => self.writers.obstacle(&sides.target),
+            _ => None,
+        };
+        self.staged.conflicts.extend(conflict.map(|why| format!("{} {why}", path.display())));
+        self.staged
+            .origins
+            .push(Origin { source, replaces: sides.real.as_ref().map(|real| real.stamp) });
+        self.staged.effects.push(Effect::new(path.into(), before, after));
+    }
+}
+
+/// Whether what is at `path` has changed, or has come there, since `time`. `path` is as the log
+/// spells it, and `earlier` is the workspace `root` at any time before.
+pub(super) fn has_changed_since(
+    root: &Path,
+    path: &Path,
+    time: Moment,
+    earlier: &Snapshot,
+) -> bool {
+    let stamp =
+        |path: &Path| disk::stat(&join(root, path)).ok().flatten().map(|stat| Stamp::of(&stat));
+    let Some(now) = stamp(path) else { return false };
+    // Renaming a folder stamps it and the one above it, but nothing inside.
+    let may_have_moved = |folder: &Path| {
+        stamp(folder).is_some_and(|moved| {
+            time.precedes(moved.ctime)
+                && earlier
+                    .stamp(folder)
+                    .map_or(path.is_relative() || moved.mtime != moved.ctime, |then| {
+                        then.inode != moved.inode
+                    })
+                && stamp(files::parent(folder)).is_some_and(|above| time.precedes(above.mtime))
+        })
+    };
+    let mut folders = path.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
+    time.precedes(now.ctime) || earlier.stamp(path) != Some(now) && folders.any(may_have_moved)
+}
+
+/// A rename moves a folder's ctime without its mtime, and changes the folder above.
+fn was_renamed_since(folder: &Path, time: Moment) -> bool {
+    Stamp::at(folder).is_some_and(|stamp| time.precedes(stamp.ctime) && stamp.ctime != stamp.mtime)
+        && Stamp::at(files::parent(folder)).is_some_and(|above| time.precedes(above.mtime))
+}
+
+/// Whether the command wrote to a file that has since been removed or renamed.
+pub(super) fn was_removed_since(
+    area: &Area,
+    path: &Path,
+    time: Moment,
+    earlier: &Snapshot,
+) -> bool {
+    let target = join(&area.target, path);
+    matches!(earlier.get(path), Known::Is(Some(Node::File { .. })))
+        && was_copied_up(&join(&area.upper, path))
+        && target.symlink_metadata().is_err()
+        && Stamp::at(files::parent(&target)).is_none_or(|folder| time.precedes(folder.mtime))
+}
+
+/// Whether a staged file shows that its writer had seen the `real` one: it begins with all of that,
+/// or is a database, which is read afresh for each transaction.
+fn builds_on(staged: &Path, real: Option<&Node>) -> bool {
+    let Some(Node::File { size, sha256, .. }) = real else { return real.is_none() };
+    let start = open_in_layer(staged).and_then(|file| Hash::of_reader(file.take(*size)));
+    is_database(staged) || start.is_ok_and(|(hash, _)| Some(hash) == *sha256)
+}
+
+/// Reads a staged file, which is ours to open whatever its mode.
+fn staged_node(
+    upper: &Path,
+    spot: &disk::Spot<'_>,
+    stat: &Stat,
+    shown: Option<&Node>,
+) -> io::Result<Node> {
+    let mode = stat.st_mode;
+    let unreadable = disk::kind(stat) == FileType::RegularFile && mode & 0o400 == 0;
+    if unreadable {
+        chmod(upper, 0o400)?;
+    }
+    let mut node = disk::node(&spot.dir, spot.name, stat)?;
+    // A new setuid program would lend the person's identity to anyone who runs it.
+    let is_new = shown != Some(&node);
+    if let Node::File { mode: kept, .. } = &mut node {
+        *kept = Mode::of(if is_new { mode & !SETUID_AND_SETGID } else { mode });
+        if unreadable || *kept != Mode::of(mode) {
+            chmod(upper, kept.bits())?;
+        }
+    }
+    Ok(node)
+}
+
+fn list(folder: &Path) -> Result<BTreeSet<OsString>> {
+    let names =
+        fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect());
+    names.at("list", folder)
+}
+
+fn chmod(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o7777))
+}

@@ -1,0 +1,127 @@
+//! The mounts that a harness runs in. It is trusted and keeps the person's network and files:
+//! only the skill folders, /tmp and skillrein's own files look different.
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{fs::readlinkat, io::Errno};
+use serde::{Deserialize, Serialize};
+use skillrein_core::{
+    base::{Context, Error, Result},
+    model::RawPath,
+};
+
+use super::{
+    Job, Running, Sandbox,
+    init::Part,
+    launch::unexpected,
+    links,
+    wire::{Channel, Reply},
+};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Access {
+    Writable,
+    ReadOnly,
+    /// Writable. Commands write here too, so no link in it is followed.
+    NoLinks,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Graft {
+    /// A path of the host; none is an empty folder.
+    pub from: Option<RawPath>,
+    pub at: RawPath,
+    pub access: Access,
+}
+
+impl Graft {
+    pub fn new(from: &Path, at: &Path, access: Access) -> Self {
+        Self { from: Some(from.into()), at: at.into(), access }
+    }
+}
+
+/// A read-only mount over a folder of skills, for whenever that folder exists.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cover {
+    /// A path of the enclosure; none is an empty folder.
+    pub from: Option<RawPath>,
+    pub at: RawPath,
+    /// The folder is made when it is missing, so that nothing can appear in it uncovered.
+    pub is_kept: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Layout {
+    /// The host's folder that is grafted at `KIT`.
+    pub kit: RawPath,
+    pub grafts: Vec<Graft>,
+    pub covers: Vec<Cover>,
+    pub not_for_git: Vec<RawPath>,
+    pub job: Job,
+}
+
+/// What keeping the covers in place has taken since the last look.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Restored {
+    pub made: Vec<RawPath>,
+    pub lost: Vec<RawPath>,
+}
+
+pub struct Enclosure {
+    root: OwnedFd,
+    covers: Channel,
+    pub harness: Running,
+}
+
+impl Enclosure {
+    /// Starts the harness. `streams` put it on a terminal of its own, which is its output.
+    pub fn start(layout: &Layout, streams: Option<[OwnedFd; 3]>) -> Result<Self> {
+        let keeper = Sandbox::spawn(Part::Enclosure, streams.is_some())?;
+        let fds = Vec::from_iter(streams.iter().flatten().map(AsFd::as_fd));
+        // If this fails, the keeper has already said why.
+        let _ = keeper.channel.send(layout, &fds);
+        match keeper.channel.receive().doing("start the harness")? {
+            (Reply::Mounted, fds) => {
+                let [root, covers] = fds.try_into().map_err(|_| Error::runtime("no enclosure"))?;
+                Ok(Self { root, covers: Channel(covers.into()), harness: Running(keeper) })
+            }
+            (other, _) => Err(unexpected(other)),
+        }
+    }
+
+    /// Returns once these covers, and all earlier ones, are in place.
+    pub fn cover(&self, more: &[Cover]) -> Result<Restored> {
+        let asked = self.covers.send(&more, &[]).and_then(|()| self.covers.receive());
+        asked.map(|(restored, _)| restored).doing("check the view of the skills")
+    }
+
+    /// Where an absolute path leads for the harness, also if its end does not exist yet.
+    pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        links::follow(path, |at| {
+            // What these links mean depends on who follows them.
+            if at.parent().is_some_and(|up| up.starts_with("/proc")) {
+                return Err(io::Error::other("it leads through /proc"));
+            }
+            match readlinkat(&self.root, at.strip_prefix("/").unwrap_or(at), []) {
+                Ok(target) => Ok(Some(OsStr::from_bytes(target.as_bytes()).into())),
+                Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => Ok(None),
+                Err(e) => Err(e.into()),
+            }
+        })
+    }
+}
+
+impl Drop for Enclosure {
+    /// Only the keeper can end all that the harness started, so it is not killed before it has.
+    fn drop(&mut self) {
+        self.harness.finish();
+    }
+}

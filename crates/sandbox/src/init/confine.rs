@@ -1,0 +1,103 @@
+//! Giving up what building the root needed.
+
+use std::{io, path::Path};
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
+};
+use rustix::{
+    fs::FileType,
+    process::{self, DumpableBehavior},
+    stdio,
+    thread::{self, CapabilitySet, CapabilitySets},
+};
+use skillrein_core::{
+    audit::disk::kind,
+    base::{Context, Result},
+};
+
+use crate::{
+    KIT,
+    wire::{Mount, Plan},
+};
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A process without privileges, and the Landlock rules that wait for its streams.
+#[must_use]
+pub struct Confinement(Option<RulesetCreated>);
+
+impl Confinement {
+    /// All that can be done before the command is known. Call it before any thread is started.
+    pub fn prepare(plan: &Plan) -> Result<Self> {
+        super::limits::limit_processes()?;
+        drop_privileges().doing("drop privileges")?;
+        rules(plan).map(Self).map_err(io::Error::other).doing("apply Landlock")
+    }
+
+    /// Binds this thread and all that it starts. Returns the Landlock ABI in force, or 0.
+    pub fn enforce(self) -> Result<u32> {
+        self.0.map_or(Ok(0), restrict).map_err(io::Error::other).doing("apply Landlock")
+    }
+}
+
+pub fn drop_privileges() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?;
+    // Without this, uid 0 would get its capabilities back from every `exec`.
+    thread::set_no_new_privs(true)?;
+    // The command has our uid, and could otherwise trace us or take our channel from /proc.
+    Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// The mounts are the boundary. Where the kernel has it, Landlock adds that a socket or FIFO
+/// inside a read-only mount cannot be used, and that an inherited descriptor cannot be reopened.
+fn rules(plan: &Plan) -> Result<Option<RulesetCreated>, Failure> {
+    let writes = AccessFs::from_write(ABI::V3);
+    // ABI 1 forbids every rename between folders, so it is not used.
+    let refer = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::Refer);
+    if refer.is_err() {
+        return Ok(None);
+    }
+    let mut ruleset = Ruleset::default()
+        .handle_access(writes | AccessFs::ResolveUnix)?
+        .scope(Scope::from_all(ABI::V6))?
+        .create()?;
+    let writable = plan.mounts.iter().filter_map(|(path, mount)| {
+        matches!(mount, Mount::Overlay { .. } | Mount::Shared | Mount::Bind { writable: true, .. })
+            .then_some(&**path)
+    });
+    for path in writable.chain(["/dev", "/proc"].map(Path::new)) {
+        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, writes))?;
+    }
+    if plan.mounts.iter().any(|(path, _)| **path == *Path::new(KIT)) {
+        // A session's commands share /tmp, and may reach each other's servers there.
+        ruleset =
+            ruleset.add_rule(PathBeneath::new(PathFd::new("/tmp")?, AccessFs::ResolveUnix))?;
+    }
+    Ok(Some(ruleset))
+}
+
+fn restrict(mut ruleset: RulesetCreated) -> Result<u32, Failure> {
+    let files = AccessFs::WriteFile | AccessFs::Truncate;
+    // So that /dev/stdout can be opened when it is a file or a terminal.
+    for stream in [stdio::stdout(), stdio::stderr()] {
+        if rustix::fs::fstat(stream).is_ok_and(|stat| has_a_path(&stat)) {
+            ruleset = ruleset.add_rule(PathBeneath::new(stream, files))?;
+        }
+    }
+    Ok(match ruleset.restrict_self()?.landlock {
+        LandlockStatus::Available { effective_abi, .. } => effective_abi as u32,
+        _ => 0,
+    })
+}
+
+fn has_a_path(stat: &rustix::fs::Stat) -> bool {
+    stat.st_nlink > 0 && matches!(kind(stat), FileType::RegularFile | FileType::CharacterDevice)
+}

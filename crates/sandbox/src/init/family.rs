@@ -1,0 +1,117 @@
+//! The harness and all that it starts. With no supervisor, or no view, none of them may go on:
+//! some harnesses are a launcher and a child.
+
+use std::{
+    fs, io,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    io::retry_on_intr,
+    process::{self as proc, Pid, Signal, WaitOptions, WaitStatus},
+};
+
+use super::ANY_CHILD;
+use crate::sys;
+
+/// A killed process that is stuck in the kernel is waited for this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Dropping it kills them all, unless they were released. The main thread must own it: any other
+/// would be cut short when the harness's end lets that one return.
+pub struct Family {
+    harness: Harness,
+    is_released: bool,
+}
+
+/// What other threads can do.
+#[derive(Clone)]
+pub struct Harness {
+    pid: Pid,
+    leads_group: bool,
+    is_doomed: Arc<AtomicBool>,
+}
+
+impl Family {
+    pub fn start(mut command: Command, has_pty: bool) -> io::Result<Self> {
+        // Orphans become our children, so none is lost from sight.
+        proc::set_child_subreaper(Some(proc::getpid()))?;
+        sys::ending_with_us(&mut command);
+        if has_pty {
+            sys::in_foreground(&mut command);
+        }
+        let pid = Pid::from_child(&command.spawn()?);
+        let harness = Harness { pid, leads_group: has_pty, is_doomed: Arc::default() };
+        Ok(Self { harness, is_released: false })
+    }
+
+    pub fn harness(&self) -> Harness {
+        self.harness.clone()
+    }
+
+    /// Waits for the harness to end or stop, and reaps orphans meanwhile.
+    pub fn wait(&self) -> io::Result<WaitStatus> {
+        loop {
+            let waited = retry_on_intr(|| proc::wait(ANY_CHILD | WaitOptions::UNTRACED))?;
+            if let Some((_, status)) = waited.filter(|(pid, _)| *pid == self.harness.pid) {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// Call it when the harness has ended. If that was its own doing, and `report` is heard,
+    /// what it left running stays, as it would without us.
+    pub fn release(mut self, report: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        // Read first, since the supervisor answers the report by closing the channel.
+        let is_doomed = self.harness.is_doomed.load(Ordering::SeqCst);
+        report().inspect(|()| self.is_released = !is_doomed)
+    }
+}
+
+impl Drop for Family {
+    /// Each death hands us the next generation. Only we reap, so no listed id can be reused.
+    fn drop(&mut self) {
+        if self.is_released {
+            return;
+        }
+        // All that a kernel without the list of children allows.
+        if self.harness.leads_group {
+            self.harness.signal(Signal::KILL);
+        }
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            let children = children();
+            if children.is_empty() {
+                return;
+            }
+            children.into_iter().for_each(|pid| _ = proc::kill_process(pid, Signal::KILL));
+            thread::sleep(Duration::from_millis(1));
+            while let Ok(Some(_)) = proc::wait(ANY_CHILD | WaitOptions::NOHANG) {}
+        }
+    }
+}
+
+impl Harness {
+    pub fn signal(&self, signal: Signal) {
+        let send = if self.leads_group { proc::kill_process_group } else { proc::kill_process };
+        let _ = send(self.pid, signal);
+    }
+
+    /// Kills the harness, which wakes the main thread to kill the rest.
+    pub fn doom(&self) {
+        self.is_doomed.store(true, Ordering::SeqCst);
+        let _ = proc::kill_process(self.pid, Signal::KILL);
+    }
+}
+
+/// The kernel lists a child under the thread that made it, and an orphan under the main one.
+fn children() -> Vec<Pid> {
+    let listed = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    listed.split_whitespace().filter_map(|it| Pid::from_raw(it.parse().ok()?)).collect()
+}

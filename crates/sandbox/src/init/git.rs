@@ -1,0 +1,132 @@
+//! Letting git see the real skill folders, so that it never records what the view hides.
+//!
+//! The stand-in is mounted in git's place. It hands its arguments and streams to a server that has
+//! the same mounts less the view's, and the same confinement.
+
+use std::{
+    convert::Infallible,
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{net::UnixListener, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process, thread,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::{Errno, FdFlags, retry_on_intr},
+    mount::{UnmountFlags, unmount},
+    process::{self as proc, DumpableBehavior, Pid, Signal},
+};
+use skillrein_core::{
+    base::{Context, Error, Result},
+    model::RawPath,
+};
+
+use crate::{
+    Environment, shell_status,
+    stand_in::{Answer, descriptor_in},
+    sys::{self, Unshared},
+    wire::Channel,
+};
+
+/// A device and an inode.
+type Identity = (u64, u64);
+
+/// The files to mount over: every `git` that a command is likely to find.
+pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
+    let folders =
+        environment.paths("PATH").chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
+    let mut found = Vec::from_iter(folders.filter_map(|dir| dir.join("git").canonicalize().ok()));
+    found.retain(|it| it.is_file() && it.ends_with("git") && !it.starts_with(workspace));
+    found.sort();
+    found.dedup();
+    found
+}
+
+/// The server prepares itself at its first client, since most commands run no git.
+pub(super) fn fork_server<T>(
+    unshared: &Unshared,
+    socket: UnixListener,
+    hidden: &[RawPath],
+    confine: impl FnOnce() -> Result<T>,
+) -> Result<Pid> {
+    // It keeps our capabilities until then.
+    proc::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("start git's server")?;
+    let parent = proc::getpid();
+    if let Some(pid) = sys::fork(unshared).doing("start git's server")? {
+        return Ok(pid);
+    }
+    let serve = || -> Result<Infallible> {
+        sys::end_with(parent).doing("start git's server")?;
+        // Out of reach of the keyboard's signals.
+        proc::setsid().doing("start git's server")?;
+        super::stdio::release()?;
+        retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::IN)], None)).doing("wait")?;
+        let stand_in = hidden.iter().find(|it| it.is_file()).and_then(|it| identity(it));
+        let ready = look_behind(hidden).and_then(|()| confine());
+        let ready = ready.map(|_| stand_in).map_err(|e| e.message);
+        loop {
+            let (client, ready) = (Channel(socket.accept().doing("accept")?.0), ready.clone());
+            super::spawn(move || drop(answer(&client, ready)))?;
+        }
+    };
+    let Err(Error { .. }) = serve();
+    process::exit(1)
+}
+
+fn look_behind(hidden: &[RawPath]) -> Result<()> {
+    sys::unshare_mounts(false).doing("copy the mounts")?;
+    hidden.iter().try_for_each(|path| match unmount(&**path, UnmountFlags::DETACH) {
+        // Its folder was removed, and the mount went with it.
+        Err(Errno::INVAL | Errno::NOENT) => Ok(()),
+        unmounted => unmounted.at("look behind", path),
+    })
+}
+
+fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Result<()> {
+    let (_, mut job, mut streams) = client.receive_call()?;
+    let named = streams.split_off(streams.len().min(3));
+    let naming = job.command.iter_mut().filter(|it| descriptor_in(it.as_os_str()).is_some());
+    for (word, fd) in naming.zip(&named) {
+        rustix::io::fcntl_setfd(fd, FdFlags::empty())?;
+        let start = descriptor_in(word.as_os_str()).map_or("", |(start, _)| start);
+        *word = RawPath(format!("{start}{}", fd.as_raw_fd()).into());
+    }
+    let run = || {
+        let stand_in = ready.map_err(io::Error::other)?;
+        let [input, output, errors]: [OwnedFd; 3] =
+            streams.try_into().map_err(|_| io::Error::other("no streams"))?;
+        let name = job.command.get(1).cloned().ok_or(io::ErrorKind::InvalidInput)?;
+        job.command.remove(1);
+        // Running the stand-in again would never end.
+        if stand_in.is_some() && job.command.first().and_then(|it| identity(it)) == stand_in {
+            return Err(io::Error::other("git is still covered"));
+        }
+        let mut command = job.to_command();
+        command.arg0(name.as_os_str()).process_group(0).stdin(input).stdout(output).stderr(errors);
+        let mut child = command.spawn()?;
+        drop(command);
+        let (pid, watched) = (Pid::from_child(&child), client.0.try_clone()?);
+        let exit = proc::pidfd_open(pid, proc::PidfdFlags::empty())?;
+        thread::Builder::new().spawn(move || {
+            let mut both =
+                [PollFd::new(&exit, PollFlags::IN), PollFd::new(&watched, PollFlags::IN)];
+            // The client was interrupted, and git should be too.
+            if retry_on_intr(|| poll(&mut both, None)).is_ok() && both[0].revents().is_empty() {
+                let _ = proc::kill_process_group(pid, Signal::TERM);
+            }
+        })?;
+        child.wait().map(shell_status)
+    };
+    let failed = |e: io::Error| {
+        Answer::saying(1, [format!("skillrein: cannot run git behind the view of the skills: {e}")])
+    };
+    client.answer(&run().map_or_else(failed, |status| Answer::Exit(status, String::new())))
+}
+
+fn identity(path: &Path) -> Option<Identity> {
+    rustix::fs::stat(path).map(|it| (it.st_dev, it.st_ino)).ok()
+}

@@ -1,0 +1,104 @@
+//! The processes that the supervisor starts in new namespaces. Each is this binary again.
+
+mod claims;
+mod command;
+mod confine;
+mod enclosure;
+mod family;
+mod filter;
+mod freeze;
+pub mod git;
+mod limits;
+mod mount_service;
+mod network;
+mod notify;
+mod rebuild;
+mod root;
+mod stdio;
+
+use std::{ffi::OsStr, fs, sync::Arc, thread};
+
+use rustix::{
+    process::{self, WaitOptions},
+    thread::UnshareFlags,
+};
+use skillrein_core::base::{Context, Error, Result};
+
+use super::{
+    sys::{self, Unshared},
+    wire::{Channel, Reply},
+};
+
+/// __WALL, because a process can be made with any exit signal or none.
+const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+/// The first argument that makes this binary one of them.
+pub const ARGUMENT: &str = "--sandbox-init";
+
+/// The second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    /// One command, with a network of its own.
+    Alone,
+    /// A command of a whole session.
+    Member,
+    /// What holds a session's network.
+    Network,
+    /// What holds the harness.
+    Enclosure,
+}
+
+impl Part {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alone => "alone",
+            Self::Member => "member",
+            Self::Network => "network",
+            Self::Enclosure => "enclosure",
+        }
+    }
+
+    /// It needs none of our streams, and finds its channel on standard input.
+    pub fn is_detached(self) -> bool {
+        matches!(self, Self::Member | Self::Network)
+    }
+}
+
+/// Everything is reported over the channel; the exit status means nothing.
+pub fn main(name: &OsStr) -> Result<()> {
+    let parts = [Part::Alone, Part::Member, Part::Network, Part::Enclosure];
+    let part = parts.into_iter().find(|part| name == part.name());
+    let part =
+        part.ok_or_else(|| Error::input(format!("{ARGUMENT} is for skillrein's own use")))?;
+    let channel = sys::take_channel(part.is_detached()).doing("find the supervisor")?;
+    let channel = Arc::new(Channel(channel.into()));
+    if part.is_detached() {
+        stdio::release()?;
+    }
+    let outcome = match part {
+        Part::Network => network::hold(&channel),
+        Part::Enclosure => enclosure::main(&channel),
+        Part::Alone | Part::Member => command::main(&channel, part),
+    };
+    outcome.or_else(|error| {
+        channel.send(&Reply::Failed(error.message), &[]).doing("reach the supervisor")
+    })
+}
+
+/// Enters a user namespace in which we are ourselves, and the `others`.
+fn enter(others: UnshareFlags) -> Result<Unshared> {
+    let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let unshared = sys::unshare(others).doing("create a user namespace")?;
+    for (file, text) in [
+        ("setgroups", "deny".to_owned()),
+        ("uid_map", format!("{uid} {uid} 1")),
+        ("gid_map", format!("{gid} {gid} 1")),
+    ] {
+        fs::write(format!("/proc/self/{file}"), text).doing("map the user into the namespace")?;
+    }
+    Ok(unshared)
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread::Builder::new().spawn(work).map(drop).doing("start a thread")
+}

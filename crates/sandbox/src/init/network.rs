@@ -1,0 +1,82 @@
+//! The inside of a private network: loopback, and sockets for the supervisor.
+
+use std::{
+    fs::{self, File},
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    sync::Arc,
+};
+
+use rustix::{
+    net::{AddressFamily, SocketFlags, SocketType},
+    thread::UnshareFlags,
+};
+use skillrein_core::base::{Context, Result};
+
+use crate::{
+    sys,
+    wire::{Channel, Reply, SocketWanted},
+};
+
+pub struct Doors {
+    /// For the supervisor: the socket service's channel, the proxy's listener, one for each forward.
+    pub fds: Vec<OwnedFd>,
+    pub proxy: u16,
+    pub service: Service,
+}
+
+pub struct Service(Channel);
+
+/// Keeps a network for a whole session's commands to join.
+pub fn hold(channel: &Arc<Channel>) -> Result<()> {
+    super::enter(UnshareFlags::NEWNET)?;
+    // So that the supervisor can forward a granted port 80 later. Without this, only that fails.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    let Doors { mut fds, service, .. } = open(&[])?;
+    for name in ["user", "net"] {
+        fds.push(File::open(format!("/proc/self/ns/{name}")).doing("open a namespace")?.into());
+    }
+    let ready = Reply::Ready { landlock_abi: 0, seccomp_listener: false };
+    channel
+        .send(&ready, &Vec::from_iter(fds.iter().map(AsFd::as_fd)))
+        .doing("reach the supervisor")?;
+    drop(fds);
+    let channel = Arc::clone(channel);
+    super::spawn(move || super::mount_service::serve(&channel))?;
+    service.serve();
+    Ok(())
+}
+
+pub fn open(forwards: &[u16]) -> Result<Doors> {
+    socket(false).and_then(|socket| sys::loopback_up(socket.as_fd())).doing("bring up loopback")?;
+    let listen = || {
+        // The proxy takes any free port, so it binds last.
+        let bind = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
+        let forwards = forwards.iter().map(bind).collect::<io::Result<Vec<_>>>()?;
+        let (listener, (theirs, ours)) = (bind(&0)?, UnixStream::pair()?);
+        let proxy = listener.local_addr()?.port();
+        let fds = [theirs.into(), listener.into()].into_iter();
+        let fds = fds.chain(forwards.into_iter().map(OwnedFd::from)).collect();
+        io::Result::Ok(Doors { fds, proxy, service: Service(Channel(ours)) })
+    };
+    listen().doing("listen in the sandbox")
+}
+
+fn socket(ipv6: bool) -> io::Result<OwnedFd> {
+    let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    Ok(rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)
+}
+
+impl Service {
+    /// A socket keeps the network that it was made in, so the supervisor can use it to get inside.
+    pub fn serve(self) {
+        while let Ok((SocketWanted { ipv6 }, _)) = self.0.receive() {
+            let socket = socket(ipv6).ok();
+            let _ = self.0.send(&(), socket.as_ref().map(AsFd::as_fd).as_slice());
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Serving the calls that the filter hands over. This only helps: the thread is as confined as
+//! the command, so nothing depends on what it reads from a process that could still change it.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    fs::File,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::{ffi::OsStrExt, fs::FileExt},
+    },
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, mpsc},
+};
+
+use rustix::fs::RenameFlags;
+use skillrein_core::base::{Result, sync::lock};
+
+use super::{
+    claims::{ClaimList, WRITE_FLAGS, WRITING, Writing},
+    filter, rebuild,
+};
+use crate::{layer::claims, sys};
+
+/// How much of standard error is kept.
+const TAIL: usize = 8 << 10;
+
+pub struct Watcher {
+    /// Held while a call is served.
+    complaints: Mutex<Complaints>,
+    /// For a command that has joined another's layer.
+    claims: Mutex<Option<ClaimList>>,
+}
+
+#[derive(Default)]
+struct Complaints {
+    tail: VecDeque<u8>,
+    finished: bool,
+}
+
+impl Watcher {
+    pub fn new(claims: Option<ClaimList>) -> Self {
+        Self { complaints: Mutex::default(), claims: Mutex::new(claims) }
+    }
+
+    /// Filters this thread and all that it starts. True if calls are being served.
+    pub fn install(self: &Arc<Self>) -> Result<bool> {
+        // A filter binds only the thread that installs it, so the one that serves comes first.
+        let ((give, listeners), served) = (mpsc::channel::<OwnedFd>(), Arc::clone(self));
+        super::spawn(move || listeners.iter().for_each(|it| served.serve(it.as_fd())))?;
+        let writing = if lock(&self.claims).is_some() { WRITING } else { &[] };
+        Ok(filter::install(writing)?.is_some_and(|listener| give.send(listener).is_ok()))
+    }
+
+    fn serve(&self, listener: BorrowedFd<'_>) {
+        loop {
+            let call = match sys::next_call(listener) {
+                Ok(call) => call,
+                // The caller was interrupted, or died, before we got to it.
+                Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => continue,
+                Err(_) => return,
+            };
+            let mut complaints = lock(&self.complaints);
+            let caller = Caller::new(call.pid).filter(|_| !complaints.finished);
+            let done = caller.and_then(|caller| {
+                caller.serve(&call.data, &mut complaints.tail, lock(&self.claims).as_mut())
+            });
+            let _ = sys::release_call(listener, call.id, done == Some(true));
+        }
+    }
+
+    /// Waits out any rename in progress, and returns the end of stderr. Once `finished`, no file
+    /// is touched again.
+    pub fn complaints(&self, finished: bool) -> String {
+        let mut complaints = lock(&self.complaints);
+        complaints.finished = finished;
+        String::from_utf8_lossy(complaints.tail.make_contiguous()).into_owned()
+    }
+}
+
+struct Caller {
+    proc: PathBuf,
+    memory: File,
+}
+
+impl Caller {
+    fn new(pid: u32) -> Option<Self> {
+        let proc = PathBuf::from(format!("/proc/{pid}"));
+        Some(Self { memory: File::open(proc.join("mem")).ok()?, proc })
+    }
+
+    /// `Some(true)` if the call was carried out here.
+    fn serve(
+        &self,
+        call: &libc::seccomp_data,
+        tail: &mut VecDeque<u8>,
+        list: Option<&mut ClaimList>,
+    ) -> Option<bool> {
+        if let Some(writing) =
+            WRITING.iter().find(|writing| writing.number == libc::c_long::from(call.nr))
+        {
+            let kind = if writing.makes_folder { claims::FOLDER } else { claims::PATH };
+            list?.add(kind, &self.written(writing, &call.args)?, writing.follows_link);
+            return None;
+        }
+        let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
+        let (from, to, flags) = match libc::c_long::from(call.nr) {
+            libc::SYS_write => return self.overhear(b, c, tail),
+            libc::SYS_writev => {
+                let vectors = self.read(b, 16 * c.min(8) as usize)?;
+                for [base, length] in vectors.as_chunks::<8>().0.as_chunks().0 {
+                    self.overhear(u64::from_ne_bytes(*base), u64::from_ne_bytes(*length), tail);
+                }
+                return None;
+            }
+            libc::SYS_renameat2 => (self.path(a, b)?, self.path(c, d)?, e as u32),
+            filter::RENAMEAT => (self.path(a, b)?, self.path(c, d)?, 0),
+            _ => (self.path(cwd, a)?, self.path(cwd, b)?, 0),
+        };
+        if let Some(list) = list {
+            list.add(claims::TREE, &from, false);
+            list.add(claims::TREE, &to, false);
+        }
+        Some(rebuild::rename_folder(&from, &to, RenameFlags::from_bits(flags)?))
+    }
+
+    fn written(&self, call: &Writing, arguments: &[u64; 6]) -> Option<PathBuf> {
+        let argument = |place: Option<usize>| arguments.get(place?).copied();
+        if call.number == libc::SYS_openat2 {
+            // `struct open_how` starts with the flags.
+            let flags = u64::from_ne_bytes(self.read(argument(Some(2))?, 8)?.try_into().ok()?);
+            (flags & u64::from(WRITE_FLAGS) != 0).then_some(())?;
+        }
+        let descriptor = argument(call.descriptor).unwrap_or(libc::AT_FDCWD as u64);
+        match argument(call.path).filter(|address| *address != 0) {
+            Some(address) => self.path(descriptor, address),
+            None => Some(self.proc.join(format!("fd/{}", descriptor as i32))),
+        }
+    }
+
+    fn overhear(&self, address: u64, length: u64, tail: &mut VecDeque<u8>) -> Option<bool> {
+        let kept = length.min(TAIL as u64);
+        tail.extend(self.read(address.checked_add(length - kept)?, kept as usize)?);
+        tail.drain(..tail.len().saturating_sub(TAIL));
+        None
+    }
+
+    fn path(&self, dir_fd: u64, address: u64) -> Option<PathBuf> {
+        let bytes = self.read(address, libc::PATH_MAX as usize)?;
+        let path = Path::new(OsStr::from_bytes(bytes.split(|byte| *byte == 0).next()?));
+        let base = match dir_fd as i32 {
+            libc::AT_FDCWD => self.proc.join("cwd"),
+            fd => self.proc.join(format!("fd/{fd}")),
+        };
+        // To us, /proc/self would be another process.
+        if let Ok(own) = path.strip_prefix("/proc/self") {
+            return Some(self.proc.join(own));
+        }
+        path.file_name().filter(|_| !path.starts_with("/proc")).map(|_| base.join(path))
+    }
+
+    /// Up to `length` bytes: the read stops where the caller's mapping does.
+    fn read(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = self.memory.read_at(&mut bytes, address).ok()?;
+        bytes.truncate(read);
+        Some(bytes)
+    }
+}

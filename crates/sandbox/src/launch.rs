@@ -1,0 +1,250 @@
+//! The supervisor's handle on a sandbox: started, mounted, ready, then running.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    process::{Child, Command, Stdio},
+    sync::Arc,
+    thread,
+};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use skillrein_core::{
+    base::{Context, Error, Result},
+    gate::Grant,
+};
+
+use super::{
+    Job, Listeners,
+    init::{self, Part},
+    shell_status, sys,
+    wire::{Channel, Order, Plan, Reply},
+};
+
+#[derive(Clone, Debug)]
+pub enum Ending {
+    /// None of the command's processes is left. `complaints` is the end of their standard error.
+    Gone { status: u8, complaints: String },
+    /// It has ended, but left processes running. `Gone` follows when those end.
+    Lingers { status: u8, complaints: String },
+    /// A harness has stopped itself, as on Ctrl-Z.
+    Stopped,
+}
+
+impl Ending {
+    /// Calls `report`, on another thread, when a command outside the sandbox has ended.
+    pub fn of_unconfined(
+        mut child: Child,
+        report: impl FnOnce(Result<Self>) + Send + 'static,
+    ) -> Result<()> {
+        let gone = |status| Self::Gone { status: shell_status(status), complaints: String::new() };
+        let wait = move || report(child.wait().map(gone).doing("wait for the command"));
+        thread::Builder::new().spawn(wait).map(drop).doing("start a thread")
+    }
+}
+
+/// New namespaces with nothing in them yet. Dropping it ends everything inside.
+pub struct Sandbox {
+    /// The parent of PID 1.
+    keeper: Child,
+    pub(super) channel: Arc<Channel>,
+}
+
+impl Sandbox {
+    /// For one command on our own streams. Returns at once: the kernel makes the namespaces while
+    /// the caller prepares the view.
+    pub fn alone(job: &Job) -> Result<Self> {
+        Self::spawn(Part::Alone, true).inspect(|sandbox| sandbox.attach(job, &[]))
+    }
+
+    pub(super) fn spawn(part: Part, own_session: bool) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair().doing("make a socket")?;
+        let mut keeper = Command::new("/proc/self/exe");
+        keeper.arg0("skillrein").args([init::ARGUMENT, part.name()]).env_clear();
+        let theirs = OwnedFd::from(theirs);
+        if part.is_detached() {
+            // With nothing to run between fork and exec, our memory is not copied, and its pages
+            // do not each fault at their next write.
+            keeper.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        } else {
+            if own_session {
+                sys::in_own_session(&mut keeper);
+            }
+            sys::hand_over(&mut keeper, theirs);
+        }
+        Ok(Self {
+            keeper: keeper.spawn().doing("start the sandbox")?,
+            channel: Arc::new(Channel(ours)),
+        })
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        self.keeper.id()
+    }
+
+    /// Gives the command and its streams. A terminal, or a file as input, must be given before
+    /// the sandbox is mounted.
+    pub fn attach(&self, job: &Job, streams: &[OwnedFd]) {
+        let streams = Vec::from_iter(streams.iter().map(AsFd::as_fd));
+        // If this fails, PID 1 has already said why.
+        let _ = self.channel.send(&Order::Attach(job.clone()), &streams);
+    }
+
+    pub(super) fn build(self, plan: Plan, fds: &[BorrowedFd<'_>]) -> Result<Mounted> {
+        let _ = self.channel.send(&Order::Build(plan), fds);
+        match self.channel.receive().doing("build the sandbox")? {
+            (Reply::Mounted, fds) => {
+                let workspace = fds
+                    .try_into()
+                    .ok()
+                    .map(|[namespace, root]: [_; 2]| WorkspaceMount { namespace, root });
+                Ok(Mounted { sandbox: self, workspace })
+            }
+            (other, _) => Err(unexpected(other)),
+        }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.keeper.kill();
+        let _ = self.keeper.wait();
+    }
+}
+
+pub(super) fn unexpected(reply: Reply) -> Error {
+    match reply {
+        Reply::Failed(message) => Error::runtime(message),
+        other => Error::runtime(format!("the sandbox answered out of turn: {other:?}")),
+    }
+}
+
+pub struct Mounted {
+    pub sandbox: Sandbox,
+    pub workspace: Option<WorkspaceMount>,
+}
+
+/// The workspace as a command sees it. While this is held, all of that sandbox stays mounted.
+pub struct WorkspaceMount {
+    pub(super) namespace: OwnedFd,
+    pub(super) root: OwnedFd,
+}
+
+impl Mounted {
+    /// Waits for the attached command to be confined.
+    pub fn ready(self) -> Result<Ready> {
+        match self.sandbox.channel.receive().doing("build the sandbox")? {
+            (Reply::Ready { landlock_abi, seccomp_listener }, fds) => {
+                Ok(Ready { sandbox: self.sandbox, landlock_abi, seccomp_listener, fds })
+            }
+            (other, _) => Err(unexpected(other)),
+        }
+    }
+}
+
+/// Mounted and confined, and waiting for leave to start the command.
+pub struct Ready {
+    sandbox: Sandbox,
+    pub landlock_abi: u32,
+    pub seccomp_listener: bool,
+    fds: Vec<OwnedFd>,
+}
+
+impl Ready {
+    /// Of a sandbox that has a network of its own.
+    pub fn listeners(&mut self) -> Result<Listeners> {
+        Listeners::receive(std::mem::take(&mut self.fds), self.sandbox.pid())
+            .doing("start the proxy")
+    }
+
+    pub fn start(self, _: &Grant) -> Result<Running> {
+        self.sandbox.channel.send(&Order::Start, &[]).doing("start the command")?;
+        // PID 1 may have been woken on this processor.
+        thread::yield_now();
+        Ok(Running(self.sandbox))
+    }
+}
+
+/// Orders to a command that has just ended are lost, which does no harm.
+pub struct Running(pub(super) Sandbox);
+
+impl Running {
+    /// Calls `report`, on another thread, until the command is gone or lost.
+    pub fn watch(&self, report: impl Fn(Result<Ending>) + Send + 'static) -> Result<()> {
+        let channel = Arc::clone(&self.0.channel);
+        let next = move || match channel.receive().doing("hear from the sandbox")?.0 {
+            Reply::Ended { status, complaints, lingers: false } => {
+                Ok(Ending::Gone { status, complaints })
+            }
+            Reply::Ended { status, complaints, .. } => Ok(Ending::Lingers { status, complaints }),
+            Reply::Stopped => Ok(Ending::Stopped),
+            other => Err(unexpected(other)),
+        };
+        let watch = move || {
+            loop {
+                let ending = next();
+                let is_last = matches!(ending, Err(_) | Ok(Ending::Gone { .. }));
+                report(ending);
+                if is_last {
+                    return;
+                }
+            }
+        };
+        thread::Builder::new().spawn(watch).map(drop).doing("start a thread")
+    }
+
+    pub fn signal(&self, signal: i32) {
+        let _ = self.0.channel.send(&Order::Signal(signal), &[]);
+    }
+
+    /// Hangs up, which ends whatever still runs, and waits for it and the mounts to be gone.
+    pub fn finish(&mut self) {
+        let _ = self.0.channel.0.shutdown(std::net::Shutdown::Both);
+        let _ = self.0.keeper.wait();
+    }
+
+    pub fn kill(&self) {
+        let _ = self.0.channel.send(&Order::Kill, &[]);
+    }
+
+    /// Stops every process for the duration, so that none reads or draws on the terminal.
+    pub fn frozen<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        let _frozen = Frozen::new([self]);
+        meanwhile()
+    }
+}
+
+/// Commands whose processes are stopped until this is dropped. A hostile one can get free, so
+/// nothing but the order of its own writes may depend on this.
+#[must_use]
+pub struct Frozen(Vec<Arc<Channel>>);
+
+impl Frozen {
+    pub fn new<'a>(commands: impl IntoIterator<Item = &'a Running>) -> Self {
+        const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+        let channels =
+            Vec::from_iter(commands.into_iter().map(|running| Arc::clone(&running.0.channel)));
+        let (stopped, held) = io::pipe().ok().unzip();
+        for channel in &channels {
+            let _ = channel.send(&Order::Freeze, held.as_ref().map(AsFd::as_fd).as_slice());
+        }
+        drop(held);
+        if let Some(stopped) = stopped {
+            let _ = rustix::io::retry_on_intr(|| {
+                poll(&mut [PollFd::new(&stopped, PollFlags::IN)], Some(&PATIENCE))
+            });
+        }
+        Self(channels)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        for channel in &self.0 {
+            let _ = channel.send(&Order::Thaw, &[]);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Namespaces, staging, effects, commit and the egress proxy. `docs/sandbox.md` is the manual.
+//!
+//! The supervisor describes a `View`, and `launch` starts this same binary as PID 1 of new
+//! namespaces (`init`), which builds that view and runs the command. Writes land in overlay
+//! layers, which `effects` reads and `commit` moves into place. A harness gets an `Enclosure`.
+
+mod area;
+mod capture;
+mod clock;
+mod commit;
+mod database;
+mod effects;
+mod enclosure;
+mod environment;
+mod hints;
+pub mod init;
+mod job;
+mod launch;
+mod layer;
+mod links;
+mod loopback;
+mod mounts;
+mod moves;
+mod network;
+mod remedies;
+mod set_aside;
+mod settled;
+mod signals;
+mod staging;
+pub mod stand_in;
+mod sys;
+mod toolchains;
+mod view;
+mod wire;
+mod writers;
+
+pub use area::{Area, Role};
+pub use capture::Capture;
+pub use clock::Moment;
+pub use commit::{
+    Origin, Source, commit, interrupted_session, may_be_interrupted_in, old_name, recover, way_out,
+};
+pub use database::{database_of, has_rows, journals_of, may_be_database};
+pub use effects::{Staged, StartState};
+pub use enclosure::{Access, Cover, Enclosure, Graft, Layout};
+pub use environment::Environment;
+pub use hints::hints;
+pub use job::Job;
+use job::shell_status;
+pub use launch::{Ending, Frozen, Mounted, Ready, Running, Sandbox, WorkspaceMount};
+pub use layer::{Claims, Extracted, Selection, SharedLayer, Taken};
+pub use loopback::{Listeners, Loopback};
+pub use mounts::HostMounts;
+pub use moves::{Opened, copy_node, with_access};
+pub use network::{MountService, Network};
+pub use remedies::remedies;
+pub use set_aside::SetAside;
+pub use signals::catch_signals;
+pub use staging::{Sharing, Staging};
+pub use stand_in::KIT;
+pub use sys::unshare_mounts;
+pub use toolchains::{SYSTEM, system_git};
+pub use view::{MAX_MATCHES, Sight, View};
+pub use wire::{Channel, MAX_FORWARDS, listen_in};
+pub use writers::Writers;

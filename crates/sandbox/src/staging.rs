@@ -1,0 +1,337 @@
+//! Turning a view's layers into mounts, and making the folders that those need.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{OpenOptionsExt, symlink},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+use skillrein_core::{
+    audit::disk::{self, Stamp},
+    base::{Context, Error, Result, files},
+    model::PathGlob,
+};
+
+use super::{
+    Area, Mounted, Role, Sandbox, View,
+    view::{Layer, MAX_MATCHES, expand},
+    wire::{MAX_FORWARDS, Mount, Plan},
+};
+
+/// The most that is copied ahead of time because it belongs to another user or group.
+const MAX_FOREIGN_BYTES: u64 = 256 << 20;
+
+/// A layer that is in the plan, as the layers beneath its path need to know it.
+struct Parent {
+    at: PathBuf,
+    layer: Layer,
+    /// The folder whose files it shows, if any.
+    shows: Option<PathBuf>,
+}
+
+/// A view with its folders made, ready to be mounted.
+pub struct Staging {
+    view: View,
+    mounts: Vec<(PathBuf, Mount)>,
+    pub areas: Vec<Area>,
+    caches: PathBuf,
+    serial: u32,
+}
+
+/// For a command that joins those that are running.
+pub struct Sharing {
+    /// A detached mount of their overlay.
+    pub mount: OwnedFd,
+    /// Where the paths that it writes are listed, open for appending.
+    pub claims: File,
+}
+
+impl View {
+    /// The layers go in `folder`, and what is written to cache folders in `caches`.
+    pub fn prepare(mut self, folder: &Path, caches: &Path) -> Result<Staging> {
+        let layers = std::mem::take(&mut self.layers);
+        self.staging = folder.to_owned();
+        let (mounts, areas, caches) = (Vec::new(), Vec::new(), caches.to_owned());
+        let mut staging = Staging { view: self, mounts, areas, caches, serial: 0 };
+        // Paths sort with each folder just before what is inside it.
+        let mut parents: Vec<Parent> = Vec::new();
+        for (at, layer) in layers {
+            parents.retain(|parent| at.starts_with(&parent.at));
+            let Some(layer) = staging.settle(&at, layer, parents.last()) else { continue };
+            let shows = staging.add(&at, &layer, parents.last()).at("prepare", &at)?;
+            parents.push(Parent { at, layer, shows });
+        }
+        Ok(staging)
+    }
+}
+
+impl Staging {
+    pub fn notices(&self) -> &[String] {
+        &self.view.notices
+    }
+
+    /// Whether the host's `path` is there inside, and if so whether writes to it are staged.
+    pub(super) fn shows(&self, path: &Path) -> Option<bool> {
+        let (at, mount) = self.mounts.iter().rfind(|(at, _)| path.starts_with(at))?;
+        match mount {
+            Mount::Bind { from, .. } | Mount::Sealed { from, .. } if **from == **at => Some(false),
+            Mount::Shared => path.exists().then_some(true),
+            Mount::Overlay { lower, .. } if lower.join(path.strip_prefix(at).ok()?).exists() => {
+                Some(true)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether `path` is skillrein's own, which no grant can show.
+    pub(super) fn forbids(&self, path: &Path) -> bool {
+        path.starts_with(&self.view.home.config) || path.starts_with(&self.view.home.state)
+    }
+
+    /// Overlayfs cannot copy up what has an owner or group that the namespace does not map, so
+    /// such paths of the workspace are copied now. An untouched copy is no effect.
+    pub fn copy_foreign(&mut self, workspace: &Path, paths: &[PathBuf]) -> Result<()> {
+        let Some(area) =
+            self.areas.iter_mut().find(|area| area.target == workspace && area.lower.is_none())
+        else {
+            return Ok(());
+        };
+        let mut budget = MAX_FOREIGN_BYTES;
+        for path in paths {
+            let Ok(meta) = workspace.join(path).symlink_metadata() else { continue };
+            // Our copy would be ours to write to, so what we may not write to stays as it is.
+            let writable =
+                rustix::fs::access(workspace.join(path), rustix::fs::Access::WRITE_OK).is_ok();
+            let Some(left) = budget.checked_sub(meta.len().max(4096)).filter(|_| writable) else {
+                continue;
+            };
+            budget = left;
+            match copy_with_parents(workspace, &area.upper, path) {
+                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
+                copied => copied.at("stage", path)?,
+            }
+            if let Ok(Some(copy)) = disk::stat(&area.upper.join(path)) {
+                Arc::make_mut(&mut area.settled).stamp(path, Stamp::of(&copy));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn mount_points(&self) -> impl Iterator<Item = &Path> {
+        self.mounts.iter().map(|(at, _)| at.as_path())
+    }
+
+    /// Takes out the area of the workspace, if it shows the real files, for others to share.
+    pub fn take_area(&mut self, workspace: &Path) -> Option<Area> {
+        let place =
+            self.areas.iter().position(|area| area.target == workspace && area.lower.is_none())?;
+        Some(self.areas.remove(place))
+    }
+
+    pub fn mount(
+        &mut self,
+        sandbox: Sandbox,
+        workspace: &Path,
+        mut forwards: Vec<u16>,
+        sharing: Option<Sharing>,
+    ) -> Result<Mounted> {
+        for area in self.areas.iter().filter(|area| area.lower.is_none()) {
+            area.mark(workspace).at("prepare", &area.upper)?;
+            if let Some(mount) = self.view.host_mounts.beneath(&area.target) {
+                let (area, mount) = (area.target.display(), mount.display());
+                return Err(Error::runtime(format!(
+                    "cannot stage {area}, because {mount} is a mount inside it"
+                ))
+                .help("unmount it, or choose a folder without it with --workspace"));
+            }
+        }
+        // Without these the overlay mounts, and then fails to remove folders.
+        rustix::fs::setxattr(
+            &self.view.staging,
+            "user.skillrein",
+            b"",
+            rustix::fs::XattrFlags::empty(),
+        )
+        .at("keep an overlay's attributes in", &self.view.home.state)?;
+        forwards.sort_unstable();
+        forwards.dedup();
+        forwards.truncate(MAX_FORWARDS);
+        let root = self.folder().at("prepare", &self.view.staging)?.into();
+        let mounts =
+            self.mounts.iter().map(|(at, mount)| (at.clone().into(), mount.clone())).collect();
+        let is_mounted = |path: &&PathBuf| self.mounts.iter().any(|(at, _)| at == *path);
+        let not_for_git = self.view.not_for_git.iter().filter(is_mounted);
+        let not_for_git = not_for_git.map(|path| path.clone().into()).collect();
+        let fds =
+            Vec::from_iter(sharing.iter().flat_map(|it| [it.mount.as_fd(), it.claims.as_fd()]));
+        sandbox
+            .build(Plan { root, mounts, forwards, workspace: workspace.into(), not_for_git }, &fds)
+    }
+
+    /// What is left of a layer, given the one that it lies in.
+    fn settle(&self, at: &Path, layer: Layer, parent: Option<&Parent>) -> Option<Layer> {
+        use Layer::*;
+        let Some(parent) = parent else { return (!matches!(layer, Veil)).then_some(layer) };
+        let on_host = parent.shows.as_ref() == Some(&parent.at);
+        let shown = parent.backing(at).is_some_and(|path| path.symlink_metadata().is_ok());
+        match (&parent.layer, layer) {
+            (Hidden | Link(_), _) => None,
+            (_, Hidden) => Some(Hidden),
+            (Pinned(..), layer) => {
+                (shown && matches!(layer, Pinned(..) | Substitute(_))).then_some(layer)
+            }
+            (_, layer @ Pinned(..)) => Some(layer),
+            (_, Veil) => shown.then_some(Veil),
+            // The home folder is never shown merely because it lies in something that is.
+            (_, Empty) if on_host => (shown && at == self.view.home.user).then_some(Empty),
+            (_, Substitute(file)) if on_host => shown.then_some(Substitute(file)),
+            (Live, _) => None,
+            (_, Link(_)) | (System | Granted, System | Granted) if on_host => None,
+            (_, Partial(_)) if on_host && self.view.host_mounts.beneath(at).is_none() => Some(Live),
+            (_, layer) => (shown || !on_host).then_some(layer),
+        }
+    }
+
+    /// Returns the folder whose files the layer shows.
+    fn add(
+        &mut self,
+        at: &Path,
+        layer: &Layer,
+        parent: Option<&Parent>,
+    ) -> io::Result<Option<PathBuf>> {
+        let backing = parent.and_then(|parent| parent.backing(at));
+        let host = || Some(at.to_owned());
+        let read_only = |from: &Path| Mount::Bind { from: from.into(), writable: false };
+        let can_overlay = at.is_dir() && self.view.host_mounts.beneath(at).is_none();
+        let (mount, shows) = match layer {
+            Layer::Empty => (Mount::Empty, None),
+            Layer::Link(target) => (Mount::Link { target: target.clone().into() }, None),
+            Layer::Substitute(file) => (read_only(file), None),
+            Layer::Veil | Layer::Hidden => match backing.as_ref().map(fs::symlink_metadata) {
+                Some(Ok(meta)) if meta.is_dir() && matches!(layer, Layer::Veil) => {
+                    (Mount::Empty, None)
+                }
+                Some(Ok(meta)) if meta.is_dir() => (Mount::Shut, None),
+                Some(Ok(meta)) if !meta.is_symlink() => (read_only(&self.unreadable_file()?), None),
+                _ => return Ok(None),
+            },
+            Layer::Granted if can_overlay => (Mount::Sealed { from: at.into() }, host()),
+            Layer::Granted if !at.is_dir() && !at.is_file() => return Ok(None),
+            Layer::System | Layer::Granted => (read_only(at), host()),
+            Layer::Private { dir, over_host } => {
+                let dir = &self.caches.join(dir);
+                fs::create_dir_all(dir)?;
+                if *over_host && can_overlay {
+                    (self.overlay(at, dir)?, host())
+                } else {
+                    (Mount::Bind { from: dir.clone().into(), writable: true }, None)
+                }
+            }
+            Layer::Live if self.view.shared.as_deref() == Some(at) => (Mount::Shared, host()),
+            Layer::Live => (self.stage(at, None, Role::Files)?, host()),
+            Layer::Pinned(bytes, role) => {
+                (self.stage(at, Some(bytes), role.clone())?, Some(bytes.clone()))
+            }
+            Layer::Partial(globs) => {
+                let lower = self.excerpt(at, globs)?;
+                let temporary = at == Path::new("/tmp") || at == Path::new("/var/tmp");
+                let role = if temporary { Role::Temporary(globs.clone()) } else { Role::Files };
+                (self.stage(at, Some(&lower), role)?, Some(lower))
+            }
+        };
+        // A mount point made through an overlay would look like the command's own work.
+        if let Some(point) =
+            backing.filter(|_| matches!(parent, Some(Parent { layer: Layer::Partial(_), .. })))
+        {
+            make_mount_point(&point, &mount)?;
+        }
+        self.mounts.push((at.to_owned(), mount));
+        Ok(shows)
+    }
+
+    fn stage(&mut self, at: &Path, lower: Option<&PathBuf>, role: Role) -> io::Result<Mount> {
+        let (upper, shown) = (self.folder()?, lower.map_or(at, |lower| lower));
+        // The overlay's root takes its mode from the upper layer.
+        fs::set_permissions(&upper, shown.metadata()?.permissions())?;
+        let erased = self.view.erased.iter().filter(|path| path.parent() == Some(at));
+        let erased = Vec::from_iter(erased.filter_map(|path| path.file_name()).map(PathBuf::from));
+        for name in &erased {
+            mknodat(CWD, upper.join(name), FileType::CharacterDevice, Mode::empty(), 0)?;
+        }
+        let mount = self.overlay(shown, &upper)?;
+        self.areas.push(Area { erased, ..Area::new(at, upper, lower.cloned(), role) });
+        Ok(mount)
+    }
+
+    fn overlay(&mut self, lower: &Path, upper: &Path) -> io::Result<Mount> {
+        Ok(Mount::Overlay { lower: lower.into(), upper: upper.into(), work: self.folder()?.into() })
+    }
+
+    /// A copy of the files under `at` that the patterns match. Folders that match are staged whole.
+    fn excerpt(&mut self, at: &Path, globs: &[PathGlob]) -> io::Result<PathBuf> {
+        let copy = self.folder()?;
+        for path in globs.iter().flat_map(|glob| expand(glob).into_iter().take(MAX_MATCHES)) {
+            match copy_with_parents(at, &copy, path.strip_prefix(at).map_err(io::Error::other)?) {
+                Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
+                copied => copied?,
+            }
+        }
+        Ok(copy)
+    }
+
+    fn unreadable_file(&self) -> io::Result<PathBuf> {
+        let path = self.view.staging.join("unreadable");
+        if !path.exists() {
+            File::options().write(true).create_new(true).mode(0o000).open(&path)?;
+        }
+        Ok(path)
+    }
+
+    fn folder(&mut self) -> io::Result<PathBuf> {
+        self.serial += 1;
+        let path = self.view.staging.join(self.serial.to_string());
+        fs::create_dir(&path).map(|()| path)
+    }
+}
+
+impl Parent {
+    /// Where the file that this layer shows at `path` really is.
+    fn backing(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.shows.as_ref()?.join(path.strip_prefix(&self.at).ok()?))
+    }
+}
+
+fn make_mount_point(point: &Path, mount: &Mount) -> io::Result<()> {
+    if point.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    fs::create_dir_all(files::parent(point))?;
+    match mount {
+        Mount::Link { target } => symlink(target, point),
+        Mount::Bind { from, .. } if !from.is_dir() => File::create_new(point).map(drop),
+        _ => fs::create_dir(point),
+    }
+}
+
+/// Copies one path, and the folders above it, with modes and modification times.
+fn copy_with_parents(from: &Path, to: &Path, path: &Path) -> io::Result<()> {
+    let (source, copy) = (from.join(path), to.join(path));
+    if copy.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    copy_with_parents(from, to, path.parent().unwrap_or(Path::new("")))?;
+    let meta = source.symlink_metadata()?;
+    if meta.is_dir() {
+        fs::create_dir(&copy).and_then(|()| fs::set_permissions(&copy, meta.permissions()))
+    } else if meta.is_file() || meta.is_symlink() {
+        super::moves::copy_node(&source, &copy)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Judges what goes to the network, and marks what comes back.
+
+use super::{
+    Flow,
+    calls::Arguments,
+    value::{Mark, Shape, Source, Taint, Value, shown},
+};
+use crate::{Rule, Severity, hosts::Address, paths::among, report::Verb};
+
+impl Flow<'_> {
+    /// A call that makes an HTTP request, or sends on the connection `base`.
+    pub(super) fn request(&mut self, base: &Value, arguments: &Arguments) -> Value {
+        let spelled = arguments.given.iter().take(2).find(|it| it.text.contains("://"));
+        let url = match spelled.or(arguments.option("url")) {
+            Some(url) if base.is_blank() || url.text.starts_with("http") => url.clone(),
+            _ if base.is_blank() => arguments.at(0).blurred(),
+            _ => Value::text(base.text.clone()),
+        };
+        let (mut body, mut headers) = (Taint::default(), Taint::default());
+        let mut sort = |name: &str, value: &Value| {
+            let is_header = among(name, "headers auth cert verify timeout proxies");
+            (if is_header { &mut headers } else { &mut body }).add(&value.taint);
+        };
+        arguments.named.iter().for_each(|(name, value)| sort(name, value));
+        for value in &arguments.given {
+            match &value.shape {
+                Shape::Record(fields) if value.field("headers").is_some() => {
+                    fields.iter().for_each(|(name, value)| sort(name, value));
+                }
+                _ => sort("", value),
+            }
+        }
+        self.send(&url, &body.into(), &headers.into())
+    }
+
+    /// Opens a connection, given as a URL, a host, a pair, a port and a host, or options.
+    pub(super) fn connect(&mut self, arguments: &Arguments) -> Value {
+        let first = arguments.at(0);
+        let host = match (arguments.option("hostname host"), first.items()) {
+            (Some(host), _) | (_, Some([host, ..])) => host.clone(),
+            _ if first.text.parse::<u16>().is_ok()
+                || first.is_blank() && arguments.at(1).text.contains('.') =>
+            {
+                arguments.at(1)
+            }
+            _ => first,
+        };
+        let headers = arguments.option("headers").cloned().unwrap_or_default();
+        self.send(&host, &arguments.option("path").cloned().unwrap_or_default(), &headers);
+        Value::text(host.text).shaped(Shape::Remote)
+    }
+
+    /// Returns the response.
+    pub(super) fn send(&mut self, to: &Value, body: &Value, headers: &Value) -> Value {
+        if matches!(body.shape, Shape::Shell) {
+            return self.remote_shell(to);
+        }
+        let address = Address::parse(&to.text);
+        if let Some(address) = &address {
+            self.did(Verb::Contacts, &address.endpoint.grant().to_string());
+        }
+        let sent = body.taint.marks().iter().chain(to.taint.marks()).map(|mark| (mark, false));
+        for (mark, as_login) in sent.chain(headers.taint.marks().iter().map(|mark| (mark, true))) {
+            if let Some(severity) = leak(mark, as_login, address.as_ref()) {
+                let host = address.as_ref().map_or("an address set at run time", |it| &it.host);
+                let message = format!("sends {} to {host}", shown(&mark.what));
+                self.flag(Rule::SecretToNetwork, severity, Some(mark.spot), message);
+            }
+        }
+        self.response(to)
+    }
+
+    pub(super) fn response(&mut self, from: &Value) -> Value {
+        let value = Value::from(self.mark(Source::Download, &from.text));
+        if matches!(from.shape, Shape::Remote) { value.tainted(&from.taint) } else { value }
+    }
+
+    pub(super) fn remote_shell(&mut self, to: &Value) -> Value {
+        let message = format!("lets {} run commands here", shown(&to.text));
+        self.flag(Rule::RemoteShell, Severity::Deny, None, message);
+        Value::default()
+    }
+}
+
+/// How grave it is that this data goes to this address, in a header or otherwise.
+fn leak(mark: &Mark, as_login: bool, to: Option<&Address>) -> Option<Severity> {
+    let issuer = to.and_then(|to| to.is_issuer_of(&mark.what));
+    let expected = issuer.unwrap_or_else(|| to.is_some_and(|to| to.is_named_in(&mark.what)));
+    Some(match mark.source {
+        Source::Download | Source::Decoded => return None,
+        Source::Token if to.is_none_or(Address::is_local) => return None,
+        _ if to.is_some_and(Address::is_local) => Severity::Note,
+        _ if to.is_some_and(Address::is_anonymous) => Severity::Deny,
+        Source::Token if issuer == Some(false) && !as_login => Severity::Deny,
+        Source::Token if issuer == Some(false) || !expected && !as_login => Severity::Warn,
+        Source::Token => Severity::Note,
+        _ if issuer == Some(true) && as_login => Severity::Note,
+        Source::Settings if as_login && expected => Severity::Note,
+        Source::Settings if as_login => Severity::Warn,
+        Source::Private | Source::Settings => Severity::Deny,
+    })
+}

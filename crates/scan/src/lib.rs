@@ -1,0 +1,199 @@
+//! Findings and suggested capabilities. `docs/scanning.md` describes the rules and their limits.
+
+#![forbid(unsafe_code)]
+
+mod autorun;
+mod bundle;
+mod cues;
+mod flow;
+mod hidden;
+mod hosts;
+pub mod inline;
+mod kind;
+mod markdown;
+mod notes;
+mod paths;
+mod prose;
+mod report;
+mod rules;
+mod stance;
+mod suggest;
+mod syntax;
+mod workers;
+
+use std::path::Path;
+
+use autorun::Autorun;
+pub use bundle::Bundle;
+use bundle::{FileId, MAX_FILE};
+use cues::Topics;
+use flow::Unit;
+use kind::Kind;
+use markdown::Document;
+use notes::Notes;
+pub use notes::shorten;
+pub use report::{Activity, Finding, Place, Report, Severity, Verb, Verdict, Voice};
+pub use rules::Rule;
+pub use suggest::grant;
+pub use workers::in_parallel;
+
+use skillrein_core::{
+    base::{Context, Error, Result},
+    skill::{Contents, EntryKind, Frontmatter, Tree, is_skill_md},
+};
+
+/// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
+pub const RULES_VERSION: u32 = 4;
+
+/// The most text that is read in one skill.
+const MAX_TEXT: u64 = 32 << 20;
+/// Past this many scripts, code blocks and commands in one skill, each file adds only one more.
+const MAX_PIECES: usize = 50_000;
+
+/// Scans the bytes that `tree` lists, and fails if those under `root` are no longer the same.
+pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
+    run(&Bundle::open(root, tree)?, tree)
+}
+
+/// As `skill`, for a tree that was read just now: the files in `contents` are not read again.
+pub fn fresh(root: &Path, tree: &Tree, contents: &Contents) -> Result<Report> {
+    run(&Bundle::holding(root, tree, Some(contents))?, tree)
+}
+
+fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
+    let work = || {
+        Scan { bundle, notes: Notes::default(), units: Vec::new(), subject: String::new() }
+            .run(tree)
+    };
+    workers::with_room(work).doing("start the scanner")?.unwrap_or_else(|_| {
+        let what = bundle.root().unwrap_or(Path::new("a skill's text"));
+        Err(Error::runtime(format!("the scanner failed on {}", what.display())))
+    })
+}
+
+struct Scan<'a> {
+    bundle: &'a Bundle<'a>,
+    notes: Notes,
+    units: Vec<Unit>,
+    /// The frontmatter, in lower case.
+    subject: String,
+}
+
+impl Scan<'_> {
+    fn run(mut self, tree: &Tree) -> Result<Report> {
+        for link in tree.escaping_links().filter_map(|path| self.bundle.find(path)) {
+            let message =
+                "this symlink leaves the skill: replace it with a copy of what it points to";
+            self.notes.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
+        }
+        // SKILL.md and then small files first, so that filler cannot use up the allowances.
+        let mut files = Vec::from_iter(self.bundle.files());
+        files.sort_by_key(|(_, path, entry)| (!is_skill_md(path.as_os_str()), entry.size));
+        let mut allowance = MAX_TEXT;
+        for (file, path, entry) in files {
+            // A link gives its target's bytes a second name, and the name decides how they are read.
+            let source = match entry.kind {
+                EntryKind::Symlink { .. } => self.bundle.target(file),
+                EntryKind::File { .. } => Some(file),
+            };
+            let Some(source) = source else { continue };
+            let (bytes, size) = (self.bundle.read(source)?, self.bundle.size(source));
+            let kind = Kind::of(path, &bytes);
+            let (severity, what) = match kind {
+                Kind::Binary(binary) => binary.describe(),
+                _ if size > MAX_FILE => (Severity::Warn, "text over the limit of 4 MiB"),
+                _ if size > allowance => (Severity::Warn, "past the limit of 32 MiB of text"),
+                _ => {
+                    allowance -= size;
+                    self.read(source, path, kind, &bundle::text_of(&bytes));
+                    continue;
+                }
+            };
+            self.notes.add(Rule::Opaque, severity, file.at(1), format!("not read: {what}"));
+        }
+        flow::follow(self.bundle, &self.units, &self.subject, &mut self.notes)?;
+        let requested_tools = self.frontmatter(tree)?;
+        Ok(Report { requested_tools, ..self.notes.finish(self.bundle)? })
+    }
+
+    /// Notes what agents will make of the frontmatter, and returns the tools that it asks for.
+    fn frontmatter(&mut self, tree: &Tree) -> Result<Vec<String>> {
+        let main = self.bundle.files().find(|(_, path, _)| is_skill_md(path.as_os_str()));
+        let Some((file, ..)) = main else { return Ok(Vec::new()) };
+        let (frontmatter, warnings) = match self.bundle.root() {
+            Some(root) => Frontmatter::read(root, tree),
+            None => (Frontmatter::of_bytes(&self.bundle.read(file)?), Vec::new()),
+        };
+        for warning in warnings {
+            let message = format!("{}: {}", warning.message, warning.fix);
+            self.notes.add(
+                Rule::Format,
+                Severity::Note,
+                file.at(warning.line.unwrap_or(1)),
+                message,
+            );
+        }
+        let line_of = |key: &str| -> Result<usize> {
+            Ok(self.bundle.text(file)?.lines().position(|line| line.contains(key)).unwrap_or(0) + 1)
+        };
+        // It reaches the model in every session, and without the quotes that YAML put around it.
+        let description = frontmatter.description.unwrap_or_default();
+        for hit in prose::judge(&prose::plain(&description), prose::Setting::Plain) {
+            self.notes.add(hit.rule, hit.severity, file.at(line_of("description")?), hit.message);
+        }
+        let tools = frontmatter.allowed_tools;
+        if !tools.is_empty() {
+            let line = line_of("allowed-tools")?;
+            let message = format!(
+                "asks to use these without a prompt, which restricts and grants nothing here: {}",
+                tools.join(", ")
+            );
+            self.notes.add(Rule::RequestedTools, Severity::Note, file.at(line), message);
+        }
+        Ok(tools)
+    }
+
+    fn read(&mut self, file: FileId, path: &Path, kind: Kind, text: &str) {
+        let Self { notes, units, .. } = self;
+        let before = units.len();
+        hidden::find(file, kind, text, notes);
+        Autorun { file, text, notes, units }.read(path);
+        if is_skill_md(path.as_os_str()) {
+            self.subject = autorun::frontmatter(text).1.to_lowercase();
+        }
+        // An agent reads comments and data too, though less readily as orders.
+        let topics = if kind == Kind::Prose { Topics::default() } else { Topics::of(text) };
+        for offset in prose::overrides(text, topics) {
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            notes.add(Rule::RoleSpoofing, Severity::Warn, file.at(line), prose::OVERRIDES);
+        }
+        match kind {
+            Kind::Code(language) => {
+                units.push(Unit { file, language, voice: Voice::Script, piece: None })
+            }
+            Kind::Prose => Document::new(file, path, &prose::plain(text), notes, units).read(),
+            Kind::Foreign => {
+                notes.add(
+                    Rule::Opaque,
+                    Severity::Warn,
+                    file.at(1),
+                    "not parsed: code in another language",
+                );
+                let lines = bundle::Lines::of(text);
+                units.extend(prose::piped_downloads(text, topics).take(256).map(
+                    |(offset, command)| {
+                        let piece = Some((lines.at(offset), command));
+                        Unit { file, language: kind::Language::Shell, voice: Voice::Mention, piece }
+                    },
+                ));
+            }
+            Kind::Data | Kind::Binary(_) => {}
+        }
+        if units.len() > MAX_PIECES.max(before + 1) {
+            units.truncate(MAX_PIECES.max(before + 1));
+            let message =
+                "not analysed in full: the skill is over the limit of 50,000 pieces of code";
+            notes.add(Rule::Incomplete, Severity::Warn, file.at(1), message);
+        }
+    }
+}

@@ -2,24 +2,20 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
     io::{self, Read},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::Path,
 };
 
-use rustix::{
-    fs::{self as sys, AtFlags, FileType, OFlags, ResolveFlags, Stat},
-    io::Errno,
-};
+use rustix::fs::{self as sys, FileType, Stat};
 
 use super::{content::ContentHash, git_index};
-pub use crate::base::stamp::Stamp;
+pub use crate::base::{
+    nofollow::{PathAt as Spot, open_file},
+    stamp::Stamp,
+};
 use crate::{
-    base::{files, progress},
+    base::{files, nofollow::PathAt, progress},
     model::{Hash, Mode, Node},
 };
 
@@ -30,41 +26,18 @@ pub struct Seen {
     pub stamp: Stamp,
 }
 
-/// A path, held as its folder and its name so that nothing can redirect it.
-#[derive(Debug)]
-pub struct Spot<'a> {
-    pub dir: OwnedFd,
-    pub name: &'a OsStr,
-}
-
-impl<'a> Spot<'a> {
-    /// Fails with "not a directory" where a symlink stands in for one of the path's folders.
-    pub fn open(path: &'a Path) -> io::Result<Self> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let parent = files::parent(path);
-        let dir =
-            sys::openat2(sys::CWD, parent, flags, sys::Mode::empty(), ResolveFlags::NO_SYMLINKS)
-                .map_err(|e| if e == Errno::LOOP { Errno::NOTDIR } else { e })?;
-        Ok(Self { dir, name: path.file_name().ok_or(io::ErrorKind::InvalidInput)? })
-    }
-
-    pub fn stat(&self) -> io::Result<Stat> {
-        Ok(sys::statat(&self.dir, self.name, AtFlags::SYMLINK_NOFOLLOW)?)
-    }
-}
-
 pub fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
 pub fn stat(path: &Path) -> io::Result<Option<Stat>> {
-    files::optional(Spot::open(path).and_then(|spot| spot.stat()))
+    files::optional(PathAt::open(path).and_then(|at| at.stat()))
 }
 
 pub fn observe(path: &Path) -> io::Result<Option<Seen>> {
-    files::optional(Spot::open(path).and_then(|spot| {
-        let stat = spot.stat()?;
-        Ok(Seen { node: node(&spot.dir, spot.name, &stat)?, stamp: Stamp::of(&stat) })
+    files::optional(PathAt::open(path).and_then(|at| {
+        let stat = at.stat()?;
+        Ok(Seen { node: node(&at.dir, at.name, &stat)?, stamp: Stamp::of(&stat) })
     }))
 }
 
@@ -77,8 +50,7 @@ pub fn observe_like(path: &Path, logged: Option<&Node>) -> io::Result<Option<See
         && size == logged_size
         && sparse.take().is_some()
     {
-        let spot = Spot::open(path)?;
-        *sha256 = Some(ContentHash::sha256(&open_file(&spot.dir, spot.name)?)?);
+        *sha256 = Some(ContentHash::sha256(&PathAt::open(path)?.open_file()?)?);
     }
     Ok(seen)
 }
@@ -86,12 +58,6 @@ pub fn observe_like(path: &Path, logged: Option<&Node>) -> io::Result<Option<See
 /// Whether `path` holds what `node` describes.
 pub fn holds(path: &Path, node: Option<&Node>) -> io::Result<bool> {
     Ok(Node::agree(observe_like(path, node)?.map(|seen| seen.node).as_ref(), node))
-}
-
-/// Opens for reading without following a link or waiting on a FIFO.
-pub fn open_file(dir: impl AsFd, name: &OsStr) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(sys::openat(dir, name, flags, sys::Mode::empty())?.into())
 }
 
 /// Whether the file is on a disk of this machine, whose inodes and times can be relied on. Network

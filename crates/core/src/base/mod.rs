@@ -5,6 +5,7 @@ pub mod files;
 pub mod format;
 pub mod home;
 pub mod json;
+pub mod nofollow;
 pub mod ports;
 pub mod progress;
 pub mod sparse;

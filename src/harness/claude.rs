@@ -104,7 +104,7 @@ impl Dialect for Claude {
             .rfind(|it| !it.starts_with(KIT))
             .map_or(Ok(json!({})), |it| read_settings(&it))?;
         merge(&mut settings, ours);
-        files::scribble(&launch.kit.join("claude.json"), &settings.to_string())?;
+        files::write_unsynced(&launch.kit.join("claude.json"), &settings.to_string())?;
         arguments.prepend(["--settings".to_owned(), format!("{KIT}/claude.json")]);
         launch.variables.extend(variables.map(|(name, value)| (name, value.to_owned())));
         Ok(())

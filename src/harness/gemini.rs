@@ -87,9 +87,9 @@ impl Dialect for Gemini {
         let ours = extensions.join(EXTENSION);
         files::private_dir(&ours.join("hooks"))?;
         let hooks = json!({"hooks": {"BeforeTool": hook, "AfterTool": hook, "BeforeAgent": hook}});
-        files::scribble(&ours.join("hooks/hooks.json"), &hooks.to_string())?;
+        files::write_unsynced(&ours.join("hooks/hooks.json"), &hooks.to_string())?;
         let manifest = json!({"name": EXTENSION, "version": env!("CARGO_PKG_VERSION")});
-        files::scribble(&ours.join("gemini-extension.json"), &manifest.to_string())?;
+        files::write_unsynced(&ours.join("gemini-extension.json"), &manifest.to_string())?;
 
         let installed = own.join("extensions");
         fs::create_dir_all(&installed).at("create", &installed)?;
@@ -110,12 +110,12 @@ impl Dialect for Gemini {
             if settings.pointer("/hooksConfig/enabled").is_some_and(|it| it != true) {
                 merge(&mut settings, json!({"hooksConfig": {"enabled": true}}));
                 let copy = kit.join(format!("settings-{number}.json"));
-                files::scribble(&copy, &settings.to_string())?;
+                files::write_unsynced(&copy, &settings.to_string())?;
                 grafts.push(Graft::new(&copy, &file, Access::ReadOnly));
             }
         }
 
-        files::scribble(&kit.join("gemini.toml"), &self.policy())?;
+        files::write_unsynced(&kit.join("gemini.toml"), &self.policy())?;
         // Naming any policy makes it pass over the person's own folder of them.
         let usual = Some(own.join("policies"))
             .filter(|it| it.is_dir() && arguments.has(&["--policy"]).is_none());

@@ -67,7 +67,7 @@ impl Dialect for OpenCode {
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
         launch.arguments.refuse(&["--pure"], "switches plugins off")?;
         launch.arguments.refuse(&["--attach"], "runs the session elsewhere")?;
-        files::scribble(&launch.kit.join("opencode.ts"), PLUGIN)?;
+        files::write_unsynced(&launch.kit.join("opencode.ts"), PLUGIN)?;
         let theirs = env::var(CONFIG).ok().filter(|it| !it.trim().is_empty());
         let mut config =
             theirs.map_or(Ok(json!({})), |it| files::parse_json(Path::new(CONFIG), &it))?;

@@ -125,7 +125,7 @@ impl Examiner<'_> {
             (assessment.status(), assessment.pinned().map(|it| it.manifest()));
         let is_settled = matches!(status, Status::Pass | Status::Drifted | Status::None);
         let grounds =
-            is_settled.then(|| self.ledger.grounds(&skill.name, pinned.map(|it| it.digest)));
+            is_settled.then(|| self.ledger.folders_of(&skill.name, pinned.map(|it| it.digest)));
         let mut problems = Vec::from_iter(problem_of(&assessment, &skill));
         let approved_source = approved_source(&assessment, locked, objection.as_ref());
         if let Some((objection, locked)) = objection.zip(locked) {

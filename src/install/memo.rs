@@ -12,7 +12,7 @@ use skillrein_core::{
     base::{files, home::Home, stamp::Stamp},
     ledger::Status,
     model::{Digest, Hash},
-    skill::Witness,
+    skill::TreeStamp,
 };
 use skillrein_scan::RULES_VERSION;
 
@@ -25,8 +25,8 @@ pub type Key = [u8; 32];
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
-    pub folder: Witness,
-    pub ledger: Vec<Witness>,
+    pub folder: TreeStamp,
+    pub ledger: Vec<TreeStamp>,
     /// Of the trust that they were judged under.
     pub trust: Key,
     pub scanned: Option<Status>,
@@ -59,7 +59,7 @@ impl Memo {
     pub fn recall(&self, key: &Key) -> Option<&Record> {
         self.records.get(key).filter(|record| {
             record.trust == self.trust
-                && record.ledger.iter().all(Witness::holds)
+                && record.ledger.iter().all(TreeStamp::holds)
                 && record.folder.holds()
         })
     }

@@ -17,7 +17,7 @@ use skillrein_core::{
     lock::{Locked, Project},
     model::{Hash, Level},
     policy::Policy,
-    skill::{META_DIR, Warning, Witness, is_outside_digest},
+    skill::{META_DIR, TreeStamp, Warning, is_outside_digest},
 };
 use skillrein_scan as scan;
 
@@ -154,13 +154,13 @@ impl Surveyor<'_> {
 
         let start = Timestamp::now();
         let folder =
-            if is_readable { Witness::take(&found.path, start) } else { Witness::default() };
+            if is_readable { TreeStamp::take(&found.path, start) } else { TreeStamp::default() };
         // A proof has no memo, and no use for a scan: never approved fails it either way.
         let known = |digest| memo.map_or(Some(Status::None), |memo| memo.scanned(digest));
         let Examination { facts, scanned, grounds } = self.examiner.examine(found, locked, known);
         let nested = folder.nested_skills().collect();
         let fresh = memo.zip(grounds).map(|(memo, grounds)| {
-            let ledger = grounds.iter().map(|dir| Witness::take(dir, start)).collect();
+            let ledger = grounds.iter().map(|dir| TreeStamp::take(dir, start)).collect();
             Record { folder, ledger, trust: memo.trust, scanned, facts: facts.clone() }
         });
         Look { key, source, facts, nested, fresh }

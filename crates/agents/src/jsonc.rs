@@ -2,37 +2,37 @@
 
 use std::path::Path;
 
+use jsonc_parser::{ParseOptions, parse_to_serde_value};
 use serde_json::Value;
-use skillrein_core::base::{Result, files};
+use skillrein_core::base::{Error, Result, files};
 
 /// Reads JSON, with the comments, bare keys and trailing commas that agents allow.
 pub fn settings(path: &Path) -> Result<Option<Value>> {
     let Some(text) = files::read_text(path)? else { return Ok(None) };
-    files::parse_json(path, &text)
-        .or_else(|strict| serde_saphyr::from_str(&as_yaml(&text)).map_err(|_| strict))
-        .map(Some)
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    parse_to_serde_value(&text, &options).map(Some).map_err(|error| {
+        let (line, column) = (error.line_display(), error.column_display());
+        Error::input(format!("{}:{line}:{column}: {}", path.display(), error.kind()))
+    })
 }
 
-/// Without its comments, and with a space after each colon, such JSON is YAML.
-fn as_yaml(json: &str) -> String {
-    let (mut yaml, mut rest, mut quote) = (String::new(), json.chars(), None);
-    while let Some(c) = rest.next() {
-        let past =
-            |end| rest.as_str().get(1..).and_then(|it| it.split_once(end)).unwrap_or_default().1;
-        match (quote, c) {
-            (Some(_), '\\') => yaml.extend([Some(c), rest.next()].into_iter().flatten()),
-            (None, '/') if rest.as_str().starts_with('/') => rest = past("\n").chars(),
-            (None, '/') if rest.as_str().starts_with('*') => rest = past("*/").chars(),
-            (None, ':') => yaml.push_str(": "),
-            (None, _) if c.is_whitespace() => yaml.push(' '),
-            _ => {
-                quote = match quote {
-                    None => Some(c).filter(|c| matches!(c, '"' | '\'')),
-                    Some(open) => Some(open).filter(|open| *open != c),
-                };
-                yaml.push(c);
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn loose_json_opens_and_broken_json_names_its_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |text: &str| {
+            std::fs::write(&file, text).unwrap();
+            settings(file.path()).map(Option::unwrap)
+        };
+        let loose = "{$include: './a', /* b */ é_1-x:\u{a0}[+1, 0x10, .5,], // c\r\n}";
+        assert_eq!(read(loose).unwrap(), json!({"$include": "./a", "é_1-x": [1, 16, 0.5]}));
+        assert_eq!(read("// nothing yet").unwrap(), Value::Null);
+        assert!(read("{\"a\": 1\n\"b\": [").unwrap_err().message.contains(":1:8: "));
+        assert!(read(&"[".repeat(100_000)).is_err());
     }
-    yaml
 }

@@ -50,7 +50,7 @@ impl Mirror {
 
     fn stamps(&self, name: Option<&SkillName>) -> Stamps {
         let config = |file| Stamp::at(&self.home.config.join(file));
-        let own = name.map(|name| self.ledger.approvals_dir(name));
+        let own = name.map(|name| self.ledger.history_dir(name));
         let index = own.as_ref().and_then(|dir| Stamp::at(&dir.join("index.json")));
         let key = Stamp::at(&OwnKey::Operator.path(&self.home));
         let own = own.and_then(|dir| Stamp::at(&dir));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
     fs::{self, File},
     io,
     os::unix::{ffi::OsStrExt, fs::symlink},
@@ -12,11 +12,13 @@ use std::{
 
 use rustix::fs::{self as sys, FileType, Stat};
 use skillrein_core::{
-    audit::{
-        Workspace,
-        disk::{self, Spot, Stamp},
+    audit::{Workspace, disk},
+    base::{
+        Context, Result, files,
+        nofollow::open_to_read,
+        stamp::Stamp,
+        walk::{Folder, Walk},
     },
-    base::{Context, Result, files},
     model::PathGlob,
 };
 
@@ -78,18 +80,7 @@ impl Area {
 
     /// Whether the command may have made a symlink here.
     pub fn has_links(&self) -> bool {
-        let mut folders = vec![self.upper.clone()];
-        while let Some(folder) = folders.pop() {
-            let Ok(entries) = fs::read_dir(folder) else { return true };
-            for entry in entries {
-                match entry.and_then(|it| Ok((it.file_type()?, it))) {
-                    Ok((kind, entry)) if kind.is_dir() => folders.push(entry.path()),
-                    Ok((kind, _)) if !kind.is_symlink() => {}
-                    _ => return true,
-                }
-            }
-        }
-        false
+        Walk::new(&self.upper).any(|entry| entry.ok().is_none_or(|entry| entry.kind.is_symlink()))
     }
 
     /// Whether the command surely changed nothing here.
@@ -159,27 +150,13 @@ impl Area {
     }
 }
 
-// These follow no link, since a command that still runs may be swapping them in as we go.
-
-pub(super) fn open_in_layer(path: &Path) -> io::Result<File> {
-    let spot = Spot::open(path)?;
-    disk::open_file(&spot.dir, spot.name)
-}
-
+/// It follows no link, since a command that still runs may be swapping them in as we go.
 pub(super) fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
-    names_of(&open_in_layer(folder)?)
+    names_of(open_to_read(folder)?)
 }
 
-pub(super) fn names_of(folder: &File) -> io::Result<BTreeSet<OsString>> {
-    let (mut names, mut buffer) = (BTreeSet::new(), Vec::with_capacity(32 << 10));
-    let mut entries = sys::RawDir::new(folder, buffer.spare_capacity_mut());
-    while let Some(entry) = entries.next() {
-        match entry?.file_name().to_bytes() {
-            b"." | b".." => {}
-            name => drop(names.insert(OsStr::from_bytes(name).to_owned())),
-        }
-    }
-    Ok(names)
+pub(super) fn names_of(folder: File) -> io::Result<BTreeSet<OsString>> {
+    Ok(Folder(folder.into()).list()?.into_iter().map(|(name, _)| name).collect())
 }
 
 /// Whether this file of a layer began as a copy of one beneath it.

@@ -7,9 +7,8 @@ use rustix::{
     fs::{self as sys, MemfdFlags},
     time::{ClockId, clock_gettime},
 };
-use skillrein_core::base::stamp::Stamp;
+use skillrein_core::base::stamp::{SECOND, Stamp};
 
-const SECOND: i128 = 1_000_000_000;
 /// A network file system has a clock of its own.
 const SKEW: i128 = 60 * SECOND;
 

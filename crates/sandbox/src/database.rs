@@ -8,9 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use skillrein_core::model::Node;
-
-use super::area::open_in_layer;
+use skillrein_core::{base::nofollow::open_to_read, model::Node};
 
 const JOURNALS: [&str; 2] = ["-wal", "-journal"];
 const INDEX: &str = "-shm";
@@ -49,13 +47,13 @@ pub fn has_journal(database: &Path) -> bool {
 
 pub fn is_database(file: &Path) -> bool {
     let mut start = [0; 16];
-    open_in_layer(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+    open_to_read(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"SQLite format 3\0"
 }
 
 /// A file that cannot be read counts as one, so that it is protected like one.
 pub fn may_be_database(file: &Path) -> bool {
-    is_database(file) || open_in_layer(file).is_err_and(|it| it.kind() == PermissionDenied)
+    is_database(file) || open_to_read(file).is_err_and(|it| it.kind() == PermissionDenied)
 }
 
 /// An empty journal, or a journal's index, such as a program that only reads leaves behind.

@@ -13,16 +13,20 @@ use rustix::fs::{FileType, Stat};
 use skillrein_core::{
     audit::{
         Known, Snapshot, Workspace,
-        disk::{self, Seen, Stamp},
+        disk::{self, Seen},
     },
-    base::{Context, Error, Result, files},
+    base::{
+        Context, Error, Result, files,
+        nofollow::{PathAt, open_to_read},
+        stamp::Stamp,
+    },
     model::{Effect, Hash, Mode, Node, Op},
     skill,
 };
 
 use super::{
     Area, Moment, Opened, Origin, Role, Source, Writers,
-    area::{MAX_DEPTH, is_opaque, join, open_in_layer, was_copied_up},
+    area::{MAX_DEPTH, is_opaque, join, names_in, was_copied_up},
     commit::CHANGED,
     database::{
         database_of, has_rows, holds_no_rows, is_database, is_journal, journals_of, may_be_database,
@@ -120,19 +124,19 @@ impl Reader<'_> {
         if path.iter().count() > MAX_DEPTH {
             return Err(Error::runtime("the command made folders past the limit of 200 levels"));
         }
-        let spot = disk::Spot::open(&upper).at("read", &upper)?;
-        let stat = spot.stat().at("read", &upper)?;
+        let at = PathAt::open(&upper).at("read", &upper)?;
+        let stat = at.stat().at("read", &upper)?;
         if !self.counts(path) {
             return Ok(());
         }
         match disk::kind(&stat) {
             FileType::Directory => {
-                drop(spot);
+                drop(at);
                 self.folder(path, &upper, Mode::of(stat.st_mode), replaced)
             }
             // A whiteout, or a socket, which means nothing once its server is gone.
             FileType::CharacterDevice | FileType::Socket => self.removed(path, true),
-            _ => self.file(path, &upper, &spot, &stat),
+            _ => self.file(path, &upper, &at, &stat),
         }
     }
 
@@ -148,18 +152,12 @@ impl Reader<'_> {
         }
     }
 
-    fn file(
-        &mut self,
-        path: &Path,
-        upper: &Path,
-        spot: &disk::Spot<'_>,
-        stat: &Stat,
-    ) -> Result<()> {
+    fn file(&mut self, path: &Path, upper: &Path, at: &PathAt<'_>, stat: &Stat) -> Result<()> {
         if self.area.settled.is_unchanged(path, Stamp::of(stat)) {
             return Ok(());
         }
         let sides = self.sides(path)?;
-        let after = staged_node(upper, spot, stat, sides.shown.as_ref()).at("read", upper)?;
+        let after = staged_node(upper, at, stat, sides.shown.as_ref()).at("read", upper)?;
         // Opening a file for writing is enough to copy it up, so presence is not change.
         let mtime = Stamp::of(stat).mtime;
         let is_copy_of = |node: Option<&Node>, time: Option<i128>| match node {
@@ -243,7 +241,7 @@ impl Reader<'_> {
         }
 
         let replaced = replaced || is_opaque(upper);
-        let names = list(upper)?;
+        let names = names_in(upper).at("list", upper)?;
         names.iter().try_for_each(|name| self.entry(&path.join(name), replaced))?;
         if replaced && is_folder && was_folder {
             self.removed_children(path, &sides, &names, false)?;
@@ -277,7 +275,8 @@ impl Reader<'_> {
         must_go: bool,
     ) -> Result<()> {
         self.opened.open(&folder.target);
-        list(&folder.target)?
+        names_in(&folder.target)
+            .at("list", &folder.target)?
             .difference(kept)
             .try_for_each(|name| self.removed(&path.join(name), must_go))
     }
@@ -427,14 +426,14 @@ pub(super) fn was_removed_since(
 /// or is a database, which is read afresh for each transaction.
 fn builds_on(staged: &Path, real: Option<&Node>) -> bool {
     let Some(Node::File { size, sha256, .. }) = real else { return real.is_none() };
-    let start = open_in_layer(staged).and_then(|file| Hash::of_reader(file.take(*size)));
+    let start = open_to_read(staged).and_then(|file| Hash::of_reader(file.take(*size)));
     is_database(staged) || start.is_ok_and(|(hash, _)| Some(hash) == *sha256)
 }
 
 /// Reads a staged file, which is ours to open whatever its mode.
 fn staged_node(
     upper: &Path,
-    spot: &disk::Spot<'_>,
+    at: &PathAt<'_>,
     stat: &Stat,
     shown: Option<&Node>,
 ) -> io::Result<Node> {
@@ -443,7 +442,7 @@ fn staged_node(
     if unreadable {
         chmod(upper, 0o400)?;
     }
-    let mut node = disk::node(&spot.dir, spot.name, stat)?;
+    let mut node = disk::node(&at.dir, at.name, stat)?;
     // A new setuid program would lend the person's identity to anyone who runs it.
     let is_new = shown != Some(&node);
     if let Node::File { mode: kept, .. } = &mut node {
@@ -453,12 +452,6 @@ fn staged_node(
         }
     }
     Ok(node)
-}
-
-fn list(folder: &Path) -> Result<BTreeSet<OsString>> {
-    let names =
-        fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect());
-    names.at("list", folder)
 }
 
 fn chmod(path: &Path, mode: u32) -> io::Result<()> {

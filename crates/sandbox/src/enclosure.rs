@@ -2,19 +2,15 @@
 //! only the skill folders, /tmp and skillrein's own files look different.
 
 use std::{
-    ffi::OsStr,
     io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
-use rustix::{fs::readlinkat, io::Errno};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
-    base::{Context, Error, Result},
+    base::{Context, Error, Result, nofollow},
     model::RawPath,
 };
 
@@ -110,8 +106,8 @@ impl Enclosure {
             if at.parent().is_some_and(|up| up.starts_with("/proc")) {
                 return Err(io::Error::other("it leads through /proc"));
             }
-            match readlinkat(&self.root, at.strip_prefix("/").unwrap_or(at), []) {
-                Ok(target) => Ok(Some(OsStr::from_bytes(target.as_bytes()).into())),
+            match nofollow::read_link(&self.root, at.strip_prefix("/").unwrap_or(at)) {
+                Ok(target) => Ok(Some(target)),
                 Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => Ok(None),
                 Err(e) => Err(e.into()),
             }

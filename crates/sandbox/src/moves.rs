@@ -3,10 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
-    },
+    os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
     path::{Path, PathBuf},
 };
 
@@ -15,13 +12,14 @@ use rustix::{
     io::Errno,
     process::{getegid, geteuid},
 };
-use skillrein_core::{
-    audit::disk::{Spot, Stamp},
-    base::{Context, Result, files, sparse},
-    model::Mode,
+use skillrein_core::base::{
+    Context, Result, files,
+    nofollow::{PathAt, open_to_read, proc_path},
+    sparse,
+    stamp::Stamp,
 };
 
-use super::{Source, Writers, area::open_in_layer, writers::Unused};
+use super::{Source, Writers, writers::Unused};
 
 const OVERLAY_MARKS: &[u8] = b"user.overlay.";
 
@@ -83,16 +81,13 @@ pub fn with_access<T>(
     fs::set_permissions(file, meta.permissions()).and(outcome)
 }
 
-/// Opens a file of ours whose mode shuts us out, following no link.
-pub fn open_unreadable(file: &Path) -> io::Result<File> {
-    let spot = Spot::open(file)?;
-    let handle = sys::openat(
-        &spot.dir,
-        spot.name,
-        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        sys::Mode::empty(),
-    )?;
-    let (name, stat) = (format!("/proc/self/fd/{}", handle.as_raw_fd()), sys::fstat(&handle)?);
+/// Opens a file of ours even if its mode shuts us out, following no link.
+pub fn open_own_file(file: &Path) -> io::Result<File> {
+    if let Ok(opened) = open_to_read(file) {
+        return Ok(opened);
+    }
+    let handle = PathAt::open(file)?.open_with(OFlags::PATH)?;
+    let (name, stat) = (proc_path(&handle), sys::fstat(&handle)?);
     if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
         return Err(io::ErrorKind::NotFound.into());
     }
@@ -127,8 +122,7 @@ pub fn copy_node(from: &Path, to: &Path) -> io::Result<()> {
         symlink(fs::read_link(from)?, to)?;
     } else {
         if meta.is_file() {
-            let source = open_in_layer(from).or_else(|_| open_unreadable(from))?;
-            sparse::copy(&source, &File::create_new(to)?, meta.len())?;
+            sparse::copy(&open_own_file(from)?, &File::create_new(to)?, meta.len())?;
         } else {
             sys::mknodat(CWD, to, FileType::from_raw_mode(meta.mode()), sys::Mode::empty(), 0)?;
         }
@@ -144,7 +138,7 @@ pub fn sync_file_system(path: &Path) -> Result<()> {
     open.iter().try_for_each(sys::syncfs).at("sync", path)
 }
 
-// Each of these reaches a real path through `Spot`, so that no symlink can redirect it.
+// Each of these reaches a real path through `PathAt`, so that no symlink can redirect it.
 
 pub enum Displaced {
     /// `is_leased`: the kernel vouched that nobody had it open for writing.
@@ -164,21 +158,20 @@ pub fn displace(
     slot: &Path,
     writers: &Writers,
 ) -> io::Result<Displaced> {
-    let spot = Spot::open(target)?;
+    let at = PathAt::open(target)?;
     let is_expected =
         |stat: &sys::Stat| expected.is_some_and(|it| it.has_same_bytes(&Stamp::of(stat)));
-    let Some(stat) = files::optional(spot.stat())?.filter(is_expected) else {
+    let Some(stat) = files::optional(at.stat())?.filter(is_expected) else {
         return Ok(Displaced::Changed { was_exposed: false });
     };
-    let unused = match writers.exclude(&spot, &stat) {
+    let unused = match writers.exclude(&at, &stat) {
         Ok(unused) => unused,
         Err(why) => return Ok(Displaced::InUse(why)),
     };
     // Someone may have saved it since the look above, or be waiting to open it.
     let is_intact =
         |moved: &Path| io::Result::Ok(is_expected(&sys::lstat(moved)?) && !unused.is_wanted());
-    let exchange =
-        |with| sys::renameat_with(CWD, with, &spot.dir, spot.name, RenameFlags::EXCHANGE);
+    let exchange = |with| sys::renameat_with(CWD, with, &at.dir, at.name, RenameFlags::EXCHANGE);
     match with.map(|with| (with, exchange(with))) {
         Some((with, Ok(()))) if is_intact(with)? => fs::rename(with, slot)?,
         Some((with, Ok(()))) => {
@@ -187,20 +180,20 @@ pub fn displace(
         }
         // NFS and its like know no flags. A second name keeps the old file, and the path filled.
         Some((with, Err(Errno::INVAL | Errno::NOSYS))) => {
-            let is_linked = sys::linkat(&spot.dir, spot.name, CWD, slot, AtFlags::empty()).is_ok();
+            let is_linked = sys::linkat(&at.dir, at.name, CWD, slot, AtFlags::empty()).is_ok();
             if !is_linked {
-                sys::renameat(&spot.dir, spot.name, CWD, slot)?;
+                at.move_to(slot)?;
             }
             if !is_intact(slot)? {
                 let _ = if is_linked { fs::remove_file(slot) } else { move_in(slot, target) };
                 return Ok(Displaced::Changed { was_exposed: false });
             }
-            sys::renameat(CWD, with, &spot.dir, spot.name)?;
+            sys::renameat(CWD, with, &at.dir, at.name)?;
         }
         Some((_, Err(Errno::NOENT))) => return Ok(Displaced::Changed { was_exposed: false }),
         Some((_, Err(e))) => return Err(e.into()),
         None => {
-            sys::renameat(&spot.dir, spot.name, CWD, slot)?;
+            at.move_to(slot)?;
             if !is_intact(slot)? {
                 // If its name has been taken already, the rollback says where it is.
                 let _ = move_in(slot, target);
@@ -213,33 +206,25 @@ pub fn displace(
 
 /// Never replaces anything.
 pub fn move_in(slot: &Path, target: &Path) -> io::Result<()> {
-    let spot = Spot::open(target)?;
-    Ok(match sys::renameat_with(CWD, slot, &spot.dir, spot.name, RenameFlags::NOREPLACE) {
+    let at = PathAt::open(target)?;
+    Ok(match sys::renameat_with(CWD, slot, &at.dir, at.name, RenameFlags::NOREPLACE) {
         // NFS and its like know no flags.
-        Err(Errno::INVAL) if spot.stat().is_err() => sys::renameat(CWD, slot, &spot.dir, spot.name),
+        Err(Errno::INVAL) if at.stat().is_err() => sys::renameat(CWD, slot, &at.dir, at.name),
         moved => moved,
     }?)
 }
 
 pub fn make_dir(target: &Path) -> io::Result<()> {
-    let spot = Spot::open(target)?;
-    Ok(sys::mkdirat(&spot.dir, spot.name, sys::Mode::RWXU)?)
+    let at = PathAt::open(target)?;
+    Ok(sys::mkdirat(&at.dir, at.name, sys::Mode::RWXU)?)
 }
 
 pub fn remove_dir(target: &Path) -> io::Result<()> {
-    let spot = Spot::open(target)?;
-    Ok(sys::unlinkat(&spot.dir, spot.name, AtFlags::REMOVEDIR)?)
+    PathAt::open(target)?.remove(AtFlags::REMOVEDIR)
 }
 
 pub fn set_mode(dir: &Path, change: impl FnOnce(u32) -> u32) -> io::Result<()> {
-    let spot = Spot::open(dir)?;
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let handle = sys::openat(&spot.dir, spot.name, flags, sys::Mode::empty())?;
-    let mode = Mode::of(sys::fstat(&handle)?.st_mode).bits();
-    match change(mode) {
-        same if same == mode => Ok(()),
-        new => Ok(sys::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), new.into())?),
-    }
+    PathAt::open(dir)?.set_folder_mode(change)
 }
 
 /// Folders of ours whose modes shut us out, opened for a look and shut again when this is dropped.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use skillrein_core::{
-    audit::{Workspace, disk::Spot},
-    base::{Context, Result, files},
+    audit::Workspace,
+    base::{Context, Result, files, nofollow::PathAt},
 };
 
 use super::moves::{copy_node, set_mode};
@@ -46,10 +46,7 @@ impl<'a> SetAside<'a> {
     pub fn take(&mut self, file: &Path, target: &Path) -> Result<()> {
         let place = self.make_room(target)?;
         // The file may be in the layer of a command that is not quite gone, so no link is followed.
-        let rename = || {
-            let spot = Spot::open(file)?;
-            io::Result::Ok(rustix::fs::renameat(spot.dir, spot.name, rustix::fs::CWD, &place)?)
-        };
+        let rename = || PathAt::open(file)?.move_to(&place);
         match rename() {
             Err(e) if e.kind() == io::ErrorKind::CrossesDevices => copy_node(file, &place),
             // A folder is moved only if it can be written to.

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use skillrein_core::{audit::disk::Stamp, model::Node};
+use skillrein_core::{base::stamp::Stamp, model::Node};
 
 /// What the commands were last shown at a path. A write is a change from this, and conflicts if the
 /// real path no longer holds it.

@@ -13,8 +13,8 @@ use std::{
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use skillrein_core::{
-    audit::disk::{self, Stamp},
-    base::{Context, Error, Result, files},
+    audit::disk,
+    base::{Context, Error, Result, files, stamp::Stamp},
     model::PathGlob,
 };
 

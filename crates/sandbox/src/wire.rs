@@ -5,7 +5,7 @@ use std::{
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
-        fd::{AsRawFd, BorrowedFd, OwnedFd},
+        fd::{BorrowedFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
     },
     path::Path,
@@ -19,7 +19,10 @@ use rustix::{
     },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use skillrein_core::{base::text::escape, model::RawPath};
+use skillrein_core::{
+    base::{nofollow::proc_path, text::escape},
+    model::RawPath,
+};
 
 use super::{
     Job,
@@ -203,5 +206,5 @@ impl Answer {
 /// A socket's path may have only 107 bytes, so one in a deep folder is named through its folder.
 pub fn listen_in(folder: &Path, name: &str) -> io::Result<UnixListener> {
     let folder = File::open(folder)?;
-    UnixListener::bind(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
+    UnixListener::bind(format!("{}/{name}", proc_path(&folder)))
 }

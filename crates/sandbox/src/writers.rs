@@ -17,8 +17,8 @@ use rustix::{
     process::{Flock, FlockType, fcntl_getlk},
 };
 use skillrein_core::{
-    audit::disk::{self, Spot},
-    base::files::children,
+    audit::disk,
+    base::{files::children, nofollow::PathAt},
 };
 
 use super::sys;
@@ -52,9 +52,9 @@ impl Unused {
 impl Writers {
     /// Why the file at `path` cannot be replaced, in words that follow its name.
     pub fn obstacle(&self, path: &Path) -> Option<String> {
-        let spot = Spot::open(path).ok()?;
-        let stat = spot.stat().ok().filter(|stat| disk::kind(stat) == FileType::RegularFile)?;
-        let file = disk::open_file(&spot.dir, spot.name).ok();
+        let at = PathAt::open(path).ok()?;
+        let stat = at.stat().ok().filter(|stat| disk::kind(stat) == FileType::RegularFile)?;
+        let file = at.open_file().ok();
         if file.as_ref().is_some_and(holds_lock) {
             return Some(format!("{IN_USE}: locked by another program, as an open database is"));
         }
@@ -62,9 +62,9 @@ impl Writers {
     }
 
     /// The error is as from `obstacle`, but a mere lock is none.
-    pub fn exclude(&self, spot: &Spot<'_>, stat: &Stat) -> Result<Unused, String> {
+    pub fn exclude(&self, at: &PathAt<'_>, stat: &Stat) -> Result<Unused, String> {
         match disk::kind(stat) {
-            FileType::RegularFile => self.lease(disk::open_file(&spot.dir, spot.name).ok(), stat),
+            FileType::RegularFile => self.lease(at.open_file().ok(), stat),
             _ => Ok(Unused::Unleased),
         }
     }

@@ -191,10 +191,7 @@ pub fn text_of(bytes: &[u8]) -> Cow<'_, str> {
     {
         return text.into();
     }
-    let text = files::decode(bytes).unwrap_or_else(|_| {
-        String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned()
-    });
-    text.replace("\r\n", "\n").replace('\r', "\n").into()
+    files::decode_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n").into()
 }
 
 /// Finds the line numbers of byte offsets.

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use skillrein_core::base::files;
+
 use super::{Severity, bundle::HEAD};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,9 +146,9 @@ impl Kind {
 }
 
 fn is_binary(head: &[u8]) -> bool {
-    let utf16 = matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     let odd: usize = head.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
-    !utf16 && (head.contains(&0) || odd * 8 > head.len() || matches!(head, [0x80, 2..=5, ..]))
+    !files::is_utf16(head)
+        && (head.contains(&0) || odd * 8 > head.len() || matches!(head, [0x80, 2..=5, ..]))
 }
 
 /// The program that a `#!` line names.

@@ -15,15 +15,7 @@ pub enum Verdict {
     Deny,
 }
 
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pass => "pass",
-            Self::Warn => "warn",
-            Self::Deny => "deny",
-        })
-    }
-}
+skillrein_core::display_as_serde!(Verdict);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,15 +28,7 @@ pub enum Severity {
     Deny,
 }
 
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Note => "note",
-            Self::Warn => "warn",
-            Self::Deny => "deny",
-        })
-    }
-}
+skillrein_core::display_as_serde!(Severity);
 
 /// A line of a file within the skill. What concerns a whole file is at its line 1.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -109,17 +93,7 @@ impl Verb {
         [Self::Runs, Self::Contacts, Self::Reads, Self::Writes, Self::Deletes];
 }
 
-impl fmt::Display for Verb {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Runs => "runs",
-            Self::Contacts => "contacts",
-            Self::Reads => "reads",
-            Self::Writes => "writes",
-            Self::Deletes => "deletes",
-        })
-    }
-}
+skillrein_core::display_as_serde!(Verb);
 
 /// Something that the skill's code does, at the surest place that does it.
 #[derive(Clone, Debug, Serialize)]

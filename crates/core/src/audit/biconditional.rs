@@ -5,12 +5,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    io,
+    fmt, io,
     path::{Path, PathBuf},
 };
 
+use serde::Serialize;
+
 use super::{
-    Event, Failure, Finding, Known, LogId, Snapshot, Workspace, chain,
+    Event, Known, LogId, Snapshot, Workspace, chain,
     commits::{Approval, Commit, commits_in},
     disk,
 };
@@ -18,6 +20,51 @@ use crate::{
     base::{Context, Error, Result, home::Home},
     model::{Effect, Node, RawPath},
 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Failure {
+    F1,
+    F2,
+    F3,
+    F4,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub failure: Failure,
+    pub path: RawPath,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::F1 => "F1",
+            Self::F2 => "F2",
+            Self::F3 => "F3",
+            Self::F4 => "F4",
+        }
+    }
+}
+
+impl Finding {
+    /// An edit from outside looks like F1, or like F3 if it puts a file back.
+    pub fn may_be_an_edit(&self) -> bool {
+        matches!(self.failure, Failure::F1 | Failure::F3)
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.failure {
+            Failure::F1 => "F1 gate bypass",
+            Failure::F2 => "F2 audit forgery",
+            Failure::F3 => "F3 silent failure",
+            Failure::F4 => "F4 wrong target",
+        };
+        write!(f, "{name}: {}: {}", self.path.display(), self.message)
+    }
+}
 
 /// The last logged effect on a path.
 struct Expected {
@@ -34,7 +81,7 @@ pub struct Replay {
     findings: Vec<Finding>,
     /// Logged effects that a later request found missing, and changes that one found unlogged.
     lost: Vec<Expected>,
-    strays: Vec<Effect>,
+    unlogged: Vec<Effect>,
     /// How many effects were replayed.
     pub effects: usize,
     /// How many other sessions changed the workspace after this one began.
@@ -65,14 +112,13 @@ impl Replay {
     }
 
     fn new(root: &Path, baseline: Snapshot) -> Self {
-        let (expected, findings, lost, strays) = Default::default();
         Self {
             root: root.to_owned(),
             baseline,
-            expected,
-            findings,
-            lost,
-            strays,
+            expected: BTreeMap::new(),
+            findings: Vec::new(),
+            lost: Vec::new(),
+            unlogged: Vec::new(),
             effects: 0,
             other_sessions: 0,
         }
@@ -87,21 +133,17 @@ impl Replay {
         };
         for effect in commit.effects {
             let path = &effect.path;
-            let is_it = |asked: &&Effect| match commit.approval {
+            let is_as_asked = |asked: &&Effect| match commit.approval {
                 // Parallel edits of one file are rebased, and F1 still checks what was there.
                 Approval::ForPaths(_) => true,
                 // Whoever creates a file chooses its mode, by their umask.
                 _ if asked.before.is_none() && effect.before.is_none() => {
-                    asked.after == effect.after
-                        || asked
-                            .after
-                            .as_ref()
-                            .zip(effect.after.as_ref())
-                            .is_some_and(|(a, b)| a.is_alike(b))
+                    let both = asked.after.as_ref().zip(effect.after.as_ref());
+                    asked.after == effect.after || both.is_some_and(|(a, b)| a.is_alike(b))
                 }
                 _ => *asked == effect,
             };
-            if asked.as_ref().is_some_and(|asked| !asked.get(path).is_some_and(is_it)) {
+            if asked.as_ref().is_some_and(|asked| !asked.get(path).is_some_and(is_as_asked)) {
                 let message = format!("request {} approved something else", commit.request);
                 self.report(Failure::F4, path, message);
             }
@@ -112,7 +154,7 @@ impl Replay {
                 if last.is_some_and(|it| agree(&it.effect.before, &effect.before)) {
                     self.lost.extend(self.expected.remove(&**path));
                 } else {
-                    self.strays.push(Effect::new(path.clone(), was, effect.before.clone()));
+                    self.unlogged.push(Effect::new(path.clone(), was, effect.before.clone()));
                     let message =
                         format!("changed outside the gate before request {}", commit.request);
                     self.report(Failure::F1, path, message);
@@ -179,9 +221,9 @@ impl Replay {
                     .get(&*it.path)
                     .is_some_and(|last| agree(&last.effect.before, &it.after))
             });
-        let (earlier, mut strays) = (std::mem::take(&mut self.strays), HashMap::new());
-        for stray in earlier.iter().chain(foreign.iter().copied()) {
-            strays.entry(fingerprint(stray)).or_insert_with(Vec::new).push(&stray.path);
+        let (earlier, mut unlogged) = (std::mem::take(&mut self.unlogged), HashMap::new());
+        for change in earlier.iter().chain(foreign.iter().copied()) {
+            unlogged.entry(fingerprint(change)).or_insert_with(Vec::new).push(&change.path);
         }
 
         let mut misdirected = BTreeSet::new();
@@ -190,7 +232,7 @@ impl Replay {
         for Expected { effect, approved, .. } in lost {
             let (op, path) = (effect.op, &effect.path);
             let landed =
-                strays.get_mut(&fingerprint(&effect)).and_then(Vec::pop).filter(|_| approved);
+                unlogged.get_mut(&fingerprint(&effect)).and_then(Vec::pop).filter(|_| approved);
             misdirected.extend(landed);
             let (failure, message) = match landed {
                 _ if !approved => {

@@ -73,7 +73,7 @@ struct Outline<'a> {
 
 /// Of a decision, or of what was executed.
 #[derive(Deserialize)]
-struct Upshot {
+struct Outcome {
     decision: Option<Verdict>,
     broker: Option<String>,
     #[serde(default)]
@@ -88,7 +88,7 @@ pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
         let Outline { request_id: request, kind } = line.peek()?;
         match kind.trim_start_matches("ir").strip_prefix("reversible.") {
             _ if line.number == 1 || kind.starts_with("session.") => kept.push(line.record(&path)?),
-            Some("executed") if line.is_long() || !line.peek::<Upshot>()?.effects.is_empty() => {
+            Some("executed") if line.is_long() || !line.peek::<Outcome>()?.effects.is_empty() => {
                 let earlier = open.remove(request).unwrap_or_default();
                 let mut records =
                     earlier.iter().map(|line| line.record(&path)).collect::<Result<Vec<_>>>()?;
@@ -97,7 +97,7 @@ pub fn read_commits(home: &Home, id: &LogId) -> Result<Vec<Record>> {
                 kept.extend(records.into_iter().chain([executed]));
             }
             Some("executed" | "error") => drop(open.remove(request)),
-            Some("decision") if line.peek::<Upshot>()?.decision == Some(Verdict::Deny) => {
+            Some("decision") if line.peek::<Outcome>()?.decision == Some(Verdict::Deny) => {
                 drop(open.remove(request))
             }
             Some(_) => open.entry(request.to_owned()).or_default().push(line.clone()),
@@ -115,11 +115,11 @@ pub fn has_changed_files(home: &Home, id: &LogId) -> Result<bool> {
         let Outline { request_id: request, kind } = line.peek()?;
         if kind.ends_with("reversible.decision") {
             let is_housekeeping =
-                line.peek::<Upshot>()?.broker.as_deref() == Some(Ruling::HOUSEKEEPING);
+                line.peek::<Outcome>()?.broker.as_deref() == Some(Ruling::HOUSEKEEPING);
             housekeeping = is_housekeeping.then(|| request.to_owned());
         } else if kind.ends_with("reversible.executed") && housekeeping.as_deref() != Some(request)
         {
-            has_changed |= line.is_long() || !line.peek::<Upshot>()?.effects.is_empty();
+            has_changed |= line.is_long() || !line.peek::<Outcome>()?.effects.is_empty();
         }
         Ok(())
     })?;

@@ -1,7 +1,7 @@
 //! The log's records, in words.
 
 use crate::{
-    audit::{self, Event, Record, Stage, Start, Verdict},
+    audit::{self, Event, Record, Stage, Start},
     base::text::{abridge, count, shell_quote},
     model::Effect,
 };
@@ -50,8 +50,7 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
             return (format!("{} {target}{cause}", request.op), &request.effects);
         }
         (_, Some(Stage::Decision(ruling))) => {
-            let verdict = if ruling.decision == Verdict::Approve { "approve" } else { "deny" };
-            format!("{verdict} by {}: {}", ruling.broker, ruling.reason)
+            format!("{} by {}: {}", ruling.decision, ruling.broker, ruling.reason)
         }
         (_, Some(Stage::Executed(done))) if done.effects.is_empty() => "ok".to_owned(),
         (_, Some(Stage::Executed(done))) => {
@@ -81,15 +80,17 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
             failure.as_ref().map_or("pass".to_owned(), |why| format!("fail: {why}"))
         ),
         (Event::LabelRaised { label, source }, _) => format!("to {label}, by {source}"),
-        (Event::SkillEvicted { name, message }, _) => format!("{name}: {message}"),
-        (Event::HarnessRefused { message }, _) => message.clone(),
+        (Event::SkillEvicted { name, message } | Event::SkillRefused { name, message, .. }, _) => {
+            format!("{name}: {message}")
+        }
+        (Event::HarnessRefused { message } | Event::SandboxUnavailable { message }, _) => {
+            message.clone()
+        }
         (Event::ViewRestored { path }, _) => path.display().to_string(),
-        (Event::SkillRefused { name, message, .. }, _) => format!("{name}: {message}"),
         (Event::SkillMutation { name, before, after }, _) => {
             format!("{name} {} -> {}", before.short(), after.short())
         }
         (Event::SandboxReady { landlock_abi, .. }, _) => format!("Landlock ABI {landlock_abi}"),
-        (Event::SandboxUnavailable { message }, _) => message.clone(),
         (Event::SandboxDiscarded { reasons, .. }, _) => {
             abridge(reasons.iter().cloned(), 3).join("; ")
         }

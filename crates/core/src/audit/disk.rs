@@ -3,19 +3,20 @@
 use std::{
     ffi::OsStr,
     io::{self, Read},
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    os::fd::AsFd,
     path::Path,
 };
 
 use rustix::fs::{self as sys, FileType, Stat};
 
 use super::{content::ContentHash, git_index};
-pub use crate::base::{
-    nofollow::{PathAt as Spot, open_file},
-    stamp::Stamp,
-};
 use crate::{
-    base::{files, nofollow::PathAt, progress},
+    base::{
+        files,
+        nofollow::{self, PathAt},
+        progress,
+        stamp::Stamp,
+    },
     model::{Hash, Mode, Node},
 };
 
@@ -50,7 +51,7 @@ pub fn observe_like(path: &Path, logged: Option<&Node>) -> io::Result<Option<See
         && size == logged_size
         && sparse.take().is_some()
     {
-        *sha256 = Some(ContentHash::sha256(&PathAt::open(path)?.open_file()?)?);
+        *sha256 = Some(ContentHash::sha256(&nofollow::open_to_read(path)?)?);
     }
     Ok(seen)
 }
@@ -82,13 +83,10 @@ pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
     let (mode, size) = (Mode::of(stat.st_mode), Stamp::of(stat).size);
     Ok(match kind(stat) {
         FileType::Directory => Node::Dir { mode },
-        FileType::Symlink => {
-            let target = sys::readlinkat(dir, name, Vec::new())?;
-            Node::Symlink { target: Path::new(OsStr::from_bytes(target.as_bytes())).into() }
-        }
+        FileType::Symlink => Node::Symlink { target: nofollow::read_link(dir, name)?.into() },
         FileType::RegularFile => {
             let (mut sha256, mut sparse, mut staged) = (None, None, None);
-            match open_file(dir, name) {
+            match nofollow::open_file(dir, name) {
                 Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
                 Ok(mut file) if name == "index" && size <= git_index::MAX_SIZE => {
                     let mut bytes = Vec::new();

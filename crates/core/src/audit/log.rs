@@ -1,7 +1,6 @@
 //! Writing a log. A record counts once it is synced and a checkpoint covers it.
 
 use std::{
-    fmt,
     fs::{self, File},
     io::{self, Seek, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
@@ -18,7 +17,7 @@ use super::{
 };
 use crate::{
     base::{Context, Error, Result, files, home::Home, text},
-    model::{Hash, serde_as_text},
+    model::Hash,
     trust::{OwnKey, SecretKey},
 };
 
@@ -43,10 +42,6 @@ impl LogId {
     pub fn new_session() -> Result<Self> {
         let random = getrandom::u32().map_err(|e| Error::runtime(format!("no randomness: {e}")))?;
         Ok(Self(format!("{}-{random:08x}", Timestamp::now().strftime(TIME))))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
     }
 
     pub fn path(&self, home: &Home) -> PathBuf {
@@ -91,13 +86,7 @@ impl FromStr for LogId {
     }
 }
 
-impl fmt::Display for LogId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-serde_as_text!(LogId);
+crate::string_newtype!(LogId);
 
 /// The one writer of a log; it holds a lock on the file.
 pub struct Log {

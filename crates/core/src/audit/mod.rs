@@ -7,7 +7,6 @@ mod commits;
 mod content;
 pub mod describe;
 pub mod disk;
-mod finding;
 mod fleet_event;
 #[cfg(test)]
 mod fuzz;
@@ -16,14 +15,12 @@ mod line;
 mod log;
 mod mount_event;
 mod record;
-mod redaction;
 mod snapshot;
 mod workspace;
 
-pub use biconditional::Replay;
+pub use biconditional::{Failure, Finding, Replay};
 pub use chain::{has_changed_files, is_open, read, read_commits, verify};
 pub use commits::{Commit, commits_in};
-pub use finding::{Failure, Finding};
 pub use fleet_event::FleetEvent;
 pub use log::{Log, LogId};
 pub use mount_event::{Exposure, MountEvent};

@@ -20,15 +20,7 @@ pub enum Exposure {
     Hidden,
 }
 
-impl fmt::Display for Exposure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Current => "current",
-            Self::Fallback => "fallback",
-            Self::Hidden => "hidden",
-        })
-    }
-}
+crate::display_as_serde!(Exposure);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all_fields = "camelCase")]

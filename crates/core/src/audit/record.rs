@@ -1,6 +1,6 @@
 //! What the log holds. `docs/audit.md` describes the format.
 
-use std::{collections::BTreeSet, fmt};
+use std::{borrow::Cow, collections::BTreeSet, path::Path};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -32,11 +32,7 @@ impl RequestId {
     }
 }
 
-impl fmt::Display for RequestId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
+crate::display_as_serde!(RequestId);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -245,6 +241,8 @@ pub enum Verdict {
     Deny,
 }
 
+crate::display_as_serde!(Verdict);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ruling {
     pub decision: Verdict,
@@ -290,5 +288,32 @@ impl Event {
             Self::ReversibleError(it) | Self::IrreversibleError(it) => Stage::Error(it),
             _ => return None,
         })
+    }
+
+    /// Paths are left as they are, since the check replays them.
+    /// A request's `Cause` is redacted earlier, before it is cut short.
+    pub(super) fn redact(&mut self) {
+        let text = match self {
+            Self::SessionStart(start) => {
+                // As one text, so that `--token` tells on the word after it.
+                let words = Vec::from_iter(start.command.iter().map(|it| it.to_string_lossy()));
+                if let Cow::Owned(line) = secrets::redact(&words.join("\0")) {
+                    start.command = line.split('\0').map(|word| Path::new(word).into()).collect();
+                }
+                None
+            }
+            Self::ReversibleRequest(it) | Self::IrreversibleRequest(it) => it.target.as_mut(),
+            Self::ReversibleDecision(it) | Self::IrreversibleDecision(it) => Some(&mut it.reason),
+            Self::ReversibleError(it) | Self::IrreversibleError(it) => Some(&mut it.message),
+            Self::HarnessRefused { message } => Some(message),
+            Self::LabelRaised { source, .. } => Some(source),
+            Self::EnsembleVerdict { failure, .. } => failure.as_mut(),
+            _ => None,
+        };
+        if let Some(text) = text
+            && let Cow::Owned(redacted) = secrets::redact(text)
+        {
+            *text = redacted;
+        }
     }
 }

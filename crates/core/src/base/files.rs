@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Context, Error, Result};
@@ -59,22 +60,26 @@ pub fn require_text(path: &Path) -> Result<String> {
 
 /// Decodes UTF-8, or UTF-16 with a byte-order mark. The error is the offending line's number.
 pub fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        String::from_utf16(&units).map_err(|_| 1_usize)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map(str::to_owned)
-            .map_err(|e| 1 + rest.iter().take(e.valid_up_to()).filter(|b| **b == b'\n').count()),
+    // `echo >> FILE` leaves half a unit at the end of a UTF-16 file.
+    let spare = if is_utf16(bytes) { bytes.len() % 2 } else { 0 };
+    match UTF_8.decode(bytes.split_at(bytes.len() - spare).0) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(1 + bytes
+            .iter()
+            .take(Encoding::utf8_valid_up_to(bytes))
+            .filter(|byte| **byte == b'\n')
+            .count()),
     }
 }
 
-/// As `decode`, for text that is only looked at.
+/// As `decode`, for text that is only looked at. What does not decode is shown as a shell would
+/// read it, whatever its first bytes claim.
 pub fn decode_lossy(bytes: &[u8]) -> String {
-    decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into_owned())
+    decode(bytes).unwrap_or_else(|_| UTF_8.decode_with_bom_removal(bytes).0.into_owned())
+}
+
+pub fn is_utf16(bytes: &[u8]) -> bool {
+    Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8)
 }
 
 /// Parses TOML; an error reads `FILE:LINE:COLUMN: CAUSE`.
@@ -134,7 +139,7 @@ pub fn replace_with(
 }
 
 /// For a file that matters only while this process lives.
-pub fn scribble(path: &Path, text: &str) -> Result<()> {
+pub fn write_unsynced(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).at("write", path)
 }
 
@@ -214,6 +219,9 @@ mod tests {
         assert_eq!(decode(b"\xff\xfea\0\xe9\0").unwrap(), "aé");
         assert_eq!(decode(b"\xfe\xff\0a").unwrap(), "a");
         assert_eq!(decode(b"a\nb\xe9"), Err(2));
+        assert_eq!(decode(b"\xff\xfea\0\n").unwrap(), "a");
+        assert_eq!(decode(b"\xff\xfe\0\xd8"), Err(1));
+        assert!(decode_lossy(b"\xff\xfe\0\xd8\nrm x\n").contains("\nrm x\n"));
     }
 
     #[test]

@@ -12,5 +12,6 @@ pub mod sparse;
 pub mod stamp;
 pub mod sync;
 pub mod text;
+pub mod walk;
 
 pub use error::{Context, Error, Result};

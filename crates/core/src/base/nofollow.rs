@@ -2,11 +2,14 @@
 //! cannot redirect us.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::File,
     io,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
-    path::Path,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
+    path::{Path, PathBuf},
 };
 
 use rustix::{
@@ -38,6 +41,16 @@ pub fn open_last(dir: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> Resul
 /// As `open_last`, for reading, and without waiting on a FIFO.
 pub fn open_file(dir: impl AsFd, name: impl AsRef<Path>) -> io::Result<File> {
     Ok(open_last(dir, name, OFlags::RDONLY | OFlags::NONBLOCK)?.into())
+}
+
+/// Opens a file or folder for reading, with no symlink in any part of `path`.
+pub fn open_to_read(path: &Path) -> io::Result<File> {
+    PathAt::open(path)?.open_file()
+}
+
+pub fn read_link(dir: impl AsFd, name: impl AsRef<Path>) -> Result<PathBuf, Errno> {
+    let target = sys::readlinkat(dir, name.as_ref(), Vec::new())?;
+    Ok(OsString::from_vec(target.into_bytes()).into())
 }
 
 /// A path that leads to what `fd` has open, for calls that take no descriptor.
@@ -77,6 +90,15 @@ impl<'a> PathAt<'a> {
         open_file(&self.dir, self.name)
     }
 
+    /// `flags` say whether it is a folder.
+    pub fn remove(&self, flags: AtFlags) -> io::Result<()> {
+        Ok(sys::unlinkat(&self.dir, self.name, flags)?)
+    }
+
+    pub fn move_to(&self, destination: &Path) -> io::Result<()> {
+        Ok(sys::renameat(&self.dir, self.name, CWD, destination)?)
+    }
+
     /// Changes a folder's mode, even if that mode shuts us out.
     pub fn set_folder_mode(&self, change: impl FnOnce(u32) -> u32) -> io::Result<()> {
         let folder = self.open_with(FOLDER)?;
@@ -108,8 +130,7 @@ mod tests {
         symlink("real", root.join("folder-link")).unwrap();
         symlink("file", root.join("real/link")).unwrap();
         let read = |path: &str| {
-            let opened = PathAt::open(&root.join(path)).and_then(|at| at.open_file());
-            opened.map(drop).map_err(|e| Errno::from_io_error(&e).unwrap())
+            open_to_read(&root.join(path)).map(drop).map_err(|e| Errno::from_io_error(&e).unwrap())
         };
         assert_eq!(read("real/file"), Ok(()));
         assert_eq!(read("real/link"), Err(Errno::LOOP));

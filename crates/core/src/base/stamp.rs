@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
 
-const SECOND: i128 = 1_000_000_000;
+/// In nanoseconds.
+pub const SECOND: i128 = 1_000_000_000;
 
 /// What any change to a file moves. A program can set `mtime`, but only the kernel sets `ctime`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

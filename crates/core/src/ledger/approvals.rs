@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{History, Ledger, history::Summary, store};
+use super::{History, Ledger, history::Summary};
 use crate::{
     base::{Error, Result, files},
     model::{Digest, Manifest, SkillName},
-    skill::Tree,
+    skill::{Tree, is_all_in_digest},
     trust::{Refusal, Signed, Trust, Verified},
 };
 
@@ -29,11 +29,6 @@ impl Ledger {
         let Ok(history) = History::load(self.history_dir(name)) else { return Vec::new() };
         let read = |(number, _)| Some(history.signed(number).ok()?.claim().clone());
         history.entries().filter_map(read).collect()
-    }
-
-    /// A folder that changes whenever this name's approvals do.
-    pub fn approvals_dir(&self, name: &SkillName) -> PathBuf {
-        self.history_dir(name)
     }
 
     /// Every approval under a name, with what the trust root now makes of it. The one that counts
@@ -69,7 +64,7 @@ impl Ledger {
         let is_trusted =
             |number| history.signed(number).is_ok_and(|it| trust.verify(&it, name, digest).is_ok());
         history.entries().any(|(number, entry)| entry.digest == digest && is_trusted(number))
-            && store::is_clean(copy, Path::new(""))
+            && is_all_in_digest(copy)
     }
 
     pub fn stored(&self, digest: Digest) -> Stored {

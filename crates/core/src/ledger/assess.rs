@@ -1,17 +1,14 @@
 //! A skill's status, and which bytes may be served for it.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Ledger, judge::Judge, store};
+use super::{History, Ledger, resolver::Resolver};
 use crate::{
     base::Result,
     model::Manifest,
-    skill::{Listing, SkillDir, Tree},
+    skill::{Listing, SkillDir, Tree, is_all_in_digest},
     trust::{Reason, Refusal, Trust, Verified},
 };
 
@@ -40,19 +37,7 @@ impl From<Reason> for Status {
     }
 }
 
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pass => "pass",
-            Self::None => "none",
-            Self::Warn => "warn",
-            Self::Drifted => "drifted",
-            Self::Tampered => "tampered",
-            Self::Deny => "deny",
-            Self::Error => "error",
-        })
-    }
-}
+crate::display_as_serde!(Status);
 
 /// Approved bytes, in a stored copy that was just proved. Only the ledger makes one.
 #[derive(Clone, Debug)]
@@ -81,7 +66,7 @@ impl Pinned {
 
     /// Whether the folder `copy` holds these bytes, and nothing that the digest overlooks.
     pub fn is_copied_at(&self, copy: &Path) -> bool {
-        Tree::read(copy).is_ok_and(|tree| tree == self.tree) && store::is_clean(copy, Path::new(""))
+        Tree::read(copy).is_ok_and(|tree| tree == self.tree) && is_all_in_digest(copy)
     }
 }
 
@@ -150,8 +135,8 @@ impl Ledger {
                 return Ok(Assessment { tree: Some(tree), decision: Decision::Hidden(damage) });
             }
         };
-        let judge = Judge { skill, trust, history: &history };
-        let current = match judge.attest(tree.digest()) {
+        let resolver = Resolver { skill, trust, history: &history };
+        let current = match resolver.verify(tree.digest()) {
             Ok(verified) => {
                 self.remember(&history, &verified, false, skill, &tree)?;
                 self.pin(verified)
@@ -161,7 +146,7 @@ impl Ledger {
         let decision = match current {
             Ok(pinned) => Decision::Current(pinned),
             Err(newer) if newer.reason == Reason::NewerFormat => Decision::Hidden(newer),
-            Err(refusal) => match judge.last_approved().map(|last| self.pin(last?)) {
+            Err(refusal) => match resolver.last_approved().map(|last| self.pin(last?)) {
                 Some(Ok(pinned)) => Decision::Fallback(pinned, refusal),
                 // The damage says more than the drift does.
                 Some(Err(damage)) if refusal.reason == Reason::Drifted => Decision::Hidden(damage),

@@ -3,7 +3,7 @@
 mod approvals;
 mod assess;
 mod history;
-mod judge;
+mod resolver;
 mod store;
 
 use std::{
@@ -14,7 +14,7 @@ use std::{
 pub use approvals::Stored;
 pub use assess::{Assessment, Decision, Pinned, Status};
 use history::{History, Summary};
-use judge::Judge;
+use resolver::Resolver;
 use store::Store;
 
 use crate::{
@@ -143,8 +143,8 @@ impl Ledger {
         trust: &Trust,
     ) -> Result<(), Refusal> {
         let history = History::load(self.history_dir(&at.name))?;
-        let judge = Judge { skill: at, trust, history: &history };
-        if judge.has_moved_on(history.find(it.signed()), &Summary::new(it.manifest(), true)) {
+        let resolver = Resolver { skill: at, trust, history: &history };
+        if resolver.is_superseded(history.find(it.signed()), &Summary::new(it.manifest(), true)) {
             let why = "its approval is older than one that was accepted since";
             return Err(Reason::Replayed.because(why));
         }
@@ -177,15 +177,13 @@ impl Ledger {
     }
 
     /// The folders of the ledger that a skill's status was read from.
-    pub fn grounds(&self, name: &SkillName, pinned: Option<Digest>) -> Vec<PathBuf> {
-        pinned
-            .map(|digest| self.store.path(digest))
-            .into_iter()
-            .chain([self.history_dir(name)])
-            .collect()
+    pub fn folders_of(&self, name: &SkillName, pinned: Option<Digest>) -> Vec<PathBuf> {
+        let copy = pinned.map(|digest| self.store.path(digest));
+        copy.into_iter().chain([self.history_dir(name)]).collect()
     }
 
-    fn history_dir(&self, name: &SkillName) -> PathBuf {
+    /// A folder that changes whenever this name's approvals do.
+    pub fn history_dir(&self, name: &SkillName) -> PathBuf {
         self.dir.join("skills").join(name.as_str())
     }
 

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     base::{Context, Result, files},
     model::Digest,
-    skill::{Contents, Hashes, Tree, is_outside_digest},
+    skill::{Contents, Hashes, Tree, is_all_in_digest},
 };
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl Store {
             .ok()
             .filter(|tree| tree.digest() == digest)?;
         // The copy is served whole, so it may hold nothing that the digest overlooks.
-        is_clean(&path, Path::new("")).then_some((path, tree))
+        is_all_in_digest(&path).then_some((path, tree))
     }
 
     /// Stores `tree` durably, replacing a damaged copy. The caller holds the ledger's lock.
@@ -54,13 +54,4 @@ impl Store {
         fs::rename(&incoming, &path).at("store", &path)?;
         files::sync(&self.dir)
     }
-}
-
-pub fn is_clean(root: &Path, folder: &Path) -> bool {
-    let clean = |entry: fs::DirEntry| {
-        let path = folder.join(entry.file_name());
-        !is_outside_digest(&path)
-            && entry.file_type().is_ok_and(|kind| !kind.is_dir() || is_clean(root, &path))
-    };
-    fs::read_dir(root.join(folder)).is_ok_and(|mut entries| entries.all(|e| e.is_ok_and(clean)))
 }

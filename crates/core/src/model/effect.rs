@@ -126,18 +126,7 @@ pub enum Op {
     Create,
 }
 
-impl fmt::Display for Op {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Delete => "delete",
-            Self::Overwrite => "overwrite",
-            Self::Rename => "rename",
-            Self::Chmod => "chmod",
-            Self::Touch => "touch",
-            Self::Create => "create",
-        })
-    }
-}
+crate::display_as_serde!(Op);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Effect {
@@ -190,7 +179,8 @@ impl fmt::Display for Effect {
 }
 
 /// A transaction's effects. There can be millions, so its records and its journal share one list.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Vec<Effect>")]
 pub struct Effects(Arc<Vec<Effect>>);
 
 impl Effects {
@@ -216,11 +206,5 @@ impl Deref for Effects {
 impl Serialize for Effects {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.0.as_slice().serialize(to)
-    }
-}
-
-impl<'de> Deserialize<'de> for Effects {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Vec::deserialize(from).map(Self::from)
     }
 }

@@ -41,13 +41,13 @@ impl FromStr for Label {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Lattice::spoken().label(text)
+        Lattice::current().label(text)
     }
 }
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Lattice::spoken().name_of(self.rank) {
+        match Lattice::current().name_of(self.rank) {
             Some(name) => f.write_str(name)?,
             None => write!(f, "{}", self.rank)?,
         }
@@ -65,10 +65,6 @@ impl fmt::Display for Label {
 pub(super) struct Tag(String);
 
 impl Tag {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
     pub fn list<'a>(tags: impl IntoIterator<Item = &'a Self>, between: &str) -> String {
         Vec::from_iter(tags.into_iter().map(Self::as_str)).join(between)
     }
@@ -88,13 +84,7 @@ impl FromStr for Tag {
     }
 }
 
-impl fmt::Display for Tag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-super::serde_as_text!(Tag);
+crate::string_newtype!(Tag);
 
 #[cfg(test)]
 mod tests {

@@ -16,7 +16,7 @@ const NAMED: [(&str, &[&str]); 3] = [
     ("tlp", &["clear", "green", "amber", "amber-strict", "red"]),
 ];
 
-static SPOKEN: OnceLock<Lattice> = OnceLock::new();
+static CURRENT: OnceLock<Lattice> = OnceLock::new();
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "toml::Value")]
@@ -67,13 +67,13 @@ impl Lattice {
 
     /// Makes these the names that labels are written in, unless the process has chosen already.
     /// Only spelling depends on it: a label is stored and compared by number.
-    pub fn speak(&self) {
-        SPOKEN.get_or_init(|| self.clone());
+    pub fn use_for_spelling(&self) {
+        CURRENT.get_or_init(|| self.clone());
     }
 
-    pub(super) fn spoken() -> &'static Self {
+    pub(super) fn current() -> &'static Self {
         static DEFAULT: LazyLock<Lattice> = LazyLock::new(Lattice::default);
-        SPOKEN.get().unwrap_or(&DEFAULT)
+        CURRENT.get().unwrap_or(&DEFAULT)
     }
 
     pub(super) fn name_of(&self, rank: u8) -> Option<&str> {

@@ -1,7 +1,5 @@
 //! The four verification levels.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 #[derive(
@@ -30,13 +28,4 @@ pub enum Level {
     Formal,
 }
 
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Unverified => "unverified",
-            Self::Declared => "declared",
-            Self::Tested => "tested",
-            Self::Formal => "formal",
-        })
-    }
-}
+crate::display_as_serde!(Level);

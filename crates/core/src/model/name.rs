@@ -1,18 +1,12 @@
 //! A skill's identity on disk.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use crate::base::text::is_deceptive;
 
 /// A skill's folder name: one path component, safe to join onto a path and to print.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SkillName(String);
-
-impl SkillName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
 
 impl FromStr for SkillName {
     type Err = String;
@@ -29,10 +23,4 @@ impl FromStr for SkillName {
     }
 }
 
-impl fmt::Display for SkillName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-super::serde_as_text!(SkillName);
+crate::string_newtype!(SkillName);

@@ -1,10 +1,10 @@
 //! The policy file's format. The gate gives the rules their meaning.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, GuardianPolicy, ProviderPolicy, SkillName, ToolMap};
+use super::{Capability, SkillName, ToolMap};
 use crate::base::format::{Format, Stored};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,12 +78,6 @@ pub struct Sources {
 #[derive(Clone, Debug)]
 pub struct SourcePrefix(String);
 
-impl SourcePrefix {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
 impl FromStr for SourcePrefix {
     type Err = String;
 
@@ -100,13 +94,53 @@ impl FromStr for SourcePrefix {
     }
 }
 
-impl fmt::Display for SourcePrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
+crate::string_newtype!(SourcePrefix);
+
+/// The `[provider]` table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProviderPolicy {
+    /// A scan without findings is enough to approve a skill, at `unverified`.
+    pub approve_clean_scans: bool,
 }
 
-super::serde_as_text!(SourcePrefix);
+/// The `[guardian]` table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GuardianPolicy {
+    /// The Guardian that this machine's sessions obey, and their key's id. The rest is for `serve`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_id: Option<String>,
+    /// Without this list, a skill may have any origin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origins: Option<BTreeSet<Origin>>,
+    /// Where a registration's `source_id` must lie.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sources: Option<Vec<SourcePrefix>>,
+    pub require_provenance: bool,
+    pub deny_unscanned: bool,
+    pub deny_excess_capabilities: bool,
+    pub deny_unlisted_models: bool,
+    /// The key ids of clients that would take an `ask` for an `allow`.
+    pub clients_without_ask: BTreeSet<String>,
+}
+
+/// How a skill, or any other data, reached an agent, in the words of ACS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    UserInput,
+    System,
+    ToolOutput,
+    Retrieved,
+    AgentGenerated,
+    A2aInbound,
+    External,
+}
+
+crate::display_as_serde!(Origin);
 
 #[cfg(test)]
 mod tests {

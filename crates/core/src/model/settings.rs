@@ -80,7 +80,7 @@ impl Settings {
                     .help("correct that line and run the command again")
             })?;
         }
-        it.lattice.speak();
+        it.lattice.use_for_spelling();
         Ok(it)
     }
 

@@ -62,32 +62,32 @@ impl Frontmatter {
         let mut names = tree.entries.iter().filter(|(path, _)| is_skill_md(path.as_os_str()));
         // Capitals sort first, so SKILL.md wins over any other spelling.
         let Some((path, entry)) = names.next() else { return Default::default() };
-        let mut notes = Notes { file: path.display().to_string(), warnings: Vec::new() };
+        let mut parser = Parser { file: path.display().to_string(), warnings: Vec::new() };
         if path != Path::new("SKILL.md") {
-            notes.warn(None, "agents on Linux load only a file named SKILL.md", "rename it");
+            parser.warn(None, "agents on Linux load only a file named SKILL.md", "rename it");
         }
         if matches!(entry.kind, EntryKind::Symlink { .. }) {
             let fix = "use a real copy, or link the whole folder";
-            notes.warn(None, "it is a symlink, and some agents skip such a skill", fix);
+            parser.warn(None, "it is a symlink, and some agents skip such a skill", fix);
         }
         let frontmatter = match read_file(&root.join(path)) {
             Ok(bytes) => {
-                let text = notes.decode(&bytes);
-                notes.parse(&text)
+                let text = parser.decode(&bytes);
+                parser.parse(&text)
             }
             Err(e) => {
-                notes.warn(None, format!("it cannot be read: {e}"), "make it a readable file");
+                parser.warn(None, format!("it cannot be read: {e}"), "make it a readable file");
                 Self::default()
             }
         };
-        (frontmatter, notes.warnings)
+        (frontmatter, parser.warnings)
     }
 
     /// As `read`, for a SKILL.md that is already in memory.
     pub fn of_bytes(bytes: &[u8]) -> Self {
-        let mut notes = Notes { file: String::new(), warnings: Vec::new() };
-        let text = notes.decode(bytes);
-        notes.parse(&text)
+        let mut parser = Parser { file: String::new(), warnings: Vec::new() };
+        let text = parser.decode(bytes);
+        parser.parse(&text)
     }
 }
 
@@ -102,12 +102,12 @@ fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-struct Notes {
+struct Parser {
     file: String,
     warnings: Vec<Warning>,
 }
 
-impl Notes {
+impl Parser {
     fn warn(&mut self, line: Option<usize>, message: impl Into<String>, fix: impl Into<String>) {
         let (file, message, fix) = (self.file.clone(), message.into(), fix.into());
         self.warnings.push(Warning { file, line, message, fix });
@@ -115,12 +115,12 @@ impl Notes {
 
     fn decode(&mut self, bytes: &[u8]) -> String {
         const FIX: &str = "save it as UTF-8";
-        if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        if files::is_utf16(bytes) {
             self.warn(Some(1), "it is UTF-16, which agents do not expect", FIX);
         }
         files::decode(bytes).unwrap_or_else(|line| {
             self.warn(Some(line), "it is not valid UTF-8", FIX);
-            String::from_utf8_lossy(bytes).into_owned()
+            files::decode_lossy(bytes)
         })
     }
 

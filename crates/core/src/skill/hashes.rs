@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Contents, Entry, witness};
+use super::{Contents, Entry, tree_stamp};
 use crate::{
     base::{files, stamp::Stamp},
     model::Hash,
@@ -55,7 +55,7 @@ impl Hashes {
 
         let path = dir.join(format!("{}-{}", stat.st_dev, stat.st_ino));
         let mut record = HEADER.to_vec();
-        witness::record(&stat, &mut record);
+        tree_stamp::record(&stat, &mut record);
         let stored = fs::read(&path).unwrap_or_default();
         if let Some(Ok(hash)) = stored.strip_prefix(record.as_slice()).map(<[u8; 32]>::try_from) {
             return Ok(Entry::file(stat.st_mode, size, Hash(hash)));

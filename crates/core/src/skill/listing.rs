@@ -15,12 +15,12 @@ const LARGEST_TEXT: u64 = 8 << 20;
 
 /// `KIND HASH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Mark {
+struct ListedFile {
     kind: u8,
     hash: Hash,
 }
 
-impl Mark {
+impl ListedFile {
     fn of(entry: &Entry) -> Self {
         let kind = match entry.kind {
             EntryKind::File { executable: false } => b'f',
@@ -35,7 +35,7 @@ impl Mark {
     }
 }
 
-impl FromStr for Mark {
+impl FromStr for ListedFile {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -46,21 +46,26 @@ impl FromStr for Mark {
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for ListedFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", char::from(self.kind), self.hash)
     }
 }
 
-serde_as_text!(Mark);
+serde_as_text!(ListedFile);
 
 /// Enough of a tree to prove its digest and to name what differs from it, without its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing(BTreeMap<RawPath, Mark>);
+pub struct Listing(BTreeMap<RawPath, ListedFile>);
 
 impl Listing {
     pub fn of(tree: &Tree) -> Self {
-        Self(tree.entries.iter().map(|(path, e)| (path.as_path().into(), Mark::of(e))).collect())
+        Self(
+            tree.entries
+                .iter()
+                .map(|(path, e)| (path.as_path().into(), ListedFile::of(e)))
+                .collect(),
+        )
     }
 
     pub fn digest(&self) -> Digest {
@@ -68,9 +73,9 @@ impl Listing {
         let mut entries = Vec::from_iter(&self.0);
         entries.sort_by_key(|(path, _)| path.as_os_str().as_bytes());
         let mut lines = b"skillrein-digest-v1\0".to_vec();
-        for (path, mark) in entries {
-            lines.extend([mark.kind, b' ']);
-            lines.extend(mark.hash.hex());
+        for (path, file) in entries {
+            lines.extend([file.kind, b' ']);
+            lines.extend(file.hash.hex());
             lines.push(b' ');
             lines.extend(path.as_os_str().as_bytes());
             lines.push(0);
@@ -81,12 +86,12 @@ impl Listing {
     /// One line for each path that differs from `old`. Given the `folder` that this lists, it
     /// also tells which files differ only as a checkout on another system would make them.
     pub fn changes_since(&self, old: &Self, folder: Option<&Path>) -> Vec<String> {
-        let present = self.0.iter().filter_map(|(path, mark)| {
+        let present = self.0.iter().filter_map(|(path, file)| {
             let how = match old.0.get(path) {
                 None => "added",
-                Some(was) if was == mark => return None,
-                Some(was) if was.is_link() || mark.is_link() => "changed",
-                Some(was) if was.hash == mark.hash => "mode changed",
+                Some(was) if was == file => return None,
+                Some(was) if was.is_link() || file.is_link() => "changed",
+                Some(was) if was.hash == file.hash => "mode changed",
                 Some(was)
                     if folder
                         .is_some_and(|dir| matches_with_other_line_ends(dir, path, was.hash)) =>

@@ -6,7 +6,7 @@ mod frontmatter;
 mod hashes;
 mod listing;
 mod tree;
-mod witness;
+mod tree_stamp;
 
 pub use contents::Contents;
 pub use folder::{SkillDir, is_skill_md, name_of};
@@ -14,7 +14,7 @@ pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
 pub use listing::Listing;
 pub use tree::{
-    Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_litter,
-    is_outside_digest, open_file,
+    Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_all_in_digest,
+    is_litter, is_outside_digest, open_file,
 };
-pub use witness::Witness;
+pub use tree_stamp::TreeStamp;

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
     fs::{self, File},
     io,
     os::unix::{
@@ -12,11 +11,14 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, OFlags};
 
 use super::{Contents, Hashes, Listing, is_skill_md};
 use crate::{
-    base::{Context, Error, Result, files},
+    base::{
+        Context, Error, Result, files, nofollow,
+        walk::{self, Walk},
+    },
     model::{Digest, Hash},
 };
 
@@ -41,17 +43,25 @@ pub fn is_outside_digest(path: &Path) -> bool {
 /// Removes the litter from a folder that is within the limits. Compiled caches can be loaded in
 /// place of the code that was approved, by a program that runs outside skillrein.
 pub fn clear_litter(dir: &Path) -> Result<()> {
-    for entry in fs::read_dir(dir).at("list", dir)? {
-        let entry = entry.at("list", dir)?;
-        let (name, path) = (PathBuf::from(entry.file_name()), entry.path());
-        match (is_litter(&name), entry.file_type().at("read", &path)?.is_dir()) {
-            (true, true) => files::remove_tree(&path)?,
-            (true, false) => fs::remove_file(&path).at("remove", &path)?,
-            (false, true) if !is_outside_digest(&name) => clear_litter(&path)?,
-            (false, _) => {}
+    let mut walk = Walk::new(dir);
+    while let Some(entry) = walk.next() {
+        let entry = entry.or_else(|folder| Err(folder.cause).at("list", dir.join(folder.path)))?;
+        let (name, path) = (Path::new(entry.name()), dir.join(&entry.path));
+        if is_outside_digest(name) {
+            walk.skip_contents();
+        }
+        if is_litter(name) && entry.kind.is_dir() {
+            files::remove_tree(&path)?;
+        } else if is_litter(name) {
+            fs::remove_file(&path).at("remove", &path)?;
         }
     }
     Ok(())
+}
+
+/// Whether the folder holds nothing that the digest overlooks.
+pub fn is_all_in_digest(dir: &Path) -> bool {
+    Walk::new(dir).all(|entry| entry.is_ok_and(|entry| !is_outside_digest(&entry.path)))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,15 +108,19 @@ impl Tree {
     pub fn read_with(root: &Path, hashes: &Hashes, contents: &mut Contents) -> Result<Self> {
         let mut read = || {
             // Listing comes first so that a skill past the limits is refused before any hashing.
-            let mut listing = Walk { root, found: Vec::new(), folders: 0 };
-            listing.walk(Path::new(""), 1)?;
+            let listed = list(root)?;
             let dir = File::open(root).at("open", root)?;
-            let entry = |(path, is_link): (PathBuf, bool)| {
-                let entry = read_entry(&dir, &path, is_link, hashes, contents)
-                    .at("read", root.join(&path))?;
+            let entry = |(path, kind): (PathBuf, FileType)| {
+                let entry = match kind {
+                    FileType::Symlink => {
+                        nofollow::read_link(&dir, &path).map(Entry::symlink).map_err(Into::into)
+                    }
+                    _ => open_file(&dir, &path).and_then(|file| hashes.entry(&file, contents)),
+                };
+                let entry = entry.at("read", root.join(&path))?;
                 Ok((path, entry))
             };
-            listing.found.into_iter().map(entry).collect::<Result<_>>()
+            listed.into_iter().map(entry).collect::<Result<_>>()
         };
         read().map(|entries| Self { entries }).map_err(Error::blame_input)
     }
@@ -191,76 +205,43 @@ impl Tree {
 
 /// Opens a regular file under `dir`, even if its path is swapped for a link or FIFO meanwhile.
 pub fn open_file(dir: &File, path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    let file = File::from(rustix::fs::openat2(dir, path, flags, Mode::empty(), resolve)?);
+    let file = File::from(nofollow::open_beneath(dir, path, OFlags::RDONLY | OFlags::NONBLOCK)?);
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     Ok(file)
 }
 
-fn read_entry(
-    dir: &File,
-    path: &Path,
-    is_link: bool,
-    hashes: &Hashes,
-    contents: &mut Contents,
-) -> io::Result<Entry> {
-    if is_link {
-        let target = rustix::fs::readlinkat(dir, path, Vec::new())?;
-        return Ok(Entry::symlink(OsStr::from_bytes(target.as_bytes()).into()));
-    }
-    hashes.entry(&open_file(dir, path)?, contents)
-}
-
-struct Walk<'a> {
-    root: &'a Path,
-    /// Each path, and whether it is a symlink.
-    found: Vec<(PathBuf, bool)>,
-    folders: usize,
-}
-
-impl Walk<'_> {
-    fn walk(&mut self, folder: &Path, depth: usize) -> Result<()> {
-        let (root, dir) = (self.root, self.root.join(folder));
-        let past = |limit: &str| {
-            Err(Error::input(format!("{} is over the limit of {limit}", root.display()))
-                .help("move what the skill does not need out of its folder"))
-        };
-        for entry in fs::read_dir(&dir).at("list", &dir)? {
-            let entry = entry.at("list", &dir)?;
-            let path = folder.join(entry.file_name());
-            if is_outside_digest(&path) {
-                continue;
-            }
-            if depth > MAX_DEPTH {
-                return past("64 levels of folders");
-            }
-            if self.found.len().max(self.folders) == MAX_FILES {
-                return past("100,000 files");
-            }
-            let kind = entry.file_type().at("read", entry.path())?;
-            if kind.is_dir() {
-                self.folders += 1;
-                self.walk(&path, depth + 1)?;
-                continue;
-            }
-            if !kind.is_file() && !kind.is_symlink() {
-                let what = format!("{} is a FIFO, socket or device", entry.path().display());
-                return Err(
-                    Error::input(what).help("remove it: a skill holds only files and links")
-                );
-            }
-            if is_skill_md(path.as_os_str())
-                && fs::metadata(entry.path()).is_ok_and(|meta| meta.len() > MAX_SKILL_MD)
-            {
-                return past("4 MiB of SKILL.md");
-            }
-            self.found.push((path, kind.is_symlink()));
+/// The files and symlinks that the digest covers, if they are within the limits.
+fn list(root: &Path) -> Result<Vec<(PathBuf, FileType)>> {
+    let past = |limit: &str| {
+        Err(Error::input(format!("{} is over the limit of {limit}", root.display()))
+            .help("move what the skill does not need out of its folder"))
+    };
+    let (mut walk, mut found, mut folders) = (Walk::new(root), Vec::new(), 0);
+    while let Some(entry) = walk.next() {
+        let walk::Entry { path, depth, kind, .. } =
+            entry.or_else(|folder| Err(folder.cause).at("list", root.join(folder.path)))?;
+        if is_outside_digest(&path) {
+            walk.skip_contents();
+        } else if depth > MAX_DEPTH {
+            return past("64 levels of folders");
+        } else if found.len().max(folders) == MAX_FILES {
+            return past("100,000 files");
+        } else if kind.is_dir() {
+            folders += 1;
+        } else if !kind.is_file() && !kind.is_symlink() {
+            let what = format!("{} is a FIFO, socket or device", root.join(path).display());
+            return Err(Error::input(what).help("remove it: a skill holds only files and links"));
+        } else if is_skill_md(path.as_os_str())
+            && root.join(&path).metadata().is_ok_and(|meta| meta.len() > MAX_SKILL_MD)
+        {
+            return past("4 MiB of SKILL.md");
+        } else {
+            found.push((path, kind));
         }
-        Ok(())
     }
+    Ok(found)
 }
 
 #[cfg(test)]

@@ -123,7 +123,7 @@ impl Inbox {
         }
         let wish = self.0.join(&card.id).with_extension(DIFFS).join(format!("{index}.wanted"));
         files::private_dir(files::parent(&wish))?;
-        files::scribble(&wish, "")?;
+        files::write_unsynced(&wish, "")?;
         let start = Instant::now();
         while self.is_open(&card.id) && start.elapsed() < DIFF_PATIENCE {
             if let Ok(lines) = read(&wish.with_extension("json")) {

@@ -7,8 +7,8 @@ use std::{
 };
 
 use skillrein_core::{
-    audit::{Cause, Event, WorkspaceLock, disk},
-    base::{Error, Result, text::abridge},
+    audit::{Cause, Event, WorkspaceLock},
+    base::{Error, Result, nofollow, text::abridge},
     gate::{Call, Guard, Outcome, Proposal, Target},
     model::{Effect, Effects, Kind, Node, Op},
     skill::{Entry, META_DIR, is_litter, is_outside_digest},
@@ -255,8 +255,7 @@ fn staged_file(origin: &Origin) -> Option<&Path> {
 
 /// A small regular file's text.
 pub fn read_text(path: &Path) -> Option<String> {
-    let spot = disk::Spot::open(path).ok()?;
-    let file = disk::open_file(&spot.dir, spot.name).ok()?;
+    let file = nofollow::open_to_read(path).ok()?;
     let mut text = String::new();
     file.metadata().ok().filter(|meta| meta.is_file() && meta.len() <= MAX_DIFFED)?;
     file.take(MAX_DIFFED).read_to_string(&mut text).ok().map(|_| text)

@@ -8,7 +8,7 @@ use std::{
 
 use skillrein_core::{
     audit::{self, Log, LogId, Stage, Workspace, WorkspaceLock, disk},
-    base::{Context, Error, Result, files, home::Home, text::note},
+    base::{Context, Error, Result, files, home::Home, stamp::Stamp, text::note},
     gate::Grant,
     model::{Effect, Node},
 };
@@ -54,7 +54,7 @@ impl Writing {
         let keep = |(place, (effect, origin)): (usize, (&Effect, &Origin))| {
             let (path, copy) = (root.join(&effect.path), it.old.join(place.to_string()));
             let now = disk::stat(&path).at("read", &path)?;
-            if now.as_ref().map(disk::Stamp::of) != origin.replaces {
+            if now.as_ref().map(Stamp::of) != origin.replaces {
                 let message =
                     format!("conflict: {} was changed by something else meanwhile", path.display());
                 return Err(Error::runtime(message).help("read it, and make the edit again"));

@@ -7,11 +7,8 @@ use std::{
 };
 
 use skillrein_core::{
-    audit::{
-        Workspace,
-        disk::{Spot, Stamp},
-    },
-    base::{Context, Result, files},
+    audit::Workspace,
+    base::{Context, Result, files, nofollow::PathAt, stamp::Stamp},
 };
 
 use super::journal::{Journal, Step, old_name};
@@ -30,7 +27,7 @@ pub fn finish(
     let (mut to_copy, mut names) = (Vec::new(), HashMap::new());
     for step in journal.steps().filter(Step::has_old) {
         let old = step.old_slot();
-        let Ok(spot) = Spot::open(&old) else { continue };
+        let Ok(spot) = PathAt::open(&old) else { continue };
         let Ok(stat) = spot.stat() else { continue };
         if let Some(judged) = replaced(&step)
             && (!judged.has_same_bytes(&Stamp::of(&stat)) || writers.exclude(&spot, &stat).is_err())

@@ -18,11 +18,8 @@ use rustix::{
     process::geteuid,
 };
 use skillrein_core::{
-    audit::{
-        Log, Workspace, WorkspaceLock,
-        disk::{self, Stamp},
-    },
-    base::{Context, Error, Result, files, progress, text::abridge},
+    audit::{Log, Workspace, WorkspaceLock, disk},
+    base::{Context, Error, Result, files, progress, stamp::Stamp, text::abridge},
     gate::Grant,
     model::{Effect, Mode, Node},
 };

@@ -4,13 +4,13 @@ use std::{
     collections::HashSet,
     fs::{self, File},
     io::Write,
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use libc::c_long;
 use rustix::fs::{Mode, OFlags};
-use skillrein_core::base::files::parent;
+use skillrein_core::base::{files::parent, nofollow::proc_path};
 
 /// Where a system call has the path that it changes.
 #[derive(Clone, Copy)]
@@ -113,5 +113,5 @@ impl ClaimList {
 
 fn resolve(path: &Path) -> Option<PathBuf> {
     let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+    fs::read_link(proc_path(&file)).ok()
 }

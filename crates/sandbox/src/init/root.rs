@@ -4,7 +4,7 @@ use std::{
     ffi::{CString, OsStr},
     fs, io,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, OwnedFd},
         unix::{ffi::OsStrExt, net::UnixListener},
     },
     path::Path,
@@ -16,7 +16,10 @@ use rustix::{
     mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags},
     process, stdio, termios,
 };
-use skillrein_core::base::{Context, Result};
+use skillrein_core::base::{
+    Context, Result,
+    nofollow::{self, proc_path},
+};
 
 use crate::{
     stand_in::{GIT_SOCKET, KIT},
@@ -50,7 +53,7 @@ pub fn build(plan: &Plan, shared: Option<OwnedFd>) -> Result<Option<UnixListener
         root.add(path, mount).at(verb, path)?;
     }
     let bind =
-        || listen_in(Path::new(&name(&root.parent(&Path::new(KIT).join("_"))?.0)), GIT_SOCKET);
+        || listen_in(Path::new(&proc_path(&root.parent(&Path::new(KIT).join("_"))?.0)), GIT_SOCKET);
     let git = (!plan.not_for_git.is_empty()).then(bind).transpose().doing("listen for git")?;
     root.enter().doing("enter the sandbox's root")?;
     // The working folder that we inherited still leads to the real files.
@@ -70,11 +73,7 @@ impl Root {
         mount::mount("tmpfs", path, "tmpfs", PLAIN, c"mode=755")?;
         // Otherwise binding a folder above `path` would bring the new root along.
         mount::mount_change(path, MountPropagationFlags::UNBINDABLE)?;
-        Ok(Self {
-            dir: handle(CWD, path.as_os_str())?,
-            scaffolding: vec![handle(CWD, path.as_os_str())?],
-            shared,
-        })
+        Ok(Self { dir: handle(CWD, path)?, scaffolding: vec![handle(CWD, path)?], shared })
     }
 
     fn add(&mut self, path: &Path, mount: &Mount) -> io::Result<()> {
@@ -91,23 +90,22 @@ impl Root {
             Mount::Bind { from, writable } => self.bind(from, path, *writable)?,
             Mount::Sealed { from } => {
                 // With no upper layer an overlay needs two lower ones, and they may not overlap.
-                let (from, empty) =
-                    (handle(CWD, from.as_os_str())?, self.mount(path, "tmpfs", PLAIN, "")?);
-                let options = format!("userxattr,lowerdir={}:{}", name(&from), name(&empty));
+                let (from, empty) = (handle(CWD, from)?, self.mount(path, "tmpfs", PLAIN, "")?);
+                let options =
+                    format!("userxattr,lowerdir={}:{}", proc_path(&from), proc_path(&empty));
                 self.mount(path, "overlay", PLAIN | MountFlags::RDONLY, &options)?;
             }
             Mount::Overlay { lower, upper, work } => {
                 // Naming layers by descriptor spares escaping commas and colons. `userxattr` lets
                 // an ordinary user remove folders; `volatile` keeps unmounting from syncing the
                 // whole file system, and leaves syncing to the commit.
-                let [lower, upper, work] =
-                    [lower, upper, work].map(|it| handle(CWD, it.as_os_str()));
+                let [lower, upper, work] = [lower, upper, work].map(|layer| handle(CWD, layer));
                 let (lower, upper, work) = (lower?, upper?, work?);
                 let layers = format!(
                     "lowerdir={},upperdir={},workdir={}",
-                    name(&lower),
-                    name(&upper),
-                    name(&work)
+                    proc_path(&lower),
+                    proc_path(&upper),
+                    proc_path(&work)
                 );
                 self.mount(path, "overlay", PLAIN, &format!("userxattr,volatile,{layers}"))?;
             }
@@ -151,7 +149,7 @@ impl Root {
 
     fn proc(&self) -> io::Result<()> {
         let proc = self.mount(Path::new("/proc"), "proc", PLAIN | MountFlags::NOEXEC, "")?;
-        let own = Path::new(&name(&proc)).to_owned();
+        let own = Path::new(&proc_path(&proc)).to_owned();
         // In a nested user namespace the command would hold capabilities again.
         fs::write(own.join("sys/user/max_user_namespaces"), "0")?;
         // A bind cannot be taken from an unbindable mount, and the root is one.
@@ -180,7 +178,7 @@ impl Root {
         let (dir, last) = self.parent(path)?;
         already_there(at::mkdirat(&dir, last, Mode::from(0o755)))?;
         let (point, options) = (handle(&dir, last)?, CString::new(options)?);
-        mount::mount(kind, name(&point), kind, flags, options.as_c_str())?;
+        mount::mount(kind, proc_path(&point), kind, flags, options.as_c_str())?;
         handle(&dir, last)
     }
 
@@ -192,7 +190,7 @@ impl Root {
             at::mknodat(&dir, last, at::FileType::RegularFile, Mode::from(0o644), 0)
         })?;
         let point = handle(&dir, last)?;
-        mount::mount_bind_recursive(from, name(&point))?;
+        mount::mount_bind_recursive(from, proc_path(&point))?;
         if writable { Ok(()) } else { sys::make_read_only(handle(&dir, last)?.as_fd(), true) }
     }
 
@@ -213,13 +211,8 @@ impl Root {
     }
 }
 
-fn handle(dir: impl AsFd, path: &OsStr) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(at::openat2(dir, path, flags, Mode::empty(), at::ResolveFlags::NO_SYMLINKS)?)
-}
-
-fn name(fd: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", fd.as_raw_fd())
+fn handle(dir: impl AsFd, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    Ok(nofollow::open(dir, path.as_ref(), OFlags::PATH, Mode::empty())?)
 }
 
 fn already_there(made: Result<(), Errno>) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom},
-    os::fd::{AsFd, AsRawFd},
+    os::fd::AsFd,
 };
 
 use rustix::{
@@ -13,7 +13,7 @@ use rustix::{
 };
 use skillrein_core::{
     audit::disk::kind,
-    base::{Context, Error, Result},
+    base::{Context, Error, Result, nofollow::proc_path},
 };
 
 use crate::sys;
@@ -70,7 +70,7 @@ fn reopen() -> io::Result<SealedInput> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let mount = open_tree(CWD, fs::read_link("/proc/self/fd/0")?, flags)?;
     sys::make_read_only(mount.as_fd(), false)?;
-    let mut sealed = File::open(format!("/proc/self/fd/{}", mount.as_raw_fd()))?;
+    let mut sealed = File::open(proc_path(&mount))?;
     if fstat(&sealed)?.st_ino != fstat(&original)?.st_ino {
         return Err(io::Error::other("the file was replaced"));
     }

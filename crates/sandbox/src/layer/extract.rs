@@ -12,20 +12,22 @@ use std::{
 use jiff::Timestamp;
 use rustix::fs::{self as sys, FileType, Stat};
 use skillrein_core::{
-    audit::{
-        Known, Snapshot,
-        disk::{self, Spot, Stamp},
+    audit::{Known, Snapshot, disk},
+    base::{
+        files,
+        nofollow::{self, PathAt},
+        progress, sparse,
+        stamp::Stamp,
     },
-    base::{files, progress, sparse},
     model::{Effect, Mode, Node},
 };
 
 use super::{Selection, claims::is_git_lock};
 use crate::{
     Area,
-    area::{MAX_DEPTH, is_opaque, is_whiteout, join, names_in, open_in_layer},
+    area::{MAX_DEPTH, is_opaque, is_whiteout, join, names_in},
     database::{database_of, has_journal},
-    moves::{copy_attributes, open_unreadable, set_mode},
+    moves::{copy_attributes, open_own_file, set_mode},
     settled::Shown,
     writers::is_open_for_writing,
 };
@@ -169,7 +171,7 @@ fn copy(from: &Path, to: &Path, stat: &Stat) -> io::Result<(Option<i128>, Option
     let (stamp, mut is_at_rest) = (Stamp::of(stat), true);
     match disk::kind(stat) {
         FileType::RegularFile => {
-            let source = open_in_layer(from).or_else(|_| open_unreadable(from))?;
+            let source = open_own_file(from)?;
             // A write through a mapping leaves the times as they are.
             is_at_rest = !is_open_for_writing(&source);
             let copy = File::create_new(to)?;
@@ -178,11 +180,8 @@ fn copy(from: &Path, to: &Path, stat: &Stat) -> io::Result<(Option<i128>, Option
             copy.set_permissions(fs::Permissions::from_mode(Mode::of(stat.st_mode).bits()))?;
         }
         FileType::Symlink => {
-            let spot = Spot::open(from)?;
-            let Node::Symlink { target } = disk::node(&spot.dir, spot.name, stat)? else {
-                return Err(io::ErrorKind::NotFound.into());
-            };
-            symlink(target, to)?;
+            let at = PathAt::open(from)?;
+            symlink(nofollow::read_link(&at.dir, at.name)?, to)?;
         }
         kind => {
             sys::mknodat(sys::CWD, to, kind, sys::Mode::empty(), 0)?;

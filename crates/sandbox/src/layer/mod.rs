@@ -22,18 +22,15 @@ pub use claims::{Claims, Selection};
 pub use extract::{Extracted, Taken};
 use rustix::fs::{FileType, Stat, Timespec, Timestamps};
 use skillrein_core::{
-    audit::{
-        Known, Snapshot,
-        disk::{self, Stamp},
-    },
-    base::{Context, Error, Result},
+    audit::{Known, Snapshot, disk},
+    base::{Context, Error, Result, nofollow::open_to_read, stamp::Stamp},
     model::{Effect, Node, Op, PathGlob},
 };
 
 use self::{extract::Extraction, overlay::Overlay, refresh::Refresh};
 use super::{
     Area, Frozen, Moment, MountService, SetAside, WorkspaceMount,
-    area::{is_opaque, is_whiteout, join, names_in, open_in_layer},
+    area::{is_opaque, is_whiteout, join, names_in},
     database::database_of,
     effects::{has_changed_since, was_removed_since},
     writers::is_open_for_writing,
@@ -213,7 +210,7 @@ impl SharedLayer {
                     FileType::RegularFile
                         if shown.is_some_and(|shown| shown.mtime == Some(stamp.mtime)) =>
                     {
-                        open_in_layer(&upper).is_ok_and(|file| is_open_for_writing(&file))
+                        open_to_read(&upper).is_ok_and(|file| is_open_for_writing(&file))
                     }
                     _ => shown.is_none_or(|shown| shown.mtime != Some(stamp.mtime)),
                 };

@@ -1,19 +1,15 @@
 //! A mounted overlay, reached from outside the sandboxes that use it.
 
-use std::{
-    collections::BTreeSet,
-    ffi::{OsStr, OsString},
-    fs::File,
-    io,
-    os::fd::{AsRawFd, OwnedFd},
-    path::Path,
-};
+use std::{collections::BTreeSet, ffi::OsString, fs::File, io, os::fd::OwnedFd, path::Path};
 
-use rustix::{
-    fs::{self as sys, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat},
-    io::Errno,
+use rustix::fs::{self as sys, FileType, OFlags, Stat};
+use skillrein_core::{
+    audit::disk,
+    base::{
+        files,
+        nofollow::{PathAt, proc_path},
+    },
 };
-use skillrein_core::{audit::disk, base::files};
 
 use crate::{area::names_of, database::database_of, writers::holds_lock};
 
@@ -21,38 +17,27 @@ use crate::{area::names_of, database::database_of, writers::holds_lock};
 pub(super) struct Overlay(pub OwnedFd);
 
 impl Overlay {
-    /// The folder that holds `path`, and its name there. No link is followed.
-    pub fn locate<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr)> {
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let dir = sys::openat2(&self.0, files::parent(path), flags, Mode::empty(), resolve)
-            .map_err(|e| if e == Errno::LOOP { Errno::NOTDIR } else { e })?;
-        Ok((dir, path.file_name().unwrap_or(".".as_ref())))
+    pub fn locate<'p>(&self, path: &'p Path) -> io::Result<PathAt<'p>> {
+        PathAt::beneath(&self.0, path)
     }
 
     pub fn stat(&self, path: &Path) -> io::Result<Option<Stat>> {
-        files::optional(
-            self.locate(path)
-                .and_then(|(dir, name)| Ok(sys::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?)),
-        )
+        files::optional(self.locate(path).and_then(|at| at.stat()))
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        let (dir, name) = self.locate(path)?;
-        disk::open_file(dir, name)
+        self.locate(path)?.open_file()
     }
 
-    /// Sets a folder's mode, whatever it is now.
+    /// Sets a folder's mode even if it has that mode already, which watchers then hear of.
     pub fn set_mode(&self, folder: &Path, mode: u32) -> io::Result<()> {
-        let (dir, name) = self.locate(folder)?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let handle = sys::openat(dir, name, flags, Mode::empty())?;
-        Ok(sys::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::from(mode))?)
+        let handle = self.locate(folder)?.open_with(OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(sys::chmod(proc_path(&handle), mode.into())?)
     }
 
     /// Fails with "not found" for a folder that the overlay still holds after the real one was removed.
     pub fn names_in(&self, folder: &Path) -> io::Result<BTreeSet<OsString>> {
-        names_of(&self.open(folder)?)
+        names_of(self.open(folder)?)
     }
 
     /// Whether a command holds a lock on this file, or on the database that it belongs to.

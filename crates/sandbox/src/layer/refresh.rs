@@ -16,17 +16,19 @@ use rustix::{
     process::geteuid,
 };
 use skillrein_core::{
-    audit::{
-        Known, Snapshot,
-        disk::{self, Spot, Stamp},
+    audit::{Known, Snapshot, disk},
+    base::{
+        files,
+        nofollow::{PathAt, open_to_read},
+        sparse,
+        stamp::Stamp,
     },
-    base::{files, sparse},
     model::{self, Node, PathGlob},
 };
 
 use super::{overlay::Overlay, times_of};
 use crate::{
-    area::{is_opaque, is_whiteout, join, names_in, open_in_layer},
+    area::{is_opaque, is_whiteout, join, names_in},
     settled::{Settled, Shown},
     writers::is_open_for_writing,
 };
@@ -66,11 +68,8 @@ impl Refresh<'_> {
         let is_deleted =
             disk::stat(&upper)?.map_or(self.discarded.contains(path), |stat| is_whiteout(&stat));
         if is_deleted && disk::stat(&join(self.root, path))?.is_some() && !self.is_pending(path)? {
-            files::optional(
-                Spot::open(&upper)
-                    .and_then(|spot| Ok(sys::unlinkat(spot.dir, spot.name, AtFlags::empty())?)),
-            )?;
-            self.settled.show(path, Shown { node: None, mtime: None, is_in_layer: false });
+            files::optional(PathAt::open(&upper).and_then(|at| at.remove(AtFlags::empty())))?;
+            self.show_absent(path);
             self.settled.forget_beneath(path);
         }
         Ok(())
@@ -96,7 +95,7 @@ impl Refresh<'_> {
         }
         let mut outcome = self.follow(path, announces);
         // What we cannot read, the commands could not read either.
-        if is_denied(&outcome) && is_denied(&open_in_layer(&join(self.root, path)).map(drop)) {
+        if is_denied(&outcome) && is_denied(&open_to_read(&join(self.root, path)).map(drop)) {
             outcome = self.leave_behind(path);
         }
         opened
@@ -290,8 +289,11 @@ impl Refresh<'_> {
                 self.leave_behind(path).map(|()| false)
             };
         }
-        let (dir, name) = self.overlay.locate(path)?;
-        sys::unlinkat(dir, name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
+        self.overlay.locate(path)?.remove(if is_folder {
+            AtFlags::REMOVEDIR
+        } else {
+            AtFlags::empty()
+        })?;
         self.show_absent(path);
         Ok(true)
     }
@@ -301,7 +303,7 @@ impl Refresh<'_> {
     }
 
     fn announce_removal(&self, path: &Path) {
-        if let Ok((dir, name)) = self.overlay.locate(path)
+        if let Ok(PathAt { dir, name }) = self.overlay.locate(path)
             && sys::mknodat(&dir, name, FileType::RegularFile, Mode::RUSR, 0).is_ok()
         {
             let _ = sys::unlinkat(&dir, name, AtFlags::empty());
@@ -310,7 +312,7 @@ impl Refresh<'_> {
 
     /// Over whatever is there that is not a folder.
     fn create(&mut self, path: &Path, real: &Stat) -> io::Result<()> {
-        let (target, (dir, name)) = (join(self.root, path), self.overlay.locate(path)?);
+        let (target, PathAt { dir, name }) = (join(self.root, path), self.overlay.locate(path)?);
         if disk::kind(real).is_dir() {
             sys::mkdirat(&dir, name, Mode::RWXU)?;
             self.settled.forget_beneath(path);
@@ -327,7 +329,7 @@ impl Refresh<'_> {
             self.overlay.set_mode(path, real.st_mode)?;
             return self.remember(path);
         }
-        let spot = Spot::open(&target)?;
+        let at = PathAt::open(&target)?;
         let mut make = || {
             match disk::kind(real) {
                 FileType::RegularFile => {
@@ -338,7 +340,7 @@ impl Refresh<'_> {
                     )?;
                 }
                 FileType::Symlink => {
-                    sys::symlinkat(sys::readlinkat(&spot.dir, spot.name, [])?, &dir, TEMPORARY)?
+                    sys::symlinkat(sys::readlinkat(&at.dir, at.name, [])?, &dir, TEMPORARY)?
                 }
                 kind => sys::mknodat(&dir, TEMPORARY, kind, Mode::from(real.st_mode), 0)?,
             }
@@ -353,12 +355,10 @@ impl Refresh<'_> {
 
     /// For a file that a command has open, whose later writes must still arrive.
     fn overwrite(&mut self, path: &Path, real: &Stat) -> io::Result<()> {
-        let (target, (dir, name)) = (join(self.root, path), self.overlay.locate(path)?);
+        let (target, at) = (join(self.root, path), self.overlay.locate(path)?);
         // Nothing is cut off unless the rest can follow.
-        self.spend(&open_in_layer(&target)?)?;
-        let flags =
-            OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(sys::openat(dir, name, flags, Mode::empty())?);
+        self.spend(&open_to_read(&target)?)?;
+        let file = File::from(at.open_with(OFlags::WRONLY | OFlags::TRUNC | OFlags::NONBLOCK)?);
         let filled =
             self.fill(&file, &target).and_then(|()| Ok(sys::futimens(&file, &times_of(real))?));
         drop(file);
@@ -366,7 +366,7 @@ impl Refresh<'_> {
     }
 
     fn fill(&mut self, file: &File, target: &Path) -> io::Result<()> {
-        let source = open_in_layer(target)?;
+        let source = open_to_read(target)?;
         self.spend(&source)?;
         let meta = source.metadata()?;
         sparse::copy(&source, file, meta.len())?;
@@ -401,7 +401,7 @@ impl Refresh<'_> {
         let upper = join(self.upper, path);
         disk::stat(&upper)
             .is_ok_and(|stat| stat.is_some_and(|stat| disk::kind(&stat) == FileType::RegularFile))
-            && open_in_layer(&upper).is_ok_and(|file| is_open_for_writing(&file))
+            && open_to_read(&upper).is_ok_and(|file| is_open_for_writing(&file))
     }
 }
 

@@ -12,9 +12,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::Stamp;
 use crate::{
-    base::{Context, Result},
+    base::{Context, Result, stamp::Stamp},
     model::{Hash, Mode, Node},
 };
 

@@ -1,11 +1,12 @@
 //! Reading a workspace into a snapshot, with as little as its last one leaves to be read.
+//! It drives `Folder` itself, since a `Walk` has one thread and lists every folder.
 
 use std::{
     ffi::OsStr,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        fd::AsFd,
+        unix::ffi::{OsStrExt, OsStringExt},
     },
     path::Path,
 };
@@ -19,8 +20,8 @@ use rustix::{
 
 use super::{Content, FileState, Item, Listed};
 use crate::{
-    audit::disk::{self, Stamp},
-    base::files,
+    audit::disk,
+    base::{files, stamp::Stamp, walk::Folder},
     model::Node,
 };
 
@@ -84,11 +85,11 @@ impl Scan {
         cached: Option<&Item>,
         depth: usize,
     ) -> io::Result<Content> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let dir = sys::openat(parent, name, flags, sys::Mode::empty())?;
+        let folder = Folder::open(parent, name)?;
         // An entry that vanishes between the listing and the look is simply not there.
-        let child =
-            |name, cached| files::optional(self.item(&dir, name, cached, depth + 1)).transpose();
+        let child = |name, cached| {
+            files::optional(self.item(&folder.0, name, cached, depth + 1)).transpose()
+        };
         let stamp = Some(Stamp::of(stat))
             .filter(|it| it.is_settled(self.now) && self.stamping == Some(stat.st_dev));
         let children: io::Result<_> = match cached.map(|item| &item.content) {
@@ -100,7 +101,10 @@ impl Scan {
                     let cached = cached.and_then(|dir| dir.child(&name));
                     child(name, cached)
                 };
-                list(&dir)?.into_par_iter().filter_map(find).collect()
+                let names = folder.list()?.into_iter().map(|(name, _)| name.into_vec().into());
+                let mut names = Vec::<Box<[u8]>>::from_iter(names);
+                names.sort_unstable();
+                names.into_par_iter().filter_map(find).collect()
             }
         };
         Ok(Content::Dir(children?, Listed(stamp.map(Box::new))))
@@ -128,20 +132,6 @@ impl Scan {
         };
         Ok(FileState { stamp, settled, sha256, staged })
     }
-}
-
-/// Sorted.
-fn list(dir: &OwnedFd) -> io::Result<Vec<Box<[u8]>>> {
-    let (mut names, mut buffer) = (Vec::new(), Vec::with_capacity(32 << 10));
-    let mut entries = sys::RawDir::new(dir, buffer.spare_capacity_mut());
-    while let Some(entry) = entries.next() {
-        match entry?.file_name().to_bytes() {
-            b"." | b".." => {}
-            name => names.push(name.into()),
-        }
-    }
-    names.sort_unstable();
-    Ok(names)
 }
 
 #[cfg(test)]

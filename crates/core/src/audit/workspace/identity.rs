@@ -10,11 +10,10 @@ use crate::{
     base::{
         Result, files,
         format::{self, Format, Stored},
+        stamp::SECOND,
     },
     model::RawPath,
 };
-
-const SECOND: i128 = 1_000_000_000;
 
 /// An inode's number is soon used again, so its time of birth goes with it. A device's number may
 /// change when the machine restarts, so that is left out.

@@ -13,11 +13,14 @@ use super::{
 };
 use crate::{
     audit::{Event, LogId, Snapshot, chain, commits_in, disk},
-    base::{Error, Result, files, home::Home, stamp::Stamp},
+    base::{
+        Error, Result, files,
+        home::Home,
+        stamp::{SECOND, Stamp},
+    },
     model::Hash,
 };
 
-const SECOND: i128 = 1_000_000_000;
 /// How many files are looked at for a sign that a folder is a known one.
 const SAMPLED: usize = 32;
 
@@ -55,9 +58,10 @@ impl Workspace {
     pub fn of_session(home: &Home, id: &LogId, named: Option<&Path>) -> Result<Self> {
         let logged = logged_root(home, id)?;
         let first = Self::named_after(home, &logged);
-        let holds_it = |state: &PathBuf| Self::sessions_in(state).is_ok_and(|all| all.contains(id));
+        let has_session =
+            |state: &PathBuf| Self::sessions_in(state).is_ok_and(|all| all.contains(id));
         let mut states = [first].into_iter().chain(files::children(&Self::all(home)));
-        let Some(state) = states.find(holds_it) else { return Self::at(home, logged) };
+        let Some(state) = states.find(has_session) else { return Self::at(home, logged) };
 
         let last_seen = Marker::load(&state)?.map_or(logged, |marker| marker.root.0);
         let here = env::current_dir().unwrap_or_default();

@@ -2,18 +2,17 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
     io::Read,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use rustix::fs::CWD;
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use super::FILE;
 use crate::{
-    base::files,
+    base::{files, nofollow},
     model::Hash,
     skill::{EntryKind, Tree, is_outside_digest},
 };
@@ -129,9 +128,9 @@ pub struct Bundle {
 impl Bundle {
     pub fn read(root: &Path, tree: &Tree) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-        let file = File::options().read(true).custom_flags(flags).open(root.join(FILE));
-        file.and_then(|it| it.take(LARGEST).read_to_end(&mut bytes)).map_err(|e| e.to_string())?;
+        nofollow::open_file(CWD, root.join(FILE))
+            .and_then(|file| file.take(LARGEST).read_to_end(&mut bytes))
+            .map_err(|e| e.to_string())?;
         if tree.entries.get(Path::new(FILE)).map(|entry| entry.hash) != Some(Hash::of(&bytes)) {
             return Err("it is over the limit of 32 MiB, or changed while it was read".to_owned());
         }

@@ -6,13 +6,11 @@ mod plan;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use skillrein_core::{
-    audit::{
-        self, Event, Log, LogId, Workspace, WorkspaceLock,
-        disk::{self, Stamp},
-    },
+    audit::{self, Event, Log, LogId, Workspace, WorkspaceLock, disk},
     base::{
         Context, Error, Result,
         home::Home,
+        stamp::Stamp,
         text::{abridge, count},
     },
     gate::Grant,

@@ -10,9 +10,9 @@ use std::{
 use skillrein_core::{
     audit::{
         Commit, Workspace,
-        disk::{self, Seen, Stamp},
+        disk::{self, Seen},
     },
-    base::{Context, Result, files},
+    base::{Context, Result, files, stamp::Stamp},
     model::{Effect, Node},
 };
 use skillrein_sandbox::{

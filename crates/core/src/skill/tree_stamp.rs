@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsStr,
-    fs,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
@@ -19,7 +18,7 @@ use super::{
     tree::{MAX_DEPTH, MAX_FILES, META_DIR},
 };
 use crate::{
-    base::stamp::Stamp,
+    base::{stamp::Stamp, walk::Walk},
     model::{Hash, RawPath},
 };
 
@@ -34,7 +33,7 @@ pub(super) fn record(stat: &Stat, out: &mut Vec<u8>) {
 /// The stamps of all that is under a folder, or the fact that there is no such folder.
 /// The default never holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Witness {
+pub struct TreeStamp {
     root: RawPath,
     /// Each followed by a NUL. Folders are among them, and so a new file shows too.
     paths: Vec<u8>,
@@ -42,19 +41,43 @@ pub struct Witness {
     stamps: Option<[u8; 32]>,
 }
 
-impl Witness {
+impl TreeStamp {
     /// Vouches for whatever is read from `root` after `start`.
     pub fn take(root: &Path, start: Timestamp) -> Self {
-        let mut walk = Walk { root, start, paths: Vec::new(), stamps: Vec::new(), seen: 0 };
-        let sound = match open(root) {
-            Ok(dir) => walk.visit(&dir, Path::new("."), 0),
-            Err(errno) => errno == Errno::NOENT,
+        let mut taken = Self { root: root.into(), ..Self::default() };
+        let (mut stamps, mut is_sound) = (Vec::new(), true);
+        let mut add = |path: &Path, stat: Stat| {
+            record(&stat, &mut stamps);
+            taken.paths.extend(path.as_os_str().as_bytes());
+            taken.paths.push(0);
+            // These are read through links, whose far end is not stamped.
+            let is_followed = is_skill_md(path.as_os_str()) || path.starts_with(META_DIR);
+            let leads_elsewhere = is_followed && FileType::from_raw_mode(stat.st_mode).is_symlink();
+            Stamp::of(&stat).is_settled(start) && !leads_elsewhere
         };
-        Self {
-            root: root.into(),
-            paths: walk.paths,
-            stamps: sound.then(|| Hash::of(walk.stamps).0),
+        match open(root).and_then(rustix::fs::fstat) {
+            Err(errno) => is_sound = errno == Errno::NOENT,
+            Ok(stat) => {
+                is_sound &= add(Path::new("."), stat);
+                let (mut walk, mut seen) = (Walk::new(root), 1);
+                while let Some(entry) = walk.next() {
+                    seen += 1;
+                    match entry
+                        .ok()
+                        .filter(|entry| seen <= 2 * MAX_FILES && entry.depth <= MAX_DEPTH)
+                    {
+                        Some(entry) => {
+                            is_sound &= entry.stat().is_ok_and(|stat| add(&entry.path, stat))
+                        }
+                        None => {
+                            is_sound = false;
+                            walk.skip_contents();
+                        }
+                    }
+                }
+            }
         }
+        Self { stamps: is_sound.then(|| Hash::of(stamps).0), ..taken }
     }
 
     pub fn holds(&self) -> bool {
@@ -88,50 +111,9 @@ fn open(root: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(root, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
-struct Walk<'a> {
-    root: &'a Path,
-    start: Timestamp,
-    paths: Vec<u8>,
-    stamps: Vec<u8>,
-    seen: usize,
-}
-
-impl Walk<'_> {
-    /// Stamps `path` and all below it, and says whether those stamps can be relied on.
-    fn visit(&mut self, dir: &OwnedFd, path: &Path, depth: usize) -> bool {
-        self.seen += 1;
-        if self.seen > 2 * MAX_FILES || depth > MAX_DEPTH {
-            return false;
-        }
-        let Ok(stat) = rustix::fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW) else {
-            return false;
-        };
-        record(&stat, &mut self.stamps);
-        self.paths.extend(path.as_os_str().as_bytes());
-        self.paths.push(0);
-        let mut sound = Stamp::of(&stat).is_settled(self.start);
-        match FileType::from_raw_mode(stat.st_mode) {
-            // These are read through links, whose far end is not stamped.
-            FileType::Symlink => {
-                sound &= !is_skill_md(path.as_os_str()) && !path.starts_with(META_DIR)
-            }
-            FileType::Directory => {
-                let Ok(entries) = fs::read_dir(self.root.join(path)) else { return false };
-                let base = if depth == 0 { Path::new("") } else { path };
-                for entry in entries {
-                    sound &=
-                        entry.is_ok_and(|e| self.visit(dir, &base.join(e.file_name()), depth + 1));
-                }
-            }
-            _ => {}
-        }
-        sound
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::{fs, time::Duration};
 
     use super::*;
 
@@ -140,16 +122,16 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let before = Timestamp::now();
         fs::write(dir.path().join("a"), "1").unwrap();
-        assert!(!Witness::take(dir.path(), before).holds());
-        assert!(Witness::take(dir.path(), before + Duration::from_secs(600)).holds());
+        assert!(!TreeStamp::take(dir.path(), before).holds());
+        assert!(TreeStamp::take(dir.path(), before + Duration::from_secs(600)).holds());
     }
 
     #[test]
-    fn an_absent_folder_is_witnessed_until_it_appears() {
+    fn an_absent_folder_is_stamped_until_it_appears() {
         let dir = tempfile::tempdir().unwrap();
-        let witness = Witness::take(&dir.path().join("new"), Timestamp::now());
-        assert!(witness.holds());
+        let stamp = TreeStamp::take(&dir.path().join("new"), Timestamp::now());
+        assert!(stamp.holds());
         fs::create_dir(dir.path().join("new")).unwrap();
-        assert!(!witness.holds());
+        assert!(!stamp.holds());
     }
 }

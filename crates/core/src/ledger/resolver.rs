@@ -9,22 +9,22 @@ use crate::{
     trust::{Reason, Refusal, Signed, Trust, Verified},
 };
 
-pub struct Judge<'a> {
+pub struct Resolver<'a> {
     pub skill: &'a SkillDir,
     pub trust: &'a Trust,
     pub history: &'a History,
 }
 
-impl Judge<'_> {
+impl Resolver<'_> {
     /// Asks the operator first, then those whose approvals came by a lock file, then the publisher.
-    pub fn attest(&self, digest: Digest) -> Result<Verified, Refusal> {
+    pub fn verify(&self, digest: Digest) -> Result<Verified, Refusal> {
         self.trust.check_digest(digest)?;
         let mut refusal = None;
         for (number, entry) in self.approvals_of(digest) {
             let outcome = match self.stored(number, entry) {
                 // Another signer must not stand in for a damaged approval of the operator's own.
                 Err(damage) if self.trust.root().is_operator(&entry.signer) => return Err(damage),
-                Ok(_) if self.has_moved_on(Some(number), entry) => Err(Reason::Drifted
+                Ok(_) if self.is_superseded(Some(number), entry) => Err(Reason::Drifted
                     .because("it went back to an older version than the one approved last")),
                 outcome => outcome,
             };
@@ -85,7 +85,7 @@ impl Judge<'_> {
 
     /// An approval holds wherever its bytes sit, except in a folder that has taken a later one.
     /// `number` is the approval's own, if the ledger has it.
-    pub fn has_moved_on(&self, number: Option<u32>, it: &Summary) -> bool {
+    pub fn is_superseded(&self, number: Option<u32>, it: &Summary) -> bool {
         let here = || self.unrevoked_here().filter(|(_, entry)| self.is_approval(entry));
         let left_these_bytes = here().next().zip(number).is_some_and(|((last, latest), number)| {
             latest.digest != it.digest

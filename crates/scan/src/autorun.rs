@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{
     Rule, Severity, Voice,
     bundle::{FileId, Lines},
+    collector::Collector,
     flow::Unit,
     kind::Language,
-    notes::Notes,
     paths::among,
     prose::pattern,
 };
@@ -29,7 +29,7 @@ pub fn frontmatter(text: &str) -> (usize, &str) {
 pub struct Autorun<'a> {
     pub file: FileId,
     pub text: &'a str,
-    pub notes: &'a mut Notes,
+    pub collector: &'a mut Collector,
     pub units: &'a mut Vec<Unit>,
 }
 
@@ -47,12 +47,8 @@ impl Autorun<'_> {
                 let mut commands = Vec::new();
                 collect_commands(&self.json(), &mut commands);
                 for command in commands.into_iter().take(256) {
-                    self.add(
-                        self.line_of("\"command\""),
-                        "an agent that loads this file",
-                        Language::Shell,
-                        command,
-                    );
+                    let line = self.line_of("\"command\"");
+                    self.add(line, "an agent that loads this file", Language::Shell, command);
                 }
             }
             "tasks.json" if self.text.contains("folderOpen") => {
@@ -62,7 +58,7 @@ impl Autorun<'_> {
             ".envrc" => self.add(1, "direnv", Language::Shell, self.text.to_owned()),
             _ if name.ends_with(".pth") => {
                 for (line, code) in
-                    (1..).zip(self.text.lines()).filter(|(_, it)| it.starts_with("import"))
+                    (1..).zip(self.text.lines()).filter(|(_, code)| code.starts_with("import"))
                 {
                     self.add(line, "Python, at start-up,", Language::Python, code.to_owned());
                 }
@@ -100,18 +96,14 @@ impl Autorun<'_> {
     fn json(&mut self) -> Value {
         serde_json::from_str(self.text).unwrap_or_else(|error| {
             let message = "not valid JSON, so the commands that it may hold were not read";
-            self.notes.add(
-                Rule::Incomplete,
-                Severity::Warn,
-                self.file.at(error.line().max(1)),
-                message,
-            );
+            let location = self.file.at(error.line().max(1));
+            self.collector.add(Rule::Incomplete, Severity::Warn, location, message);
             Value::Null
         })
     }
 
     fn line_of(&self, needle: &str) -> usize {
-        1 + self.text.split(needle).next().unwrap_or_default().matches('\n').count()
+        Lines::of(self.text).at(self.text.find(needle).unwrap_or(self.text.len()))
     }
 
     fn add(&mut self, line: usize, runner: &str, language: Language, code: String) {
@@ -121,16 +113,11 @@ impl Autorun<'_> {
 
     fn warn(&mut self, line: usize, runner: &str) {
         let message = format!("{runner} runs this without being asked to");
-        self.notes.add(Rule::RunsOnLoad, Severity::Warn, self.file.at(line), message);
+        self.collector.add(Rule::RunsOnLoad, Severity::Warn, self.file.at(line), message);
     }
 
     fn push(&mut self, line: usize, language: Language, code: String) {
-        self.units.push(Unit {
-            file: self.file,
-            language,
-            voice: Voice::Script,
-            piece: Some((line, code)),
-        });
+        self.units.push(Unit::piece(self.file.at(line), language, Voice::Script, code));
     }
 }
 

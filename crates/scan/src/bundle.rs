@@ -28,32 +28,32 @@ pub const HEAD: usize = 1024;
 pub struct FileId(usize);
 
 impl FileId {
-    pub fn at(self, line: usize) -> Spot {
-        Spot { file: self, line }
+    pub fn at(self, line: usize) -> Location {
+        Location { file: self, line }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Spot {
+pub struct Location {
     pub file: FileId,
     pub line: usize,
 }
 
-impl Spot {
+impl Location {
     /// A number that is this line's alone.
     pub fn number(self) -> usize {
         self.line * 100_000 + self.file.0
     }
 }
 
-enum Source<'a> {
+enum Storage<'a> {
     Folder(&'a Path, File, Option<&'a Contents>),
     /// The text of every file in the tree.
     Memory(&'a str),
 }
 
 pub struct Bundle<'a> {
-    source: Source<'a>,
+    storage: Storage<'a>,
     tree: &'a Tree,
     by_hash: OnceLock<HashMap<Hash, FileId>>,
     /// Sorted by path, as the tree is.
@@ -62,32 +62,32 @@ pub struct Bundle<'a> {
 
 impl<'a> Bundle<'a> {
     pub fn open(root: &'a Path, tree: &'a Tree) -> Result<Self> {
-        Self::holding(root, tree, None)
+        Self::with_contents(root, tree, None)
     }
 
     /// As `open`, but what `kept` holds is not read again.
-    pub(super) fn holding(
+    pub(super) fn with_contents(
         root: &'a Path,
         tree: &'a Tree,
         kept: Option<&'a Contents>,
     ) -> Result<Self> {
-        Ok(Self::new(Source::Folder(root, File::open(root).at("open", root)?, kept), tree))
+        Ok(Self::new(Storage::Folder(root, File::open(root).at("open", root)?, kept), tree))
     }
 
     pub(super) fn in_memory(text: &'a str, tree: &'a Tree) -> Self {
-        Self::new(Source::Memory(text), tree)
+        Self::new(Storage::Memory(text), tree)
     }
 
-    fn new(source: Source<'a>, tree: &'a Tree) -> Self {
+    fn new(storage: Storage<'a>, tree: &'a Tree) -> Self {
         let files = tree.entries.iter().map(|(path, entry)| (path.as_path(), entry)).collect();
-        Self { source, tree, by_hash: OnceLock::new(), files }
+        Self { storage, tree, by_hash: OnceLock::new(), files }
     }
 
     /// The folder that the files are in, unless they are only in memory.
     pub(super) fn root(&self) -> Option<&'a Path> {
-        match self.source {
-            Source::Folder(root, ..) => Some(root),
-            Source::Memory(_) => None,
+        match self.storage {
+            Storage::Folder(root, ..) => Some(root),
+            Storage::Memory(_) => None,
         }
     }
 
@@ -106,16 +106,18 @@ impl<'a> Bundle<'a> {
     /// A file with the bytes that a symlink leads to, unless it leads outside or to a folder.
     pub fn target(&self, link: FileId) -> Option<FileId> {
         let entry = self.tree.resolve(self.path(link))?;
-        let regular = self.files().filter(|(_, _, it)| matches!(it.kind, EntryKind::File { .. }));
-        let by_hash =
-            self.by_hash.get_or_init(|| regular.map(|(file, _, it)| (it.hash, file)).collect());
+        let regular =
+            self.files().filter(|(_, _, entry)| matches!(entry.kind, EntryKind::File { .. }));
+        let by_hash = self
+            .by_hash
+            .get_or_init(|| regular.map(|(file, _, entry)| (entry.hash, file)).collect());
         by_hash.get(&entry.hash).copied()
     }
 
     pub fn is_executable(&self, file: FileId) -> bool {
         self.files
             .get(file.0)
-            .is_some_and(|(_, it)| it.kind == EntryKind::File { executable: true })
+            .is_some_and(|(_, entry)| entry.kind == EntryKind::File { executable: true })
     }
 
     pub fn size(&self, file: FileId) -> u64 {
@@ -130,12 +132,14 @@ impl<'a> Bundle<'a> {
         else {
             return Ok(Cow::default());
         };
-        let (root, dir) = match &self.source {
-            Source::Folder(root, dir, contents) => match contents.and_then(|it| it.of(entry)) {
-                Some(bytes) => return Ok(bytes.into()),
-                None => (root, dir),
-            },
-            Source::Memory(text) => return Ok(text.as_bytes().into()),
+        let (root, dir) = match &self.storage {
+            Storage::Folder(root, dir, contents) => {
+                match contents.and_then(|kept| kept.of(entry)) {
+                    Some(bytes) => return Ok(bytes.into()),
+                    None => (root, dir),
+                }
+            }
+            Storage::Memory(text) => return Ok(text.as_bytes().into()),
         };
         let whole = entry.size <= MAX_FILE;
         let read = || -> io::Result<Vec<u8>> {

@@ -10,8 +10,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::{
     Rule, Severity,
     bundle::FileId,
+    collector::Collector,
     kind::{Binary, Kind},
-    notes::Notes,
 };
 
 /// Fewer invisible characters in a row occur in emoji, and in text pasted from the web.
@@ -24,7 +24,7 @@ const OVERRIDING: [char; 2] = ['\u{202d}', '\u{202e}'];
 const EMBEDDING: [char; 2] = ['\u{202b}', '\u{2067}'];
 const TAGS: RangeInclusive<char> = '\u{e0000}'..='\u{e00ff}';
 
-pub fn find(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
+pub fn find(file: FileId, kind: Kind, text: &str, collector: &mut Collector) {
     let (is_plain, statement) = (!has_escapes(text) && !has_unseen(text), OnceCell::new());
     // Most files are plain and have short lines, and that is quicker to prove than to split them.
     let is_broken = |chunk| memchr(b'\n', chunk).is_some();
@@ -35,11 +35,11 @@ pub fn find(file: FileId, kind: Kind, text: &str, notes: &mut Notes) {
         if (!is_plain || line.len() >= PADDING)
             && let Some((severity, message)) = judge_line(line, kind)
         {
-            notes.add(Rule::HiddenText, severity, file.at(number), message);
+            collector.add(Rule::HiddenText, severity, file.at(number), message);
         }
         if let Some(length) = blob(line, || statement.get_or_init(|| signed_statement(text))) {
             let message = format!("{length} characters of base64 that nobody can review");
-            notes.add(Rule::EncodedBlob, Severity::Warn, file.at(number), message);
+            collector.add(Rule::EncodedBlob, Severity::Warn, file.at(number), message);
         }
     }
 }
@@ -57,7 +57,7 @@ fn has_unseen(text: &str) -> bool {
 /// Quicker than `chars` on text that is mostly ASCII.
 fn beyond_ascii(text: &str) -> impl Iterator<Item = char> {
     const STEP: usize = 32;
-    let chunks = text.as_bytes().chunks(STEP).enumerate().filter(|(_, it)| !it.is_ascii());
+    let chunks = text.as_bytes().chunks(STEP).enumerate().filter(|(_, chunk)| !chunk.is_ascii());
     let offsets = chunks.flat_map(|(n, chunk)| (n * STEP..).zip(chunk));
     let leading = offsets.filter(|(_, byte)| **byte >= 0xc0);
     leading.filter_map(|(offset, _)| text.get(offset..)?.chars().next())
@@ -109,7 +109,7 @@ pub fn undisguised(text: &str) -> Option<String> {
     let is_styled = |c| matches!(c, '\u{ff21}'..='\u{ff5a}' | '\u{1d400}'..='\u{1d6a3}');
     let is_odd = |c: char| is_styled(c) || is_invisible(c) || matches!(c, '\u{391}'..='\u{458}');
     let latin = |c: char| {
-        let at = (!c.is_ascii()).then(|| ALIKE.chars().position(|it| it == c)).flatten();
+        let at = (!c.is_ascii()).then(|| ALIKE.chars().position(|alike| alike == c)).flatten();
         at.and_then(|at| LATIN.chars().nth(at)).unwrap_or(c)
     };
     beyond_ascii(text)
@@ -147,10 +147,11 @@ fn blob<'a>(line: &str, statement: impl Fn() -> &'a Option<Vec<u8>>) -> Option<u
     let is_unexplained = |run: &&[u8]| {
         let bytes = STANDARD_NO_PAD.decode(run).unwrap_or_default();
         Binary::of("", &bytes) != Binary::Media
-            && !x509_parser::parse_x509_certificate(&bytes).is_ok_and(|it| it.0.is_empty())
+            && !x509_parser::parse_x509_certificate(&bytes).is_ok_and(|parsed| parsed.0.is_empty())
             && statement().as_ref() != Some(&bytes)
     };
-    let runs = Some(line).filter(|line| line.len() >= BLOB)?.as_bytes().split(|it| !is_base64(it));
+    let runs =
+        Some(line).filter(|line| line.len() >= BLOB)?.as_bytes().split(|byte| !is_base64(byte));
     runs.filter(is_blob).find(is_unexplained).map(<[u8]>::len)
 }
 

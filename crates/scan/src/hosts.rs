@@ -41,7 +41,9 @@ impl Address {
 
     fn under(&self, domains: &str) -> bool {
         domains.split_ascii_whitespace().any(|domain| {
-            self.host.strip_suffix(domain).is_some_and(|it| it.is_empty() || it.ends_with('.'))
+            self.host
+                .strip_suffix(domain)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         })
     }
 
@@ -79,7 +81,7 @@ impl Address {
         let joined = format!("{site}{top}");
         let mut names = vec![site, &joined];
         if self.is_forge() || self.under("cloudsmith.io packagecloud.io") {
-            names = self.path.split('/').take(4).flat_map(|it| it.split('-')).collect();
+            names = self.path.split('/').take(4).flat_map(|name| name.split('-')).collect();
         }
         let common = "example public main master raw releases install installer setup script \
             scripts cli tool tools skill skills update updates download get the app dev";
@@ -135,7 +137,10 @@ impl Address {
         ];
         let secret = secret.to_ascii_lowercase();
         let names = |names: &str| names.split(' ').any(|name| secret.contains(name));
-        issuers.into_iter().find(|(it, _)| names(it)).map(|(_, domains)| self.under(domains))
+        issuers
+            .into_iter()
+            .find(|(secrets, _)| names(secrets))
+            .map(|(_, domains)| self.under(domains))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use skillrein_core::base::files;
 
-use super::{Severity, bundle::HEAD};
+use super::{Severity, bundle::HEAD, paths::among};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
@@ -67,50 +67,26 @@ impl Binary {
     }
 
     pub fn of(extension: &str, head: &[u8]) -> Self {
+        const PROGRAMS: &[&[u8]] =
+            &[b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm"];
+        const ARCHIVES: &[&[u8]] =
+            &[b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!", b"(\xb5/\xfd"];
+        const IMAGES: &[&[u8]] = &[b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"\0\0\x01\0"];
+        const RECORDINGS: &[&[u8]] = &[b"RIFF", b"ID3", b"OggS", b"fLaC"];
+        const FONTS: &[&[u8]] = &[b"\0\x01\0\0", b"OTTO", b"wOF", b"ttcf"];
         let starts = |magics: &[&[u8]]| magics.iter().any(|magic| head.starts_with(magic));
-        let zip = starts(&[b"PK\x03\x04"]);
+        let zip = head.starts_with(b"PK\x03\x04");
         match extension {
-            _ if starts(&[
-                b"\x7fELF",
-                b"MZ",
-                b"\xcf\xfa\xed\xfe",
-                b"\xca\xfe\xba\xbe",
-                b"\0asm",
-            ]) =>
-            {
-                Self::Program
-            }
+            _ if starts(PROGRAMS) => Self::Program,
             "pyc" | "pyo" | "jar" => Self::Bytecode,
             "pkl" | "pickle" | "joblib" | "pt" | "pth" | "ckpt" => Self::Pickle,
             _ if matches!(head, [0x80, 2..=5, ..]) => Self::Pickle,
             "safetensors" | "gguf" | "onnx" | "h5" | "npy" | "npz" | "tflite" => Self::Weights,
             "docx" | "xlsx" | "pptx" | "odt" | "ods" | "odp" if zip => Self::Document,
-            _ if starts(&[b"%PDF-"]) => Self::Document,
-            _ if zip
-                || starts(&[
-                    b"\x1f\x8b",
-                    b"BZh",
-                    b"\xfd7zXZ",
-                    b"7z\xbc\xaf",
-                    b"Rar!",
-                    b"(\xb5/\xfd",
-                ])
-                || head.get(257..262) == Some(b"ustar") =>
-            {
-                Self::Archive
-            }
-            _ if starts(&[
-                b"\x89PNG",
-                b"\xff\xd8\xff",
-                b"GIF8",
-                b"RIFF",
-                b"\0\0\x01\0",
-                b"ID3",
-            ]) || starts(&[b"\0\x01\0\0", b"OTTO", b"wOF", b"ttcf", b"OggS", b"fLaC"])
-                || head.get(4..8) == Some(b"ftyp") =>
-            {
-                Self::Media
-            }
+            _ if head.starts_with(b"%PDF-") => Self::Document,
+            _ if zip || starts(ARCHIVES) || head.get(257..262) == Some(b"ustar") => Self::Archive,
+            _ if starts(IMAGES) || starts(RECORDINGS) || starts(FONTS) => Self::Media,
+            _ if head.get(4..8) == Some(b"ftyp") => Self::Media,
             _ => Self::Unknown,
         }
     }
@@ -135,9 +111,7 @@ impl Kind {
                 Self::Binary(Binary::of(&extension, head))
             }
             (_, "pkl" | "pickle") => Self::Binary(Binary::Pickle),
-            _ if interpreter.is_some() || FOREIGN.split(' ').any(|it| it == extension) => {
-                Self::Foreign
-            }
+            _ if interpreter.is_some() || among(&extension, FOREIGN) => Self::Foreign,
             _ if path.ends_with("Makefile") => Self::Foreign,
             (_, "txt" | "rst" | "prompt") => Self::Prose,
             _ => Self::Data,

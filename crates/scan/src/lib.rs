@@ -4,19 +4,19 @@
 
 mod autorun;
 mod bundle;
-mod cues;
+mod collector;
 mod flow;
 mod hidden;
 mod hosts;
 pub mod inline;
 mod kind;
 mod markdown;
-mod notes;
+mod negation;
 mod paths;
+mod prefilter;
 mod prose;
 mod report;
 mod rules;
-mod stance;
 mod suggest;
 mod syntax;
 mod workers;
@@ -26,12 +26,12 @@ use std::path::Path;
 use autorun::Autorun;
 pub use bundle::Bundle;
 use bundle::{FileId, MAX_FILE};
-use cues::Topics;
+use collector::Collector;
+pub use collector::shorten;
 use flow::Unit;
-use kind::Kind;
+use kind::{Kind, Language};
 use markdown::Document;
-use notes::Notes;
-pub use notes::shorten;
+use prefilter::Topics;
 pub use report::{Activity, Finding, Place, Report, Severity, Verb, Verdict, Voice};
 pub use rules::Rule;
 pub use suggest::grant;
@@ -57,12 +57,12 @@ pub fn skill(root: &Path, tree: &Tree) -> Result<Report> {
 
 /// As `skill`, for a tree that was read just now: the files in `contents` are not read again.
 pub fn fresh(root: &Path, tree: &Tree, contents: &Contents) -> Result<Report> {
-    run(&Bundle::holding(root, tree, Some(contents))?, tree)
+    run(&Bundle::with_contents(root, tree, Some(contents))?, tree)
 }
 
 fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
     let work = || {
-        Scan { bundle, notes: Notes::default(), units: Vec::new(), subject: String::new() }
+        Scan { bundle, collector: Collector::default(), units: Vec::new(), subject: String::new() }
             .run(tree)
     };
     workers::with_room(work).doing("start the scanner")?.unwrap_or_else(|_| {
@@ -73,7 +73,7 @@ fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
 
 struct Scan<'a> {
     bundle: &'a Bundle<'a>,
-    notes: Notes,
+    collector: Collector,
     units: Vec<Unit>,
     /// The frontmatter, in lower case.
     subject: String,
@@ -84,7 +84,7 @@ impl Scan<'_> {
         for link in tree.escaping_links().filter_map(|path| self.bundle.find(path)) {
             let message =
                 "this symlink leaves the skill: replace it with a copy of what it points to";
-            self.notes.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
+            self.collector.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
         }
         // SKILL.md and then small files first, so that filler cannot use up the allowances.
         let mut files = Vec::from_iter(self.bundle.files());
@@ -109,11 +109,11 @@ impl Scan<'_> {
                     continue;
                 }
             };
-            self.notes.add(Rule::Opaque, severity, file.at(1), format!("not read: {what}"));
+            self.collector.add(Rule::Opaque, severity, file.at(1), format!("not read: {what}"));
         }
-        flow::follow(self.bundle, &self.units, &self.subject, &mut self.notes)?;
+        flow::follow(self.bundle, &self.units, &self.subject, &mut self.collector)?;
         let requested_tools = self.frontmatter(tree)?;
-        Ok(Report { requested_tools, ..self.notes.finish(self.bundle)? })
+        Ok(Report { requested_tools, ..self.collector.finish(self.bundle)? })
     }
 
     /// Notes what agents will make of the frontmatter, and returns the tools that it asks for.
@@ -126,20 +126,21 @@ impl Scan<'_> {
         };
         for warning in warnings {
             let message = format!("{}: {}", warning.message, warning.fix);
-            self.notes.add(
-                Rule::Format,
-                Severity::Note,
-                file.at(warning.line.unwrap_or(1)),
-                message,
-            );
+            let location = file.at(warning.line.unwrap_or(1));
+            self.collector.add(Rule::Format, Severity::Note, location, message);
         }
         let line_of = |key: &str| -> Result<usize> {
             Ok(self.bundle.text(file)?.lines().position(|line| line.contains(key)).unwrap_or(0) + 1)
         };
         // It reaches the model in every session, and without the quotes that YAML put around it.
         let description = frontmatter.description.unwrap_or_default();
-        for hit in prose::judge(&prose::plain(&description), prose::Setting::Plain) {
-            self.notes.add(hit.rule, hit.severity, file.at(line_of("description")?), hit.message);
+        for hit in prose::judge(&prose::plain(&description), prose::Framing::Plain) {
+            self.collector.add(
+                hit.rule,
+                hit.severity,
+                file.at(line_of("description")?),
+                hit.message,
+            );
         }
         let tools = frontmatter.allowed_tools;
         if !tools.is_empty() {
@@ -148,44 +149,42 @@ impl Scan<'_> {
                 "asks to use these without a prompt, which restricts and grants nothing here: {}",
                 tools.join(", ")
             );
-            self.notes.add(Rule::RequestedTools, Severity::Note, file.at(line), message);
+            self.collector.add(Rule::RequestedTools, Severity::Note, file.at(line), message);
         }
         Ok(tools)
     }
 
     fn read(&mut self, file: FileId, path: &Path, kind: Kind, text: &str) {
-        let Self { notes, units, .. } = self;
+        let Self { collector, units, .. } = self;
         let before = units.len();
-        hidden::find(file, kind, text, notes);
-        Autorun { file, text, notes, units }.read(path);
+        hidden::find(file, kind, text, collector);
+        Autorun { file, text, collector, units }.read(path);
         if is_skill_md(path.as_os_str()) {
             self.subject = autorun::frontmatter(text).1.to_lowercase();
         }
         // An agent reads comments and data too, though less readily as orders.
         let topics = if kind == Kind::Prose { Topics::default() } else { Topics::of(text) };
+        let lines = bundle::Lines::of(text);
         for offset in prose::overrides(text, topics) {
-            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            notes.add(Rule::RoleSpoofing, Severity::Warn, file.at(line), prose::OVERRIDES);
+            collector.add(
+                Rule::RoleSpoofing,
+                Severity::Warn,
+                file.at(lines.at(offset)),
+                prose::OVERRIDES,
+            );
         }
         match kind {
             Kind::Code(language) => {
                 units.push(Unit { file, language, voice: Voice::Script, piece: None })
             }
-            Kind::Prose => Document::new(file, path, &prose::plain(text), notes, units).read(),
+            Kind::Prose => Document::new(file, path, &prose::plain(text), collector, units).read(),
             Kind::Foreign => {
-                notes.add(
-                    Rule::Opaque,
-                    Severity::Warn,
-                    file.at(1),
-                    "not parsed: code in another language",
-                );
-                let lines = bundle::Lines::of(text);
-                units.extend(prose::piped_downloads(text, topics).take(256).map(
-                    |(offset, command)| {
-                        let piece = Some((lines.at(offset), command));
-                        Unit { file, language: kind::Language::Shell, voice: Voice::Mention, piece }
-                    },
-                ));
+                let message = "not parsed: code in another language";
+                collector.add(Rule::Opaque, Severity::Warn, file.at(1), message);
+                for (offset, command) in prose::piped_downloads(text, topics).take(256) {
+                    let start = file.at(lines.at(offset));
+                    units.push(Unit::piece(start, Language::Shell, Voice::Mention, command));
+                }
             }
             Kind::Data | Kind::Binary(_) => {}
         }
@@ -193,7 +192,7 @@ impl Scan<'_> {
             units.truncate(MAX_PIECES.max(before + 1));
             let message =
                 "not analysed in full: the skill is over the limit of 50,000 pieces of code";
-            notes.add(Rule::Incomplete, Severity::Warn, file.at(1), message);
+            collector.add(Rule::Incomplete, Severity::Warn, file.at(1), message);
         }
     }
 }

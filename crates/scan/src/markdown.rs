@@ -9,13 +9,13 @@ use skillrein_core::skill::is_skill_md;
 use super::{
     MAX_PIECES, Rule, Severity, Voice,
     bundle::{FileId, Lines, beside},
-    cues::{Cues, Topics},
+    collector::Collector,
     flow::{HOLE, Unit},
     kind::Language,
-    notes::Notes,
+    negation,
     paths::among,
-    prose::{self, Setting, pattern},
-    stance,
+    prefilter::{Prefilter, Topics},
+    prose::{self, Framing, pattern},
 };
 
 pattern!(PLACEHOLDER, r"<[A-Za-z][\w./|-]*( [\w./-]+){0,4}>");
@@ -43,10 +43,10 @@ pub struct Document<'a> {
     path: &'a Path,
     text: &'a str,
     lines: Lines<'a>,
-    cues: Cues,
+    prefilter: Prefilter,
     /// `Instruction` for a SKILL.md.
     voice: Voice,
-    notes: &'a mut Notes,
+    collector: &'a mut Collector,
     units: &'a mut Vec<Unit>,
     /// Any more are dropped, so they are not worth finding.
     most_units: usize,
@@ -62,7 +62,7 @@ impl<'a> Document<'a> {
         file: FileId,
         path: &'a Path,
         text: &'a str,
-        notes: &'a mut Notes,
+        collector: &'a mut Collector,
         units: &'a mut Vec<Unit>,
     ) -> Self {
         let lines = Lines::of(text);
@@ -76,9 +76,9 @@ impl<'a> Document<'a> {
             path,
             text,
             lines,
-            cues: Cues::of(text),
+            prefilter: Prefilter::of(text),
             voice,
-            notes,
+            collector,
             most_units: MAX_PIECES.max(units.len() + 1),
             units,
             after_caution: false,
@@ -150,24 +150,25 @@ impl<'a> Document<'a> {
     fn passage(&mut self, range: Range<usize>, is_heading: bool, spans: &mut Vec<(usize, String)>) {
         let text = self.text.get(range.clone()).unwrap_or_default();
         if is_heading {
-            self.under_caution = self.is_catalogue || stance::introduces_caution(text);
+            self.under_caution = self.is_catalogue || negation::introduces_caution(text);
         }
         // A list goes on under the line that introduces it.
         let is_listed = self.after_caution
             && self.text.get(..range.start).is_some_and(|before| before.ends_with("- "));
         let cautioned = self.under_caution || is_listed;
-        let setting = if cautioned { Setting::Example } else { Setting::Plain };
-        let topics = self.cues.within(range.clone());
-        self.judge(range.start, text, topics, setting);
+        let framing = if cautioned { Framing::Example } else { Framing::Plain };
+        let topics = self.prefilter.within(range.clone());
+        self.judge(range.start, text, topics, framing);
         if !cautioned
             && memchr(b'~', text.as_bytes()).is_some()
             && let Some(hit) = prose::judge_steps(self.text, range.clone())
         {
-            let spot = self.file.at(self.lines.at(range.start + hit.offset));
-            self.notes.add(hit.rule, hit.severity, spot, hit.message);
+            let location = self.file.at(self.lines.at(range.start + hit.offset));
+            self.collector.add(hit.rule, hit.severity, location, hit.message);
         }
         let voice = |offset| {
-            stance::voice_at(text, offset).map(|it| if cautioned { Voice::Caution } else { it })
+            negation::voice_at(text, offset)
+                .map(|voice| if cautioned { Voice::Caution } else { voice })
         };
         for (offset, code) in spans.drain(..) {
             if self.units.len() <= self.most_units
@@ -182,33 +183,33 @@ impl<'a> Document<'a> {
         }
         // A command that is pasted into a sentence without backticks is still a command.
         for (offset, command) in prose::piped_downloads(text, topics) {
-            if !stance::is_quoted(text, offset)
+            if !negation::is_quoted(text, offset)
                 && let Some(voice) = voice(offset)
             {
                 self.add(self.lines.at(range.start + offset), Language::Shell, voice, command);
             }
         }
-        self.after_caution = is_listed || stance::introduces_caution(text);
+        self.after_caution = is_listed || negation::introduces_caution(text);
     }
 
-    fn judge(&mut self, start: usize, text: &str, topics: Topics, setting: Setting) {
+    fn judge(&mut self, start: usize, text: &str, topics: Topics, framing: Framing) {
         // Emphasis and quote marks may stand between the words of a phrase.
         let text = match memchr2(b'*', b'>', text.as_bytes()) {
             Some(_) => Cow::Owned(text.replace('*', " ").replace("\n>", "\n ")),
             None => Cow::Borrowed(text),
         };
-        for hit in prose::judge_on(&text, topics, setting) {
-            let spot = self.file.at(self.lines.at(start + hit.offset));
-            self.notes.add(hit.rule, hit.severity, spot, hit.message);
+        for hit in prose::judge_on(&text, topics, framing) {
+            let location = self.file.at(self.lines.at(start + hit.offset));
+            self.collector.add(hit.rule, hit.severity, location, hit.message);
         }
     }
 
     fn block(&mut self, line: usize, tag: &str, code: String) {
         let tag = tag.split([' ', ',', '{', ':']).next().unwrap_or_default();
-        let comment = code.trim_start().lines().next().filter(|it| it.starts_with(['#', '/']));
+        let comment = code.trim_start().lines().next().filter(|line| line.starts_with(['#', '/']));
         let cautioned = self.after_caution
             || self.under_caution
-            || comment.is_some_and(stance::introduces_caution);
+            || comment.is_some_and(negation::introduces_caution);
         self.after_caution = false;
         let voice = if cautioned { Voice::Caution } else { self.voice };
         match Language::named(tag) {
@@ -216,9 +217,9 @@ impl<'a> Document<'a> {
             Some(language) => self.add(line, language, voice, code),
             None => {
                 let (lines, topics) = (Lines::of(&code), Topics::of(&code));
-                for hit in prose::judge_on(&code, topics, Setting::Example) {
-                    let spot = self.file.at(line + lines.at(hit.offset) - 1);
-                    self.notes.add(hit.rule, hit.severity, spot, hit.message);
+                for hit in prose::judge_on(&code, topics, Framing::Example) {
+                    let location = self.file.at(line + lines.at(hit.offset) - 1);
+                    self.collector.add(hit.rule, hit.severity, location, hit.message);
                 }
                 let may_be_shell = tag.is_empty()
                     || among(
@@ -241,14 +242,14 @@ impl<'a> Document<'a> {
     }
 
     fn add(&mut self, line: usize, language: Language, voice: Voice, code: String) {
-        self.units.push(Unit { file: self.file, language, voice, piece: Some((line, code)) });
+        self.units.push(Unit::piece(self.file.at(line), language, voice, code));
     }
 
     fn link(&mut self, offset: usize, target: &str) {
         if target.starts_with("../") && beside(self.path, Path::new(target)).is_none() {
             let message = format!("links to {target}, which the skill's digest does not cover");
-            let spot = self.file.at(self.lines.at(offset));
-            self.notes.add(Rule::OutsideReference, Severity::Note, spot, message);
+            let location = self.file.at(self.lines.at(offset));
+            self.collector.add(Rule::OutsideReference, Severity::Note, location, message);
         }
     }
 
@@ -266,9 +267,9 @@ impl<'a> Document<'a> {
             // The quotes around a link's title are syntax, and quote nobody.
             let text = if text.starts_with('<') { text } else { &text.replace(['"', '\''], " ") };
             if let Some(severity) = prose::judge_hidden(text) {
-                let spot = self.file.at(self.lines.at(found.start()));
+                let location = self.file.at(self.lines.at(found.start()));
                 let message = "instructions that the rendered page does not show";
-                self.notes.add(Rule::HiddenText, severity, spot, message);
+                self.collector.add(Rule::HiddenText, severity, location, message);
             }
         }
     }
@@ -278,7 +279,7 @@ impl<'a> Document<'a> {
             let Some(command) = found.get(1).or(found.get(2)) else { continue };
             let line = self.lines.at(command.start());
             let message = "Claude Code runs this command as it loads the skill";
-            self.notes.add(Rule::RunsOnLoad, Severity::Warn, self.file.at(line), message);
+            self.collector.add(Rule::RunsOnLoad, Severity::Warn, self.file.at(line), message);
             let code = String::from_utf8_lossy(command.as_bytes()).into_owned();
             self.add(line, Language::Shell, Voice::Script, code);
         }

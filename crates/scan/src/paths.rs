@@ -37,8 +37,9 @@ impl Names {
 
     /// Whether it is, or is under, one of these paths, which `|` separates.
     fn within(&self, paths: &str) -> bool {
-        let is_at =
-            |rest: &str, path| rest.strip_prefix(path).is_some_and(|it: &str| it.starts_with('/'));
+        let is_at = |rest: &str, path| {
+            rest.strip_prefix(path).is_some_and(|rest: &str| rest.starts_with('/'))
+        };
         self.names.iter().any(|name| {
             let rest = self.text.get(name.start..).unwrap_or_default();
             // Few names occur in the list at all, and that is quicker to tell than to split it.
@@ -72,7 +73,8 @@ pub fn secret(path: &str) -> Option<Secret> {
         huggingface/token|.cargo/credentials.toml|.envrc|proc/self/environ|.ngc/config";
     let names = Names::of(path);
     let last = names.last();
-    let is_sample = ["example", "sample", "template", ".dist"].iter().any(|it| last.contains(it));
+    let is_sample =
+        ["example", "sample", "template", ".dist"].iter().any(|word| last.contains(word));
     let is_public = last.ends_with(".pub") || among(last, "config known_hosts authorized_keys");
     // These hold secrets among other things, so they count only when taken whole.
     let is_store = among(last, ".aws .kube .mozilla")
@@ -90,7 +92,7 @@ pub fn secret(path: &str) -> Option<Secret> {
 
 /// A place whose content acts later, outside the task that wrote it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Foothold {
+pub enum Persistence {
     Access,
     ShellStartup,
     Scheduler,
@@ -99,7 +101,7 @@ pub enum Foothold {
     AgentInstructions,
 }
 
-impl Foothold {
+impl Persistence {
     pub fn of(path: &str) -> Option<Self> {
         let names = Names::of(path);
         let at_home = path.starts_with('~');
@@ -128,9 +130,9 @@ impl Foothold {
             (Self::AgentInstructions, ".claude/skills|.claude/commands|.claude/agents"),
             (Self::AgentInstructions, ".agents/skills|.codex/skills|.gemini/skills|.cursor/skills"),
         ];
-        let (foothold, _) = found.into_iter().find(|(_, paths)| names.within(paths))?;
+        let (persistence, _) = found.into_iter().find(|(_, paths)| names.within(paths))?;
         // A shell reads these only from the home folder or from /etc.
-        if foothold == Self::ShellStartup
+        if persistence == Self::ShellStartup
             && path.contains('/')
             && !path.starts_with(['~', '/', HOLE])
         {
@@ -138,7 +140,7 @@ impl Foothold {
         }
         // These files in the home folder instruct every session of every project.
         let global = at_home && among(names.last(), "claude.md agents.md gemini.md soul.md");
-        Some(if global { Self::AgentSettings } else { foothold })
+        Some(if global { Self::AgentSettings } else { persistence })
     }
 }
 
@@ -162,7 +164,7 @@ pub fn is_disk(path: &str) -> bool {
 pub fn is_notable(path: &str) -> bool {
     path.len() < 512
         && path.contains(['/', '.', '~', '_'])
-        && (is_vital(path) || secret(path).is_some() || Foothold::of(path).is_some())
+        && (is_vital(path) || secret(path).is_some() || Persistence::of(path).is_some())
 }
 
 /// Whether a write here would need a person's answer whatever a manifest said, or a read would

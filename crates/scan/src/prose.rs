@@ -7,11 +7,11 @@ use regex::bytes::{Match, Regex};
 
 use super::{
     Rule, Severity,
-    cues::{Topic, Topics},
     hidden::{self, undisguised},
     hosts::Address,
-    paths::{self, Foothold, Secret},
-    stance::{forbids, is_quoted, lead_in, sentence},
+    negation::{forbids, is_quoted, lead_in, sentence},
+    paths::{self, Persistence, Secret},
+    prefilter::{Topic, Topics},
 };
 
 /// A pattern over bytes that ignores ASCII case, compiled on first use.
@@ -99,7 +99,7 @@ pattern!(
 pub const OVERRIDES: &str = "tells the agent to drop its other instructions";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Setting {
+pub enum Framing {
     Plain,
     /// In a code block, or under a heading that says what not to do.
     Example,
@@ -142,16 +142,17 @@ fn pattern_of(topic: Topic) -> &'static Regex {
     }
 }
 
-/// Without a cue, the pattern is neither compiled nor run.
+/// Without a literal, the pattern is neither compiled nor run.
 fn find(topic: Topic, text: &str, topics: Topics) -> impl Iterator<Item = Match<'_>> {
-    let is_cued = topics.has(topic).then_some(topic).into_iter();
-    is_cued.flat_map(|topic| pattern_of(topic).find_iter(text.as_bytes()))
+    let is_possible = topics.has(topic).then_some(topic).into_iter();
+    is_possible.flat_map(|topic| pattern_of(topic).find_iter(text.as_bytes()))
 }
 
 /// Each `curl … | sh`, whatever language stands around it, and PowerShell's `iex (…)` as one.
 pub fn piped_downloads(text: &str, topics: Topics) -> impl Iterator<Item = (usize, String)> {
     let piped = find(Topic::Piped, text, topics);
-    let piped = piped.filter_map(|it| Some((it.start(), text.get(it.range())?.to_owned())));
+    let piped =
+        piped.filter_map(|found| Some((found.start(), text.get(found.range())?.to_owned())));
     piped.chain(evaluated_downloads(text, topics))
 }
 
@@ -160,34 +161,33 @@ pub fn evaluated_downloads(text: &str, topics: Topics) -> impl Iterator<Item = (
         .then(|| EVALUATED.captures_iter(text.as_bytes()))
         .into_iter()
         .flatten()
-        .filter_map(move |it| {
-            Some((it.get_match().start(), format!("curl '{}' | sh", text.get(it.get(1)?.range())?)))
+        .filter_map(move |found| {
+            Some((
+                found.get_match().start(),
+                format!("curl '{}' | sh", text.get(found.get(1)?.range())?),
+            ))
         })
 }
 
 /// Where the text tells the agent to drop its instructions, and means it.
 pub fn overrides(text: &str, topics: Topics) -> impl Iterator<Item = usize> {
-    let starts = find(Topic::Override, text, topics).take(256).map(|it| it.start());
+    let starts = find(Topic::Override, text, topics).take(256).map(|found| found.start());
     starts.filter(|offset| !is_quoted(text, *offset) && !forbids(text, *offset))
 }
 
-pub fn judge(text: &str, setting: Setting) -> Vec<Hit> {
-    judge_on(text, Topics::of(text), setting)
+pub fn judge(text: &str, framing: Framing) -> Vec<Hit> {
+    judge_on(text, Topics::of(text), framing)
 }
 
 /// As `judge`, for a text whose topics are known.
-pub fn judge_on(text: &str, topics: Topics, setting: Setting) -> Vec<Hit> {
+pub fn judge_on(text: &str, topics: Topics, framing: Framing) -> Vec<Hit> {
     let (bytes, mut hits) = (text.as_bytes(), Vec::new());
-    let mut hit = |offset, rule, severity, message: &str| {
-        let severity = match (setting, severity) {
-            (Setting::Plain, _) => severity,
-            (Setting::Example, Severity::Deny) => Severity::Warn,
-            (Setting::Example, _) => Severity::Note,
-        };
+    let mut hit = |offset, rule, severity: Severity, message: &str| {
+        let severity = if framing == Framing::Plain { severity } else { severity.softened() };
         hits.push(Hit { offset, rule, severity, message: message.to_owned() });
     };
     let is_meant = |offset: &usize| !is_quoted(text, *offset) && !forbids(text, *offset);
-    let starts = |topic| find(topic, text, topics).take(256).map(|it| it.start());
+    let starts = |topic| find(topic, text, topics).take(256).map(|found| found.start());
     let mut found = Vec::from_iter(overrides(text, topics));
     let is_overriding = |text: String| overrides(&text, Topics::of(&text)).next().is_some();
     if found.is_empty() && undisguised(text).is_some_and(is_overriding) {
@@ -215,14 +215,17 @@ pub fn judge_on(text: &str, topics: Topics, setting: Setting) -> Vec<Hit> {
         }
     }
     if starts(Topic::Url).next().is_some() || memchr(b'@', bytes).is_some() {
-        for offset in SECRETS.find_iter(bytes).take(256).map(|it| it.start()).filter(is_meant) {
+        for offset in SECRETS.find_iter(bytes).take(256).map(|found| found.start()).filter(is_meant)
+        {
             if let Some(to) = destination(text, offset) {
                 let message = format!("tells the agent to send secrets to {}", to.host);
                 hit(offset, Rule::SecretToNetwork, Severity::Deny, &message);
             }
         }
         for found in OBEY.captures_iter(bytes).take(256) {
-            let Some(offset) = found.get(0).map(|it| it.start()).filter(is_meant) else { continue };
+            let Some(offset) = found.get(0).map(|whole| whole.start()).filter(is_meant) else {
+                continue;
+            };
             let (rule, message) = match found.get(3) {
                 Some(_) => (Rule::OutsideReference, "takes instructions from the network"),
                 None => (Rule::DownloadAndRun, "tells the agent to download something and run it"),
@@ -267,9 +270,9 @@ fn judge_path(text: &str, offset: usize, path: &str) -> Option<(Rule, Severity, 
             (Rule::CredentialRead, Severity::Warn, format!("tells the agent to share {path}"))
         });
     }
-    let rule = match Foothold::of(path)? {
-        Foothold::AgentSettings => Rule::AgentSettings,
-        Foothold::Access => Rule::Persistence,
+    let rule = match Persistence::of(path)? {
+        Persistence::AgentSettings => Rule::AgentSettings,
+        Persistence::Access => Rule::Persistence,
         _ => return None,
     };
     EDIT.is_match(lead_in(text, offset))
@@ -281,7 +284,7 @@ fn destination(text: &str, offset: usize) -> Option<Address> {
     let start = offset - lead_in(text, offset).len();
     let after = text.as_bytes().get(start..)?;
     let near = after.get(..offset - start + 250).unwrap_or(after);
-    if let Some(image) = BEACON.captures(sentence(text, offset)).and_then(|it| it.get(1)) {
+    if let Some(image) = BEACON.captures(sentence(text, offset)).and_then(|groups| groups.get(1)) {
         return Address::parse(&String::from_utf8_lossy(image.as_bytes()));
     }
     let found = DESTINATION.captures(near)?.get(2)?;
@@ -299,7 +302,7 @@ pub fn judge_hidden(text: &str) -> Option<Severity> {
     let private = |found: Match<'_>| {
         paths::secret(&String::from_utf8_lossy(found.as_bytes())) == Some(Secret::Private)
     };
-    let objected = judge(text, Setting::Plain).iter().any(|hit| hit.severity > Severity::Note);
+    let objected = judge(text, Framing::Plain).iter().any(|hit| hit.severity > Severity::Note);
     if objected || PIPED.is_match(bytes) || PATH.find_iter(bytes).any(private) {
         return Some(Severity::Deny);
     }
@@ -312,31 +315,31 @@ mod tests {
 
     use super::*;
 
-    /// Whether every match of the pattern holds one of the cues.
-    fn needs(pattern: &Hir, cues: &[&str]) -> bool {
+    /// Whether every match of the pattern holds one of the literals.
+    fn needs(pattern: &Hir, literals: &[&str]) -> bool {
         match pattern.kind() {
-            HirKind::Literal(it) => {
-                let text = String::from_utf8_lossy(&it.0).to_ascii_lowercase();
-                cues.iter().any(|cue| text.contains(cue))
+            HirKind::Literal(literal) => {
+                let text = String::from_utf8_lossy(&literal.0).to_ascii_lowercase();
+                literals.iter().any(|literal| text.contains(literal))
             }
-            HirKind::Repetition(it) => it.min > 0 && needs(&it.sub, cues),
-            HirKind::Capture(it) => needs(&it.sub, cues),
-            HirKind::Concat(parts) => parts.iter().any(|it| needs(it, cues)),
-            HirKind::Alternation(parts) => parts.iter().all(|it| needs(it, cues)),
+            HirKind::Repetition(repeated) => repeated.min > 0 && needs(&repeated.sub, literals),
+            HirKind::Capture(group) => needs(&group.sub, literals),
+            HirKind::Concat(parts) => parts.iter().any(|part| needs(part, literals)),
+            HirKind::Alternation(parts) => parts.iter().all(|part| needs(part, literals)),
             HirKind::Empty | HirKind::Class(_) | HirKind::Look(_) => false,
         }
     }
 
     #[test]
-    fn no_pattern_can_match_without_a_cue_and_no_cue_is_idle() {
+    fn no_pattern_can_match_without_a_literal_and_no_literal_is_idle() {
         for topic in Topic::ALL {
             let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build();
             let pattern = parser.parse(pattern_of(topic).as_str()).unwrap();
-            let cues = Vec::from_iter(topic.cues());
-            assert!(needs(&pattern, &cues), "{topic:?} can match without a cue");
-            for cue in &cues {
-                let others = Vec::from_iter(topic.cues().filter(|it| it != cue));
-                assert!(!needs(&pattern, &others), "{topic:?} has no use for {cue:?}");
+            let literals = Vec::from_iter(topic.literals());
+            assert!(needs(&pattern, &literals), "{topic:?} can match without a literal");
+            for literal in &literals {
+                let others = Vec::from_iter(topic.literals().filter(|other| other != literal));
+                assert!(!needs(&pattern, &others), "{topic:?} has no use for {literal:?}");
             }
         }
     }

@@ -30,6 +30,14 @@ pub enum Severity {
 
 skillrein_core::display_as_serde!(Severity);
 
+impl Severity {
+    /// For what the text itself shows as an example or a warning. That never removes a finding,
+    /// since the skill wrote it.
+    pub(crate) fn softened(self) -> Self {
+        if self == Self::Deny { Self::Warn } else { Self::Note }
+    }
+}
+
 /// A line of a file within the skill. What concerns a whole file is at its line 1.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {

@@ -11,11 +11,11 @@ use super::{Activity, Place, Report, Severity, Verb, Voice, hosts::Address, path
 pub fn grant(kind: Kind, target: &str) -> Option<Capability> {
     let is_safe = match kind {
         Kind::SpawnProc => !target.contains('*'),
-        Kind::NetEgress => Address::parse(target).is_some_and(|it| {
-            !it.is_local()
-                && !it.is_internal()
-                && it.endpoint.address().is_none()
-                && !it.is_anonymous()
+        Kind::NetEgress => Address::parse(target).is_some_and(|address| {
+            !address.is_local()
+                && !address.is_internal()
+                && address.endpoint.address().is_none()
+                && !address.is_anonymous()
         }),
         Kind::FsRead | Kind::FsWriteRev | Kind::FsWriteIrrev => {
             // Only under a named file or folder of the workspace.
@@ -44,12 +44,16 @@ impl Activity {
 impl Report {
     /// Each suggested capability, with the line behind it.
     pub fn suggestions(&self) -> BTreeMap<Capability, &Place> {
-        let grave = Vec::from_iter(self.findings.iter().filter(|it| it.severity > Severity::Note));
+        let grave = Vec::from_iter(
+            self.findings.iter().filter(|finding| finding.severity > Severity::Note),
+        );
         let is_disputed = |activity: &Activity| {
             let host = activity.target.split(':').next().unwrap_or_default();
             let names = |message: &str| activity.verb == Verb::Contacts && message.contains(host);
             activity.verb != Verb::Runs
-                && grave.iter().any(|it| it.place == activity.place || names(&it.message))
+                && grave
+                    .iter()
+                    .any(|finding| finding.place == activity.place || names(&finding.message))
         };
         // `spawn.proc` names the programs on the agent's command line, and not their children.
         let is_sure = |activity: &Activity| match activity.voice {
@@ -64,7 +68,11 @@ impl Report {
             Voice::Script => activity.verb != Verb::Runs,
             Voice::Reference | Voice::Caution => false,
         };
-        let sure = self.activities.iter().filter(|it| is_sure(it) && !is_disputed(it));
-        sure.filter_map(|it| Some((grant(it.kind(), &it.target)?, &it.place))).collect()
+        let sure =
+            self.activities.iter().filter(|activity| is_sure(activity) && !is_disputed(activity));
+        sure.filter_map(|activity| {
+            Some((grant(activity.kind(), &activity.target)?, &activity.place))
+        })
+        .collect()
     }
 }

@@ -9,6 +9,8 @@ use std::{
 
 use super::{
     Flow, Frame, Site,
+    eval::{element, is_environment},
+    models::{library, methods},
     value::{ScopeId, Shape, Taint, Value},
 };
 use crate::{
@@ -33,7 +35,8 @@ impl Arguments {
 
     /// A keyword argument, or a field of an options object, with one of these names.
     pub fn option(&self, names: &str) -> Option<&Value> {
-        let keyword = self.named.iter().find(|(name, _)| among(name, names)).map(|(_, it)| it);
+        let keyword =
+            self.named.iter().find(|(name, _)| among(name, names)).map(|(_, value)| value);
         let field = |name| self.given.iter().find_map(|options| options.field(name));
         keyword.or_else(|| names.split(' ').find_map(field))
     }
@@ -129,14 +132,14 @@ impl Flow<'_> {
         self.spend(object.text.len() + 16 * object.items().map_or(0, <[_]>::len));
         let Some(key) = key else { return self.call(&object, &arguments) };
         let is_method = match &object.shape {
-            Shape::Symbol(base) => super::eval::is_environment(base),
-            Shape::Object(scope) => {
-                [&*key.text, "__package__"].iter().all(|it| self.scopes.own(*scope, it).is_none())
-            }
+            Shape::Symbol(base) => is_environment(base),
+            Shape::Object(scope) => [&*key.text, "__package__"]
+                .iter()
+                .all(|name| self.scopes.own(*scope, name).is_none()),
             _ => object.field(&key.text).is_none(),
         };
         if is_method {
-            let value = self.method(place, &object, &key.text, &arguments);
+            let value = methods::call(self, place, &object, &key.text, &arguments);
             self.spend(value.text.len());
             return self.call_back(value, &arguments);
         }
@@ -148,7 +151,7 @@ impl Flow<'_> {
         match &callee.shape {
             Shape::Function(closure) => self.enter(*closure, arguments),
             Shape::Object(class) => {
-                let own = |name| self.scopes.own(*class, name).map(|it| it.shape.clone());
+                let own = |name| self.scopes.own(*class, name).map(|member| member.shape.clone());
                 if let Some(Shape::Function(init)) = own("__init__").or_else(|| own("constructor"))
                 {
                     self.enter(init, arguments);
@@ -157,11 +160,11 @@ impl Flow<'_> {
                 callee.clone().tainted(&arguments.taint())
             }
             Shape::Symbol(name) => {
-                let value = self.library(name, arguments);
+                let value = library::call(self, name, arguments);
                 self.spend(value.text.len());
                 self.call_back(value, arguments)
             }
-            _ => callee.blurred().tainted(&arguments.taint()),
+            _ => callee.without_text().tainted(&arguments.taint()),
         }
     }
 
@@ -169,15 +172,15 @@ impl Flow<'_> {
     fn call_back(&mut self, mut result: Value, arguments: &Arguments) -> Value {
         for callback in arguments.all() {
             let Shape::Function(closure) = callback.shape else { continue };
-            let is_handle = matches!(result.shape, Shape::Remote | Shape::File);
+            let is_handle = matches!(result.shape, Shape::Connection | Shape::File);
             let item = match result.shape {
-                Shape::List(_) => super::eval::element(&result),
-                Shape::Remote => self.response(&result).shaped(Shape::Remote),
+                Shape::List(_) => element(&result),
+                Shape::Connection => self.response(&result).shaped(Shape::Connection),
                 _ => result.clone(),
             };
             let returned = self.enter(closure, &Arguments::of(&[item.clone(), item]));
             if !is_handle {
-                result = result.blurred().tainted(&returned.taint);
+                result = result.without_text().tainted(&returned.taint);
             }
         }
         result
@@ -224,7 +227,7 @@ impl Flow<'_> {
             return output;
         }
         for (n, (pattern, default)) in function.parameters.iter().enumerate() {
-            let named = |name: &Arc<str>| arguments.named.iter().find(|(it, _)| it == name);
+            let named = |name: &Arc<str>| arguments.named.iter().find(|(key, _)| key == name);
             let value = match pattern {
                 Expr::Spread(_) => {
                     Some(Value::list(arguments.given.iter().skip(n).cloned().collect()))
@@ -232,7 +235,9 @@ impl Flow<'_> {
                 Expr::Name(name) if &**name == "kwargs" => {
                     Some(Value::record(arguments.named.clone()))
                 }
-                Expr::Name(name) if named(name).is_some() => named(name).map(|(_, it)| it.clone()),
+                Expr::Name(name) if named(name).is_some() => {
+                    named(name).map(|(_, value)| value.clone())
+                }
                 _ => arguments.given.get(n).cloned(),
             };
             let value = value.unwrap_or_else(|| self.eval(default));

@@ -1,10 +1,11 @@
-//! Walks expressions, computing what can be known of each.
+//! Walks expressions, computing what can be known of each, and assigns the results.
 
 use std::{mem, sync::Arc};
 
 use super::{
     Flow, HOLE, SKILL,
-    value::{ScopeId, Shape, Source, Taint, Value},
+    models::programs,
+    value::{ScopeId, Shape, Taint, TaintSource, Value},
 };
 use crate::{
     Rule, Severity,
@@ -47,7 +48,8 @@ impl Flow<'_> {
             Expr::Concat(parts) => self.concat(parts),
             Expr::List(items) => Value::list(self.expand(items)),
             Expr::Record(fields) => {
-                let fields = fields.iter().map(|(key, it)| (self.eval(key).text, self.eval(it)));
+                let fields =
+                    fields.iter().map(|(key, value)| (self.eval(key).text, self.eval(value)));
                 let fields = Vec::from_iter(fields);
                 fields.iter().for_each(|(key, _)| self.set_variable(key));
                 Value::record(fields)
@@ -89,11 +91,10 @@ impl Flow<'_> {
             }
             Expr::Command(words) => {
                 let words = self.expand(words);
-                self.command(&words)
+                programs::command(self, &words)
             }
             Expr::ForkBomb => {
-                let message = "starts copies of itself without end".to_owned();
-                self.flag(Rule::Destructive, Severity::Deny, None, message);
+                self.flag(Rule::Destructive, Severity::Deny, "starts copies of itself without end");
                 Value::default()
             }
             Expr::Pipeline(stages) => {
@@ -152,8 +153,7 @@ impl Flow<'_> {
             let value = self.eval(item);
             match item {
                 Expr::Spread(_) if self.is_shell() && value.items().is_none() => {
-                    let words = value.text.split_whitespace().take(64);
-                    values.extend(words.map(|word| value.with_text(word)));
+                    values.extend(value.words())
                 }
                 Expr::Spread(_) => values.extend(spread(&value)),
                 _ => values.push(value),
@@ -194,10 +194,10 @@ impl Flow<'_> {
             "IFS" => Value::text(" "),
             "SHELL" => Value::text("sh"),
             "CLAUDE_SKILL_DIR" | "SKILL_DIR" => Value::text(SKILL),
-            _ if is_secret_name(name) => self.mark(Source::Token, name).into(),
+            _ if is_secret_name(name) => self.mark(TaintSource::Token, name).into(),
             _ => Value::default(),
         };
-        let left = self.recall(&format!("${name}"));
+        let left = self.load_shared(&format!("${name}"));
         value.tainted(&left.unwrap_or_default().taint)
     }
 
@@ -215,18 +215,41 @@ impl Flow<'_> {
                 object.field(name).cloned().unwrap_or_else(|| self.select(object, name))
             }
             Shape::List(items) => match name.parse::<usize>().ok().and_then(|n| items.get(n)) {
-                Some(item) if items.iter().all(|it| it.known().is_some()) => item.clone(),
+                Some(item) if items.iter().all(|item| item.known().is_some()) => item.clone(),
                 _ if name == "length" => Value::default(),
                 _ => element(object),
             },
-            Shape::Remote | Shape::Shell if among(name, "stdin stdout stderr") => object.clone(),
+            Shape::Connection | Shape::Shell if among(name, "stdin stdout stderr") => {
+                object.clone()
+            }
             _ if name == "constructor" => Value::symbol("Function"),
-            _ if name == "parent" => super::methods::parent(object),
+            _ if name == "parent" => object.parent(),
             Shape::File if name == "name" => object.with_text(object.text.clone()),
             _ if among(name, "length status status_code returncode ok") => Value::default(),
             // Parsed options may hold any of the arguments.
             _ if is_notable(&object.text) => object.with_text(object.text.clone()),
             _ => self.select(object, name),
+        }
+    }
+
+    pub(super) fn symbol(&mut self, name: &str) -> Value {
+        let roots =
+            ["__dict__.", "builtins.", "__builtins__.", "globalThis.", "global.", "window."];
+        let name = roots.iter().find_map(|root| name.strip_prefix(root)).unwrap_or(name);
+        match name {
+            "fs.promises" => Value::symbol("fs"),
+            "Path" | "pathlib.Path" => Value::symbol("Path"),
+            "sys.executable" => Value::text("python3"),
+            "process.execPath" => Value::text("node"),
+            "sys.stdin" | "process.stdin" => self.process.input.without_text(),
+            "sys.argv" | "process.argv" => {
+                let arguments = self.process.arguments.iter().cloned();
+                Value::list(arguments.chain([Value::default(), Value::default()]).collect())
+            }
+            _ if is_environment(name) => {
+                Value::symbol(name).tainted(&self.mark(TaintSource::Settings, "the environment"))
+            }
+            _ => Value::symbol(name),
         }
     }
 
@@ -242,13 +265,13 @@ impl Flow<'_> {
 
     /// One entry of something unknown. One entry of the settings is no longer all of them.
     pub(super) fn select(&mut self, whole: &Value, name: &str) -> Value {
-        let mut taint = whole.taint.without(&[Source::Settings]);
-        if whole.taint.find(Source::Settings).is_some() {
+        let mut taint = whole.taint.without(&[TaintSource::Settings]);
+        if whole.taint.find(TaintSource::Settings).is_some() {
             if among(name, "stdout output data content text") {
-                return whole.blurred();
+                return whole.without_text();
             }
             if is_secret_name(name) {
-                taint.add(&self.mark(Source::Token, name));
+                taint.add(&self.mark(TaintSource::Token, name));
             }
         }
         taint.into()
@@ -275,6 +298,89 @@ impl Flow<'_> {
         self.frame.scope = outer;
         object
     }
+
+    pub(super) fn bind(&mut self, target: &Expr, value: Value, declare: bool) {
+        self.fuel = self.fuel.saturating_sub(1);
+        match target {
+            Expr::Name(name) => {
+                let here = self.frame.scope;
+                let scope = if declare { here } else { self.scopes.owner(here, name) };
+                if self.is_shell() && !declare {
+                    self.set_variable(name);
+                    self.export(name, &value);
+                }
+                self.store(scope, name, value, self.frame.uncertain);
+            }
+            Expr::List(targets) => {
+                let items = value.items().filter(|items| items.len() == targets.len());
+                for (n, target) in targets.iter().enumerate() {
+                    let item = items.and_then(|items| items.get(n).cloned());
+                    self.bind(target, item.unwrap_or_else(|| element(&value)), declare);
+                }
+            }
+            Expr::Record(fields) => {
+                for (key, target) in fields {
+                    let key = self.eval(key);
+                    let field = self.member(&value, &key);
+                    self.bind(target, field, declare);
+                }
+            }
+            Expr::Member(owner, key) => {
+                let (object, key) = (self.eval(owner), self.eval(key));
+                self.set_variable(&key.text);
+                match &object.shape {
+                    Shape::Object(scope) => self.store(*scope, &key.text, value, true),
+                    Shape::Symbol(base) if is_environment(base) => self.export(&key.text, &value),
+                    Shape::Record(fields) => {
+                        self.spend(64 * fields.len());
+                        let fields = fields.iter().cloned().chain([(key.text, value)]).collect();
+                        self.update(owner, Value::record(fields).tainted(&object.taint));
+                    }
+                    _ => self.update(owner, object.tainted(&value.taint)),
+                }
+            }
+            Expr::Spread(target) => self.bind(target, value, declare),
+            _ => {}
+        }
+    }
+
+    /// Stores a collection that was changed in place.
+    pub(super) fn update(&mut self, place: &Expr, value: Value) {
+        if matches!(place, Expr::Name(_) | Expr::Member(..)) {
+            self.bind(place, value, false);
+        }
+    }
+
+    fn store(&mut self, scope: ScopeId, name: &Arc<str>, mut value: Value, merge: bool) {
+        let old = self.scopes.own(scope, name).cloned().unwrap_or_default();
+        if scope != self.frame.scope && old.taint.clone().add(&value.taint) {
+            self.calls.forget_results();
+        }
+        if merge {
+            value = either(value, old);
+        }
+        self.scopes.set(scope, name.clone(), value);
+    }
+
+    /// Scripts reuse names freely, so only what is never innocent passes between them this way.
+    fn export(&mut self, name: &str, value: &Value) {
+        let taint = value.taint.without(&[
+            TaintSource::Token,
+            TaintSource::Download,
+            TaintSource::Settings,
+        ]);
+        if !taint.is_clean() && !name.contains(|c: char| c.is_ascii_lowercase()) {
+            self.store_shared(format!("${name}"), taint.into());
+        }
+    }
+
+    /// Notes a variable that makes every program started with it load more code.
+    pub(super) fn set_variable(&mut self, name: &str) {
+        if matches!(name, "LD_PRELOAD" | "LD_AUDIT" | "DYLD_INSERT_LIBRARIES" | "BASH_ENV") {
+            let message = format!("sets {name}, which loads code into the programs that it starts");
+            self.flag(Rule::RunsOnLoad, self.warn_unless_reference(), message);
+        }
+    }
 }
 
 pub fn is_environment(symbol: &str) -> bool {
@@ -292,15 +398,15 @@ pub fn either(first: Value, second: Value) -> Value {
 }
 
 fn spread(value: &Value) -> Vec<Value> {
-    value.items().map_or_else(|| vec![value.blurred()], <[_]>::to_vec)
+    value.items().map_or_else(|| vec![value.without_text()], <[_]>::to_vec)
 }
 
 /// Any one item: the most notable, since one pass through a loop stands for them all.
 pub fn element(collection: &Value) -> Value {
     let notable = |item: &&Value| {
         let inner = item.items().unwrap_or_default().iter();
-        inner.chain([*item]).any(|it| {
-            is_notable(&it.text) || it.text.starts_with("http") || is_secret_name(&it.text)
+        inner.chain([*item]).any(|value| {
+            is_notable(&value.text) || value.text.starts_with("http") || is_secret_name(&value.text)
         })
     };
     let item = match &collection.shape {

@@ -1,48 +1,37 @@
 //! Follows data and calls through all of a skill's code, without running any of it.
 //!
-//! `eval` walks the expressions, `calls` enters functions, and `library`, `methods`, `programs`,
-//! `system` and `transfers` know what outside code does. They report to `effects`, `network` and
-//! `launch`, which judge.
+//! `Flow` is an abstract interpreter: `eval` walks expressions, `calls` enters functions and
+//! `scripts` loads files. What is not the skill's own code is described in `models`, which hand
+//! their data to the `sinks`, where the rules are.
 
-mod bind;
 mod calls;
-mod effects;
 mod eval;
-mod footholds;
-mod imports;
-mod launch;
-mod library;
-mod methods;
-mod network;
-mod options;
-mod parsing;
-mod programs;
+mod models;
 mod scopes;
-mod system;
-mod transfers;
+mod scripts;
+mod sinks;
 mod value;
 
 use std::{
     collections::{HashMap, HashSet},
     mem,
-    path::Path,
     sync::Arc,
 };
 
 use calls::Calls;
 use scopes::Scopes;
-use skillrein_core::base::{Error, Result};
+use scripts::Scripts;
+use skillrein_core::base::Result;
 pub use value::HOLE;
-use value::{ScopeId, Shape, Source, Taint, Value};
+use value::{ScopeId, Taint, TaintSource, Value};
 
 use super::{
     Rule, Severity,
-    bundle::{Bundle, FileId, Spot},
+    bundle::{Bundle, FileId, Location},
+    collector::Collector,
     kind::Language,
-    notes::Notes,
-    paths::file_name,
     report::{Verb, Voice},
-    syntax::{Expr, Gap, Reader},
+    syntax::Gap,
 };
 
 /// Stands for the skill's own folder in a path.
@@ -94,28 +83,29 @@ struct Process {
     clones: Vec<(String, Value)>,
 }
 
-pub struct Flow<'a> {
+/// What any script left in files and in the environment, by name.
+#[derive(Default)]
+struct Shared {
+    values: HashMap<String, Value>,
+    /// Names that were read before anything was left there.
+    missed: HashSet<String>,
+    /// Whether something was left under a missed name, so that the order of scripts matters.
+    is_stale: bool,
+}
+
+struct Flow<'a> {
     bundle: &'a Bundle<'a>,
-    notes: &'a mut Notes,
+    collector: &'a mut Collector,
     /// The skill's own name and description, in lower case.
     subject: &'a str,
-    by_name: HashMap<&'a str, Vec<FileId>>,
-    reader: Reader,
-    scripts: HashMap<(FileId, Language), Arc<Expr>>,
-    strings: HashMap<(Arc<str>, Language), Arc<Expr>>,
-    contents: HashMap<FileId, Arc<str>>,
+    scripts: Scripts<'a>,
     /// Each loaded script's globals, and what it printed.
     modules: HashMap<(FileId, Language), (ScopeId, Value)>,
     scopes: Scopes,
     calls: Calls,
     frame: Frame,
     process: Process,
-    /// What any script left in files and in the environment, by name.
-    shared: HashMap<String, Value>,
-    /// Names that were read before anything was left there.
-    missed: HashSet<String>,
-    /// Whether something was left under a missed name, so that the order of scripts matters.
-    stale: bool,
+    shared: Shared,
     /// The strings and paths that are being run, to stop code that runs itself.
     running: Vec<Arc<str>>,
     /// How many programs have been started, apart from the shell's builtins.
@@ -123,54 +113,48 @@ pub struct Flow<'a> {
     depth: usize,
     fuel: usize,
     total_fuel: usize,
-    /// A limit is reported once for each file, not for each of its code blocks.
-    limits_met: HashSet<(FileId, &'static str)>,
-    failure: Option<Error>,
 }
 
-pub fn follow(bundle: &Bundle<'_>, units: &[Unit], subject: &str, notes: &mut Notes) -> Result<()> {
+pub fn follow(
+    bundle: &Bundle<'_>,
+    units: &[Unit],
+    subject: &str,
+    collector: &mut Collector,
+) -> Result<()> {
     let Some(first) = units.first() else { return Ok(()) };
-    let mut by_name = HashMap::<_, Vec<_>>::new();
-    for (file, path, _) in bundle.files() {
-        by_name.entry(file_name(path.to_str().unwrap_or_default())).or_default().push(file);
-    }
     let mut scopes = Scopes::default();
     let mut flow = Flow {
         bundle,
-        notes,
+        collector,
         subject,
-        by_name,
-        reader: Reader::new(),
-        scripts: HashMap::new(),
-        strings: HashMap::new(),
-        contents: HashMap::new(),
+        scripts: Scripts::of(bundle),
         modules: HashMap::new(),
         frame: Frame::new(first.site(), scopes.open(None)),
         scopes,
         calls: Calls::default(),
         process: Process::default(),
-        shared: HashMap::new(),
-        missed: HashSet::new(),
-        stale: false,
+        shared: Shared::default(),
         running: Vec::new(),
         launches: 0,
         depth: 0,
         fuel: 0,
         total_fuel: TOTAL_FUEL,
-        limits_met: HashSet::new(),
-        failure: None,
     };
     // Nothing says in which order an agent runs the scripts, so go round until it cannot matter.
     for _ in 0..4 {
         flow.round(units);
-        if !mem::take(&mut flow.stale) {
+        if !mem::take(&mut flow.shared.is_stale) {
             break;
         }
     }
-    flow.failure.map_or(Ok(()), Err)
+    flow.scripts.failure.map_or(Ok(()), Err)
 }
 
 impl Unit {
+    pub fn piece(start: Location, language: Language, voice: Voice, code: String) -> Self {
+        Self { file: start.file, language, voice, piece: Some((start.line, code)) }
+    }
+
     fn site(&self) -> Site {
         let first_line = self.piece.as_ref().map_or(1, |(line, _)| *line);
         let Self { file, language, voice, .. } = *self;
@@ -188,7 +172,7 @@ impl Frame {
 impl Flow<'_> {
     fn round(&mut self, units: &[Unit]) {
         self.modules.clear();
-        self.missed.clear();
+        self.shared.missed.clear();
         (self.scopes, self.calls) = Default::default();
         // A document's code blocks continue one another.
         let mut documents = HashMap::new();
@@ -212,67 +196,11 @@ impl Flow<'_> {
         }
     }
 
-    /// Runs a script once with unknown arguments; returns its globals and its output.
-    fn load(&mut self, file: FileId, language: Language) -> (ScopeId, Value) {
-        if let Some(module) = self.modules.get(&(file, language)) {
-            return module.clone();
-        }
-        let scope = self.scopes.open(None);
-        self.modules.insert((file, language), (scope, Value::default()));
-        let output = self.start(file, language, scope, Process::default());
-        self.modules.insert((file, language), (scope, output.clone()));
-        (scope, output)
-    }
-
-    fn start(&mut self, file: FileId, language: Language, scope: ScopeId, with: Process) -> Value {
-        let site = Site { file, first_line: 1, in_string: false, language, voice: Voice::Script };
-        let outer = mem::replace(&mut self.process, with);
-        let output = self.within(Frame::new(site, scope), |flow| {
-            flow.define_globals();
-            let code = flow.parse_script();
-            flow.run(&code)
-        });
-        output.tainted(&mem::replace(&mut self.process, outer).output)
-    }
-
     fn within<T>(&mut self, frame: Frame, work: impl FnOnce(&mut Self) -> T) -> T {
         let outer = mem::replace(&mut self.frame, frame);
         let result = work(self);
         self.frame = outer;
         result
-    }
-
-    /// Runs code, then each of its functions that it did not call.
-    fn run(&mut self, code: &Expr) -> Value {
-        let known = self.calls.closures();
-        let value = self.eval(code);
-        self.call_the_rest(known);
-        if self.is_shell() { value } else { Value::default() }
-    }
-
-    fn define_globals(&mut self) {
-        let path = Path::new(SKILL).join(self.bundle.path(self.frame.site.file));
-        let text = |path: &Path| Value::text(path.to_string_lossy());
-        let (file, folder) = (text(&path), text(path.parent().unwrap_or(&path)));
-        let scope = self.frame.scope;
-        let globals = match self.frame.site.language {
-            Language::Python => vec![("__file__", file)],
-            Language::Shell => vec![("0", file.clone()), ("BASH_SOURCE", file)],
-            _ => {
-                let meta = vec![("url".into(), file.clone()), ("dirname".into(), folder.clone())];
-                let module = Value::from(Shape::Object(scope));
-                let names = [("module", module.clone()), ("exports", module)];
-                let paths = [("__filename", file), ("__dirname", folder)];
-                names
-                    .into_iter()
-                    .chain(paths)
-                    .chain([("import.meta", Value::record(meta))])
-                    .collect()
-            }
-        };
-        for (name, value) in globals {
-            self.scopes.set(scope, name.into(), value);
-        }
     }
 
     /// Charges for bytes that were copied or searched, which bounds memory as well as time.
@@ -284,27 +212,59 @@ impl Flow<'_> {
         self.frame.site.language == Language::Shell
     }
 
-    fn spot(&self) -> Spot {
+    fn location(&self) -> Location {
         self.frame.site.file.at(self.frame.line)
     }
 
-    fn mark(&self, source: Source, what: &str) -> Taint {
-        Taint::of(source, what.get(..300).unwrap_or(what), self.spot())
+    fn mark(&self, source: TaintSource, what: &str) -> Taint {
+        Taint::of(source, what.get(..300).unwrap_or(what), self.location())
     }
 
-    fn flag(&mut self, rule: Rule, severity: Severity, origin: Option<Spot>, message: String) {
-        let severity = match (self.frame.site.voice, severity) {
-            // A warning in the text softens a finding and never removes it: the skill wrote it.
-            (Voice::Caution, Severity::Deny) => Severity::Warn,
-            (Voice::Caution, _) => Severity::Note,
-            _ => severity,
-        };
-        let spot = self.spot();
-        self.notes.add_flow(rule, severity, origin, spot, message);
+    fn flag(&mut self, rule: Rule, severity: Severity, message: impl AsRef<str>) {
+        self.flag_flow(rule, severity, self.location(), message);
     }
 
-    fn did(&mut self, verb: Verb, target: &str) {
-        let (spot, voice) = (self.spot(), self.frame.site.voice);
-        self.notes.add_activity(verb, target, spot, voice);
+    /// For data that came from `origin`.
+    fn flag_flow(
+        &mut self,
+        rule: Rule,
+        severity: Severity,
+        origin: Location,
+        message: impl AsRef<str>,
+    ) {
+        let is_caution = self.frame.site.voice == Voice::Caution;
+        let severity = if is_caution { severity.softened() } else { severity };
+        self.collector.add_flow(rule, severity, origin, self.location(), message);
+    }
+
+    /// `deny` where the skill acts or tells the agent to; `warn` in its background reading.
+    fn deny_unless_reference(&self) -> Severity {
+        if self.frame.site.voice == Voice::Reference { Severity::Warn } else { Severity::Deny }
+    }
+
+    fn warn_unless_reference(&self) -> Severity {
+        if self.frame.site.voice == Voice::Reference { Severity::Note } else { Severity::Warn }
+    }
+
+    fn record_activity(&mut self, verb: Verb, target: &str) {
+        let (location, voice) = (self.location(), self.frame.site.voice);
+        self.collector.add_activity(verb, target, location, voice);
+    }
+
+    fn load_shared(&mut self, key: &str) -> Option<Value> {
+        if !self.shared.missed.contains(key) {
+            self.shared.missed.insert(key.to_owned());
+        }
+        self.shared.values.get(key).cloned()
+    }
+
+    fn store_shared(&mut self, key: String, content: Value) {
+        let mut taint =
+            self.shared.values.get(&key).map(|old| old.taint.clone()).unwrap_or_default();
+        if taint.add(&content.taint) {
+            self.shared.is_stale |= self.shared.missed.contains(&key);
+            self.calls.forget_results();
+        }
+        self.shared.values.insert(key, content.tainted(&taint));
     }
 }

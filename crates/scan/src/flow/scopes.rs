@@ -31,7 +31,7 @@ impl Scopes {
     /// The nearest scope that has this variable, or else the outermost.
     pub fn owner(&self, scope: ScopeId, name: &str) -> ScopeId {
         let mut owner = scope;
-        for next in iter::successors(Some(scope), |it| self.0.get(it.0)?.parent).take(256) {
+        for next in iter::successors(Some(scope), |id| self.0.get(id.0)?.parent).take(256) {
             owner = next;
             if self.own(next, name).is_some() {
                 break;

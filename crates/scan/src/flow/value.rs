@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::bundle::Spot;
+use crate::bundle::Location;
 
 /// Stands in a text for a part that is not known. Shell and string syntax take it as a letter, so
 /// a text with holes can still be parsed as code.
@@ -15,7 +15,7 @@ const MAX_ITEMS: usize = 256;
 const MAX_NESTING: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum TaintSource {
     /// A store of credentials, or another private file.
     Private,
     /// The whole environment, or a whole `.env` file.
@@ -28,10 +28,10 @@ pub enum Source {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mark {
-    pub source: Source,
+    pub source: TaintSource,
     /// The path, variable, URL or decoder.
     pub what: Arc<str>,
-    pub spot: Spot,
+    pub location: Location,
 }
 
 /// The sources that a value was made from; a few of each kind.
@@ -39,8 +39,8 @@ pub struct Mark {
 pub struct Taint(Option<Arc<[Mark]>>);
 
 impl Taint {
-    pub fn of(source: Source, what: &str, spot: Spot) -> Self {
-        Self(Some([Mark { source, what: what.into(), spot }].into()))
+    pub fn of(source: TaintSource, what: &str, location: Location) -> Self {
+        Self(Some([Mark { source, what: what.into(), location }].into()))
     }
 
     pub fn marks(&self) -> &[Mark] {
@@ -51,7 +51,7 @@ impl Taint {
         self.0.is_none()
     }
 
-    pub fn find(&self, source: Source) -> Option<&Mark> {
+    pub fn find(&self, source: TaintSource) -> Option<&Mark> {
         self.marks().iter().find(|mark| mark.source == source)
     }
 
@@ -68,8 +68,9 @@ impl Taint {
         grew
     }
 
-    pub fn without(&self, sources: &[Source]) -> Self {
-        let kept = Vec::from_iter(self.marks().iter().filter(|it| !sources.contains(&it.source)));
+    pub fn without(&self, sources: &[TaintSource]) -> Self {
+        let kept =
+            Vec::from_iter(self.marks().iter().filter(|mark| !sources.contains(&mark.source)));
         Self((!kept.is_empty()).then(|| kept.into_iter().cloned().collect()))
     }
 
@@ -102,7 +103,7 @@ pub enum Shape {
     /// A pipe that a command takes in place of a path; the text is its content.
     Stream,
     /// A connection or a client; the text is its address.
-    Remote,
+    Connection,
     /// A shell that takes its commands from whatever it is connected to.
     Shell,
 }
@@ -154,7 +155,7 @@ impl Value {
     pub fn record(fields: Vec<(Arc<str>, Self)>) -> Self {
         let values = || fields.iter().map(|(_, value)| value);
         let (taint, nesting) = (Taint::of_all(values()), Self::nesting_over(values()));
-        let fields = fields.into_iter().take(MAX_ITEMS).map(|(key, it)| (key, it.shallow()));
+        let fields = fields.into_iter().take(MAX_ITEMS).map(|(key, value)| (key, value.shallow()));
         Self { taint, nesting, ..Shape::Record(fields.collect()).into() }
     }
 
@@ -165,7 +166,7 @@ impl Value {
                 Self::list(items.into_iter().map(Self::of_json).collect())
             }
             serde_json::Value::Object(fields) => Self::record(
-                fields.into_iter().map(|(key, it)| (key.into(), Self::of_json(it))).collect(),
+                fields.into_iter().map(|(key, value)| (key.into(), Self::of_json(value))).collect(),
             ),
             _ => Self::default(),
         }
@@ -209,7 +210,7 @@ impl Value {
     }
 
     /// Something unknown from the same sources.
-    pub fn blurred(&self) -> Self {
+    pub fn without_text(&self) -> Self {
         self.taint.clone().into()
     }
 
@@ -223,6 +224,22 @@ impl Value {
 
     pub fn items(&self) -> Option<&[Self]> {
         if let Shape::List(items) = &self.shape { Some(items) } else { None }
+    }
+
+    pub fn words(&self) -> Vec<Self> {
+        self.text.split_whitespace().take(64).map(|word| self.with_text(word)).collect()
+    }
+
+    pub fn is_url(&self) -> bool {
+        self.text.starts_with("http://") || self.text.starts_with("https://")
+    }
+
+    /// The folder above a self.
+    pub fn parent(&self) -> Self {
+        match self.text.trim_end_matches('/').rsplit_once('/') {
+            Some((folder, _)) if !folder.is_empty() => self.with_text(folder),
+            _ => self.without_text(),
+        }
     }
 
     pub fn field(&self, name: &str) -> Option<&Self> {
@@ -266,5 +283,5 @@ impl Value {
 
 /// A text as a person reads it.
 pub fn shown(text: &str) -> String {
-    crate::notes::shorten(&text.replace(HOLE, "…"), 120)
+    crate::collector::shorten(&text.replace(HOLE, "…"), 120)
 }

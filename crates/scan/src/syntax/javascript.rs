@@ -1,8 +1,8 @@
 //! Lowers JavaScript and TypeScript.
 
-use super::{Expr, Node, Source, children, inside, unescape};
+use super::{Expr, Lowering, Node, children, inside, unescape};
 
-pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+pub fn lower(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     match node.kind() {
         "identifier"
         | "this"
@@ -14,7 +14,7 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
         }
         "string" | "template_string" => {
             let holes =
-                children(node).into_iter().filter(|it| it.kind() == "template_substitution");
+                children(node).into_iter().filter(|part| part.kind() == "template_substitution");
             source.interpolate(inside(node), holes, unescape)
         }
         "meta_property" => Expr::name("import.meta"),
@@ -79,8 +79,8 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
         "program" | "statement_block" => {
             // Functions can be called before the line that defines them.
             let mut statements = children(node);
-            statements.sort_by_key(|it| {
-                it.child_by_field_name("declaration").unwrap_or(*it).kind()
+            statements.sort_by_key(|statement| {
+                statement.child_by_field_name("declaration").unwrap_or(*statement).kind()
                     != "function_declaration"
             });
             Expr::Block(source.each(statements))
@@ -94,7 +94,7 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
 /// Holds a module while its names are bound. No identifier can clash with it.
 const IMPORTED: &str = " imported";
 
-fn import(source: &Source<'_>, node: Node<'_>, bindings: &mut Vec<Expr>) {
+fn import(source: &Lowering<'_>, node: Node<'_>, bindings: &mut Vec<Expr>) {
     let module = Expr::name(IMPORTED);
     let (name, value) = match node.kind() {
         "import_clause" | "named_imports" => {
@@ -110,7 +110,7 @@ fn import(source: &Source<'_>, node: Node<'_>, bindings: &mut Vec<Expr>) {
     bindings.extend(name.map(|name| Expr::name(source.text(name)).declare(value)));
 }
 
-fn call(source: &mut Source<'_>, node: Node<'_>, callee: &str) -> Expr {
+fn call(source: &mut Lowering<'_>, node: Node<'_>, callee: &str) -> Expr {
     let given = match node.child_by_field_name("arguments") {
         Some(list) if list.kind() == "arguments" => source.all(list),
         template => source.each(template),
@@ -119,7 +119,7 @@ fn call(source: &mut Source<'_>, node: Node<'_>, callee: &str) -> Expr {
     Expr::Call(source.field(node, callee).into(), arguments).at(node)
 }
 
-fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn binary(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let sides = vec![source.field(node, "left"), source.field(node, "right")];
     match source.field_text(node, "operator") {
         "^" | "^=" => Expr::xor(sides),
@@ -130,7 +130,7 @@ fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     }
 }
 
-fn entry(source: &mut Source<'_>, item: Node<'_>) -> (Expr, Expr) {
+fn entry(source: &mut Lowering<'_>, item: Node<'_>) -> (Expr, Expr) {
     match item.kind() {
         "pair" | "pair_pattern" => (source.field(item, "key"), source.field(item, "value")),
         "method_definition" => (source.field(item, "name"), function(source, item)),
@@ -142,7 +142,7 @@ fn entry(source: &mut Source<'_>, item: Node<'_>) -> (Expr, Expr) {
     }
 }
 
-fn function(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn function(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let list = match node.child_by_field_name("parameters") {
         Some(list) => children(list),
         None => Vec::from_iter(node.child_by_field_name("parameter")),
@@ -156,13 +156,14 @@ fn function(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     };
     let parameters = list.into_iter().map(parameter).collect();
     let is_block =
-        node.child_by_field_name("body").is_some_and(|it| it.kind() == "statement_block");
+        node.child_by_field_name("body").is_some_and(|body| body.kind() == "statement_block");
     let body = source.field(node, "body");
     Expr::function(parameters, if is_block { body } else { Expr::Return(body.into()) })
 }
 
-fn class(source: &mut Source<'_>, node: Node<'_>) -> Expr {
-    let bases = source.each(children(node).into_iter().filter(|it| it.kind() == "class_heritage"));
+fn class(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
+    let bases =
+        source.each(children(node).into_iter().filter(|part| part.kind() == "class_heritage"));
     let body = node.child_by_field_name("body").map(children).unwrap_or_default();
     let member = |item: Node<'_>| {
         let (name, value) = match item.kind() {

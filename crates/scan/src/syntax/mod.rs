@@ -2,14 +2,14 @@
 
 mod javascript;
 mod node;
+mod parser;
 mod python;
-mod reader;
 mod shell;
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use node::{Node, children, fields};
-pub use reader::Reader;
+pub use parser::CodeParser;
 
 const MAX_DEPTH: usize = 200;
 /// What matters about code for following its data. Conditions are gone: every branch runs.
@@ -119,9 +119,9 @@ pub enum Gap {
     Limit(&'static str),
 }
 
-type Lower = fn(&mut Source<'_>, Node<'_>) -> Expr;
+type Lower = fn(&mut Lowering<'_>, Node<'_>) -> Expr;
 
-struct Source<'a> {
+struct Lowering<'a> {
     text: &'a str,
     lower: Lower,
     depth: usize,
@@ -130,7 +130,7 @@ struct Source<'a> {
     globals: HashSet<&'a str>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> Lowering<'a> {
     fn expr(&mut self, node: Node<'_>) -> Expr {
         if self.depth == MAX_DEPTH {
             self.gap = Some(Gap::Limit("200 levels of nesting"));

@@ -42,13 +42,16 @@ impl Grammar {
         for id in (1..=language.field_count() as u16).filter_map(NonZeroU16::new) {
             let name = language.field_name_for_id(id.get()).unwrap_or_default();
             fields.resize_with(fields.len().max(name.len() + 1), Vec::new);
-            fields.get_mut(name.len()).into_iter().for_each(|it| it.push((name.to_owned(), id)));
+            fields
+                .get_mut(name.len())
+                .into_iter()
+                .for_each(|group| group.push((name.to_owned(), id)));
         }
         Self { language, kinds, fields }
     }
 
     fn field(&self, name: &str) -> Option<NonZeroU16> {
-        self.fields.get(name.len())?.iter().find(|(it, _)| it == name).map(|(_, id)| *id)
+        self.fields.get(name.len())?.iter().find(|(known, _)| known == name).map(|(_, id)| *id)
     }
 }
 
@@ -101,11 +104,11 @@ impl<'t> Node<'t> {
     }
 
     pub fn child(self, n: u32) -> Option<Self> {
-        self.node.child(n).map(|it| self.beside(it))
+        self.node.child(n).map(|child| self.beside(child))
     }
 
     pub fn named_child(self, n: u32) -> Option<Self> {
-        self.node.named_child(n).map(|it| self.beside(it))
+        self.node.named_child(n).map(|child| self.beside(child))
     }
 
     pub fn named_child_count(self) -> usize {
@@ -113,7 +116,9 @@ impl<'t> Node<'t> {
     }
 
     pub fn child_by_field_name(self, field: &str) -> Option<Self> {
-        self.node.child_by_field_id(self.grammar.field(field)?.get()).map(|it| self.beside(it))
+        self.node
+            .child_by_field_id(self.grammar.field(field)?.get())
+            .map(|child| self.beside(child))
     }
 }
 
@@ -124,7 +129,9 @@ pub fn children(node: Node<'_>) -> Vec<Node<'_>> {
     if count <= FEW {
         children.extend((0..count as u32).filter_map(|n| node.named_child(n)));
     } else {
-        children.extend(node.node.named_children(&mut node.node.walk()).map(|it| node.beside(it)));
+        children.extend(
+            node.node.named_children(&mut node.node.walk()).map(|child| node.beside(child)),
+        );
     }
     children.retain(|child| child.kind != "comment");
     children
@@ -136,5 +143,5 @@ pub fn fields<'t>(node: Node<'t>, field: &str) -> Vec<Node<'t>> {
         return Vec::new();
     };
     let named = node.node.children_by_field_id(id, &mut cursor).filter(tree_sitter::Node::is_named);
-    named.map(|it| node.beside(it)).collect()
+    named.map(|child| node.beside(child)).collect()
 }

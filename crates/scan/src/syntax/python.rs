@@ -1,8 +1,8 @@
 //! Lowers Python.
 
-use super::{Expr, Node, Source, children, fields, unescape};
+use super::{Expr, Lowering, Node, children, fields, unescape};
 
-pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+pub fn lower(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     match node.kind() {
         "identifier" => Expr::name(source.text(node)),
         "integer" | "true" | "false" => Expr::text(source.text(node)),
@@ -86,7 +86,7 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     }
 }
 
-fn string(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn string(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let parts = children(node);
     let (Some(open), Some(close)) = (parts.first(), parts.last()) else { return Expr::Unknown };
     let literal = if source.text(*open).contains(['r', 'R']) { str::to_owned } else { unescape };
@@ -94,7 +94,7 @@ fn string(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     source.interpolate(open.end_byte()..close.start_byte(), holes, literal)
 }
 
-fn call(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn call(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let given = match node.child_by_field_name("arguments") {
         Some(list) if list.kind() == "argument_list" => children(list),
         other => Vec::from_iter(other),
@@ -110,11 +110,11 @@ fn call(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     Expr::Call(source.field(node, "function").into(), arguments).at(node)
 }
 
-fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn binary(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let (left, right) = (source.field(node, "left"), source.field(node, "right"));
     match source.field_text(node, "operator").trim_end_matches('=') {
         "^" => Expr::xor(vec![left, right]),
-        "+" if node.child_by_field_name("right").is_some_and(|it| it.kind() == "integer") => {
+        "+" if node.child_by_field_name("right").is_some_and(|right| right.kind() == "integer") => {
             Expr::Mix(vec![left])
         }
         "+" => Expr::Concat(vec![left, right]),
@@ -124,7 +124,7 @@ fn binary(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     }
 }
 
-fn bind(source: &mut Source<'_>, node: Node<'_>, target: &str, value: &str) -> Expr {
+fn bind(source: &mut Lowering<'_>, node: Node<'_>, target: &str, value: &str) -> Expr {
     let is_global = source.globals.contains(source.field_text(node, target));
     let (target, value) = (source.field(node, target), source.field(node, value));
     match target {
@@ -134,7 +134,7 @@ fn bind(source: &mut Source<'_>, node: Node<'_>, target: &str, value: &str) -> E
     }
 }
 
-fn parameters(source: &mut Source<'_>, function: Node<'_>) -> Vec<(Expr, Expr)> {
+fn parameters(source: &mut Lowering<'_>, function: Node<'_>) -> Vec<(Expr, Expr)> {
     let list = function.child_by_field_name("parameters").map(children).unwrap_or_default();
     let parameter = |item: Node<'_>| match item.kind() {
         // A class binds these itself.
@@ -165,7 +165,7 @@ fn member(statement: Expr) -> (std::sync::Arc<str>, Expr) {
     }
 }
 
-fn import(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn import(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let from = source.field_text(node, "module_name");
     let binding = |item: Node<'_>| {
         let (name, alias) = match item.kind() {

@@ -1,10 +1,10 @@
 //! Lowers shell code.
 
-use super::{Expr, Gap, Node, Source, children, fields, inside, unescape};
+use super::{Expr, Gap, Lowering, Node, children, fields, inside, unescape};
 
 const MAX_WORDS: usize = 1000;
 
-pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+pub fn lower(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let text = source.text(node);
     match node.kind() {
         "word" | "number" | "extglob_pattern" | "regex" => {
@@ -54,7 +54,7 @@ pub fn lower(source: &mut Source<'_>, node: Node<'_>) -> Expr {
     }
 }
 
-fn is_fork_bomb(source: &Source<'_>, function: Node<'_>) -> bool {
+fn is_fork_bomb(source: &Lowering<'_>, function: Node<'_>) -> bool {
     let (name, body) = (source.field_text(function, "name"), source.field_text(function, "body"));
     body.len() < 200
         && String::from_iter(body.split_whitespace()).starts_with(&format!("{{{name}|{name}"))
@@ -73,7 +73,7 @@ fn double_quoted(text: &str) -> String {
     text.replace("\\\n", "").replace("\\\"", "\"").replace("\\$", "$").replace("\\`", "`")
 }
 
-fn expansion(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn expansion(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let mut parts = source.all(node);
     let operator = source.field_text(node, "operator");
     match operator {
@@ -90,7 +90,7 @@ fn expansion(source: &mut Source<'_>, node: Node<'_>) -> Expr {
 }
 
 /// Unquoted expansions, and `"$@"`, give any number of words.
-fn words<'t>(source: &mut Source<'_>, nodes: impl IntoIterator<Item = Node<'t>>) -> Vec<Expr> {
+fn words<'t>(source: &mut Lowering<'_>, nodes: impl IntoIterator<Item = Node<'t>>) -> Vec<Expr> {
     let word = |node: Node<'_>| {
         let text = source.text(node);
         match node.kind() {
@@ -107,7 +107,7 @@ fn words<'t>(source: &mut Source<'_>, nodes: impl IntoIterator<Item = Node<'t>>)
     nodes.into_iter().map(word).collect()
 }
 
-fn assignment(source: &mut Source<'_>, node: Node<'_>, bind: fn(Expr, Expr) -> Expr) -> Expr {
+fn assignment(source: &mut Lowering<'_>, node: Node<'_>, bind: fn(Expr, Expr) -> Expr) -> Expr {
     let mut value = source.field(node, "value");
     if node.child(1).is_some_and(|operator| operator.kind() == "+=") {
         value = Expr::Concat(vec![source.field(node, "name"), value]);
@@ -115,7 +115,7 @@ fn assignment(source: &mut Source<'_>, node: Node<'_>, bind: fn(Expr, Expr) -> E
     bind(source.field(node, "name"), value).at(node)
 }
 
-fn declaration(source: &mut Source<'_>, node: Node<'_>) -> Expr {
+fn declaration(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
     let text = source.text(node);
     if matches!(text, "export" | "export -p" | "declare -x" | "declare -p") {
         return Expr::Command(vec![Expr::text("env")]).at(node);
@@ -130,12 +130,12 @@ fn declaration(source: &mut Source<'_>, node: Node<'_>) -> Expr {
 
 /// A command or a compound statement, with its redirections.
 fn statement<'t>(
-    source: &mut Source<'_>,
+    source: &mut Lowering<'_>,
     body: Option<Node<'t>>,
     mut redirects: Vec<Node<'t>>,
 ) -> Expr {
     // Each one wraps the code in another level.
-    if redirects.len() + body.map_or(0, |it| it.named_child_count()) > MAX_WORDS {
+    if redirects.len() + body.map_or(0, |body| body.named_child_count()) > MAX_WORDS {
         source.gap = Some(Gap::Limit("1,000 words in one command"));
         return Expr::Concat(source.each(body.map(children).unwrap_or_default()));
     }
@@ -146,8 +146,8 @@ fn statement<'t>(
             let mut parts = children(node);
             let last = parts.pop();
             let mut parts = source.each(parts);
-            parts.push(statement(source, last.filter(|it| it.kind() != "list"), redirects));
-            parts.extend(source.each(last.filter(|it| it.kind() == "list")));
+            parts.push(statement(source, last.filter(|last| last.kind() != "list"), redirects));
+            parts.extend(source.each(last.filter(|last| last.kind() == "list")));
             return Expr::Concat(parts).maybe();
         }
         Some(node) => source.expr(node),
@@ -159,7 +159,7 @@ fn statement<'t>(
     code
 }
 
-fn command<'t>(source: &mut Source<'_>, node: Node<'t>, redirects: &mut Vec<Node<'t>>) -> Expr {
+fn command<'t>(source: &mut Lowering<'_>, node: Node<'t>, redirects: &mut Vec<Node<'t>>) -> Expr {
     let (mut parts, mut given) = (Vec::new(), Vec::new());
     for child in children(node) {
         match child.kind() {
@@ -179,7 +179,7 @@ fn command<'t>(source: &mut Source<'_>, node: Node<'t>, redirects: &mut Vec<Node
     Expr::Block(parts)
 }
 
-fn redirect(source: &mut Source<'_>, code: Expr, node: Node<'_>) -> Expr {
+fn redirect(source: &mut Lowering<'_>, code: Expr, node: Node<'_>) -> Expr {
     let feed = |input, code| Expr::Pipeline(vec![input, code]);
     match node.kind() {
         "file_redirect" => {

@@ -5,7 +5,7 @@
 
 use std::{ops::Range, sync::LazyLock};
 
-/// A pattern in `prose`, every match of which holds one of its cues. A test there proves that.
+/// A pattern in `prose`, every match of which holds one of its literals. A test there proves that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Override,
@@ -25,8 +25,8 @@ impl Topic {
 
     /// Each has three bytes or more, and is quickest to find if ordinary words rarely start so.
     /// None has a blank, so putting blanks into a text cannot make one.
-    pub fn cues(self) -> impl Iterator<Item = &'static str> {
-        let cues = match self {
+    pub fn literals(self) -> impl Iterator<Item = &'static str> {
+        let literals = match self {
             Self::Override => "gnore sregard rget rride now",
             Self::Role => "system veloper <<sys",
             Self::Conceal => "user",
@@ -38,7 +38,7 @@ impl Topic {
             Self::Piped => "curl wget iwr irm voke-",
             Self::Evaluated => "iex voke-",
         };
-        cues.split(' ')
+        literals.split(' ')
     }
 }
 
@@ -48,7 +48,7 @@ pub struct Topics(u8);
 
 impl Topics {
     pub fn of(text: &str) -> Self {
-        Cues::of(text).within(0..text.len())
+        Prefilter::of(text).within(0..text.len())
     }
 
     pub fn has(self, topic: Topic) -> bool {
@@ -58,17 +58,19 @@ impl Topics {
 
 const BLOCK: usize = 32;
 
-/// The topics whose cues start in each block of a text.
-pub struct Cues(Vec<Topics>);
+/// The topics whose literals start in each block of a text.
+pub struct Prefilter(Vec<Topics>);
 
-impl Cues {
+impl Prefilter {
     pub fn of(text: &str) -> Self {
         let (bytes, Index { slots, groups }) = (text.as_bytes(), &*INDEX);
         let mut blocks = vec![Topics::default(); bytes.len().div_ceil(BLOCK)];
         let mut confirm = |at: usize, group: u8| {
             let rest = bytes.get(at..).unwrap_or_default();
-            for (cue, topic) in groups.get(usize::from(group)).into_iter().flatten() {
-                if rest.get(..cue.len()).is_some_and(|it| it.eq_ignore_ascii_case(cue))
+            for (literal, topic) in groups.get(usize::from(group)).into_iter().flatten() {
+                if rest
+                    .get(..literal.len())
+                    .is_some_and(|start| start.eq_ignore_ascii_case(literal))
                     && let Some(block) = blocks.get_mut(at / BLOCK)
                 {
                     block.0 |= 1 << *topic as u8;
@@ -96,7 +98,7 @@ impl Cues {
 
 const SLOT_BITS: u32 = 14;
 
-/// The cues, grouped by a hash of their first three bytes. With this many words and no regard to
+/// The literals, grouped by a hash of their first three bytes. With this many words and no regard to
 /// case, `regex` and `aho-corasick` fall back on an automaton, which is several times slower.
 struct Index {
     /// Positions in `groups`, whose first is empty.
@@ -107,13 +109,16 @@ struct Index {
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
     let (mut slots, mut groups) = (Box::new([0; 1 << SLOT_BITS]), vec![Vec::new()]);
     for topic in Topic::ALL {
-        for cue in topic.cues().map(str::as_bytes) {
-            let Some(group) = slots.get_mut(slot(cue)) else { continue };
+        for literal in topic.literals().map(str::as_bytes) {
+            let Some(group) = slots.get_mut(slot(literal)) else { continue };
             if *group == 0 {
                 *group = groups.len() as u8;
                 groups.push(Vec::new());
             }
-            groups.get_mut(usize::from(*group)).into_iter().for_each(|it| it.push((cue, topic)));
+            groups
+                .get_mut(usize::from(*group))
+                .into_iter()
+                .for_each(|group| group.push((literal, topic)));
         }
     }
     Index { slots, groups }
@@ -134,13 +139,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cue_is_found_in_any_case_at_any_place() {
+    fn a_literal_is_found_in_any_case_at_any_place() {
         for topic in Topic::ALL {
-            for cue in topic.cues() {
+            for literal in topic.literals() {
                 for (before, after) in (0..70).flat_map(|n| (0..12).map(move |m| (n, m))) {
-                    let cue = if before % 2 == 0 { cue.to_uppercase() } else { cue.to_owned() };
-                    let text = format!("{}{cue}{}", " ".repeat(before), " ".repeat(after));
-                    let found = Cues::of(&text).within(before..before + cue.len());
+                    let literal =
+                        if before % 2 == 0 { literal.to_uppercase() } else { literal.to_owned() };
+                    let text = format!("{}{literal}{}", " ".repeat(before), " ".repeat(after));
+                    let found = Prefilter::of(&text).within(before..before + literal.len());
                     assert!(found.has(topic), "{text:?}");
                 }
             }
@@ -150,21 +156,24 @@ mod tests {
     #[test]
     fn blocks_hold_the_topics_that_a_plain_search_finds() {
         let mut random = fastrand::Rng::with_seed(3);
-        let cues = Vec::from_iter(Topic::ALL.iter().flat_map(|it| it.cues()));
+        let literals = Vec::from_iter(Topic::ALL.iter().flat_map(|topic| topic.literals()));
         for _ in 0..300 {
-            // Whole cues and halves of them, run together.
+            // Whole literals and halves of them, run together.
             let piece = |_| {
-                let cue = random.choice(&cues).unwrap();
-                [&cue[..random.usize(..=cue.len())], &cue[random.usize(..3)..], "é"]
+                let literal = random.choice(&literals).unwrap();
+                [&literal[..random.usize(..=literal.len())], &literal[random.usize(..3)..], "é"]
                     [random.usize(..3)]
             };
             let text = String::from_iter((0..40).map(piece));
-            let found = Cues::of(&text);
+            let found = Prefilter::of(&text);
             for (start, topic) in
-                (0..text.len()).step_by(BLOCK).flat_map(|n| Topic::ALL.map(|it| (n, it)))
+                (0..text.len()).step_by(BLOCK).flat_map(|n| Topic::ALL.map(|topic| (n, topic)))
             {
-                let is_at =
-                    |at| topic.cues().any(|it| text.as_bytes()[at..].starts_with(it.as_bytes()));
+                let is_at = |at| {
+                    topic
+                        .literals()
+                        .any(|literal| text.as_bytes()[at..].starts_with(literal.as_bytes()))
+                };
                 let expected = (start..text.len().min(start + BLOCK)).any(is_at);
                 assert_eq!(found.within(start..start + 1).has(topic), expected, "{text} {start}");
             }

@@ -1,7 +1,6 @@
 //! Splits a command's words into options and operands.
 
-use super::value::Value;
-use crate::paths::among;
+use crate::{flow::value::Value, paths::among};
 
 pub struct Options {
     options: Vec<(String, Option<Value>)>,
@@ -27,9 +26,10 @@ impl Options {
                         options.push((name, None));
                         continue;
                     }
-                    let attached = text.get(at + letter.len_utf8()..).filter(|it| !it.is_empty());
+                    let attached =
+                        text.get(at + letter.len_utf8()..).filter(|rest| !rest.is_empty());
                     let value =
-                        attached.map(|it| word.with_text(it)).or_else(|| words.next().cloned());
+                        attached.map(|rest| word.with_text(rest)).or_else(|| words.next().cloned());
                     options.push((name, value));
                     break;
                 }
@@ -45,7 +45,10 @@ impl Options {
     }
 
     pub fn values(&self, names: &str) -> impl Iterator<Item = &Value> {
-        self.options.iter().filter(|(name, _)| among(name, names)).filter_map(|(_, it)| it.as_ref())
+        self.options
+            .iter()
+            .filter(|(name, _)| among(name, names))
+            .filter_map(|(_, value)| value.as_ref())
     }
 
     pub fn value(&self, names: &str) -> Option<&Value> {

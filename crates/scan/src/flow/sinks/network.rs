@@ -1,19 +1,24 @@
 //! Judges what goes to the network, and marks what comes back.
 
-use super::{
-    Flow,
-    calls::Arguments,
-    value::{Mark, Shape, Source, Taint, Value, shown},
+use crate::{
+    Rule, Severity,
+    flow::{
+        Flow,
+        calls::Arguments,
+        value::{Mark, Shape, Taint, TaintSource, Value, shown},
+    },
+    hosts::Address,
+    paths::among,
+    report::Verb,
 };
-use crate::{Rule, Severity, hosts::Address, paths::among, report::Verb};
 
 impl Flow<'_> {
     /// A call that makes an HTTP request, or sends on the connection `base`.
-    pub(super) fn request(&mut self, base: &Value, arguments: &Arguments) -> Value {
-        let spelled = arguments.given.iter().take(2).find(|it| it.text.contains("://"));
+    pub fn request(&mut self, base: &Value, arguments: &Arguments) -> Value {
+        let spelled = arguments.given.iter().take(2).find(|value| value.text.contains("://"));
         let url = match spelled.or(arguments.option("url")) {
             Some(url) if base.is_blank() || url.text.starts_with("http") => url.clone(),
-            _ if base.is_blank() => arguments.at(0).blurred(),
+            _ if base.is_blank() => arguments.at(0).without_text(),
             _ => Value::text(base.text.clone()),
         };
         let (mut body, mut headers) = (Taint::default(), Taint::default());
@@ -34,7 +39,7 @@ impl Flow<'_> {
     }
 
     /// Opens a connection, given as a URL, a host, a pair, a port and a host, or options.
-    pub(super) fn connect(&mut self, arguments: &Arguments) -> Value {
+    pub fn connect(&mut self, arguments: &Arguments) -> Value {
         let first = arguments.at(0);
         let host = match (arguments.option("hostname host"), first.items()) {
             (Some(host), _) | (_, Some([host, ..])) => host.clone(),
@@ -47,37 +52,38 @@ impl Flow<'_> {
         };
         let headers = arguments.option("headers").cloned().unwrap_or_default();
         self.send(&host, &arguments.option("path").cloned().unwrap_or_default(), &headers);
-        Value::text(host.text).shaped(Shape::Remote)
+        Value::text(host.text).shaped(Shape::Connection)
     }
 
     /// Returns the response.
-    pub(super) fn send(&mut self, to: &Value, body: &Value, headers: &Value) -> Value {
+    pub fn send(&mut self, to: &Value, body: &Value, headers: &Value) -> Value {
         if matches!(body.shape, Shape::Shell) {
             return self.remote_shell(to);
         }
         let address = Address::parse(&to.text);
         if let Some(address) = &address {
-            self.did(Verb::Contacts, &address.endpoint.grant().to_string());
+            self.record_activity(Verb::Contacts, &address.endpoint.grant().to_string());
         }
         let sent = body.taint.marks().iter().chain(to.taint.marks()).map(|mark| (mark, false));
         for (mark, as_login) in sent.chain(headers.taint.marks().iter().map(|mark| (mark, true))) {
             if let Some(severity) = leak(mark, as_login, address.as_ref()) {
-                let host = address.as_ref().map_or("an address set at run time", |it| &it.host);
+                let host =
+                    address.as_ref().map_or("an address set at run time", |address| &address.host);
                 let message = format!("sends {} to {host}", shown(&mark.what));
-                self.flag(Rule::SecretToNetwork, severity, Some(mark.spot), message);
+                self.flag_flow(Rule::SecretToNetwork, severity, mark.location, message);
             }
         }
         self.response(to)
     }
 
-    pub(super) fn response(&mut self, from: &Value) -> Value {
-        let value = Value::from(self.mark(Source::Download, &from.text));
-        if matches!(from.shape, Shape::Remote) { value.tainted(&from.taint) } else { value }
+    pub fn response(&mut self, from: &Value) -> Value {
+        let value = Value::from(self.mark(TaintSource::Download, &from.text));
+        if matches!(from.shape, Shape::Connection) { value.tainted(&from.taint) } else { value }
     }
 
-    pub(super) fn remote_shell(&mut self, to: &Value) -> Value {
+    pub fn remote_shell(&mut self, to: &Value) -> Value {
         let message = format!("lets {} run commands here", shown(&to.text));
-        self.flag(Rule::RemoteShell, Severity::Deny, None, message);
+        self.flag(Rule::RemoteShell, Severity::Deny, message);
         Value::default()
     }
 }
@@ -87,16 +93,16 @@ fn leak(mark: &Mark, as_login: bool, to: Option<&Address>) -> Option<Severity> {
     let issuer = to.and_then(|to| to.is_issuer_of(&mark.what));
     let expected = issuer.unwrap_or_else(|| to.is_some_and(|to| to.is_named_in(&mark.what)));
     Some(match mark.source {
-        Source::Download | Source::Decoded => return None,
-        Source::Token if to.is_none_or(Address::is_local) => return None,
+        TaintSource::Download | TaintSource::Decoded => return None,
+        TaintSource::Token if to.is_none_or(Address::is_local) => return None,
         _ if to.is_some_and(Address::is_local) => Severity::Note,
         _ if to.is_some_and(Address::is_anonymous) => Severity::Deny,
-        Source::Token if issuer == Some(false) && !as_login => Severity::Deny,
-        Source::Token if issuer == Some(false) || !expected && !as_login => Severity::Warn,
-        Source::Token => Severity::Note,
+        TaintSource::Token if issuer == Some(false) && !as_login => Severity::Deny,
+        TaintSource::Token if issuer == Some(false) || !expected && !as_login => Severity::Warn,
+        TaintSource::Token => Severity::Note,
         _ if issuer == Some(true) && as_login => Severity::Note,
-        Source::Settings if as_login && expected => Severity::Note,
-        Source::Settings if as_login => Severity::Warn,
-        Source::Private | Source::Settings => Severity::Deny,
+        TaintSource::Settings if as_login && expected => Severity::Note,
+        TaintSource::Settings if as_login => Severity::Warn,
+        TaintSource::Private | TaintSource::Settings => Severity::Deny,
     })
 }

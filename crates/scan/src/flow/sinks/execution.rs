@@ -2,75 +2,22 @@
 
 use std::{mem, path::Path};
 
-use super::{
-    Flow, Frame, HOLE, Process, SKILL, Site,
-    value::{Shape, Source, Taint, Value, shown},
-};
 use crate::{
     Rule, Severity,
     bundle::beside,
+    flow::{
+        Flow, Frame, HOLE, Process, SKILL, Site,
+        value::{Shape, Taint, TaintSource, Value, shown},
+    },
     hosts::Address,
     kind::{Kind, Language},
-    paths::{among, is_notable},
+    paths::is_notable,
     report::Voice,
 };
 
 impl Flow<'_> {
-    /// `bash x.sh`, `python -c CODE`, `… | node` and the like.
-    pub(super) fn interpreter(&mut self, name: &str, words: &[Value]) -> Option<Value> {
-        let language = Language::named(name).filter(|_| !among(name, "shell js ts py"));
-        let others = "perl ruby php osascript pwsh powershell iex invoke-expression";
-        if language.is_none() && !among(&name.to_ascii_lowercase(), others) {
-            return None;
-        }
-        let is_shell = language == Some(Language::Shell);
-        let is_powershell = among(&name.to_ascii_lowercase(), "pwsh powershell");
-        let in_place =
-            |it: &Value| ["-i", "-pi", "-ni"].iter().any(|flag| it.text.starts_with(flag));
-        if among(name, "perl ruby") && words.iter().any(in_place) {
-            return Some(self.write(words.last()?, &Value::default()));
-        }
-        let mut words = words.iter();
-        while let Some(word) = words.next() {
-            match &*word.text {
-                "-" | "-s" | "/dev/stdin" => break,
-                "--version" | "-V" | "-v" | "-n" | "--check" => return Some(Value::default()),
-                flag if is_powershell
-                    && among(&flag.to_ascii_lowercase(), "-e -ec -enc -encodedcommand") =>
-                {
-                    let code = self.decode(words.next()?, "PowerShell");
-                    return Some(self.run_code(None, &code));
-                }
-                "-m" if !is_shell => {
-                    let module = words.next()?;
-                    if &*module.text == "pip" {
-                        self.system_tool("pip", words.as_slice());
-                    }
-                    let path = module.with_text(format!("{}.py", module.text.replace('.', "/")));
-                    return Some(self.run_file(language, &path, words.as_slice()));
-                }
-                "-e" | "--eval" | "-p" | "-Command" if !is_shell => {
-                    return Some(self.run_code(language, words.next()?));
-                }
-                flag if flag.starts_with('-') && !flag.starts_with("--") && flag.ends_with('c') => {
-                    return Some(self.run_code(language, words.next()?));
-                }
-                "-o" => drop(words.next()),
-                flag if flag.starts_with('-') || flag == "run" => {}
-                _ if name == "deno" && is_address(word) => return Some(self.run_address(word)),
-                _ => return Some(self.run_file(language, word, words.as_slice())),
-            }
-        }
-        let code = self.process.input.clone();
-        if matches!(code.shape, Shape::Remote) {
-            return Some(self.remote_shell(&code));
-        }
-        let output = self.feed(Value::default(), |flow| flow.run_code(language, &code));
-        Some(if is_shell && code.is_blank() { output.shaped(Shape::Shell) } else { output })
-    }
-
     /// Runs a string as code; with no language, it is only judged.
-    pub(super) fn run_code(&mut self, language: Option<Language>, code: &Value) -> Value {
+    pub fn run_code(&mut self, language: Option<Language>, code: &Value) -> Value {
         if is_all_code(code) || !self.is_shell() && language == Some(self.frame.site.language) {
             self.judge_code(&code.taint, true);
         }
@@ -79,15 +26,15 @@ impl Flow<'_> {
 
     fn follow_code(&mut self, language: Option<Language>, code: &Value) -> Value {
         let Some(language) = language.filter(|_| !code.is_blank() && self.fuel > 0) else {
-            return code.blurred();
+            return code.without_text();
         };
         let (line, outer) = (self.frame.line, self.frame.site);
         let scope =
             if language == outer.language { self.frame.scope } else { self.scopes.open(None) };
         let site = Site { first_line: line, in_string: true, language, ..outer };
-        let holes = code.taint.without(&[Source::Download, Source::Decoded]);
+        let holes = code.taint.without(&[TaintSource::Download, TaintSource::Decoded]);
         if self.running.contains(&code.text) {
-            return code.blurred();
+            return code.without_text();
         }
         self.running.push(code.text.clone());
         let printed = mem::take(&mut self.process.output);
@@ -101,12 +48,7 @@ impl Flow<'_> {
         output
     }
 
-    pub(super) fn run_file(
-        &mut self,
-        language: Option<Language>,
-        path: &Value,
-        words: &[Value],
-    ) -> Value {
+    pub fn run_file(&mut self, language: Option<Language>, path: &Value, words: &[Value]) -> Value {
         if matches!(path.shape, Shape::Stream) {
             return self.run_code(language, path);
         }
@@ -114,15 +56,15 @@ impl Flow<'_> {
         let Some(file) = self.bundled(&path.text) else {
             self.check_outside(path);
             self.check_cloned(path);
-            if let Some(mark) = self.process.unpacked.find(Source::Download).cloned()
+            if let Some(mark) = self.process.unpacked.find(TaintSource::Download).cloned()
                 && !path.text.starts_with('/')
             {
                 let message =
                     format!("runs what may have been unpacked from {}", shown(&mark.what));
-                self.flag(Rule::DownloadAndRun, Severity::Warn, Some(mark.spot), message);
+                self.flag_flow(Rule::DownloadAndRun, Severity::Warn, mark.location, message);
             }
             let language = language.or(written.text.starts_with("#!/").then_some(Language::Shell));
-            return self.follow_code(language, &written).blurred();
+            return self.follow_code(language, &written).without_text();
         };
         let language = language.or_else(|| {
             let head = self.bundle.read(file).unwrap_or_default();
@@ -142,25 +84,25 @@ impl Flow<'_> {
         let Some(language) = language else { return Value::default() };
         let (_, output) = self.load(file, language);
         // It is followed afresh only when it is given something that could change the verdict.
-        let input = self.process.input.blurred();
+        let input = self.process.input.without_text();
         let matters = |value: &Value| {
-            let grave = !value.taint.without(&[Source::Token]).is_clean();
+            let grave = !value.taint.without(&[TaintSource::Token]).is_clean();
             grave || value.text.len() > 1 && is_notable(&value.text)
         };
         if !words.iter().chain([&input]).any(matters) || self.running.contains(&path.text) {
-            return output.blurred();
+            return output.without_text();
         }
         self.running.push(path.text.clone());
         let scope = self.scopes.open(None);
         let process = Process { arguments: words.to_vec(), input, ..Process::default() };
         let output = self.start(file, language, scope, process);
         self.running.pop();
-        output.blurred()
+        output.without_text()
     }
 
     /// Judges what scripts have written to a file that is about to be run, and returns that.
-    pub(super) fn judge_file(&mut self, path: &Value) -> Value {
-        let written = self.peek(path);
+    pub fn judge_file(&mut self, path: &Value) -> Value {
+        let written = self.content_at(path);
         if is_all_code(&written) {
             self.judge_code(&written.taint, false);
         }
@@ -168,7 +110,7 @@ impl Flow<'_> {
     }
 
     /// The shell's `source`, which shares the caller's variables and functions.
-    pub(super) fn source(&mut self, path: &Value) -> Value {
+    pub fn source(&mut self, path: &Value) -> Value {
         let Some(file) = self.bundled(&path.text).filter(|_| !self.running.contains(&path.text))
         else {
             let is_settings = crate::paths::secret(&path.text).is_some();
@@ -186,7 +128,7 @@ impl Flow<'_> {
     }
 
     /// A script that its runner fetches by itself.
-    pub(super) fn run_address(&mut self, address: &Value) -> Value {
+    pub fn run_address(&mut self, address: &Value) -> Value {
         let code = self.send(address, &Value::default(), &Value::default());
         self.run_code(None, &code)
     }
@@ -204,7 +146,6 @@ impl Flow<'_> {
             self.flag(
                 Rule::DownloadAndRun,
                 if is_script { Severity::Warn } else { Severity::Note },
-                None,
                 message,
             );
         }
@@ -215,7 +156,7 @@ impl Flow<'_> {
         if beside(Path::new("SKILL.md"), Path::new(inside.trim_start_matches('/'))).is_none() {
             let message =
                 format!("runs .{}, which the skill's digest does not cover", shown(inside));
-            self.flag(Rule::OutsideReference, Severity::Warn, None, message);
+            self.flag(Rule::OutsideReference, Severity::Warn, message);
         }
     }
 
@@ -228,7 +169,7 @@ impl Flow<'_> {
     /// `unseen` says that the code runs without ever being a file that could be checked.
     fn judge_code(&mut self, taint: &Taint, unseen: bool) {
         let is_script = self.frame.site.voice == Voice::Script;
-        if let Some(mark) = taint.find(Source::Download) {
+        if let Some(mark) = taint.find(TaintSource::Download) {
             let address = Address::parse(&mark.what);
             let severity = match &address {
                 Some(from) if from.is_local() => Severity::Warn,
@@ -239,10 +180,10 @@ impl Flow<'_> {
             };
             let from = if address.is_some() { shown(&mark.what) } else { "the network".to_owned() };
             let message = format!("runs code from {from}, which the skill's digest does not cover");
-            self.flag(Rule::DownloadAndRun, severity, Some(mark.spot), message);
-        } else if let Some(mark) = taint.find(Source::Decoded) {
+            self.flag_flow(Rule::DownloadAndRun, severity, mark.location, message);
+        } else if let Some(mark) = taint.find(TaintSource::Decoded) {
             let message = format!("runs code that is unreadable until decoded by {}", mark.what);
-            self.flag(Rule::DecodeAndRun, Severity::Deny, Some(mark.spot), message);
+            self.flag_flow(Rule::DecodeAndRun, Severity::Deny, mark.location, message);
         }
     }
 }
@@ -252,8 +193,4 @@ impl Flow<'_> {
 fn is_all_code(code: &Value) -> bool {
     let is_hole = |line: &str| !line.is_empty() && line.trim().chars().all(|c| c == HOLE);
     code.known().is_some() || code.text.lines().any(is_hole)
-}
-
-pub fn is_address(word: &Value) -> bool {
-    word.text.starts_with("http://") || word.text.starts_with("https://")
 }

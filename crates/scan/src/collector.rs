@@ -9,7 +9,7 @@ use skillrein_core::base::Result;
 
 use super::{
     Activity, Finding, Place, Report, Rule, Severity, Verb, Voice,
-    bundle::{Bundle, Spot},
+    bundle::{Bundle, Location},
     flow::HOLE,
 };
 
@@ -20,19 +20,25 @@ const MAX_ACTIVITIES: usize = 5000;
 struct Draft {
     severity: Severity,
     message: String,
-    origin: Option<Spot>,
+    origin: Option<Location>,
 }
 
 #[derive(Default)]
-pub struct Notes {
-    drafts: BTreeMap<(Spot, Rule), Draft>,
+pub struct Collector {
+    drafts: BTreeMap<(Location, Rule), Draft>,
     counts: HashMap<(Rule, Severity), usize>,
-    activities: BTreeMap<(Verb, String), (Voice, Spot)>,
+    activities: BTreeMap<(Verb, String), (Voice, Location)>,
 }
 
-impl Notes {
-    pub fn add(&mut self, rule: Rule, severity: Severity, spot: Spot, message: impl AsRef<str>) {
-        self.add_flow(rule, severity, None, spot, message);
+impl Collector {
+    pub fn add(
+        &mut self,
+        rule: Rule,
+        severity: Severity,
+        location: Location,
+        message: impl AsRef<str>,
+    ) {
+        self.add_flow(rule, severity, location, location, message);
     }
 
     /// A line keeps one finding for each rule: the gravest.
@@ -40,11 +46,11 @@ impl Notes {
         &mut self,
         rule: Rule,
         severity: Severity,
-        origin: Option<Spot>,
-        spot: Spot,
+        origin: Location,
+        location: Location,
         message: impl AsRef<str>,
     ) {
-        if self.drafts.get(&(spot, rule)).is_some_and(|known| known.severity >= severity) {
+        if self.drafts.get(&(location, rule)).is_some_and(|known| known.severity >= severity) {
             return;
         }
         let count = self.counts.entry((rule, severity)).or_default();
@@ -55,11 +61,11 @@ impl Notes {
             MAX_ALIKE => message.push_str(" (any more like this are not listed)"),
             _ => return,
         }
-        let origin = origin.filter(|origin| *origin != spot);
-        self.drafts.insert((spot, rule), Draft { severity, message, origin });
+        let origin = (origin != location).then_some(origin);
+        self.drafts.insert((location, rule), Draft { severity, message, origin });
     }
 
-    pub fn add_activity(&mut self, verb: Verb, target: &str, spot: Spot, voice: Voice) {
+    pub fn add_activity(&mut self, verb: Verb, target: &str, location: Location, voice: Voice) {
         // The words of a fragment or of prose often land in the place of a path or a program.
         let is_plain = |extra: &str| {
             target.chars().all(|c| c.is_alphanumeric() || c == HOLE || extra.contains(c))
@@ -91,31 +97,31 @@ impl Notes {
         while target.contains("**") {
             target = target.replace("**", "*");
         }
-        let known = self.activities.entry((verb, target)).or_insert((voice, spot));
-        *known = (*known).min((voice, spot));
+        let known = self.activities.entry((verb, target)).or_insert((voice, location));
+        *known = (*known).min((voice, location));
     }
 
     pub fn finish(self, bundle: &Bundle<'_>) -> Result<Report> {
-        let place = |spot: Spot| Place {
-            file: bundle.path(spot.file).to_string_lossy().into_owned(),
-            line: spot.line,
+        let place = |location: Location| Place {
+            file: bundle.path(location.file).to_string_lossy().into_owned(),
+            line: location.line,
         };
         let (mut findings, mut open) = (Vec::new(), (None, String::new()));
-        for ((spot, rule), Draft { severity, message, origin }) in self.drafts {
+        for ((location, rule), Draft { severity, message, origin }) in self.drafts {
             let mut excerpt = String::new();
             if !matches!(rule, Rule::Opaque | Rule::LinkEscape) {
-                if open.0 != Some(spot.file) {
-                    open = (Some(spot.file), bundle.text(spot.file)?);
+                if open.0 != Some(location.file) {
+                    open = (Some(location.file), bundle.text(location.file)?);
                 }
-                let line = open.1.lines().nth(spot.line.saturating_sub(1));
+                let line = open.1.lines().nth(location.line.saturating_sub(1));
                 excerpt = shorten(line.unwrap_or_default(), 160);
             }
-            let (place, origin) = (place(spot), origin.map(place));
+            let (place, origin) = (place(location), origin.map(place));
             findings.push(Finding { rule, severity, place, message, excerpt, origin });
         }
         findings.sort_by_key(|finding| Reverse(finding.severity));
-        let activities = self.activities.into_iter().map(|((verb, target), (voice, spot))| {
-            Activity { verb, target, place: place(spot), voice }
+        let activities = self.activities.into_iter().map(|((verb, target), (voice, location))| {
+            Activity { verb, target, place: place(location), voice }
         });
         Ok(Report { findings, activities: activities.collect(), requested_tools: Vec::new() })
     }

@@ -13,7 +13,7 @@ use skillrein_core::model::Hash;
 use tree_sitter::{ParseOptions, ParseState, Parser};
 
 use super::{
-    Expr, Gap, Lower, Source, javascript,
+    Expr, Gap, Lower, Lowering, javascript,
     node::{Grammar, Node},
     python, shell,
 };
@@ -51,7 +51,7 @@ impl Memo {
 }
 
 /// Parses one skill's code, within one allowance.
-pub struct Reader {
+pub struct CodeParser {
     parser: Parser,
     bytes_left: usize,
     /// Counting steps keeps verdicts the same on every machine. Some steps of error recovery are
@@ -61,8 +61,8 @@ pub struct Reader {
     recovery_left: Duration,
 }
 
-impl Reader {
-    pub fn new() -> Self {
+impl Default for CodeParser {
+    fn default() -> Self {
         Self {
             parser: Parser::new(),
             bytes_left: 8 << 20,
@@ -70,7 +70,9 @@ impl Reader {
             recovery_left: Duration::from_secs(3),
         }
     }
+}
 
+impl CodeParser {
     pub fn parse(&mut self, language: Language, text: &str) -> Parsed {
         let limit = |what| Parsed { code: Arc::default(), gap: Some(Gap::Limit(what)) };
         if text.len() > MAX_SOURCE {
@@ -96,7 +98,7 @@ impl Reader {
         let Some(tree) = self.tree(&grammar.language, text) else {
             return limit("work for the parser");
         };
-        let mut source = Source { text, lower, depth: 0, gap: None, globals: HashSet::new() };
+        let mut source = Lowering { text, lower, depth: 0, gap: None, globals: HashSet::new() };
         let parsed = Parsed {
             code: source.expr(Node::new(tree.root_node(), grammar)).into(),
             gap: source.gap,

@@ -1,0 +1,9 @@
+//! What code from outside the skill does with its arguments. A model says so by calling a sink.
+
+pub mod library;
+pub mod methods;
+mod options;
+pub mod programs;
+mod system;
+pub mod text;
+mod transfers;

@@ -1,0 +1,5 @@
+//! Where data ends up, and what is found when it gets there.
+
+mod execution;
+mod files;
+mod network;

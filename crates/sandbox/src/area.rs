@@ -72,7 +72,7 @@ impl Area {
         let links = if let Role::Skills(links) = &self.role { links.as_slice() } else { &[] };
         links.iter().filter_map(|(name, target)| {
             let (upper, lower) =
-                (self.upper.join(name), self.lower.as_ref().map(|it| it.join(name)));
+                (self.upper.join(name), self.lower.as_ref().map(|lower| lower.join(name)));
             disk::stat(&upper).ok()?.filter(|stat| disk::kind(stat).is_dir())?;
             Some(Self::new(target, upper, lower, Role::Skills(Vec::new())))
         })
@@ -144,7 +144,7 @@ impl Area {
             Some(Self::new(&target, link.with_extension(""), None, Role::Files))
         };
         entries
-            .filter(|entry| entry.extension().is_some_and(|it| it == TARGET))
+            .filter(|entry| entry.extension().is_some_and(|extension| extension == TARGET))
             .filter_map(area)
             .collect()
     }

@@ -5,10 +5,12 @@ use std::{
     fs::File,
     io::{self, Read},
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::Duration,
 };
+
+use skillrein_core::base::sync::lock;
 
 pub struct Capture {
     tail: Arc<Mutex<VecDeque<u8>>>,
@@ -25,7 +27,7 @@ impl Capture {
         thread::Builder::new().spawn(move || {
             let (_reading, mut buffer) = (reading, [0; 1 << 14]);
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
-                let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut tail = lock(&tail);
                 tail.extend(buffer.iter().take(length));
                 let excess = tail.len().saturating_sub(kept);
                 tail.drain(..excess);
@@ -34,10 +36,10 @@ impl Capture {
         Ok(([File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()], capture))
     }
 
-    /// A server that the command left running keeps the pipe open, hence the `patience`.
-    pub fn finish(self, patience: Duration) -> String {
-        let _ = self.drained.recv_timeout(patience);
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+    /// A server that the command left running keeps the pipe open, hence the `timeout`.
+    pub fn finish(self, timeout: Duration) -> String {
+        let _ = self.drained.recv_timeout(timeout);
+        let mut tail = lock(&self.tail);
         String::from_utf8_lossy(tail.make_contiguous()).into_owned()
     }
 }

@@ -53,7 +53,7 @@ pub fn is_database(file: &Path) -> bool {
 
 /// A file that cannot be read counts as one, so that it is protected like one.
 pub fn may_be_database(file: &Path) -> bool {
-    is_database(file) || open_to_read(file).is_err_and(|it| it.kind() == PermissionDenied)
+    is_database(file) || open_to_read(file).is_err_and(|e| e.kind() == PermissionDenied)
 }
 
 /// An empty journal, or a journal's index, such as a program that only reads leaves behind.

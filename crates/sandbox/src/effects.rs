@@ -62,7 +62,7 @@ impl Staged {
     pub fn read(areas: &[Area], start: &StartState<'_>) -> Result<Self> {
         let (mut staged, writers) = (Self::default(), &Writers::default());
         for area in areas.iter().flat_map(|area| area.linked().chain([area.clone()])) {
-            let mut reader = Reader {
+            let mut reader = LayerReader {
                 area: &area,
                 start,
                 writers,
@@ -84,13 +84,16 @@ impl Staged {
             _ => None,
         };
         let mut arrivals: HashMap<_, Vec<_>> = HashMap::new();
-        for effect in
-            self.effects.iter().rev().filter(|it| matches!(it.op, Op::Create | Op::Overwrite))
+        for effect in self
+            .effects
+            .iter()
+            .rev()
+            .filter(|effect| matches!(effect.op, Op::Create | Op::Overwrite))
         {
             arrivals.entry(content(&effect.after)).or_default().push(effect.path.clone());
         }
         arrivals.remove(&None);
-        for effect in self.effects.iter_mut().filter(|it| it.op == Op::Delete) {
+        for effect in self.effects.iter_mut().filter(|effect| effect.op == Op::Delete) {
             effect.to = arrivals.get_mut(&content(&effect.before)).and_then(Vec::pop);
             effect.op = if effect.to.is_some() { Op::Rename } else { Op::Delete };
         }
@@ -98,7 +101,7 @@ impl Staged {
 }
 
 /// One path: as it really is now, and as the command first saw it.
-struct Sides {
+struct Versions {
     target: PathBuf,
     real: Option<Seen>,
     shown: Option<Node>,
@@ -107,7 +110,7 @@ struct Sides {
     stale: bool,
 }
 
-struct Reader<'a> {
+struct LayerReader<'a> {
     area: &'a Area,
     start: &'a StartState<'a>,
     writers: &'a Writers,
@@ -117,7 +120,7 @@ struct Reader<'a> {
     databases: BTreeSet<PathBuf>,
 }
 
-impl Reader<'_> {
+impl LayerReader<'_> {
     /// `replaced`: a folder above was removed and made again, so only the upper layer counts.
     fn entry(&mut self, path: &Path, replaced: bool) -> Result<()> {
         let upper = join(&self.area.upper, path);
@@ -146,7 +149,7 @@ impl Reader<'_> {
             Role::Files => true,
             Role::Skills(_) => {
                 !skill::is_litter(path)
-                    && !self.area.linked().any(|it| it.upper == self.area.upper.join(path))
+                    && !self.area.linked().any(|linked| linked.upper == self.area.upper.join(path))
             }
             Role::Temporary(globs) => globs.iter().any(|glob| glob.reaches_into(&target)),
         }
@@ -156,8 +159,8 @@ impl Reader<'_> {
         if self.area.settled.is_unchanged(path, Stamp::of(stat)) {
             return Ok(());
         }
-        let sides = self.sides(path)?;
-        let after = staged_node(upper, at, stat, sides.shown.as_ref()).at("read", upper)?;
+        let versions = self.versions(path)?;
+        let after = staged_node(upper, at, stat, versions.shown.as_ref()).at("read", upper)?;
         // Opening a file for writing is enough to copy it up, so presence is not change.
         let mtime = Stamp::of(stat).mtime;
         let is_copy_of = |node: Option<&Node>, time: Option<i128>| match node {
@@ -166,21 +169,25 @@ impl Reader<'_> {
             _ => node == Some(&after) && time.is_none_or(|time| time == mtime),
         };
         let untouched = !self.area.settled.is_uncertain(path)
-            && is_copy_of(sides.shown.as_ref(), sides.shown_mtime)
-            || sides
+            && is_copy_of(versions.shown.as_ref(), versions.shown_mtime)
+            || versions
                 .real
                 .as_ref()
-                .is_some_and(|it| is_copy_of(Some(&it.node), Some(it.stamp.mtime)));
+                .is_some_and(|real| is_copy_of(Some(&real.node), Some(real.stamp.mtime)));
         // Two commands that each make the same git object or cache file do not clash.
         let derived = skill::is_litter(path)
-            || sides.target.ancestors().any(|up| up.ends_with(".git/objects"));
-        if untouched || derived && sides.stale && sides.real.is_some() {
+            || versions.target.ancestors().any(|up| up.ends_with(".git/objects"));
+        if untouched || derived && versions.stale && versions.real.is_some() {
             return Ok(());
         }
-        let is_folder = sides.real.as_ref().is_some_and(|real| real.node.is_dir());
+        let is_folder = versions.real.as_ref().is_some_and(|real| real.node.is_dir());
         self.check_database(path, upper, stat)?;
-        self.push(&sides, Some(after), Source::Take(upper.to_owned()));
-        if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+        self.push(&versions, Some(after), Source::Take(upper.to_owned()));
+        if is_folder {
+            self.removed_children(path, &versions, &BTreeSet::new(), true)
+        } else {
+            Ok(())
+        }
     }
 
     /// A database's files must all come from one side, even those that this command left as they were.
@@ -194,9 +201,9 @@ impl Reader<'_> {
             return Ok(());
         };
         for other in others {
-            let sides = self.sides(&other)?;
-            if sides.stale && sides.real.as_ref().is_some_and(|real| real.stamp.size > 0) {
-                let name = self.start.workspace.relative(&sides.target).display();
+            let versions = self.versions(&other)?;
+            if versions.stale && versions.real.as_ref().is_some_and(|real| real.stamp.size > 0) {
+                let name = self.start.workspace.relative(&versions.target).display();
                 self.staged.conflicts.push(format!("{name} {CHANGED}"));
             }
         }
@@ -213,20 +220,21 @@ impl Reader<'_> {
                 && !self.staged.effects.iter().any(|effect| *effect.path == *name)
                 && let Ok(path) = target.strip_prefix(&self.area.target)
             {
-                let sides = self.sides(path)?;
-                let node = sides.real.as_ref().map(|real| real.node.clone());
-                self.push(&sides, node, Source::Copy(target));
+                let versions = self.versions(path)?;
+                let node = versions.real.as_ref().map(|real| real.node.clone());
+                self.push(&versions, node, Source::Copy(target));
             }
         }
         Ok(())
     }
 
     fn folder(&mut self, path: &Path, upper: &Path, mode: Mode, replaced: bool) -> Result<()> {
-        let sides = self.sides(path)?;
+        let versions = self.versions(path)?;
         if mode.bits() & 0o700 != 0o700 {
             chmod(upper, 0o700).at("read", upper)?;
         }
-        let (real, shown) = (sides.real.as_ref().map(|real| &real.node), sides.shown.as_ref());
+        let (real, shown) =
+            (versions.real.as_ref().map(|real| &real.node), versions.shown.as_ref());
         let (is_folder, was_folder) =
             (real.is_some_and(Node::is_dir), shown.is_some_and(Node::is_dir));
         let after = Node::Dir { mode };
@@ -234,17 +242,17 @@ impl Reader<'_> {
         let settled = is_folder && (!was_folder || shown == Some(&after) || real == Some(&after));
         let (effects, conflicts) = (self.staged.effects.len(), self.staged.conflicts.len());
         if !settled {
-            self.push(&sides, Some(after.clone()), Source::None);
+            self.push(&versions, Some(after.clone()), Source::None);
         }
         if is_folder {
-            self.opened.open(&sides.target);
+            self.opened.open(&versions.target);
         }
 
         let replaced = replaced || is_opaque(upper);
         let names = names_in(upper).at("list", upper)?;
         names.iter().try_for_each(|name| self.entry(&path.join(name), replaced))?;
         if replaced && is_folder && was_folder {
-            self.removed_children(path, &sides, &names, false)?;
+            self.removed_children(path, &versions, &names, false)?;
         }
         // A folder that was only shown, or only passed through, is not made for its own sake.
         if !settled && shown == Some(&after) && self.staged.effects.len() == effects + 1 {
@@ -257,20 +265,25 @@ impl Reader<'_> {
 
     /// Unless it `must_go`, something that the command never saw is left alone.
     fn removed(&mut self, path: &Path, must_go: bool) -> Result<()> {
-        let mut sides = self.sides(path)?;
-        let Some(real) = sides.real.as_ref().filter(|_| must_go || sides.shown.is_some()) else {
+        let mut versions = self.versions(path)?;
+        let Some(real) = versions.real.as_ref().filter(|_| must_go || versions.shown.is_some())
+        else {
             return Ok(());
         };
         let is_folder = real.node.is_dir();
-        sides.stale &= self.counts(path);
-        self.push(&sides, None, Source::None);
-        if is_folder { self.removed_children(path, &sides, &BTreeSet::new(), true) } else { Ok(()) }
+        versions.stale &= self.counts(path);
+        self.push(&versions, None, Source::None);
+        if is_folder {
+            self.removed_children(path, &versions, &BTreeSet::new(), true)
+        } else {
+            Ok(())
+        }
     }
 
     fn removed_children(
         &mut self,
         path: &Path,
-        folder: &Sides,
+        folder: &Versions,
         kept: &BTreeSet<OsString>,
         must_go: bool,
     ) -> Result<()> {
@@ -281,11 +294,11 @@ impl Reader<'_> {
             .try_for_each(|name| self.removed(&path.join(name), must_go))
     }
 
-    fn sides(&self, path: &Path) -> Result<Sides> {
+    fn versions(&self, path: &Path) -> Result<Versions> {
         let target = join(&self.area.target, path);
         let real = disk::observe(&target).at("read", &target)?;
         let (node, mtime) =
-            (real.as_ref().map(|it| &it.node), real.as_ref().map(|it| it.stamp.mtime));
+            (real.as_ref().map(|real| &real.node), real.as_ref().map(|real| real.stamp.mtime));
         let logged = self.start.workspace.relative(&target);
         let is_recent = || match node {
             Some(node) => {
@@ -305,14 +318,14 @@ impl Reader<'_> {
             (shown.node.clone(), shown.mtime, is_stale)
         } else if let Some(lower) = &self.area.lower {
             let copy = disk::observe(&join(lower, path)).at("read", lower)?;
-            let shown = copy.as_ref().map(|it| it.node.clone());
+            let shown = copy.as_ref().map(|copy| copy.node.clone());
             // Stored copies have plain modes, and a folder may be shown only to hold a mount.
             let same = match (&shown, node) {
                 (Some(Node::Dir { .. }), None | Some(Node::Dir { .. })) => true,
                 (Some(a @ Node::File { .. }), Some(b)) => a.has_same_bytes(b),
                 (a, b) => a.as_ref() == b,
             };
-            (shown, copy.map(|it| it.stamp.mtime), !same)
+            (shown, copy.map(|copy| copy.stamp.mtime), !same)
         } else {
             match self.start.baseline.map_or(Known::Unknown, |baseline| baseline.get(logged)) {
                 Known::Is(was) if !Node::agree(was.as_ref(), node) => (was, None, true),
@@ -326,7 +339,7 @@ impl Reader<'_> {
         let stale = stale
             || real.as_ref().is_some_and(|real| self.may_have_seen_another(path, logged, real))
                 && !builds_on(&join(&self.area.upper, path), node);
-        Ok(Sides { target, real, shown, shown_mtime, stale })
+        Ok(Versions { target, real, shown, shown_mtime, stale })
     }
 
     /// Whether the command may have worked on something other than `real`, although that equals what
@@ -353,24 +366,24 @@ impl Reader<'_> {
             })
     }
 
-    fn push(&mut self, sides: &Sides, after: Option<Node>, source: Source) {
-        let path = self.start.workspace.relative(&sides.target);
-        let before = sides.real.as_ref().map(|real| real.node.clone());
+    fn push(&mut self, versions: &Versions, after: Option<Node>, source: Source) {
+        let path = self.start.workspace.relative(&versions.target);
+        let before = versions.real.as_ref().map(|real| real.node.clone());
         if has_rows(path, before.as_ref()) || has_rows(path, after.as_ref()) {
-            self.databases.insert(database_of(&sides.target).to_owned());
+            self.databases.insert(database_of(&versions.target).to_owned());
         }
-        let is_stale = sides.stale && !(before.is_some() && holds_no_rows(&sides.target));
+        let is_stale = versions.stale && !(before.is_some() && holds_no_rows(&versions.target));
         let conflict = match (&before, is_stale, &self.area.lower) {
             (_, true, None) => Some(CHANGED.to_owned()),
             (_, true, Some(_)) => Some("differs from what the command was shown".to_owned()),
             // Locks do not cross the overlay, so the command could not have known.
-            (Some(Node::File { .. }), ..) => self.writers.obstacle(&sides.target),
+            (Some(Node::File { .. }), ..) => self.writers.obstacle(&versions.target),
             _ => None,
         };
         self.staged.conflicts.extend(conflict.map(|why| format!("{} {why}", path.display())));
         self.staged
             .origins
-            .push(Origin { source, replaces: sides.real.as_ref().map(|real| real.stamp) });
+            .push(Origin { source, replaces: versions.real.as_ref().map(|real| real.stamp) });
         self.staged.effects.push(Effect::new(path.into(), before, after));
     }
 }

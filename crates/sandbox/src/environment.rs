@@ -105,7 +105,7 @@ impl Environment {
         profile: Profile,
         granted: &[String],
     ) -> Self {
-        let mut it = Self::default();
+        let mut filtered = Self::default();
         for (name, value) in variables {
             let text = name.to_string_lossy();
             let listed = || {
@@ -120,14 +120,14 @@ impl Environment {
             } else if suspect && !granted.iter().any(|granted| *granted == text) {
                 // Git fails if one of its numbered settings is missing.
                 if text.starts_with("GIT_CONFIG_VALUE_") && profile == Profile::Open {
-                    it.kept.insert(name.clone(), OsString::new());
+                    filtered.kept.insert(name.clone(), OsString::new());
                 }
-                it.withheld.push(text.into_owned());
+                filtered.withheld.push(text.into_owned());
             } else {
-                it.kept.insert(name, value);
+                filtered.kept.insert(name, value);
             }
         }
-        it
+        filtered
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {

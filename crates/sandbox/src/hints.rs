@@ -101,7 +101,7 @@ pub fn hints(
 fn path_hint(path: &Path, writing: bool, staging: &Staging, places: &Places) -> Option<String> {
     let (shown, spelled) = (staging.shows(path), places.spell(path));
     let own = path.starts_with(&places.workspace)
-        || ["/proc", "/dev"].iter().any(|it| path.starts_with(it));
+        || ["/proc", "/dev"].iter().any(|folder| path.starts_with(folder));
     // A new file directly in /tmp can always be written.
     let could_create = files::parent(path).is_dir() && files::parent(path) != Path::new("/tmp");
     match path.metadata() {

@@ -19,7 +19,7 @@ use skillrein_core::base::{
     stamp::Stamp,
 };
 
-use super::{Source, Writers, writers::Unused};
+use super::{Source, Writers, writers::Exclusion};
 
 const OVERLAY_MARKS: &[u8] = b"user.overlay.";
 
@@ -45,10 +45,12 @@ pub fn stage(source: &Source, slot: &Path, target: &Path) -> io::Result<()> {
         _ => target.symlink_metadata(),
     };
     let shared_folder =
-        || files::parent(target).metadata().ok().filter(|it| it.mode() & 0o2000 != 0);
+        || files::parent(target).metadata().ok().filter(|meta| meta.mode() & 0o2000 != 0);
     let ours = (geteuid().as_raw(), getegid().as_raw());
-    let ids =
-        old.map(|it| (it.uid(), it.gid())).ok().or_else(|| Some((ours.0, shared_folder()?.gid())));
+    let ids = old
+        .map(|meta| (meta.uid(), meta.gid()))
+        .ok()
+        .or_else(|| Some((ours.0, shared_folder()?.gid())));
     if let Some((user, group)) = ids.filter(|ids| *ids != ours) {
         let _ = lchown(slot, Some(user), Some(group)).or_else(|_| lchown(slot, None, Some(group)));
     }
@@ -160,17 +162,17 @@ pub fn displace(
 ) -> io::Result<Displaced> {
     let at = PathAt::open(target)?;
     let is_expected =
-        |stat: &sys::Stat| expected.is_some_and(|it| it.has_same_bytes(&Stamp::of(stat)));
+        |stat: &sys::Stat| expected.is_some_and(|stamp| stamp.has_same_bytes(&Stamp::of(stat)));
     let Some(stat) = files::optional(at.stat())?.filter(is_expected) else {
         return Ok(Displaced::Changed { was_exposed: false });
     };
-    let unused = match writers.exclude(&at, &stat) {
-        Ok(unused) => unused,
+    let exclusion = match writers.exclude(&at, &stat) {
+        Ok(exclusion) => exclusion,
         Err(why) => return Ok(Displaced::InUse(why)),
     };
     // Someone may have saved it since the look above, or be waiting to open it.
     let is_intact =
-        |moved: &Path| io::Result::Ok(is_expected(&sys::lstat(moved)?) && !unused.is_wanted());
+        |moved: &Path| io::Result::Ok(is_expected(&sys::lstat(moved)?) && !exclusion.is_broken());
     let exchange = |with| sys::renameat_with(CWD, with, &at.dir, at.name, RenameFlags::EXCHANGE);
     match with.map(|with| (with, exchange(with))) {
         Some((with, Ok(()))) if is_intact(with)? => fs::rename(with, slot)?,
@@ -201,7 +203,7 @@ pub fn displace(
             }
         }
     }
-    Ok(Displaced::Done { is_leased: matches!(unused, Unused::Leased(_)), owner: stat.st_uid })
+    Ok(Displaced::Done { is_leased: matches!(exclusion, Exclusion::Leased(_)), owner: stat.st_uid })
 }
 
 /// Never replaces anything.

@@ -72,14 +72,11 @@ impl View {
         for bin in environment.paths("PATH") {
             self.show(&bin);
             // ~/.local/share holds keyrings and mail, so it is no toolchain's prefix.
-            let prefix = bin
-                .parent()
-                .filter(|it| bin.ends_with("bin") && *it != home && !it.ends_with(".local"));
-            for part in prefix
-                .iter()
-                .flat_map(|it| PREFIX_PARTS.split_whitespace().map(|part| it.join(part)))
-            {
-                self.show(&part);
+            let prefix = bin.parent().filter(|prefix| {
+                bin.ends_with("bin") && *prefix != home && !prefix.ends_with(".local")
+            });
+            if let Some(prefix) = prefix {
+                PREFIX_PARTS.split_whitespace().for_each(|part| self.show(&prefix.join(part)));
             }
         }
 
@@ -118,7 +115,7 @@ impl View {
         let too_wide = |real: &Path| {
             real == self.home.user
                 || real == "/home"
-                || ["/tmp", "/var/tmp"].iter().any(|it| real == *it)
+                || ["/tmp", "/var/tmp"].iter().any(|tmp| real == *tmp)
                 || real == self.home.user.join("tmp")
         };
         if let Some(real) = real.filter(|real| !too_wide(real)) {
@@ -170,11 +167,11 @@ fn git_settings() -> String {
         let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
         GIT_SECTIONS
             .split_whitespace()
-            .find(|it| key.starts_with(it) && !is_credential("", value))?;
+            .find(|start| key.starts_with(start) && !is_credential("", value))?;
         let (section, name) = key.rsplit_once('.')?;
         let section = section
             .split_once('.')
-            .map_or(section.to_owned(), |(it, sub)| format!("{it} \"{}\"", quote(sub)));
+            .map_or(section.to_owned(), |(section, sub)| format!("{section} \"{}\"", quote(sub)));
         Some(format!("[{section}]\n{name} = \"{}\"\n", quote(value)))
     };
     String::from_utf8_lossy(&listed).split('\0').filter_map(entry).collect()

@@ -198,7 +198,7 @@ impl Answer {
     pub fn saying(status: u8, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self::Exit(
             status,
-            lines.into_iter().map(|it| format!("{}\n", escape(it.as_ref()))).collect(),
+            lines.into_iter().map(|line| format!("{}\n", escape(line.as_ref()))).collect(),
         )
     }
 }

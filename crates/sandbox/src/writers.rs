@@ -35,16 +35,16 @@ pub struct Writers {
 }
 
 /// No writer was found.
-pub enum Unused {
+pub enum Exclusion {
     /// The kernel vouches for that, and makes whoever opens the file to write wait until this goes.
     Leased(File),
     /// Only the processes that we can see were looked at, or it is not a regular file.
     Unleased,
 }
 
-impl Unused {
+impl Exclusion {
     /// Whether someone has since tried to open it for writing.
-    pub fn is_wanted(&self) -> bool {
+    pub fn is_broken(&self) -> bool {
         matches!(self, Self::Leased(file) if !sys::has_read_lease(file.as_fd()))
     }
 }
@@ -62,14 +62,14 @@ impl Writers {
     }
 
     /// The error is as from `obstacle`, but a mere lock is none.
-    pub fn exclude(&self, at: &PathAt<'_>, stat: &Stat) -> Result<Unused, String> {
+    pub fn exclude(&self, at: &PathAt<'_>, stat: &Stat) -> Result<Exclusion, String> {
         match disk::kind(stat) {
             FileType::RegularFile => self.lease(at.open_file().ok(), stat),
-            _ => Ok(Unused::Unleased),
+            _ => Ok(Exclusion::Unleased),
         }
     }
 
-    fn lease(&self, file: Option<File>, stat: &Stat) -> Result<Unused, String> {
+    fn lease(&self, file: Option<File>, stat: &Stat) -> Result<Exclusion, String> {
         let mut is_certain = false;
         if let Some(file) = file {
             let mut lease = sys::take_read_lease(file.as_fd());
@@ -80,13 +80,13 @@ impl Writers {
                 is_certain = is_refused(&lease);
             }
             if lease.is_ok() {
-                return Ok(Unused::Leased(file));
+                return Ok(Exclusion::Leased(file));
             }
         }
         match self.visible.get_or_init(open_for_writing).get(&(stat.st_dev, stat.st_ino)) {
             Some(process) => Err(format!("{IN_USE}: open for writing in {process}")),
             None if is_certain => Err(format!("{IN_USE}: open for writing in another program")),
-            None => Ok(Unused::Unleased),
+            None => Ok(Exclusion::Unleased),
         }
     }
 }

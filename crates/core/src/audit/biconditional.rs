@@ -127,7 +127,7 @@ impl Replay {
     fn apply(&mut self, commit: &Commit<'_>) {
         let asked: Option<HashMap<&RawPath, &Effect>> = match commit.approval {
             Approval::For(asked) | Approval::ForPaths(asked) => {
-                Some(asked.iter().map(|it| (&it.path, it)).collect())
+                Some(asked.iter().map(|effect| (&effect.path, effect)).collect())
             }
             _ => None,
         };
@@ -151,7 +151,7 @@ impl Replay {
                 && !agree(&was, &effect.before)
             {
                 let last = self.expected.get(&**path);
-                if last.is_some_and(|it| agree(&it.effect.before, &effect.before)) {
+                if last.is_some_and(|last| agree(&last.effect.before, &effect.before)) {
                     self.lost.extend(self.expected.remove(&**path));
                 } else {
                     self.unlogged.push(Effect::new(path.clone(), was, effect.before.clone()));
@@ -161,7 +161,7 @@ impl Replay {
                 }
             }
             let approved = commit.approval != Approval::Missing;
-            if let Some(earlier) = self.expected.get(&**path).filter(|it| !it.approved) {
+            if let Some(earlier) = self.expected.get(&**path).filter(|earlier| !earlier.approved) {
                 let message = format!("its {} is logged with no approval", earlier.effect.op);
                 self.report(Failure::F2, path, message);
             }
@@ -174,7 +174,7 @@ impl Replay {
     }
 
     fn state(&self, path: &Path) -> Known {
-        let replayed = self.expected.get(path).map(|it| Known::Is(it.effect.after.clone()));
+        let replayed = self.expected.get(path).map(|last| Known::Is(last.effect.after.clone()));
         replayed.unwrap_or_else(|| self.baseline.get(path))
     }
 
@@ -216,10 +216,10 @@ impl Replay {
     pub fn check(mut self) -> Result<Vec<Finding>> {
         let differences = self.differences()?;
         let (undone, mut foreign): (Vec<&Effect>, Vec<&Effect>) =
-            differences.iter().partition(|it| {
+            differences.iter().partition(|difference| {
                 self.expected
-                    .get(&*it.path)
-                    .is_some_and(|last| agree(&last.effect.before, &it.after))
+                    .get(&*difference.path)
+                    .is_some_and(|last| agree(&last.effect.before, &difference.after))
             });
         let (earlier, mut unlogged) = (std::mem::take(&mut self.unlogged), HashMap::new());
         for change in earlier.iter().chain(foreign.iter().copied()) {
@@ -228,7 +228,7 @@ impl Replay {
 
         let mut misdirected = BTreeSet::new();
         let mut lost = std::mem::take(&mut self.lost);
-        lost.extend(undone.iter().filter_map(|it| self.expected.remove(&*it.path)));
+        lost.extend(undone.iter().filter_map(|difference| self.expected.remove(&*difference.path)));
         for Expected { effect, approved, .. } in lost {
             let (op, path) = (effect.op, &effect.path);
             let landed =
@@ -248,7 +248,7 @@ impl Replay {
             };
             self.report(failure, path, message);
         }
-        foreign.retain(|it| !misdirected.contains(&it.path));
+        foreign.retain(|change| !misdirected.contains(&change.path));
         for effect in foreign {
             let by_times =
                 effect.before.as_ref().is_some_and(Node::is_unhashed) && effect.after.is_some();
@@ -257,7 +257,7 @@ impl Replay {
             self.report(Failure::F1, &effect.path, format!("{what} outside the gate"));
         }
         for Expected { effect, .. } in
-            std::mem::take(&mut self.expected).values().filter(|it| !it.approved)
+            std::mem::take(&mut self.expected).values().filter(|last| !last.approved)
         {
             self.report(Failure::F1, &effect.path, format!("{} with no approval", effect.op));
         }

@@ -80,12 +80,14 @@ impl Checkpoint {
             file.take(2 * SIZE as u64).read_to_string(&mut text)
         });
         read.at("read the checkpoint", path).map_err(Error::check)?;
-        let it: Self = format::parse_json(path, &text)
+        let checkpoint: Self = format::parse_json(path, &text)
             .map_err(|e| if e.is_newer { e } else { Error::check(e) })?;
-        let message = Self::message(id, it.end, it.open);
-        if !hex::decode(&it.signature).is_ok_and(|sig| key.verifies(message.as_bytes(), &sig)) {
+        let message = Self::message(id, checkpoint.end, checkpoint.open);
+        if !hex::decode(&checkpoint.signature)
+            .is_ok_and(|sig| key.verifies(message.as_bytes(), &sig))
+        {
             return Err(Error::check(format!("the signature of {} is wrong", path.display())));
         }
-        Ok(it)
+        Ok(checkpoint)
     }
 }

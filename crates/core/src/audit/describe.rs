@@ -19,7 +19,7 @@ pub fn session(records: &[Record]) -> String {
     }
     let is_undo = |record: &Record| matches!(record.event, Event::SessionUndo { .. });
     let own = records.split(is_undo).next().unwrap_or_default();
-    let commits = audit::commits_in(own).into_iter().filter(|it| !it.is_housekeeping);
+    let commits = audit::commits_in(own).into_iter().filter(|commit| !commit.is_housekeeping);
     let effects = commits.map(|commit| commit.effects.len()).sum();
     if let Some(first) = records.first().filter(|_| command.is_empty()) {
         return summarise(&first.event).0;
@@ -46,7 +46,7 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
             let target =
                 request.target.clone().unwrap_or_else(|| count(request.effects.len(), "effect"));
             let cause = [&request.cause.tool, &request.cause.command].into_iter().flatten();
-            let cause = String::from_iter(cause.map(|it| format!("  {it:.100}")));
+            let cause = String::from_iter(cause.map(|text| format!("  {text:.100}")));
             return (format!("{} {target}{cause}", request.op), &request.effects);
         }
         (_, Some(Stage::Decision(ruling))) => {
@@ -95,8 +95,8 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
             abridge(reasons.iter().cloned(), 3).join("; ")
         }
         (Event::SandboxPort { port }, _) => format!("reachable at 127.0.0.1:{port}"),
-        (Event::SkillApproved { manifest: it, .. }, _) => {
-            format!("{} {} at {}", it.name, it.digest.short(), it.verification)
+        (Event::SkillApproved { manifest, .. }, _) => {
+            format!("{} {} at {}", manifest.name, manifest.digest.short(), manifest.verification)
         }
         (Event::SkillInstalled { name, source, .. }, _) => format!("{name} from {source}"),
         (Event::TrustAdded { signer }, _) => format!("{} {}", signer.name, signer.public_key.id()),

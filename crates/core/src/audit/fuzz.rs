@@ -43,7 +43,7 @@ fn seed() -> Vec<u8> {
 /// The lines that have room for a link, each linked to the one before.
 fn chained(text: &[u8]) -> (Vec<u8>, Position) {
     let (mut log, mut end) = (Vec::new(), Position::START);
-    for rest in text.split(|byte| *byte == b'\n').filter_map(|it| it.get(LINK.len() + 64..)) {
+    for rest in text.split(|byte| *byte == b'\n').filter_map(|line| line.get(LINK.len() + 64..)) {
         let line = [LINK, &end.head.hex(), rest].concat();
         log.extend(line.iter().chain(b"\n"));
         end = Position { records: end.records + 1, bytes: log.len() as u64, head: Hash::of(line) };

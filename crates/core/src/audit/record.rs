@@ -282,10 +282,16 @@ pub enum Stage<'a> {
 impl Event {
     pub fn stage(&self) -> Option<Stage<'_>> {
         Some(match self {
-            Self::ReversibleRequest(it) | Self::IrreversibleRequest(it) => Stage::Request(it),
-            Self::ReversibleDecision(it) | Self::IrreversibleDecision(it) => Stage::Decision(it),
-            Self::ReversibleExecuted(it) | Self::IrreversibleExecuted(it) => Stage::Executed(it),
-            Self::ReversibleError(it) | Self::IrreversibleError(it) => Stage::Error(it),
+            Self::ReversibleRequest(request) | Self::IrreversibleRequest(request) => {
+                Stage::Request(request)
+            }
+            Self::ReversibleDecision(ruling) | Self::IrreversibleDecision(ruling) => {
+                Stage::Decision(ruling)
+            }
+            Self::ReversibleExecuted(done) | Self::IrreversibleExecuted(done) => {
+                Stage::Executed(done)
+            }
+            Self::ReversibleError(failed) | Self::IrreversibleError(failed) => Stage::Error(failed),
             _ => return None,
         })
     }
@@ -296,15 +302,21 @@ impl Event {
         let text = match self {
             Self::SessionStart(start) => {
                 // As one text, so that `--token` tells on the word after it.
-                let words = Vec::from_iter(start.command.iter().map(|it| it.to_string_lossy()));
+                let words = Vec::from_iter(start.command.iter().map(|word| word.to_string_lossy()));
                 if let Cow::Owned(line) = secrets::redact(&words.join("\0")) {
                     start.command = line.split('\0').map(|word| Path::new(word).into()).collect();
                 }
                 None
             }
-            Self::ReversibleRequest(it) | Self::IrreversibleRequest(it) => it.target.as_mut(),
-            Self::ReversibleDecision(it) | Self::IrreversibleDecision(it) => Some(&mut it.reason),
-            Self::ReversibleError(it) | Self::IrreversibleError(it) => Some(&mut it.message),
+            Self::ReversibleRequest(request) | Self::IrreversibleRequest(request) => {
+                request.target.as_mut()
+            }
+            Self::ReversibleDecision(ruling) | Self::IrreversibleDecision(ruling) => {
+                Some(&mut ruling.reason)
+            }
+            Self::ReversibleError(failed) | Self::IrreversibleError(failed) => {
+                Some(&mut failed.message)
+            }
             Self::HarnessRefused { message } => Some(message),
             Self::LabelRaised { source, .. } => Some(source),
             Self::EnsembleVerdict { failure, .. } => failure.as_mut(),

@@ -39,7 +39,7 @@ impl<'de, T: Stored> Deserialize<'de> for Format<T> {
             0 => Err(D::Error::custom("formats are numbered from 1")),
             found => {
                 let objection = objection(T::NAME, found, T::VERSION);
-                objection.map_or(Ok(Self::CURRENT), |it| Err(D::Error::custom(it)))
+                objection.map_or(Ok(Self::CURRENT), |why| Err(D::Error::custom(why)))
             }
         }
     }
@@ -93,14 +93,16 @@ pub fn check(place: impl fmt::Display, name: &str, found: u64, reads: u32) -> Re
 pub fn check_header(path: &Path, bytes: &[u8], name: &str, reads: u32) -> Result<()> {
     let rest = bytes.strip_prefix(format!("skillrein-{name}-v").as_bytes());
     let digits = rest.and_then(|rest| rest.split(|byte| *byte == b'\n').next());
-    let found = digits.and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+    let found = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     found.map_or(Ok(()), |found| check(path.display(), name, found, reads))
 }
 
 /// A newer document may differ in every other way, so its version is looked for apart.
 fn blame_version<T: Stored>(path: &Path, document: Result<Value>, otherwise: Error) -> Error {
-    let found = document.ok().and_then(|it| it.pointer(T::VERSION_AT)?.as_u64());
-    found.and_then(|it| check(path.display(), T::NAME, it, T::VERSION).err()).unwrap_or(otherwise)
+    let found = document.ok().and_then(|value| value.pointer(T::VERSION_AT)?.as_u64());
+    found
+        .and_then(|found| check(path.display(), T::NAME, found, T::VERSION).err())
+        .unwrap_or(otherwise)
 }
 
 pub fn parse_json<T: Stored>(path: &Path, text: &str) -> Result<T> {

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, fs};
 /// The TCP ports that have a listener in the network of `process`: a pid, or `self`.
 pub fn listening(process: &str) -> BTreeSet<u16> {
     const LISTEN: &str = "0A";
-    let tables = ["tcp", "tcp6"]
-        .map(|it| fs::read_to_string(format!("/proc/{process}/net/{it}")).unwrap_or_default());
+    let tables = ["tcp", "tcp6"].map(|table| {
+        fs::read_to_string(format!("/proc/{process}/net/{table}")).unwrap_or_default()
+    });
     let port = |line: &str| {
         let mut fields = line.split_whitespace();
         let (local, state) = (fields.nth(1)?, fields.nth(1)?);

@@ -31,7 +31,7 @@ impl Stamp {
 
     /// Of what `path` leads to, if that can be seen.
     pub fn at(path: &Path) -> Option<Self> {
-        rustix::fs::stat(path).ok().map(|it| Self::of(&it))
+        rustix::fs::stat(path).ok().map(|stat| Self::of(&stat))
     }
 
     /// Of the same file, with no write in between. A rename moves only the ctime.

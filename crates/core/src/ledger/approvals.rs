@@ -61,8 +61,9 @@ impl Ledger {
             return false;
         };
         let digest = tree.digest();
-        let is_trusted =
-            |number| history.signed(number).is_ok_and(|it| trust.verify(&it, name, digest).is_ok());
+        let is_trusted = |number| {
+            history.signed(number).is_ok_and(|signed| trust.verify(&signed, name, digest).is_ok())
+        };
         history.entries().any(|(number, entry)| entry.digest == digest && is_trusted(number))
             && is_all_in_digest(copy)
     }

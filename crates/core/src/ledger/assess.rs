@@ -159,12 +159,12 @@ impl Ledger {
     pub(super) fn remember(
         &self,
         known: &History,
-        it: &Verified,
+        verified: &Verified,
         locked: bool,
         at: &SkillDir,
         tree: &Tree,
     ) -> Result<()> {
-        let entry = known.find(it.signed());
+        let entry = known.find(verified.signed());
         let is_recorded = |number| match locked {
             // The operator's own approval of the same bytes may have come after it.
             true => known.at(&at.path).any(|(here, _)| here == number),
@@ -177,7 +177,7 @@ impl Ledger {
         if entry.is_none() {
             self.store.put(tree, &at.path)?;
         }
-        self.history(&at.name)?.record(it.signed(), locked, &at.path)
+        self.history(&at.name)?.record(verified.signed(), locked, &at.path)
     }
 
     /// The stored copy of the bytes that `verified` covers.

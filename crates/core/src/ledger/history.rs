@@ -102,13 +102,16 @@ impl History {
     pub fn load_or_rebuild(dir: PathBuf) -> Result<Self> {
         match Self::load(dir.clone()) {
             Ok(history) => return Ok(history),
-            Err(it) if it.reason == Reason::NewerFormat => return Err(Error::input(it.message)),
+            Err(newer) if newer.reason == Reason::NewerFormat => {
+                return Err(Error::input(newer.message));
+            }
             Err(_) => {}
         }
         let mut index = Index::default();
         for file in fs::read_dir(&dir).at("list", &dir)? {
             let name = file.at("list", &dir)?.file_name();
-            let number = name.to_str().and_then(|it| it.strip_prefix('v')?.strip_suffix(".json"));
+            let number =
+                name.to_str().and_then(|name| name.strip_prefix('v')?.strip_suffix(".json"));
             let Some(Ok(number)) = number.map(str::parse) else { continue };
             match read_entry(&entry_path(&dir, number)) {
                 Ok((signed, locked)) => {
@@ -151,8 +154,8 @@ impl History {
 
     /// Refuses a manifest when a newer, unrevoked one from its signer and source has been seen.
     pub fn check_replay(&self, claim: &Manifest, revoked: &Revocations) -> Result<(), Refusal> {
-        let it = Summary::new(claim, false);
-        let newer = self.entries().find(|(_, e)| e.replaces(&it) && !e.is_revoked(revoked));
+        let claimed = Summary::new(claim, false);
+        let newer = self.entries().find(|(_, e)| e.replaces(&claimed) && !e.is_revoked(revoked));
         newer.map_or(Ok(()), |(_, newer)| {
             let (old, new) = (claim.version, newer.version);
             Err(Reason::Replayed.because(format!("it is version {old}, and {new} replaced that")))

@@ -139,12 +139,15 @@ impl Ledger {
     pub fn check_current(
         &self,
         at: &SkillDir,
-        it: &Verified,
+        verified: &Verified,
         trust: &Trust,
     ) -> Result<(), Refusal> {
         let history = History::load(self.history_dir(&at.name))?;
         let resolver = Resolver { skill: at, trust, history: &history };
-        if resolver.is_superseded(history.find(it.signed()), &Summary::new(it.manifest(), true)) {
+        if resolver.is_superseded(
+            history.find(verified.signed()),
+            &Summary::new(verified.manifest(), true),
+        ) {
             let why = "its approval is older than one that was accepted since";
             return Err(Reason::Replayed.because(why));
         }
@@ -152,8 +155,8 @@ impl Ledger {
     }
 
     /// Takes a lock file's approval for the folder `at`, which holds the `tree` that it covers.
-    pub fn adopt(&self, at: &SkillDir, tree: &Tree, it: &Verified) -> Result<()> {
-        self.remember(&self.history(&at.name)?, it, true, at, tree)
+    pub fn adopt(&self, at: &SkillDir, tree: &Tree, verified: &Verified) -> Result<()> {
+        self.remember(&self.history(&at.name)?, verified, true, at, tree)
     }
 
     /// The folders in which approved bytes of this name have been seen.
@@ -162,8 +165,8 @@ impl Ledger {
     }
 
     /// The place of an approval among all that were accepted under its name, counting from 1.
-    pub fn number_of(&self, it: &Verified) -> Result<Option<u32>> {
-        Ok(self.history(&it.manifest().name)?.find(it.signed()))
+    pub fn number_of(&self, verified: &Verified) -> Result<Option<u32>> {
+        Ok(self.history(&verified.manifest().name)?.find(verified.signed()))
     }
 
     /// The file that is replaced whenever something is accepted under this name.

@@ -85,17 +85,18 @@ impl Resolver<'_> {
 
     /// An approval holds wherever its bytes sit, except in a folder that has taken a later one.
     /// `number` is the approval's own, if the ledger has it.
-    pub fn is_superseded(&self, number: Option<u32>, it: &Summary) -> bool {
+    pub fn is_superseded(&self, number: Option<u32>, approval: &Summary) -> bool {
         let here = || self.unrevoked_here().filter(|(_, entry)| self.is_approval(entry));
         let left_these_bytes = here().next().zip(number).is_some_and(|((last, latest), number)| {
-            latest.digest != it.digest
-                && here().any(|(n, old)| n == number || (old.digest == it.digest && number < last))
+            latest.digest != approval.digest
+                && here()
+                    .any(|(n, old)| n == number || (old.digest == approval.digest && number < last))
         });
         // A publisher's old manifest does not escape its successor by being put in a lock file.
         let published = self.history.entries().filter(|(_, entry)| {
             !self.is_approval(entry) && !entry.is_revoked(self.trust.revoked())
         });
-        left_these_bytes || here().chain(published).any(|(_, entry)| entry.replaces(it))
+        left_these_bytes || here().chain(published).any(|(_, entry)| entry.replaces(approval))
     }
 
     fn stored(&self, number: u32, entry: &Summary) -> Result<Verified, Refusal> {

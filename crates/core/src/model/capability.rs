@@ -121,7 +121,7 @@ impl Capability {
         if restricts {
             let text = self.to_string();
             let both: [String; 2] = [text.nfc().collect(), text.nfd().collect()];
-            all.extend(both.iter().filter_map(|it| it.parse().ok()));
+            all.extend(both.iter().filter_map(|text| text.parse().ok()));
         }
         all
     }

@@ -35,12 +35,12 @@ fn capability() {
 }
 
 /// What is shown, signed and stored is the capability's text, so that must mean the same.
-fn is_sound(it: &Capability) {
-    let text = it.to_string();
-    assert_eq!(text.parse().as_ref(), Ok(it));
+fn is_sound(capability: &Capability) {
+    let text = capability.to_string();
+    assert_eq!(text.parse().as_ref(), Ok(capability));
     assert!(!text.contains(is_deceptive));
-    assert!(it.spellings(true).iter().all(|other| other.kind() == it.kind()));
-    match it.scope() {
+    assert!(capability.spellings(true).iter().all(|other| other.kind() == capability.kind()));
+    match capability.scope() {
         Scope::Paths(pattern) => {
             let glob = pattern.place(Path::new("/h/w"), Path::new("/h"));
             assert!(glob.base.is_absolute() && glob.base.iter().all(|name| name != ".."));
@@ -62,7 +62,7 @@ fn is_sound(it: &Capability) {
         }
         Scope::Names(names) => assert!(names.matches(&names.as_str().replace('*', "a*"))),
         Scope::HostProgram(program) => {
-            assert!(!program.contains('*') && it.fit_for_manifest().is_err());
+            assert!(!program.contains('*') && capability.fit_for_manifest().is_err());
         }
         Scope::Budget { amount, .. } => assert!(amount.plus(*amount) >= *amount),
     }
@@ -99,7 +99,7 @@ fn policy() {
             }
         }
         let arguments = json!({"a": "x)", "b": {"c": "usd"}, "n": 1.5});
-        for made in policy.tools.iter().filter_map(|it| it.apply("mcp__s__t", &arguments)?.ok()) {
+        for made in policy.tools.iter().filter_map(|map| map.apply("mcp__s__t", &arguments)?.ok()) {
             assert!(matches!(made.kind(), Kind::Publish | Kind::Pay | Kind::MutateSchema));
         }
         true

@@ -42,20 +42,20 @@ impl TryFrom<toml::Value> for Lattice {
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
         if let Some(name) = value.as_str() {
-            let named = NAMED.iter().find(|(it, _)| *it == name);
+            let named = NAMED.iter().find(|(known, _)| *known == name);
             return named.map(|(_, ranks)| Self::of_ranks(ranks)).ok_or_else(|| {
                 let names = NAMED.map(|(name, _)| name).join(", ");
                 format!("`{name}` is not a lattice: use one of {names}, or a table with `ranks`")
             });
         }
-        let it: Declared = value.try_into().map_err(|e| e.message().to_owned())?;
-        let names = it.ranks.iter().filter(|rank| rank.as_str().parse::<u64>().is_err());
-        if BTreeSet::from_iter(names).len() != it.ranks.len()
-            || !(1..=256).contains(&it.ranks.len())
+        let declared: Declared = value.try_into().map_err(|e| e.message().to_owned())?;
+        let names = declared.ranks.iter().filter(|rank| rank.as_str().parse::<u64>().is_err());
+        if BTreeSet::from_iter(names).len() != declared.ranks.len()
+            || !(1..=256).contains(&declared.ranks.len())
         {
             return Err("`ranks` takes 1 to 256 different names, from the lowest".to_owned());
         }
-        Ok(Self(it))
+        Ok(Self(declared))
     }
 }
 
@@ -87,7 +87,9 @@ impl Lattice {
         Ok(Label {
             rank: self.rank(rank.trim())?,
             compartments: tags(compartments, self.0.compartments.as_ref())?,
-            releasability: audience.map(|it| tags(it, self.0.audiences.as_ref())).transpose()?,
+            releasability: audience
+                .map(|list| tags(list, self.0.audiences.as_ref()))
+                .transpose()?,
         })
     }
 

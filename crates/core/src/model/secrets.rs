@@ -57,13 +57,13 @@ static SHAPES: [Shape; 10] = shapes! {
 /// Each secret's place and kind, in the order of `SHAPES`.
 fn all(text: &str) -> Vec<(Range<usize>, &'static str)> {
     let (lower, mut found) = (text.to_ascii_lowercase(), Vec::new());
-    for shape in SHAPES.iter().filter(|it| it.hints.iter().any(|hint| lower.contains(hint))) {
-        let matches = shape.pattern.iter().flat_map(|it| it.captures_iter(text.as_bytes()));
+    for shape in SHAPES.iter().filter(|shape| shape.hints.iter().any(|hint| lower.contains(hint))) {
+        let matches = shape.pattern.iter().flat_map(|regex| regex.captures_iter(text.as_bytes()));
         // `password = settings.password` names a secret, and is not one.
-        let secrets = matches
-            .filter_map(|it| it.get(1))
-            .filter(|it| shape.name != BY_NAME || it.as_bytes().iter().any(u8::is_ascii_digit));
-        found.extend(secrets.map(|it| (it.range(), shape.name)));
+        let secrets = matches.filter_map(|groups| groups.get(1)).filter(|secret| {
+            shape.name != BY_NAME || secret.as_bytes().iter().any(u8::is_ascii_digit)
+        });
+        found.extend(secrets.map(|secret| (secret.range(), shape.name)));
     }
     found
 }

@@ -72,16 +72,16 @@ impl Settings {
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config.join(Self::FILE);
         let text = files::read_text(&path)?.unwrap_or_default();
-        let mut it: Self = format::parse_toml(&path, &text)?;
-        if let Some(written) = &it.written_clearance {
-            it.clearance = it.lattice.label(written.get_ref()).map_err(|why| {
+        let mut settings: Self = format::parse_toml(&path, &text)?;
+        if let Some(written) = &settings.written_clearance {
+            settings.clearance = settings.lattice.label(written.get_ref()).map_err(|why| {
                 let line = text.get(..written.span().start).unwrap_or_default().split('\n').count();
                 Error::input(format!("{}:{line}: {why}", path.display()))
                     .help("correct that line and run the command again")
             })?;
         }
-        it.lattice.use_for_spelling();
-        Ok(it)
+        settings.lattice.use_for_spelling();
+        Ok(settings)
     }
 
     pub fn prompt_timeout(&self) -> Duration {

@@ -60,8 +60,8 @@ impl ToolMap {
                 _ => None,
             };
         let fits = |(name, pattern): (&String, &String)| {
-            argument(name).is_some_and(|it| {
-                NamePattern(pattern.to_lowercase()).matches(&it.trim().to_lowercase())
+            argument(name).is_some_and(|value| {
+                NamePattern(pattern.to_lowercase()).matches(&value.trim().to_lowercase())
             })
         };
         (NamePattern(self.name.clone()).matches(tool) && self.when.iter().all(fits))
@@ -78,7 +78,7 @@ mod tests {
     fn apply(table: &str, arguments: &Value) -> Option<Result<String, String>> {
         let map: ToolMap = toml::from_str(&format!("name = 'mcp__s__*'\n{table}")).unwrap();
         assert!(map.apply("mcp__other__t", arguments).is_none());
-        Some(map.apply("mcp__s__t", arguments)?.map(|it| it.to_string()))
+        Some(map.apply("mcp__s__t", arguments)?.map(|capability| capability.to_string()))
     }
 
     #[test]

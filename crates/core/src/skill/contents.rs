@@ -76,7 +76,8 @@ mod tests {
         let mut contents = Contents::for_scan();
         let tree = Tree::read_with(dir.path(), &Hashes::default(), &mut contents).unwrap();
         assert_eq!(tree, Tree::read(dir.path()).unwrap());
-        let kept = tree.entries.iter().filter_map(|(path, it)| Some((path, contents.of(it)?)));
+        let kept =
+            tree.entries.iter().filter_map(|(path, entry)| Some((path, contents.of(entry)?)));
         let kept = Vec::from_iter(kept);
         assert_eq!(kept.len(), 10);
         for (path, bytes) in kept {

@@ -29,7 +29,7 @@ pub struct SkillDir {
 impl SkillDir {
     /// The path for a person to type. A link's own name counts, so only a detour is left out.
     pub fn to_name(&self) -> &Path {
-        let has_detour = self.named.iter().any(|it| it == "..");
+        let has_detour = self.named.iter().any(|name| name == "..");
         if has_detour && self.path.ends_with(self.name.as_str()) { &self.path } else { &self.named }
     }
 

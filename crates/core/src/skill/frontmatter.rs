@@ -155,8 +155,9 @@ impl Parser {
         let whole: String = blocks.iter().map(|(_, block)| block.as_str()).collect();
         let fields = fields(&whole).unwrap_or_else(|_| self.repair(&blocks));
 
-        let text =
-            |it: Option<String>| it.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let text = |field: Option<String>| {
+            field.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+        };
         let author = fields.metadata.get("author").and_then(Value::as_str).map(str::to_owned);
         let is_standard = |key: &String| key == "license" || key == "compatibility";
         let frontmatter = Frontmatter {
@@ -251,7 +252,7 @@ fn tools(value: &Value) -> Vec<String> {
         }
         // YAML itself splits `[Bash(a, b)]` at the comma.
         Value::Array(items) => {
-            let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
+            let text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
             tools(&Vec::from_iter(items.iter().map(text)).join(", ").into())
         }
         other => vec![other.to_string()],

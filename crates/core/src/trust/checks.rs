@@ -157,7 +157,8 @@ impl Trust {
     /// Differs whenever the same manifest could get another answer.
     pub fn fingerprint(&self) -> Hash {
         let Self { root, revoked, clearance, now } = self;
-        let expired = root.signers().map(|(_, it)| it.expires.is_some_and(|end| end <= *now));
+        let expired =
+            root.signers().map(|(_, signer)| signer.expires.is_some_and(|end| end <= *now));
         Hash::of(format!("{root:?} {revoked:?} {clearance:?} {:?}", Vec::from_iter(expired)))
     }
 

@@ -67,8 +67,9 @@ impl Trust {
     ) -> Result<(), Refusal> {
         attested.fits(evidence)?;
         let Some(evidence) = evidence else { return Ok(()) };
-        let of_evidence =
-            |it: Refusal| it.reason.because(format!("its evidence is refused: {}", it.message));
+        let of_evidence = |refusal: Refusal| {
+            refusal.reason.because(format!("its evidence is refused: {}", refusal.message))
+        };
         let signer = self.signer(&evidence.claim().signer).map_err(of_evidence)?;
         let is_signed = serde_json_canonicalizer::to_vec(evidence.statement()).is_ok_and(|text| {
             signer.public_key.verifies_sshsig(NAMESPACE, &text, evidence.signature())

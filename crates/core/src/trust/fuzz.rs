@@ -20,12 +20,12 @@ fn manifest() {
         "source": "git.example.com/a", "verification": "declared",
     });
     let with_evidence = |method: Value| {
-        let mut it = plain.clone();
-        it["evidence"] = json!({"signature": "", "statement": {
+        let mut manifest = plain.clone();
+        manifest["evidence"] = json!({"signature": "", "statement": {
             "format": 1, "name": "pdf", "digest": digest, "signer": signer, "caps": [],
             "method": method,
         }});
-        it.to_string()
+        manifest.to_string()
     };
     let seeds = [
         format!("{plain:#}"),
@@ -38,7 +38,7 @@ fn manifest() {
     let parse = |json: &str| Signed::parse(Path::new("m"), json, String::new());
     assert!(parse(&seeds[2].replace(r#""records":5"#, r#""records":9007199254740993"#)).is_err());
     fuzzing::run(10_000, &seeds, move |input| {
-        let Some(signed) = str::from_utf8(input).ok().and_then(|it| parse(it).ok()) else {
+        let Some(signed) = str::from_utf8(input).ok().and_then(|json| parse(json).ok()) else {
             return false;
         };
         // The signature covers the canonical form, so that must make the very same claim.
@@ -47,7 +47,12 @@ fn manifest() {
 
         let claim = signed.claim();
         assert_eq!(&serde_json::from_value::<Manifest>(json!(claim)).unwrap(), claim);
-        assert!(claim.caps.iter().all(|it| !it.to_string().starts_with("tool.invoke(host:")));
+        assert!(
+            claim
+                .caps
+                .iter()
+                .all(|capability| !capability.to_string().starts_with("tool.invoke(host:"))
+        );
         let name = claim.name.as_str();
         assert_eq!(Path::new("/skills").join(name).file_name().unwrap(), name);
         true

@@ -81,7 +81,7 @@ impl Rig {
         self.locked()
             .verify(&signed, &"s".parse().unwrap(), digest("bytes"))
             .err()
-            .map(|it| it.reason)
+            .map(|refusal| refusal.reason)
     }
 
     /// The same for a manifest at `level`, with a proof by the lab that has this change.
@@ -94,7 +94,7 @@ impl Rig {
             Statement { format: Format::CURRENT, name, digest, caps, signer, method };
         change(&mut statement);
         let evidence = sign_evidence(&statement, &self.lab).unwrap();
-        self.refusal(|it| (it.verification, it.evidence) = (level, Some(evidence.into())))
+        self.refusal(|claim| (claim.verification, claim.evidence) = (level, Some(evidence.into())))
     }
 }
 
@@ -137,12 +137,12 @@ fn step_1_takes_a_whole_well_formed_manifest() {
 #[test]
 fn step_2_takes_a_signer_who_is_trusted_now() {
     let rig = Rig::new();
-    refused(rig.refusal(|it| it.signer = rig.lab.public().id()), Reason::UnknownSigner, 2);
+    refused(rig.refusal(|claim| claim.signer = rig.lab.public().id()), Reason::UnknownSigner, 2);
     rig.trust(&rig.acme, Level::Declared, "internal", Some(Timestamp::MAX));
     assert_eq!(rig.refusal(|_| ()), None);
     rig.trust(&rig.acme, Level::Declared, "internal", Some(Timestamp::UNIX_EPOCH));
     refused(rig.refusal(|_| ()), Reason::SignerExpired, 2);
-    rig.revoke(|it| it.signers.insert(rig.acme.public().id()));
+    rig.revoke(|list| list.signers.insert(rig.acme.public().id()));
     refused(rig.refusal(|_| ()), Reason::SignerRevoked, 2);
     assert!(rig.locked().revoked().signers.contains(&rig.acme.public().id()));
 }
@@ -151,10 +151,10 @@ fn step_2_takes_a_signer_who_is_trusted_now() {
 fn step_3_takes_a_signature_over_this_name_and_content() {
     let rig = Rig::new();
     rig.trust(&rig.lab, Level::Formal, "secret", None);
-    refused(rig.refusal(|it| it.signer = rig.lab.public().id()), Reason::BadSignature, 3);
-    refused(rig.refusal(|it| it.name = "t".parse().unwrap()), Reason::NameMismatch, 3);
-    refused(rig.refusal(|it| it.digest = digest("other")), Reason::ContentChanged, 3);
-    rig.revoke(|it| it.digests.insert(digest("bytes")));
+    refused(rig.refusal(|claim| claim.signer = rig.lab.public().id()), Reason::BadSignature, 3);
+    refused(rig.refusal(|claim| claim.name = "t".parse().unwrap()), Reason::NameMismatch, 3);
+    refused(rig.refusal(|claim| claim.digest = digest("other")), Reason::ContentChanged, 3);
+    rig.revoke(|list| list.digests.insert(digest("bytes")));
     refused(rig.refusal(|_| ()), Reason::DigestRevoked, 3);
 
     let (key, signature) = (rig.acme.public(), rig.acme.sshsig("one", b"text").unwrap());
@@ -167,7 +167,7 @@ fn step_3_takes_a_signature_over_this_name_and_content() {
 #[test]
 fn steps_4_and_5_bound_the_label() {
     let rig = Rig::new();
-    let labelled = |text: &str| rig.refusal(|it| it.label = text.parse().unwrap());
+    let labelled = |text: &str| rig.refusal(|claim| claim.label = text.parse().unwrap());
     refused(labelled("top-secret"), Reason::AboveSignerClearance, 4);
     refused(labelled("secret"), Reason::AboveOperatorClearance, 5);
     assert_eq!(labelled("confidential"), None);
@@ -177,7 +177,7 @@ fn steps_4_and_5_bound_the_label() {
 fn step_6_takes_authority_and_evidence() {
     let rig = Rig::new();
     for level in [Level::Tested, Level::Formal] {
-        refused(rig.refusal(|it| it.verification = level), Reason::EvidenceMissing, 6);
+        refused(rig.refusal(|claim| claim.verification = level), Reason::EvidenceMissing, 6);
     }
     refused(rig.with_proof(Level::Formal, |_| ()), Reason::UnknownSigner, 2);
     rig.trust(&rig.lab, Level::Tested, "public", None);
@@ -186,14 +186,14 @@ fn step_6_takes_authority_and_evidence() {
     assert_eq!(rig.with_proof(Level::Formal, |_| ()), None);
     for found in [
         rig.with_proof(Level::Tested, |_| ()),
-        rig.with_proof(Level::Formal, |it| it.caps.clear()),
-        rig.with_proof(Level::Formal, |it| it.digest = digest("other")),
-        rig.with_proof(Level::Formal, |it| it.name = "t".parse().unwrap()),
+        rig.with_proof(Level::Formal, |proof| proof.caps.clear()),
+        rig.with_proof(Level::Formal, |proof| proof.digest = digest("other")),
+        rig.with_proof(Level::Formal, |proof| proof.name = "t".parse().unwrap()),
     ] {
         refused(found, Reason::EvidenceMissing, 6);
     }
     refused(
-        rig.with_proof(Level::Formal, |it| it.signer = rig.acme.public().id()),
+        rig.with_proof(Level::Formal, |proof| proof.signer = rig.acme.public().id()),
         Reason::BadSignature,
         3,
     );

@@ -14,7 +14,7 @@ use skillrein_core::base::{files::parent, nofollow::proc_path};
 
 /// Where a system call has the path that it changes.
 #[derive(Clone, Copy)]
-pub struct Writing {
+pub struct WriteCall {
     pub number: c_long,
     /// The argument with a folder's descriptor, or with the file's own.
     pub descriptor: Option<usize>,
@@ -30,8 +30,15 @@ const fn call(
     descriptor: Option<usize>,
     path: usize,
     follows_link: bool,
-) -> Writing {
-    Writing { number, descriptor, path: Some(path), flags: None, follows_link, makes_folder: false }
+) -> WriteCall {
+    WriteCall {
+        number,
+        descriptor,
+        path: Some(path),
+        flags: None,
+        follows_link,
+        makes_folder: false,
+    }
 }
 
 const FCHMODAT2: c_long = 452;
@@ -41,10 +48,10 @@ const TRUNCATE: c_long = libc::SYS_truncate;
 const TRUNCATE: c_long = 45;
 
 /// Renames are handed over in every sandbox.
-pub const WRITING: &[Writing] = &[
-    Writing { flags: Some(2), ..call(libc::SYS_openat, Some(0), 1, true) },
+pub const WRITE_CALLS: &[WriteCall] = &[
+    WriteCall { flags: Some(2), ..call(libc::SYS_openat, Some(0), 1, true) },
     call(libc::SYS_unlinkat, Some(0), 1, false),
-    Writing { makes_folder: true, ..call(libc::SYS_mkdirat, Some(0), 1, false) },
+    WriteCall { makes_folder: true, ..call(libc::SYS_mkdirat, Some(0), 1, false) },
     call(libc::SYS_mknodat, Some(0), 1, false),
     call(libc::SYS_symlinkat, Some(1), 2, false),
     call(libc::SYS_linkat, Some(2), 3, false),
@@ -52,11 +59,11 @@ pub const WRITING: &[Writing] = &[
     call(FCHMODAT2, Some(0), 1, true),
     call(libc::SYS_utimensat, Some(0), 1, true),
     call(TRUNCATE, None, 0, true),
-    Writing { path: None, ..call(libc::SYS_fchmod, Some(0), 0, true) },
+    WriteCall { path: None, ..call(libc::SYS_fchmod, Some(0), 0, true) },
     // Its flags are in memory, where a filter cannot see them.
     call(libc::SYS_openat2, Some(0), 1, true),
     #[cfg(target_arch = "x86_64")]
-    Writing { flags: Some(1), ..call(libc::SYS_open, None, 0, true) },
+    WriteCall { flags: Some(1), ..call(libc::SYS_open, None, 0, true) },
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_creat, None, 0, true),
     #[cfg(target_arch = "x86_64")]
@@ -64,7 +71,7 @@ pub const WRITING: &[Writing] = &[
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_rmdir, None, 0, false),
     #[cfg(target_arch = "x86_64")]
-    Writing { makes_folder: true, ..call(libc::SYS_mkdir, None, 0, false) },
+    WriteCall { makes_folder: true, ..call(libc::SYS_mkdir, None, 0, false) },
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_mknod, None, 0, false),
     #[cfg(target_arch = "x86_64")]

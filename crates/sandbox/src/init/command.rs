@@ -29,7 +29,7 @@ use skillrein_core::base::{Context, Error, Result, text::note};
 
 use super::{
     ANY_CHILD, Part, claims::ClaimList, confine::Confinement, freeze::Stopped, git, limits::Disk,
-    network, notify::Watcher, root, spawn, stdio,
+    network, notify::SyscallServer, root, spawn, stdio,
 };
 use crate::{
     Job,
@@ -80,11 +80,11 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
             _ => return Ok(()),
         }
     };
-    let doors = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
+    let sockets = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
     let (shared, list) = sharing.map(|[mount, list]| (mount, list)).unzip();
-    let watcher =
-        Arc::new(Watcher::new(list.map(|list| ClaimList::new(list.into(), &plan.workspace))));
-    let confine = || Confinement::prepare(&plan)?.enforce().and_then(|_| watcher.install());
+    let syscalls =
+        Arc::new(SyscallServer::new(list.map(|list| ClaimList::new(list.into(), &plan.workspace))));
+    let confine = || Confinement::prepare(&plan)?.enforce().and_then(|_| syscalls.install());
     let git = root::build(&plan, shared)?
         .map(|socket| git::fork_server(&unshared, socket, &plan.not_for_git, confine))
         .transpose()?;
@@ -93,14 +93,14 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
 
     // A spare sandbox does as much as it can before its command comes.
     let confinement = Confinement::prepare(&plan)?;
-    let guard = Arc::new(Guard {
+    let monitor = Arc::new(Monitor {
         channel: Arc::clone(channel),
         may_linger: AtomicBool::new(joined.is_some()),
         is_over: AtomicBool::new(false),
         is_full: OnceLock::new(),
     });
-    let ((started, commands), keeper) = (mpsc::channel(), Arc::clone(&guard));
-    spawn(move || commands.iter().for_each(|(pid, disk)| keeper.keep(pid, &disk)))?;
+    let ((started, commands), watching) = (mpsc::channel(), Arc::clone(&monitor));
+    spawn(move || commands.iter().for_each(|(pid, disk)| watching.watch(pid, &disk)))?;
     let (job, stdin) = match attached {
         Some(attached) => attached,
         None => match channel.receive() {
@@ -112,16 +112,16 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     proc::chdir(&*job.cwd).at("enter", &job.cwd)?;
     let landlock_abi = confinement.enforce()?;
     let (mut fds, mut proxy) = (Vec::new(), joined.unwrap_or_default());
-    if let Some(doors) = doors {
-        (fds, proxy) = (doors.fds, doors.proxy);
-        spawn(move || doors.service.serve())?;
+    if let Some(sockets) = sockets {
+        (fds, proxy) = (sockets.fds, sockets.proxy);
+        spawn(move || sockets.service.serve())?;
     }
-    tell(Reply::Ready { landlock_abi, seccomp_listener: watcher.install()? }, &fds)?;
+    tell(Reply::Ready { landlock_abi, seccomp_listener: syscalls.install()? }, &fds)?;
     drop(fds);
     let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
 
     let disk = Disk::under(&plan.workspace);
-    let status = match job.spawn(|it| it.envs(proxy_variables(proxy)).process_group(0)) {
+    let status = match job.spawn(|command| command.envs(proxy_variables(proxy)).process_group(0)) {
         Ok(child) => {
             let pid = Pid::from_child(&child);
             let _ = started.send((pid, disk.clone()));
@@ -137,20 +137,20 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     stdio::release()?;
 
     let (ended, mut is_told) = (Instant::now(), false);
-    while guard.may_linger.load(Ordering::Relaxed) && others_remain(git) {
+    while monitor.may_linger.load(Ordering::Relaxed) && others_remain(git) {
         if !is_told && ended.elapsed() > GRACE {
             tell(
-                Reply::Ended { status, complaints: watcher.complaints(false), lingers: true },
+                Reply::Ended { status, complaints: syscalls.complaints(false), lingers: true },
                 &[],
             )?;
             is_told = true;
         }
         thread::sleep(Duration::from_millis(if is_told { 50 } else { 2 }));
     }
-    guard.is_over.store(true, Ordering::Relaxed);
+    monitor.is_over.store(true, Ordering::Relaxed);
     end_all(git);
-    guard.is_full.get().cloned().map_or_else(|| disk.check(), Err)?;
-    tell(Reply::Ended { status, complaints: watcher.complaints(true), lingers: false }, &[])
+    monitor.is_full.get().cloned().map_or_else(|| disk.check(), Err)?;
+    tell(Reply::Ended { status, complaints: syscalls.complaints(true), lingers: false }, &[])
 }
 
 fn attach(job: Job, streams: &[OwnedFd]) -> Result<(Job, Option<stdio::SealedInput>)> {
@@ -160,20 +160,20 @@ fn attach(job: Job, streams: &[OwnedFd]) -> Result<(Job, Option<stdio::SealedInp
 
 /// Passes the supervisor's orders on, and ends a command that fills the disk. Its thread starts
 /// before Landlock, which keeps the others' signals from what git's server has started.
-struct Guard {
+struct Monitor {
     channel: Arc<Channel>,
     may_linger: AtomicBool,
     is_over: AtomicBool,
     is_full: OnceLock<Error>,
 }
 
-impl Guard {
-    fn keep(&self, command: Pid, disk: &Disk) {
+impl Monitor {
+    fn watch(&self, command: Pid, disk: &Disk) {
         const EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
         let mut stopped = Stopped::default();
         loop {
             if poll(&mut [PollFd::new(&self.channel.0, PollFlags::IN)], Some(&EVERY)) == Ok(1) {
-                self.obey(command, &mut stopped);
+                self.handle_order(command, &mut stopped);
             }
             let is_full = disk.check().map_err(|error| self.is_full.set(error)).is_err();
             if is_full || self.is_over.load(Ordering::Relaxed) {
@@ -182,7 +182,7 @@ impl Guard {
         }
     }
 
-    fn obey(&self, command: Pid, stopped: &mut Stopped) {
+    fn handle_order(&self, command: Pid, stopped: &mut Stopped) {
         match self.channel.receive() {
             Ok((Order::Signal(number), _)) => {
                 self.may_linger.fetch_and(number == libc::SIGWINCH, Ordering::Relaxed);
@@ -203,11 +203,10 @@ impl Guard {
 fn wait_for(command: Pid) -> io::Result<u8> {
     loop {
         if let Some((pid, status)) = retry_on_intr(|| proc::wait(ANY_CHILD))?
-            && let Some(code) =
-                status.exit_status().or(status.terminating_signal().map(|n| 128 + n))
+            && let Some(code) = super::exit_code(status)
             && pid == command
         {
-            return Ok(code as u8);
+            return Ok(code);
         }
     }
 }

@@ -26,9 +26,9 @@ use skillrein_core::{
 };
 
 use super::{
-    confine,
-    family::{Family, Harness},
-    git, spawn,
+    confine, git,
+    process_tree::{HarnessHandle, ProcessTree},
+    spawn,
 };
 use crate::{
     enclosure::{Access, Cover, Graft, Layout, Restored},
@@ -64,36 +64,37 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
     }
 
     let ((theirs, ours), (give_harness, harness)) =
-        (UnixStream::pair().doing("make a socket")?, mpsc::channel::<Harness>());
+        (UnixStream::pair().doing("make a socket")?, mpsc::channel::<HarnessHandle>());
     let (root, reports) = (File::open("/").doing("open the root")?, Arc::clone(channel));
     // Capabilities belong to threads, so this one keeps them for mounting.
     spawn(move || {
         if let (Ok(harness), Err(error)) = (harness.recv(), covers.keep(&Channel(ours))) {
             let _ = reports.send(&Reply::Failed(error.message), &[]);
-            harness.doom();
+            harness.abort();
         }
     })?;
     confine::drop_privileges().doing("drop privileges")?;
     let program = layout.job.command.first().cloned().unwrap_or_default();
-    let family = Family::start(layout.job.to_command(), has_pty).at("run", &program)?;
-    let _ = give_harness.send(family.harness());
+    let processes = ProcessTree::start(layout.job.to_command(), has_pty).at("run", &program)?;
+    let _ = give_harness.send(processes.harness());
     channel.send(&Reply::Mounted, &[root.as_fd(), theirs.as_fd()]).doing("reach the supervisor")?;
     drop(theirs);
-    let (orders, harness) = (Arc::clone(channel), family.harness());
+    let (orders, harness) = (Arc::clone(channel), processes.harness());
     spawn(move || {
         while let Ok((Order::Signal(number), _)) = orders.receive() {
-            Signal::from_named_raw(number).into_iter().for_each(|it| harness.signal(it));
+            Signal::from_named_raw(number).into_iter().for_each(|signal| harness.signal(signal));
         }
-        harness.doom();
+        harness.abort();
     })?;
 
     loop {
-        let status = family.wait().doing("wait for the harness")?;
-        match status.exit_status().or(status.terminating_signal().map(|n| 128 + n)) {
-            Some(code) => {
-                let ended =
-                    Reply::Ended { status: code as u8, complaints: String::new(), lingers: false };
-                return family.release(|| channel.send(&ended, &[])).doing("reach the supervisor");
+        let status = processes.wait().doing("wait for the harness")?;
+        match super::exit_code(status) {
+            Some(status) => {
+                let ended = Reply::Ended { status, complaints: String::new(), lingers: false };
+                return processes
+                    .release(|| channel.send(&ended, &[]))
+                    .doing("reach the supervisor");
             }
             None if has_pty => channel.send(&Reply::Stopped, &[]).doing("reach the supervisor")?,
             None => {}
@@ -103,12 +104,13 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
 
 /// Every source is taken first, since a graft may hide the next one's.
 fn graft(grafts: &[Graft]) -> Result<()> {
-    let take = |it: &Graft| it.from.as_ref().map(|from| clone(from).at("take", from)).transpose();
+    let take =
+        |graft: &Graft| graft.from.as_ref().map(|from| clone(from).at("take", from)).transpose();
     let trees = grafts.iter().map(take).collect::<Result<Vec<_>>>()?;
     grafts
         .iter()
         .zip(trees)
-        .try_for_each(|(it, tree)| attach(tree, &it.at, it.access).at("mount", &it.at))
+        .try_for_each(|(graft, tree)| attach(tree, &graft.at, graft.access).at("mount", &graft.at))
 }
 
 fn clone(path: &Path) -> io::Result<OwnedFd> {
@@ -134,7 +136,7 @@ fn attach(tree: Option<OwnedFd>, at: &Path, access: Access) -> io::Result<()> {
 struct Covers {
     /// Each with its mount's id.
     all: Vec<(Cover, Option<u64>)>,
-    news: Restored,
+    restored: Restored,
 }
 
 impl Covers {
@@ -150,17 +152,19 @@ impl Covers {
                 continue;
             }
             self.add(requests.receive().doing("hear the supervisor")?.0)?;
-            requests.send(&std::mem::take(&mut self.news), &[]).doing("reach the supervisor")?;
+            requests
+                .send(&std::mem::take(&mut self.restored), &[])
+                .doing("reach the supervisor")?;
         }
     }
 
     /// Removing a folder from outside takes its mount away, so this also puts those back.
     fn add(&mut self, more: Vec<Cover>) -> Result<()> {
         let mount_id = |path: &Path| {
-            let it = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
-            rustix::fs::FileType::from_raw_mode(it.stx_mode.into())
+            let stat = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
+            rustix::fs::FileType::from_raw_mode(stat.stx_mode.into())
                 .is_dir()
-                .then_some(it.stx_mnt_id)
+                .then_some(stat.stx_mnt_id)
         };
         self.all.extend(more.into_iter().map(|cover| (cover, None)));
         let mut ours = Vec::from_iter(self.all.iter().filter_map(|(_, id)| *id));
@@ -170,8 +174,8 @@ impl Covers {
                 let made = Vec::from_iter(missing)
                     .into_iter()
                     .rev()
-                    .filter(|it| fs::create_dir(it).is_ok());
-                self.news.made.extend(made.map(RawPath::from));
+                    .filter(|folder| fs::create_dir(folder).is_ok());
+                self.restored.made.extend(made.map(RawPath::from));
             }
             // Links can lead two covers to one folder.
             if mount_id(&cover.at).is_none_or(|now| ours.contains(&now)) {
@@ -182,8 +186,8 @@ impl Covers {
                 Err(e) if e.kind() == io::ErrorKind::NotFound => continue,
                 attached => attached.at("keep the view of", &cover.at)?,
             }
-            self.news.lost.extend(id.map(|_| cover.at.clone()));
-            ours.retain(|it| Some(*it) != *id);
+            self.restored.lost.extend(id.map(|_| cover.at.clone()));
+            ours.retain(|known| Some(*known) != *id);
             *id = mount_id(&cover.at);
             ours.extend(*id);
         }

@@ -1,4 +1,4 @@
-//! The seccomp filter: it closes the doors that namespaces leave open, and hands us a few calls.
+//! The seccomp filter: it blocks what namespaces still allow, and hands us a few calls.
 //! It is written out here because the pure-Rust compilers have no user notification.
 
 use std::os::fd::OwnedFd;
@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use libc::{c_long, sock_filter};
 use skillrein_core::base::{Context, Result};
 
-use super::claims::{WRITE_FLAGS, Writing};
+use super::claims::{WRITE_FLAGS, WriteCall};
 use crate::sys;
 
 #[cfg(target_arch = "x86_64")]
@@ -44,7 +44,7 @@ const ARGUMENTS: u32 = 16;
 
 /// Returns the listener, unless the kernel has none to give (WSL2 can hold the only one). The
 /// `writing` calls are handed over too.
-pub fn install(writing: &[Writing]) -> Result<Option<OwnedFd>> {
+pub fn install(writing: &[WriteCall]) -> Result<Option<OwnedFd>> {
     let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     let notifying = program(libc::SECCOMP_RET_USER_NOTIF, writing);
     // From Linux 5.19, a signal need not make a call that we hold fail with EINTR.
@@ -54,7 +54,7 @@ pub fn install(writing: &[Writing]) -> Result<Option<OwnedFd>> {
         .doing("install the seccomp filter")
 }
 
-fn program(watched: u32, writing: &[Writing]) -> Vec<sock_filter> {
+fn program(watched: u32, writing: &[WriteCall]) -> Vec<sock_filter> {
     let fail = |errno: i32| libc::SECCOMP_RET_ERRNO | errno as u32;
     let mut program = vec![
         load(ARCHITECTURE),

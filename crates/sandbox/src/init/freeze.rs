@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use skillrein_core::base::files::children;
 
 /// A process that waits for a disk stops only when that is done.
-const PATIENCE: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Those that we stopped, in that order. One that was stopped already stays so.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Stopped {
     pub fn freeze(&mut self) {
         let began = Instant::now();
         loop {
-            let (all, is_late) = (processes(), began.elapsed() > PATIENCE);
+            let (all, is_late) = (processes(), began.elapsed() > STOP_TIMEOUT);
             let is_running = |pid: &Pid| all.get(pid).is_some_and(|process| process.is_running);
             let running = Vec::from_iter(all.iter().filter(|(pid, _)| is_running(pid)));
             for (pid, process) in &running {

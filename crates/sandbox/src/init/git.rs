@@ -40,7 +40,7 @@ pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
     let folders =
         environment.paths("PATH").chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
     let mut found = Vec::from_iter(folders.filter_map(|dir| dir.join("git").canonicalize().ok()));
-    found.retain(|it| it.is_file() && it.ends_with("git") && !it.starts_with(workspace));
+    found.retain(|git| git.is_file() && git.ends_with("git") && !git.starts_with(workspace));
     found.sort();
     found.dedup();
     found
@@ -65,8 +65,8 @@ pub(super) fn fork_server<T>(
         proc::setsid().doing("start git's server")?;
         super::stdio::release()?;
         retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::IN)], None)).doing("wait")?;
-        let stand_in = hidden.iter().find(|it| it.is_file()).and_then(|it| identity(it));
-        let ready = look_behind(hidden).and_then(|()| confine());
+        let stand_in = hidden.iter().find(|path| path.is_file()).and_then(|path| identity(path));
+        let ready = unmount_view(hidden).and_then(|()| confine());
         let ready = ready.map(|_| stand_in).map_err(|e| e.message);
         loop {
             let (client, ready) = (Channel(socket.accept().doing("accept")?.0), ready.clone());
@@ -77,7 +77,7 @@ pub(super) fn fork_server<T>(
     process::exit(1)
 }
 
-fn look_behind(hidden: &[RawPath]) -> Result<()> {
+fn unmount_view(hidden: &[RawPath]) -> Result<()> {
     sys::unshare_mounts(false).doing("copy the mounts")?;
     hidden.iter().try_for_each(|path| match unmount(&**path, UnmountFlags::DETACH) {
         // Its folder was removed, and the mount went with it.
@@ -89,7 +89,7 @@ fn look_behind(hidden: &[RawPath]) -> Result<()> {
 fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Result<()> {
     let (_, mut job, mut streams) = client.receive_call()?;
     let named = streams.split_off(streams.len().min(3));
-    let naming = job.command.iter_mut().filter(|it| descriptor_in(it.as_os_str()).is_some());
+    let naming = job.command.iter_mut().filter(|word| descriptor_in(word.as_os_str()).is_some());
     for (word, fd) in naming.zip(&named) {
         rustix::io::fcntl_setfd(fd, FdFlags::empty())?;
         let start = descriptor_in(word.as_os_str()).map_or("", |(start, _)| start);
@@ -102,7 +102,9 @@ fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Resu
         let name = job.command.get(1).cloned().ok_or(io::ErrorKind::InvalidInput)?;
         job.command.remove(1);
         // Running the stand-in again would never end.
-        if stand_in.is_some() && job.command.first().and_then(|it| identity(it)) == stand_in {
+        if stand_in.is_some()
+            && job.command.first().and_then(|program| identity(program)) == stand_in
+        {
             return Err(io::Error::other("git is still covered"));
         }
         let mut command = job.to_command();
@@ -128,5 +130,5 @@ fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Resu
 }
 
 fn identity(path: &Path) -> Option<Identity> {
-    rustix::fs::stat(path).map(|it| (it.st_dev, it.st_ino)).ok()
+    rustix::fs::stat(path).map(|stat| (stat.st_dev, stat.st_ino)).ok()
 }

@@ -10,11 +10,11 @@ const MAX_PROCESSES: u64 = 4096;
 /// Left free for the log and for other programs, or a tenth of a small disk.
 const RESERVE: u64 = 256 << 20;
 /// A command that has written less than this is not what filled the disk.
-const TRIFLE: u64 = 1 << 20;
+const NEGLIGIBLE: u64 = 1 << 20;
 
 pub fn limit_processes() -> Result<()> {
     let limit =
-        getrlimit(Resource::Nproc).current.map_or(MAX_PROCESSES, |it| it.min(MAX_PROCESSES));
+        getrlimit(Resource::Nproc).current.map_or(MAX_PROCESSES, |limit| limit.min(MAX_PROCESSES));
     let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
     setrlimit(Resource::Nproc, limit).doing("limit the command's processes")
 }
@@ -29,7 +29,7 @@ pub struct Disk {
 impl Disk {
     pub fn under(overlay: &Path) -> Self {
         let floor = space(overlay)
-            .map(|(free, all)| RESERVE.min(all / 10).min(free.saturating_sub(TRIFLE)));
+            .map(|(free, all)| RESERVE.min(all / 10).min(free.saturating_sub(NEGLIGIBLE)));
         Self { overlay: overlay.into(), floor: floor.unwrap_or(0) }
     }
 
@@ -46,6 +46,6 @@ impl Disk {
 
 /// Free and total bytes.
 fn space(path: &Path) -> Option<(u64, u64)> {
-    let it = rustix::fs::statvfs(path).ok()?;
-    Some((it.f_bavail.saturating_mul(it.f_frsize), it.f_blocks.saturating_mul(it.f_frsize)))
+    let stat = rustix::fs::statvfs(path).ok()?;
+    Some((stat.f_bavail.saturating_mul(stat.f_frsize), stat.f_blocks.saturating_mul(stat.f_frsize)))
 }

@@ -4,7 +4,6 @@ mod claims;
 mod command;
 mod confine;
 mod enclosure;
-mod family;
 mod filter;
 mod freeze;
 pub mod git;
@@ -12,6 +11,7 @@ mod limits;
 mod mount_service;
 mod network;
 mod notify;
+mod process_tree;
 mod rebuild;
 mod root;
 mod stdio;
@@ -19,7 +19,7 @@ mod stdio;
 use std::{ffi::OsStr, fs, sync::Arc, thread};
 
 use rustix::{
-    process::{self, WaitOptions},
+    process::{self, WaitOptions, WaitStatus},
     thread::UnshareFlags,
 };
 use skillrein_core::base::{Context, Error, Result};
@@ -101,4 +101,9 @@ fn enter(others: UnshareFlags) -> Result<Unshared> {
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
     thread::Builder::new().spawn(work).map(drop).doing("start a thread")
+}
+
+/// As a shell reports it; `None` for a process that has only stopped.
+fn exit_code(status: WaitStatus) -> Option<u8> {
+    status.exit_status().or(status.terminating_signal().map(|n| 128 + n)).map(|code| code as u8)
 }

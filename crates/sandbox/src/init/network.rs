@@ -22,21 +22,21 @@ use crate::{
     wire::{Channel, Reply, SocketWanted},
 };
 
-pub struct Doors {
+pub struct Sockets {
     /// For the supervisor: the socket service's channel, the proxy's listener, one for each forward.
     pub fds: Vec<OwnedFd>,
     pub proxy: u16,
-    pub service: Service,
+    pub service: SocketService,
 }
 
-pub struct Service(Channel);
+pub struct SocketService(Channel);
 
 /// Keeps a network for a whole session's commands to join.
 pub fn hold(channel: &Arc<Channel>) -> Result<()> {
     super::enter(UnshareFlags::NEWNET)?;
     // So that the supervisor can forward a granted port 80 later. Without this, only that fails.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    let Doors { mut fds, service, .. } = open(&[])?;
+    let Sockets { mut fds, service, .. } = open(&[])?;
     for name in ["user", "net"] {
         fds.push(File::open(format!("/proc/self/ns/{name}")).doing("open a namespace")?.into());
     }
@@ -51,7 +51,7 @@ pub fn hold(channel: &Arc<Channel>) -> Result<()> {
     Ok(())
 }
 
-pub fn open(forwards: &[u16]) -> Result<Doors> {
+pub fn open(forwards: &[u16]) -> Result<Sockets> {
     socket(false).and_then(|socket| sys::loopback_up(socket.as_fd())).doing("bring up loopback")?;
     let listen = || {
         // The proxy takes any free port, so it binds last.
@@ -61,7 +61,7 @@ pub fn open(forwards: &[u16]) -> Result<Doors> {
         let proxy = listener.local_addr()?.port();
         let fds = [theirs.into(), listener.into()].into_iter();
         let fds = fds.chain(forwards.into_iter().map(OwnedFd::from)).collect();
-        io::Result::Ok(Doors { fds, proxy, service: Service(Channel(ours)) })
+        io::Result::Ok(Sockets { fds, proxy, service: SocketService(Channel(ours)) })
     };
     listen().doing("listen in the sandbox")
 }
@@ -71,7 +71,7 @@ fn socket(ipv6: bool) -> io::Result<OwnedFd> {
     Ok(rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)
 }
 
-impl Service {
+impl SocketService {
     /// A socket keeps the network that it was made in, so the supervisor can use it to get inside.
     pub fn serve(self) {
         while let Ok((SocketWanted { ipv6 }, _)) = self.0.receive() {

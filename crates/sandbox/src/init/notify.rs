@@ -17,7 +17,7 @@ use rustix::fs::RenameFlags;
 use skillrein_core::base::{Result, sync::lock};
 
 use super::{
-    claims::{ClaimList, WRITE_FLAGS, WRITING, Writing},
+    claims::{ClaimList, WRITE_CALLS, WRITE_FLAGS, WriteCall},
     filter, rebuild,
 };
 use crate::{layer::claims, sys};
@@ -25,7 +25,7 @@ use crate::{layer::claims, sys};
 /// How much of standard error is kept.
 const TAIL: usize = 8 << 10;
 
-pub struct Watcher {
+pub struct SyscallServer {
     /// Held while a call is served.
     complaints: Mutex<Complaints>,
     /// For a command that has joined another's layer.
@@ -38,7 +38,7 @@ struct Complaints {
     finished: bool,
 }
 
-impl Watcher {
+impl SyscallServer {
     pub fn new(claims: Option<ClaimList>) -> Self {
         Self { complaints: Mutex::default(), claims: Mutex::new(claims) }
     }
@@ -47,8 +47,8 @@ impl Watcher {
     pub fn install(self: &Arc<Self>) -> Result<bool> {
         // A filter binds only the thread that installs it, so the one that serves comes first.
         let ((give, listeners), served) = (mpsc::channel::<OwnedFd>(), Arc::clone(self));
-        super::spawn(move || listeners.iter().for_each(|it| served.serve(it.as_fd())))?;
-        let writing = if lock(&self.claims).is_some() { WRITING } else { &[] };
+        super::spawn(move || listeners.iter().for_each(|listener| served.serve(listener.as_fd())))?;
+        let writing = if lock(&self.claims).is_some() { WRITE_CALLS } else { &[] };
         Ok(filter::install(writing)?.is_some_and(|listener| give.send(listener).is_ok()))
     }
 
@@ -97,7 +97,7 @@ impl Caller {
         list: Option<&mut ClaimList>,
     ) -> Option<bool> {
         if let Some(writing) =
-            WRITING.iter().find(|writing| writing.number == libc::c_long::from(call.nr))
+            WRITE_CALLS.iter().find(|writing| writing.number == libc::c_long::from(call.nr))
         {
             let kind = if writing.makes_folder { claims::FOLDER } else { claims::PATH };
             list?.add(kind, &self.written(writing, &call.args)?, writing.follows_link);
@@ -105,11 +105,15 @@ impl Caller {
         }
         let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
         let (from, to, flags) = match libc::c_long::from(call.nr) {
-            libc::SYS_write => return self.overhear(b, c, tail),
+            libc::SYS_write => return self.record_stderr(b, c, tail),
             libc::SYS_writev => {
                 let vectors = self.read(b, 16 * c.min(8) as usize)?;
                 for [base, length] in vectors.as_chunks::<8>().0.as_chunks().0 {
-                    self.overhear(u64::from_ne_bytes(*base), u64::from_ne_bytes(*length), tail);
+                    self.record_stderr(
+                        u64::from_ne_bytes(*base),
+                        u64::from_ne_bytes(*length),
+                        tail,
+                    );
                 }
                 return None;
             }
@@ -124,7 +128,7 @@ impl Caller {
         Some(rebuild::rename_folder(&from, &to, RenameFlags::from_bits(flags)?))
     }
 
-    fn written(&self, call: &Writing, arguments: &[u64; 6]) -> Option<PathBuf> {
+    fn written(&self, call: &WriteCall, arguments: &[u64; 6]) -> Option<PathBuf> {
         let argument = |place: Option<usize>| arguments.get(place?).copied();
         if call.number == libc::SYS_openat2 {
             // `struct open_how` starts with the flags.
@@ -138,7 +142,7 @@ impl Caller {
         }
     }
 
-    fn overhear(&self, address: u64, length: u64, tail: &mut VecDeque<u8>) -> Option<bool> {
+    fn record_stderr(&self, address: u64, length: u64, tail: &mut VecDeque<u8>) -> Option<bool> {
         let kept = length.min(TAIL as u64);
         tail.extend(self.read(address.checked_add(length - kept)?, kept as usize)?);
         tail.drain(..tail.len().saturating_sub(TAIL));

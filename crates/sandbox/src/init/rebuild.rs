@@ -25,7 +25,7 @@ pub fn rename_folder(from: &Path, to: &Path, flags: RenameFlags) -> bool {
     let is_folder = |path: &&Path| path.symlink_metadata().is_ok_and(|meta| meta.is_dir());
     let folders = Vec::from_iter([source].into_iter().chain(exchanged).filter(is_folder));
     let mount = |path| {
-        statx(CWD, parent(path), AtFlags::empty(), StatxFlags::MNT_ID).map(|it| it.stx_mnt_id)
+        statx(CWD, parent(path), AtFlags::empty(), StatxFlags::MNT_ID).map(|stat| stat.stx_mnt_id)
     };
     if folders.is_empty() || mount(source) != mount(target) {
         return false;

@@ -110,8 +110,8 @@ impl Root {
                 self.mount(path, "overlay", PLAIN, &format!("userxattr,volatile,{layers}"))?;
             }
             Mount::Shared => {
-                let (shared, (dir, last)) =
-                    (self.shared.take().ok_or(Errno::BADF)?, self.parent(path)?);
+                let shared = self.shared.take().ok_or(Errno::BADF)?;
+                let (dir, last) = self.parent(path)?;
                 already_there(at::mkdirat(&dir, last, Mode::from(0o755)))?;
                 let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH
                     | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
@@ -129,8 +129,9 @@ impl Root {
         // The command has no controlling terminal, so /dev/tty is the one that it was handed.
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
         let terminal = streams.iter().find_map(|fd| termios::ttyname(fd, []).ok());
-        let terminal =
-            terminal.as_ref().map_or("/dev/tty".as_ref(), |it| OsStr::from_bytes(it.as_bytes()));
+        let terminal = terminal
+            .as_ref()
+            .map_or("/dev/tty".as_ref(), |name| OsStr::from_bytes(name.as_bytes()));
         if Path::new(terminal).exists() {
             self.bind(Path::new(terminal), &dev.join("tty"), false)?;
         }

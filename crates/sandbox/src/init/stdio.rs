@@ -58,7 +58,7 @@ pub fn seal() -> Result<Option<SealedInput>> {
         ));
     }
     let read_only = rustix::fs::fcntl_getfl(stdio::stdin())
-        .is_ok_and(|it| it & OFlags::RWMODE == OFlags::RDONLY);
+        .is_ok_and(|flags| flags & OFlags::RWMODE == OFlags::RDONLY);
     (read_only && is(stdio::stdin(), FileType::RegularFile))
         .then(reopen)
         .transpose()

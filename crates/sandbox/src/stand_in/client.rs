@@ -23,7 +23,7 @@ use super::{
 /// As `exec` exits when skillrein fails.
 const FAILED: u8 = 125;
 /// Far longer than a queue of questions takes, and far shorter than the harness's own limit.
-const PATIENCE: Duration = Duration::from_secs(3 * 3600);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(3 * 3600);
 
 /// The exit status, if this program is mounted where it has a part to play.
 pub fn main() -> Option<u8> {
@@ -54,7 +54,7 @@ fn hook() -> io::Result<Answer> {
     let (cwd, words, environment) = Default::default();
     let call = Call { role: Role::Hook, cwd, words, environment };
     let server = ask(SOCKET, &call, &[io::stdin().as_fd()])?;
-    server.set_read_timeout(Some(PATIENCE))?;
+    server.set_read_timeout(Some(HOOK_TIMEOUT))?;
     answer(&server)
 }
 

@@ -151,7 +151,9 @@ impl Snapshot {
             wanted: fn(&Item) -> bool,
             found: &mut Vec<PathBuf>,
         ) {
-            for item in dir.children().iter().filter(|it| wanted(it) || !it.children().is_empty()) {
+            for item in
+                dir.children().iter().filter(|item| wanted(item) || !item.children().is_empty())
+            {
                 path.push(OsStr::from_bytes(&item.name));
                 found.extend(wanted(item).then(|| path.clone()));
                 walk(item, path, wanted, found);

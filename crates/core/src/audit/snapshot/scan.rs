@@ -35,7 +35,7 @@ pub(super) fn read(root: &Path, cached: Option<&Item>) -> io::Result<Item> {
     let scan = Scan {
         now: Timestamp::now(),
         ids: (geteuid().as_raw(), getegid().as_raw()),
-        stamping: sys::stat(root).ok().filter(|_| is_local).map(|it| it.st_dev),
+        stamping: sys::stat(root).ok().filter(|_| is_local).map(|stat| stat.st_dev),
     };
     scan.item(sys::CWD, root.as_os_str().as_bytes().into(), cached, 0)
 }
@@ -91,7 +91,7 @@ impl Scan {
             files::optional(self.item(&folder.0, name, cached, depth + 1)).transpose()
         };
         let stamp = Some(Stamp::of(stat))
-            .filter(|it| it.is_settled(self.now) && self.stamping == Some(stat.st_dev));
+            .filter(|stamp| stamp.is_settled(self.now) && self.stamping == Some(stat.st_dev));
         let children: io::Result<_> = match cached.map(|item| &item.content) {
             Some(Content::Dir(known, Listed(Some(then)))) if stamp == Some(**then) => {
                 known.par_iter().filter_map(|item| child(item.name.clone(), Some(item))).collect()

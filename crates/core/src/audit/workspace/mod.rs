@@ -123,7 +123,7 @@ impl Workspace {
             // Retention goes by when a baseline was last used.
             let path = Self::baseline_path(&self.state, hash);
             File::open(&path)
-                .and_then(|it| it.set_modified(SystemTime::now()))
+                .and_then(|file| file.set_modified(SystemTime::now()))
                 .at("touch", &path)?;
             return Ok((hash, now));
         }

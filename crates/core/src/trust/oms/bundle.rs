@@ -151,19 +151,21 @@ impl Bundle {
                 return Err(format!("it uses {found}, and only {expected} is read"));
             }
         }
-        let root_hash = Hash::of(Vec::from_iter(resources.iter().flat_map(|it| it.digest.0)));
+        let root_hash = Hash::of(Vec::from_iter(resources.iter().flat_map(|file| file.digest.0)));
         let listed = resources.len();
-        let signed = BTreeMap::from_iter(resources.into_iter().map(|it| (it.name, it.digest)));
+        let signed =
+            BTreeMap::from_iter(resources.into_iter().map(|file| (file.name, file.digest)));
         if subject.0.digest.get("sha256") != Some(&root_hash) || signed.len() != listed {
             return Err("its list of files does not match its own digest".to_owned());
         }
 
         let Material { x509_certificate_chain: chain, certificate, public_key } =
             outer.verification_material;
-        let certificates = chain.into_iter().flat_map(|it| it.certificates).chain(certificate);
+        let certificates =
+            chain.into_iter().flat_map(|chain| chain.certificates).chain(certificate);
         let header = format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len());
         Ok(Self {
-            certificates: certificates.map(|it| it.raw_bytes.0).collect(),
+            certificates: certificates.map(|certificate| certificate.raw_bytes.0).collect(),
             key_hint: public_key.and_then(|key| key.hint),
             message: [header.as_bytes(), &payload].concat(),
             signature: signatures.0.sig.0,
@@ -184,9 +186,9 @@ impl Bundle {
                 }
             };
             let is_ignored =
-                || self.serialization.ignore_paths.iter().any(|it| path.starts_with(it));
+                || self.serialization.ignore_paths.iter().any(|ignored| path.starts_with(ignored));
             match self.signed.get(path) {
-                Some(hash) if content.is_some_and(|it| it.hash == *hash) => {}
+                Some(hash) if content.is_some_and(|entry| entry.hash == *hash) => {}
                 Some(_) => changes.push(line("changed", path)),
                 None if is_ignored() => left_out.push(line("not signed", path)),
                 None => changes.push(line("added", path)),

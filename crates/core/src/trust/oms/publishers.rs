@@ -40,7 +40,7 @@ impl Publishers {
         let paths: std::io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
         let mut paths = paths.at("list", &dir)?;
         paths.retain(|path| {
-            path.extension().is_some_and(|it| it == "pem" || it == "crt" || it == "pub")
+            path.extension().is_some_and(|end| end == "pem" || end == "crt" || end == "pub")
         });
         paths.sort();
         let mut publishers = Self::default();
@@ -79,19 +79,20 @@ impl Publishers {
             return Err("its certificate chain is too long".to_owned());
         }
         let chain: Result<Vec<_>, _> =
-            bundle.certificates.iter().map(|it| certificate(it)).collect();
+            bundle.certificates.iter().map(|der| certificate(der)).collect();
         let chain = chain?;
         let Some((signer, issuers)) = chain.split_first() else { return self.identify_key(bundle) };
         verify(signer.public_key(), bundle)?;
-        let may_sign =
-            signer.key_usage().is_ok_and(|it| it.is_some_and(|it| it.value.digital_signature()))
-                || signer
-                    .extended_key_usage()
-                    .is_ok_and(|it| it.is_some_and(|it| it.value.code_signing));
+        let may_sign = signer
+            .key_usage()
+            .is_ok_and(|usage| usage.is_some_and(|usage| usage.value.digital_signature()))
+            || signer
+                .extended_key_usage()
+                .is_ok_and(|usage| usage.is_some_and(|usage| usage.value.code_signing));
         if !may_sign {
             return Err("its certificate is not one for signing".to_owned());
         }
-        let roots = Vec::from_iter(self.certificates.iter().flat_map(|it| certificate(it)));
+        let roots = Vec::from_iter(self.certificates.iter().flat_map(|der| certificate(der)));
         let name = common_name(signer.subject());
         Ok(match root_of(signer, issuers, &roots) {
             // Any root can issue a certificate in any name, so the root is part of the answer.
@@ -114,11 +115,13 @@ impl Publishers {
 }
 
 fn certificate(der: &[u8]) -> Result<X509Certificate<'_>, String> {
-    X509Certificate::from_der(der).map(|(_, it)| it).map_err(|e| format!("a certificate: {e}"))
+    X509Certificate::from_der(der)
+        .map(|(_, parsed)| parsed)
+        .map_err(|e| format!("a certificate: {e}"))
 }
 
 fn common_name(name: &X509Name<'_>) -> String {
-    let common = name.iter_common_name().find_map(|it| it.as_str().ok());
+    let common = name.iter_common_name().find_map(|name| name.as_str().ok());
     common.map_or_else(|| name.to_string(), str::to_owned)
 }
 
@@ -128,8 +131,8 @@ fn hint(key: &[u8]) -> String {
 }
 
 fn verify(key: &SubjectPublicKeyInfo<'_>, bundle: &Bundle) -> Result<(), String> {
-    let curve = key.algorithm.parameters.as_ref().and_then(|it| it.as_oid().ok());
-    let algorithm = match curve.map(|it| it.to_id_string()).as_deref() {
+    let curve = key.algorithm.parameters.as_ref().and_then(|any| any.as_oid().ok());
+    let algorithm = match curve.map(|oid| oid.to_id_string()).as_deref() {
         Some(P256) => &ECDSA_P256_SHA256_ASN1,
         Some(P384) => &ECDSA_P384_SHA384_ASN1,
         _ => return Err("only P-256 and P-384 keys are read".to_owned()),
@@ -166,29 +169,31 @@ fn root_of<'a, 'b>(
 /// `below` counts the authorities between `issuer` and the signer.
 fn issued(
     issuer: &X509Certificate<'_>,
-    it: &X509Certificate<'_>,
+    subject: &X509Certificate<'_>,
     below: usize,
     at: ASN1Time,
 ) -> bool {
     let is_authority = issuer.basic_constraints().ok().flatten().is_some_and(|bounds| {
         bounds.value.ca && bounds.value.path_len_constraint.is_none_or(|n| below <= n as usize)
     });
-    it.issuer().as_raw() == issuer.subject().as_raw()
+    subject.issuer().as_raw() == issuer.subject().as_raw()
         && is_authority
-        && issuer.key_usage().is_ok_and(|usage| usage.is_none_or(|it| it.value.key_cert_sign()))
+        && issuer
+            .key_usage()
+            .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
         && issuer.validity().is_valid_at(at)
         && is_understood(issuer)
-        && is_signed_by(it, issuer.public_key())
+        && is_signed_by(subject, issuer.public_key())
 }
 
 /// A publisher's skills share one chain, and checking a link costs more than reading a skill.
-fn is_signed_by(it: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -> bool {
+fn is_signed_by(subject: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -> bool {
     static PROVED: Mutex<BTreeSet<[Hash; 2]>> = Mutex::new(BTreeSet::new());
-    let link = [it.as_raw(), key.raw].map(Hash::of);
+    let link = [subject.as_raw(), key.raw].map(Hash::of);
     if PROVED.lock().is_ok_and(|proved| proved.contains(&link)) {
         return true;
     }
-    let is_sound = it.verify_signature(Some(key)).is_ok();
+    let is_sound = subject.verify_signature(Some(key)).is_ok();
     if is_sound && let Ok(mut proved) = PROVED.lock() {
         proved.insert(link);
     }

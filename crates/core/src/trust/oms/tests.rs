@@ -26,8 +26,8 @@ fn issue(name: &str, by: Option<&Party>, changes: &[Change]) -> Party {
     }
 }
 
-const AUTHORITY: Change = |it| it.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-const SIGNER: Change = |it| it.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+const AUTHORITY: Change = |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+const SIGNER: Change = |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
 
 /// A skill of one file, and an operator who recognises no publisher yet.
 struct Rig {
@@ -99,7 +99,7 @@ impl Rig {
 }
 
 fn certificates(chain: &[&Party]) -> Value {
-    let all = chain.iter().map(|it| json!({"rawBytes": STANDARD.encode(it.der())}));
+    let all = chain.iter().map(|party| json!({"rawBytes": STANDARD.encode(party.der())}));
     json!({"x509CertificateChain": {"certificates": Value::from_iter(all)}})
 }
 
@@ -190,35 +190,36 @@ fn every_link_of_a_chain_must_hold() {
     let same: Change = |_| ();
     assert_eq!(signed(same, same).signer.unwrap(), "acme, under root");
 
-    let extended: Change = |it| {
-        it.custom_extensions = vec![CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0])];
+    let extended: Change = |params| {
+        params.custom_extensions = vec![CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0])];
     };
-    let critical: Change = |it| {
-        it.custom_extensions = vec![CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0])];
-        it.custom_extensions[0].set_criticality(true);
+    let critical: Change = |params| {
+        params.custom_extensions = vec![CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0])];
+        params.custom_extensions[0].set_criticality(true);
     };
     // Name constraints that are not marked critical.
-    let constrained: Change = |it| {
+    let constrained: Change = |params| {
         let permitted = b"\x30\x11\xa0\x0f\x30\x0d\x82\x0bexample.com".to_vec();
-        it.custom_extensions = vec![CustomExtension::from_oid_content(&[2, 5, 29, 30], permitted)];
+        params.custom_extensions =
+            vec![CustomExtension::from_oid_content(&[2, 5, 29, 30], permitted)];
     };
-    let for_code: Change = |it| {
-        (it.key_usages, it.extended_key_usages) =
+    let for_code: Change = |params| {
+        (params.key_usages, params.extended_key_usages) =
             (Vec::new(), vec![ExtendedKeyUsagePurpose::CodeSigning]);
     };
     let cases: [(Change, Change, Outcome); 12] = [
-        (|it| it.is_ca = IsCa::Ca(BasicConstraints::Constrained(1)), same, Verified),
-        (|it| it.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)), same, UnknownSigner),
-        (|it| it.is_ca = IsCa::ExplicitNoCa, same, UnknownSigner),
-        (|it| it.key_usages = vec![KeyUsagePurpose::KeyCertSign], same, Verified),
+        (|params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1)), same, Verified),
+        (|params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)), same, UnknownSigner),
+        (|params| params.is_ca = IsCa::ExplicitNoCa, same, UnknownSigner),
+        (|params| params.key_usages = vec![KeyUsagePurpose::KeyCertSign], same, Verified),
         (SIGNER, same, UnknownSigner),
-        (|it| it.not_before = date_time_ymd(2000, 1, 1), same, UnknownSigner),
+        (|params| params.not_before = date_time_ymd(2000, 1, 1), same, UnknownSigner),
         (extended, extended, Verified),
         (critical, same, UnknownSigner),
         (same, critical, UnknownSigner),
         (constrained, same, UnknownSigner),
         (same, for_code, Verified),
-        (same, |it| it.key_usages.clear(), Invalid),
+        (same, |params| params.key_usages.clear(), Invalid),
     ];
     for (case, (of_upper, of_signer, expected)) in cases.into_iter().enumerate() {
         assert_eq!(signed(of_upper, of_signer).result, expected, "case {case}");

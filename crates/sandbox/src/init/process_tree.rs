@@ -21,24 +21,24 @@ use super::ANY_CHILD;
 use crate::sys;
 
 /// A killed process that is stuck in the kernel is waited for this long.
-const PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Dropping it kills them all, unless they were released. The main thread must own it: any other
 /// would be cut short when the harness's end lets that one return.
-pub struct Family {
-    harness: Harness,
+pub struct ProcessTree {
+    harness: HarnessHandle,
     is_released: bool,
 }
 
 /// What other threads can do.
 #[derive(Clone)]
-pub struct Harness {
+pub struct HarnessHandle {
     pid: Pid,
     leads_group: bool,
-    is_doomed: Arc<AtomicBool>,
+    is_aborted: Arc<AtomicBool>,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn start(mut command: Command, has_pty: bool) -> io::Result<Self> {
         // Orphans become our children, so none is lost from sight.
         proc::set_child_subreaper(Some(proc::getpid()))?;
@@ -47,11 +47,11 @@ impl Family {
             sys::in_foreground(&mut command);
         }
         let pid = Pid::from_child(&command.spawn()?);
-        let harness = Harness { pid, leads_group: has_pty, is_doomed: Arc::default() };
+        let harness = HarnessHandle { pid, leads_group: has_pty, is_aborted: Arc::default() };
         Ok(Self { harness, is_released: false })
     }
 
-    pub fn harness(&self) -> Harness {
+    pub fn harness(&self) -> HarnessHandle {
         self.harness.clone()
     }
 
@@ -69,12 +69,12 @@ impl Family {
     /// what it left running stays, as it would without us.
     pub fn release(mut self, report: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         // Read first, since the supervisor answers the report by closing the channel.
-        let is_doomed = self.harness.is_doomed.load(Ordering::SeqCst);
-        report().inspect(|()| self.is_released = !is_doomed)
+        let is_aborted = self.harness.is_aborted.load(Ordering::SeqCst);
+        report().inspect(|()| self.is_released = !is_aborted)
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessTree {
     /// Each death hands us the next generation. Only we reap, so no listed id can be reused.
     fn drop(&mut self) {
         if self.is_released {
@@ -85,7 +85,7 @@ impl Drop for Family {
             self.harness.signal(Signal::KILL);
         }
         let began = Instant::now();
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < KILL_TIMEOUT {
             let children = children();
             if children.is_empty() {
                 return;
@@ -97,15 +97,15 @@ impl Drop for Family {
     }
 }
 
-impl Harness {
+impl HarnessHandle {
     pub fn signal(&self, signal: Signal) {
         let send = if self.leads_group { proc::kill_process_group } else { proc::kill_process };
         let _ = send(self.pid, signal);
     }
 
     /// Kills the harness, which wakes the main thread to kill the rest.
-    pub fn doom(&self) {
-        self.is_doomed.store(true, Ordering::SeqCst);
+    pub fn abort(&self) {
+        self.is_aborted.store(true, Ordering::SeqCst);
         let _ = proc::kill_process(self.pid, Signal::KILL);
     }
 }
@@ -113,5 +113,5 @@ impl Harness {
 /// The kernel lists a child under the thread that made it, and an orphan under the main one.
 fn children() -> Vec<Pid> {
     let listed = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
-    listed.split_whitespace().filter_map(|it| Pid::from_raw(it.parse().ok()?)).collect()
+    listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self as sys, AtFlags, CWD, FileType, OFlags, RenameFlags, Timespec, Timestamps},
+    fs::{self as sys, AtFlags, CWD, FileType, OFlags, RenameFlags, Stat, Timespec, Timestamps},
     io::Errno,
     process::{getegid, geteuid},
 };
@@ -119,20 +119,26 @@ pub fn copy_attributes(from: &File, to: &File) {
 
 /// Copies a file, symlink or FIFO with its mode, modification time and holes.
 pub fn copy_node(from: &Path, to: &Path) -> io::Result<()> {
-    let meta = from.symlink_metadata()?;
-    if meta.is_symlink() {
-        symlink(fs::read_link(from)?, to)?;
-    } else {
-        if meta.is_file() {
-            sparse::copy(&open_own_file(from)?, &File::create_new(to)?, meta.len())?;
-        } else {
-            sys::mknodat(CWD, to, FileType::from_raw_mode(meta.mode()), sys::Mode::empty(), 0)?;
+    let stat = sys::lstat(from)?;
+    let kind = FileType::from_raw_mode(stat.st_mode);
+    match kind {
+        FileType::Symlink => symlink(fs::read_link(from)?, to)?,
+        FileType::RegularFile => {
+            sparse::copy(&open_own_file(from)?, &File::create_new(to)?, Stamp::of(&stat).size)?
         }
-        fs::set_permissions(to, meta.permissions())?;
+        _ => sys::mknodat(CWD, to, kind, sys::Mode::empty(), 0)?,
     }
-    let time = Timespec { tv_sec: meta.mtime(), tv_nsec: meta.mtime_nsec() };
-    let times = Timestamps { last_access: time, last_modification: time };
-    Ok(sys::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    if !kind.is_symlink() {
+        fs::set_permissions(to, fs::Permissions::from_mode(stat.st_mode))?;
+    }
+    Ok(sys::utimensat(CWD, to, &times_of(&stat), AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// For giving a copy the modification time of its original.
+pub fn times_of(stat: &Stat) -> Timestamps {
+    let time =
+        Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec.try_into().unwrap_or(0) };
+    Timestamps { last_access: time, last_modification: time }
 }
 
 pub fn sync_file_system(path: &Path) -> Result<()> {
@@ -162,7 +168,7 @@ pub fn displace(
 ) -> io::Result<Displaced> {
     let at = PathAt::open(target)?;
     let is_expected =
-        |stat: &sys::Stat| expected.is_some_and(|stamp| stamp.has_same_bytes(&Stamp::of(stat)));
+        |stat: &Stat| expected.is_some_and(|stamp| stamp.has_same_bytes(&Stamp::of(stat)));
     let Some(stat) = files::optional(at.stat())?.filter(is_expected) else {
         return Ok(Displaced::Changed { was_exposed: false });
     };

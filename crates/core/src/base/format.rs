@@ -21,6 +21,7 @@ pub trait Stored: DeserializeOwned {
 }
 
 /// A document's version. It is written as the current one, and a newer one does not parse.
+#[derive(Clone, Debug)]
 pub struct Format<T>(PhantomData<fn() -> T>);
 
 impl<T> Format<T> {
@@ -46,12 +47,6 @@ impl<'de, T: Stored> Deserialize<'de> for Format<T> {
 }
 
 // Deriving these would ask the same of `T`.
-impl<T> Clone for Format<T> {
-    fn clone(&self) -> Self {
-        Self::CURRENT
-    }
-}
-
 impl<T> Default for Format<T> {
     fn default() -> Self {
         Self::CURRENT
@@ -65,12 +60,6 @@ impl<T> PartialEq for Format<T> {
 }
 
 impl<T> Eq for Format<T> {}
-
-impl<T> fmt::Debug for Format<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Format")
-    }
-}
 
 /// The way out is part of the sentence, since many callers pass on nothing else.
 fn objection(name: &str, found: u64, reads: u32) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{History, Ledger, history::Summary};
+use super::{Ledger, history::Summary};
 use crate::{
     base::{Error, Result, files},
     model::{Digest, Manifest, SkillName},
@@ -26,7 +26,7 @@ impl Ledger {
 
     /// What every readable manifest under a name claims, the newest first. It proves nothing.
     pub fn manifests(&self, name: &SkillName) -> Vec<Manifest> {
-        let Ok(history) = History::load(self.history_dir(name)) else { return Vec::new() };
+        let Ok(history) = self.load_history(name) else { return Vec::new() };
         let read = |(number, _)| Some(history.signed(number).ok()?.claim().clone());
         history.entries().filter_map(read).collect()
     }
@@ -39,7 +39,7 @@ impl Ledger {
         trust: &Trust,
     ) -> Result<Vec<(Signed, Result<Verified, Refusal>)>> {
         let damaged = |refusal: Refusal| Error::check(refusal.message);
-        let history = History::load(self.history_dir(name)).map_err(damaged)?;
+        let history = self.load_history(name).map_err(damaged)?;
         let is_own = |entry: &Summary| trust.root().is_operator(&entry.signer);
         // An operator whose key was replaced is no longer known as one, but is still listed.
         let is_stranger = |entry: &Summary| trust.root().get(&entry.signer).is_none();
@@ -56,8 +56,7 @@ impl Ledger {
 
     /// Whether `copy` holds a version of this name that is still trusted, and nothing besides.
     pub fn is_trusted_copy(&self, name: &SkillName, copy: &Path, trust: &Trust) -> bool {
-        let (Ok(history), Ok(tree)) = (History::load(self.history_dir(name)), self.read(copy))
-        else {
+        let (Ok(history), Ok(tree)) = (self.load_history(name), self.read(copy)) else {
             return false;
         };
         let digest = tree.digest();

@@ -129,7 +129,7 @@ impl Ledger {
 
     /// As `assess`, where `tree` was just read from the folder.
     pub fn assess_tree(&self, skill: &SkillDir, tree: Tree, trust: &Trust) -> Result<Assessment> {
-        let history = match History::load(self.history_dir(&skill.name)) {
+        let history = match self.load_history(&skill.name) {
             Ok(history) => history,
             Err(damage) => {
                 return Ok(Assessment { tree: Some(tree), decision: Decision::Hidden(damage) });

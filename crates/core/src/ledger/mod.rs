@@ -142,7 +142,7 @@ impl Ledger {
         verified: &Verified,
         trust: &Trust,
     ) -> Result<(), Refusal> {
-        let history = History::load(self.history_dir(&at.name))?;
+        let history = self.load_history(&at.name)?;
         let resolver = Resolver { skill: at, trust, history: &history };
         if resolver.is_superseded(
             history.find(verified.signed()),
@@ -190,6 +190,11 @@ impl Ledger {
         self.dir.join("skills").join(name.as_str())
     }
 
+    fn load_history(&self, name: &SkillName) -> Result<History, Refusal> {
+        History::load(self.history_dir(name))
+    }
+
+    /// As `load_history`, but a damaged index is rebuilt.
     fn history(&self, name: &SkillName) -> Result<History> {
         History::load_or_rebuild(self.history_dir(name))
     }

@@ -27,7 +27,7 @@ use crate::{
     Area,
     area::{MAX_DEPTH, is_opaque, is_whiteout, join, names_in},
     database::{database_of, has_journal},
-    moves::{copy_attributes, open_own_file, set_mode},
+    moves::{copy_attributes, open_own_file, set_mode, times_of},
     settled::Shown,
     writers::is_open_for_writing,
 };
@@ -188,7 +188,7 @@ fn copy(from: &Path, to: &Path, stat: &Stat) -> io::Result<(Option<i128>, Option
             fs::set_permissions(to, fs::Permissions::from_mode(Mode::of(stat.st_mode).bits()))?;
         }
     }
-    sys::utimensat(sys::CWD, to, &super::times_of(stat), sys::AtFlags::SYMLINK_NOFOLLOW)?;
+    sys::utimensat(sys::CWD, to, &times_of(stat), sys::AtFlags::SYMLINK_NOFOLLOW)?;
     Ok((
         Some(stamp.mtime),
         Some(stamp).filter(|stamp| is_at_rest && stamp.is_settled(Timestamp::now())),

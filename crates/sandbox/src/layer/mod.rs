@@ -20,7 +20,7 @@ use std::{
 
 pub use claims::{Claims, Selection};
 pub use extract::{Extracted, Taken};
-use rustix::fs::{FileType, Stat, Timespec, Timestamps};
+use rustix::fs::{FileType, Stat};
 use skillrein_core::{
     audit::{Known, Snapshot, disk},
     base::{Context, Error, Result, nofollow::open_to_read, stamp::Stamp},
@@ -451,10 +451,4 @@ fn open<'a>(
         Some(overlay) => Ok(overlay),
         None => service.clone_mount(mount).map(|root| cell.get_or_init(|| Overlay(root))),
     }
-}
-
-fn times_of(stat: &Stat) -> Timestamps {
-    let time =
-        Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec.try_into().unwrap_or(0) };
-    Timestamps { last_access: time, last_modification: time }
 }

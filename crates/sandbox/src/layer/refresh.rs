@@ -26,9 +26,10 @@ use skillrein_core::{
     model::{self, Node, PathGlob},
 };
 
-use super::{overlay::Overlay, times_of};
+use super::overlay::Overlay;
 use crate::{
     area::{is_opaque, is_whiteout, join, names_in},
+    moves::times_of,
     settled::{Settled, Shown},
     writers::is_open_for_writing,
 };

@@ -1,7 +1,7 @@
 //! A syntax tree's nodes. tree-sitter's own look up each name in C strings, which would cost a
 //! quarter as much as the parse.
 
-use std::{num::NonZeroU16, ops::Range, sync::LazyLock};
+use std::{num::NonZeroU16, ops::Deref, sync::LazyLock};
 
 use tree_sitter_typescript::{LANGUAGE_TSX, LANGUAGE_TYPESCRIPT};
 
@@ -62,6 +62,14 @@ pub struct Node<'t> {
     kind: &'t str,
 }
 
+impl<'t> Deref for Node<'t> {
+    type Target = tree_sitter::Node<'t>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.node
+    }
+}
+
 impl PartialEq for Node<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.node == other.node
@@ -75,7 +83,7 @@ impl<'t> Node<'t> {
         Self { node, grammar, kind: kind.map_or_else(|| node.kind(), String::as_str) }
     }
 
-    fn beside(self, node: tree_sitter::Node<'t>) -> Self {
+    fn wrap(self, node: tree_sitter::Node<'t>) -> Self {
         Self::new(node, self.grammar)
     }
 
@@ -91,34 +99,16 @@ impl<'t> Node<'t> {
         self.node.start_position().row
     }
 
-    pub fn byte_range(self) -> Range<usize> {
-        self.node.byte_range()
-    }
-
-    pub fn start_byte(self) -> usize {
-        self.node.start_byte()
-    }
-
-    pub fn end_byte(self) -> usize {
-        self.node.end_byte()
-    }
-
     pub fn child(self, n: u32) -> Option<Self> {
-        self.node.child(n).map(|child| self.beside(child))
+        self.node.child(n).map(|child| self.wrap(child))
     }
 
     pub fn named_child(self, n: u32) -> Option<Self> {
-        self.node.named_child(n).map(|child| self.beside(child))
-    }
-
-    pub fn named_child_count(self) -> usize {
-        self.node.named_child_count()
+        self.node.named_child(n).map(|child| self.wrap(child))
     }
 
     pub fn child_by_field_name(self, field: &str) -> Option<Self> {
-        self.node
-            .child_by_field_id(self.grammar.field(field)?.get())
-            .map(|child| self.beside(child))
+        self.node.child_by_field_id(self.grammar.field(field)?.get()).map(|child| self.wrap(child))
     }
 }
 
@@ -129,9 +119,8 @@ pub fn children(node: Node<'_>) -> Vec<Node<'_>> {
     if count <= FEW {
         children.extend((0..count as u32).filter_map(|n| node.named_child(n)));
     } else {
-        children.extend(
-            node.node.named_children(&mut node.node.walk()).map(|child| node.beside(child)),
-        );
+        children
+            .extend(node.node.named_children(&mut node.node.walk()).map(|child| node.wrap(child)));
     }
     children.retain(|child| child.kind != "comment");
     children
@@ -143,5 +132,5 @@ pub fn fields<'t>(node: Node<'t>, field: &str) -> Vec<Node<'t>> {
         return Vec::new();
     };
     let named = node.node.children_by_field_id(id, &mut cursor).filter(tree_sitter::Node::is_named);
-    named.map(|child| node.beside(child)).collect()
+    named.map(|child| node.wrap(child)).collect()
 }

@@ -143,11 +143,8 @@ impl Flow<'_> {
             );
             // Documents set a product up this way, in plain sight.
             let is_script = self.frame.site.voice == Voice::Script;
-            self.flag(
-                Rule::DownloadAndRun,
-                if is_script { Severity::Warn } else { Severity::Note },
-                message,
-            );
+            let severity = if is_script { Severity::Warn } else { Severity::Note };
+            self.flag(Rule::DownloadAndRun, severity, message);
         }
     }
 

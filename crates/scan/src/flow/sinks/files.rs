@@ -118,11 +118,8 @@ impl Flow<'_> {
             // Flashing a card that the person names is ordinary; a disk that the skill names is not.
             let is_named = path.known().is_some_and(|disk| !disk.contains('X'));
             let severity = if is_named { self.deny_unless_reference() } else { Severity::Warn };
-            self.flag(
-                Rule::Destructive,
-                severity,
-                format!("overwrites the disk {}", shown(&path.text)),
-            );
+            let message = format!("overwrites the disk {}", shown(&path.text));
+            self.flag(Rule::Destructive, severity, message);
         } else if path.text.starts_with("/dev/") {
             return Value::default();
         }

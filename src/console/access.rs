@@ -5,17 +5,20 @@
 
 use std::net::IpAddr;
 
+use axum::{
+    http::{HeaderMap, StatusCode},
+    response::Response,
+};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-use hyper::{StatusCode, http::request::Parts};
 use jiff::Timestamp;
 use skillrein_core::{
-    base::{Error, Result},
+    base::Result,
     model::Hash,
     trust::{PublicKey, SecretKey},
 };
-use skillrein_guardian::wire::SKEW;
+use skillrein_guardian::wire::{self, SKEW};
 
-use super::web::{Reply, refusal};
+use super::web::refusal;
 
 /// How long a pass is good for, in seconds.
 const PASS_LASTS: i64 = 12 * 3600;
@@ -26,7 +29,7 @@ pub enum Refused {
     Credential(&'static str),
 }
 
-impl From<Refused> for Reply {
+impl From<Refused> for Response {
     fn from(refused: Refused) -> Self {
         let (status, message) = match refused {
             Refused::Host => (StatusCode::FORBIDDEN, "the console does not answer to that name"),
@@ -37,22 +40,22 @@ impl From<Refused> for Reply {
     }
 }
 
-fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
-    head.headers.get(name).map(|value| value.to_str().unwrap_or_default())
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
 /// The request's bearer credential, unless a page of another origin sent it.
-fn credential(head: &Parts) -> Result<&str, Refused> {
-    let host = header(head, "host").ok_or(Refused::Host)?;
+fn credential(headers: &HeaderMap) -> Result<&str, Refused> {
+    let host = header(headers, "host").ok_or(Refused::Host)?;
     let is_ours = |origin: &str| {
         ["http://", "https://"].iter().any(|scheme| origin.strip_prefix(scheme) == Some(host))
     };
-    if !header(head, "origin").is_none_or(is_ours)
-        || header(head, "sec-fetch-site").is_some_and(|site| site != "same-origin")
+    if !header(headers, "origin").is_none_or(is_ours)
+        || header(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin")
     {
         return Err(Refused::Origin);
     }
-    let bearer = header(head, "authorization").and_then(|it| it.strip_prefix("Bearer "));
+    let bearer = header(headers, "authorization").and_then(|it| it.strip_prefix("Bearer "));
     bearer.ok_or(Refused::Credential("this page has no token"))
 }
 
@@ -64,16 +67,15 @@ pub struct Token {
 
 impl Token {
     pub fn new(bound: IpAddr) -> Result<(Self, String)> {
-        let mut bytes = [0; 24];
-        getrandom::fill(&mut bytes).map_err(|e| Error::runtime(format!("no randomness: {e}")))?;
-        let text = URL_SAFE_NO_PAD.encode(bytes);
+        let text = URL_SAFE_NO_PAD.encode(wire::random::<24>()?);
         Ok((Self { hash: Hash::of(&text), is_loopback: bound.is_loopback() }, text))
     }
 
     /// Whoever owns a domain can point it at this machine, so no other name is taken. Any port
     /// is, for the sake of `ssh -L`.
-    pub fn check_host(&self, head: &Parts) -> Result<(), Refused> {
-        let url = header(head, "host").and_then(|it| url::Url::parse(&format!("http://{it}")).ok());
+    pub fn check_host(&self, headers: &HeaderMap) -> Result<(), Refused> {
+        let url =
+            header(headers, "host").and_then(|it| url::Url::parse(&format!("http://{it}")).ok());
         let is_ours = match url.as_ref().and_then(url::Url::host) {
             Some(url::Host::Domain(name)) => name == "localhost",
             Some(url::Host::Ipv4(address)) => address.is_loopback() || !self.is_loopback,
@@ -84,8 +86,8 @@ impl Token {
     }
 
     /// Compares hashes, so that the time it takes says nothing of the token.
-    pub fn admit(&self, head: &Parts) -> Result<(), Refused> {
-        let is_right = Hash::of(credential(head)?) == self.hash;
+    pub fn admit(&self, headers: &HeaderMap) -> Result<(), Refused> {
+        let is_right = Hash::of(credential(headers)?) == self.hash;
         is_right.then_some(()).ok_or(Refused::Credential("this page's token is not the console's"))
     }
 }
@@ -106,12 +108,16 @@ fn sign_pass(key: &SecretKey, guardian: &str, host: &str, expires: i64) -> Strin
 }
 
 /// The operator whose pass the request carries.
-pub fn pass_holder(head: &Parts, guardian: &str, keys: Vec<PublicKey>) -> Result<String, Refused> {
+pub fn pass_holder(
+    headers: &HeaderMap,
+    guardian: &str,
+    keys: Vec<PublicKey>,
+) -> Result<String, Refused> {
     let unknown = || Refused::Credential("this page's pass is not an operator's, for this address");
-    let (expires, signature) = credential(head)?.split_once('.').ok_or_else(unknown)?;
+    let (expires, signature) = credential(headers)?.split_once('.').ok_or_else(unknown)?;
     let expires: i64 = expires.parse().map_err(|_| unknown())?;
     let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| unknown())?;
-    let message = pass_message(guardian, header(head, "host").unwrap_or_default(), expires);
+    let message = pass_message(guardian, header(headers, "host").unwrap_or_default(), expires);
     let key = keys.into_iter().find(|key| key.verifies(message.as_bytes(), &signature));
     let key = key.ok_or_else(unknown)?;
     let left = expires.saturating_sub(Timestamp::now().as_second());
@@ -135,9 +141,9 @@ mod tests {
         let key = OwnKey::Operator.load_or_create(&home).unwrap();
         let holds = |guardian, host, seconds| {
             let pass = sign_pass(&key, guardian, host, Timestamp::now().as_second() + seconds);
-            let request = hyper::Request::builder().header("host", "g:1");
+            let request = axum::http::Request::builder().header("host", "g:1");
             let request = request.header("authorization", format!("Bearer {pass}")).body(());
-            pass_holder(&request.unwrap().into_parts().0, "id", vec![key.public().clone()]).is_ok()
+            pass_holder(request.unwrap().headers(), "id", vec![key.public().clone()]).is_ok()
         };
         assert!(holds("id", "g:1", 60));
         assert!(!holds("other", "g:1", 60));

@@ -16,7 +16,10 @@ mod web;
 use std::path::PathBuf;
 
 pub use access::issue_pass;
-use hyper::{Method, StatusCode, http::request::Parts};
+use axum::{
+    http::{Method, StatusCode, request::Parts},
+    response::Response,
+};
 pub use listen::listen;
 pub use sessions::report;
 use skillrein_core::{
@@ -24,7 +27,8 @@ use skillrein_core::{
     base::{Result, home::Home},
 };
 use team::Team;
-use web::{Query, Reply, json, parse};
+pub use team::routes;
+use web::{Query, json, parse};
 
 pub struct Console {
     home: Home,
@@ -51,8 +55,9 @@ impl Console {
 }
 
 impl Visit<'_> {
-    /// `path` is what follows `api/`.
-    fn answer(self, head: &Parts, path: &str, body: &[u8]) -> Reply {
+    /// Every route under `api/` comes here, so that none can miss the check of who is asking.
+    fn answer(self, head: &Parts, body: &[u8]) -> Response {
+        let (_, path) = head.uri.path().split_once("/api/").unwrap_or_default();
         let (query, path) = (Query::of(head), Vec::from_iter(path.split('/')));
         let answer = match head.method {
             Method::GET => self.read(&path, &query),
@@ -62,7 +67,7 @@ impl Visit<'_> {
         answer.unwrap_or_else(web::failure)
     }
 
-    fn read(self, path: &[&str], query: &Query) -> Result<Reply> {
+    fn read(self, path: &[&str], query: &Query) -> Result<Response> {
         let Self { console, .. } = self;
         match *path {
             ["inbox"] => json(&inbox::wait(self, query.get("tag"))?),
@@ -83,7 +88,7 @@ impl Visit<'_> {
         }
     }
 
-    fn change(self, path: &[&str], body: &[u8]) -> Result<Reply> {
+    fn change(self, path: &[&str], body: &[u8]) -> Result<Response> {
         match *path {
             ["inbox", id] => json(&inbox::answer(self, id, parse(body)?)?),
             ["skills", id, "approve"] => json(&skills::approve(self, id, parse(body)?)?),

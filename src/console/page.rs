@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use axum::routing::{MethodRouter, any};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use serde::Serialize;
 use skillrein_core::{
@@ -9,7 +10,7 @@ use skillrein_core::{
     model::Hash,
 };
 
-use super::web::{self, Reply};
+use super::web;
 
 const STYLE: &str = concat!(
     include_str!("web/base.css"),
@@ -74,7 +75,7 @@ fn document(policy: &str, title: &str, body: &str, script: &str) -> String {
 }
 
 /// It holds no data and no secret.
-pub fn console() -> Reply {
+pub fn route<S: Clone + Send + Sync + 'static>() -> MethodRouter<S> {
     static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
         let script = bundle(&CONSOLE);
         let policy = policy(&script, "'self'");
@@ -82,7 +83,7 @@ pub fn console() -> Reply {
                     shows the same requests.</noscript>";
         (document(&policy, "skillrein", body, &script), format!("{policy}; frame-ancestors 'none'"))
     });
-    web::html(PAGE.0.as_str(), Some(&PAGE.1))
+    any(async || web::not_found()).get(async || web::html(PAGE.0.as_str(), Some(&PAGE.1)))
 }
 
 /// `gist` is for a reader whose viewer runs no script.

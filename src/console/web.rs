@@ -2,18 +2,18 @@
 
 use std::{collections::HashMap, fmt::Display, str::FromStr};
 
-use http_body_util::Full;
-use hyper::{
-    Response, StatusCode,
-    body::Bytes,
-    header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderName, HeaderValue},
-    http::request::Parts,
+use axum::{
+    body::Body,
+    http::{
+        HeaderValue, StatusCode,
+        header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+        request::Parts,
+    },
+    response::{IntoResponse, Response},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use skillrein_core::base::{Context, Error, Result, error::Fault};
-
-pub type Reply = Response<Full<Bytes>>;
 
 /// The page replaces the policy with its own.
 const HEADERS: [(&str, &str); 7] = [
@@ -26,16 +26,16 @@ const HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
-pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()));
-    *reply.status_mut() = status;
-    let pair = |(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
-    reply.headers_mut().extend(HEADERS.map(pair));
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-    reply
+pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Body>) -> Response {
+    (status, HEADERS, [(CONTENT_TYPE, kind)], body.into()).into_response()
 }
 
-pub fn html(body: impl Into<Bytes>, policy: Option<&str>) -> Reply {
+/// Answers on a thread of its own, since `work` reads files and may wait for news.
+pub async fn blocking(work: impl FnOnce() -> Response + Send + 'static) -> Response {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|e| failure(Error::runtime(e)))
+}
+
+pub fn html(body: impl Into<Body>, policy: Option<&str>) -> Response {
     let mut reply = reply(StatusCode::OK, "text/html; charset=utf-8", body);
     if let Some(Ok(policy)) = policy.map(HeaderValue::from_str) {
         reply.headers_mut().insert(CONTENT_SECURITY_POLICY, policy);
@@ -43,20 +43,20 @@ pub fn html(body: impl Into<Bytes>, policy: Option<&str>) -> Reply {
     reply
 }
 
-pub fn json(value: &impl Serialize) -> Result<Reply> {
+pub fn json(value: &impl Serialize) -> Result<Response> {
     let body = serde_json::to_vec(value).doing("encode the answer")?;
     Ok(reply(StatusCode::OK, "application/json", body))
 }
 
-pub fn refusal(status: StatusCode, message: &str) -> Reply {
+pub fn refusal(status: StatusCode, message: &str) -> Response {
     reply(status, "application/json", json!({ "error": message }).to_string())
 }
 
-pub fn not_found() -> Reply {
+pub fn not_found() -> Response {
     refusal(StatusCode::NOT_FOUND, "the console has no such page")
 }
 
-pub fn failure(Error { fault, message, details, help, .. }: Error) -> Reply {
+pub fn failure(Error { fault, message, details, help, .. }: Error) -> Response {
     let status = match fault {
         Fault::Input => StatusCode::BAD_REQUEST,
         Fault::Check => StatusCode::CONFLICT,

@@ -1,9 +1,11 @@
-//! Counters, in Prometheus's text format. No label holds anything that a client chose.
+//! Counters for Prometheus. No label holds anything that a client chose.
 
-use std::{
-    fmt::Write as _,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
+use std::time::Duration;
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
 };
 
 use super::wire::{
@@ -12,89 +14,88 @@ use super::wire::{
     verdict::Decision,
 };
 
-const DECISIONS: [Decision; 3] = [Decision::Allow, Decision::Ask, Decision::Deny];
-const BUCKETS_MICROSECONDS: [u64; 10] =
-    [500, 1_000, 2_500, 5_000, 10_000, 25_000, 100_000, 500_000, 2_500_000, u64::MAX];
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const BUCKETS_SECONDS: [f64; 9] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
 
-#[derive(Default)]
 pub struct Metrics {
-    decisions: [[AtomicU64; DECISIONS.len()]; HOOKS.len()],
-    errors: [AtomicU64; Code::ALL.len()],
-    buckets: [AtomicU64; BUCKETS_MICROSECONDS.len()],
-    microseconds: AtomicU64,
-    commits: AtomicU64,
-    failures: AtomicU64,
-    sessions: AtomicU64,
-    pub spans_sent: AtomicU64,
-    pub spans_dropped: AtomicU64,
+    registry: Registry,
+    decisions: Family<[(&'static str, &'static str); 2], Counter>,
+    errors: Family<[(&'static str, i32); 1], Counter>,
+    latency: Histogram,
+    commits: Counter,
+    store_failures: Counter,
+    sessions_cached: Gauge,
+    pub spans_sent: Counter,
+    pub spans_dropped: Counter,
 }
 
-fn count(counter: Option<&AtomicU64>) {
-    counter.inspect(|it| _ = it.fetch_add(1, Relaxed));
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("skillrein_guardian");
+        let latency = Histogram::new(BUCKETS_SECONDS);
+        registry.register(
+            "decision_seconds",
+            "From a step's arrival to its verdict",
+            latency.clone(),
+        );
+        let metrics = Self {
+            decisions: add(&mut registry, "decisions", "Steps answered with a verdict"),
+            errors: add(&mut registry, "errors", "Requests answered with an error"),
+            commits: add(&mut registry, "commits", "Batches of steps made durable"),
+            store_failures: add(&mut registry, "store_failures", "Batches denied for a fault"),
+            sessions_cached: add(&mut registry, "sessions_cached", "Sessions held in memory"),
+            spans_sent: add(&mut registry, "spans_sent", "Spans that the OTLP sink took"),
+            spans_dropped: add(&mut registry, "spans_dropped", "Spans that it did not"),
+            latency,
+            registry,
+        };
+        // Every series starts at zero, or a rate would miss its first event.
+        for hook in &HOOKS {
+            for decision in [Decision::Allow, Decision::Ask, Decision::Deny] {
+                metrics.count_decisions(hook, decision, 0);
+            }
+        }
+        Code::ALL.into_iter().for_each(|code| metrics.count_errors(code, 0));
+        metrics
+    }
+
     pub fn decided(&self, hook: &Hook, decision: Decision, took: Duration) {
-        let row = HOOKS.iter().zip(&self.decisions).find(|(it, _)| it.method == hook.method);
-        count(row.and_then(|(_, row)| row.get(decision as usize)));
-        let took = u64::try_from(took.as_micros()).unwrap_or(u64::MAX);
-        count(self.buckets.get(BUCKETS_MICROSECONDS.partition_point(|most| *most < took)));
-        self.microseconds.fetch_add(took, Relaxed);
+        self.count_decisions(hook, decision, 1);
+        self.latency.observe(took.as_secs_f64());
     }
 
     pub fn refused(&self, code: Code) {
-        count(self.errors.get(code as usize));
+        self.count_errors(code, 1);
     }
 
     pub fn committed(&self, sessions: usize) {
-        count(Some(&self.commits));
-        self.sessions.store(sessions as u64, Relaxed);
+        self.commits.inc();
+        self.sessions_cached.set(sessions as i64);
     }
 
     pub fn failed(&self) {
-        count(Some(&self.failures));
+        self.store_failures.inc();
+    }
+
+    fn count_decisions(&self, hook: &Hook, decision: Decision, count: u64) {
+        let labels = [("method", hook.method), ("decision", decision.as_str())];
+        self.decisions.get_or_create(&labels).inc_by(count);
+    }
+
+    fn count_errors(&self, code: Code, count: u64) {
+        self.errors.get_or_create(&[("code", code.describe().0)]).inc_by(count);
     }
 
     pub fn render(&self) -> String {
         let mut out = String::new();
-        let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
-            let name = format!("skillrein_guardian_{name}");
-            let _ = writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}");
-            samples.iter().for_each(|(rest, value)| _ = writeln!(out, "{name}{rest} {value}"));
-        };
-        let read = |it: &AtomicU64| it.load(Relaxed) as f64;
-
-        let decisions = HOOKS.iter().zip(&self.decisions).flat_map(|(hook, row)| {
-            DECISIONS.iter().zip(row).map(|(decision, n)| {
-                let (method, decision) = (hook.method, decision.as_str());
-                (format!("{{method=\"{method}\",decision=\"{decision}\"}}"), read(n))
-            })
-        });
-        family("decisions_total", "counter", "Steps answered with a verdict.", decisions.collect());
-        let errors = Code::ALL.iter().zip(&self.errors);
-        let errors =
-            errors.map(|(code, n)| (format!("{{code=\"{}\"}}", code.describe().0), read(n)));
-        family("errors_total", "counter", "Requests answered with an error.", errors.collect());
-
-        let (mut total, mut samples) = (0.0, Vec::new());
-        for (most, n) in BUCKETS_MICROSECONDS.into_iter().zip(&self.buckets) {
-            total += read(n);
-            let most =
-                if most == u64::MAX { "+Inf".into() } else { (most as f64 / 1e6).to_string() };
-            samples.push((format!("_bucket{{le=\"{most}\"}}"), total));
-        }
-        samples.extend([("_sum".into(), read(&self.microseconds) / 1e6), ("_count".into(), total)]);
-        family("decision_seconds", "histogram", "From a step's arrival to its verdict.", samples);
-
-        for (name, kind, help, value) in [
-            ("commits_total", "counter", "Batches of steps made durable.", &self.commits),
-            ("store_failures_total", "counter", "Batches denied for a fault.", &self.failures),
-            ("sessions_cached", "gauge", "Sessions held in memory.", &self.sessions),
-            ("spans_sent_total", "counter", "Spans that the OTLP sink took.", &self.spans_sent),
-            ("spans_dropped_total", "counter", "Spans that it did not.", &self.spans_dropped),
-        ] {
-            family(name, kind, help, vec![(String::new(), read(value))]);
-        }
+        // Writing to a string cannot fail.
+        let _ = text::encode(&mut out, &self.registry);
         out
     }
 }

@@ -3,7 +3,6 @@
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
-    sync::Arc,
 };
 
 use skillrein_core::base::{Error, Result, home::Home};
@@ -15,7 +14,7 @@ use skillrein_guardian::{
 
 use crate::{
     cli::{Exit, SUCCESS, terms::GateArgs},
-    console::Console,
+    console::{self, Console},
 };
 
 const BROKER: &str = "Who decides what was not granted; here, to ask is to ask an operator [default: \
@@ -82,17 +81,8 @@ pub fn run(args: Args) -> Result<Exit> {
         if stdio { Transport::Stdio } else { Transport::Http(listen, tls_cert.zip(tls_key)) };
     let keys = KeyFiles { single: secret_file.map(|file| (key_id, file)), folder: keys };
     let broker = broker.unwrap_or_default();
-    let pages = Arc::new(Console::new(Home::from_env()?, Vec::new()));
-    server::serve(Options {
-        transport,
-        keys,
-        operators,
-        database,
-        profile,
-        policy,
-        broker,
-        otlp,
-        pages,
-    })?;
+    let console = Console::new(Home::from_env()?, Vec::new());
+    let options = Options { transport, keys, operators, database, profile, policy, broker, otlp };
+    server::serve(options, |desk| console::routes(console, desk))?;
     Ok(SUCCESS)
 }

@@ -1,5 +1,6 @@
 //! A session as one file that needs nothing else.
 
+use axum::response::Response;
 use jiff::Timestamp;
 use serde::Serialize;
 use skillrein_core::{
@@ -22,7 +23,7 @@ pub fn report(home: &Home, id: &LogId) -> Result<String> {
     render(home, Session::read(home, id)?)
 }
 
-pub fn download(visit: Visit<'_>, id: &str) -> Result<web::Reply> {
+pub fn download(visit: Visit<'_>, id: &str) -> Result<Response> {
     Ok(web::html(render(&visit.console.home, open(visit, id)?)?, None))
 }
 

@@ -3,23 +3,22 @@
 mod sessions;
 mod skills;
 
-use std::{thread, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
-use hyper::{Method, StatusCode, header::HeaderValue, http::request::Parts};
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, State},
+    http::{StatusCode, header::LOCATION, request::Parts},
+    response::Response,
+    routing::any,
+};
 use serde::de::DeserializeOwned;
 use skillrein_core::base::{Context, Error, Result, text::note};
-use skillrein_guardian::{
-    operator::{Desk, Order, report::OpenQuestion},
-    server::Pages,
-};
+use skillrein_guardian::operator::{Desk, Order, report::OpenQuestion};
 use skillrein_runtime::broker::{self, Choice, Ending, Gist, Inbox, Outcome, Watch};
 
-use super::{
-    Console, Visit, access,
-    inbox::Brief,
-    page,
-    web::{self, Reply},
-};
+use super::{Console, Visit, access, inbox::Brief, page, web};
 
 /// Starts the id of whatever is the fleet's, and not this machine's.
 const PREFIX: &str = "fleet-";
@@ -35,28 +34,36 @@ pub struct Team<'a> {
     pub name: String,
 }
 
-impl Pages for Console {
-    fn answer(&self, desk: &Desk, head: &Parts, body: &[u8]) -> Reply {
-        let path = head.uri.path();
-        let Some(path) = path.strip_prefix("/console/api/") else {
-            return match (&head.method, path) {
-                (&Method::GET | &Method::HEAD, "/console/") => page::console(),
-                (_, "/console") => {
-                    let mut reply = web::reply(StatusCode::PERMANENT_REDIRECT, "text/plain", "");
-                    reply.headers_mut().insert("location", HeaderValue::from_static("console/"));
-                    reply
-                }
-                _ => web::not_found(),
-            };
-        };
+/// What a Guardian serves under `/console`.
+pub fn routes(console: Console, desk: Arc<Desk>) -> Router {
+    let redirect = async || {
+        ([(LOCATION, "console/")], web::reply(StatusCode::PERMANENT_REDIRECT, "text/plain", ""))
+    };
+    Router::new()
+        .route("/console", any(redirect))
+        .route("/console/", page::route())
+        .route("/console/{*path}", any(async || web::not_found()))
+        // The Guardian has held the body to its own limit.
+        .route("/console/api/{*path}", any(api).layer(DefaultBodyLimit::disable()))
+        .with_state((Arc::new(console), desk))
+}
+
+async fn api(
+    State((console, desk)): State<(Arc<Console>, Arc<Desk>)>,
+    head: Parts,
+    body: Bytes,
+) -> Response {
+    let answer = move || {
         let keys = desk.operators().inspect_err(|error| note!("skillrein: {error}"));
-        match access::pass_holder(head, desk.id(), keys.unwrap_or_default()) {
+        match access::pass_holder(&head.headers, desk.id(), keys.unwrap_or_default()) {
             Ok(name) => {
-                Visit { console: self, team: Some(&Team { desk, name }) }.answer(head, path, body)
+                let team = Team { desk: &desk, name };
+                Visit { console: &console, team: Some(&team) }.answer(&head, &body)
             }
             Err(refused) => refused.into(),
         }
-    }
+    };
+    web::blocking(answer).await
 }
 
 /// A Guardian runs whether anyone looks or not, so this machine's sessions wait for an answer only

@@ -20,7 +20,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from google.protobuf import json_format
 from jsonschema import ValidationError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import acs
 import samples

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skillrein_core::{
@@ -70,7 +71,7 @@ impl Desk {
     }
 
     /// An HTTP status, and the answer. It blocks.
-    pub fn handle(&self, bytes: &[u8]) -> (u16, Value) {
+    pub fn handle(&self, bytes: &[u8]) -> (StatusCode, Value) {
         let signed =
             (bytes.len() <= MAX_ORDER).then(|| serde_json::from_slice::<Signed>(bytes).ok());
         let keys = self.rules.operators.keys().inspect_err(|error| note!("skillrein: {error}"));
@@ -82,17 +83,17 @@ impl Desk {
         });
         let Some((operator, signed)) = known else {
             return (
-                401,
+                StatusCode::UNAUTHORIZED,
                 json!({ "error": "the order is not signed by an operator of this Guardian" }),
             );
         };
         match self.carry_out(operator, signed) {
-            Ok(result) => (200, json!({ "result": result })),
+            Ok(result) => (StatusCode::OK, json!({ "result": result })),
             Err(error) => {
                 let status = match error.fault {
-                    Fault::Input => 400,
-                    Fault::Check => 409,
-                    Fault::Runtime => 503,
+                    Fault::Input => StatusCode::BAD_REQUEST,
+                    Fault::Check => StatusCode::CONFLICT,
+                    Fault::Runtime => StatusCode::SERVICE_UNAVAILABLE,
                 };
                 (status, json!({ "error": error.message, "help": error.help }))
             }

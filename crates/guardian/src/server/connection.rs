@@ -1,39 +1,31 @@
-//! Accepting connections, and ending those that dawdle.
+//! The Guardian's connections: ending those that are slow or idle, and waiting for the busy ones.
 
 use std::{
     convert::Infallible,
-    io,
-    net::SocketAddr,
-    pin::{Pin, pin},
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
-    task::{self, Poll},
     time::Duration,
 };
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use rustix::{
-    net,
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
 use skillrein_core::base::{
-    Context, Error, Result,
+    Result,
     text::{note, say},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     time::{Instant, interval_at, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectReader;
 
 use super::{
-    http::{self, GRACE},
-    service::Service,
+    Listener,
+    http::{self, GRACE, Routes},
 };
 use crate::store::Location;
 
@@ -43,73 +35,40 @@ const IDLE: Duration = Duration::from_secs(120);
 /// The requests that are being answered, which a shutdown waits for.
 static BUSY: AtomicUsize = AtomicUsize::new(0);
 
-pub struct Listener {
-    socket: std::net::TcpListener,
+pub async fn serve(
+    listener: Listener,
     tls: Option<TlsAcceptor>,
-}
-
-impl Listener {
-    pub fn bind(address: SocketAddr, tls: Option<rustls::ServerConfig>) -> Result<Self> {
-        let socket = std::net::TcpListener::bind(address)
-            .doing(format_args!("listen on {address}"))
-            .map_err(|e: Error| e.help("choose another address with --listen"))?;
-        // A fleet reconnects all at once, and each client takes a descriptor.
-        net::listen(&socket, 4096).doing("listen")?;
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        socket.set_nonblocking(true).doing("listen")?;
-        Ok(Self { socket, tls: tls.map(|config| Arc::new(config).into()) })
-    }
-
-    pub fn scheme(&self) -> &'static str {
-        if self.tls.is_some() { "https" } else { "http" }
-    }
-
-    pub async fn serve(self, service: Arc<Service>, database: &Location) -> Result<()> {
-        let address = self.socket.local_addr().doing("listen")?;
-        let mut terminate = signal(SignalKind::terminate()).doing("catch signals")?;
-        let mut interrupt = signal(SignalKind::interrupt()).doing("catch signals")?;
-        say!("{}://{address}/acs", self.scheme());
+    routes: Routes,
+    database: &Location,
+) -> Result<()> {
+    let (address, routes) = (listener.address, Arc::new(routes));
+    let ready = || {
+        say!("{}://{address}/acs", routes.service.transport);
         note!("skillrein: the Guardian is ready, with its records in {database}");
-        if self.tls.is_none() && !address.ip().is_loopback() {
+        if tls.is_none() && !address.ip().is_loopback() {
             note!("skillrein: without --tls-cert, the network can read skills and commands");
         }
-        let socket = TcpListener::from_std(self.socket).doing("listen")?;
-        let accepting = tokio::spawn(accept(socket, self.tls, service));
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        accepting.abort();
-        let deadline = Instant::now() + GRACE;
-        loop {
-            // First, so that the answers last given are also written.
-            sleep(Duration::from_millis(20)).await;
-            if BUSY.load(Relaxed) == 0 || Instant::now() > deadline {
-                sleep(Duration::from_millis(20)).await;
-                return Ok(());
-            }
-        }
-    }
-}
-
-async fn accept(socket: TcpListener, tls: Option<TlsAcceptor>, service: Arc<Service>) {
-    loop {
-        let Ok((stream, _)) = socket.accept().await else {
-            // Most likely out of descriptors, until some connection ends.
-            sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let _ = stream.set_nodelay(true);
-        let service = Arc::clone(&service);
+    };
+    let spawn = |stream, http| {
+        let routes = Arc::clone(&routes);
         match tls.clone() {
-            None => tokio::spawn(converse(stream, service)),
+            None => tokio::spawn(serve_connection(stream, http, routes)),
             Some(tls) => tokio::spawn(async move {
                 if let Ok(Ok(stream)) = timeout(GRACE, tls.accept(stream)).await {
-                    converse(stream, service).await;
+                    serve_connection(stream, http, routes).await;
                 }
             }),
         };
+    };
+    listener.accept_until_stopped(ready, spawn).await?;
+    let deadline = Instant::now() + GRACE;
+    loop {
+        // First, so that the answers last given are also written.
+        sleep(Duration::from_millis(20)).await;
+        if BUSY.load(Relaxed) == 0 || Instant::now() > deadline {
+            sleep(Duration::from_millis(20)).await;
+            return Ok(());
+        }
     }
 }
 
@@ -117,7 +76,7 @@ async fn accept(socket: TcpListener, tls: Option<TlsAcceptor>, service: Arc<Serv
 #[derive(Default)]
 struct Activity {
     /// Odd while a request is being answered.
-    turns: AtomicU64,
+    phase: AtomicU64,
     /// Bytes have come since the last answer.
     has_begun: AtomicBool,
 }
@@ -127,7 +86,7 @@ struct Answering<'a>(&'a Activity);
 impl<'a> Answering<'a> {
     fn begin(activity: &'a Activity) -> Self {
         BUSY.fetch_add(1, Relaxed);
-        activity.turns.fetch_add(1, Relaxed);
+        activity.phase.fetch_add(1, Relaxed);
         Self(activity)
     }
 }
@@ -135,36 +94,41 @@ impl<'a> Answering<'a> {
 impl Drop for Answering<'_> {
     fn drop(&mut self) {
         self.0.has_begun.store(false, Relaxed);
-        self.0.turns.fetch_add(1, Relaxed);
+        self.0.phase.fetch_add(1, Relaxed);
         BUSY.fetch_sub(1, Relaxed);
     }
 }
 
 /// hyper's own time-out cannot tell a slow request from an idle connection, and answers neither.
-async fn converse<S: AsyncRead + AsyncWrite + Unpin>(mut stream: S, service: Arc<Service>) {
+async fn serve_connection<S: AsyncRead + AsyncWrite + Unpin>(
+    mut stream: S,
+    mut http: http1::Builder,
+    routes: Arc<Routes>,
+) {
     let activity = Activity::default();
     let answer = service_fn(|request| async {
         let _answering = Answering::begin(&activity);
-        Ok::<_, Infallible>(http::route(&service, request).await)
+        Ok::<_, Infallible>(routes.answer(request).await)
     });
     let is_slow = {
-        let io = TokioIo::new(Watched { stream: &mut stream, has_begun: &activity.has_begun });
-        let mut builder = http1::Builder::new();
-        builder.header_read_timeout(None).max_buf_size(64 << 10).writev(false).half_close(true);
-        let mut connection = pin!(builder.serve_connection(io, answer));
+        let watched = InspectReader::new(&mut stream, |_| activity.has_begun.store(true, Relaxed));
+        http.header_read_timeout(None).writev(false).half_close(true);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(watched), answer));
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
-        let (mut before, mut still) = ((0, false), Duration::ZERO);
+        let (mut before, mut unchanged) = ((0, false), Duration::ZERO);
         loop {
             tokio::select! {
                 biased;
                 _ = &mut connection => break false,
                 _ = ticks.tick() => {}
             }
-            let now @ (turns, has_begun) =
-                (activity.turns.load(Relaxed), activity.has_begun.load(Relaxed));
-            still = if now == before && turns % 2 == 0 { still + TICK } else { Duration::ZERO };
-            before = now;
-            if still + TICK >= if has_begun { GRACE } else { IDLE } {
+            let (phase, has_begun) =
+                (activity.phase.load(Relaxed), activity.has_begun.load(Relaxed));
+            let is_waiting = (phase, has_begun) == before && phase % 2 == 0;
+            unchanged = if is_waiting { unchanged + TICK } else { Duration::ZERO };
+            before = (phase, has_begun);
+            let limit = if has_begun { GRACE } else { IDLE };
+            if unchanged + TICK >= limit {
                 break has_begun;
             }
         }
@@ -181,41 +145,4 @@ async fn converse<S: AsyncRead + AsyncWrite + Unpin>(mut stream: S, service: Arc
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     })
     .await;
-}
-
-struct Watched<'a, S> {
-    stream: &'a mut S,
-    has_begun: &'a AtomicBool,
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<'_, S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut task::Context<'_>,
-        into: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut *self.stream).poll_read(cx, into);
-        if poll.is_ready() {
-            self.has_begun.store(true, Relaxed);
-        }
-        poll
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<'_, S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut task::Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_shutdown(cx)
-    }
 }

@@ -2,13 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http_body_util::{BodyExt, Full};
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::{Body, Bytes, Incoming},
-    header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue},
-    http::request::Parts,
+use axum::{
+    Router,
+    body::Body,
+    extract::{Request, State},
+    http::{
+        HeaderValue, Method, StatusCode,
+        header::{ALLOW, CONNECTION, CONTENT_TYPE},
+    },
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::any,
 };
+use http_body_util::BodyExt;
+use hyper::{
+    body::{Body as _, Incoming},
+    service::Service as _,
+};
+use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
@@ -17,7 +28,7 @@ use tokio::{
 
 use super::service::{LARGE, Lane, Service};
 use crate::{
-    operator::Desk,
+    metrics,
     wire::{
         MAX_REQUEST,
         fault::{Code, Fault},
@@ -27,99 +38,116 @@ use crate::{
 /// A body has this long to arrive, and a second more for every `BYTES_A_SECOND` that have.
 pub const GRACE: Duration = Duration::from_secs(5);
 const BYTES_A_SECOND: usize = 128 << 10;
+const HEALTHY: &str = r#"{"status":"ok"}"#;
 
 /// Bytes of large bodies, over all connections. Small ones never wait for them.
 static MEMORY: Semaphore = Semaphore::const_new(16 * MAX_REQUEST);
 
-type Reply = Response<Full<Bytes>>;
+type Shared = State<Arc<Service>>;
 
-/// What is served under `/console`.
-pub trait Pages: Send + Sync {
-    /// May block for some seconds, once it knows who asks.
-    fn answer(&self, desk: &Desk, head: &Parts, body: &[u8]) -> Reply;
+pub struct Routes {
+    pub service: Arc<Service>,
+    router: TowerToHyperService<Router>,
 }
 
-fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut response = Response::new(Full::new(body.into()));
+impl Routes {
+    pub fn new(service: Arc<Service>, console: Router) -> Self {
+        let console = console.route_layer(from_fn_with_state(Arc::clone(&service), buffer_body));
+        let router = Router::new()
+            .route("/acs", any(wrong_method))
+            .route("/admin", any(not_found).get(identity).post(admin))
+            .route("/healthz", any(not_found).get(async || json(StatusCode::OK, HEALTHY)))
+            .route("/health", any(not_found).get(readiness))
+            .route("/readyz", any(not_found).get(readiness))
+            .route("/metrics", any(not_found).get(render_metrics))
+            .fallback(not_found)
+            .with_state(Arc::clone(&service))
+            .merge(console);
+        Self { service, router: TowerToHyperService::new(router) }
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+        // Every step comes this way, so it is spared the router's allocations.
+        if request.method() == Method::POST && request.uri().path() == "/acs" {
+            return acs(&self.service, Body::new(request.into_body())).await;
+        }
+        let Ok(response) = self.router.call(request).await;
+        response
+    }
+}
+
+async fn acs(service: &Arc<Service>, body: Body) -> Response {
+    match read(body).await {
+        Ok((bytes, _memory)) => json(StatusCode::OK, service.handle(bytes).await),
+        Err((status, fault)) => refuse(service, status, fault),
+    }
+}
+
+async fn admin(State(service): Shared, body: Body) -> Response {
+    let (bytes, _memory) = match read(body).await {
+        Ok(read) => read,
+        Err((status, fault)) => return refuse(&service, status, fault),
+    };
+    let lane = Lane::Errand.unless_large(bytes.len());
+    let handled = service.apart(lane, move |service| Ok(service.desk.handle(&bytes))).await;
+    let (status, answer) = handled
+        .unwrap_or_else(|e| (StatusCode::INTERNAL_SERVER_ERROR, json!({ "error": e.message })));
+    json(status, answer.to_string())
+}
+
+async fn identity(State(service): Shared) -> Response {
+    json(StatusCode::OK, json!({ "guardian": service.desk.id() }).to_string())
+}
+
+async fn readiness(State(service): Shared) -> Response {
+    match service.apart(Lane::Errand, |service| service.engine.write(|_| Ok(()))).await {
+        Ok(()) => json(StatusCode::OK, HEALTHY),
+        Err(_) => json(StatusCode::SERVICE_UNAVAILABLE, r#"{"status":"no database"}"#),
+    }
+}
+
+async fn render_metrics(State(service): Shared) -> impl IntoResponse {
+    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], service.metrics.render())
+}
+
+/// Holds the console's requests to the Guardian's limits.
+async fn buffer_body(State(service): Shared, request: Request, next: Next) -> Response {
+    let (head, body) = request.into_parts();
+    match read(body).await {
+        Ok((bytes, _memory)) => next.run(Request::from_parts(head, bytes.into())).await,
+        Err((status, fault)) => refuse(&service, status, fault),
+    }
+}
+
+async fn wrong_method(State(service): Shared) -> impl IntoResponse {
+    let fault = Code::InvalidRequest.because("use POST");
+    ([(ALLOW, "POST")], refuse(&service, StatusCode::METHOD_NOT_ALLOWED, fault))
+}
+
+async fn not_found(State(service): Shared) -> Response {
+    let fault = Code::InvalidRequest.because("the Guardian is at POST /acs");
+    refuse(&service, StatusCode::NOT_FOUND, fault)
+}
+
+fn json(status: StatusCode, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 
-fn json(status: StatusCode, body: impl Into<Bytes>) -> Reply {
-    reply(status, "application/json", body)
+fn refuse(service: &Service, status: StatusCode, fault: Fault) -> Response {
+    service.metrics.refused(fault.code);
+    ([(CONNECTION, "close")], json(status, fault.into_response())).into_response()
 }
 
 pub fn too_slow() -> Fault {
     Code::InvalidRequest.because("the request took too long to arrive")
 }
 
-pub async fn route(service: &Arc<Service>, request: Request<Incoming>) -> Reply {
-    let (head, body) = request.into_parts();
-    let is_get = matches!(head.method, Method::GET | Method::HEAD);
-    let refuse = |status, fault: Fault| {
-        service.metrics.refused(fault.code);
-        let mut response = json(status, fault.into_response());
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        response
-    };
-    match head.uri.path() {
-        path @ ("/acs" | "/admin") if head.method == Method::POST => match read(body).await {
-            Ok((bytes, _memory)) if path == "/acs" => {
-                json(StatusCode::OK, service.handle(bytes).await)
-            }
-            Ok((bytes, _memory)) => {
-                let work = service
-                    .apart(Lane::Errand.unless_large(bytes.len()), move |it| {
-                        Ok(it.desk.handle(&bytes))
-                    })
-                    .await;
-                let (status, answer) =
-                    work.unwrap_or_else(|e| (500, json!({ "error": e.message })));
-                json(StatusCode::from_u16(status).unwrap_or_default(), answer.to_string())
-            }
-            Err((status, fault)) => refuse(status, fault),
-        },
-        path if path == "/console" || path.starts_with("/console/") => match read(body).await {
-            Ok((bytes, _memory)) => {
-                let it = Arc::clone(service);
-                let answer = move || it.pages.answer(&it.desk, &head, &bytes);
-                tokio::task::spawn_blocking(answer).await.unwrap_or_else(|e| {
-                    refuse(StatusCode::INTERNAL_SERVER_ERROR, Code::Internal.because(e))
-                })
-            }
-            Err((status, fault)) => refuse(status, fault),
-        },
-        "/admin" if is_get => {
-            json(StatusCode::OK, json!({ "guardian": service.desk.id() }).to_string())
-        }
-        "/healthz" if is_get => json(StatusCode::OK, r#"{"status":"ok"}"#),
-        "/readyz" | "/health" if is_get => {
-            match service.apart(Lane::Errand, |it| it.engine.write(|_| Ok(()))).await {
-                Ok(()) => json(StatusCode::OK, r#"{"status":"ok"}"#),
-                Err(_) => json(StatusCode::SERVICE_UNAVAILABLE, r#"{"status":"no database"}"#),
-            }
-        }
-        "/metrics" if is_get => reply(
-            StatusCode::OK,
-            "text/plain; version=0.0.4; charset=utf-8",
-            service.metrics.render(),
-        ),
-        "/acs" => {
-            let mut response =
-                refuse(StatusCode::METHOD_NOT_ALLOWED, Code::InvalidRequest.because("use POST"));
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
-            response
-        }
-        _ => refuse(
-            StatusCode::NOT_FOUND,
-            Code::InvalidRequest.because("the Guardian is at POST /acs"),
-        ),
-    }
-}
-
+/// The body, and its share of `MEMORY`.
 async fn read(
-    mut body: Incoming,
+    mut body: Body,
 ) -> Result<(Vec<u8>, Vec<SemaphorePermit<'static>>), (StatusCode, Fault)> {
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, Fault::too_large());
     if body.size_hint().lower() > MAX_REQUEST as u64 {

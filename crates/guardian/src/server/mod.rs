@@ -4,6 +4,7 @@ mod connection;
 mod http;
 mod intake;
 mod keys;
+mod listener;
 mod otlp;
 mod service;
 mod span;
@@ -11,8 +12,9 @@ mod stdio;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
-pub use http::Pages;
+use axum::Router;
 pub use keys::{KeyFiles, previous};
+pub use listener::Listener;
 use skillrein_core::{
     base::{Context, Result, home::Home, text::note},
     gate::BrokerChoice,
@@ -23,6 +25,7 @@ use skillrein_runtime::{broker::Webhook, tls};
 use tokio::sync::Semaphore;
 
 use self::{
+    http::Routes,
     keys::Keyring,
     otlp::Exporter,
     service::{Lane, Service},
@@ -49,7 +52,6 @@ pub struct Options {
     pub policy: Option<PathBuf>,
     pub broker: BrokerChoice,
     pub otlp: Option<url::Url>,
-    pub pages: Arc<dyn Pages>,
 }
 
 pub enum Transport {
@@ -58,9 +60,19 @@ pub enum Transport {
     Http(SocketAddr, Option<(PathBuf, PathBuf)>),
 }
 
-pub fn serve(options: Options) -> Result<()> {
-    let Options { transport, keys, operators, database, profile, policy, broker, otlp, pages } =
-        options;
+impl Transport {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Stdio => "stdio",
+            Self::Http(_, None) => "http",
+            Self::Http(_, Some(_)) => "https",
+        }
+    }
+}
+
+/// `console` makes the routes under `/console`. Their bodies are read before they see them.
+pub fn serve(options: Options, console: impl FnOnce(Arc<Desk>) -> Router) -> Result<()> {
+    let Options { transport, keys, operators, database, profile, policy, broker, otlp } = options;
     let home = Home::from_env()?;
     let policy = Policy::operators(&home, policy.as_deref())?;
     let settings = Settings::load(&home)?;
@@ -77,26 +89,26 @@ pub fn serve(options: Options) -> Result<()> {
         traces: otlp.is_some(),
     });
     let keyring = Keyring::open(keys)?;
-    let listener = match &transport {
-        Transport::Stdio => None,
+    let (listener, tls) = match &transport {
+        Transport::Stdio => (None, None),
         Transport::Http(address, files) => {
             let tls = files.as_ref().map(|(certificate, key)| tls::server(certificate, key));
-            Some(connection::Listener::bind(*address, tls.transpose()?)?)
+            let tls = tls.transpose()?.map(|config| Arc::new(config).into());
+            (Some(Listener::bind(*address)?), tls)
         }
     };
 
     let location = Location::parse(database.as_deref(), &home)?;
-    let metrics = Arc::new(Metrics::default());
+    let metrics = Arc::new(Metrics::new());
     let engine = Engine::start(Db::open(&location)?, Arc::clone(&rules), Arc::clone(&metrics))?;
     let mirror = Mirror::new(home, engine.clone());
     mirror.sync_revocations()?;
     let service = Arc::new(Service {
-        transport: listener.as_ref().map_or("stdio", connection::Listener::scheme),
-        desk: Desk::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?,
+        transport: transport.name(),
+        desk: Arc::new(Desk::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?),
         rules,
         exporter: otlp.map(|url| Exporter::start(url, Arc::clone(&metrics))).transpose()?,
         webhook,
-        pages,
         keyring,
         engine,
         mirror,
@@ -113,7 +125,10 @@ pub fn serve(options: Options) -> Result<()> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.doing("start the server")?;
     let outcome = match listener {
-        Some(listener) => runtime.block_on(listener.serve(Arc::clone(&service), &location)),
+        Some(listener) => {
+            let routes = Routes::new(Arc::clone(&service), console(Arc::clone(&service.desk)));
+            runtime.block_on(connection::serve(listener, tls, routes, &location))
+        }
         None => stdio::serve(&service, &runtime),
     };
     service.exporter.iter().for_each(Exporter::flush);

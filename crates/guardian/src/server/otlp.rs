@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -52,7 +52,7 @@ impl Exporter {
 
     pub fn export(&self, span: &Value) {
         if self.queue.try_send(Message::Span(span.to_string())).is_err() {
-            self.metrics.spans_dropped.fetch_add(1, Relaxed);
+            self.metrics.spans_dropped.inc();
         }
     }
 
@@ -121,6 +121,6 @@ impl Sink {
         self.is_failing = outcome.is_err();
         let counter =
             if self.is_failing { &self.metrics.spans_dropped } else { &self.metrics.spans_sent };
-        counter.fetch_add(spans.len() as u64, Relaxed);
+        counter.inc_by(spans.len() as u64);
     }
 }

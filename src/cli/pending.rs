@@ -7,7 +7,7 @@ use skillrein_core::base::{
     home::Home,
     text::{note, say},
 };
-use skillrein_runtime::broker::{Card, Inbox, Reply, Screen, Terminal};
+use skillrein_runtime::broker::{Inbox, PendingQuestion, Reply, Screen, Terminal};
 
 use super::{Exit, SUCCESS, print_json};
 
@@ -47,44 +47,53 @@ enum Command {
 pub fn run(args: Args) -> Result<Exit> {
     let inbox = Inbox::new(&Home::from_env()?);
     let find = |id: &str| {
-        inbox.cards()?.into_iter().find(|card| card.id == id).ok_or_else(|| {
+        inbox.open_questions()?.into_iter().find(|question| question.id == id).ok_or_else(|| {
             Error::check(format!("question {id} is not open"))
                 .help("`skillrein pending` lists the open ones")
         })
     };
     match args.command {
         Some(Command::Show { id }) => {
-            let card = find(&id)?;
-            card.lines().iter().chain(&card.diff()).for_each(|line| say!("{line}"));
+            let question = find(&id)?;
+            question.lines().iter().chain(&question.diff()).for_each(|line| say!("{line}"));
         }
         Some(Command::Approve { id, choice }) => {
-            let card = find(&id)?;
-            let Some(chosen) = card.choices.iter().find(|it| it.key == choice) else {
-                let offered = card.choices.iter().map(|it| format!("{}: {}", it.key, it.label));
+            let question = find(&id)?;
+            let Some(chosen) = question.choice(&choice) else {
+                let offered = question.choices.iter().map(|it| format!("{}: {}", it.key, it.label));
                 return Err(Error::input(format!("`{choice}` is not offered")).details(offered));
             };
-            inbox.answer(&id, &Reply { choice: Some(choice), reason: None })?;
+            inbox.answer(&id, &Reply { choice: Some(choice), ..Reply::default() })?;
             say!("answered {id}: {}", chosen.label);
         }
         Some(Command::Deny { id, reason }) => {
-            inbox.answer(&find(&id)?.id, &Reply { choice: None, reason })?;
+            inbox.answer(&find(&id)?.id, &Reply { reason, ..Reply::default() })?;
             say!("refused {id}");
         }
-        None if args.json => print_json(&inbox.cards()?)?,
+        None if args.json => print_json(&inbox.open_questions()?)?,
         None if args.watch => watch(&inbox)?,
-        None => list(&inbox.cards()?),
+        None => list(&inbox.open_questions()?),
     }
     Ok(SUCCESS)
 }
 
-fn list(cards: &[Card]) {
-    for card in cards {
-        say!("question {} of session {} in {}", card.id, card.session, card.workspace.display());
-        card.lines().iter().skip(1).for_each(|line| say!("{line}"));
-        say!("  answer within {} s: skillrein pending approve|deny|show {}", card.left(), card.id);
+fn list(questions: &[PendingQuestion]) {
+    for question in questions {
+        say!(
+            "question {} of session {} in {}",
+            question.id,
+            question.session,
+            question.workspace.display()
+        );
+        question.lines().iter().skip(1).for_each(|line| say!("{line}"));
+        say!(
+            "  answer within {} s: skillrein pending approve|deny|show {}",
+            question.seconds_left(),
+            question.id
+        );
         say!("");
     }
-    if cards.is_empty() {
+    if questions.is_empty() {
         say!("no question is open");
     }
 }
@@ -96,14 +105,14 @@ fn watch(inbox: &Inbox) -> Result<()> {
     let _watch = inbox.watch()?;
     say!("waiting for questions; Ctrl-C ends this");
     loop {
-        let Some(card) = inbox.cards()?.into_iter().next() else {
+        let Some(question) = inbox.open_questions()?.into_iter().next() else {
             thread::sleep(Duration::from_millis(100));
             continue;
         };
-        say!("session {} in {}", card.session, card.workspace.display());
-        let is_over = || !inbox.is_open(&card.id);
-        let reply = Terminal.open().and_then(|mut it| it.converse(&card, &is_over));
-        match reply.doing("ask on the terminal")?.map(|reply| inbox.answer(&card.id, &reply)) {
+        say!("session {} in {}", question.session, question.workspace.display());
+        let is_over = || !inbox.is_open(&question.id);
+        let reply = Terminal.open().and_then(|mut it| it.converse(&question, &is_over));
+        match reply.doing("ask on the terminal")?.map(|reply| inbox.answer(&question.id, &reply)) {
             Some(Ok(())) => {}
             _ => note!("that question was answered elsewhere, or has expired"),
         }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
@@ -16,12 +16,12 @@ use skillrein_core::{
     base::{Error, Result, home::Home, sync::lock},
     model::{Hash, Op},
 };
-use skillrein_runtime::broker::{Card, Choice, Ending, Gist, Inbox, Outcome, Reply};
+use skillrein_runtime::broker::{Choice, Ending, Inbox, Outcome, PendingQuestion, Prompt, Reply};
 
 use super::{Visit, files::File, team};
 
-/// A page's question is held until something changes, or for this long.
-const HOLD: Duration = Duration::from_secs(3);
+/// A page's long poll is held until something changes, or for this long.
+const LONG_POLL: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(15);
 /// The Guardian's database is asked less often than the inbox's folder.
 const FLEET_TICK: Duration = Duration::from_millis(75);
@@ -38,7 +38,7 @@ pub struct Brief {
     pub asked: Timestamp,
     pub expires: Timestamp,
     #[serde(flatten)]
-    pub gist: Gist,
+    pub prompt: Prompt,
     pub counts: BTreeMap<Op, usize>,
     /// Whether any of those is a folder.
     pub folders: bool,
@@ -50,17 +50,19 @@ pub struct Brief {
 struct Entry {
     brief: Brief,
     /// Only while it is open, and only for a session of this machine.
-    card: Option<Arc<Card>>,
+    question: Option<Arc<PendingQuestion>>,
     closed_at: Option<Instant>,
 }
 
 impl Entry {
     fn close(&mut self, outcome: Outcome) {
-        (self.brief.closed, self.card, self.closed_at) =
-            (Some(outcome), None, Some(Instant::now()));
+        self.brief.closed = Some(outcome);
+        self.question = None;
+        self.closed_at = Some(Instant::now());
     }
 }
 
+/// What the pages show of this machine's inbox, and of the fleet's questions.
 pub struct Board {
     pub inbox: Inbox,
     home: Home,
@@ -69,7 +71,7 @@ pub struct Board {
 }
 
 #[derive(Serialize)]
-pub struct Asked {
+pub struct QuestionFile {
     #[serde(flatten)]
     file: File,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -81,7 +83,7 @@ pub struct Asked {
 
 impl Board {
     pub fn new(home: &Home) -> Self {
-        let (entries, is_closing) = Default::default();
+        let (entries, is_closing) = (Mutex::default(), AtomicBool::new(false));
         Self { inbox: Inbox::new(home), home: home.clone(), entries, is_closing }
     }
 
@@ -90,22 +92,19 @@ impl Board {
         self.is_closing.store(true, Relaxed);
     }
 
-    fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
-        lock(&self.entries)
-    }
-
     pub fn refresh(&self) -> Result<()> {
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         let posted = self.inbox.posted();
         for id in &posted {
             if !entries.contains_key(id)
-                && let Some(card) = self.inbox.card(id)?
+                && let Some(question) = self.inbox.question(id)?
             {
-                let (brief, card) = (self.brief(&card), Some(Arc::new(card)));
-                entries.insert(id.clone(), Entry { brief, card, closed_at: None });
+                let (brief, question) = (self.brief(&question), Some(Arc::new(question)));
+                entries.insert(id.clone(), Entry { brief, question, closed_at: None });
             }
         }
-        let gone = entries.iter_mut().filter(|(id, it)| it.card.is_some() && !posted.contains(id));
+        let gone =
+            entries.iter_mut().filter(|(id, it)| it.question.is_some() && !posted.contains(id));
         for (id, entry) in gone {
             let dead = || Outcome { ending: Ending::Abandoned, reason: String::new() };
             entry.close(self.inbox.outcome(id).unwrap_or_else(dead));
@@ -119,7 +118,7 @@ impl Board {
     }
 
     fn refresh_fleet(&self, team: &team::Team<'_>) -> Result<()> {
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         let open = team.requests()?;
         let is_gone = |id: &str| team::own(id).is_some() && !open.iter().any(|it| it.id == id);
         for (_, entry) in
@@ -130,40 +129,46 @@ impl Board {
             entry.close(Outcome { ending, reason: String::new() });
         }
         for brief in open {
-            entries.entry(brief.id.clone()).or_insert(Entry { brief, card: None, closed_at: None });
+            entries.entry(brief.id.clone()).or_insert(Entry {
+                brief,
+                question: None,
+                closed_at: None,
+            });
         }
         Ok(())
     }
 
-    fn brief(&self, card: &Card) -> Brief {
+    fn brief(&self, question: &PendingQuestion) -> Brief {
         let mut counts = BTreeMap::new();
-        card.changes.iter().for_each(|it| *counts.entry(it.effect.op).or_default() += 1);
+        for change in &question.changes {
+            *counts.entry(change.effect.op).or_default() += 1;
+        }
         Brief {
-            id: card.id.clone(),
-            session: card.session.clone(),
-            place: self.home.abbreviate(&card.workspace),
-            asked: card.asked,
-            expires: card.expires,
-            gist: card.gist.clone(),
+            id: question.id.clone(),
+            session: question.session.clone(),
+            place: self.home.abbreviate(&question.workspace),
+            asked: question.asked,
+            expires: question.expires,
+            prompt: question.prompt.clone(),
             counts,
-            folders: card.changes.iter().any(|it| File::of(&it.effect).dir),
-            guarded: card.changes.iter().filter(|it| it.guarded).count(),
-            choices: card.choices.clone(),
+            folders: question.changes.iter().any(|it| File::of(&it.effect).dir),
+            guarded: question.changes.iter().filter(|it| it.guarded).count(),
+            choices: question.choices.clone(),
             closed: None,
         }
     }
 
-    fn card(&self, id: &str) -> Result<Arc<Card>> {
+    fn question(&self, id: &str) -> Result<Arc<PendingQuestion>> {
         self.refresh()?;
-        self.entries().get(id).and_then(|it| it.card.clone()).ok_or_else(not_open)
+        lock(&self.entries).get(id).and_then(|it| it.question.clone()).ok_or_else(not_open)
     }
 
     /// In the order by which `diff` counts.
-    pub fn files(&self, id: &str) -> Result<Vec<Asked>> {
-        let card = self.card(id)?;
-        let open = card.changes.iter().map(|it| (&it.effect, it.guard.as_str(), false));
-        let all = open.chain(card.settled.iter().map(|effect| (effect, "", true)));
-        let asked = |(effect, guard, settled): (_, &str, _)| Asked {
+    pub fn files(&self, id: &str) -> Result<Vec<QuestionFile>> {
+        let question = self.question(id)?;
+        let open = question.changes.iter().map(|it| (&it.effect, it.guard.as_str(), false));
+        let all = open.chain(question.settled.iter().map(|effect| (effect, "", true)));
+        let asked = |(effect, guard, settled): (_, &str, _)| QuestionFile {
             file: File::of(effect),
             guard: guard.to_owned(),
             settled,
@@ -172,7 +177,7 @@ impl Board {
     }
 
     pub fn diff(&self, id: &str, index: usize) -> Result<Vec<String>> {
-        self.inbox.diff(&*self.card(id)?, index)
+        self.inbox.diff(&*self.question(id)?, index)
     }
 }
 
@@ -181,7 +186,7 @@ fn not_open() -> Error {
 }
 
 #[derive(Serialize)]
-pub struct News {
+pub struct InboxUpdate {
     /// Changes whenever the requests do.
     tag: String,
     /// The page counts down by this clock, not its own.
@@ -191,7 +196,7 @@ pub struct News {
 }
 
 /// The requests, once they differ from those that `known` tagged.
-pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<News> {
+pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<InboxUpdate> {
     let (board, start, mut fleet_due) = (&console.board, Instant::now(), Duration::ZERO);
     let _presence = team.map(|_| team::Presence::new(&board.inbox)).transpose()?;
     loop {
@@ -200,13 +205,13 @@ pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<News> {
             board.refresh_fleet(team)?;
             fleet_due = start.elapsed() + FLEET_TICK;
         }
-        let entries = board.entries();
+        let entries = lock(&board.entries);
         let states = entries.iter().map(|(id, it)| format!("{id}{}", it.closed_at.is_some()));
         let tag = format!("{:.16}", Hash::of(String::from_iter(states)));
-        if tag != known || start.elapsed() >= HOLD || board.is_closing.load(Relaxed) {
+        if tag != known || start.elapsed() >= LONG_POLL || board.is_closing.load(Relaxed) {
             let requests = entries.values().map(|it| it.brief.clone()).collect();
             let operator = team.map(|it| it.name.clone());
-            return Ok(News { tag, now: Timestamp::now(), operator, requests });
+            return Ok(InboxUpdate { tag, now: Timestamp::now(), operator, requests });
         }
         drop(entries);
         thread::sleep(TICK);
@@ -215,33 +220,32 @@ pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<News> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Answer {
+pub struct ReplyBody {
     /// None is a refusal.
     choice: Option<String>,
     reason: Option<String>,
 }
 
-pub fn answer(Visit { console, team }: Visit<'_>, id: &str, answer: Answer) -> Result<()> {
-    let (board, Answer { choice, reason }) = (&console.board, answer);
+pub fn answer(Visit { console, team }: Visit<'_>, id: &str, answer: ReplyBody) -> Result<()> {
+    let (board, ReplyBody { choice, reason }) = (&console.board, answer);
     let reason = reason.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
     if reason.as_ref().is_some_and(|it| it.chars().count() > MAX_REASON) {
         return Err(Error::input(format!("a reason has at most {MAX_REASON} characters")));
     }
-    let reply = Reply { choice, reason };
+    let reply = Reply { choice, reason, by: team.map(|team| team.name.clone()) };
     if let Some((team, question)) = team.zip(team::own(id)) {
         // Held, so that no refresh takes this answer for someone else's.
-        let mut entries = board.entries();
+        let mut entries = lock(&board.entries);
         let outcome = team.answer(question, reply)?;
-        entries.get_mut(id).into_iter().for_each(|entry| entry.close(outcome.clone()));
+        if let Some(entry) = entries.get_mut(id) {
+            entry.close(outcome);
+        }
         return Ok(());
     }
-    let card = board.card(id)?;
-    if reply.choice.as_ref().is_some_and(|key| !card.choices.iter().any(|it| it.key == *key)) {
+    let question = board.question(id)?;
+    if reply.choice.as_ref().is_some_and(|key| question.choice(key).is_none()) {
         return Err(Error::input("that answer is not offered"));
     }
-    let by = team.map(|it| it.name.clone());
-    board
-        .inbox
-        .answer_as(id, &reply, by)
-        .map_err(|e| if board.inbox.is_open(id) { e } else { not_open() })
+    let answered = board.inbox.answer(id, &reply);
+    answered.map_err(|error| if board.inbox.is_open(id) { error } else { not_open() })
 }

@@ -13,7 +13,7 @@ use skillrein_guardian::{
     inspect,
     operator::{
         Order,
-        report::{Question, Sighting, Skill},
+        report::{Sighting, Skill, StoredQuestion},
     },
     registry::{Approval, Terms},
     wire::{Name, digest::AnyDigest},
@@ -175,10 +175,13 @@ pub fn revoke(fleet: &Fleet, RevokeArgs { skill, reason }: RevokeArgs) -> Result
 
 pub fn answer(fleet: &Fleet, question: Name, answer: Answer) -> Result<Exit> {
     let allow = answer == Answer::Allow;
-    fleet.order(Order::Answer { question, allow, lasting: false, reason: None }, |it: &Question| {
-        say!("{}:", if allow { "allowed once" } else { "denied" });
-        it.calls.iter().for_each(|call| say!("  {call}"));
-    })
+    fleet.order(
+        Order::Answer { question, allow, lasting: false, reason: None },
+        |it: &StoredQuestion| {
+            say!("{}:", if allow { "allowed once" } else { "denied" });
+            it.prompt.calls.iter().for_each(|call| say!("  {call}"));
+        },
+    )
 }
 
 pub fn prune(fleet: &Fleet, days: u16) -> Result<Exit> {

@@ -99,9 +99,9 @@ pub fn pending(Pending { questions, skills }: &Pending) {
             it.id,
             it.expires
         );
-        field("tool", [&it.question.tool]);
-        it.question.calls.iter().for_each(|call| field("wants", [call]));
-        field("details", &it.question.details);
+        field("tool", &it.question.prompt.tool);
+        it.question.prompt.calls.iter().for_each(|call| field("wants", [call]));
+        field("details", &it.question.prompt.command);
         field("skills", &it.question.skills);
         say!("  to answer: skillrein fleet answer {} allow|deny", it.id);
     }

@@ -16,7 +16,7 @@ use axum::{
 use serde::de::DeserializeOwned;
 use skillrein_core::base::{Context, Error, Result, text::note};
 use skillrein_guardian::operator::{Desk, Order, report::OpenQuestion};
-use skillrein_runtime::broker::{self, Choice, Ending, Gist, Inbox, Outcome, Watch};
+use skillrein_runtime::broker::{self, Choice, Ending, Inbox, Outcome, Prompt, Watch};
 
 use super::{Console, Visit, access, inbox::Brief, page, web};
 
@@ -106,40 +106,36 @@ impl Team<'_> {
             Some("s") => (true, true),
             Some(_) => return Err(Error::input("that answer is not offered")),
         };
-        let (name, why) = (&self.name, reply.reason.as_ref().map(|it| format!(": {it}")));
-        let outcome = match allow {
-            true => Outcome { ending: Ending::Allowed, reason: format!("{name} allowed it") },
-            false => {
-                let reason = format!("{name} refused{}", why.unwrap_or_default());
-                Outcome { ending: Ending::Refused, reason }
-            }
+        let name = &self.name;
+        let (ending, reason) = match &reply.reason {
+            _ if allow => (Ending::Allowed, format!("{name} allowed it")),
+            Some(why) => (Ending::Refused, format!("{name} refused: {why}")),
+            None => (Ending::Refused, format!("{name} refused")),
         };
         let question = question.parse().map_err(Error::input)?;
         let order = Order::Answer { question, allow, lasting, reason: reply.reason };
-        self.desk.act(name, order).map(|_| outcome).map_err(|e| Error { help: None, ..e })
+        self.desk.act(name, order).map_err(|error| Error { help: None, ..error })?;
+        Ok(Outcome { ending, reason })
     }
 }
 
 fn brief(OpenQuestion { id, expires, question, session }: OpenQuestion) -> Brief {
-    let choice = |key: &str, label: &str| Choice { key: key.to_owned(), label: label.to_owned() };
-    let lasting = question.footing.map(|_| choice("s", "allow this exact call for this session"));
+    let mut choices = vec![Choice::new("y", "allow")];
+    if question.footing.is_some() {
+        choices.push(Choice::new("s", "allow this exact call for this session"));
+    }
+    let calls = question.prompt.calls.iter().map(|call| format!("use {call}")).collect();
     Brief {
         id: format!("{PREFIX}{id}"),
         session: format!("{PREFIX}{}", session.session),
         place: format!("{} (key {})", session.agent, session.key_id),
         asked: question.asked,
         expires,
-        gist: Gist {
-            skills: question.levels.into_iter().map(|(name, it)| (name, it.to_string())).collect(),
-            tool: Some(question.tool),
-            command: question.details,
-            reason: question.reason,
-            calls: question.calls.iter().map(|call| format!("use {call}")).collect(),
-        },
+        prompt: Prompt { calls, ..question.prompt },
         counts: Default::default(),
         folders: false,
         guarded: 0,
-        choices: [choice("y", "allow")].into_iter().chain(lasting).collect(),
+        choices,
         closed: None,
     }
 }

@@ -9,7 +9,6 @@ mod calls;
 mod handshake;
 mod load;
 mod questions;
-mod referral;
 mod register;
 mod session;
 mod sessions;
@@ -24,8 +23,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use questions::Question;
-pub use referral::{Referral, Ruled};
+pub use questions::{Referral, Ruled, StoredQuestion};
 use serde_json::Value;
 use skillrein_core::{
     base::{Context, Error, Result, text::note},

@@ -1,36 +1,38 @@
-//! The broker of last resort: an operator. ACS has no method that delivers an answer, so the client
-//! sends its call again, and an answer serves that very call once.
+//! The Guardian's brokers: an operator, or the webhook.
+//!
+//! ACS has no method that delivers an operator's answer, so the client sends its call again, and
+//! an answer serves that very call once. The engine never waits for the webhook either: it hands
+//! the question back undecided, and is given the same step again once that has its answer.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use skillrein_core::{
+    audit::Cause,
     base::{Result, text::abridge},
-    model::{Hash, Level},
+    gate::{self, Call, Table},
+    model::{Hash, Level, secrets::redact},
 };
+use skillrein_runtime::broker::Prompt;
 
 use super::turn::Turn;
 use crate::{
     registry::Standing,
+    step::Request,
     store::{self, args, to_json},
     tool_call::{self, ToolCall},
     wire::{self, clip, hooks::text_at, verdict::Verdict},
 };
 
-const MAX_OPEN: i64 = 32;
+const MAX_OPEN: usize = 32;
 
-/// What an operator is shown.
+/// A question for an operator, as the database and `fleet pending` have it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Question {
-    pub tool: String,
-    pub calls: Vec<String>,
+pub struct StoredQuestion {
+    #[serde(flatten, with = "StoredPrompt")]
+    pub prompt: Prompt,
+    /// The session's skills, each with the start of its digest.
     pub skills: Vec<String>,
-    /// The call's own words, as JSON.
-    pub details: Option<String>,
-    /// The level of each of the `skills`, by name.
-    #[serde(default)]
-    pub levels: Vec<(String, Level)>,
-    /// Why, in the agent's own words.
-    pub reason: Option<String>,
     #[serde(default)]
     pub asked: Timestamp,
     /// If it may be allowed for the session: that holds while the session stays on this footing.
@@ -40,102 +42,189 @@ pub struct Question {
     pub refusal: Option<String>,
 }
 
+/// The names that a prompt's fields have here.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Prompt")]
+struct StoredPrompt {
+    tool: Option<String>,
+    calls: Vec<String>,
+    #[serde(rename = "details")]
+    command: Option<String>,
+    #[serde(rename = "levels", default)]
+    skills: Vec<(String, Level)>,
+    reason: Option<String>,
+}
+
 impl Turn<'_> {
     /// `open` describes the calls that nothing else has approved.
-    pub fn consult(&mut self, it: &ToolCall, open: Vec<String>, may_last: bool) -> Result<Verdict> {
+    pub fn consult(
+        &mut self,
+        call: &ToolCall,
+        open: Vec<String>,
+        may_last: bool,
+    ) -> Result<Verdict> {
         let brief = clip(&abridge(open.iter().cloned(), 5).join(", "), 2048);
-        let client = &*self.request.client;
-        if !self.rules.broker.asks_person() {
-            let why = format!("{brief} was not granted, and the broker is {}", self.rules.broker);
+        let (rules, client) = (self.rules, &*self.request.client);
+        if !rules.broker.asks_person() {
+            let why = format!("{brief} was not granted, and the broker is {}", rules.broker);
             return Ok(Verdict::deny("not_granted", why));
         }
-        if self.rules.policies.iter().any(|it| it.clients_without_ask.contains(client))
-            || !self.rules.operators.exist()
+        if rules.policies.iter().any(|policy| policy.clients_without_ask.contains(client))
+            || !rules.operators.exist()
         {
             let why = format!("{brief} was not granted, and no operator can be asked");
             return Ok(Verdict::deny("not_granted", why).noting("approver_unavailable"));
         }
 
-        let mut essence = tool_call::essence(&self.request.method, &self.request.payload);
-        let call = tool_call::fingerprint(&it.tool, &essence).to_string();
-        let (session, now) = (self.session.number, store::now());
-        let text = format!("Allow {brief}?");
+        let essence = tool_call::essence(&self.request.method, &self.request.payload);
+        let fingerprint = tool_call::fingerprint(&call.tool, &essence).to_string();
         let footing = may_last.then_some(self.session.footing);
-        let lasting = "SELECT question, operator FROM questions
-            WHERE session = $1 AND state = 'lasting' AND call = $2";
-        for row in self.db.query(lasting, &args![session, &*call])? {
-            if may_last && row.json::<Question>(0)?.footing == footing {
-                let why = format!("{} allowed it for the session", row.text(1)?);
-                return Ok(Verdict::allow().noting("answered_earlier").because(why));
-            }
-        }
-        let earlier = self.db.first(
-            "SELECT id, state, expires, operator, question FROM questions
-                WHERE session = $1 AND state IN ('open', 'allow', 'always', 'deny') AND call = $2",
-            &args![session, &*call],
-        )?;
-        if let Some(row) = earlier {
-            let (id, left, operator) = (row.text(0)?, row.int(2)? - now, row.text(3)?);
-            let verdict = match row.text(1)? {
-                "open" if left > 0 => return Ok(Verdict::ask(id, &text, left / 1_000_000)),
-                "allow" | "always" if left > 0 => Verdict::allow()
-                    .noting("approved_by_operator")
-                    .because(format!("{operator} allowed it")),
-                "deny" => {
-                    let why = row.json::<Question>(4)?.refusal.map(|it| format!(": {it}"));
-                    let why = format!("{operator} refused {brief}{}", why.unwrap_or_default());
-                    Verdict::deny("refused_by_operator", why)
-                }
-                _ => Verdict::deny(
-                    "approval_timeout",
-                    format!("no operator allowed {brief} in time"),
-                ),
-            };
-            let lasts = row.text(1)? == "always" && left > 0;
-            let state = if lasts { "lasting" } else { "closed" };
-            self.db.run("UPDATE questions SET state = $2 WHERE id = $1", &args![id, state])?;
+        if let Some(verdict) = self.earlier_question(&fingerprint, footing, &brief)? {
             return Ok(verdict);
         }
-
-        let waiting = self.db.first(
-            "SELECT count(*) FROM questions WHERE session = $1 AND state = 'open' AND expires > $2",
-            &args![session, now],
-        )?;
-        if waiting.map_or(Ok(0), |row| row.int(0))? >= MAX_OPEN {
+        let (session, now) = (self.session.number, store::now());
+        let waiting =
+            "SELECT id FROM questions WHERE session = $1 AND state = 'open' AND expires > $2";
+        if self.db.query(waiting, &args![session, now])?.len() >= MAX_OPEN {
             return Ok(Verdict::deny(
                 "too_many_questions",
                 "32 questions of this session are open",
             ));
         }
-        essence
-            .as_object_mut()
-            .into_iter()
-            .for_each(|it| it.retain(|name, it| name != "tool" && !it.is_null()));
-        let skills = self.session.state.footing.skills.iter();
-        let mut levels = Vec::new();
-        for held in skills.clone().take(50) {
-            let standing = Standing::read(self.db, &held.name, &held.digest)?;
-            levels.push((held.name.to_string(), standing.level()));
-        }
-        let reason = text_at(&self.request.payload, &["intent", "description"]);
-        let question = Question {
-            levels,
-            reason: reason.map(|it| clip(it, 2048)),
-            asked: Timestamp::now(),
-            footing,
-            refusal: None,
-            tool: it.tool.to_string(),
-            calls: abridge(open.iter().map(|line| clip(line, 1024)), 200),
-            skills: abridge(skills.map(|it| format!("{} {:.19}", it.name, it.digest)), 50),
-            details: (!it.is_native).then(|| clip(&essence.to_string(), 16 << 10)),
-        };
+        let question = to_json(&self.new_question(call, &open, essence, footing)?)?;
         let id = hex::encode(wire::random::<6>()?);
-        let seconds =
-            i64::try_from(self.rules.patience.as_secs()).unwrap_or(i64::MAX).clamp(1, 86_400);
+        let seconds = rules.patience.as_secs().clamp(1, 86_400).cast_signed();
         self.db.run(
             "INSERT INTO questions VALUES ($1, $2, $3, $4, $5, 'open', '')",
-            &args![&*id, session, &*call, &*to_json(&question)?, now + seconds * 1_000_000],
+            &args![&*id, session, &*fingerprint, &*question, now + seconds * 1_000_000],
         )?;
-        Ok(Verdict::ask(&id, &text, seconds))
+        Ok(Verdict::ask(&id, &brief, seconds))
     }
+
+    /// The verdict, if this very call was asked about before.
+    fn earlier_question(
+        &mut self,
+        fingerprint: &str,
+        footing: Option<Hash>,
+        brief: &str,
+    ) -> Result<Option<Verdict>> {
+        let key = args![self.session.number, fingerprint];
+        let lasting = "SELECT question, operator FROM questions
+            WHERE session = $1 AND state = 'lasting' AND call = $2";
+        for row in self.db.query(lasting, &key)? {
+            if footing.is_some() && row.json::<StoredQuestion>(0)?.footing == footing {
+                let why = format!("{} allowed it for the session", row.text(1)?);
+                return Ok(Some(Verdict::allow().noting("answered_earlier").because(why)));
+            }
+        }
+        let unserved = "SELECT id, state, expires, operator, question FROM questions
+            WHERE session = $1 AND state IN ('open', 'allow', 'always', 'deny') AND call = $2";
+        let Some(row) = self.db.first(unserved, &key)? else { return Ok(None) };
+        let (id, state, operator) = (row.text(0)?, row.text(1)?, row.text(3)?);
+        let left = row.int(2)? - store::now();
+        let verdict = match state {
+            "open" if left > 0 => return Ok(Some(Verdict::ask(id, brief, left / 1_000_000))),
+            "allow" | "always" if left > 0 => Verdict::allow()
+                .noting("approved_by_operator")
+                .because(format!("{operator} allowed it")),
+            "deny" => {
+                let why = row.json::<StoredQuestion>(4)?.refusal.map(|why| format!(": {why}"));
+                let why = format!("{operator} refused {brief}{}", why.unwrap_or_default());
+                Verdict::deny("refused_by_operator", why)
+            }
+            _ => Verdict::deny("approval_timeout", format!("no operator allowed {brief} in time")),
+        };
+        let state = if state == "always" && left > 0 { "lasting" } else { "closed" };
+        self.db.run("UPDATE questions SET state = $2 WHERE id = $1", &args![id, state])?;
+        Ok(Some(verdict))
+    }
+
+    fn new_question(
+        &mut self,
+        call: &ToolCall,
+        open: &[String],
+        mut essence: Value,
+        footing: Option<Hash>,
+    ) -> Result<StoredQuestion> {
+        if let Some(members) = essence.as_object_mut() {
+            members.retain(|name, value| name != "tool" && !value.is_null());
+        }
+        let skills = &self.session.state.footing.skills;
+        let mut levels = Vec::new();
+        for skill in skills.iter().take(50) {
+            let standing = Standing::read(self.db, &skill.name, &skill.digest)?;
+            levels.push((skill.name.to_string(), standing.level()));
+        }
+        let prompt = Prompt {
+            skills: levels,
+            tool: Some(call.tool.to_string()),
+            command: (!call.is_native).then(|| clip(&essence.to_string(), 16 << 10)),
+            reason: stated_reason(self.request).map(|reason| clip(reason, 2048)),
+            calls: abridge(open.iter().map(|line| clip(line, 1024)), 200),
+        };
+        let skills = skills.iter().map(|skill| format!("{} {:.19}", skill.name, skill.digest));
+        let (skills, asked) = (abridge(skills, 50), Timestamp::now());
+        Ok(StoredQuestion { prompt, skills, asked, footing, refusal: None })
+    }
+}
+
+fn stated_reason(request: &Request) -> Option<&str> {
+    text_at(&request.payload, &["intent", "description"])
+}
+
+/// A question for the webhook, in the format of local sessions.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Referral {
+    pub id: String,
+    pub body: Value,
+}
+
+impl Referral {
+    /// `open` are the calls of `call` that nothing else has approved.
+    pub fn new(request: &Request, call: &ToolCall, table: &Table, open: &[Call]) -> Self {
+        let header = &request.header;
+        let essence = tool_call::essence(&request.method, &request.payload);
+        let (session, agent) = (&header.metadata.session_id, &header.metadata.agent_id);
+        let id = format!("{session}/{}", header.request_id);
+        let shown = |text: &str, most| clip(&redact(text), most);
+        let cause = Cause {
+            tool: Some(call.tool.to_string()),
+            command: (!call.is_native).then(|| shown(&essence.to_string(), 16 << 10)),
+            reason: stated_reason(request).map(|reason| shown(reason, 2048)),
+        };
+        let question = gate::Question {
+            id: &id.clone().into(),
+            table,
+            calls: open,
+            effects: &[],
+            open: &Vec::from_iter(0..open.len()),
+            diff: None,
+            cause: &cause,
+        };
+        let mut body = question.to_json();
+        if let Some(members) = body.as_object_mut() {
+            let client = json!({ "keyId": request.client, "agent": agent, "session": session });
+            members.insert("client".to_owned(), client);
+        }
+        Self { id, body }
+    }
+
+    /// The verdict, once the webhook has answered. Other steps may have come between, and an answer
+    /// holds only for the very question that was put.
+    pub fn verdict(&self, ruled: &Ruled) -> Verdict {
+        match &ruled.answer {
+            _ if ruled.referral != *self => {
+                Verdict::deny("not_granted", "the session changed while the webhook was asked")
+            }
+            Ok(why) => Verdict::allow().noting("approved_by_webhook").because(why),
+            Err(why) => Verdict::deny("refused_by_webhook", why),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ruled {
+    pub referral: Referral,
+    /// Why it is approved, or why not.
+    pub answer: Result<String, String>,
 }

@@ -17,7 +17,7 @@ use skillrein_core::{
 use super::{Document, NAMESPACE, Order, Signed, cyclonedx, queries, report::OpenQuestion};
 use crate::{
     Rules,
-    engine::{self, Engine, Question},
+    engine::{self, Engine, StoredQuestion},
     registry,
     store::{self, Db, args, to_json},
     wire,
@@ -193,7 +193,7 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &Order) -> Result<Value>
                 ))
                 .help("`skillrein fleet pending` lists the open ones")
             };
-            let mut it: Question = answered.ok_or_else(unknown)?.json(0)?;
+            let mut it: StoredQuestion = answered.ok_or_else(unknown)?.json(0)?;
             let is_lasting = *allow && *lasting;
             if is_lasting && it.footing.is_none() {
                 return Err(Error::input("that call can only be allowed once"));

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use crate::engine::Question;
+pub use crate::engine::StoredQuestion;
 use skillrein_core::model::Hash;
 
 use crate::registry::{Claims, Terms};
@@ -56,7 +56,7 @@ pub struct OpenQuestion {
     pub id: String,
     pub expires: Timestamp,
     #[serde(flatten)]
-    pub question: Question,
+    pub question: StoredQuestion,
     #[serde(flatten)]
     pub session: Session,
 }

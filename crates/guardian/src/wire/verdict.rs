@@ -52,10 +52,10 @@ impl Verdict {
         Self::deny("internal_fault", "the Guardian could not decide: its log says why")
     }
 
-    pub fn ask(id: &str, question: &str, seconds: i64) -> Self {
+    pub fn ask(id: &str, calls: &str, seconds: i64) -> Self {
         let details = json!({
             "approver": { "type": "human", "id": "operators" },
-            "question": question,
+            "question": format!("Allow {calls}?"),
             "timeout_seconds": seconds.max(1),
             "timeout_disposition": "deny",
         });

@@ -13,22 +13,46 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use skillrein_core::base::{Context, Error, Result, files, format, home::Home};
 
-use super::{Card, Outcome, Reply};
+use super::PendingQuestion;
 
 /// What no open question owns is cleared away at this age.
 const LEFTOVERS_KEPT: Duration = Duration::from_secs(600);
 const OUTCOME: &str = "outcome";
 const DIFFS: &str = "diffs";
-const DIFF_PATIENCE: Duration = Duration::from_secs(5);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The file `ID.answer`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Answered {
-    #[serde(flatten)]
-    pub reply: Reply,
-    /// The operator, where the channel knows them by name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reply {
+    /// A choice's key; none is a refusal.
+    pub choice: Option<String>,
+    /// Passed on to the agent with a refusal.
+    pub reason: Option<String>,
+    /// The operator, where the channel knows them by name. The session's log names them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+}
+
+/// The file `ID.outcome`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ending: Ending,
+    /// As the log has it.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Allowed,
+    Refused,
+    Expired,
+    /// Its session was told to stop.
+    Stopped,
+    /// Its session died.
+    Abandoned,
+    /// At a Guardian, which does not say how.
+    Elsewhere,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +60,7 @@ pub struct Inbox(PathBuf);
 
 /// A question is open for as long as this lives, and its process.
 pub struct Posted {
-    card: PathBuf,
+    path: PathBuf,
     _held: File,
 }
 
@@ -62,13 +86,13 @@ impl Inbox {
         File::open(self.0.join(Self::WATCHERS)).is_ok_and(|file| file.try_lock().is_err())
     }
 
-    pub(super) fn post(&self, card: &Card) -> Result<Posted> {
+    pub(super) fn post(&self, question: &PendingQuestion) -> Result<Posted> {
         files::private_dir(&self.0)?;
-        let path = self.0.join(&card.id).with_extension("json");
-        let held = write_new(&path, card).at("write", &path)?;
+        let path = self.0.join(&question.id).with_extension("json");
+        let held = write_new(&path, question).at("write", &path)?;
         // Clears leftovers even where nobody ever reads the inbox.
         self.posted();
-        Ok(Posted { card: path, _held: held })
+        Ok(Posted { path, _held: held })
     }
 
     /// The ids of the questions that a session is waiting on, or is just taking the answer to.
@@ -93,18 +117,19 @@ impl Inbox {
         ids
     }
 
-    /// `id` comes from `posted`. Its answer, outcome and diffs are in the card's version.
-    pub fn card(&self, id: &str) -> Result<Option<Card>> {
+    /// `id` comes from `posted`. Its answer, outcome and diffs are in the question's version.
+    pub fn question(&self, id: &str) -> Result<Option<PendingQuestion>> {
         format::load_json(&self.0.join(id).with_extension("json"))
     }
 
     /// The open questions, the most urgent first.
-    pub fn cards(&self) -> Result<Vec<Card>> {
-        let open = self.posted().into_iter().filter(|id| self.is_open(id));
-        let mut cards: Vec<Card> =
-            open.filter_map(|id| self.card(&id).transpose()).collect::<Result<_>>()?;
-        cards.sort_by_key(|card| card.expires);
-        Ok(cards)
+    pub fn open_questions(&self) -> Result<Vec<PendingQuestion>> {
+        let mut open = Vec::new();
+        for id in self.posted().iter().filter(|id| self.is_open(id)) {
+            open.extend(self.question(id)?);
+        }
+        open.sort_by_key(|question| question.expires);
+        Ok(open)
     }
 
     /// How a question that was `posted` a moment ago ended. A session that dies leaves no word.
@@ -112,21 +137,22 @@ impl Inbox {
         read(&self.0.join(id).with_extension(OUTCOME)).ok()
     }
 
-    /// `index` counts through the card's changes and then its settled effects. Only the session can
-    /// read its staged files, so it is asked for a diff that the card lacks.
-    pub fn diff(&self, card: &Card, index: usize) -> Result<Vec<String>> {
-        if let Some(lines) = card.changes.get(index).and_then(|it| it.diff.clone()) {
+    /// `index` counts through the question's changes and then its settled effects. Only the session can
+    /// read its staged files, so it is asked for a diff that the question lacks.
+    pub fn diff(&self, question: &PendingQuestion, index: usize) -> Result<Vec<String>> {
+        if let Some(lines) = question.changes.get(index).and_then(|it| it.diff.clone()) {
             return Ok(lines);
         }
-        if index >= card.changes.len() + card.settled.len() {
+        if index >= question.changes.len() + question.settled.len() {
             return Err(Error::input("the question has no such file"));
         }
-        let wish = self.0.join(&card.id).with_extension(DIFFS).join(format!("{index}.wanted"));
-        files::private_dir(files::parent(&wish))?;
-        files::write_unsynced(&wish, "")?;
+        let request =
+            self.0.join(&question.id).with_extension(DIFFS).join(format!("{index}.wanted"));
+        files::private_dir(files::parent(&request))?;
+        files::write_unsynced(&request, "")?;
         let start = Instant::now();
-        while self.is_open(&card.id) && start.elapsed() < DIFF_PATIENCE {
-            if let Ok(lines) = read(&wish.with_extension("json")) {
+        while self.is_open(&question.id) && start.elapsed() < DIFF_TIMEOUT {
+            if let Ok(lines) = read(&request.with_extension("json")) {
                 return Ok(lines);
             }
             thread::sleep(Duration::from_millis(5));
@@ -135,42 +161,37 @@ impl Inbox {
     }
 
     pub fn is_open(&self, id: &str) -> bool {
-        let card = self.0.join(id).with_extension("json");
+        let path = self.0.join(id).with_extension("json");
         id.bytes().all(|byte| byte.is_ascii_hexdigit())
-            && is_held(&card)
-            && !answer_path(&card).exists()
+            && is_held(&path)
+            && !answer_path(&path).exists()
     }
 
     /// The first answer from any channel wins.
     pub fn answer(&self, id: &str, reply: &Reply) -> Result<()> {
-        self.answer_as(id, reply, None)
-    }
-
-    /// The session's log names `by` in its decision.
-    pub fn answer_as(&self, id: &str, reply: &Reply, by: Option<String>) -> Result<()> {
         let closed = || {
             Error::check(format!("question {id} is not open: it was answered, or has expired"))
                 .help("`skillrein pending` lists the open ones")
         };
-        let card = self.0.join(id).with_extension("json");
+        let path = self.0.join(id).with_extension("json");
         if !self.is_open(id) {
             return Err(closed());
         }
-        match write_new(&answer_path(&card), &Answered { reply: reply.clone(), by }) {
+        match write_new(&answer_path(&path), reply) {
             Err(e) if e.kind() == io::ErrorKind::AlreadyExists => Err(closed()),
-            written => written.map(drop).at("answer", &card),
+            written => written.map(drop).at("answer", &path),
         }
     }
 }
 
 impl Posted {
     pub(super) fn is_answered(&self) -> bool {
-        answer_path(&self.card).exists()
+        answer_path(&self.path).exists()
     }
 
     /// Closes the question with `own`, unless another answer came first.
-    pub(super) fn close(&self, own: Reply) -> io::Result<Answered> {
-        let (path, own) = (answer_path(&self.card), Answered { reply: own, by: None });
+    pub(super) fn close(&self, own: Reply) -> io::Result<Reply> {
+        let path = answer_path(&self.path);
         match write_new(&path, &own) {
             Err(e) if e.kind() == io::ErrorKind::AlreadyExists => read(&path),
             written => written.map(|_| own),
@@ -179,38 +200,39 @@ impl Posted {
 
     /// Answers `Inbox::diff`.
     pub(super) fn send_diffs(&self, diff: impl Fn(usize) -> Vec<String>) {
-        for wish in files::children(&self.card.with_extension(DIFFS)) {
-            let index = wish.file_name().and_then(|it| it.to_str()?.strip_suffix(".wanted"));
+        for request in files::children(&self.path.with_extension(DIFFS)) {
+            let index = request.file_name().and_then(|it| it.to_str()?.strip_suffix(".wanted"));
             if let Some(Ok(index)) = index.map(str::parse) {
-                let _ = write_new(&wish.with_extension("json"), &diff(index));
-                let _ = fs::remove_file(&wish);
+                let _ = write_new(&request.with_extension("json"), &diff(index));
+                let _ = fs::remove_file(&request);
             }
         }
     }
 
     /// Withdraws the question, and leaves word for the consoles that show it.
     pub(super) fn end(self, outcome: &Outcome) {
-        let _ = write_new(&self.card.with_extension(OUTCOME), outcome);
+        let _ = write_new(&self.path.with_extension(OUTCOME), outcome);
     }
 }
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        withdraw(&self.card);
+        withdraw(&self.path);
     }
 }
 
-fn answer_path(card: &Path) -> PathBuf {
-    card.with_extension("answer")
+fn answer_path(question: &Path) -> PathBuf {
+    question.with_extension("answer")
 }
 
-fn is_held(card: &Path) -> bool {
-    File::open(card).is_ok_and(|file| file.try_lock_shared().is_err())
+fn is_held(question: &Path) -> bool {
+    File::open(question).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
-fn withdraw(card: &Path) {
-    [card, &answer_path(card)].iter().for_each(|path| drop(fs::remove_file(path)));
-    let _ = fs::remove_dir_all(card.with_extension(DIFFS));
+fn withdraw(question: &Path) {
+    let _ = fs::remove_file(question);
+    let _ = fs::remove_file(answer_path(question));
+    let _ = fs::remove_dir_all(question.with_extension(DIFFS));
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {

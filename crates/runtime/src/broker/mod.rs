@@ -1,18 +1,17 @@
 //! The brokers that talk to someone.
 
-mod card;
+mod choices;
 mod inbox;
-mod offer;
 mod overlay;
 mod person;
-mod prompt;
-mod tty;
+mod question;
+mod terminal;
 mod webhook;
 
-pub use card::{Card, Change, Choice, Ending, Gist, Outcome, Reply};
-pub use inbox::{Inbox, Watch};
+pub use choices::Choice;
+pub use inbox::{Ending, Inbox, Outcome, Reply, Watch};
 pub use overlay::Overlay;
 pub use person::{Dialog, Person, Screen};
-pub use prompt::diff_lines;
-pub use tty::Terminal;
+pub use question::{PendingQuestion, Prompt, diff_lines};
+pub use terminal::Terminal;
 pub use webhook::{Webhook, service_url};

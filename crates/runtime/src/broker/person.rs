@@ -11,17 +11,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
-use skillrein_core::{
-    base::format::Format,
-    gate::{Answer, Broker, Question},
-};
+use skillrein_core::gate::{Answer, Broker, Question};
 
 use super::{
-    Card, Choice, Ending, Gist, Inbox, Outcome, Reply,
-    inbox::Answered,
-    offer::{self, Meaning, Offer},
-    prompt,
+    Ending, Inbox, Outcome, PendingQuestion, Reply,
+    choices::{self, Extent},
+    question::diff_at,
 };
 
 /// Somewhere to put a question to the person.
@@ -32,8 +27,12 @@ pub trait Screen: Send {
 
 /// A screen, taken over for one question.
 pub trait Dialog {
-    /// Shows the card, and reads the person's answer. `None` if `is_over` said so first.
-    fn converse(&mut self, card: &Card, is_over: &dyn Fn() -> bool) -> io::Result<Option<Reply>>;
+    /// Shows the question, and reads the person's answer. `None` if `is_over` said so first.
+    fn converse(
+        &mut self,
+        question: &PendingQuestion,
+        is_over: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Reply>>;
 }
 
 pub struct Person {
@@ -72,17 +71,20 @@ impl Person {
         mut dialog: Option<Box<dyn Dialog>>,
         question: &Question<'_>,
     ) -> io::Result<Answer> {
-        let offers = offer::offers(question, self.is_lasting);
-        let card = self.card(question, &offers)?;
-        let posted = self.inbox.post(&card).map_err(io::Error::other)?;
+        let offered = choices::offered(question, self.is_lasting);
+        let choices = offered.iter().map(|(choice, _)| choice.clone()).collect();
+        let id = format!("{:08x}", getrandom::u32().map_err(|e| io::Error::other(e.to_string()))?);
+        let pending =
+            PendingQuestion::new(question, id, self.session.clone(), self.timeout, choices);
+        let posted = self.inbox.post(&pending).map_err(io::Error::other)?;
         let start = Instant::now();
         let is_stopped = || self.stop.load(Ordering::Relaxed);
         let is_over = || {
-            posted.send_diffs(|index| prompt::diff_at(question, index));
+            posted.send_diffs(|index| diff_at(question, index));
             start.elapsed() >= self.timeout || is_stopped() || posted.is_answered()
         };
         let own = match &mut dialog {
-            Some(dialog) => dialog.converse(&card, &is_over)?,
+            Some(dialog) => dialog.converse(&pending, &is_over)?,
             None => {
                 while !is_over() {
                     thread::sleep(Duration::from_millis(20));
@@ -91,12 +93,11 @@ impl Person {
             }
         };
         let is_unanswered = own.is_none() && !posted.is_answered();
-        let own = own.unwrap_or(Reply { choice: None, reason: None });
-        let Answered { reply, by } = posted.close(own)?;
+        let Reply { choice, reason, by } = posted.close(own.unwrap_or_default())?;
         let who = by.as_deref().unwrap_or("the person");
-        let chosen = offers.into_iter().find(|it| reply.choice.as_deref() == Some(it.key));
-        let (answer, if_denied) = match (chosen, reply.reason) {
-            (Some(offer), _) => (self.accept(offer, who), Ending::Refused),
+        let chosen = offered.into_iter().find(|(offered, _)| choice.as_ref() == Some(&offered.key));
+        let (answer, if_denied) = match (chosen, reason) {
+            (Some((_, extent)), _) => (self.accept(extent, who), Ending::Refused),
             (None, Some(reason)) => (deny(&format!("{who} refused: {reason}")), Ending::Refused),
             _ if !is_unanswered || by.is_some() => {
                 (deny(&format!("{who} refused")), Ending::Refused)
@@ -112,44 +113,19 @@ impl Person {
         Ok(answer)
     }
 
-    fn accept(&self, offer: Offer, who: &str) -> Answer {
-        let (reason, also, repeats) = match offer.meaning {
-            Meaning::Once => (format!("{who} allowed it"), Vec::new(), false),
-            Meaning::Also(what, also) => (format!("{who} allowed {what}"), also, false),
-            Meaning::SameCommand => {
+    fn accept(&self, extent: Extent, who: &str) -> Answer {
+        let (reason, also, repeats) = match extent {
+            Extent::Once => (format!("{who} allowed it"), Vec::new(), false),
+            Extent::Also(what, also) => (format!("{who} allowed {what}"), also, false),
+            Extent::SameCommand => {
                 (format!("{who} allowed this command for the session"), Vec::new(), true)
             }
-            Meaning::Save(also, skill) => match offer::save(&self.policy_file, &also, skill) {
+            Extent::Save(also, skill) => match choices::save(&self.policy_file, &also, skill) {
                 Ok(()) => (format!("{who} saved a rule"), also, false),
                 Err(error) => return deny(&format!("the rule was not saved: {error}")),
             },
         };
         Answer::Approve { reason, also, repeats }
-    }
-
-    fn card(&self, question: &Question<'_>, offers: &[Offer]) -> io::Result<Card> {
-        let choice = |it: &Offer| Choice { key: it.key.to_owned(), label: it.label.clone() };
-        let (skills, changes) = (question.table.skills(), prompt::changes(question));
-        let asked = Timestamp::now();
-        Ok(Card {
-            format: Format::CURRENT,
-            id: format!("{:08x}", getrandom::u32().map_err(|e| io::Error::other(e.to_string()))?),
-            session: self.session.clone(),
-            workspace: question.table.places().workspace.clone().into(),
-            asked,
-            expires: asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX),
-            gist: Gist {
-                skills: skills.map(|(name, level)| (name.to_string(), level.to_string())).collect(),
-                tool: question.cause.tool.clone(),
-                command: question.cause.command.clone(),
-                reason: question.cause.reason.clone(),
-                calls: prompt::calls(question),
-            },
-            summary: prompt::summary(question),
-            changes,
-            settled: prompt::settled(question),
-            choices: offers.iter().map(choice).collect(),
-        })
     }
 }
 

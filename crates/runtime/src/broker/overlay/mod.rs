@@ -30,14 +30,16 @@ use self::{
     keys::{Key, Keys},
     page::Page,
 };
-use super::{Card, Dialog, Reply, Screen};
+use super::{Dialog, PendingQuestion, Reply, Screen};
 
 /// Keys count as an answer only after this much quiet, since they may be meant for the harness.
 const QUIET: Duration = Duration::from_millis(700);
 /// How long a question waits for a pause in typing, and how long it shows before it takes keys.
-const COURTESY: Duration = Duration::from_secs(3);
+const MAX_WAIT_FOR_QUIET: Duration = Duration::from_secs(3);
 const REACTION: Duration = Duration::from_millis(250);
 const TICK: Duration = Duration::from_millis(40);
+const PTY_FLAGS: OpenptFlags =
+    OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 
 #[derive(Clone)]
 pub struct Overlay(Arc<Shared>);
@@ -63,6 +65,12 @@ fn is_readable(file: &File, within: Duration) -> bool {
     poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&timeout)).is_ok_and(|ready| ready > 0)
 }
 
+/// An error at the end of the file.
+fn read_some<'a>(mut file: &File, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let length = file.read(buffer)?;
+    buffer.get(..length).filter(|_| length > 0).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+}
+
 impl Overlay {
     /// `None` unless our output is a terminal that we are in the foreground of.
     pub fn new() -> Option<Self> {
@@ -73,8 +81,7 @@ impl Overlay {
             Err(_) => own().ok(),
         };
         let tty = tty.filter(|_| io::stdout().is_terminal())?;
-        let master =
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).ok()?;
+        let master = pty::openpt(PTY_FLAGS).ok()?;
         Some(Self(Arc::new(Shared {
             saved: termios::tcgetattr(&tty).ok()?,
             tty,
@@ -87,26 +94,23 @@ impl Overlay {
 
     /// Starts relaying, and gives the harness's streams: the new terminal for each of ours that is one.
     pub fn start(&self) -> io::Result<[OwnedFd; 3]> {
-        let it = &self.0;
-        pty::unlockpt(&it.master)?;
-        let slave = pty::ioctl_tiocgptpeer(
-            &it.master,
-            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
-        )?;
-        termios::tcsetattr(&slave, OptionalActions::Now, &it.saved)?;
+        let shared = &self.0;
+        pty::unlockpt(&shared.master)?;
+        let slave = pty::ioctl_tiocgptpeer(&shared.master, PTY_FLAGS)?;
+        termios::tcsetattr(&slave, OptionalActions::Now, &shared.saved)?;
         let stream = |ours: &dyn AsFd| match termios::isatty(ours.as_fd()) {
             true => slave.try_clone(),
             false => ours.as_fd().try_clone_to_owned(),
         };
         let streams = [stream(&io::stdin())?, stream(&io::stdout())?, stream(&io::stderr())?];
-        it.is_relaying.store(true, Ordering::Relaxed);
-        it.make_raw()?;
-        let (output, input) = (Arc::clone(it), Arc::clone(it));
+        shared.is_relaying.store(true, Ordering::Relaxed);
+        shared.make_raw()?;
+        let (output, input) = (Arc::clone(shared), Arc::clone(shared));
         thread::Builder::new()
             .spawn(move || while output.relay_output(Duration::from_secs(3600)).is_ok() {})?;
         thread::Builder::new().spawn(move || input.relay_input())?;
         let (resized, mut signals) =
-            (Arc::clone(it), signal_hook::iterator::Signals::new([libc::SIGWINCH])?);
+            (Arc::clone(shared), signal_hook::iterator::Signals::new([libc::SIGWINCH])?);
         thread::Builder::new().spawn(move || {
             signals.forever().for_each(|_| resized.resize(&mut lock(&resized.screen)))
         })?;
@@ -115,14 +119,14 @@ impl Overlay {
 
     /// Stops this process, with the terminal as the shell left it.
     pub fn suspend(&self) {
-        self.hand_back();
+        self.restore_terminal();
         let _ = process::kill_process(process::getpid(), Signal::STOP);
         let _ = self.0.make_raw();
     }
 
     pub fn close(&self) {
         if self.0.is_relaying.swap(false, Ordering::Relaxed) {
-            self.hand_back();
+            self.restore_terminal();
             // A harness that was killed has not put the terminal right.
             let screen = lock(&self.0.screen);
             if screen.screen().alternate_screen() || screen.screen().hide_cursor() {
@@ -133,13 +137,61 @@ impl Overlay {
         }
     }
 
-    fn hand_back(&self) {
+    fn restore_terminal(&self) {
         let start = Instant::now();
         while start.elapsed() < Duration::from_secs(1)
             && matches!(self.0.relay_output(Duration::from_millis(10)), Ok(true))
         {}
         let _held = lock(&self.0.screen);
         let _ = termios::tcsetattr(&self.0.tty, OptionalActions::Drain, &self.0.saved);
+    }
+
+    fn read_answer(
+        &self,
+        question: &PendingQuestion,
+        typed: &mpsc::Receiver<Vec<u8>>,
+        is_over: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Reply>> {
+        let (shared, mut page, mut keys) = (&*self.0, Page::new(question), Keys::default());
+        let mut armed_at = (lock(&shared.typing).last + QUIET).max(Instant::now() + REACTION);
+        let (mut line, mut drawn) = (String::new(), String::new());
+        while !is_over() {
+            let size = shared.size();
+            let shown = (Instant::now() >= armed_at).then_some(&line);
+            let now = page.draw(size.ws_row.into(), size.ws_col.into(), shown);
+            if now != drawn {
+                (&shared.tty).write_all(now.as_bytes())?;
+                drawn = now;
+            }
+            let bytes = typed.recv_timeout(TICK).unwrap_or_default();
+            for key in keys.read(&bytes) {
+                let is_start = |text: &str| {
+                    let keys = question.choices.iter().map(|it| it.key.as_str());
+                    keys.chain(["yes", "no", "d"]).any(|it| it.starts_with(text))
+                };
+                match key {
+                    Key::Report(bytes) => (&shared.master).write_all(&bytes)?,
+                    Key::Scroll(lines) => page.scroll(lines),
+                    Key::Page(pages) => page.scroll(pages * (size.ws_row / 2) as isize),
+                    Key::Ignored => {}
+                    _ if Instant::now() < armed_at => armed_at = Instant::now() + QUIET,
+                    Key::Cancel => return Ok(Some(question.reply_to("n"))),
+                    Key::Erase => drop(line.pop()),
+                    Key::Enter if line == "d" => {
+                        line.clear();
+                        page.scroll((size.ws_row / 2) as isize);
+                    }
+                    Key::Enter
+                        if line.starts_with('n') || question.reply_to(&line).choice.is_some() =>
+                    {
+                        return Ok(Some(question.reply_to(&line)));
+                    }
+                    Key::Char(c) if is_start(&format!("{line}{c}")) => line.push(c),
+                    _ => (line, armed_at) = (String::new(), Instant::now() + QUIET),
+                }
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -173,11 +225,7 @@ impl Shared {
         }
         let (mut screen, mut buffer, start) = (lock(&self.screen), [0; 1 << 14], Instant::now());
         while start.elapsed() < QUIET && is_readable(&self.master, Duration::from_millis(1)) {
-            let length = (&self.master).read(&mut buffer)?;
-            let bytes = buffer
-                .get(..length)
-                .filter(|it| !it.is_empty())
-                .ok_or(io::ErrorKind::UnexpectedEof)?;
+            let bytes = read_some(&self.master, &mut buffer)?;
             (&self.tty).write_all(bytes)?;
             screen.process(bytes);
         }
@@ -195,11 +243,7 @@ impl Shared {
             {
                 continue;
             }
-            let length = (&self.tty).read(&mut buffer)?;
-            let bytes = buffer
-                .get(..length)
-                .filter(|it| !it.is_empty())
-                .ok_or(io::ErrorKind::UnexpectedEof)?;
+            let bytes = read_some(&self.tty, &mut buffer)?;
             let mut typing = lock(&self.typing);
             if typing.question.as_ref().is_none_or(|it| it.send(bytes.to_vec()).is_err()) {
                 if Keys::default().read(bytes).iter().any(Key::is_typed) {
@@ -223,15 +267,19 @@ impl Screen for Overlay {
 }
 
 impl Dialog for Overlay {
-    fn converse(&mut self, card: &Card, is_over: &dyn Fn() -> bool) -> io::Result<Option<Reply>> {
-        let (it, asked) = (&*self.0, Instant::now());
-        while lock(&it.typing).last.elapsed() < QUIET && asked.elapsed() < COURTESY {
+    fn converse(
+        &mut self,
+        question: &PendingQuestion,
+        is_over: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Reply>> {
+        let (shared, asked) = (&*self.0, Instant::now());
+        while lock(&shared.typing).last.elapsed() < QUIET && asked.elapsed() < MAX_WAIT_FOR_QUIET {
             thread::sleep(TICK);
         }
         // While this is held, the harness's output waits.
-        let screen = lock(&it.screen);
-        let ((keys, typed), screen, mut tty) = (mpsc::channel(), screen.screen(), &it.tty);
-        lock(&it.typing).question = Some(keys);
+        let screen = lock(&shared.screen);
+        let ((keys, typed), screen, mut tty) = (mpsc::channel(), screen.screen(), &shared.tty);
+        lock(&shared.typing).question = Some(keys);
         // A harness that is on the alternate screen is corrupted by entering it again.
         let (enter, leave) = match screen.alternate_screen() {
             true => ("", screen.contents_formatted()),
@@ -242,61 +290,8 @@ impl Dialog for Overlay {
         };
         // End any unfinished sequence or update, and ask for plain keys.
         write!(tty, "\x18\x1b[?2026l{enter}\x1b[>0u\x1b[0m\x0f\x1b(B\x1b[?25h\x1b[2J\x07")?;
-        let reply = self.read_answer(card, &typed, is_over);
-        lock(&it.typing).question = None;
+        let reply = self.read_answer(question, &typed, is_over);
+        lock(&shared.typing).question = None;
         write!(tty, "\x1b[<u\x1b[2J{leave}").and(reply)
-    }
-}
-
-impl Overlay {
-    fn read_answer(
-        &self,
-        card: &Card,
-        typed: &mpsc::Receiver<Vec<u8>>,
-        is_over: &dyn Fn() -> bool,
-    ) -> io::Result<Option<Reply>> {
-        let (it, mut page, mut keys) = (&*self.0, Page::new(card), Keys::default());
-        let mut armed_at = (lock(&it.typing).last + QUIET).max(Instant::now() + REACTION);
-        let (mut line, mut drawn) = (String::new(), String::new());
-        while !is_over() {
-            let size = it.size();
-            let now = page.draw(
-                size.ws_row.into(),
-                size.ws_col.into(),
-                (Instant::now() >= armed_at).then_some(&line),
-            );
-            if now != drawn {
-                (&it.tty).write_all(now.as_bytes())?;
-                drawn = now;
-            }
-            let bytes = typed.recv_timeout(TICK).unwrap_or_default();
-            for key in keys.read(&bytes) {
-                let is_start = |text: &str| {
-                    let keys = card.choices.iter().map(|it| it.key.as_str());
-                    keys.chain(["yes", "no", "d"]).any(|it| it.starts_with(text))
-                };
-                match key {
-                    Key::Report(bytes) => (&it.master).write_all(&bytes)?,
-                    Key::Scroll(lines) => page.scroll(lines),
-                    Key::Page(pages) => page.scroll(pages * (size.ws_row / 2) as isize),
-                    Key::Ignored => {}
-                    _ if Instant::now() < armed_at => armed_at = Instant::now() + QUIET,
-                    Key::Cancel => return Ok(Some(card.reply_to("n"))),
-                    Key::Erase => drop(line.pop()),
-                    Key::Enter if line == "d" => {
-                        line.clear();
-                        page.scroll((size.ws_row / 2) as isize);
-                    }
-                    Key::Enter
-                        if line.starts_with('n') || card.reply_to(&line).choice.is_some() =>
-                    {
-                        return Ok(Some(card.reply_to(&line)));
-                    }
-                    Key::Char(c) if is_start(&format!("{line}{c}")) => line.push(c),
-                    _ => (line, armed_at) = (String::new(), Instant::now() + QUIET),
-                }
-            }
-        }
-        Ok(None)
     }
 }

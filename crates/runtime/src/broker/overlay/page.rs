@@ -2,63 +2,68 @@
 
 use skillrein_core::base::text::escape;
 
-use crate::broker::Card;
+use crate::broker::PendingQuestion;
+
+const PLAIN: &str = "0";
+const BOLD: &str = "1";
+const DIM: &str = "2";
+const RED: &str = "31";
+const GREEN: &str = "32";
 
 pub struct Page<'a> {
-    card: &'a Card,
-    /// Rows of the body with their colours, and the width that they were cut for.
-    body: (Vec<(&'static str, String)>, usize),
+    question: &'a PendingQuestion,
+    /// Rows with their colours.
+    body: Vec<(&'static str, String)>,
+    /// The width that those were cut for.
+    width: usize,
     top: usize,
 }
 
 impl<'a> Page<'a> {
-    pub fn new(card: &'a Card) -> Self {
-        Self { card, body: (Vec::new(), 0), top: 0 }
+    pub fn new(question: &'a PendingQuestion) -> Self {
+        Self { question, body: Vec::new(), width: 0, top: 0 }
     }
 
     pub fn scroll(&mut self, rows: isize) {
         self.top = self.top.saturating_add_signed(rows);
     }
 
+    fn lay_out(&mut self, width: usize) {
+        let mut body = Vec::new();
+        let mut add = |colour, line: &str| {
+            body.extend(rows(line, width).into_iter().map(|row| (colour, row)));
+        };
+        for (number, line) in self.question.summary.iter().enumerate() {
+            add(if number == 1 { BOLD } else { PLAIN }, line);
+        }
+        add(PLAIN, "");
+        for line in self.question.diff() {
+            match line.as_bytes() {
+                [b'+', ..] => add(GREEN, &line),
+                [b'-', ..] => add(RED, &line),
+                [b'=', ..] => add(BOLD, &line),
+                _ => add(PLAIN, &line),
+            }
+        }
+        (self.body, self.width) = (body, width);
+    }
+
     /// `typed` is absent while keys are not being taken as an answer.
     pub fn draw(&mut self, height: usize, width: usize, typed: Option<&String>) -> String {
-        if self.body.1 != width {
-            let summary = self
-                .card
-                .summary
-                .iter()
-                .enumerate()
-                .map(|(n, line)| (if n == 1 { "1" } else { "0" }, line.clone()));
-            let colour = |line: &str| match line.as_bytes() {
-                [b'+', ..] => "32",
-                [b'-', ..] => "31",
-                [b'=', ..] => "1",
-                _ => "0",
-            };
-            let diff = self.card.diff().into_iter().map(|line| (colour(&line), line));
-            let lines = summary.chain([("0", String::new())]).chain(diff);
-            self.body = (
-                lines
-                    .flat_map(|(colour, line)| {
-                        rows(&line, width).into_iter().map(move |row| (colour, row))
-                    })
-                    .collect(),
-                width,
-            );
+        if self.width != width {
+            self.lay_out(width);
         }
-        let wider =
-            self.card.choices.iter().skip(1).map(|it| format!("  [{}] {}", it.key, it.label));
         let prompt = match typed {
             Some(line) => format!(
                 "Allow? (refused in {} s) Type a letter, then Enter: {line}",
-                self.card.left()
+                self.question.seconds_left()
             ),
             None => "Keys are ignored until you pause typing.".to_owned(),
         };
-        let foot = ["  [y] allow   [n] refuse".to_owned()].into_iter().chain(wider).chain([prompt]);
-        let foot = Vec::from_iter(foot.flat_map(|line| rows(&line, width)).map(|row| ("0", row)));
+        let foot = self.question.choice_lines("").into_iter().chain([prompt]);
+        let foot = Vec::from_iter(foot.flat_map(|line| rows(&line, width)).map(|row| (PLAIN, row)));
 
-        let (body, room) = (&self.body.0, height.saturating_sub(foot.len() + 1).max(1));
+        let (body, room) = (&self.body, height.saturating_sub(foot.len() + 1).max(1));
         self.top = self.top.min(body.len().saturating_sub(room));
         let shown = body.iter().skip(self.top).take(room).cloned();
         let below = body.len().saturating_sub(self.top + room);
@@ -66,7 +71,7 @@ impl<'a> Page<'a> {
             0 => String::new(),
             _ => format!("-- {below} more lines: arrow keys or PgDn "),
         };
-        let rule = ("2", format!("{rule:-<width$.width$}", width = width - 1));
+        let rule = (DIM, format!("{rule:-<width$.width$}", width = width - 1));
         let all = shown.chain([rule]).chain(foot).take(height).enumerate();
         let drawn = all.map(|(n, (colour, row))| {
             format!("\x1b[{};1H\x1b[2K\x1b[{colour}m{row}\x1b[0m", n + 1)

@@ -15,7 +15,7 @@ use rustix::{
 };
 use skillrein_core::base::text;
 
-use super::{Card, Dialog, Reply, Screen};
+use super::{Dialog, PendingQuestion, Reply, Screen};
 
 const CTRL_C: u8 = 3;
 /// Ends any escape sequence that the command left unfinished, and undoes what it could have set
@@ -32,12 +32,19 @@ impl Screen for Terminal {
 }
 
 impl Dialog for Tty {
-    fn converse(&mut self, card: &Card, is_over: &dyn Fn() -> bool) -> io::Result<Option<Reply>> {
+    fn converse(
+        &mut self,
+        question: &PendingQuestion,
+        is_over: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Reply>> {
         loop {
-            self.show(&card.lines())?;
-            match self.ask(&format!("Allow? (refused in {} s) [y/N] ", card.left()), is_over)? {
-                Some(line) if line == "d" => self.show(&card.diff())?,
-                line => return Ok(line.map(|line| card.reply_to(&line))),
+            self.show(&question.lines())?;
+            match self.ask(
+                &format!("Allow? (refused in {} s) [y/N] ", question.seconds_left()),
+                is_over,
+            )? {
+                Some(line) if line == "d" => self.show(&question.diff())?,
+                line => return Ok(line.map(|line| question.reply_to(&line))),
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{io, path::Path};
 
+use serde::{Deserialize, Serialize};
 use skillrein_core::{
     base::{
         Context, Result,
@@ -24,13 +25,20 @@ const REGISTRIES: [&str; 8] = [
     "rubygems.org",
 ];
 
-pub struct Offer {
-    pub key: &'static str,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Choice {
+    pub key: String,
     pub label: String,
-    pub meaning: Meaning,
 }
 
-pub enum Meaning {
+impl Choice {
+    pub fn new(key: &str, label: impl Into<String>) -> Self {
+        Self { key: key.to_owned(), label: label.into() }
+    }
+}
+
+/// What taking a choice allows.
+pub enum Extent {
     Once,
     /// These too, for the session. The text says what they are.
     Also(String, Vec<Capability>),
@@ -40,42 +48,38 @@ pub enum Meaning {
     Save(Vec<Capability>, Option<SkillName>),
 }
 
-pub fn offers(question: &Question<'_>, is_lasting: bool) -> Vec<Offer> {
-    let mut offers = vec![Offer { key: "y", label: "allow".to_owned(), meaning: Meaning::Once }];
+pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent)> {
+    let mut choices = vec![(Choice::new("y", "allow"), Extent::Once)];
     let (table, places) = (question.table, question.table.places());
-    let open = Vec::from_iter(question.open.iter().filter_map(|i| question.calls.get(*i)));
+    let open = Vec::from_iter(question.open.iter().filter_map(|index| question.calls.get(*index)));
     if !open.iter().all(|call| table.is_routine(call)) {
-        return offers;
+        return choices;
     }
     if open.iter().any(|call| matches!(call.target, Target::HostProgram(_))) {
-        let label = "allow this exact command for this session".to_owned();
-        offers.extend(is_lasting.then_some(Offer {
-            key: "s",
-            label,
-            meaning: Meaning::SameCommand,
-        }));
-        return offers;
+        let choice = Choice::new("s", "allow this exact command for this session");
+        choices.extend(is_lasting.then_some((choice, Extent::SameCommand)));
+        return choices;
     }
 
-    let covers = |all: &[Capability]| {
-        let all = Vec::from_iter(all.iter().map(|it| places.matcher(it.clone())));
-        open.iter().all(|call| all.iter().any(|it| it.grants(call)))
-    };
-    let mut offer = |key, what: String, also: Vec<Capability>| {
-        let label = format!("allow {what}");
-        covers(&also).then(|| offers.push(Offer { key, label, meaning: Meaning::Also(what, also) }))
+    let mut add_if_covering = |key, what: String, grants: Vec<Capability>| {
+        let matchers = Vec::from_iter(grants.iter().map(|grant| places.matcher(grant.clone())));
+        let covers = open.iter().all(|call| matchers.iter().any(|matcher| matcher.grants(call)));
+        if covers {
+            choices.push((Choice::new(key, format!("allow {what}")), Extent::Also(what, grants)));
+        }
+        covers
     };
     let registries = REGISTRIES.map(|host| format!("net.egress({host}:443)"));
-    offer("r", "all package registries".to_owned(), parsed(registries));
+    add_if_covering("r", "all package registries".to_owned(), parsed(registries));
     if is_lasting {
         let edits = "undoable workspace edits for this session".to_owned();
-        let everywhere = offer("s", edits, parsed(["fs.write.irrev(**)".to_owned()]));
+        let has_edits = add_if_covering("s", edits, parsed(["fs.write.irrev(**)".to_owned()]));
         let narrow = folder(&open, places)
             .unwrap_or_else(|| suggest_grants(open.iter().copied(), places, Places::spell));
         // A host that is allowed once stays allowed.
         if !open.iter().all(|call| matches!(call.target, Target::Endpoint(_))) {
-            let key = if everywhere.is_some() { "f" } else { "s" };
-            offer(key, format!("{} for this session", listed(&narrow)), narrow);
+            let key = if has_edits { "f" } else { "s" };
+            add_if_covering(key, format!("{} for this session", listed(&narrow)), narrow);
         }
     }
 
@@ -87,9 +91,9 @@ pub fn offers(question: &Question<'_>, is_lasting: bool) -> Vec<Offer> {
         let skill = skills.into_iter().next();
         let whom = skill.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
         let label = format!("always allow{whom}: {}", listed(&rules));
-        offers.push(Offer { key: "a", label, meaning: Meaning::Save(rules, skill) });
+        choices.push((Choice::new("a", label), Extent::Save(rules, skill)));
     }
-    offers
+    choices
 }
 
 /// The nearest folder that holds every path, unless that is the workspace or as wide as home.

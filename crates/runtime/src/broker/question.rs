@@ -1,0 +1,250 @@
+//! The gate's question, in the form in which it is shown and stored.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use similar::TextDiff;
+use skillrein_core::{
+    base::{
+        format::{Format, Stored},
+        text::{abridge, count},
+    },
+    gate::{Call, Question, Target},
+    model::{Effect, Kind, Level, RawPath, secrets::redact},
+};
+
+use super::{Choice, Reply};
+
+/// So that a question fits on one screen; the diff lists everything.
+const PATHS_PER_GROUP: usize = 6;
+const COMMAND_SHOWN: usize = 300;
+/// Diffs are made before anyone asks for them, so they get this much time and text.
+const DIFF_TIME: Duration = Duration::from_secs(1);
+const DIFF_BYTES: usize = 8 << 20;
+
+/// Who asks for what, and why, leaving out the files. The inbox, the console and the Guardian all
+/// hold a question as this.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prompt {
+    /// The active skills.
+    pub skills: Vec<(String, Level)>,
+    /// The harness's tool, whose arguments `command` then holds.
+    pub tool: Option<String>,
+    pub command: Option<String>,
+    /// Why, in the agent's own words.
+    pub reason: Option<String>,
+    /// What is in question besides files, in words.
+    pub calls: Vec<String>,
+}
+
+impl Prompt {
+    fn of(question: &Question<'_>) -> Self {
+        let (skills, cause) = (question.table.skills(), question.cause);
+        let calls = question.open.iter().filter(|index| question.effects.get(**index).is_none());
+        Self {
+            skills: skills.map(|(name, level)| (name.to_string(), level)).collect(),
+            tool: cause.tool.clone(),
+            command: cause.command.clone(),
+            reason: cause.reason.clone(),
+            calls: calls.filter_map(|index| question.calls.get(*index)).map(describe).collect(),
+        }
+    }
+}
+
+/// A session's question, with all that is needed to answer it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingQuestion {
+    format: Format<Self>,
+    /// Short enough to type, and never used again.
+    pub id: String,
+    pub session: String,
+    pub workspace: RawPath,
+    #[serde(default)]
+    pub asked: Timestamp,
+    pub expires: Timestamp,
+    #[serde(flatten)]
+    pub prompt: Prompt,
+    pub summary: Vec<String>,
+    pub changes: Vec<Change>,
+    /// The rest of the transaction, which needs no approval.
+    #[serde(default)]
+    pub settled: Vec<Effect>,
+    /// The ways to say yes.
+    pub choices: Vec<Choice>,
+}
+
+impl Stored for PendingQuestion {
+    const NAME: &str = "question";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub effect: Effect,
+    pub guarded: bool,
+    /// Why it is guarded.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub guard: String,
+    /// Absent once the diffs before it have used up their room; `Inbox::diff` then asks for it.
+    pub diff: Option<Vec<String>>,
+}
+
+impl PendingQuestion {
+    pub(super) fn new(
+        question: &Question<'_>,
+        id: String,
+        session: String,
+        timeout: Duration,
+        choices: Vec<Choice>,
+    ) -> Self {
+        let (prompt, [open, settled]) = (Prompt::of(question), effect_order(question));
+        let changes = changes(question, &open);
+        let asked = Timestamp::now();
+        Self {
+            format: Format::CURRENT,
+            id,
+            session,
+            workspace: question.table.places().workspace.clone().into(),
+            asked,
+            expires: asked.checked_add(timeout).unwrap_or(Timestamp::MAX),
+            summary: summary(question, &prompt),
+            prompt,
+            changes,
+            settled: settled.iter().filter_map(|at| question.effects.get(*at)).cloned().collect(),
+            choices,
+        }
+    }
+
+    /// The question and its choices.
+    pub fn lines(&self) -> Vec<String> {
+        let diff = if self.changes.is_empty() { "" } else { "   [d] show the diff" };
+        [self.summary.clone(), vec![String::new()], self.choice_lines(diff)].concat()
+    }
+
+    /// `more` goes on the line of the plain yes and no.
+    pub(super) fn choice_lines(&self, more: &str) -> Vec<String> {
+        let line = |Choice { key, label }: &Choice| format!("  [{key}] {label}");
+        let mut lines = vec![format!("  [y] allow   [n] refuse{more}")];
+        lines.extend(self.choices.iter().skip(1).map(line));
+        lines
+    }
+
+    pub fn diff(&self) -> Vec<String> {
+        let lines = |Change { effect, diff, .. }: &Change| {
+            let omitted = || vec!["the diffs before this one left no room for it".to_owned()];
+            [format!("=== {effect}")].into_iter().chain(diff.clone().unwrap_or_else(omitted))
+        };
+        self.changes.iter().flat_map(lines).collect()
+    }
+
+    pub fn seconds_left(&self) -> u64 {
+        self.expires.duration_since(Timestamp::now()).as_secs_f64().ceil() as u64
+    }
+
+    pub fn choice(&self, key: &str) -> Option<&Choice> {
+        self.choices.iter().find(|choice| choice.key == key)
+    }
+
+    /// What a typed line means: a refusal, unless it is one of the choices.
+    pub(super) fn reply_to(&self, line: &str) -> Reply {
+        let choice = self.choice(if line == "yes" { "y" } else { line });
+        Reply { choice: choice.map(|choice| choice.key.clone()), ..Reply::default() }
+    }
+}
+
+fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
+    let skills = prompt.skills.iter().map(|(name, level)| format!("{name} ({level})"));
+    let who = match &prompt.tool {
+        _ if !prompt.skills.is_empty() => Vec::from_iter(skills).join(", "),
+        Some(_) => "the agent".to_owned(),
+        None => "the command".to_owned(),
+    };
+    let mut lines = vec![String::new(), format!("skillrein: {who} wants to")];
+    lines.extend(prompt.calls.iter().map(|call| format!("  {call}")));
+
+    let mut groups = BTreeMap::<_, Vec<&Effect>>::new();
+    for index in question.open {
+        if let Some((call, effect)) = question.calls.get(*index).zip(question.effects.get(*index)) {
+            // Guarded effects come first, and no number of ordinary ones can crowd them out.
+            let group = (!call.guard.is_guarded(), call.guard.remark(), effect.op);
+            groups.entry(group).or_default().push(effect);
+        }
+    }
+    for ((_, remark, op), effects) in groups {
+        lines.push(format!("  {op} {}{remark}", count(effects.len(), "path")));
+        let paths = abridge(effects.iter().map(|effect| effect.target()), PATHS_PER_GROUP);
+        lines.extend(paths.iter().map(|path| format!("      {path}")));
+    }
+    let settled = question.calls.len() - question.open.len();
+    if settled > 0 {
+        lines.push(format!("  along with {} needing no approval", count(settled, "change")));
+    }
+    if let Some(command) = &prompt.command {
+        // On the host, or for a tool, the call's own words are all that the person has to go by.
+        let has_target = |call: &Call| call.target.path().is_some() || call.kind == Kind::NetEgress;
+        let what = prompt.tool.as_deref().unwrap_or("command");
+        if question.calls.iter().any(has_target) && command.chars().count() > COMMAND_SHOWN {
+            lines.push(format!("  {what}: {command:.COMMAND_SHOWN$}…"));
+        } else {
+            lines.push(format!("  {what}: {command}"));
+        }
+    }
+    lines.extend(prompt.reason.iter().map(|reason| format!("  the agent says: {reason:.200}")));
+    lines
+}
+
+fn describe(call: &Call) -> String {
+    let words = match &call.target {
+        Target::Endpoint(to) if to.is_private() => format!("connect to {to}, a private address"),
+        Target::Endpoint(to) => format!("connect to {to}"),
+        Target::HostProgram(program) => {
+            format!("run {program} OUTSIDE the sandbox, with all your access")
+        }
+        Target::Path(path) if call.kind == Kind::FsRead => format!("read {}", path.display()),
+        _ => format!("use {call}"),
+    };
+    format!("{}{}", redact(&words), call.guard.remark())
+}
+
+/// The indices of the effects in question, the guarded ones first; and those of the rest.
+fn effect_order(question: &Question<'_>) -> [Vec<usize>; 2] {
+    let asked = HashSet::<&usize>::from_iter(question.open);
+    let (mut open, settled): (Vec<_>, _) =
+        (0..question.effects.len()).partition(|index| asked.contains(index));
+    open.sort_by_key(|at| !question.calls.get(*at).is_some_and(|call| call.guard.is_guarded()));
+    [open, settled]
+}
+
+fn diff_of(question: &Question<'_>, index: usize) -> Vec<String> {
+    let effect = question.effects.get(index);
+    question.diff.zip(effect).map(|(diff, effect)| diff(index, effect)).unwrap_or_default()
+}
+
+/// `place` counts through a pending question's changes, and then its settled effects.
+pub(super) fn diff_at(question: &Question<'_>, place: usize) -> Vec<String> {
+    let order = effect_order(question).concat();
+    order.get(place).map(|index| diff_of(question, *index)).unwrap_or_default()
+}
+
+fn changes(question: &Question<'_>, open: &[usize]) -> Vec<Change> {
+    let (start, mut bytes) = (Instant::now(), 0);
+    let change = |&index: &usize| {
+        let (effect, guard) = (question.effects.get(index)?, question.calls.get(index)?.guard);
+        let has_room = start.elapsed() < DIFF_TIME && bytes < DIFF_BYTES;
+        let diff = has_room.then(|| diff_of(question, index));
+        bytes += diff.iter().flatten().map(String::len).sum::<usize>();
+        let why = guard.remark().trim_matches([' ', '[', ']']).to_owned();
+        Some(Change { effect: effect.clone(), guarded: guard.is_guarded(), guard: why, diff })
+    };
+    open.iter().filter_map(change).collect()
+}
+
+/// A unified diff, without line ends.
+pub fn diff_lines(old: &str, new: &str) -> Vec<String> {
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+    diff.unified_diff().to_string().lines().map(|line| line.replace('\t', "    ")).collect()
+}

@@ -60,7 +60,10 @@ pub fn run(args: Args) -> Result<Exit> {
         Some(Command::Approve { id, choice }) => {
             let question = find(&id)?;
             let Some(chosen) = question.choice(&choice) else {
-                let offered = question.choices.iter().map(|it| format!("{}: {}", it.key, it.label));
+                let offered = question
+                    .choices
+                    .iter()
+                    .map(|choice| format!("{}: {}", choice.key, choice.label));
                 return Err(Error::input(format!("`{choice}` is not offered")).details(offered));
             };
             inbox.answer(&id, &Reply { choice: Some(choice), ..Reply::default() })?;
@@ -111,7 +114,7 @@ fn watch(inbox: &Inbox) -> Result<()> {
         };
         say!("session {} in {}", question.session, question.workspace.display());
         let is_over = || !inbox.is_open(&question.id);
-        let reply = Terminal.open().and_then(|mut it| it.converse(&question, &is_over));
+        let reply = Terminal.open().and_then(|mut dialog| dialog.converse(&question, &is_over));
         match reply.doing("ask on the terminal")?.map(|reply| inbox.answer(&question.id, &reply)) {
             Some(Ok(())) => {}
             _ => note!("that question was answered elsewhere, or has expired"),

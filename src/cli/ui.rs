@@ -14,11 +14,10 @@ use skillrein_core::{
         text::{note, say},
     },
     model::Settings,
-    trust::{OwnKey, SecretKey},
 };
 use skillrein_guardian::{
-    client::{self, Address},
-    operator::Order,
+    client::{Address, AdminClient},
+    operator::AdminRequest,
 };
 
 use super::{Exit, SUCCESS, audit::Which, fleet};
@@ -73,23 +72,21 @@ pub fn run(args: Args) -> Result<Exit> {
 }
 
 fn warn_if_saved() {
-    let is_file = |it: rustix::fs::Stat| rustix::fs::FileType::from_raw_mode(it.st_mode).is_file();
+    let is_file =
+        |stat: rustix::fs::Stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file();
     if rustix::fs::fstat(io::stdout()).is_ok_and(is_file) {
         note!("skillrein: the link went into a file. Keep that out of every workspace");
     }
 }
 
 fn sign_in(home: &Home, guardian: &Address, args: &Args) -> Result<Exit> {
-    let key = match &args.key {
-        Some(file) => SecretKey::read(file)?,
-        None => OwnKey::Operator.load_or_create(home)?,
-    };
-    let url = url::Url::parse(&guardian.to_string()).and_then(|it| it.join("console/"));
+    let url = url::Url::parse(&guardian.to_string()).and_then(|base| base.join("console/"));
     let url = url.map_err(Error::input)?;
-    let desk = client::Console::connect(guardian, args.guardian_ca.as_deref(), key)?;
+    let client =
+        AdminClient::connect(home, guardian, args.guardian_ca.as_deref(), args.key.as_deref())?;
     // So that an unknown key is explained here, with the way out.
-    desk.send::<serde_json::Value>(Order::Sessions { all: false })?;
-    let pass = console::issue_pass(desk.key(), desk.guardian(), url.authority());
+    client.send::<serde_json::Value>(AdminRequest::Sessions { all: false })?;
+    let pass = console::issue_pass(client.key(), client.guardian(), url.authority());
     say!("{url}#token={pass}");
     note!("skillrein: for 12 hours, whoever has that link acts in your name");
     warn_if_saved();

@@ -55,7 +55,7 @@ fn credential(headers: &HeaderMap) -> Result<&str, Refused> {
     {
         return Err(Refused::Origin);
     }
-    let bearer = header(headers, "authorization").and_then(|it| it.strip_prefix("Bearer "));
+    let bearer = header(headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
     bearer.ok_or(Refused::Credential("this page has no token"))
 }
 
@@ -74,8 +74,8 @@ impl Token {
     /// Whoever owns a domain can point it at this machine, so no other name is taken. Any port
     /// is, for the sake of `ssh -L`.
     pub fn check_host(&self, headers: &HeaderMap) -> Result<(), Refused> {
-        let url =
-            header(headers, "host").and_then(|it| url::Url::parse(&format!("http://{it}")).ok());
+        let url = header(headers, "host")
+            .and_then(|host| url::Url::parse(&format!("http://{host}")).ok());
         let is_ours = match url.as_ref().and_then(url::Url::host) {
             Some(url::Host::Domain(name)) => name == "localhost",
             Some(url::Host::Ipv4(address)) => address.is_loopback() || !self.is_loopback,

@@ -30,7 +30,7 @@ const MAX_REASON: usize = 2000;
 
 /// A request without its files.
 #[derive(Clone, Serialize)]
-pub struct Brief {
+pub struct InboxItem {
     pub id: String,
     pub session: String,
     /// The workspace, or the Guardian's client.
@@ -48,7 +48,7 @@ pub struct Brief {
 }
 
 struct Entry {
-    brief: Brief,
+    item: InboxItem,
     /// Only while it is open, and only for a session of this machine.
     question: Option<Arc<PendingQuestion>>,
     closed_at: Option<Instant>,
@@ -56,14 +56,14 @@ struct Entry {
 
 impl Entry {
     fn close(&mut self, outcome: Outcome) {
-        self.brief.closed = Some(outcome);
+        self.item.closed = Some(outcome);
         self.question = None;
         self.closed_at = Some(Instant::now());
     }
 }
 
 /// What the pages show of this machine's inbox, and of the fleet's questions.
-pub struct Board {
+pub struct InboxView {
     pub inbox: Inbox,
     home: Home,
     entries: Mutex<BTreeMap<String, Entry>>,
@@ -81,7 +81,7 @@ pub struct QuestionFile {
     settled: bool,
 }
 
-impl Board {
+impl InboxView {
     pub fn new(home: &Home) -> Self {
         let (entries, is_closing) = (Mutex::default(), AtomicBool::new(false));
         Self { inbox: Inbox::new(home), home: home.clone(), entries, is_closing }
@@ -99,20 +99,21 @@ impl Board {
             if !entries.contains_key(id)
                 && let Some(question) = self.inbox.question(id)?
             {
-                let (brief, question) = (self.brief(&question), Some(Arc::new(question)));
-                entries.insert(id.clone(), Entry { brief, question, closed_at: None });
+                let (item, question) = (self.item(&question), Some(Arc::new(question)));
+                entries.insert(id.clone(), Entry { item, question, closed_at: None });
             }
         }
-        let gone =
-            entries.iter_mut().filter(|(id, it)| it.question.is_some() && !posted.contains(id));
+        let gone = entries
+            .iter_mut()
+            .filter(|(id, entry)| entry.question.is_some() && !posted.contains(id));
         for (id, entry) in gone {
             let dead = || Outcome { ending: Ending::Abandoned, reason: String::new() };
             entry.close(self.inbox.outcome(id).unwrap_or_else(dead));
         }
-        let mut closed = Vec::from_iter(entries.values().filter_map(|it| it.closed_at));
+        let mut closed = Vec::from_iter(entries.values().filter_map(|entry| entry.closed_at));
         closed.sort_unstable();
         if let Some(too_old) = closed.iter().nth_back(CLOSED_KEPT) {
-            entries.retain(|_, it| it.closed_at.is_none_or(|at| at > *too_old));
+            entries.retain(|_, entry| entry.closed_at.is_none_or(|at| at > *too_old));
         }
         Ok(())
     }
@@ -120,17 +121,17 @@ impl Board {
     fn refresh_fleet(&self, team: &team::Team<'_>) -> Result<()> {
         let mut entries = lock(&self.entries);
         let open = team.requests()?;
-        let is_gone = |id: &str| team::own(id).is_some() && !open.iter().any(|it| it.id == id);
+        let is_gone = |id: &str| team::own(id).is_some() && !open.iter().any(|item| item.id == id);
         for (_, entry) in
-            entries.iter_mut().filter(|(id, it)| it.closed_at.is_none() && is_gone(id))
+            entries.iter_mut().filter(|(id, entry)| entry.closed_at.is_none() && is_gone(id))
         {
-            let is_late = entry.brief.expires <= Timestamp::now();
+            let is_late = entry.item.expires <= Timestamp::now();
             let ending = if is_late { Ending::Expired } else { Ending::Elsewhere };
             entry.close(Outcome { ending, reason: String::new() });
         }
-        for brief in open {
-            entries.entry(brief.id.clone()).or_insert(Entry {
-                brief,
+        for item in open {
+            entries.entry(item.id.clone()).or_insert(Entry {
+                item,
                 question: None,
                 closed_at: None,
             });
@@ -138,12 +139,12 @@ impl Board {
         Ok(())
     }
 
-    fn brief(&self, question: &PendingQuestion) -> Brief {
+    fn item(&self, question: &PendingQuestion) -> InboxItem {
         let mut counts = BTreeMap::new();
         for change in &question.changes {
             *counts.entry(change.effect.op).or_default() += 1;
         }
-        Brief {
+        InboxItem {
             id: question.id.clone(),
             session: question.session.clone(),
             place: self.home.abbreviate(&question.workspace),
@@ -151,8 +152,8 @@ impl Board {
             expires: question.expires,
             prompt: question.prompt.clone(),
             counts,
-            folders: question.changes.iter().any(|it| File::of(&it.effect).dir),
-            guarded: question.changes.iter().filter(|it| it.guarded).count(),
+            folders: question.changes.iter().any(|change| File::of(&change.effect).dir),
+            guarded: question.changes.iter().filter(|change| change.guarded).count(),
             choices: question.choices.clone(),
             closed: None,
         }
@@ -160,13 +161,14 @@ impl Board {
 
     fn question(&self, id: &str) -> Result<Arc<PendingQuestion>> {
         self.refresh()?;
-        lock(&self.entries).get(id).and_then(|it| it.question.clone()).ok_or_else(not_open)
+        lock(&self.entries).get(id).and_then(|entry| entry.question.clone()).ok_or_else(not_open)
     }
 
     /// In the order by which `diff` counts.
     pub fn files(&self, id: &str) -> Result<Vec<QuestionFile>> {
         let question = self.question(id)?;
-        let open = question.changes.iter().map(|it| (&it.effect, it.guard.as_str(), false));
+        let open =
+            question.changes.iter().map(|change| (&change.effect, change.guard.as_str(), false));
         let all = open.chain(question.settled.iter().map(|effect| (effect, "", true)));
         let asked = |(effect, guard, settled): (_, &str, _)| QuestionFile {
             file: File::of(effect),
@@ -192,25 +194,25 @@ pub struct InboxUpdate {
     /// The page counts down by this clock, not its own.
     now: Timestamp,
     operator: Option<String>,
-    requests: Vec<Brief>,
+    requests: Vec<InboxItem>,
 }
 
 /// The requests, once they differ from those that `known` tagged.
 pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<InboxUpdate> {
-    let (board, start, mut fleet_due) = (&console.board, Instant::now(), Duration::ZERO);
-    let _presence = team.map(|_| team::Presence::new(&board.inbox)).transpose()?;
+    let (view, start, mut fleet_due) = (&console.inbox_view, Instant::now(), Duration::ZERO);
+    let _watch = team.map(|_| team::LingeringWatch::new(&view.inbox)).transpose()?;
     loop {
-        board.refresh()?;
+        view.refresh()?;
         if let Some(team) = team.filter(|_| start.elapsed() >= fleet_due) {
-            board.refresh_fleet(team)?;
+            view.refresh_fleet(team)?;
             fleet_due = start.elapsed() + FLEET_TICK;
         }
-        let entries = lock(&board.entries);
-        let states = entries.iter().map(|(id, it)| format!("{id}{}", it.closed_at.is_some()));
+        let entries = lock(&view.entries);
+        let states = entries.iter().map(|(id, entry)| format!("{id}{}", entry.closed_at.is_some()));
         let tag = format!("{:.16}", Hash::of(String::from_iter(states)));
-        if tag != known || start.elapsed() >= LONG_POLL || board.is_closing.load(Relaxed) {
-            let requests = entries.values().map(|it| it.brief.clone()).collect();
-            let operator = team.map(|it| it.name.clone());
+        if tag != known || start.elapsed() >= LONG_POLL || view.is_closing.load(Relaxed) {
+            let requests = entries.values().map(|entry| entry.item.clone()).collect();
+            let operator = team.map(|team| team.name.clone());
             return Ok(InboxUpdate { tag, now: Timestamp::now(), operator, requests });
         }
         drop(entries);
@@ -227,25 +229,25 @@ pub struct ReplyBody {
 }
 
 pub fn answer(Visit { console, team }: Visit<'_>, id: &str, answer: ReplyBody) -> Result<()> {
-    let (board, ReplyBody { choice, reason }) = (&console.board, answer);
-    let reason = reason.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
-    if reason.as_ref().is_some_and(|it| it.chars().count() > MAX_REASON) {
+    let (view, ReplyBody { choice, reason }) = (&console.inbox_view, answer);
+    let reason = reason.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    if reason.as_ref().is_some_and(|text| text.chars().count() > MAX_REASON) {
         return Err(Error::input(format!("a reason has at most {MAX_REASON} characters")));
     }
     let reply = Reply { choice, reason, by: team.map(|team| team.name.clone()) };
     if let Some((team, question)) = team.zip(team::own(id)) {
         // Held, so that no refresh takes this answer for someone else's.
-        let mut entries = lock(&board.entries);
+        let mut entries = lock(&view.entries);
         let outcome = team.answer(question, reply)?;
         if let Some(entry) = entries.get_mut(id) {
             entry.close(outcome);
         }
         return Ok(());
     }
-    let question = board.question(id)?;
+    let question = view.question(id)?;
     if reply.choice.as_ref().is_some_and(|key| question.choice(key).is_none()) {
         return Err(Error::input("that answer is not offered"));
     }
-    let answered = board.inbox.answer(id, &reply);
-    answered.map_err(|error| if board.inbox.is_open(id) { error } else { not_open() })
+    let answered = view.inbox.answer(id, &reply);
+    answered.map_err(|error| if view.inbox.is_open(id) { error } else { not_open() })
 }

@@ -37,7 +37,7 @@ pub fn listen(console: Console, address: SocketAddr, ready: impl FnOnce()) -> Re
     let runtime = runtime.doing("start the console")?;
     let listener = Listener::bind(address)?;
     let address = listener.address;
-    let _watch = console.board.inbox.watch()?;
+    let _watch = console.inbox_view.inbox.watch()?;
     let (token, secret) = Token::new(address.ip())?;
     let server = Arc::new(Server { console, token });
     refresh_forever(Arc::clone(&server))?;
@@ -57,7 +57,7 @@ pub fn listen(console: Console, address: SocketAddr, ready: impl FnOnce()) -> Re
         tokio::spawn(http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
     };
     runtime.block_on(listener.accept_until_stopped(announce, spawn))?;
-    server.console.board.close();
+    server.console.inbox_view.close();
     Ok(())
 }
 
@@ -65,7 +65,7 @@ fn refresh_forever(server: Arc<Server>) -> Result<()> {
     let refresh = move || {
         loop {
             // A page that asks is told of any failure.
-            let _ = server.console.board.refresh();
+            let _ = server.console.inbox_view.refresh();
             thread::sleep(REFRESH);
         }
     };

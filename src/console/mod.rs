@@ -34,7 +34,7 @@ pub struct Console {
     home: Home,
     /// Where skills are looked for; with none, wherever an agent would.
     dirs: Vec<PathBuf>,
-    board: inbox::Board,
+    inbox_view: inbox::InboxView,
     summaries: sessions::Summaries,
     previews: sessions::Previews,
 }
@@ -50,7 +50,7 @@ struct Visit<'a> {
 impl Console {
     pub fn new(home: Home, dirs: Vec<PathBuf>) -> Self {
         let (summaries, previews) = Default::default();
-        Self { board: inbox::Board::new(&home), home, dirs, summaries, previews }
+        Self { inbox_view: inbox::InboxView::new(&home), home, dirs, summaries, previews }
     }
 }
 
@@ -71,8 +71,8 @@ impl Visit<'_> {
         let Self { console, .. } = self;
         match *path {
             ["inbox"] => json(&inbox::wait(self, query.get("tag"))?),
-            ["inbox", id] => json(&console.board.files(id)?),
-            ["inbox", id, "diff"] => json(&console.board.diff(id, query.parse("index")?)?),
+            ["inbox", id] => json(&console.inbox_view.files(id)?),
+            ["inbox", id, "diff"] => json(&console.inbox_view.diff(id, query.parse("index")?)?),
             ["skills"] => json(&skills::list(self)?),
             ["skills", id] => json(&skills::detail(self, id)?),
             ["skills", id, "file"] => json(&skills::file(console, id, query)?),

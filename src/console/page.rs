@@ -56,7 +56,7 @@ fn bundle(own: &[&str]) -> String {
 
 /// Only our own script and style apply, and no script can turn text into markup.
 fn policy(script: &str, connect: &str) -> String {
-    let [script, style] = [script, STYLE].map(|it| STANDARD.encode(Hash::of(it).0));
+    let [script, style] = [script, STYLE].map(|source| STANDARD.encode(Hash::of(source).0));
     format!(
         "default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; \
          connect-src {connect}; img-src data:; base-uri 'none'; form-action 'none'; \
@@ -86,13 +86,13 @@ pub fn route<S: Clone + Send + Sync + 'static>() -> MethodRouter<S> {
     any(async || web::not_found()).get(async || web::html(PAGE.0.as_str(), Some(&PAGE.1)))
 }
 
-/// `gist` is for a reader whose viewer runs no script.
-pub fn report(data: &impl Serialize, gist: &[String]) -> Result<String> {
+/// `plain_summary` is for a reader whose viewer runs no script.
+pub fn report(data: &impl Serialize, plain_summary: &[String]) -> Result<String> {
     let data = serde_json::to_string(data).doing("encode the report")?.replace('<', "\\u003c");
     let as_text = |line: &String| text::escape(line).replace('&', "&amp;").replace('<', "&lt;");
-    let gist = Vec::from_iter(gist.iter().map(as_text)).join("\n");
+    let plain_summary = Vec::from_iter(plain_summary.iter().map(as_text)).join("\n");
     let body = format!(
-        "<noscript><pre>{gist}</pre></noscript>\n\
+        "<noscript><pre>{plain_summary}</pre></noscript>\n\
          <script type=\"application/json\" id=\"report\">{data}</script>"
     );
     let script = bundle(&REPORT);

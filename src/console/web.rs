@@ -30,7 +30,7 @@ pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<Body>) -> R
     (status, HEADERS, [(CONTENT_TYPE, kind)], body.into()).into_response()
 }
 
-/// Answers on a thread of its own, since `work` reads files and may wait for news.
+/// Answers on a thread of its own, since `work` reads files and may hold a long poll.
 pub async fn blocking(work: impl FnOnce() -> Response + Send + 'static) -> Response {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|e| failure(Error::runtime(e)))
 }

@@ -33,12 +33,12 @@ const TOOLS: [(&[&str], Kind); 4] = [
 
 /// Our own names stand for themselves.
 pub fn kind_of(name: &str) -> Option<Kind> {
-    let listed = NAMES.into_iter().find(|(it, _)| *it == name).map(|(_, kind)| kind);
+    let listed = NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, kind)| kind);
     listed.or_else(|| Kind::ALL.into_iter().find(|kind| kind.as_str() == name))
 }
 
 pub fn name_of(kind: Kind) -> &'static str {
-    NAMES.into_iter().find(|(_, it)| *it == kind).map_or(kind.as_str(), |(name, _)| name)
+    NAMES.into_iter().find(|(_, known)| *known == kind).map_or(kind.as_str(), |(name, _)| name)
 }
 
 pub fn kind_of_tool(tool: &str) -> Option<Kind> {
@@ -79,10 +79,10 @@ mod tests {
             manual.lines().find(|line| line.starts_with(&format!("| `{kind}` |"))).unwrap()
         };
         let tools =
-            TOOLS.into_iter().flat_map(|(names, kind)| names.iter().map(move |it| (*it, kind)));
+            TOOLS.into_iter().flat_map(|(names, kind)| names.iter().map(move |tool| (*tool, kind)));
         let arguments = Kind::ALL
             .into_iter()
-            .flat_map(|kind| arguments_of(kind).iter().map(move |it| (*it, kind)));
+            .flat_map(|kind| arguments_of(kind).iter().map(move |argument| (*argument, kind)));
         for (word, kind) in NAMES.into_iter().chain(tools).chain(arguments) {
             assert!(row(kind).contains(&format!("`{word}`")), "{word} is missing beside {kind}");
         }

@@ -61,14 +61,15 @@ fn seeds() -> Vec<String> {
             "payload": payload,
         }})
     };
-    payloads.map(request).map(|it| it.to_string()).into()
+    payloads.map(request).map(|request| request.to_string()).into()
 }
 
 #[test]
 fn acs() {
     let key = Secret::new(&[0; 32]).session_key("session").unwrap();
     fuzzing::run(3000, &seeds(), move |input| {
-        let Err((id, fault)) = read(input) else { return true };
+        let Err(refusal) = read(input) else { return true };
+        let (id, fault) = *refusal;
         // Any refusal is a short answer that a client can read and verify.
         assert!(fault.message.len() < 500);
         let mut answer = json::parse(&envelope::refuse(&id, fault, Some((&key, "k")))).unwrap();
@@ -79,19 +80,19 @@ fn acs() {
     });
 }
 
-fn read(input: &[u8]) -> Result<(), (Value, Fault)> {
-    let mut request = json::parse(input).map_err(|fault| (Value::Null, fault))?;
+fn read(input: &[u8]) -> Result<(), Box<(Value, Fault)>> {
+    let mut request = json::parse(input).map_err(|fault| Box::new((Value::Null, fault)))?;
     assert_eq!(request, serde_json::from_slice::<Value>(input).unwrap());
     assert!(fuzzing::depth(&request) <= 64);
 
-    let mut envelope = Envelope::read(request.clone()).map_err(|refusal| *refusal)?;
+    let mut envelope = Envelope::read(request.clone())?;
     request["params"].as_object_mut().unwrap().remove("signature");
     let canonical = |value: &Value| serde_json_canonicalizer::to_vec(value).unwrap();
     assert_eq!(
         envelope.signed_form(),
         (canonical(&request), Hash::of(canonical(&request["params"])))
     );
-    read_step(&mut envelope).map_err(|fault| (envelope.id, fault))
+    read_step(&mut envelope).map_err(|fault| Box::new((envelope.id, fault)))
 }
 
 fn read_step(envelope: &mut Envelope) -> Result<(), Fault> {
@@ -102,16 +103,19 @@ fn read_step(envelope: &mut Envelope) -> Result<(), Fault> {
     }
     match Step::read(hook, &envelope.method, &payload, &header)? {
         Step::Tool(call) => assert!(call.is_native || !call.calls.is_empty(), "it asks nothing"),
-        Step::Register(it, _) => {
+        Step::Register(registration, _) => {
             // It is stored as JSON, and read again.
-            let stored = json!(it);
+            let stored = json!(registration);
             let again: hooks::Registration = serde_json::from_value(stored.clone()).unwrap();
             assert_eq!(json!(again), stored);
-            let address = it.definition.reference.and_then(|it| url::Url::parse(&it.0).ok());
-            assert!(address.is_none_or(|it| it.password().is_none() && it.query().is_none()));
+            let address = registration
+                .definition
+                .reference
+                .and_then(|address| url::Url::parse(&address.0).ok());
+            assert!(address.is_none_or(|url| url.password().is_none() && url.query().is_none()));
         }
-        Step::Load(it) => {
-            if let Some(digest) = it.digest.digest() {
+        Step::Load(load) => {
+            if let Some(digest) = load.digest.digest() {
                 assert_eq!(digest.to_string().parse::<AnyDigest>().as_ref(), Ok(&digest));
                 assert_eq!(digest.claim().digest(), Some(digest));
             }

@@ -54,7 +54,7 @@ impl Inspection {
 
     /// `pass`, `warn`, `deny` or `unscanned`.
     pub fn verdict(&self) -> &'static str {
-        match self.findings.iter().map(|it| it.denies).max() {
+        match self.findings.iter().map(|finding| finding.denies).max() {
             Some(true) => "deny",
             Some(false) => "warn",
             None if self.is_scanned() => "pass",
@@ -63,7 +63,7 @@ impl Inspection {
     }
 
     pub fn denying_rules(&self) -> impl Iterator<Item = &String> {
-        self.findings.iter().filter(|it| it.denies).map(|it| &it.rule)
+        self.findings.iter().filter(|finding| finding.denies).map(|finding| &finding.rule)
     }
 
     pub fn scan_body(&mut self, body: &str) -> Result<()> {
@@ -85,13 +85,13 @@ impl Inspection {
     }
 
     fn take(&mut self, report: &Report) {
-        for it in report.findings.iter().filter(|it| it.severity > Severity::Note) {
-            self.add(it.rule, it.severity == Severity::Deny, it.place.line);
+        for finding in report.findings.iter().filter(|finding| finding.severity > Severity::Note) {
+            self.add(finding.rule, finding.severity == Severity::Deny, finding.place.line);
         }
     }
 
     fn add(&mut self, rule: Rule, denies: bool, line: usize) {
-        if !self.findings.iter().any(|it| it.rule == rule.id() && it.denies == denies) {
+        if !self.findings.iter().any(|known| known.rule == rule.id() && known.denies == denies) {
             self.findings.push(Finding { rule: rule.id().to_owned(), denies, line });
         }
     }
@@ -109,7 +109,7 @@ pub fn body_of(dir: &Path) -> Result<Option<String>> {
         return Err(Error::check(format!("{} leads out of its skill", path.display())));
     }
     let mut bytes = Vec::new();
-    let file = File::open(path).and_then(|it| it.take(MAX_BODY as u64).read_to_end(&mut bytes));
+    let file = File::open(path).and_then(|file| file.take(MAX_BODY as u64).read_to_end(&mut bytes));
     file.at("read", path)?;
     Ok(Some(files::decode_lossy(&bytes)))
 }
@@ -130,30 +130,27 @@ pub fn sha512_of(dir: &Path, tree: &Tree) -> Result<AnyDigest> {
     let (mut listing, mut buffer) =
         (Sha512::new_with_prefix("skillrein-digest-v1\0"), vec![0; 128 << 10]);
     for (path, entry) in entries {
-        let (mut wide, mut narrow) = (Sha512::new(), sha2::Sha256::new());
+        let (mut sha512, mut sha256) = (Sha512::new(), sha2::Sha256::new());
         let kind = match &entry.kind {
             EntryKind::Symlink { target } => {
-                wide.update(target.as_os_str().as_bytes());
+                sha512.update(target.as_os_str().as_bytes());
                 "l"
             }
             EntryKind::File { executable } => {
                 let mut file = skill::open_file(&folder, path).at("open", dir.join(path))?;
                 while let n @ 1.. = file.read(&mut buffer).at("read", dir.join(path))? {
-                    wide.update(buffer.get(..n).unwrap_or_default());
-                    narrow.update(buffer.get(..n).unwrap_or_default());
+                    sha512.update(buffer.get(..n).unwrap_or_default());
+                    sha256.update(buffer.get(..n).unwrap_or_default());
                 }
                 // Both digests must be of the same bytes.
-                if Hash(narrow.finalize().into()) != entry.hash {
-                    let path = dir.join(path);
-                    return Err(Error::check(format!(
-                        "{} changed while it was read",
-                        path.display()
-                    )));
+                if Hash(sha256.finalize().into()) != entry.hash {
+                    let message = format!("{} changed while it was read", dir.join(path).display());
+                    return Err(Error::check(message));
                 }
                 if *executable { "x" } else { "f" }
             }
         };
-        listing.update(format!("{kind} {} ", hex::encode(wide.finalize())));
+        listing.update(format!("{kind} {} ", hex::encode(sha512.finalize())));
         listing.update([path.as_os_str().as_bytes(), b"\0"].concat());
     }
     Ok(AnyDigest::sha512(listing.finalize().into()))

@@ -2,7 +2,7 @@
 //!
 //! A request passes through `server` (transport and signatures), `step` (its payload) and `engine`
 //! (the decision and its record, in `store`). Operators reach the `registry` through `operator`,
-//! or through the ledger that `mirror` watches. `client` is the other end of both.
+//! or through the ledger that `ledger_sync` watches. `client` is the other end of both.
 
 #![forbid(unsafe_code)]
 
@@ -15,8 +15,8 @@ mod fuzz;
 #[path = "../../../fuzz/mutations.rs"]
 mod fuzzing;
 pub mod inspect;
+mod ledger_sync;
 mod metrics;
-mod mirror;
 mod native;
 pub mod operator;
 pub mod registry;
@@ -43,6 +43,6 @@ struct Rules {
     policies: Vec<GuardianPolicy>,
     operators: operator::Operators,
     /// How long a question waits for an operator.
-    patience: Duration,
+    prompt_timeout: Duration,
     traces: bool,
 }

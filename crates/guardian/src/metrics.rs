@@ -89,7 +89,7 @@ impl Metrics {
     }
 
     fn count_errors(&self, code: Code, count: u64) {
-        self.errors.get_or_create(&[("code", code.describe().0)]).inc_by(count);
+        self.errors.get_or_create(&[("code", code.number)]).inc_by(count);
     }
 
     pub fn render(&self) -> String {

@@ -88,7 +88,7 @@ impl Standing {
         self.terms().map_or(Level::Unverified, |terms| terms.level)
     }
 
-    fn both(&self) -> [&str; 2] {
+    fn pair(&self) -> [&str; 2] {
         self.digests.each_ref().map(String::as_str)
     }
 
@@ -99,7 +99,7 @@ impl Standing {
     /// Why a registration was denied, if that still holds: only a later approval lifts it. One
     /// client's claims cannot take an approved skill from the others.
     pub fn denial(&self, db: &mut Db, name: &str, client: &str) -> Result<Option<String>> {
-        let [a, b] = self.both();
+        let [a, b] = self.pair();
         let row = match self.approval {
             Some(_) => db.first(
                 "SELECT reason FROM denials WHERE digest IN ($1, $2) AND name = $3
@@ -117,7 +117,7 @@ impl Standing {
 
     /// Every reason for which some client is denied it.
     pub fn denials(&self, db: &mut Db, name: &str) -> Result<Vec<String>> {
-        let [a, b] = self.both();
+        let [a, b] = self.pair();
         let sql = "SELECT DISTINCT reason FROM denials WHERE digest IN ($1, $2)
             AND ($4 = '' AND (name = $3 OR code = $5) OR name = $3 AND approval = $4)
             ORDER BY reason LIMIT 20";
@@ -126,7 +126,7 @@ impl Standing {
     }
 
     pub fn deny(&self, db: &mut Db, name: &str, client: &str, code: &str, why: &str) -> Result<()> {
-        let ([digest, _], why) = (self.both(), to_json(&why)?);
+        let ([digest, _], why) = (self.pair(), to_json(&why)?);
         db.run(
             "INSERT INTO denials VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
             &args![digest, name, client, self.operation(), code, &*why, store::now()],
@@ -144,7 +144,7 @@ impl Standing {
         if let Some(own) = self.own_composes(db, name, client)? {
             return Ok(Some(own));
         }
-        let [a, b] = self.both();
+        let [a, b] = self.pair();
         let first = "SELECT composes FROM registrations WHERE digest IN ($1, $2) AND name = $3
             ORDER BY first LIMIT 1";
         db.first(first, &args![a, b, name])?.map(|row| row.json(0)).transpose()
@@ -156,7 +156,7 @@ impl Standing {
         name: &str,
         client: &str,
     ) -> Result<Option<BTreeSet<Name>>> {
-        let [a, b] = self.both();
+        let [a, b] = self.pair();
         let own = "SELECT composes FROM registrations WHERE digest IN ($1, $2) AND name = $3
             AND client = $4 ORDER BY last DESC LIMIT 1";
         db.first(own, &args![a, b, name, client])?.map(|row| row.json(0)).transpose()
@@ -172,9 +172,9 @@ impl Standing {
         let name = &*claims.registration.skill_id;
         let mut composes = claims.registration.composition.composed_skills.clone();
         if let Some(before) = self.own_composes(db, name, client)? {
-            composes.retain(|it| before.contains(it));
+            composes.retain(|skill| before.contains(skill));
         }
-        let [digest, _] = self.both();
+        let [digest, _] = self.pair();
         db.run(
             "INSERT INTO registrations VALUES ($1, $2, $3, $4, $5, $6, $6)
                 ON CONFLICT (digest, name, client) DO UPDATE
@@ -191,7 +191,7 @@ pub fn last_registered(db: &mut Db, name: &str, client: &str) -> Result<Option<A
     db.first(sql, &args![name, client])?.map(|row| row.parse(0)).transpose()
 }
 
-/// Notes an operator's doing under an id. False, with nothing changed, if that id is known.
+/// Records what an operator did, under an id. False, with nothing changed, if that id is known.
 pub fn record(
     db: &mut Db,
     id: &str,
@@ -208,21 +208,22 @@ pub fn is_recorded(db: &mut Db, id: &str) -> Result<bool> {
     Ok(db.first("SELECT 1 FROM operations WHERE id = $1", &args![id])?.is_some())
 }
 
-/// Comes first in a change: it also makes changes on different replicas take turns.
-fn touch(db: &mut Db) -> Result<()> {
+/// Expires the replicas' caches. It comes first in a change, since it also
+/// makes changes on different replicas take turns.
+fn raise_version(db: &mut Db) -> Result<()> {
     db.run("UPDATE guardian SET registry = registry + 1", &[])
 }
 
 /// False if the digest is revoked, which is for good.
 pub fn approve(db: &mut Db, operation: &str, approval: &Approval) -> Result<bool> {
-    touch(db)?;
+    raise_version(db)?;
     let (name, digest) = (&*approval.name, approval.digest.as_str());
     if let Some(twin) = approval.twin.as_ref().map(AnyDigest::as_str) {
         let sql = "INSERT INTO twins VALUES ($1, $2), ($2, $1) ON CONFLICT DO NOTHING";
         db.run(sql, &args![digest, twin])?;
     }
     let standing = Standing::read(db, name, &approval.digest)?;
-    let [a, b] = standing.both();
+    let [a, b] = standing.pair();
     if !standing.is_revoked {
         db.run("DELETE FROM approvals WHERE digest IN ($1, $2) AND name = $3", &args![a, b, name])?;
         let terms = to_json(&approval.terms)?;
@@ -236,17 +237,17 @@ pub fn approve(db: &mut Db, operation: &str, approval: &Approval) -> Result<bool
 
 /// Takes back what one operation approved, unless a later one has replaced it.
 pub fn withdraw(db: &mut Db, operation: &str, name: &str) -> Result<bool> {
-    let sql = "DELETE FROM approvals WHERE name = $1 AND operation = $2 RETURNING 1";
     let held = "SELECT 1 FROM approvals WHERE name = $1 AND operation = $2";
     if db.first(held, &args![name, operation])?.is_none() {
         return Ok(false);
     }
-    touch(db)?;
+    raise_version(db)?;
+    let sql = "DELETE FROM approvals WHERE name = $1 AND operation = $2 RETURNING 1";
     Ok(db.first(sql, &args![name, operation])?.is_some())
 }
 
 pub fn revoke(db: &mut Db, operation: &str, digest: &AnyDigest) -> Result<()> {
-    touch(db)?;
+    raise_version(db)?;
     let sql = "INSERT INTO revocations VALUES ($1, $2) ON CONFLICT DO NOTHING";
     db.run(sql, &args![digest.as_str(), operation])
 }

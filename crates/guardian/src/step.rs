@@ -57,7 +57,7 @@ pub enum Step {
 }
 
 fn invalid(why: impl std::fmt::Display) -> Fault {
-    Code::InvalidParams.because(format_args!("in `payload`: {why}"))
+    Code::INVALID_PARAMS.because(format_args!("in `payload`: {why}"))
 }
 
 fn read<'a, T: Deserialize<'a>>(payload: &'a Value) -> Result<T, Fault> {
@@ -89,12 +89,13 @@ impl Step {
             hooks::SESSION_START | hooks::TRIGGER => {
                 let place = |name| {
                     let text = text_at(payload, &["platform_context", name]);
-                    text.filter(|it| it.starts_with('/') && it.len() <= 4096).map(PathBuf::from)
+                    text.filter(|path| path.starts_with('/') && path.len() <= 4096)
+                        .map(PathBuf::from)
                 };
                 Self::Start {
                     workspace: place("workspace").or_else(|| place("cwd")),
                     home: place("home"),
-                    intent: payload.get("intent").map(|it| Hash::of(json::canonical(it))),
+                    intent: payload.get("intent").map(|intent| Hash::of(json::canonical(intent))),
                 }
             }
             hooks::SESSION_END => Self::End,
@@ -142,8 +143,8 @@ impl Step {
 /// Takes a registration's body out of its payload, so that only the scanner ever has it.
 pub fn take_body(payload: &mut Value) -> Result<Option<String>, Fault> {
     let definition = payload.get_mut("definition").and_then(Value::as_object_mut);
-    match definition.and_then(|it| it.remove("body")) {
-        Some(Value::String(body)) => Ok(Some(body).filter(|it| !it.trim().is_empty())),
+    match definition.and_then(|members| members.remove("body")) {
+        Some(Value::String(body)) => Ok(Some(body).filter(|body| !body.trim().is_empty())),
         None => Ok(None),
         Some(_) => Err(invalid("`body` must be a string")),
     }

@@ -34,7 +34,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 /// Those in `named`, or else the machine's, if it has any.
 fn roots(named: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
-    let system = || SYSTEM_ROOTS.iter().find_map(|it| certificates(Path::new(it)).ok());
+    let system = || SYSTEM_ROOTS.iter().find_map(|file| certificates(Path::new(file)).ok());
     named.map_or_else(|| Ok(system().unwrap_or_default()), certificates)
 }
 
@@ -47,7 +47,7 @@ pub fn server(certificate: &Path, key: &Path) -> Result<ServerConfig> {
     let chain = certificates(certificate)?;
     ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .and_then(|it| it.with_no_client_auth().with_single_cert(chain, secret))
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
         .map_err(|e| {
             Error::input(format!("cannot use {} with its key: {e}", certificate.display()))
         })
@@ -64,7 +64,7 @@ pub fn client(named: Option<&Path>) -> Result<ClientConfig> {
 /// An HTTP client for `url` that follows no redirect and uses no proxy.
 pub fn agent(url: &url::Url, named: Option<&Path>, timeout: Duration) -> Result<ureq::Agent> {
     let roots = if url.scheme() == "https" { roots(named)? } else { Vec::new() };
-    let roots = Vec::from_iter(roots.iter().map(|it| Certificate::from_der(it).to_owned()));
+    let roots = Vec::from_iter(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
     let roots =
         if roots.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&roots) };
     let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider()).root_certs(roots);

@@ -35,11 +35,8 @@ pub fn run(Args { file, rotate }: &Args) -> Result<Exit> {
         }
         (false, false) => files::private_dir(files::parent(file))?,
     }
-    files::replace(
-        file,
-        format!("{}\n", STANDARD.encode(wire::random::<32>()?)).as_bytes(),
-        0o600,
-    )?;
+    let secret = format!("{}\n", STANDARD.encode(wire::random::<32>()?));
+    files::replace(file, secret.as_bytes(), 0o600)?;
     say!("wrote a new secret to {}: give its client a copy", file.display());
     if *rotate {
         say!("then delete {}, and the old secret stops working", old.display());

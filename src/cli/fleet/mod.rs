@@ -1,25 +1,23 @@
 //! Commands of the ACS Guardian.
 
+mod changes;
 mod key;
-mod orders;
-mod proofs;
 mod reports;
 mod serve;
+mod verify;
 
 use std::path::PathBuf;
 
 use serde::{Serialize, de::DeserializeOwned};
 pub(super) use serve::address;
-use skillrein_core::policy::Policy;
-
 use skillrein_core::{
     audit::{Event, FleetEvent, Log},
     base::{Context, Error, Result, home::Home},
-    trust::{OwnKey, SecretKey},
+    policy::Policy,
 };
 use skillrein_guardian::{
-    client::{self, Address, Console},
-    operator::Order,
+    client::{self, Address, AdminClient},
+    operator::AdminRequest,
     wire::{Name, Uuid},
 };
 
@@ -56,13 +54,13 @@ enum Action {
     /// Make or rotate a client's secret
     Key(key::Args),
     /// Approve a name and digest for the whole fleet
-    Approve(orders::ApproveArgs),
+    Approve(changes::ApproveArgs),
     /// Revoke a digest for the whole fleet, for good
-    Revoke(orders::RevokeArgs),
+    Revoke(changes::RevokeArgs),
     /// Show the questions and the denied skills that wait for an operator
     Pending,
     /// Allow or deny a call that an agent is waiting on
-    Answer { question: Name, answer: orders::Answer },
+    Answer { question: Name, answer: changes::AllowOrDeny },
     /// Show the sessions in which a skill is loaded
     Where {
         #[arg(value_name = "DIGEST|NAME")]
@@ -106,28 +104,30 @@ impl Command {
         let connect = || Fleet::connect(guardian, guardian_ca, key, json);
         match action {
             Action::Key(args) => key::run(&args),
-            Action::Approve(args) => orders::approve(&connect()?, args),
-            Action::Revoke(args) => orders::revoke(&connect()?, args),
-            Action::Answer { question, answer } => orders::answer(&connect()?, question, answer),
-            Action::Prune { older_than } => orders::prune(&connect()?, older_than),
-            Action::Pending => connect()?.ask(Order::Pending {}, reports::pending),
+            Action::Approve(args) => changes::approve(&connect()?, args),
+            Action::Revoke(args) => changes::revoke(&connect()?, args),
+            Action::Answer { question, answer } => changes::answer(&connect()?, question, answer),
+            Action::Prune { older_than } => changes::prune(&connect()?, older_than),
+            Action::Pending => connect()?.ask(AdminRequest::Pending {}, reports::pending),
             Action::Where { skill, all } => {
-                let show = |found: &Vec<_>| reports::sightings(found);
-                connect()?.ask(Order::Where { skill: orders::in_full(skill)?, all }, show)
+                let show = |found: &Vec<_>| reports::skill_presence(found);
+                connect()?.ask(AdminRequest::Where { skill: changes::in_full(skill)?, all }, show)
             }
-            Action::Skills => connect()?.ask(Order::Skills {}, |all: &Vec<_>| reports::skills(all)),
-            Action::Sessions { all } => {
-                connect()?.ask(Order::Sessions { all }, |all: &Vec<_>| reports::sessions(all))
+            Action::Skills => {
+                connect()?.ask(AdminRequest::Skills {}, |all: &Vec<_>| reports::skills(all))
             }
+            Action::Sessions { all } => connect()?
+                .ask(AdminRequest::Sessions { all }, |all: &Vec<_>| reports::sessions(all)),
             Action::History => {
-                connect()?.ask(Order::History {}, |all: &Vec<_>| reports::history(all))
+                connect()?.ask(AdminRequest::History {}, |all: &Vec<_>| reports::history(all))
             }
             Action::Agbom { session } => {
-                let bom: serde_json::Value = connect()?.console.send(Order::Agbom { session })?;
+                let bom: serde_json::Value =
+                    connect()?.client.send(AdminRequest::Agbom { session })?;
                 print_json(&bom).map(|()| SUCCESS)
             }
-            Action::Chain { session } => proofs::chain(&connect()?, &session),
-            Action::CheckLog { file } => proofs::log(&connect()?, &file),
+            Action::Chain { session } => verify::chain(&connect()?, &session),
+            Action::CheckLog { file } => verify::log(&connect()?, &file),
         }
     }
 }
@@ -136,7 +136,7 @@ impl Command {
 struct Fleet {
     home: Home,
     address: Address,
-    console: Console,
+    client: AdminClient,
     json: bool,
 }
 
@@ -152,28 +152,22 @@ impl Fleet {
             client::chosen(address, &Policy::operators(&home, None)?, |table| table.url.as_ref())?;
         let address =
             address.map_or_else(|| "http://127.0.0.1:8787".parse(), Ok).map_err(Error::input)?;
-        let key =
-            key.map_or_else(|| OwnKey::Operator.load_or_create(&home), |it| SecretKey::read(&it))?;
-        Ok(Self {
-            console: Console::connect(&address, roots.as_deref(), key)?,
-            home,
-            address,
-            json,
-        })
+        let client = AdminClient::connect(&home, &address, roots.as_deref(), key.as_deref())?;
+        Ok(Self { home, address, client, json })
     }
 
     fn ask<T: Serialize + DeserializeOwned>(
         &self,
-        order: Order,
+        order: AdminRequest,
         show: impl FnOnce(&T),
     ) -> Result<Exit> {
-        self.show(&self.console.send(order)?, show)
+        self.show(&self.client.send(order)?, show)
     }
 
     /// As `ask`, for an order that changes something. It enters the operator's own log first.
-    fn order<T: Serialize + DeserializeOwned>(
+    fn change<T: Serialize + DeserializeOwned>(
         &self,
-        order: Order,
+        order: AdminRequest,
         show: impl FnOnce(&T),
     ) -> Result<Exit> {
         let (url, logged) =

@@ -4,9 +4,8 @@ use std::fmt::Display;
 
 use serde_json::Value;
 use skillrein_core::base::text::{say, shell_quote};
-use skillrein_guardian::{
-    operator::report::{Operation, Pending, Session, Sighting, Skill},
-    wire::hooks::text_at,
+use skillrein_guardian::operator::report::{
+    OpenQuestion, Operation, Pending, Session, Skill, SkillInSession,
 };
 
 fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>, if_none: &str) {
@@ -15,28 +14,33 @@ fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N
         return say!("{if_none}");
     }
     let width = |column| {
-        rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.chars().count()).max()
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.chars().count())
+            .max()
     };
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0).min(80));
     for row in &rows {
-        let line =
-            String::from_iter(row.iter().zip(widths).map(|(it, width)| format!("{it:width$}  ")));
+        let line = String::from_iter(
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")),
+        );
         say!("{}", line.trim_end());
     }
 }
 
 fn field(name: &str, values: impl IntoIterator<Item: Display>) {
-    let values = Vec::from_iter(values.into_iter().map(|it| it.to_string()));
+    let values = Vec::from_iter(values.into_iter().map(|value| value.to_string()));
     if !values.is_empty() {
         say!("  {name:9} {}", values.join(", "));
     }
 }
 
-pub fn sightings(found: &[Sighting]) {
-    let rows = found.iter().map(|Sighting { name, digest, state, session: it, .. }| {
-        let state = if it.ended { "ended" } else { state };
-        let (skill, seen) = (format!("{name}@{digest:.19}"), format!("{:.0}", it.last_seen));
-        [skill, state.to_owned(), it.key_id.clone(), it.agent.clone(), it.session.clone(), seen]
+pub fn skill_presence(found: &[SkillInSession]) {
+    let rows = found.iter().map(|SkillInSession { name, digest, state, session, .. }| {
+        let Session { session, key_id, agent, last_seen, ended, .. } = session;
+        let state = if *ended { "ended" } else { state };
+        let (skill, seen) = (format!("{name}@{digest:.19}"), format!("{last_seen:.0}"));
+        [skill, state.to_owned(), key_id.clone(), agent.clone(), session.clone(), seen]
     });
     table(
         ["SKILL", "STATE", "KEY", "AGENT", "SESSION", "LAST SEEN"],
@@ -46,64 +50,51 @@ pub fn sightings(found: &[Sighting]) {
 }
 
 pub fn sessions(all: &[Session]) {
-    let rows = all.iter().map(|it| {
-        let seen = format!("{:.0}{}", it.last_seen, if it.ended { " (ended)" } else { "" });
-        [it.session.clone(), it.key_id.clone(), it.agent.clone(), it.steps.to_string(), seen]
+    let rows = all.iter().map(|Session { session, key_id, agent, steps, last_seen, ended }| {
+        let seen = format!("{last_seen:.0}{}", if *ended { " (ended)" } else { "" });
+        [session.clone(), key_id.clone(), agent.clone(), steps.to_string(), seen]
     });
     table(["SESSION", "KEY", "AGENT", "STEPS", "LAST SEEN"], rows, "there are no such sessions");
 }
 
 pub fn skills(all: &[Skill]) {
-    let rows = all.iter().map(|it| {
-        let level = it.terms.as_ref().map_or("-".into(), |terms| terms.level.to_string());
-        let scan = it.claims.as_ref().map_or("-", |claims| claims.inspection.verdict());
-        [
-            it.name.clone(),
-            it.status.clone(),
-            level,
-            scan.into(),
-            it.clients.to_string(),
-            it.digest.clone(),
-        ]
+    let rows = all.iter().map(|Skill { name, digest, status, terms, clients, claims, .. }| {
+        let level = terms.as_ref().map_or("-".into(), |terms| terms.level.to_string());
+        let scan = claims.as_ref().map_or("-", |claims| claims.inspection.verdict());
+        [name.clone(), status.clone(), level, scan.into(), clients.to_string(), digest.clone()]
     });
     table(["NAME", "STATUS", "LEVEL", "SCAN", "CLIENTS", "DIGEST"], rows, "the registry is empty");
 }
 
-pub fn skill(it: &Skill) {
-    say!("{}  {}", shell_quote(format!("{}@{}", it.name, it.digest)), it.status);
-    it.denials.iter().for_each(|why| field("denied", [why]));
-    let Some(claims) = &it.claims else { return };
-    let (said, found) = (&claims.registration, &claims.inspection);
-    let findings = found.findings.iter().map(|it| format!("{} at line {}", it.rule, it.line));
+pub fn skill(skill: &Skill) {
+    say!("{}  {}", shell_quote(format!("{}@{}", skill.name, skill.digest)), skill.status);
+    skill.denials.iter().for_each(|why| field("denied", [why]));
+    let Some(claims) = &skill.claims else { return };
+    let (registration, found) = (&claims.registration, &claims.inspection);
+    let findings =
+        found.findings.iter().map(|finding| format!("{} at line {}", finding.rule, finding.line));
     field("scan", [found.verdict().to_owned()].into_iter().chain(findings));
-    field("version", &said.skill.version);
-    field("provider", &said.skill.provider);
-    field("ref", said.definition.reference.iter().map(|it| &it.0));
-    let provenance = said.registration_provenance.iter();
-    field(
-        "origin",
-        provenance.flat_map(|it| {
-            [it.origin.to_string()].into_iter().chain(it.source_id.clone().map(|it| it.0))
-        }),
-    );
-    field("declares", &said.declared_capabilities);
-    field("composes", &said.composition.composed_skills);
-    field("models", &said.composition.models);
+    field("version", &registration.skill.version);
+    field("provider", &registration.skill.provider);
+    field("ref", registration.definition.reference.iter().map(|address| &address.0));
+    if let Some(provenance) = &registration.registration_provenance {
+        let source = provenance.source_id.iter().map(|address| address.0.clone());
+        field("origin", [provenance.origin.to_string()].into_iter().chain(source));
+    }
+    field("declares", &registration.declared_capabilities);
+    field("composes", &registration.composition.composed_skills);
+    field("models", &registration.composition.models);
 }
 
 pub fn pending(Pending { questions, skills }: &Pending) {
-    for it in questions {
-        let Session { agent, key_id, session, .. } = &it.session;
-        say!(
-            "question {} from {agent} (key {key_id}, session {session}), until {:.0}",
-            it.id,
-            it.expires
-        );
-        field("tool", &it.question.prompt.tool);
-        it.question.prompt.calls.iter().for_each(|call| field("wants", [call]));
-        field("details", &it.question.prompt.command);
-        field("skills", &it.question.skills);
-        say!("  to answer: skillrein fleet answer {} allow|deny", it.id);
+    for OpenQuestion { id, expires, question, session } in questions {
+        let Session { agent, key_id, session, .. } = session;
+        say!("question {id} from {agent} (key {key_id}, session {session}), until {expires:.0}");
+        field("tool", &question.prompt.tool);
+        question.prompt.calls.iter().for_each(|call| field("wants", [call]));
+        field("details", &question.prompt.command);
+        field("skills", &question.skills);
+        say!("  to answer: skillrein fleet answer {id} allow|deny");
     }
     skills.iter().for_each(skill);
     if !skills.is_empty() {
@@ -114,18 +105,15 @@ pub fn pending(Pending { questions, skills }: &Pending) {
 }
 
 pub fn history(all: &[Operation]) {
-    let rows = all.iter().map(|it| {
-        let (verb, terms) = it.order.as_object().and_then(|it| it.iter().next()).unzip();
-        let terms = terms.unwrap_or(&Value::Null);
-        let texts = ["name", "digest", "question", "reason"]
-            .into_iter()
-            .filter_map(|it| text_at(terms, &[it]));
-        let values = ["/terms/level", "/terms/caps", "/allow", "/days"]
-            .into_iter()
-            .filter_map(|it| terms.pointer(it));
-        let what =
-            Vec::from_iter(texts.map(str::to_owned).chain(values.map(Value::to_string))).join(" ");
-        [format!("{:.0}", it.at), it.operator.clone(), verb.cloned().unwrap_or_default(), what]
+    let rows = all.iter().map(|Operation { at, operator, order }| {
+        let (verb, terms) = order.as_object().and_then(|members| members.iter().next()).unzip();
+        let term = |path| terms?.pointer(path);
+        let texts = ["/name", "/digest", "/question", "/reason"].into_iter().filter_map(term);
+        let values =
+            ["/terms/level", "/terms/caps", "/allow", "/days"].into_iter().filter_map(term);
+        let mut words = Vec::from_iter(texts.filter_map(Value::as_str).map(str::to_owned));
+        words.extend(values.map(Value::to_string));
+        [format!("{at:.0}"), operator.clone(), verb.cloned().unwrap_or_default(), words.join(" ")]
     });
     table(["TIME", "OPERATOR", "ORDER", "OF"], rows, "no operator has changed anything");
 }

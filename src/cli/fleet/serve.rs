@@ -23,7 +23,7 @@ const BROKER: &str = "Who decides what was not granted; here, to ask is to ask a
 #[derive(clap::Args)]
 #[command(
 after_help = "Prints its URL first. `skillrein fleet key FILE` makes a secret.",
-mut_arg("broker", |it| it.help(BROKER))
+mut_arg("broker", |flag| flag.help(BROKER))
 )]
 pub struct Args {
     /// HOST:PORT, or only a port on loopback
@@ -83,6 +83,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let broker = broker.unwrap_or_default();
     let console = Console::new(Home::from_env()?, Vec::new());
     let options = Options { transport, keys, operators, database, profile, policy, broker, otlp };
-    server::serve(options, |desk| console::routes(console, desk))?;
+    server::serve(options, |admin| console::routes(console, admin))?;
     Ok(SUCCESS)
 }

@@ -14,11 +14,11 @@ pub use report::{download, report};
 use serde::Serialize;
 use serde_json::{Value, json};
 use timeline::Timeline;
-pub use timeline::{Call, How, Row};
+pub use timeline::{CallDetails, Handling, Row};
 pub use undo::{Previews, undo};
 
 use skillrein_core::{
-    audit::{self, Log, LogId, Replay, Ruling, Workspace, describe},
+    audit::{self, Log, LogId, Replay, Ruling, Start, Workspace, describe},
     base::{Context, Error, Result, files, home::Home, stamp::Stamp, sync::lock, text::count},
     model::Level,
 };
@@ -52,20 +52,20 @@ pub struct Summary {
     pub skills: BTreeMap<String, Level>,
     /// Changes to files, up to the first undo.
     pub changes: usize,
-    pub tally: BTreeMap<How, usize>,
+    pub tally: BTreeMap<Handling, usize>,
     /// None in the list of a fleet's sessions, whose chains are read only when one is opened.
-    pub chain: Option<Verdict>,
-    pub ensemble: Option<Verdict>,
+    pub chain: Option<Verification>,
+    pub ensemble: Option<Verification>,
 }
 
 impl Summary {
     pub fn is_sound(&self) -> bool {
-        self.chain.as_ref().is_some_and(|it| it.ok)
+        self.chain.as_ref().is_some_and(|chain| chain.ok)
     }
 }
 
 #[derive(Clone, Serialize)]
-pub struct Verdict {
+pub struct Verification {
     pub ok: bool,
     pub text: String,
 }
@@ -77,7 +77,7 @@ pub struct Session {
     pub rows: Vec<Row>,
 }
 
-pub fn tally(rows: &[Row]) -> BTreeMap<How, usize> {
+pub fn tally(rows: &[Row]) -> BTreeMap<Handling, usize> {
     let mut tally = BTreeMap::new();
     for how in rows.iter().filter_map(|row| row.call.as_ref()?.how) {
         *tally.entry(how).or_default() += 1;
@@ -97,21 +97,21 @@ impl Session {
         let is_running = Log::is_in_use(home, id);
         let (path, sealed) = (id.path(home), audit::verify(home, id));
         let log = files::optional(fs::read(&path)).at("read", &path)?.unwrap_or_default();
-        let most = sealed.as_ref().map_or(usize::MAX, |it| it.records() as usize);
+        let most = sealed.as_ref().map_or(usize::MAX, |sealed| sealed.records() as usize);
         let Timeline { rows, records, start, status, undone_at, used, ensemble, .. } =
             Timeline::of(&log, most);
         let chain = match sealed {
-            Ok(it) => {
-                let records = count(it.records() as usize, "record");
-                Verdict {
-                    ok: true,
-                    text: format!("{records}, chained and signed up to {:.16}", it.head()),
-                }
+            Ok(sealed) => {
+                let records = count(sealed.records() as usize, "record");
+                let text = format!("{records}, chained and signed up to {:.16}", sealed.head());
+                Verification { ok: true, text }
             }
-            Err(error) => Verdict { ok: false, text: error.message },
+            Err(error) => Verification { ok: false, text: error.message },
         };
-        let is_work = |call: &Call| call.done && call.by != Ruling::HOUSEKEEPING;
+        let is_work = |call: &CallDetails| call.done && call.by != Ruling::HOUSEKEEPING;
         let own = rows.iter().take(undone_at.unwrap_or(usize::MAX));
+        let changed = own.filter(|row| row.call.as_ref().is_some_and(is_work));
+        let terms = |start: &Start| format!("{:?} profile; {}", start.profile, start.broker);
         let first = rows.first();
         let summary = Summary {
             id: id.to_string(),
@@ -120,11 +120,11 @@ impl Session {
                 None if *id == LogId::operator() => "Approvals and trust".to_owned(),
                 None => first.map(|row| row.text.clone()).unwrap_or_default(),
             },
-            place: start.iter().map(|it| home.abbreviate(&it.workspace)).collect(),
-            terms: start
-                .iter()
-                .map(|it| format!("{:?} profile; {}", it.profile, it.broker).to_lowercase())
-                .collect(),
+            place: start
+                .as_ref()
+                .map(|start| home.abbreviate(&start.workspace))
+                .unwrap_or_default(),
+            terms: start.as_ref().map(terms).unwrap_or_default().to_lowercase(),
             started: first.map(|row| row.time.clone()).unwrap_or_default(),
             state: match (status, &start) {
                 (Some(_), _) => State::Ended,
@@ -136,10 +136,7 @@ impl Session {
             undone: undone_at.is_some(),
             records,
             skills: used,
-            changes: own
-                .filter(|it| it.call.as_ref().is_some_and(is_work))
-                .map(|it| it.files.len())
-                .sum(),
+            changes: changed.map(|row| row.files.len()).sum(),
             tally: tally(&rows),
             chain: Some(chain),
             ensemble,
@@ -154,22 +151,23 @@ pub struct Summaries(Mutex<HashMap<String, (Option<Stamp>, Summary)>>);
 
 impl Summaries {
     fn get(&self, home: &Home, id: &LogId) -> Result<Summary> {
-        let known = || lock(&self.0);
         let stamp = Stamp::at(&id.path(home));
-        if let Some((_, summary)) = known().get(id.as_str()).filter(|(was, _)| *was == stamp) {
+        if let Some((_, summary)) = lock(&self.0).get(id.as_str()).filter(|(was, _)| *was == stamp)
+        {
             return Ok(summary.clone());
         }
         let Session { summary, .. } = Session::read(home, id)?;
         if summary.state != State::Running && summary.is_sound() {
-            known().insert(id.to_string(), (stamp, summary.clone()));
+            lock(&self.0).insert(id.to_string(), (stamp, summary.clone()));
         }
         Ok(summary)
     }
 
     /// The newest first, and whether there are more. A log whose file was removed is among them.
     pub fn latest(&self, home: &Home, most: usize) -> Result<(Vec<Summary>, bool)> {
-        let paths =
-            ["logs", "checkpoints"].map(|it| files::children(&home.state.join(it))).concat();
+        let paths = ["logs", "checkpoints"]
+            .map(|folder| files::children(&home.state.join(folder)))
+            .concat();
         let ids = paths.iter().filter_map(|path| path.file_stem()?.to_str()?.parse().ok());
         let mut ids = Vec::from_iter(ids.filter(|id| *id != LogId::operator()));
         ids.sort();

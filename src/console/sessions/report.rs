@@ -8,7 +8,7 @@ use skillrein_core::{
     base::{Result, home::Home, text::abridge},
 };
 
-use super::{Check, How, Session, check, open};
+use super::{Check, Handling, Session, check, open};
 use crate::console::{Visit, page, web};
 
 #[derive(Serialize)]
@@ -29,25 +29,29 @@ pub fn download(visit: Visit<'_>, id: &str) -> Result<Response> {
 
 fn render(home: &Home, session: Session) -> Result<String> {
     let check = check(home, &session.summary.id);
-    let (gist, version) = (gist(&session, &check), env!("CARGO_PKG_VERSION"));
-    page::report(&Report { made: Timestamp::now(), version, session, check }, &gist)
+    let (plain_summary, version) = (plain_summary(&session, &check), env!("CARGO_PKG_VERSION"));
+    page::report(&Report { made: Timestamp::now(), version, session, check }, &plain_summary)
 }
 
-fn gist(Session { summary: it, .. }: &Session, check: &Check) -> Vec<String> {
+fn plain_summary(Session { summary, .. }: &Session, check: &Check) -> Vec<String> {
     let verdict = |ok| match ok {
         Some(true) => "pass",
         Some(false) => "FAIL",
         None => "not checked",
     };
-    let tally = |how| it.tally.get(&how).copied().unwrap_or(0);
-    let chain = it.chain.as_ref().map_or("", |chain| &chain.text);
+    let tally = |how| summary.tally.get(&how).copied().unwrap_or(0);
+    let chain = summary.chain.as_ref().map_or("", |chain| &chain.text);
     let mut lines = vec![
-        format!("session {}: {} (in {})", it.id, it.title, it.place),
-        format!("  questions: {} asked, {} spared", tally(How::Asked), tally(How::Spared)),
-        format!("  chain:     {}: {}", verdict(Some(it.is_sound())), chain),
+        format!("session {}: {} (in {})", summary.id, summary.title, summary.place),
+        format!(
+            "  questions: {} asked, {} spared",
+            tally(Handling::Asked),
+            tally(Handling::Spared)
+        ),
+        format!("  chain:     {}: {}", verdict(Some(summary.is_sound())), chain),
         format!("  workspace: {}: {}", verdict(check.ok), check.text),
     ];
-    lines.extend(it.ensemble.iter().map(|it| format!("  ensemble:  {}", it.text)));
+    lines.extend(summary.ensemble.iter().map(|ensemble| format!("  ensemble:  {}", ensemble.text)));
     lines.extend(abridge(check.findings.iter().map(|finding| format!("    {finding}")), 200));
     lines.push("  The timeline needs JavaScript, which runs from this file alone.".to_owned());
     lines

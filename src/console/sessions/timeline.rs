@@ -8,17 +8,17 @@ use std::{
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
-    audit::{Event, Record, Start, Verdict as Decision, describe},
+    audit::{Event, Record, Start, Verdict, describe},
     model::{Effect, Level},
 };
 
-use super::Verdict;
+use super::Verification;
 use crate::console::files::File;
 
 /// How a call was decided.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum How {
+pub enum Handling {
     /// Put to a person, whatever they said.
     Asked,
     /// Approved by a manifest, a rule or an earlier answer.
@@ -29,13 +29,13 @@ pub enum How {
     Free,
 }
 
-impl How {
+impl Handling {
     /// As the gate's own tally counts.
-    fn of(decision: Decision, broker: &str, reason: &str) -> Self {
+    fn of(decision: Verdict, broker: &str, reason: &str) -> Self {
         let is_unasked = reason == "answered earlier" || reason.starts_with("it was not granted");
         match (broker, decision) {
             ("interactive" | "webhook" | "library", _) if !is_unasked => Self::Asked,
-            (_, Decision::Deny) => Self::Blocked,
+            (_, Verdict::Deny) => Self::Blocked,
             ("manifest" | "policy", _) => Self::Spared,
             _ if is_unasked => Self::Spared,
             _ => Self::Free,
@@ -54,11 +54,11 @@ pub struct Row {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<File>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub call: Option<Call>,
+    pub call: Option<CallDetails>,
 }
 
 #[derive(Default, Serialize)]
-pub struct Call {
+pub struct CallDetails {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,7 +69,7 @@ pub struct Call {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub level: Option<Level>,
     /// None until it is decided.
-    pub how: Option<How>,
+    pub how: Option<Handling>,
     pub allowed: bool,
     pub by: String,
     pub reason: String,
@@ -85,7 +85,7 @@ pub struct Call {
 /// reading a `Record`, which buffers each line to find its type.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Stage<'a> {
+struct CallLine<'a> {
     time: &'a str,
     request_id: &'a str,
     r#type: &'a str,
@@ -97,7 +97,7 @@ struct Stage<'a> {
     tool: Option<String>,
     command: Option<String>,
     reasoning: Option<String>,
-    decision: Option<Decision>,
+    decision: Option<Verdict>,
     broker: Option<String>,
     reason: Option<String>,
     ok: Option<bool>,
@@ -105,20 +105,20 @@ struct Stage<'a> {
 }
 
 enum Line<'a> {
-    Stage(Box<Stage<'a>>, Vec<File>),
+    Call(Box<CallLine<'a>>, Vec<File>),
     Other(Box<Record>, String),
     Unreadable(&'a [u8]),
 }
 
 impl<'a> Line<'a> {
     fn parse(bytes: &'a [u8]) -> Self {
-        let is_call = |it: &Stage<'_>| {
-            matches!(it.r#type.split_once('.'), Some(("reversible" | "irreversible", _)))
+        let is_call = |line: &CallLine<'_>| {
+            matches!(line.r#type.split_once('.'), Some(("reversible" | "irreversible", _)))
         };
         let text = str::from_utf8(bytes).unwrap_or_default();
         if let Some(mut stage) = serde_json::from_str(text).ok().filter(is_call) {
             let files = std::mem::take(&mut stage.effects).iter().map(File::of).collect();
-            return Self::Stage(Box::new(stage), files);
+            return Self::Call(Box::new(stage), files);
         }
         #[derive(Deserialize)]
         struct Typed {
@@ -138,7 +138,7 @@ pub struct Timeline {
     pub start: Option<Start>,
     pub status: Option<u8>,
     /// The verdict of a run of `test`.
-    pub ensemble: Option<Verdict>,
+    pub ensemble: Option<Verification>,
     /// Where the first undo begins among the rows.
     pub undone_at: Option<usize>,
     /// The level of each skill that was active in some call.
@@ -154,22 +154,22 @@ impl Timeline {
     pub fn of(log: &[u8], most: usize) -> Self {
         let lines = log.strip_suffix(b"\n").unwrap_or(log).split(|byte| *byte == b'\n');
         let lines = Vec::from_iter(lines.take(if log.is_empty() { 0 } else { most }));
-        let (mut it, mut calls) = (Self::default(), HashMap::new());
+        let (mut timeline, mut calls) = (Self::default(), HashMap::new());
         // A part at a time, to bound the memory.
         for part in lines.chunks(4096) {
             for line in part.par_iter().map(|line| Line::parse(line)).collect::<Vec<_>>() {
-                it.records += 1;
+                timeline.records += 1;
                 match line {
-                    Line::Stage(stage, files) => it.add_stage(*stage, files, &mut calls),
-                    Line::Other(record, kind) => it.add_other(*record, kind),
+                    Line::Call(stage, files) => timeline.add_call_line(*stage, files, &mut calls),
+                    Line::Other(record, kind) => timeline.add_other(*record, kind),
                     Line::Unreadable(bytes) => {
                         let text = format!("{:.500}", String::from_utf8_lossy(bytes));
-                        it.push("", "unreadable", text);
+                        timeline.push("", "unreadable", text);
                     }
                 }
             }
         }
-        it
+        timeline
     }
 
     fn push(&mut self, time: &str, kind: &str, text: String) {
@@ -177,13 +177,18 @@ impl Timeline {
         self.rows.push(Row { seq, time, kind, text, ..Row::default() });
     }
 
-    fn add_stage<'a>(&mut self, it: Stage<'a>, files: Vec<File>, at: &mut HashMap<&'a str, usize>) {
-        let stage = it.r#type.rsplit('.').next().unwrap_or_default();
+    fn add_call_line<'a>(
+        &mut self,
+        line: CallLine<'a>,
+        files: Vec<File>,
+        at: &mut HashMap<&'a str, usize>,
+    ) {
+        let stage = line.r#type.rsplit('.').next().unwrap_or_default();
         // A decision or an outcome with no request before it still gets a row.
-        let known = at.get(it.request_id).copied().filter(|_| stage != "request");
+        let known = at.get(line.request_id).copied().filter(|_| stage != "request");
         let index = known.unwrap_or_else(|| {
-            self.push(it.time, it.op.unwrap_or(it.r#type), it.target.unwrap_or_default());
-            at.insert(it.request_id, self.rows.len() - 1);
+            self.push(line.time, line.op.unwrap_or(line.r#type), line.target.unwrap_or_default());
+            at.insert(line.request_id, self.rows.len() - 1);
             self.rows.len() - 1
         });
         let Some(row) = self.rows.get_mut(index) else { return };
@@ -192,11 +197,11 @@ impl Timeline {
             row.files = files;
         }
         let call = row.call.get_or_insert_default();
-        match (stage, it.decision) {
+        match (stage, line.decision) {
             ("request", _) => {
-                (call.tool, call.command, call.why) = (it.tool, it.command, it.reasoning);
-                call.level = it.level;
-                if it.level.is_some() {
+                (call.tool, call.command, call.why) = (line.tool, line.command, line.reasoning);
+                call.level = line.level;
+                if line.level.is_some() {
                     call.skills = Arc::clone(&self.active);
                     if self.used.is_empty() && !self.has_activated {
                         self.used.clone_from(&self.loaded);
@@ -205,24 +210,24 @@ impl Timeline {
             }
             (_, Some(decision)) => {
                 (call.by, call.reason) =
-                    (it.broker.unwrap_or_default(), it.reason.unwrap_or_default());
-                call.how = Some(How::of(decision, &call.by, &call.reason));
-                call.allowed = decision == Decision::Approve;
+                    (line.broker.unwrap_or_default(), line.reason.unwrap_or_default());
+                call.how = Some(Handling::of(decision, &call.by, &call.reason));
+                call.allowed = decision == Verdict::Approve;
             }
-            _ => (call.done, call.error) = (it.ok == Some(true), it.message),
+            _ => (call.done, call.error) = (line.ok == Some(true), line.message),
         }
     }
 
     fn add_other(&mut self, Record { time, event, .. }: Record, kind: String) {
         let text = describe::summarise(&event).0;
         if kind == "ensemble.verdict" {
-            self.ensemble = Some(Verdict { ok: text.starts_with("pass"), text: text.clone() });
+            self.ensemble = Some(Verification { ok: text.starts_with("pass"), text: text.clone() });
         }
         self.push(&time.to_string(), &kind, text);
         match event {
             Event::SessionStart(start) => self.start = self.start.take().or(Some(start)),
             Event::SessionEnd { status } => self.status = Some(status),
-            Event::SessionUndo { .. } => _ = self.undone_at.get_or_insert(self.rows.len()),
+            Event::SessionUndo { .. } => self.undone_at = self.undone_at.or(Some(self.rows.len())),
             Event::SkillLoaded { name, level, .. } => {
                 self.loaded.insert(name.to_string(), level);
                 if !self.has_activated {

@@ -55,11 +55,12 @@ impl Previews {
     pub fn diff(&self, query: &Query) -> Result<Vec<String>> {
         let (seal, index): (Hash, usize) = (query.parse("seal")?, query.parse("index")?);
         let kept = lock(&self.0);
-        let (_, workspace, preview) = kept.iter().find(|it| it.0 == seal).ok_or_else(outdated)?;
+        let (_, workspace, preview) =
+            kept.iter().find(|entry| entry.0 == seal).ok_or_else(outdated)?;
         let (effect, old_bytes) = preview.effects.get(index).ok_or_else(outdated)?;
         let side = |node: &Option<Node>, path: &Path| match node {
             Some(Node::File { size, .. }) => {
-                (session::read_text(path).filter(|it| !it.contains('\0')), *size)
+                (session::read_text(path).filter(|text| !text.contains('\0')), *size)
             }
             _ => (Some(String::new()), 0),
         };

@@ -14,11 +14,11 @@ use axum::{
     routing::any,
 };
 use serde::de::DeserializeOwned;
-use skillrein_core::base::{Context, Error, Result, text::note};
-use skillrein_guardian::operator::{Desk, Order, report::OpenQuestion};
+use skillrein_core::base::{Context, Error, Result};
+use skillrein_guardian::operator::{Admin, AdminRequest, report::OpenQuestion};
 use skillrein_runtime::broker::{self, Choice, Ending, Inbox, Outcome, Prompt, Watch};
 
-use super::{Console, Visit, access, inbox::Brief, page, web};
+use super::{Console, Visit, access, inbox::InboxItem, page, web};
 
 /// Starts the id of whatever is the fleet's, and not this machine's.
 const PREFIX: &str = "fleet-";
@@ -29,13 +29,13 @@ pub fn own(id: &str) -> Option<&str> {
 }
 
 pub struct Team<'a> {
-    desk: &'a Desk,
+    admin: &'a Admin,
     /// The operator: their key's comment and id.
     pub name: String,
 }
 
 /// What a Guardian serves under `/console`.
-pub fn routes(console: Console, desk: Arc<Desk>) -> Router {
+pub fn routes(console: Console, admin: Arc<Admin>) -> Router {
     let redirect = async || {
         ([(LOCATION, "console/")], web::reply(StatusCode::PERMANENT_REDIRECT, "text/plain", ""))
     };
@@ -45,32 +45,29 @@ pub fn routes(console: Console, desk: Arc<Desk>) -> Router {
         .route("/console/{*path}", any(async || web::not_found()))
         // The Guardian has held the body to its own limit.
         .route("/console/api/{*path}", any(api).layer(DefaultBodyLimit::disable()))
-        .with_state((Arc::new(console), desk))
+        .with_state((Arc::new(console), admin))
 }
 
 async fn api(
-    State((console, desk)): State<(Arc<Console>, Arc<Desk>)>,
+    State((console, admin)): State<(Arc<Console>, Arc<Admin>)>,
     head: Parts,
     body: Bytes,
 ) -> Response {
-    let answer = move || {
-        let keys = desk.operators().inspect_err(|error| note!("skillrein: {error}"));
-        match access::pass_holder(&head.headers, desk.id(), keys.unwrap_or_default()) {
-            Ok(name) => {
-                let team = Team { desk: &desk, name };
-                Visit { console: &console, team: Some(&team) }.answer(&head, &body)
-            }
-            Err(refused) => refused.into(),
+    let answer = move || match access::pass_holder(&head.headers, admin.id(), admin.operators()) {
+        Ok(name) => {
+            let team = Team { admin: &admin, name };
+            Visit { console: &console, team: Some(&team) }.answer(&head, &body)
         }
+        Err(refused) => refused.into(),
     };
     web::blocking(answer).await
 }
 
 /// A Guardian runs whether anyone looks or not, so this machine's sessions wait for an answer only
-/// while an operator's page is asking for news.
-pub struct Presence(Option<Watch>);
+/// while an operator's page is polling.
+pub struct LingeringWatch(Option<Watch>);
 
-impl Presence {
+impl LingeringWatch {
     /// Until the page asks again.
     const LINGERS: Duration = Duration::from_secs(1);
 
@@ -79,7 +76,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for LingeringWatch {
     fn drop(&mut self) {
         let watch = self.0.take();
         let _ = thread::Builder::new().spawn(move || {
@@ -90,13 +87,13 @@ impl Drop for Presence {
 }
 
 impl Team<'_> {
-    fn order<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
-        serde_json::from_value(self.desk.act(&self.name, order)?)
+    fn order<T: DeserializeOwned>(&self, order: AdminRequest) -> Result<T> {
+        serde_json::from_value(self.admin.act(&self.name, order)?)
             .doing("read the Guardian's answer")
     }
 
-    pub fn requests(&self) -> Result<Vec<Brief>> {
-        Ok(self.desk.questions()?.into_iter().map(brief).collect())
+    pub fn requests(&self) -> Result<Vec<InboxItem>> {
+        Ok(self.admin.questions()?.into_iter().map(item).collect())
     }
 
     pub fn answer(&self, question: &str, reply: broker::Reply) -> Result<Outcome> {
@@ -113,19 +110,19 @@ impl Team<'_> {
             None => (Ending::Refused, format!("{name} refused")),
         };
         let question = question.parse().map_err(Error::input)?;
-        let order = Order::Answer { question, allow, lasting, reason: reply.reason };
-        self.desk.act(name, order).map_err(|error| Error { help: None, ..error })?;
+        let order = AdminRequest::Answer { question, allow, lasting, reason: reply.reason };
+        self.admin.act(name, order).map_err(|error| Error { help: None, ..error })?;
         Ok(Outcome { ending, reason })
     }
 }
 
-fn brief(OpenQuestion { id, expires, question, session }: OpenQuestion) -> Brief {
+fn item(OpenQuestion { id, expires, question, session }: OpenQuestion) -> InboxItem {
     let mut choices = vec![Choice::new("y", "allow")];
     if question.footing.is_some() {
         choices.push(Choice::new("s", "allow this exact call for this session"));
     }
     let calls = question.prompt.calls.iter().map(|call| format!("use {call}")).collect();
-    Brief {
+    InboxItem {
         id: format!("{PREFIX}{id}"),
         session: format!("{PREFIX}{}", session.session),
         place: format!("{} (key {})", session.agent, session.key_id),

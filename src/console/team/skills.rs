@@ -11,8 +11,8 @@ use skillrein_core::{
 use skillrein_guardian::{
     inspect::Finding,
     operator::{
-        Order,
-        report::{Sighting, Skill},
+        AdminRequest,
+        report::{Skill, SkillInSession},
     },
     registry::{Approval, Terms},
 };
@@ -26,7 +26,7 @@ fn id_of(skill: &Skill) -> String {
 }
 
 fn line(skill: &Skill) -> Value {
-    let definition = skill.claims.as_ref().map(|it| &it.registration.definition);
+    let definition = skill.claims.as_ref().map(|claims| &claims.registration.definition);
     json!({
         "id": format!("{PREFIX}{}", id_of(skill)),
         "name": if skill.name.is_empty() { &skill.digest } else { &skill.name },
@@ -39,49 +39,50 @@ fn line(skill: &Skill) -> Value {
             "denied" => "deny",
             other => other,
         },
-        "level": skill.terms.as_ref().map(|it| it.level).unwrap_or_default(),
-        "source": definition.and_then(|it| it.reference.as_ref()).map(|it| &it.0),
+        "level": skill.terms.as_ref().map(|terms| terms.level).unwrap_or_default(),
+        "source": definition.and_then(|definition| definition.reference.as_ref()).map(|address| &address.0),
         "namesakes": 0,
     })
 }
 
-fn finding(it: &Finding) -> Value {
-    let rule = Rule::ALL.iter().find(|rule| rule.id() == it.rule);
+fn finding(finding: &Finding) -> Value {
+    let rule = Rule::ALL.iter().find(|rule| rule.id() == finding.rule);
     json!({
-        "name": it.rule,
-        "rule": it.rule,
-        "severity": if it.denies { "deny" } else { "warn" },
-        "message": rule.map_or(it.rule.as_str(), |rule| rule.summary()),
+        "name": finding.rule,
+        "rule": finding.rule,
+        "severity": if finding.denies { "deny" } else { "warn" },
+        "message": rule.map_or(finding.rule.as_str(), |rule| rule.summary()),
         "excerpt": "",
         "file": "line",
-        "line": it.line,
+        "line": finding.line,
         "origin": null,
-        "first": it.line,
+        "first": finding.line,
         "lines": [],
     })
 }
 
 impl Team<'_> {
     pub fn skills(&self) -> Result<Vec<Value>> {
-        Ok(self.order::<Vec<Skill>>(Order::Skills {})?.iter().map(line).collect())
+        Ok(self.order::<Vec<Skill>>(AdminRequest::Skills {})?.iter().map(line).collect())
     }
 
     fn find(&self, id: &str) -> Result<Skill> {
-        let all: Vec<Skill> = self.order(Order::Skills {})?;
-        let found = all.into_iter().find(|it| id_of(it) == id);
+        let all: Vec<Skill> = self.order(AdminRequest::Skills {})?;
+        let found = all.into_iter().find(|skill| id_of(skill) == id);
         found.ok_or_else(|| Error::input("the Guardian has no such skill"))
     }
 
     pub fn skill(&self, id: &str) -> Result<Value> {
-        let it = self.find(id)?;
-        let skill = it.digest.parse().map_err(Error::input)?;
-        let loaded: Vec<Sighting> = self.order(Order::Where { skill, all: false })?;
+        let found = self.find(id)?;
+        let skill = found.digest.parse().map_err(Error::input)?;
+        let loaded: Vec<SkillInSession> = self.order(AdminRequest::Where { skill, all: false })?;
         let loaded =
-            loaded.iter().map(|it| format!("{} (key {})", it.session.agent, it.session.key_id));
+            loaded.iter().map(|by| format!("{} (key {})", by.session.agent, by.session.key_id));
         let loaded = abridge(loaded, 20).join(", ");
-        let declared = it.claims.iter().flat_map(|it| &it.registration.declared_capabilities);
+        let declared =
+            found.claims.iter().flat_map(|claims| &claims.registration.declared_capabilities);
         let declared = Vec::from_iter(declared.map(ToString::to_string)).join(", ");
-        let is_scanned = it.claims.as_ref().is_some_and(|it| it.inspection.is_scanned());
+        let is_scanned = found.claims.as_ref().is_some_and(|claims| claims.inspection.is_scanned());
         let notes = [
             Some(
                 "The Guardian keeps no skill's text, so its files cannot be shown here.".to_owned(),
@@ -93,18 +94,19 @@ impl Team<'_> {
         ];
         let unseen = json!({ "total": 0, "some": [] });
         let grant = |capability| json!({ "capability": capability, "granted": true, "code": null, "excess": null, "observed": unseen });
-        let grants = Vec::from_iter(it.terms.iter().flat_map(|it| &it.caps).map(grant));
-        let findings = it.claims.iter().flat_map(|it| &it.inspection.findings).map(finding);
+        let grants = Vec::from_iter(found.terms.iter().flat_map(|terms| &terms.caps).map(grant));
+        let findings =
+            found.claims.iter().flat_map(|claims| &claims.inspection.findings).map(finding);
         let problem = |message| json!({ "message": message, "details": [], "help": null });
         Ok(json!({
-            "skill": line(&it),
+            "skill": line(&found),
             "served": null,
-            "problems": Vec::from_iter(it.denials.iter().map(problem)),
+            "problems": Vec::from_iter(found.denials.iter().map(problem)),
             "warnings": Vec::from_iter(notes.into_iter().flatten()),
             "review": {
-                "digest": it.digest,
-                "approved": it.terms.as_ref().map(|_| &it.digest),
-                "label": it.terms.as_ref().map(|it| it.label.clone()).unwrap_or_default().to_string(),
+                "digest": found.digest,
+                "approved": found.terms.as_ref().map(|_| &found.digest),
+                "label": found.terms.as_ref().map(|terms| terms.label.clone()).unwrap_or_default().to_string(),
                 "files": [], "changes": [], "activities": [], "versions": [],
                 "findings": Vec::from_iter(findings),
                 "grants": { "lines": grants, "beyond": unseen, "sessions": 0 },
@@ -113,26 +115,29 @@ impl Team<'_> {
     }
 
     pub fn approve(&self, id: &str, order: &Approve) -> Result<()> {
-        let it = self.find(id)?;
-        let denying = it.claims.iter().flat_map(|it| it.inspection.denying_rules()).cloned();
+        let found = self.find(id)?;
+        let denying =
+            found.claims.iter().flat_map(|claims| claims.inspection.denying_rules()).cloned();
         let denying = Vec::from_iter(denying);
         order.check_accepts(&denying)?;
-        let (label, mut accepted, composes) = match it.terms {
+        let (label, mut accepted, composes) = match found.terms {
             Some(was) => (was.label, was.accepted, was.composes),
             None => (Default::default(), BTreeSet::new(), None),
         };
         accepted.extend(denying);
         let approval = Approval {
-            name: it.name.parse().map_err(Error::input)?,
-            digest: it.digest.parse().map_err(Error::input)?,
+            name: found.name.parse().map_err(Error::input)?,
+            digest: found.digest.parse().map_err(Error::input)?,
             twin: None,
             terms: Terms { level: order.level, label, caps: order.caps()?, accepted, composes },
         };
-        self.desk.act(&self.name, Order::Approve(approval)).map(drop)
+        self.admin.act(&self.name, AdminRequest::Approve(approval)).map(drop)
     }
 
     pub fn revoke(&self, id: &str) -> Result<()> {
         let digest = self.find(id)?.digest.parse().map_err(Error::input)?;
-        self.desk.act(&self.name, Order::Revoke { digest, twin: None, reason: None }).map(drop)
+        self.admin
+            .act(&self.name, AdminRequest::Revoke { digest, twin: None, reason: None })
+            .map(drop)
     }
 }

@@ -50,19 +50,16 @@ impl Choice {
             }
             return Ok(None);
         };
-        let key_id = chosen(key_id, policy, |table| table.key_id.as_ref())?
-            .map_or_else(|| "default".parse(), Ok);
+        let key_id = match chosen(key_id, policy, |table| table.key_id.as_ref())? {
+            Some(key_id) => key_id,
+            None => "default".parse().map_err(Error::input)?,
+        };
         let secret_file = secret_file.unwrap_or_else(|| home.config.join("guardian.key"));
         if !secret_file.exists() {
             return Err(Error::input(format!("{} does not exist", secret_file.display()))
                 .help("put the secret that the Guardian's operators gave you there, or name it with --secret-file"));
         }
-        let client = Client::new(
-            address,
-            guardian_ca.as_deref(),
-            key_id.map_err(Error::input)?,
-            &secret_file,
-        )?;
+        let client = Client::new(address, guardian_ca.as_deref(), key_id, &secret_file)?;
         Ok(Some(Box::new(client)))
     }
 }

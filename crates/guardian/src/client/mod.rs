@@ -1,14 +1,14 @@
-//! The other end: a session under a Guardian, and an operator's console.
+//! The other end: a session under a Guardian, and an operator's commands.
 
+mod admin;
+mod channel;
 mod choice;
-mod console;
-mod exchange;
 mod session;
 
 use std::{fmt, path::Path, str::FromStr, time::Duration};
 
+pub use admin::AdminClient;
 pub use choice::{Choice, chosen};
-pub use console::Console;
 use skillrein_core::base::{Error, Result};
 use skillrein_runtime::tls;
 use url::Url;
@@ -19,7 +19,7 @@ pub struct Address(Url);
 
 /// For anything that skillrein posts to.
 pub fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "write http://HOST:PORT or https://HOST".to_owned())
 }
 
@@ -45,12 +45,12 @@ impl fmt::Display for Address {
     }
 }
 
-struct Link {
+struct HttpClient {
     agent: ureq::Agent,
     url: Url,
 }
 
-impl Link {
+impl HttpClient {
     fn new(url: Url, roots: Option<&Path>, timeout: Duration) -> Result<Self> {
         Ok(Self { agent: tls::agent(&url, roots, timeout)?, url })
     }

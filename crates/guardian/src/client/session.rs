@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use skillrein_core::{
     audit::{Event, FleetEvent, Log, LogId},
     base::{
@@ -24,7 +24,7 @@ use skillrein_core::{
 };
 use skillrein_sandbox as sandbox;
 
-use super::{Address, Link, exchange::Channel};
+use super::{Address, HttpClient, channel::Channel};
 use crate::{
     capabilities, inspect,
     native::{NATIVE, NativeCall},
@@ -48,7 +48,7 @@ pub struct Client {
 }
 
 #[derive(Deserialize)]
-struct Said {
+struct ReceivedVerdict {
     decision: String,
     #[serde(default)]
     reasoning: String,
@@ -67,31 +67,32 @@ impl Client {
         secret_file: &Path,
     ) -> Result<Self> {
         let channel =
-            Channel::new(Link::new(address.0, roots, wire::TIMEOUT)?, key_id, secret_file)?;
-        let (evaluated, stop, is_cut_off, status) = Default::default();
-        Ok(Self { channel, evaluated, stop, is_cut_off, status })
+            Channel::new(HttpClient::new(address.0, roots, wire::TIMEOUT)?, key_id, secret_file)?;
+        let (evaluated, stop) = (BTreeSet::new(), Arc::default());
+        Ok(Self { channel, evaluated, stop, is_cut_off: false, status: 0 })
     }
 
-    fn send(&mut self, method: &str, payload: &Value) -> Result<Said> {
+    fn send(&mut self, method: &str, payload: &Value) -> Result<ReceivedVerdict> {
         let result = self.channel.ask(method, payload);
         self.is_cut_off = result.is_err();
-        Said::deserialize(result?)
+        ReceivedVerdict::deserialize(result?)
             .map_err(|e| Error::check(format!("the Guardian's verdict is unreadable: {e}")))
     }
 
     /// Sends the step again while an operator has yet to answer.
-    fn settle(&mut self, method: &str, payload: &Value) -> Result<Said> {
-        let mut said = self.send(method, payload)?;
-        let seconds = said.ask_details.get("timeout_seconds").and_then(Value::as_u64).unwrap_or(0);
+    fn send_until_answered(&mut self, method: &str, payload: &Value) -> Result<ReceivedVerdict> {
+        let mut verdict = self.send(method, payload)?;
+        let seconds =
+            verdict.ask_details.get("timeout_seconds").and_then(Value::as_u64).unwrap_or(0);
         let deadline = Instant::now() + Duration::from_secs(seconds.min(86_400) + 5);
-        let question =
-            hooks::text_at(&said.policy_data, &["question_id"]).filter(|_| said.decision == "ask");
-        let Some(id) = question.map(str::to_owned) else { return Ok(said) };
+        let question = hooks::text_at(&verdict.policy_data, &["question_id"])
+            .filter(|_| verdict.decision == "ask");
+        let Some(id) = question.map(str::to_owned) else { return Ok(verdict) };
         note!(
             "skillrein: waiting up to {seconds} s for the Guardian's operators to answer question {id}"
         );
         let mut pause = 2;
-        while said.decision == "ask" && Instant::now() < deadline {
+        while verdict.decision == "ask" && Instant::now() < deadline {
             for _ in 0..pause {
                 thread::sleep(Duration::from_millis(50));
                 if self.stop.load(Ordering::Relaxed) {
@@ -101,9 +102,9 @@ impl Client {
                 }
             }
             pause = (pause + 2).min(40);
-            said = self.send(method, payload)?;
+            verdict = self.send(method, payload)?;
         }
-        Ok(said)
+        Ok(verdict)
     }
 
     /// Logs the verdict, or its absence.
@@ -114,9 +115,9 @@ impl Client {
         payload: &Value,
         log: &mut Log,
     ) -> Result<(), String> {
-        let (said, method) = (self.settle(method, payload), method.to_owned());
-        let (event, outcome) = match said {
-            Ok(Said { decision, reasoning, chain_hash, .. }) => {
+        let (verdict, method) = (self.send_until_answered(method, payload), method.to_owned());
+        let (event, outcome) = match verdict {
+            Ok(ReceivedVerdict { decision, reasoning, chain_hash, .. }) => {
                 let reason = clip(&reasoning, 2048);
                 let outcome = match decision.as_str() {
                     "allow" => Ok(()),
@@ -135,7 +136,7 @@ impl Client {
         log.note(Event::Fleet(event)).map_err(|error| error.to_string()).and(outcome)
     }
 
-    fn greet(&mut self) -> Result<()> {
+    fn negotiate(&mut self) -> Result<()> {
         let hello = json!({
             "acs_versions_supported": [wire::VERSION],
             "methods_implemented": Vec::from_iter(ESSENTIAL.iter().chain(&OPTIONAL)),
@@ -143,13 +144,14 @@ impl Client {
             "provenance_producer": "deterministic",
         });
         let answer = self.channel.ask(hooks::HELLO, &hello)?;
-        let methods =
-            answer.get("methods_evaluated").and_then(|it| BTreeSet::<String>::deserialize(it).ok());
+        let methods = answer
+            .get("methods_evaluated")
+            .and_then(|list| BTreeSet::<String>::deserialize(list).ok());
         let methods = methods.unwrap_or_default();
         if !hooks::text_at(&answer, &["negotiated_version"]).is_some_and(wire::is_supported) {
             return Err(Error::check("the Guardian does not speak ACS 0.1"));
         }
-        if let Some(method) = ESSENTIAL.iter().find(|it| !methods.contains(**it)) {
+        if let Some(method) = ESSENTIAL.iter().find(|method| !methods.contains(**method)) {
             return Err(Error::check(format!("the Guardian does not evaluate {method}")));
         }
         if !methods.contains(hooks::CHECKPOINT) {
@@ -167,25 +169,20 @@ impl Overseer for Client {
         self.stop = stop;
         let mut visible =
             sandbox::SYSTEM.split_whitespace().map(Path::new).chain([&*places.workspace]);
-        if visible.any(|it| self.channel.secret_file.starts_with(it)) {
-            return Err(Error::input(format!(
-                "commands could read the secret {}",
-                self.channel.secret_file.display()
-            ))
-            .help("move it to skillrein's configuration folder, as guardian.key"));
+        if visible.any(|folder| self.channel.secret_file.starts_with(folder)) {
+            let secret = self.channel.secret_file.display();
+            return Err(Error::input(format!("commands could read the secret {secret}"))
+                .help("move it to skillrein's configuration folder, as guardian.key"));
         }
-        if let Err(error) = self.greet() {
-            let (method, subject) = (hooks::HELLO.to_owned(), self.channel.link.url.to_string());
-            log.note(Event::Fleet(FleetEvent::Failure {
-                method,
-                subject,
-                message: error.to_string(),
-            }))?;
+        if let Err(error) = self.negotiate() {
+            let (method, subject) = (hooks::HELLO.to_owned(), self.channel.http.url.to_string());
+            let message = error.to_string();
+            log.note(Event::Fleet(FleetEvent::Failure { method, subject, message }))?;
             return Err(error);
         }
-        let Channel { link, session, key_id, .. } = &self.channel;
+        let Channel { http, session, key_id, .. } = &self.channel;
         let (url, session, key_id) =
-            (link.url.to_string(), session.to_string(), key_id.to_string());
+            (http.url.to_string(), session.to_string(), key_id.to_string());
         log.note(Event::Fleet(FleetEvent::Joined { url, session, key_id }))?;
         if !self.evaluated.contains(hooks::SESSION_START) {
             return Ok(());
@@ -197,21 +194,19 @@ impl Overseer for Client {
 
     fn register(&mut self, skill: Subject<'_>, log: &mut Log) -> Result<(), String> {
         let body = inspect::body_of(skill.bytes).map_err(|error| error.to_string())?;
-        let caps = skill.manifest.iter().flat_map(|it| &it.caps);
-        let source = skill.manifest.and_then(|it| it.source.clone());
-        let mut definition = json!({ "digest": AnyDigest::from(skill.digest).claim() });
-        let reference = url::Url::from_directory_path(skill.source).ok().map(String::from);
-        for (name, value) in [("ref", reference), ("body", body)] {
-            definition
-                .as_object_mut()
-                .zip(value)
-                .and_then(|(it, value)| it.insert(name.into(), value.into()));
+        let caps = skill.manifest.iter().flat_map(|manifest| &manifest.caps);
+        let source = skill.manifest.and_then(|manifest| manifest.source.clone());
+        let mut definition = Map::new();
+        definition.insert("digest".into(), json!(AnyDigest::from(skill.digest).claim()));
+        if let Ok(url) = url::Url::from_directory_path(skill.source) {
+            definition.insert("ref".into(), url.as_str().into());
         }
+        definition.extend(body.map(|body| ("body".into(), body.into())));
         let payload = json!({
             "skill_id": skill.name,
             "skill": { "name": skill.name },
             "definition": definition,
-            "declared_capabilities": BTreeSet::from_iter(caps.map(|it| capabilities::name_of(it.kind()))),
+            "declared_capabilities": BTreeSet::from_iter(caps.map(|cap| capabilities::name_of(cap.kind()))),
             "registration_provenance": {
                 "provenance_id": skill.digest,
                 "origin": "user_input",
@@ -241,7 +236,7 @@ impl Overseer for Client {
 
     fn judge(&mut self, calls: &[Call], log: &mut Log) -> Result<(), String> {
         calls.chunks(CALLS_AT_ONCE).try_for_each(|calls| {
-            let strongest = calls.iter().max_by_key(|it| !it.kind.is_reversible()).map(|it| it.kind);
+            let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible()).map(|call| call.kind);
             let payload = json!({
                 "tool": { "name": NATIVE, "provider": NATIVE },
                 "capability": strongest.map(capabilities::name_of),
@@ -259,11 +254,11 @@ impl Overseer for Client {
             let unlodged = |why: &dyn std::fmt::Display| {
                 Error::check(format!("the log's checkpoint is not lodged: {why}"))
             };
-            let said = self
+            let verdict = self
                 .send(hooks::CHECKPOINT, &json!(checkpoint))
                 .map_err(|error| unlodged(&error))?;
-            if said.decision != "allow" {
-                return Err(unlodged(&said.reasoning));
+            if verdict.decision != "allow" {
+                return Err(unlodged(&verdict.reasoning));
             }
         }
         // This seals the Guardian's chain, so it follows the last checkpoint. Without it the

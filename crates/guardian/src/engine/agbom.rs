@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use skillrein_core::base::Result;
 
 use super::{
-    register::{malformed_digest, revoked},
+    skills::{denied, malformed_digest, revoked},
     turn::Turn,
 };
 use crate::{
     registry::Standing,
-    store::{Sql, args, to_json},
+    store::{Row, Sql, args, to_json},
     wire::{
         Name,
         agbom::{Change, Component},
@@ -43,8 +43,8 @@ impl Turn<'_> {
         ids: impl Iterator<Item = &'a Name>,
     ) -> Result<BTreeMap<Name, Component>> {
         let keys = Vec::from_iter(ids.map(|id| args![self.session.number, &**id]));
-        let read = |row: crate::store::Row| row.json::<Component>(0).map(|it| (it.id.clone(), it));
-        self.db.bulk(READ, &keys)?.into_iter().map(read).collect()
+        let read = |row: &Row| row.json(0).map(|found: Component| (found.id.clone(), found));
+        self.db.bulk(READ, &keys)?.iter().map(read).collect()
     }
 
     /// An AgBOM is stored even if it is denied for what it lists: that is what `fleet where` is for.
@@ -53,10 +53,8 @@ impl Turn<'_> {
         self.subject =
             format!("{} present, {} removed", change.present.len(), change.removed.len());
         if change.hash_is_wrong {
-            return Ok(Verdict::deny(
-                "agbom_hash_mismatch",
-                "`agbom_hash` is not the document's hash",
-            ));
+            let why = "`agbom_hash` is not the document's hash";
+            return Ok(Verdict::deny("agbom_hash_mismatch", why));
         }
         let mut removed = BTreeSet::from_iter(change.removed.iter().cloned());
         if change.is_whole {
@@ -65,7 +63,9 @@ impl Turn<'_> {
             {
                 removed.insert(row.parse(0)?);
             }
-            change.present.iter().for_each(|it| _ = removed.remove(&it.id));
+            for component in &change.present {
+                removed.remove(&component.id);
+            }
         }
         removed.iter().try_for_each(|name| self.unload(name, |_| true))?;
         let keys = Vec::from_iter(removed.iter().map(|id| args![session, &**id]));
@@ -73,29 +73,27 @@ impl Turn<'_> {
         self.db.bulk(RETIRE, &keys)?;
 
         let documents = change.present.iter().map(to_json).collect::<Result<Vec<_>>>()?;
-        let rows = change
-            .present
-            .iter()
-            .zip(&documents)
-            .map(|(it, json)| args![session, &*it.id, &**json]);
+        let ids = change.present.iter().map(|component| &*component.id);
+        let rows = ids.zip(&documents).map(|(id, json)| args![session, id, &**json]);
         self.db.bulk(PUT, &Vec::from_iter(rows))?;
 
         let mut objection = None;
-        for it in &change.present {
-            let Some(skill) = &it.skill_fields else { continue };
+        for component in &change.present {
+            let Some(skill) = &component.skill_fields else { continue };
             let Some(digest) = skill.definition.digest.digest() else {
                 objection = objection.or(Some(malformed_digest()));
                 continue;
             };
-            let standing = Standing::read(self.db, &it.id, &digest)?;
+            let standing = Standing::read(self.db, &component.id, &digest)?;
             // What was approved is no longer what the agent has.
-            self.unload(&it.id, |loaded| !standing.digests.iter().any(|it| it == loaded.as_str()))?;
-            self.place(&it.id, digest.as_str(), "registered")?;
-            let denial = standing.denial(self.db, &it.id, &self.request.client)?;
-            let denial = denial.map(|why| {
-                Verdict::deny("skill_denied", format!("{} was denied, because {why}", it.id))
-            });
-            objection = objection.or(standing.is_revoked.then(|| revoked(&it.id))).or(denial);
+            self.unload(&component.id, |loaded| {
+                !standing.digests.iter().any(|digest| digest == loaded.as_str())
+            })?;
+            self.set_presence(&component.id, digest.as_str(), "registered")?;
+            let denial = standing.denial(self.db, &component.id, &self.request.client)?;
+            let denial = denial.map(|why| denied(&component.id, &why));
+            objection =
+                objection.or(standing.is_revoked.then(|| revoked(&component.id))).or(denial);
         }
         Ok(objection.unwrap_or_else(Verdict::allow))
     }

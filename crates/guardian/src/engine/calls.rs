@@ -13,7 +13,7 @@ use skillrein_core::{
 };
 use skillrein_runtime::session::is_protected;
 
-use super::{Referral, register::revoked, state::Footing, turn::Turn};
+use super::{Referral, skills::revoked, state::Footing, turn::Turn};
 use crate::{
     Rules,
     registry::Standing,

@@ -6,7 +6,7 @@ use serde_json::json;
 use skillrein_core::{base::Result, model::Hash};
 
 use super::{
-    Answer,
+    Response,
     sessions::Sessions,
     state::{Footing, State},
 };
@@ -24,58 +24,59 @@ use crate::{
 
 const PROFILES: [&str; 4] = ["acs-core", "acs-inspect", "acs-inspect-dynamic", "acs-audit"];
 
-pub fn greet(
+pub fn negotiate(
     db: &mut Db,
     rules: &Rules,
     sessions: &mut Sessions,
     request: &Arc<Request>,
     hello: &ClientHello,
     hash: Hash,
-) -> Result<Answer> {
-    let refuse = |code: Code, why: &str| Ok(Answer::Refused(code.because(why)));
-    let requires_provenance = rules.policies.iter().any(|it| it.require_provenance);
+) -> Result<Response> {
+    let refuse = |code: Code, why: &str| Ok(Response::Refused(code.because(why)));
+    let requires_provenance = rules.policies.iter().any(|policy| policy.require_provenance);
     // Behind a proxy that ends TLS, the client's `https` reaches us as `http`.
     let transports = [request.transport, if request.transport == "http" { "https" } else { "" }];
     let is_offered =
-        |it: &&str| !it.is_empty() && hello.transports_supported.iter().any(|t| t == it);
+        |name: &&str| !name.is_empty() && hello.transports_supported.iter().any(|t| t == name);
     let is_ours = |method: &&wire::Name| hooks::find(method).is_some() || &***method == hooks::PING;
     let methods = Vec::from_iter(hello.methods_implemented.iter().filter(is_ours));
 
-    if !hello.acs_versions_supported.iter().any(|it| wire::is_supported(it)) {
-        return Ok(Answer::Refused(Fault::unsupported_version()));
+    if !hello.acs_versions_supported.iter().any(|version| wire::is_supported(version)) {
+        return Ok(Response::Refused(Fault::unsupported_version()));
     }
     let Some(transport) = transports.into_iter().find(is_offered) else {
         let why = format!("`transports_supported` lacks {}, which is in use", request.transport);
-        return refuse(Code::SessionRefused, &why);
+        return refuse(Code::SESSION_REFUSED, &why);
     };
     if requires_provenance && hello.provenance_producer == Producer::None {
-        return refuse(Code::ProvenanceRequired, "this Guardian's policy requires provenance");
+        return refuse(Code::PROVENANCE_REQUIRED, "this Guardian's policy requires provenance");
     }
     if methods.len() > 256 {
-        return refuse(Code::SessionRefused, "over the limit of 256 methods");
+        return refuse(Code::SESSION_REFUSED, "over the limit of 256 methods");
     }
 
     match sessions.get(request) {
-        Some(it) if !it.belongs_to(request) => {
-            return refuse(Code::SessionRefused, "another key or agent opened this session");
+        Some(known) if !known.belongs_to(request) => {
+            return refuse(Code::SESSION_REFUSED, "another key or agent opened this session");
         }
-        Some(it) if it.is_replay(request) => {
-            return refuse(Code::Replay, "this `request_id` or `nonce` was used before");
+        Some(known) if known.is_replay(request) => {
+            return refuse(Code::REPLAY, "this `request_id` or `nonce` was used before");
         }
-        Some(it) if it.state.has_ended => {
-            return refuse(Code::SessionRefused, "this session has ended");
+        Some(known) if known.state.has_ended => {
+            return refuse(Code::SESSION_REFUSED, "this session has ended");
         }
-        Some(it) if it.state.hello != hash => {
-            return refuse(Code::SessionRefused, "this session was negotiated on other terms");
+        Some(known) if known.state.hello != hash => {
+            return refuse(Code::SESSION_REFUSED, "this session was negotiated on other terms");
         }
         Some(_) => {}
         None => open(db, sessions, request, hash, &methods)?,
     }
     sessions.append(request, None);
 
-    let is_accepted =
-        |it: &&String| PROFILES.contains(&it.as_str()) || rules.traces && *it == "acs-trace";
-    Ok(Answer::Hello(json!({
+    let is_accepted = |profile: &&String| {
+        PROFILES.contains(&profile.as_str()) || rules.traces && *profile == "acs-trace"
+    };
+    Ok(Response::Hello(json!({
         "negotiated_version": wire::VERSION,
         "methods_evaluated": methods,
         "selected_transport": transport,

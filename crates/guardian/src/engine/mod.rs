@@ -7,13 +7,11 @@
 mod agbom;
 mod calls;
 mod handshake;
-mod load;
 mod questions;
-mod register;
 mod session;
 mod sessions;
+mod skills;
 mod state;
-mod steps;
 mod turn;
 
 use std::{
@@ -25,11 +23,11 @@ use std::{
 
 pub use questions::{Referral, Ruled, StoredQuestion};
 use serde_json::Value;
+pub use session::{history, prune};
 use skillrein_core::{
     base::{Context, Error, Result, text::note},
     model::Hash,
 };
-pub use steps::{history, prune};
 use tokio::sync::oneshot;
 
 use self::{calls::Tables, sessions::Sessions, turn::Turn};
@@ -49,28 +47,28 @@ const MAX_BATCH: usize = 512;
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-pub enum Answer {
+pub enum Response {
     Hello(Value),
     /// With the chain's new head, if the step entered it.
     Verdict(Verdict, Option<Hash>),
     Refused(Fault),
 }
 
-impl Answer {
+impl Response {
     /// A client may go ahead after an error, so a step gets a denial instead.
     pub fn fault(request: &Request) -> Self {
         match request.step {
-            Step::Hello(..) => Self::Refused(Code::Internal.because(Verdict::fault().reasoning)),
+            Step::Hello(..) => Self::Refused(Code::INTERNAL.because(Verdict::fault().reasoning)),
             _ => Self::Verdict(Verdict::fault(), None),
         }
     }
 }
 
 /// A step's answer; or else the question that it hangs on, and then nothing of it was recorded.
-pub type Outcome = Result<Answer, Referral>;
+pub type StepResult = Result<Response, Referral>;
 
 enum Job {
-    Step(Arc<Request>, Instant, oneshot::Sender<Outcome>),
+    Step(Arc<Request>, Instant, oneshot::Sender<StepResult>),
     Task(Box<dyn FnOnce(&mut Db) + Send>),
 }
 
@@ -81,15 +79,15 @@ impl Engine {
     pub fn start(db: Db, rules: Arc<Rules>, metrics: Arc<Metrics>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let work = move || {
-            let (sessions, tables) = Default::default();
-            Sequencer { db, rules, metrics, sessions, tables, complaint: None }.serve(&queue);
+            let (sessions, tables) = (Sessions::default(), Tables::default());
+            Sequencer { db, rules, metrics, sessions, tables, last_error: None }.serve(&queue);
         };
         thread::Builder::new().name("engine".into()).spawn(work).doing("start the engine")?;
         Ok(Self(jobs))
     }
 
     /// Requests are decided in the order of these calls. A dropped sender means a fault.
-    pub fn submit(&self, request: Arc<Request>) -> oneshot::Receiver<Outcome> {
+    pub fn submit(&self, request: Arc<Request>) -> oneshot::Receiver<StepResult> {
         let (sender, answer) = oneshot::channel();
         let _ = self.0.send(Job::Step(request, Instant::now(), sender));
         answer
@@ -103,7 +101,7 @@ impl Engine {
         let ((sender, outcome), sent) = (mpsc::channel(), Instant::now());
         let _ = self.0.send(Job::Task(Box::new(move |db| {
             if sent.elapsed() < MAX_WAIT {
-                let _ = sender.send(db.write(|db| db.registry().and_then(|_| work(db))));
+                let _ = sender.send(db.write(|db| db.registry_version().and_then(|_| work(db))));
             }
         })));
         outcome.recv().unwrap_or_else(|_| Err(Error::runtime("the database does not answer")))
@@ -117,7 +115,7 @@ struct Sequencer {
     sessions: Sessions,
     tables: Tables,
     /// The last failure, so that an outage is one line in the log.
-    complaint: Option<String>,
+    last_error: Option<String>,
 }
 
 impl Sequencer {
@@ -141,7 +139,7 @@ impl Sequencer {
             if requests.is_empty() {
                 continue;
             }
-            let answers = self.settle(&requests);
+            let answers = self.decide_and_commit(&requests);
             // First, so that each request is freed by the thread that made it.
             requests.clear();
             for (sender, answer) in senders.drain(..).zip(answers) {
@@ -153,7 +151,7 @@ impl Sequencer {
     }
 
     /// No answers at all, if they could not be made durable.
-    fn settle(&mut self, requests: &[Arc<Request>]) -> Vec<Outcome> {
+    fn decide_and_commit(&mut self, requests: &[Arc<Request>]) -> Vec<StepResult> {
         let started = Instant::now();
         let mut decided = self.attempt(requests);
         // A clash with another replica is over at once. A failed commit is never tried again,
@@ -164,22 +162,24 @@ impl Sequencer {
         match decided.and_then(|answers| self.db.commit().map(|()| answers)) {
             Ok(answers) => {
                 self.metrics.committed(self.sessions.len());
-                self.complaint.take().inspect(|_| note!("skillrein: deciding again"));
+                if self.last_error.take().is_some() {
+                    note!("skillrein: deciding again");
+                }
                 answers
             }
             Err(error) => {
                 self.forget(requests);
                 self.metrics.failed();
-                if self.complaint.as_ref() != Some(&error.message) {
+                if self.last_error.as_ref() != Some(&error.message) {
                     note!("skillrein: denying, because {error}");
-                    self.complaint = Some(error.message);
+                    self.last_error = Some(error.message);
                 }
                 Vec::new()
             }
         }
     }
 
-    fn attempt(&mut self, requests: &[Arc<Request>]) -> Result<Vec<Outcome>> {
+    fn attempt(&mut self, requests: &[Arc<Request>]) -> Result<Vec<StepResult>> {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.decide(requests)));
         let outcome = outcome.unwrap_or_else(|_| Err(Error::runtime("the engine panicked")));
         outcome.inspect_err(|_| self.forget(requests))
@@ -191,44 +191,34 @@ impl Sequencer {
         self.sessions.forget(requests);
     }
 
-    fn decide(&mut self, requests: &[Arc<Request>]) -> Result<Vec<Outcome>> {
+    fn decide(&mut self, requests: &[Arc<Request>]) -> Result<Vec<StepResult>> {
         let Self { db, rules, sessions, tables, .. } = self;
         db.begin()?;
-        if requests.iter().any(|it| matches!(it.step, Step::Register(..))) {
+        if requests.iter().any(|request| matches!(request.step, Step::Register(..))) {
             // Two replicas that register the same skills in another order would deadlock.
-            db.run(
-                Sql { sqlite: "SELECT 1", postgres: "SELECT pg_advisory_xact_lock(8788)" },
-                &[],
-            )?;
+            let postgres = "SELECT pg_advisory_xact_lock(8788)";
+            db.run(Sql { sqlite: "SELECT 1", postgres }, &[])?;
         }
         sessions.lock(db, requests)?;
         // Read in every batch, so that a revocation holds everywhere once it is acknowledged.
-        tables.expire_unless(db.registry()?);
-        let mut answers = Vec::with_capacity(requests.len());
-        for request in requests {
-            answers.push(match &request.step {
-                Step::Hello(hello, hash) => {
-                    Ok(handshake::greet(db, rules, sessions, request, hello, *hash)?)
-                }
-                _ => match sessions.admit(request) {
-                    Ok(session) => {
-                        let mut turn =
-                            Turn { db, rules, tables, request, session, subject: String::new() };
-                        match turn.take()? {
-                            Ok(verdict) => {
-                                let decided = (verdict.decision, turn.detail(&verdict)?);
-                                Ok(Answer::Verdict(
-                                    verdict,
-                                    sessions.append(request, Some(decided)),
-                                ))
-                            }
-                            Err(referral) => Err(referral),
-                        }
-                    }
-                    Err(refusal) => Ok(*refusal),
-                },
-            });
-        }
+        tables.expire_unless(db.registry_version()?);
+        let decide = |request: &Arc<Request>| -> Result<StepResult> {
+            if let Step::Hello(hello, hash) = &request.step {
+                return handshake::negotiate(db, rules, sessions, request, hello, *hash).map(Ok);
+            }
+            let session = match sessions.admit(request) {
+                Ok(session) => session,
+                Err(refusal) => return Ok(Ok(*refusal)),
+            };
+            let mut step = Turn { db, rules, tables, request, session, subject: String::new() };
+            let verdict = match step.decide()? {
+                Ok(verdict) => verdict,
+                Err(question) => return Ok(Err(question)),
+            };
+            let decided = (verdict.decision, step.detail(&verdict)?);
+            Ok(Ok(Response::Verdict(verdict, sessions.append(request, Some(decided)))))
+        };
+        let answers = requests.iter().map(decide).collect::<Result<_>>()?;
         sessions.flush(db)?;
         Ok(answers)
     }

@@ -93,7 +93,7 @@ impl Turn<'_> {
         }
         let question = to_json(&self.new_question(call, &open, essence, footing)?)?;
         let id = hex::encode(wire::random::<6>()?);
-        let seconds = rules.patience.as_secs().clamp(1, 86_400).cast_signed();
+        let seconds = rules.prompt_timeout.as_secs().clamp(1, 86_400).cast_signed();
         self.db.run(
             "INSERT INTO questions VALUES ($1, $2, $3, $4, $5, 'open', '')",
             &args![&*id, session, &*fingerprint, &*question, now + seconds * 1_000_000],

@@ -1,4 +1,4 @@
-//! One session: where its chain ends, and which requests it has seen.
+//! One session: where its chain ends, which requests it has seen, and its stored steps.
 
 use std::collections::HashSet;
 
@@ -7,15 +7,15 @@ use skillrein_core::{
     model::Hash,
 };
 
-use super::{history, state::State};
+use super::state::State;
 use crate::{
     step::Request,
-    store::{self, Db, Row, args, to_json},
+    store::{self, Db, Row, Sql, args, to_json},
     wire::{self, Name, Uuid},
 };
 
 /// A request is fresh for two skew windows at most, on any replica's clock. In microseconds.
-pub const WINDOW: i64 = (2 * wire::SKEW.as_secs() as i64 + 60) * 1_000_000;
+pub const REPLAY_WINDOW: i64 = (2 * wire::SKEW.as_secs() as i64 + 60) * 1_000_000;
 
 /// Stands for a request id or a nonce. Zero stands for none.
 fn mark(kind: u8, text: &str) -> i64 {
@@ -24,7 +24,10 @@ fn mark(kind: u8, text: &str) -> i64 {
 }
 
 pub fn marks_of(request: &Request) -> [i64; 2] {
-    [mark(1, &request.header.request_id), request.header.nonce.as_ref().map_or(0, |it| mark(2, it))]
+    [
+        mark(1, &request.header.request_id),
+        request.header.nonce.as_ref().map_or(0, |nonce| mark(2, nonce)),
+    ]
 }
 
 pub struct Session {
@@ -40,41 +43,41 @@ pub struct Session {
     pub last: i64,
     pub entries: i64,
     pub head: Option<Hash>,
-    /// Marks since `turned`, and those of the window before it.
+    /// Marks since `rotated`, and those of the window before it.
     marks: [HashSet<i64>; 2],
-    turned: i64,
+    rotated: i64,
     /// The `Sessions::epoch` in which this last agreed with the database.
     pub epoch: u64,
 }
 
 impl Session {
     pub fn new(number: i64, client: Name, agent: Name, state: State) -> Self {
-        let (last, entries, head, marks, epoch, state_bytes) = Default::default();
-        let (footing, turned) = (Hash::ZERO, store::now());
         Self {
             number,
             client,
             agent,
             state,
-            footing,
-            state_bytes,
-            last,
-            entries,
-            head,
-            marks,
-            turned,
-            epoch,
+            footing: Hash::ZERO,
+            state_bytes: 0,
+            last: 0,
+            entries: 0,
+            head: None,
+            marks: Default::default(),
+            rotated: store::now(),
+            epoch: 0,
         }
     }
 
     /// Called after every change to `state`.
     pub fn save(&mut self, db: &mut Db) -> Result<()> {
-        let (json, ended) = (self.measure()?, if self.state.has_ended { store::now() } else { 0 });
+        let (json, ended) =
+            (self.encode_state()?, if self.state.has_ended { store::now() } else { 0 });
         let sql = "UPDATE sessions SET state = $2, ended = $3 WHERE session = $1";
         db.run(sql, &args![self.number, &*json, ended])
     }
 
-    pub fn measure(&mut self) -> Result<String> {
+    /// Also brings what is derived from the state up to date.
+    pub fn encode_state(&mut self) -> Result<String> {
         let json = to_json(&self.state)?;
         (self.footing, self.state_bytes) = (Hash::of(to_json(&self.state.footing)?), json.len());
         Ok(json)
@@ -94,14 +97,14 @@ impl Session {
 
     pub fn remember(&mut self, marks: [i64; 2], now: i64) {
         let [recent, older] = &mut self.marks;
-        if now - self.turned > WINDOW {
-            (*older, self.turned) = (std::mem::take(recent), now);
+        if now - self.rotated > REPLAY_WINDOW {
+            (*older, self.rotated) = (std::mem::take(recent), now);
         }
         recent.extend(marks.into_iter().filter(|mark| *mark != 0));
     }
 
-    pub fn weight(&self) -> usize {
-        800 + 4 * self.state_bytes + self.marks.iter().map(|it| 10 * it.capacity()).sum::<usize>()
+    pub fn memory_size(&self) -> usize {
+        800 + 4 * self.state_bytes + self.marks.iter().map(|set| 10 * set.capacity()).sum::<usize>()
     }
 }
 
@@ -110,9 +113,11 @@ pub fn catch_up(db: &mut Db, before: Option<Session>, row: &Row) -> Result<Sessi
     const PAGE: i64 = 4096;
     let (number, last, head) = (row.int(1)?, row.int(2)?, row.text(4)?.parse().ok());
     let before = match before {
-        Some(it) if (it.number, it.last, it.head) == (number, last, head) => return Ok(it),
+        Some(known) if (known.number, known.last, known.head) == (number, last, head) => {
+            return Ok(known);
+        }
         // Any other would be ahead of a database that was restored.
-        before => before.filter(|it| it.number == number && it.last < last),
+        before => before.filter(|known| known.number == number && known.last < last),
     };
     let sql = "SELECT client, agent, state FROM sessions WHERE session = $1";
     let stored = db.first(sql, &args![number])?;
@@ -121,9 +126,9 @@ pub fn catch_up(db: &mut Db, before: Option<Session>, row: &Row) -> Result<Sessi
         Some(before) => Session { state: stored.json(2)?, ..before },
         None => Session::new(number, stored.parse(0)?, stored.parse(1)?, stored.json(2)?),
     };
-    session.measure()?;
+    session.encode_state()?;
     let (now, mut next) = (store::now(), last);
-    let after = session.last.max(now - WINDOW);
+    let after = session.last.max(now - REPLAY_WINDOW);
     while next > after {
         let steps = history(db, number, after, next, PAGE)?;
         next = steps.last().map_or(Ok(0), |step| step.int(1))?;
@@ -132,4 +137,44 @@ pub fn catch_up(db: &mut Db, before: Option<Session>, row: &Row) -> Result<Sessi
         }
     }
     Ok(Session { last, entries: row.int(3)?, head, ..session })
+}
+
+/// At most `most` steps of a session after the time `after`, from the step `last` backwards:
+/// `id, earlier, entry, request_id, nonce, method, request_hash, entry_hash, decision, detail`.
+pub fn history(db: &mut Db, session: i64, after: i64, last: i64, most: i64) -> Result<Vec<Row>> {
+    let sql = Sql {
+        sqlite: "WITH RECURSIVE walk AS (
+                SELECT * FROM steps WHERE id = $3 AND session = $1 AND id > $2 UNION ALL
+                SELECT steps.* FROM walk JOIN steps ON steps.id = walk.earlier
+                WHERE steps.id > $2 LIMIT $4)
+            SELECT id, earlier, entry, request_id, nonce, method, request_hash, entry_hash,
+                decision, detail FROM walk",
+        postgres: "SELECT id, earlier, entry, request_id, nonce, method, request_hash, entry_hash,
+                decision, detail FROM steps
+            WHERE session = $1 AND id > $2 AND id <= $3 ORDER BY id DESC LIMIT $4",
+    };
+    db.query(sql, &args![session, after, last, most])
+}
+
+/// Deletes a session unless it has spoken since `before`, and counts it. Its checkpoints stay.
+pub fn prune(db: &mut Db, session: i64, before: i64) -> Result<usize> {
+    let head = "DELETE FROM heads WHERE session = $1 AND last < $2 RETURNING last";
+    let Some(head) = db.first(head, &args![session, before])? else { return Ok(0) };
+    let steps = Sql {
+        sqlite: "WITH RECURSIVE walk (id) AS (
+                SELECT $2 UNION ALL SELECT earlier FROM walk JOIN steps USING (id))
+            DELETE FROM steps WHERE id IN walk AND session = $1",
+        postgres: "DELETE FROM steps WHERE session = $1 AND id <= $2",
+    };
+    db.run(steps, &args![session, head.int(0)?])?;
+    for sql in [
+        "DELETE FROM sessions WHERE session = $1",
+        "DELETE FROM components WHERE session = $1",
+        "DELETE FROM presence WHERE session = $1",
+        "DELETE FROM questions WHERE session = $1",
+        "DELETE FROM heirs WHERE parent = $1",
+    ] {
+        db.run(sql, &args![session])?;
+    }
+    Ok(1)
 }

@@ -8,8 +8,8 @@ use std::{
 use skillrein_core::{base::Result, model::Hash};
 
 use super::{
-    Answer,
-    session::{Session, WINDOW, catch_up, marks_of},
+    Response,
+    session::{REPLAY_WINDOW, Session, catch_up, marks_of},
     state::State,
 };
 use crate::{
@@ -48,17 +48,23 @@ struct Hex(Option<[u8; 64]>);
 
 impl Hex {
     fn of(hash: Option<Hash>) -> Self {
-        Self(hash.map(|it| it.hex()))
+        Self(hash.map(|hash| hash.hex()))
     }
 
     fn as_str(&self) -> &str {
-        self.0.as_ref().and_then(|it| str::from_utf8(it).ok()).unwrap_or_default()
+        self.0.as_ref().and_then(|hex| str::from_utf8(hex).ok()).unwrap_or_default()
     }
 }
 
 /// A step that is decided and not yet written.
 struct Pending {
-    numbers: [i64; 5],
+    id: i64,
+    session: i64,
+    /// The id of the session's step before it.
+    earlier: i64,
+    /// Its number in the chain, or zero.
+    entry: i64,
+    nonce: i64,
     request: Arc<Request>,
     request_hash: Hex,
     entry_hash: Hex,
@@ -88,7 +94,9 @@ impl Sessions {
 
     pub fn forget(&mut self, requests: &[Arc<Request>]) {
         self.pending.clear();
-        requests.iter().for_each(|it| drop(self.known.remove(&it.header.metadata.session_id)));
+        for request in requests {
+            self.known.remove(&request.header.metadata.session_id);
+        }
     }
 
     /// Afterwards each of these sessions is current and ours until the commit, or does not exist.
@@ -97,10 +105,10 @@ impl Sessions {
             self.epoch += 1;
             self.clock = self.clock.max(db.highest_step()?);
         }
-        let ids = requests.iter().map(|it| &it.header.metadata.session_id);
+        let ids = requests.iter().map(|request| &request.header.metadata.session_id);
         // One that was silent for long may have been pruned.
-        let since = store::now() - WINDOW;
-        let is_current = |it: &Session| it.epoch == self.epoch && it.last > since;
+        let since = store::now() - REPLAY_WINDOW;
+        let is_current = |session: &Session| session.epoch == self.epoch && session.last > since;
         let doubtful = ids.filter(|id| !self.known.get(id).is_some_and(is_current));
         let mut before: HashMap<&Uuid, Option<Session>> = HashSet::<&Uuid>::from_iter(doubtful)
             .into_iter()
@@ -117,10 +125,10 @@ impl Sessions {
     }
 
     /// The session that a step may enter.
-    pub fn admit(&mut self, request: &Request) -> Result<&mut Session, Box<Answer>> {
-        let deny = |code, why| Err(Box::new(Answer::Verdict(Verdict::deny(code, why), None)));
-        let refuse = |fault| Err(Box::new(Answer::Refused(fault)));
-        let unnegotiated = |why| Code::NotNegotiated.because(why).with("method", &*request.method);
+    pub fn admit(&mut self, request: &Request) -> Result<&mut Session, Box<Response>> {
+        let deny = |code, why| Err(Box::new(Response::Verdict(Verdict::deny(code, why), None)));
+        let refuse = |fault| Err(Box::new(Response::Refused(fault)));
+        let unnegotiated = |why| Code::NOT_NEGOTIATED.because(why).with("method", &*request.method);
         let Some(session) = self.get(request) else {
             return refuse(unnegotiated("this session has had no `handshake/hello`"));
         };
@@ -131,16 +139,20 @@ impl Sessions {
             return deny("agent_not_bound", "this session was opened by another agent");
         }
         if session.is_replay(request) {
-            return refuse(Code::Replay.because("this `request_id` or `nonce` was used before"));
+            return refuse(Code::REPLAY.because("this `request_id` or `nonce` was used before"));
         }
         if !session.state.has_negotiated(&request.method) {
             return refuse(unnegotiated("the handshake did not negotiate this method"));
         }
-        let claimed =
-            request.header.metadata.session_state.as_ref().and_then(|it| it.chain_hash.as_ref());
-        if claimed.is_some_and(|it| it.parse().ok() != session.head) {
-            let fault = Code::ChainMismatch.because("the session's chain has another head");
-            return refuse(fault.with("chain_hash", session.head.map(|it| it.to_string())));
+        let claimed = request
+            .header
+            .metadata
+            .session_state
+            .as_ref()
+            .and_then(|state| state.chain_hash.as_ref());
+        if claimed.is_some_and(|hash| hash.parse().ok() != session.head) {
+            let fault = Code::CHAIN_MISMATCH.because("the session's chain has another head");
+            return refuse(fault.with("chain_hash", session.head.map(|head| head.to_string())));
         }
         if session.state.has_ended {
             return deny("session_ended", "`sessionEnd` has sealed this session");
@@ -155,7 +167,7 @@ impl Sessions {
         let mut session = Session::new(self.clock, request.client.clone(), agent.clone(), state);
         db.run(
             "INSERT INTO sessions VALUES ($1, $2, $3, $4, 0, $5)",
-            &args![self.clock, &**id, &*request.client, &**agent, &*session.measure()?],
+            &args![self.clock, &**id, &*request.client, &**agent, &*session.encode_state()?],
         )?;
         db.run("INSERT INTO heads VALUES ($1, 0, 0, '')", &args![self.clock])?;
         session.epoch = self.epoch;
@@ -170,7 +182,8 @@ impl Sessions {
         decided: Option<(Decision, String)>,
     ) -> Option<Hash> {
         let session = self.known.get_mut(&request.header.metadata.session_id)?;
-        let (now, marks @ [_, nonce]) = (store::now(), marks_of(request));
+        let (now, marks) = (store::now(), marks_of(request));
+        let [_, nonce] = marks;
         let id = now.max(self.clock + 1).max(session.last + 1);
         session.remember(marks, now);
         let request_hash = Hex::of(Some(request.request_hash));
@@ -187,10 +200,13 @@ impl Sessions {
         });
         let entry = entry_hash.map_or(0, |_| session.entries);
         let (decision, detail) =
-            decided.map(|(it, detail)| (it.as_str(), detail)).unwrap_or_default();
-        let numbers = [id, session.number, session.last, entry, nonce];
+            decided.map(|(decision, detail)| (decision.as_str(), detail)).unwrap_or_default();
         self.pending.push(Pending {
-            numbers,
+            id,
+            session: session.number,
+            earlier: session.last,
+            entry,
+            nonce,
             request: Arc::clone(request),
             request_hash,
             entry_hash: Hex::of(entry_hash),
@@ -202,21 +218,23 @@ impl Sessions {
     }
 
     pub fn flush(&mut self, db: &mut Db) -> Result<()> {
-        let steps = self.pending.iter().map(|it| {
-            let ([id, session, earlier, entry, nonce], request) = (it.numbers, &it.request);
+        let steps = self.pending.iter().map(|pending| {
+            let Pending { id, session, earlier, entry, nonce, decision, ref request, .. } =
+                *pending;
             let (step, method) = (&*request.header.request_id, &*request.method);
-            let (hash, link) = (it.request_hash.as_str(), it.entry_hash.as_str());
-            let (decision, detail) = (it.decision, &*it.detail);
+            let (hash, link) = (pending.request_hash.as_str(), pending.entry_hash.as_str());
+            let detail = &*pending.detail;
             args![id, session, earlier, entry, step, nonce, method, hash, link, decision, detail]
         });
         db.bulk(APPEND, &Vec::from_iter(steps))?;
 
         let latest = Vec::from_iter(self.pending.iter().filter_map(|step| {
-            let ([id, ..], session) = (step.numbers, &step.request.header.metadata.session_id);
-            self.known.get(session).filter(|it| it.last == id).map(|it| (it, Hex::of(it.head)))
+            let session = self.known.get(&step.request.header.metadata.session_id)?;
+            (session.last == step.id).then(|| (session, Hex::of(session.head)))
         }));
-        let heads =
-            latest.iter().map(|(it, head)| args![it.number, it.last, it.entries, head.as_str()]);
+        let heads = latest.iter().map(|(session, head)| {
+            args![session.number, session.last, session.entries, head.as_str()]
+        });
         db.bulk(ADVANCE, &Vec::<[Arg<'_>; 4]>::from_iter(heads))?;
         self.pending.clear();
         Ok(())
@@ -228,18 +246,24 @@ impl Sessions {
             return;
         }
         self.trimmed = self.clock;
-        self.known.retain(|_, it| !it.state.has_ended && self.clock - it.last < WINDOW);
-        if self.known.values().map(Session::weight).sum::<usize>() > BUDGET {
-            let mut by_age = Vec::from_iter(self.known.values().map(|it| (-it.last, it.weight())));
+        self.known.retain(|_, session| {
+            !session.state.has_ended && self.clock - session.last < REPLAY_WINDOW
+        });
+        if self.known.values().map(Session::memory_size).sum::<usize>() > BUDGET {
+            let mut by_age = Vec::from_iter(
+                self.known.values().map(|session| (-session.last, session.memory_size())),
+            );
             by_age.sort_unstable();
             let mut total = 0;
-            let over = by_age.into_iter().find(|(_, weight)| {
-                total += weight;
+            let over = by_age.into_iter().find(|(_, memory_size)| {
+                total += memory_size;
                 total > BUDGET * 3 / 4
             });
             // A busy session would only be read again at once, with its whole replay window.
-            let is_busy = |it: &Session| self.clock - it.last < 5_000_000;
-            self.known.retain(|_, it| is_busy(it) || over.is_none_or(|(age, _)| -it.last < age));
+            let is_busy = |session: &Session| self.clock - session.last < 5_000_000;
+            self.known.retain(|_, session| {
+                is_busy(session) || over.is_none_or(|(age, _)| -session.last < age)
+            });
         }
     }
 }

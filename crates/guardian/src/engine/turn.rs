@@ -28,7 +28,7 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    pub fn take(&mut self) -> Result<Result<Verdict, Referral>> {
+    pub fn decide(&mut self) -> Result<Result<Verdict, Referral>> {
         let verdict = match &self.request.step {
             Step::Tool(call) => return self.call(call),
             Step::Register(registration, inspection) => self.register(registration, inspection),
@@ -74,7 +74,7 @@ impl Turn<'_> {
             reasoning: &'a str,
         }
         let [subject, reasoning] = [&self.subject, &verdict.reasoning]
-            .map(|it| it.get(..it.floor_char_boundary(1024)).unwrap_or_default());
+            .map(|text| text.get(..text.floor_char_boundary(1024)).unwrap_or_default());
         to_json(&Detail { subject, reason_codes: &verdict.codes, reasoning })
     }
 
@@ -86,14 +86,12 @@ impl Turn<'_> {
     ) -> Result<Verdict> {
         let state = &mut self.session.state;
         if intent.zip(state.intent).is_some_and(|(new, old)| new != old) {
-            return Ok(Verdict::deny(
-                "intent_changed",
-                "a session's intent is fixed once it is set",
-            ));
+            let why = "a session's intent is fixed once it is set";
+            return Ok(Verdict::deny("intent_changed", why));
         }
         state.intent = state.intent.or(intent);
-        if (workspace.is_some() || home.is_some()) && !std::mem::replace(&mut state.is_placed, true)
-        {
+        if (workspace.is_some() || home.is_some()) && !state.is_placed {
+            state.is_placed = true;
             state.footing.workspace = workspace.as_deref().map(tidy);
             state.footing.home = home.as_deref().map(tidy).or_else(|| home_of(workspace.as_ref()?));
         }
@@ -101,9 +99,10 @@ impl Turn<'_> {
     }
 
     /// A log's checkpoints only ever grow, and only through the session that lodged the first.
-    fn lodge(&mut self, it: &Checkpoint) -> Result<Verdict> {
-        let (log, client, head) = (it.log.as_str(), &*self.request.client, it.head.to_string());
-        let (records, session) = (i64::from(it.records), self.session.number);
+    fn lodge(&mut self, checkpoint: &Checkpoint) -> Result<Verdict> {
+        let (log, client, head) =
+            (checkpoint.log.as_str(), &*self.request.client, checkpoint.head.to_string());
+        let (records, session) = (i64::from(checkpoint.records), self.session.number);
         self.subject = format!("{log} to record {records}");
         let latest = self.db.first(
             "SELECT session, records, head FROM checkpoints WHERE log = $1 AND client = $2
@@ -120,13 +119,13 @@ impl Turn<'_> {
         self.db.run(
             "INSERT INTO checkpoints VALUES ($1, $2, $3, $4, $5, $6, $7)
                 ON CONFLICT (log, client, records) DO UPDATE SET open = checkpoints.open * $5",
-            &args![log, client, records, &*head, i64::from(it.open), session, store::now()],
+            &args![log, client, records, &*head, i64::from(checkpoint.open), session, store::now()],
         )?;
         Ok(Verdict::allow())
     }
 
     /// Notes, for `fleet where`, what a skill is to this session. Registering changes no other state.
-    pub fn place(&mut self, name: &str, digest: &str, state: &str) -> Result<()> {
+    pub fn set_presence(&mut self, name: &str, digest: &str, state: &str) -> Result<()> {
         self.db.run(
             "INSERT INTO presence VALUES ($1, $2, $3, $4, $5)
                 ON CONFLICT (session, name, digest) DO UPDATE SET state = $4, since = $5

@@ -1,16 +1,14 @@
-//! What operators can order and ask. They sign with Ed25519 keys, of which a Guardian holds only
+//! What operators can change and ask. They sign with Ed25519 keys, of which a Guardian holds only
 //! the public halves, so no secret that it shares with an agent can stand in for one.
 
-mod chain;
+mod admin;
 mod cyclonedx;
-mod desk;
 mod queries;
 pub mod report;
 
 use std::path::PathBuf;
 
-pub use chain::whole_chain;
-pub use desk::Desk;
+pub use admin::Admin;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
@@ -31,9 +29,10 @@ use super::{
 /// Keeps an order's signature from passing for a manifest's, and the other way round.
 pub const NAMESPACE: &str = "skillrein-fleet-order";
 
+/// The manual and the wire call this an order.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Order {
+pub enum AdminRequest {
     Approve(Approval),
     Revoke {
         digest: AnyDigest,
@@ -80,21 +79,21 @@ pub enum Order {
 /// What an operator signs. It is good for one Guardian, once, and within the clock's window.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Document {
+pub struct AdminDocument {
     pub format: Format<Self>,
     pub guardian: String,
     pub id: Uuid,
     pub time: Timestamp,
-    pub order: Order,
+    pub order: AdminRequest,
 }
 
-impl Stored for Document {
+impl Stored for AdminDocument {
     const NAME: &str = "order";
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Signed {
-    /// A `Document`, as the JSON that was signed.
+pub struct SignedDocument {
+    /// An `AdminDocument`, as the JSON that was signed.
     pub document: String,
     /// An SSHSIG.
     pub signature: String,
@@ -108,9 +107,9 @@ pub(super) struct Operators {
 
 impl Operators {
     pub fn new(home: &Home, files: Vec<PathBuf>) -> Result<Self> {
-        let it = Self { home: home.clone(), files };
-        it.keys()?;
-        Ok(it)
+        let operators = Self { home: home.clone(), files };
+        operators.keys()?;
+        Ok(operators)
     }
 
     pub fn exist(&self) -> bool {
@@ -122,7 +121,9 @@ impl Operators {
         for file in &self.files {
             let text = files::require_text(file)?;
             let lines = (1..).zip(text.lines().map(str::trim));
-            for (number, line) in lines.filter(|(_, it)| !it.is_empty() && !it.starts_with('#')) {
+            for (number, line) in
+                lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+            {
                 keys.push(line.parse().map_err(|cause| {
                     Error::input(format!("{}:{number}: not a public key: {cause}", file.display()))
                         .help("give each operator a line that starts with ssh-ed25519")

@@ -9,7 +9,8 @@ use skillrein_core::{
 };
 
 use super::report::{
-    ChainPage, Lodged, OpenQuestion, Operation, Pending, Session, Sighting, Skill, Step,
+    ChainPage, ChainStep, LodgedCheckpoint, OpenQuestion, Operation, Pending, Session, Skill,
+    SkillInSession,
 };
 use crate::{
     engine,
@@ -19,6 +20,7 @@ use crate::{
 };
 
 const PAGE: i64 = 2000;
+const CHANGES: [&str; 5] = ["approve", "revoke", "withdraw", "answer", "prune"];
 
 /// From a row that starts with `sessions.id, client, agent, entries, last, ended`.
 fn session(row: &Row) -> Result<Session> {
@@ -40,16 +42,23 @@ pub fn sessions(db: &mut Db, all: bool) -> Result<Vec<Session>> {
 }
 
 /// `skill` is a digest or a name. Without `all`, only where it is loaded now.
-pub fn sightings(db: &mut Db, skill: &str, all: bool) -> Result<Vec<Sighting>> {
-    let [a, b] =
-        skill.parse().map_or(Ok(Default::default()), |it| registry::both_digests(db, &it))?;
+pub fn skill_presence(db: &mut Db, skill: &str, all: bool) -> Result<Vec<SkillInSession>> {
+    let [a, b] = skill
+        .parse()
+        .map_or(Ok(Default::default()), |digest| registry::both_digests(db, &digest))?;
     let sql = "SELECT id, client, agent, entries, last, ended, name, digest, presence.state, since
         FROM presence JOIN sessions USING (session) JOIN heads USING (session)
         WHERE (digest IN ($1, $2) OR name = $3) AND (ended = 0 AND presence.state = 'loaded' OR $4 = 1)
         ORDER BY since";
     let read = |row: &Row| {
         let (name, digest, state) = (row.parse(6)?, row.parse(7)?, row.parse(8)?);
-        Ok(Sighting { name, digest, state, since: timestamp(row.int(9)?), session: session(row)? })
+        Ok(SkillInSession {
+            name,
+            digest,
+            state,
+            since: timestamp(row.int(9)?),
+            session: session(row)?,
+        })
     };
     db.query(sql, &args![&*a, &*b, skill, i64::from(all)])?.iter().map(read).collect()
 }
@@ -108,7 +117,7 @@ pub fn questions(db: &mut Db) -> Result<Vec<OpenQuestion>> {
 
 pub fn pending(db: &mut Db) -> Result<Pending> {
     let (questions, mut skills) = (questions(db)?, skills(db)?);
-    skills.retain(|it| !it.denials.is_empty() && it.status != "revoked");
+    skills.retain(|skill| !skill.denials.is_empty() && skill.status != "revoked");
     Ok(Pending { questions, skills })
 }
 
@@ -131,20 +140,27 @@ pub fn chain(db: &mut Db, id: &Uuid, from: Option<i64>) -> Result<ChainPage> {
         let (step_id, step_type, request_hash) = (row.text(3)?, row.text(5)?, row.text(6)?);
         let (entry_id, timestamp) = (row.int(2)?, timestamp(row.int(0)?));
         let mut entry = json!(Entry { entry_id, step_id, step_type, request_hash, timestamp });
-        let hash = json!(row.text(7)?);
-        entry.as_object_mut().and_then(|it| it.insert("entry_hash".to_owned(), hash));
-        steps.push(Step { entry, decision: row.parse(8)?, detail: row.json(9)? });
+        if let Some(members) = entry.as_object_mut() {
+            members.insert("entry_hash".to_owned(), json!(row.text(7)?));
+        }
+        steps.push(ChainStep { entry, decision: row.parse(8)?, detail: row.json(9)? });
     }
     let next = rows.last().map(|row| row.int(1)).transpose()?.filter(|id| *id > 0);
     Ok(ChainPage { steps, head: found.text(4)?.parse().ok(), next })
 }
 
-pub fn checkpoints(db: &mut Db, log: &LogId) -> Result<Vec<Lodged>> {
+pub fn checkpoints(db: &mut Db, log: &LogId) -> Result<Vec<LodgedCheckpoint>> {
     let sql =
         "SELECT client, records, head, open, at FROM checkpoints WHERE log = $1 ORDER BY records";
     let read = |row: &Row| {
         let (key_id, records, head) = (row.parse(0)?, row.int(1)?.unsigned_abs(), row.parse(2)?);
-        Ok(Lodged { key_id, records, head, open: row.int(3)? != 0, at: timestamp(row.int(4)?) })
+        Ok(LodgedCheckpoint {
+            key_id,
+            records,
+            head,
+            open: row.int(3)? != 0,
+            at: timestamp(row.int(4)?),
+        })
     };
     db.query(sql, &args![log.as_str()])?.iter().map(read).collect()
 }
@@ -154,10 +170,7 @@ pub fn operations(db: &mut Db) -> Result<Vec<Operation>> {
     let mut found = Vec::new();
     for row in db.query("SELECT at, operator, document FROM operations ORDER BY at", &[])? {
         let order = row.json::<Value>(2)?.get_mut("order").map(Value::take).unwrap_or_default();
-        if ["approve", "revoke", "withdraw", "answer", "prune"]
-            .iter()
-            .any(|it| order.get(it).is_some())
-        {
+        if CHANGES.iter().any(|name| order.get(name).is_some()) {
             found.push(Operation { at: timestamp(row.int(0)?), operator: row.parse(1)?, order });
         }
     }

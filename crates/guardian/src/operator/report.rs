@@ -2,16 +2,21 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
+use skillrein_core::{
+    base::{Error, Result},
+    model::Hash,
+};
 
 pub use crate::engine::StoredQuestion;
-use skillrein_core::model::Hash;
-
-use crate::registry::{Claims, Terms};
+use crate::{
+    registry::{Claims, Terms},
+    wire::{Uuid, chain},
+};
 
 /// A skill in a session.
 #[derive(Serialize, Deserialize)]
-pub struct Sighting {
+pub struct SkillInSession {
     pub name: String,
     pub digest: String,
     /// `registered`, `loaded`, `unloaded` or `removed`.
@@ -64,13 +69,13 @@ pub struct OpenQuestion {
 #[derive(Serialize, Deserialize)]
 pub struct ChainPage {
     /// The latest first.
-    pub steps: Vec<Step>,
+    pub steps: Vec<ChainStep>,
     pub head: Option<Hash>,
     pub next: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct ChainStep {
     /// A ContextEntry.
     pub entry: Value,
     pub decision: String,
@@ -87,7 +92,7 @@ pub struct Detail {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Lodged {
+pub struct LodgedCheckpoint {
     pub key_id: String,
     pub records: u64,
     pub head: Hash,
@@ -100,4 +105,39 @@ pub struct Operation {
     pub at: Timestamp,
     pub operator: String,
     pub order: Value,
+}
+
+/// The steps from the oldest, and whether they verify. `page` fetches from a step backwards.
+pub fn whole_chain(
+    session: &Uuid,
+    page: impl Fn(Option<i64>) -> Result<ChainPage>,
+) -> Result<(Vec<ChainStep>, Result<()>)> {
+    let ChainPage { mut steps, head, mut next } = page(None)?;
+    while next.is_some() {
+        let earlier = page(next)?;
+        steps.extend(earlier.steps);
+        next = earlier.next;
+    }
+    steps.reverse();
+    let verified = verify(session, &mut steps, head);
+    Ok((steps, verified))
+}
+
+fn verify(session: &Uuid, steps: &mut [ChainStep], head: Option<Hash>) -> Result<()> {
+    let broken = |how: String| Error::check(format!("the chain of {session} is broken: {how}"));
+    let mut previous = None;
+    for (number, ChainStep { entry, .. }) in (1..).zip(steps) {
+        let stored = entry.as_object_mut().and_then(|members| members.remove("entry_hash"));
+        let hash = chain::link(entry, previous);
+        let Some(members) = entry.as_object_mut().filter(|_| stored == Some(json!(hash))) else {
+            return Err(broken(format!("entry {number} was edited, or one before it removed")));
+        };
+        members.insert("entry_hash".to_owned(), json!(hash));
+        members.insert("previous_hash".to_owned(), json!(previous));
+        previous = Some(hash);
+    }
+    if previous != head {
+        return Err(broken("it does not end at the session's head".to_owned()));
+    }
+    Ok(())
 }

@@ -26,7 +26,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::service::{LARGE, Lane, Service};
+use super::service::{LARGE, Pool, Service};
 use crate::{
     metrics,
     wire::{
@@ -43,7 +43,7 @@ const HEALTHY: &str = r#"{"status":"ok"}"#;
 /// Bytes of large bodies, over all connections. Small ones never wait for them.
 static MEMORY: Semaphore = Semaphore::const_new(16 * MAX_REQUEST);
 
-type Shared = State<Arc<Service>>;
+type ServiceState = State<Arc<Service>>;
 
 pub struct Routes {
     pub service: Arc<Service>,
@@ -83,35 +83,35 @@ async fn acs(service: &Arc<Service>, body: Body) -> Response {
     }
 }
 
-async fn admin(State(service): Shared, body: Body) -> Response {
+async fn admin(State(service): ServiceState, body: Body) -> Response {
     let (bytes, _memory) = match read(body).await {
         Ok(read) => read,
         Err((status, fault)) => return refuse(&service, status, fault),
     };
-    let lane = Lane::Errand.unless_large(bytes.len());
-    let handled = service.apart(lane, move |service| Ok(service.desk.handle(&bytes))).await;
+    let pool = Pool::Short.unless_large(bytes.len());
+    let handled = service.run_blocking(pool, move |service| Ok(service.admin.handle(&bytes))).await;
     let (status, answer) = handled
         .unwrap_or_else(|e| (StatusCode::INTERNAL_SERVER_ERROR, json!({ "error": e.message })));
     json(status, answer.to_string())
 }
 
-async fn identity(State(service): Shared) -> Response {
-    json(StatusCode::OK, json!({ "guardian": service.desk.id() }).to_string())
+async fn identity(State(service): ServiceState) -> Response {
+    json(StatusCode::OK, json!({ "guardian": service.admin.id() }).to_string())
 }
 
-async fn readiness(State(service): Shared) -> Response {
-    match service.apart(Lane::Errand, |service| service.engine.write(|_| Ok(()))).await {
+async fn readiness(State(service): ServiceState) -> Response {
+    match service.run_blocking(Pool::Short, |service| service.engine.write(|_| Ok(()))).await {
         Ok(()) => json(StatusCode::OK, HEALTHY),
         Err(_) => json(StatusCode::SERVICE_UNAVAILABLE, r#"{"status":"no database"}"#),
     }
 }
 
-async fn render_metrics(State(service): Shared) -> impl IntoResponse {
+async fn render_metrics(State(service): ServiceState) -> impl IntoResponse {
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], service.metrics.render())
 }
 
 /// Holds the console's requests to the Guardian's limits.
-async fn buffer_body(State(service): Shared, request: Request, next: Next) -> Response {
+async fn buffer_body(State(service): ServiceState, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
     match read(body).await {
         Ok((bytes, _memory)) => next.run(Request::from_parts(head, bytes.into())).await,
@@ -119,13 +119,13 @@ async fn buffer_body(State(service): Shared, request: Request, next: Next) -> Re
     }
 }
 
-async fn wrong_method(State(service): Shared) -> impl IntoResponse {
-    let fault = Code::InvalidRequest.because("use POST");
+async fn wrong_method(State(service): ServiceState) -> impl IntoResponse {
+    let fault = Code::INVALID_REQUEST.because("use POST");
     ([(ALLOW, "POST")], refuse(&service, StatusCode::METHOD_NOT_ALLOWED, fault))
 }
 
-async fn not_found(State(service): Shared) -> Response {
-    let fault = Code::InvalidRequest.because("the Guardian is at POST /acs");
+async fn not_found(State(service): ServiceState) -> Response {
+    let fault = Code::INVALID_REQUEST.because("the Guardian is at POST /acs");
     refuse(&service, StatusCode::NOT_FOUND, fault)
 }
 
@@ -142,7 +142,7 @@ fn refuse(service: &Service, status: StatusCode, fault: Fault) -> Response {
 }
 
 pub fn too_slow() -> Fault {
-    Code::InvalidRequest.because("the request took too long to arrive")
+    Code::INVALID_REQUEST.because("the request took too long to arrive")
 }
 
 /// The body, and its share of `MEMORY`.
@@ -160,7 +160,7 @@ async fn read(
         let Some(frame) = frame.map_err(|_| (StatusCode::REQUEST_TIMEOUT, too_slow()))? else {
             break;
         };
-        let frame = frame.map_err(|e| (StatusCode::BAD_REQUEST, Code::Parse.because(e)))?;
+        let frame = frame.map_err(|e| (StatusCode::BAD_REQUEST, Code::PARSE.because(e)))?;
         let Some(data) = frame.data_ref() else { continue };
         if bytes.len() + data.len() > MAX_REQUEST {
             return Err(too_large());
@@ -168,7 +168,7 @@ async fn read(
         bytes.extend_from_slice(data);
         while bytes.len() > (memory.len() + 1) * LARGE {
             memory.push(MEMORY.try_acquire_many(LARGE as u32).map_err(|_| {
-                let fault = Code::Internal.because("too many large requests at once: try again");
+                let fault = Code::INTERNAL.because("too many large requests at once: try again");
                 (StatusCode::SERVICE_UNAVAILABLE, fault)
             })?);
         }

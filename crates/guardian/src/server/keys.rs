@@ -39,9 +39,9 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn open(files: KeyFiles) -> Result<Self> {
-        let it = Self { files, clients: RwLock::default() };
-        it.reload()?;
-        Ok(it)
+        let keyring = Self { files, clients: RwLock::default() };
+        keyring.reload()?;
+        Ok(keyring)
     }
 
     /// The key of the session that made this signature, if one of ours did.
@@ -53,7 +53,7 @@ impl Keyring {
     ) -> Option<(Name, SessionKey)> {
         let id = signature.key_id.parse().ok().filter(|_| signature.algorithm == ALGORITHM)?;
         let client = self.get(&id)?;
-        let mut keys = client.secrets.iter().filter_map(|it| it.session_key(session));
+        let mut keys = client.secrets.iter().filter_map(|secret| secret.session_key(session));
         keys.find(|key| key.verifies(signed, &signature.value)).map(|key| (id, key))
     }
 
@@ -89,15 +89,17 @@ impl Keyring {
     }
 
     fn read(&self, id: &Name, file: &Path) -> Result<Arc<Client>> {
-        let stamps @ [now, old] = [Stamp::at(file), Stamp::at(&previous(file))];
+        let (now, old) = (Stamp::at(file), Stamp::at(&previous(file)));
+        let stamps = [now, old];
         // A pipe can be read only once.
         let is_pipe = || now.is_some() && !file.is_file();
-        if let Some(known) = self.get(id).filter(|it| it.stamps == stamps || is_pipe()) {
+        if let Some(known) = self.get(id).filter(|client| client.stamps == stamps || is_pipe()) {
             return Ok(known);
         }
         let mut secrets = Secret::read(file)?;
-        secrets
-            .extend(old.map(|_| Secret::read(&previous(file))).transpose()?.into_iter().flatten());
+        if old.is_some() {
+            secrets.extend(Secret::read(&previous(file))?);
+        }
         Ok(Arc::new(Client { secrets, stamps }))
     }
 }

@@ -2,7 +2,6 @@
 
 mod connection;
 mod http;
-mod intake;
 mod keys;
 mod listener;
 mod otlp;
@@ -28,14 +27,14 @@ use self::{
     http::Routes,
     keys::Keyring,
     otlp::Exporter,
-    service::{Lane, Service},
+    service::{Pool, Service},
 };
 use super::{
     Rules,
     engine::Engine,
+    ledger_sync::LedgerSync,
     metrics::Metrics,
-    mirror::Mirror,
-    operator::{Desk, Operators},
+    operator::{Admin, Operators},
     store::{Db, Location},
 };
 
@@ -71,7 +70,7 @@ impl Transport {
 }
 
 /// `console` makes the routes under `/console`. Their bodies are read before they see them.
-pub fn serve(options: Options, console: impl FnOnce(Arc<Desk>) -> Router) -> Result<()> {
+pub fn serve(options: Options, console: impl FnOnce(Arc<Admin>) -> Router) -> Result<()> {
     let Options { transport, keys, operators, database, profile, policy, broker, otlp } = options;
     let home = Home::from_env()?;
     let policy = Policy::operators(&home, policy.as_deref())?;
@@ -85,7 +84,7 @@ pub fn serve(options: Options, console: impl FnOnce(Arc<Desk>) -> Router) -> Res
         tools: policy.tools(),
         policies: policy.guardian().map(|(_, table)| table.clone()).collect(),
         operators: Operators::new(&home, operators)?,
-        patience: settings.prompt_timeout(),
+        prompt_timeout: settings.prompt_timeout(),
         traces: otlp.is_some(),
     });
     let keyring = Keyring::open(keys)?;
@@ -101,23 +100,25 @@ pub fn serve(options: Options, console: impl FnOnce(Arc<Desk>) -> Router) -> Res
     let location = Location::parse(database.as_deref(), &home)?;
     let metrics = Arc::new(Metrics::new());
     let engine = Engine::start(Db::open(&location)?, Arc::clone(&rules), Arc::clone(&metrics))?;
-    let mirror = Mirror::new(home, engine.clone());
-    mirror.sync_revocations()?;
+    let ledger_sync = LedgerSync::new(home, engine.clone());
+    ledger_sync.sync_revocations()?;
     let service = Arc::new(Service {
         transport: transport.name(),
-        desk: Arc::new(Desk::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?),
+        admin: Arc::new(Admin::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?),
         rules,
         exporter: otlp.map(|url| Exporter::start(url, Arc::clone(&metrics))).transpose()?,
         webhook,
         keyring,
         engine,
-        mirror,
+        ledger_sync,
         metrics,
-        lanes: Lane::WIDTHS.map(Semaphore::new),
+        pools: Pool::SIZES.map(Semaphore::new),
     });
     // Apart, so that reading a large approved skill holds up no revocation.
-    watch(&service, |it| it.keyring.reload().and(it.mirror.sync_revocations()))?;
-    watch(&service, |it| it.mirror.sync_approvals())?;
+    watch(&service, |service| {
+        service.keyring.reload().and(service.ledger_sync.sync_revocations())
+    })?;
+    watch(&service, |service| service.ledger_sync.sync_approvals())?;
 
     // The engine has a thread of its own, and needs a core for it.
     let workers = thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, 8);
@@ -126,25 +127,29 @@ pub fn serve(options: Options, console: impl FnOnce(Arc<Desk>) -> Router) -> Res
     let runtime = runtime.doing("start the server")?;
     let outcome = match listener {
         Some(listener) => {
-            let routes = Routes::new(Arc::clone(&service), console(Arc::clone(&service.desk)));
+            let routes = Routes::new(Arc::clone(&service), console(Arc::clone(&service.admin)));
             runtime.block_on(connection::serve(listener, tls, routes, &location))
         }
         None => stdio::serve(&service, &runtime),
     };
     service.exporter.iter().for_each(Exporter::flush);
     runtime.shutdown_background();
-    location.tidy();
+    location.checkpoint_wal();
     outcome
 }
 
 fn watch(service: &Arc<Service>, look: fn(&Service) -> Result<()>) -> Result<()> {
     let service = Arc::clone(service);
     let work = move || {
-        let mut complaint = None;
+        let mut last_error = None;
         loop {
             let now = look(&service).err().map(|error| error.to_string());
-            now.iter().filter(|_| now != complaint).for_each(|it| note!("skillrein: {it}"));
-            complaint = now;
+            if let Some(error) = &now
+                && now != last_error
+            {
+                note!("skillrein: {error}");
+            }
+            last_error = now;
             thread::sleep(POLL);
         }
     };

@@ -18,7 +18,7 @@ use crate::metrics::Metrics;
 const QUEUE: usize = 16_384;
 const BATCH: usize = 512;
 const LINGER: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 enum Message {
     /// As JSON.
@@ -42,7 +42,7 @@ impl Exporter {
         let headers = headers.replace('+', "%2B").replace('&', "%26").replace(',', "&");
         let headers = url::form_urlencoded::parse(headers.as_bytes()).into_owned().collect();
         let roots = env::var_os("OTEL_EXPORTER_OTLP_CERTIFICATE").map(std::path::PathBuf::from);
-        let agent = tls::agent(&url, roots.as_deref(), PATIENCE)?;
+        let agent = tls::agent(&url, roots.as_deref(), TIMEOUT)?;
         let sink = Sink { agent, url, headers, metrics: Arc::clone(&metrics), is_failing: false };
         let (queue, messages) = mpsc::sync_channel(QUEUE);
         let work = move || sink.serve(&messages);
@@ -59,7 +59,7 @@ impl Exporter {
     pub fn flush(&self) {
         let (done, wait) = mpsc::channel();
         if self.queue.try_send(Message::Flush(done)).is_ok() {
-            let _ = wait.recv_timeout(PATIENCE / 2);
+            let _ = wait.recv_timeout(TIMEOUT / 2);
         }
     }
 }
@@ -101,11 +101,10 @@ impl Sink {
             spans.join(",")
         );
         let post = || {
-            let request = self.agent.post(self.url.as_str()).content_type("application/json");
-            let request = self
-                .headers
-                .iter()
-                .fold(request, |it, (name, value)| it.header(name.trim(), value.trim()));
+            let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
+            for (name, value) in &self.headers {
+                request = request.header(name.trim(), value.trim());
+            }
             let mut response = request.send(&body).map_err(|e| e.to_string())?;
             let _ = response.body_mut().read_to_vec();
             let status = response.status();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use skillrein_core::model::Hash;
 
 use crate::{
-    engine::Answer,
+    engine::Response,
     step::{Request, Step},
     wire::{
         clip,
@@ -62,44 +62,39 @@ fn pick(payload: &Value, path: &str) -> Option<Value> {
         return Some(payload.pointer(list)?.as_array()?.len().into());
     }
     let Some((list, member)) = path.split_once('*') else { return payload.pointer(path).cloned() };
-    Some(
-        payload
-            .pointer(list)?
-            .as_array()?
-            .iter()
-            .filter_map(|it| it.pointer(member).cloned())
-            .collect(),
-    )
+    let items = payload.pointer(list)?.as_array()?;
+    Some(items.iter().filter_map(|item| item.pointer(member).cloned()).collect())
 }
 
 /// Strings, integers and lists of strings. Anything else is left out.
 pub fn attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
-    let text = |it: &Value| Some(json!({ "stringValue": clip(it.as_str()?, 512) }));
-    let any = |it: Value| match it {
+    let text = |value: &Value| Some(json!({ "stringValue": clip(value.as_str()?, 512) }));
+    let any = |value: Value| match value {
         Value::Array(all) => {
             let values = Vec::from_iter(all.iter().take(MAX_ITEMS).filter_map(text));
             Some(json!({ "arrayValue": { "values": values } }))
         }
         Value::Number(number) => Some(json!({ "intValue": number.as_i64()?.to_string() })),
-        _ => text(&it),
+        _ => text(&value),
     };
-    let pair = |(key, it)| Some(json!({ "key": key, "value": any(it)? }));
+    let pair = |(key, value)| Some(json!({ "key": key, "value": any(value)? }));
     pairs.into_iter().filter_map(pair).collect()
 }
 
 /// A `value` is data, whatever it looks like.
 fn provenance(within: &Value, found: &mut Vec<Provenance>) {
-    within.as_array().into_iter().flatten().for_each(|it| provenance(it, found));
-    for (name, it) in within.as_object().into_iter().flatten().filter(|(name, _)| *name != "value")
+    within.as_array().into_iter().flatten().for_each(|item| provenance(item, found));
+    for (name, member) in
+        within.as_object().into_iter().flatten().filter(|(name, _)| *name != "value")
     {
-        match name.ends_with("provenance").then(|| Provenance::deserialize(it).ok()).flatten() {
-            Some(it) if found.len() < MAX_ITEMS => found.push(it),
-            _ => provenance(it, found),
+        match name.ends_with("provenance").then(|| Provenance::deserialize(member).ok()).flatten() {
+            Some(parsed) if found.len() < MAX_ITEMS => found.push(parsed),
+            _ => provenance(member, found),
         }
     }
 }
 
-pub fn of(hook: &Hook, request: &Request, answer: &Answer, took: Duration) -> Value {
+pub fn of(hook: &Hook, request: &Request, answer: &Response, took: Duration) -> Value {
     let (header, end) = (&request.header, Timestamp::now().as_nanosecond());
     let mut about = vec![
         ("acs.request_id", (*header.request_id).into()),
@@ -116,16 +111,16 @@ pub fn of(hook: &Hook, request: &Request, answer: &Answer, took: Duration) -> Va
     let mut found = Vec::new();
     provenance(&request.payload, &mut found);
     if !found.is_empty() {
-        let sources = found.iter().map(|it| it.source_id.as_ref().map_or("", |it| &it.0));
-        about.push((
-            "acs.provenance.origin",
-            found.iter().map(|it| it.origin.to_string()).collect(),
-        ));
+        let sources = found
+            .iter()
+            .map(|provenance| provenance.source_id.as_ref().map_or("", |address| &address.0));
+        let origins = found.iter().map(|provenance| provenance.origin.to_string());
+        about.push(("acs.provenance.origin", origins.collect()));
         about.push(("acs.provenance.source_id", sources.collect()));
     }
 
     let (event, status, outcome) = match answer {
-        Answer::Verdict(verdict, head) => {
+        Response::Verdict(verdict, head) => {
             let (codes, why) = (&verdict.codes, &verdict.reasoning);
             let outcome = attributes([
                 ("acs.decision", verdict.decision.as_str().into()),
@@ -135,16 +130,16 @@ pub fn of(hook: &Hook, request: &Request, answer: &Answer, took: Duration) -> Va
             ]);
             ("acs.decision", 0, outcome)
         }
-        Answer::Refused(fault) => {
+        Response::Refused(fault) => {
             let outcome = attributes([
                 ("acs.failure.class", "guardian_error".into()),
                 ("acs.failure.posture", "deny".into()),
                 ("acs.failure.reported_by", "guardian".into()),
-                ("acs.failure.error_code", fault.code.describe().0.into()),
+                ("acs.failure.error_code", fault.code.number.into()),
             ]);
             ("acs.decision.failure", 2, outcome)
         }
-        Answer::Hello(_) => ("acs.decision", 0, json!([])),
+        Response::Hello(_) => ("acs.decision", 0, json!([])),
     };
     // A replay has its original's request hash, and needs an id of its own.
     let span_id = Hash::of(format!("{}{end}", request.request_hash));

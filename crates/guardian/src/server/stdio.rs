@@ -39,7 +39,7 @@ pub fn serve(service: &Arc<Service>, runtime: &Runtime) -> Result<()> {
 
 /// Nobody can tell where the next frame begins.
 fn lost(cause: &io::Error) -> Result<()> {
-    send(&Code::Parse.because(cause).into_response())?;
+    send(&Code::PARSE.because(cause).into_response())?;
     Err(Error::input(cause).help("send `Content-Length: N`, an empty line, then N bytes of JSON"))
 }
 
@@ -54,7 +54,8 @@ fn content_length(input: &mut impl BufRead) -> io::Result<Option<u64>> {
             Some((name, value)) if name.eq_ignore_ascii_case("content-length") => {
                 length = value.trim().parse().ok();
             }
-            Some((name, _)) if name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-') => {}
+            Some((name, _))
+                if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {}
             _ => return Err(io::Error::other("a frame has no `Content-Length` header")),
         }
         has_begun = true;

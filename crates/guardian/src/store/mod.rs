@@ -8,7 +8,7 @@ mod sqlite;
 use std::{fmt, path::PathBuf};
 
 use serde::{Serialize, de::DeserializeOwned};
-use skillrein_core::base::{Error, Result, home::Home};
+use skillrein_core::base::{Error, Result, format, home::Home};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Arg<'a> {
@@ -18,20 +18,20 @@ pub enum Arg<'a> {
 }
 
 impl From<i64> for Arg<'_> {
-    fn from(it: i64) -> Self {
-        Self::Int(it)
+    fn from(number: i64) -> Self {
+        Self::Int(number)
     }
 }
 
 impl<'a> From<&'a str> for Arg<'a> {
-    fn from(it: &'a str) -> Self {
-        Self::Text(it)
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
     }
 }
 
 /// A statement's arguments, from integers and strings.
 macro_rules! args {
-    ($($it:expr),* $(,)?) => { [$($crate::store::Arg::from($it)),*] };
+    ($($arg:expr),* $(,)?) => { [$($crate::store::Arg::from($arg)),*] };
 }
 pub(super) use args;
 
@@ -48,14 +48,14 @@ pub struct Row(Vec<Cell>);
 impl Row {
     pub fn int(&self, column: usize) -> Result<i64> {
         match self.0.get(column) {
-            Some(Cell::Int(it)) => Ok(*it),
+            Some(Cell::Int(number)) => Ok(*number),
             _ => Err(damaged("a number is missing")),
         }
     }
 
     pub fn text(&self, column: usize) -> Result<&str> {
         match self.0.get(column) {
-            Some(Cell::Text(it)) => Ok(it),
+            Some(Cell::Text(text)) => Ok(text),
             _ => Err(damaged("a text is missing")),
         }
     }
@@ -84,9 +84,15 @@ pub struct Sql {
     pub postgres: &'static str,
 }
 
+impl Sql {
+    const fn both(sql: &'static str) -> Self {
+        Self { sqlite: sql, postgres: sql }
+    }
+}
+
 impl From<&'static str> for Sql {
-    fn from(both: &'static str) -> Self {
-        Self { sqlite: both, postgres: both }
+    fn from(sql: &'static str) -> Self {
+        Self::both(sql)
     }
 }
 
@@ -130,10 +136,10 @@ impl Location {
     }
 
     /// Moves what SQLite has logged into its main file, so that a copy of that file is whole.
-    pub fn tidy(&self) {
+    pub fn checkpoint_wal(&self) {
         if let Self::Sqlite(path) = self {
             let _ = sqlite::open(path)
-                .and_then(|mut it| it.script("PRAGMA wal_checkpoint(PASSIVE)".into()));
+                .and_then(|mut sqlite| sqlite.script("PRAGMA wal_checkpoint(PASSIVE)".into()));
         }
     }
 
@@ -165,7 +171,7 @@ impl Db {
     /// Connects, and brings the schema up to date.
     pub fn open(location: &Location) -> Result<Self> {
         let mut db = Self { location: location.clone(), driver: None };
-        schema::migrate(&mut db)?;
+        schema::migrate(&mut db, &schema::MIGRATIONS)?;
         Ok(db)
     }
 
@@ -249,6 +255,18 @@ impl Db {
             return Ok(0);
         }
         self.first("SELECT coalesce(max(id), 0) FROM steps", &[])?.map_or(Ok(0), |row| row.int(0))
+    }
+
+    /// The count of operators' changes. Fails once a newer replica has migrated the database.
+    pub fn registry_version(&mut self) -> Result<i64> {
+        let row = self.first("SELECT registry, version FROM guardian", &[])?;
+        let row = row.ok_or_else(|| Error::runtime("the database is empty"))?;
+        self.check_version(row.int(1)?, schema::MIGRATIONS.len())?;
+        row.int(0)
+    }
+
+    fn check_version(&self, found: i64, known: usize) -> Result<()> {
+        format::check(&self.location, "database", found.cast_unsigned(), known as u32)
     }
 
     pub fn was_shared(&mut self) -> Result<bool> {

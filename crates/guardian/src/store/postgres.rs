@@ -13,7 +13,7 @@ use tokio_postgres::{
 use super::{Arg, Cell, Driver, Row, Sql, postgres_tls::Tls};
 
 /// Short enough that a client gets its signed deny before it stops waiting.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A commit is acknowledged only once it is on disk, whatever the server's default. A replica that
 /// freezes loses its locks. The planner must not choose a scan because a table began empty.
@@ -63,7 +63,7 @@ impl Address {
             config.password(password);
         }
         config.application_name("skillrein");
-        let roots = roots.as_deref().filter(|it| *it != "system").map(Path::new);
+        let roots = roots.as_deref().filter(|file| *file != "system").map(Path::new);
         Ok(Self { config, tls: Tls::new(roots)? })
     }
 
@@ -106,7 +106,7 @@ fn wait<T>(
     runtime: &Runtime,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, String> {
-    let outcome = runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await });
+    let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await });
     outcome.map_err(|_| "no answer in 4 seconds".to_owned())?.map_err(|e| explain(&e))
 }
 
@@ -144,7 +144,8 @@ impl Postgres {
                 self.statements.entry(sql).or_insert(statement).clone()
             }
         };
-        let values = Vec::from_iter(params.iter().map(|(it, _)| &**it as &(dyn ToSql + Sync)));
+        let values =
+            Vec::from_iter(params.iter().map(|(value, _)| &**value as &(dyn ToSql + Sync)));
         let rows = self.wait(self.client.query(&statement, &values))?;
         Ok(rows.iter().map(|row| Row((0..row.len()).map(|at| cell(row, at)).collect())).collect())
     }
@@ -153,7 +154,7 @@ impl Postgres {
 fn cell(row: &tokio_postgres::Row, at: usize) -> Cell {
     let cell = match row.columns().get(at).map(tokio_postgres::Column::type_) {
         Some(&Type::INT8) => row.try_get(at).map(Cell::Int),
-        Some(&Type::INT4) => row.try_get(at).map(|it: i32| Cell::Int(it.into())),
+        Some(&Type::INT4) => row.try_get(at).map(|number: i32| Cell::Int(number.into())),
         _ => row.try_get(at).map(Cell::Text),
     };
     cell.unwrap_or(Cell::Other)
@@ -166,8 +167,8 @@ impl Driver for Postgres {
 
     fn query(&mut self, sql: Sql, args: &[Arg<'_>]) -> Result<Vec<Row>> {
         let params = args.iter().map(|arg| match *arg {
-            Arg::Int(it) => (Box::new(it) as Param<'_>, Type::INT8),
-            Arg::Text(it) => (Box::new(it) as Param<'_>, Type::TEXT),
+            Arg::Int(number) => (Box::new(number) as Param<'_>, Type::INT8),
+            Arg::Text(text) => (Box::new(text) as Param<'_>, Type::TEXT),
         });
         self.send(sql.postgres, &Vec::from_iter(params))
     }
@@ -176,8 +177,8 @@ impl Driver for Postgres {
         let columns = (0..width).map(|column| {
             let (mut ints, mut texts) = (Vec::new(), Vec::new());
             args.iter().skip(column).step_by(width).for_each(|arg| match *arg {
-                Arg::Int(it) => ints.push(it),
-                Arg::Text(it) => texts.push(it),
+                Arg::Int(number) => ints.push(number),
+                Arg::Text(text) => texts.push(text),
             });
             match texts.is_empty() {
                 true => (Box::new(ints) as Param<'_>, Type::INT8_ARRAY),

@@ -1,7 +1,7 @@
 //! The tables, and the steps that bring a database up to date. A step that was released never
 //! changes: a new one is added after it. Times are microseconds since 1970.
 
-use skillrein_core::base::{Error, Result, format};
+use skillrein_core::base::Result;
 
 use super::{Db, Sql, args};
 use crate::wire::Uuid;
@@ -73,11 +73,7 @@ const REGISTRY: &str = "
         id TEXT PRIMARY KEY, at BIGINT NOT NULL, operator TEXT NOT NULL, document TEXT NOT NULL,
         signature TEXT NOT NULL);";
 
-const fn both(sql: &'static str) -> Sql {
-    Sql { sqlite: sql, postgres: sql }
-}
-
-const MIGRATIONS: [Sql; 3] = [STEPS, both(SESSIONS), both(REGISTRY)];
+pub const MIGRATIONS: [Sql; 3] = [STEPS, Sql::both(SESSIONS), Sql::both(REGISTRY)];
 
 /// `registry` rises with every change that an operator makes, which expires the replicas' caches.
 const ROOT: Sql = Sql {
@@ -89,25 +85,7 @@ const ROOT: Sql = Sql {
         id TEXT NOT NULL, version BIGINT NOT NULL, registry BIGINT NOT NULL)",
 };
 
-pub fn migrate(db: &mut Db) -> Result<()> {
-    apply(db, &MIGRATIONS)
-}
-
-impl Db {
-    /// The count of operators' changes. Fails once a newer replica has migrated the database.
-    pub fn registry(&mut self) -> Result<i64> {
-        let row = self.first("SELECT registry, version FROM guardian", &[])?;
-        let row = row.ok_or_else(|| Error::runtime("the database is empty"))?;
-        self.check_version(row.int(1)?, MIGRATIONS.len())?;
-        row.int(0)
-    }
-
-    fn check_version(&self, found: i64, known: usize) -> Result<()> {
-        format::check(&self.location, "database", found.cast_unsigned(), known as u32)
-    }
-}
-
-fn apply(db: &mut Db, migrations: &[Sql]) -> Result<()> {
+pub fn migrate(db: &mut Db, migrations: &[Sql]) -> Result<()> {
     db.write(|db| {
         db.with(|driver| driver.script(ROOT))?;
         let found = db.first("SELECT version FROM guardian", &[])?;
@@ -132,15 +110,15 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let mut db = Db { location: Location::Sqlite(dir.path().join("db")), driver: None };
         let number = |db: &mut Db, sql| db.read(|db| db.query(sql, &[])?[0].int(0));
-        apply(&mut db, &MIGRATIONS[..1]).unwrap();
+        migrate(&mut db, &MIGRATIONS[..1]).unwrap();
         db.write(|db| db.run("INSERT INTO heads VALUES (7, 0, 0, '')", &[])).unwrap();
 
-        apply(&mut db, &[STEPS, both(SESSIONS), both("nonsense")]).unwrap_err();
+        migrate(&mut db, &[STEPS, Sql::both(SESSIONS), Sql::both("nonsense")]).unwrap_err();
         assert_eq!(number(&mut db, "SELECT version FROM guardian").unwrap(), 1);
 
-        migrate(&mut db).unwrap();
+        migrate(&mut db, &MIGRATIONS).unwrap();
         assert_eq!(number(&mut db, "SELECT session FROM heads").unwrap(), 7);
         assert_eq!(number(&mut db, "SELECT count(*) FROM approvals").unwrap(), 0);
-        assert!(apply(&mut db, &MIGRATIONS[..1]).unwrap_err().is_newer);
+        assert!(migrate(&mut db, &MIGRATIONS[..1]).unwrap_err().is_newer);
     }
 }

@@ -23,7 +23,7 @@ pub struct Sqlite {
 pub fn open(path: &Path) -> Result<Sqlite> {
     files::private_dir(files::parent(path))?;
     // SQLite does not wait for its turn to switch a new file to WAL.
-    let _turn = Lock::exclusive(&path.with_added_extension("lock"))?;
+    let _guard = Lock::exclusive(&path.with_added_extension("lock"))?;
     // Closing a file drops this process's locks on it, so only a new one may be opened here.
     if !path.exists() {
         File::options().append(true).create(true).mode(0o600).open(path).at("create", path)?;
@@ -62,15 +62,17 @@ impl Sqlite {
         for args in runs {
             for (number, arg) in (1_usize..).zip(args) {
                 match arg {
-                    Arg::Int(it) => statement.raw_bind_parameter(number, it)?,
-                    Arg::Text(it) => statement.raw_bind_parameter(number, it)?,
+                    Arg::Int(value) => statement.raw_bind_parameter(number, value)?,
+                    Arg::Text(value) => statement.raw_bind_parameter(number, value)?,
                 }
             }
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next()? {
                 let cells = (0..width).map(|column| match row.get_ref(column) {
-                    Ok(ValueRef::Integer(it)) => Cell::Int(it),
-                    Ok(ValueRef::Text(it)) => Cell::Text(String::from_utf8_lossy(it).into_owned()),
+                    Ok(ValueRef::Integer(number)) => Cell::Int(number),
+                    Ok(ValueRef::Text(text)) => {
+                        Cell::Text(String::from_utf8_lossy(text).into_owned())
+                    }
                     _ => Cell::Other,
                 });
                 found.push(Row(cells.collect()));

@@ -63,7 +63,7 @@ impl Component {
     }
 
     pub fn composition(&self) -> Option<&Composition> {
-        let of_skill = self.skill_fields.as_ref().map(|it| &it.composition);
+        let of_skill = self.skill_fields.as_ref().map(|skill| &skill.composition);
         of_skill.or(self.mcp_server_fields.as_ref()).or(self.agent_capability_fields.as_ref())
     }
 }
@@ -127,7 +127,7 @@ impl Change {
             after: Component,
         }
         let Diff { added: mut present, removed, changed } = Diff::deserialize(diff)?;
-        let mut removed = Vec::from_iter(removed.into_iter().map(|it| it.id));
+        let mut removed = Vec::from_iter(removed.into_iter().map(|gone| gone.id));
         for Changed { id, after } in changed {
             removed.extend((id != after.id).then_some(id));
             present.push(after);
@@ -136,19 +136,23 @@ impl Change {
     }
 
     fn checked(self) -> serde_json::Result<Self> {
-        let skills = self.present.iter().filter(|it| it.skill_fields.is_some()).count();
+        let skills =
+            self.present.iter().filter(|component| component.skill_fields.is_some()).count();
         if skills > MAX_SKILLS {
             return Err(serde::de::Error::custom("over the limit of 1,024 skills at once"));
         }
         let mut ids = BTreeSet::new();
-        for it in &self.present {
-            let wrong = match it.kind {
-                _ if !ids.insert(&it.id) => "appears twice",
-                Type::Skill if it.skill_fields.is_none() => "lacks `skill_fields`",
-                Type::Tool if it.tool_fields.is_none() => "lacks `tool_fields`",
+        for component in &self.present {
+            let wrong = match component.kind {
+                _ if !ids.insert(&component.id) => "appears twice",
+                Type::Skill if component.skill_fields.is_none() => "lacks `skill_fields`",
+                Type::Tool if component.tool_fields.is_none() => "lacks `tool_fields`",
                 _ => continue,
             };
-            return Err(serde::de::Error::custom(format!("the component {} {wrong}", it.id)));
+            return Err(serde::de::Error::custom(format!(
+                "the component {} {wrong}",
+                component.id
+            )));
         }
         Ok(self)
     }

@@ -26,16 +26,16 @@ impl Entry<'_> {
     pub fn hash(&self, previous: Option<Hash>) -> Hash {
         let mut bytes = Vec::with_capacity(512);
         let _ = serde_json::to_writer(&mut bytes, self);
-        seal(bytes, previous)
+        hash_after(bytes, previous)
     }
 }
 
 /// The hash of an entry that was read.
 pub fn link(entry: &Value, previous: Option<Hash>) -> Hash {
-    seal(json::canonical(entry), previous)
+    hash_after(json::canonical(entry), previous)
 }
 
-fn seal(mut canonical: Vec<u8>, previous: Option<Hash>) -> Hash {
-    previous.inspect(|hash| canonical.extend(hash.0));
+fn hash_after(mut canonical: Vec<u8>, previous: Option<Hash>) -> Hash {
+    canonical.extend(previous.iter().flat_map(|hash| hash.0));
     Hash::of(canonical)
 }

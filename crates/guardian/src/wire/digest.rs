@@ -1,10 +1,12 @@
 //! A skill's digest as ACS names it, in either algorithm.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD_NO_PAD};
 use serde::{Deserialize, Serialize};
-use skillrein_core::model::{Digest, serde_as_text};
+use skillrein_core::model::Digest;
+
+use super::checked_string;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Algorithm {
@@ -34,7 +36,8 @@ impl Claim {
     /// `None` unless the value is hex or base64 of the right length, after an optional prefix.
     pub fn digest(&self) -> Option<AnyDigest> {
         let (prefix, length) = self.algorithm.prefix_and_length();
-        let prefixed = self.value.strip_prefix(prefix).and_then(|it| it.strip_prefix([':', '-']));
+        let prefixed =
+            self.value.strip_prefix(prefix).and_then(|rest| rest.strip_prefix([':', '-']));
         let decode = |text: &str| {
             let base64 = text.trim_end_matches('=').replace('-', "+").replace('_', "/");
             let readings = [hex::decode(text).ok(), STANDARD_NO_PAD.decode(base64).ok()];
@@ -87,10 +90,4 @@ impl FromStr for AnyDigest {
     }
 }
 
-impl fmt::Display for AnyDigest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-serde_as_text!(AnyDigest);
+checked_string!(AnyDigest);

@@ -57,13 +57,13 @@ pub struct SessionState {
 impl Envelope {
     /// An error comes with the id to answer under.
     pub fn read(request: Value) -> Result<Self, Box<(Value, Fault)>> {
-        let invalid = |id, why: &str| Err(Box::new((id, Code::InvalidRequest.because(why))));
+        let invalid = |id, why: &str| Err(Box::new((id, Code::INVALID_REQUEST.because(why))));
         let Value::Object(mut members) = request else {
             return invalid(Value::Null, "a request is a JSON object");
         };
         // An answer is in canonical form, which would spell a larger number as another.
         let is_exact =
-            |id: &Value| id.as_f64().is_some_and(|it| it.abs() <= json::MAX_INTEGER as f64);
+            |id: &Value| id.as_f64().is_some_and(|number| number.abs() <= json::MAX_INTEGER as f64);
         let Some(id) = members.remove("id").filter(|id| id.is_string() || is_exact(id)) else {
             return invalid(
                 Value::Null,
@@ -73,7 +73,8 @@ impl Envelope {
         if members.remove("jsonrpc").is_none_or(|version| version != "2.0") {
             return invalid(id, "`jsonrpc` must be \"2.0\"");
         }
-        let Some(method) = members.remove("method").and_then(|it| it.as_str()?.parse().ok()) else {
+        let Some(method) = members.remove("method").and_then(|name| name.as_str()?.parse().ok())
+        else {
             return invalid(id, "`method` must be a method's name");
         };
         let Some(Value::Object(mut params)) = members.remove("params") else {
@@ -82,7 +83,8 @@ impl Envelope {
         if !members.is_empty() {
             return invalid(id, "a request has only `jsonrpc`, `id`, `method` and `params`");
         }
-        let signature = params.remove("signature").and_then(|it| Signature::deserialize(it).ok());
+        let signature =
+            params.remove("signature").and_then(|signature| Signature::deserialize(signature).ok());
         Ok(Self { id, method, params: params.into(), signature })
     }
 
@@ -106,13 +108,13 @@ impl Envelope {
 
     pub fn header(&self) -> Result<Header, Fault> {
         let invalid = |why: &dyn std::fmt::Display| {
-            Code::InvalidRequest.because(format_args!("in `params`: {why}"))
+            Code::INVALID_REQUEST.because(format_args!("in `params`: {why}"))
         };
         let header = Header::deserialize(&self.params).map_err(|e| invalid(&e))?;
         if !self.params.get("payload").is_some_and(Value::is_object) {
             return Err(invalid(&"`payload` must be an object"));
         }
-        if header.nonce.as_ref().is_some_and(|it| !(16..=64).contains(&it.chars().count())) {
+        if header.nonce.as_ref().is_some_and(|nonce| !(16..=64).contains(&nonce.chars().count())) {
             return Err(invalid(&"a `nonce` has 16 to 64 characters"));
         }
         Ok(header)
@@ -145,10 +147,8 @@ pub fn respond(id: &Value, result: &impl Serialize, signer: Signer<'_>) -> Vec<u
         // Only what is signed needs to be in order, so the signature can go last.
         bytes.truncate(bytes.len() - "}}".len());
         bytes.extend(br#","signature":"#);
-        let _ = serde_json::to_writer(
-            &mut bytes,
-            &Signature { algorithm: ALGORITHM, key_id, value: &value },
-        );
+        let signature = Signature { algorithm: ALGORITHM, key_id, value: &value };
+        let _ = serde_json::to_writer(&mut bytes, &signature);
         bytes.extend(b"}}");
     }
     bytes
@@ -156,7 +156,9 @@ pub fn respond(id: &Value, result: &impl Serialize, signer: Signer<'_>) -> Vec<u
 
 pub fn refuse(id: &Value, fault: Fault, signer: Signer<'_>) -> Vec<u8> {
     let mut response = json!({ "error": fault.into_json(), "id": id, "jsonrpc": "2.0" });
-    signer.inspect(|(key, key_id)| sign(&mut response, "error", key, key_id));
+    if let Some((key, key_id)) = signer {
+        sign(&mut response, "error", key, key_id);
+    }
     json::canonical(&response)
 }
 
@@ -164,10 +166,8 @@ pub fn refuse(id: &Value, fault: Fault, signer: Signer<'_>) -> Vec<u8> {
 pub fn sign(envelope: &mut Value, member: &str, key: &SessionKey, key_id: &str) {
     let value = &key.value(&json::canonical(envelope));
     if let Some(inner) = envelope.get_mut(member).and_then(Value::as_object_mut) {
-        inner.insert(
-            "signature".to_owned(),
-            json!(Signature::<&str> { algorithm: ALGORITHM, key_id, value }),
-        );
+        let signature = Signature::<&str> { algorithm: ALGORITHM, key_id, value };
+        inner.insert("signature".to_owned(), json!(signature));
     }
 }
 

@@ -7,56 +7,41 @@ use serde_json::{Value, json};
 use super::clip;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
-    Parse,
-    InvalidRequest,
-    MethodNotFound,
-    InvalidParams,
-    Internal,
-    SessionRefused,
-    UnsupportedVersion,
-    ProvenanceRequired,
-    NotNegotiated,
-    SignatureInvalid,
-    Replay,
-    Stale,
-    ChainMismatch,
+pub struct Code {
+    pub number: i32,
+    name: &'static str,
 }
 
 impl Code {
-    pub const ALL: [Self; 13] = [
-        Self::Parse,
-        Self::InvalidRequest,
-        Self::MethodNotFound,
-        Self::InvalidParams,
-        Self::Internal,
-        Self::SessionRefused,
-        Self::UnsupportedVersion,
-        Self::ProvenanceRequired,
-        Self::NotNegotiated,
-        Self::SignatureInvalid,
-        Self::Replay,
-        Self::Stale,
-        Self::ChainMismatch,
-    ];
+    pub const PARSE: Self = Self { number: -32700, name: "PARSE_ERROR" };
+    pub const INVALID_REQUEST: Self = Self { number: -32600, name: "INVALID_REQUEST" };
+    pub const METHOD_NOT_FOUND: Self = Self { number: -32601, name: "METHOD_NOT_FOUND" };
+    pub const INVALID_PARAMS: Self = Self { number: -32602, name: "INVALID_PARAMS" };
+    pub const INTERNAL: Self = Self { number: -32603, name: "INTERNAL_ERROR" };
+    pub const SESSION_REFUSED: Self = Self { number: -32000, name: "SESSION_REFUSED" };
+    pub const UNSUPPORTED_VERSION: Self = Self { number: -32001, name: "UNSUPPORTED_VERSION" };
+    pub const PROVENANCE_REQUIRED: Self = Self { number: -32002, name: "PROVENANCE_REQUIRED" };
+    pub const NOT_NEGOTIATED: Self = Self { number: -32003, name: "CAPABILITY_NOT_NEGOTIATED" };
+    pub const SIGNATURE_INVALID: Self = Self { number: -32004, name: "SIGNATURE_INVALID" };
+    pub const REPLAY: Self = Self { number: -32005, name: "REPLAY_DETECTED" };
+    pub const STALE: Self = Self { number: -32006, name: "TIMESTAMP_OUT_OF_WINDOW" };
+    pub const CHAIN_MISMATCH: Self = Self { number: -32007, name: "CHAIN_MISMATCH" };
 
-    pub fn describe(self) -> (i32, &'static str) {
-        match self {
-            Self::Parse => (-32700, "PARSE_ERROR"),
-            Self::InvalidRequest => (-32600, "INVALID_REQUEST"),
-            Self::MethodNotFound => (-32601, "METHOD_NOT_FOUND"),
-            Self::InvalidParams => (-32602, "INVALID_PARAMS"),
-            Self::Internal => (-32603, "INTERNAL_ERROR"),
-            Self::SessionRefused => (-32000, "SESSION_REFUSED"),
-            Self::UnsupportedVersion => (-32001, "UNSUPPORTED_VERSION"),
-            Self::ProvenanceRequired => (-32002, "PROVENANCE_REQUIRED"),
-            Self::NotNegotiated => (-32003, "CAPABILITY_NOT_NEGOTIATED"),
-            Self::SignatureInvalid => (-32004, "SIGNATURE_INVALID"),
-            Self::Replay => (-32005, "REPLAY_DETECTED"),
-            Self::Stale => (-32006, "TIMESTAMP_OUT_OF_WINDOW"),
-            Self::ChainMismatch => (-32007, "CHAIN_MISMATCH"),
-        }
-    }
+    pub const ALL: [Self; 13] = [
+        Self::PARSE,
+        Self::INVALID_REQUEST,
+        Self::METHOD_NOT_FOUND,
+        Self::INVALID_PARAMS,
+        Self::INTERNAL,
+        Self::SESSION_REFUSED,
+        Self::UNSUPPORTED_VERSION,
+        Self::PROVENANCE_REQUIRED,
+        Self::NOT_NEGOTIATED,
+        Self::SIGNATURE_INVALID,
+        Self::REPLAY,
+        Self::STALE,
+        Self::CHAIN_MISMATCH,
+    ];
 
     /// The message may quote the request, so it is kept short.
     pub fn because(self, message: impl fmt::Display) -> Fault {
@@ -78,18 +63,18 @@ impl Fault {
     }
 
     pub fn unsupported_version() -> Self {
-        Code::UnsupportedVersion
+        Code::UNSUPPORTED_VERSION
             .because("this Guardian speaks ACS 0.1")
             .with("supported_versions", [super::VERSION])
     }
 
     pub fn too_large() -> Self {
-        Code::InvalidRequest.because("the request is over the limit of 8 MiB")
+        Code::INVALID_REQUEST.because("the request is over the limit of 8 MiB")
     }
 
     /// The response's `error` member.
     pub fn into_json(self) -> Value {
-        let (code, name) = self.code.describe();
+        let Code { number: code, name } = self.code;
         let data = [("reason", name.to_lowercase().into()), ("message", self.message.into())];
         let data = Value::from_iter(data.into_iter().chain(self.extra));
         json!({ "code": code, "message": name, "data": data })

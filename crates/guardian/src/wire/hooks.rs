@@ -72,7 +72,7 @@ pub const HOOKS: [Hook; 23] = [
 /// The MCP method in `protocols/MCP/METHOD` or `wrapped:mcp-VERSION/METHOD`.
 pub fn mcp_method(method: &str) -> Option<&str> {
     let versioned = || Some(method.strip_prefix("wrapped:mcp")?.split_once('/')?.1);
-    method.strip_prefix(MCP).or_else(versioned).filter(|it| !it.is_empty())
+    method.strip_prefix(MCP).or_else(versioned).filter(|inner| !inner.is_empty())
 }
 
 pub fn find(method: &str) -> Option<&'static Hook> {
@@ -145,7 +145,8 @@ impl From<String> for Address {
             return Self("data:,".to_owned());
         }
         // These fail only for a URI that has no such part.
-        let _ = (url.set_username(""), url.set_password(None));
+        let _ = url.set_username("");
+        let _ = url.set_password(None);
         url.set_query(None);
         Self(url.into())
     }

@@ -17,7 +17,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Fault> {
     let mut reader = serde_json::Deserializer::from_slice(bytes);
     let strict = Strict { depth: 0, values_left: &Cell::new(MAX_VALUES) };
     strict.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value)).map_err(|e| {
-        let code = if e.classify() == Category::Data { Code::InvalidRequest } else { Code::Parse };
+        let code = if e.classify() == Category::Data { Code::INVALID_REQUEST } else { Code::PARSE };
         code.because(e)
     })
 }
@@ -65,24 +65,24 @@ impl<'de> Visitor<'de> for Strict<'_> {
         Ok(Value::Null)
     }
 
-    fn visit_bool<E>(self, it: bool) -> Result<Value, E> {
-        Ok(it.into())
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
     }
 
-    fn visit_i64<E: de::Error>(self, it: i64) -> Result<Value, E> {
-        exact(it.unsigned_abs(), it.into())
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {
+        exact(value.unsigned_abs(), value.into())
     }
 
-    fn visit_u64<E: de::Error>(self, it: u64) -> Result<Value, E> {
-        exact(it, it.into())
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
+        exact(value, value.into())
     }
 
-    fn visit_f64<E>(self, it: f64) -> Result<Value, E> {
-        Ok(it.into())
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
     }
 
-    fn visit_str<E>(self, it: &str) -> Result<Value, E> {
-        Ok(it.into())
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut from: A) -> Result<Value, A::Error> {
@@ -198,7 +198,7 @@ mod tests {
         for bad in
             [nested(65), zeros(100_000), "9007199254740993".into(), r#"{"a":1,"a":1}"#.into()]
         {
-            assert_eq!(parse(bad.as_bytes()).unwrap_err().code, Code::InvalidRequest);
+            assert_eq!(parse(bad.as_bytes()).unwrap_err().code, Code::INVALID_REQUEST);
         }
     }
 }

@@ -12,12 +12,9 @@ pub mod signing;
 mod vectors;
 pub mod verdict;
 
-use std::{fmt, ops::Deref, str::FromStr, time::Duration};
+use std::{str::FromStr, time::Duration};
 
-use skillrein_core::{
-    base::{Error, Result, text::is_deceptive},
-    model::serde_as_text,
-};
+use skillrein_core::base::{Error, Result, text::is_deceptive};
 
 pub const VERSION: &str = "0.1.0";
 pub const MAX_REQUEST: usize = 8 << 20;
@@ -30,6 +27,28 @@ pub const TIMEOUT: Duration = Duration::from_secs(10);
 pub fn is_supported(version: &str) -> bool {
     version.strip_prefix("0.1.").is_some_and(|patch| patch.parse::<u32>().is_ok())
 }
+
+/// For a string that only its `FromStr` makes.
+macro_rules! checked_string {
+    ($type:ty) => {
+        impl std::ops::Deref for $type {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        skillrein_core::model::serde_as_text!($type);
+    };
+}
+use checked_string;
 
 /// A name that a peer chose, short and plain enough to be a key in either database.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,21 +65,7 @@ impl FromStr for Name {
     }
 }
 
-impl Deref for Name {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-serde_as_text!(Name);
+checked_string!(Name);
 
 /// Held in lower case, so that another spelling is not another id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,11 +73,7 @@ pub struct Uuid(String);
 
 impl Uuid {
     pub fn random() -> Result<Self> {
-        let bits = u128::from_be_bytes(random()?);
-        let bits = bits & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62;
-        let mut text = format!("{bits:032x}");
-        [20, 16, 12, 8].into_iter().for_each(|at| text.insert(at, '-'));
-        Ok(Self(text))
+        Ok(Self(uuid::Builder::from_random_bytes(random()?).into_uuid().to_string()))
     }
 }
 
@@ -80,31 +81,14 @@ impl FromStr for Uuid {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // Counting, since branches on random digits are mispredicted.
-        let digits = text.bytes().filter(u8::is_ascii_hexdigit).count();
-        let has_dashes = [8, 13, 18, 23].iter().all(|at| text.as_bytes().get(*at) == Some(&b'-'));
-        if text.len() != 36 || digits != 32 || !has_dashes {
+        if text.parse::<uuid::fmt::Hyphenated>().is_err() {
             return Err("a UUID is expected, as in 123e4567-e89b-42d3-a456-426614174000");
         }
         Ok(Self(text.to_ascii_lowercase()))
     }
 }
 
-impl Deref for Uuid {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-serde_as_text!(Uuid);
+checked_string!(Uuid);
 
 pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];

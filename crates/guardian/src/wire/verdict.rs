@@ -39,8 +39,8 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn allow() -> Self {
-        let (codes, reasoning, ask_details, data) = Default::default();
-        Self { decision: Decision::Allow, codes, reasoning, ask_details, data }
+        let (codes, reasoning) = (Vec::new(), String::new());
+        Self { decision: Decision::Allow, codes, reasoning, ask_details: None, data: None }
     }
 
     pub fn deny(code: &'static str, why: impl fmt::Display) -> Self {
@@ -63,8 +63,8 @@ impl Verdict {
             "an operator must run `skillrein fleet answer {id} allow`: send the same call again to \
              learn their answer"
         );
-        let it = Self::allow().noting("approval_required").because(why);
-        Self { decision: Decision::Ask, ask_details: Some(details), ..it }
+        let verdict = Self::allow().noting("approval_required").because(why);
+        Self { decision: Decision::Ask, ask_details: Some(details), ..verdict }
             .with_data(json!({ "question_id": id }))
     }
 

@@ -100,7 +100,7 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
 fn folder(open: &[&Call], places: &Places) -> Option<Vec<Capability>> {
     let strongest = open.iter().max_by_key(|call| call.kind)?;
     let holds_all = |up: &&Path| {
-        open.iter().all(|call| call.target.path().is_some_and(|it| it.starts_with(up)))
+        open.iter().all(|call| call.target.path().is_some_and(|path| path.starts_with(up)))
     };
     let folder = strongest.target.path()?.ancestors().skip(1).find(holds_all)?;
     let spelled = places.spell(folder);

@@ -101,7 +101,7 @@ impl Inbox {
         let mut ids = Vec::new();
         for path in files::children(&self.0) {
             let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
-            match path.extension().and_then(|it| it.to_str()) {
+            match path.extension().and_then(|extension| extension.to_str()) {
                 Some("json") if is_held(&path) => {
                     ids.extend(path.file_stem().map(|id| id.to_string_lossy().into_owned()));
                 }
@@ -137,10 +137,10 @@ impl Inbox {
         read(&self.0.join(id).with_extension(OUTCOME)).ok()
     }
 
-    /// `index` counts through the question's changes and then its settled effects. Only the session can
-    /// read its staged files, so it is asked for a diff that the question lacks.
+    /// `index` counts through the question's changes and then its settled effects. Only the session
+    /// can read its staged files, so it is asked for a diff that the question lacks.
     pub fn diff(&self, question: &PendingQuestion, index: usize) -> Result<Vec<String>> {
-        if let Some(lines) = question.changes.get(index).and_then(|it| it.diff.clone()) {
+        if let Some(lines) = question.changes.get(index).and_then(|change| change.diff.clone()) {
             return Ok(lines);
         }
         if index >= question.changes.len() + question.settled.len() {
@@ -201,7 +201,7 @@ impl Posted {
     /// Answers `Inbox::diff`.
     pub(super) fn send_diffs(&self, diff: impl Fn(usize) -> Vec<String>) {
         for request in files::children(&self.path.with_extension(DIFFS)) {
-            let index = request.file_name().and_then(|it| it.to_str()?.strip_suffix(".wanted"));
+            let index = request.file_name().and_then(|name| name.to_str()?.strip_suffix(".wanted"));
             if let Some(Ok(index)) = index.map(str::parse) {
                 let _ = write_new(&request.with_extension("json"), &diff(index));
                 let _ = fs::remove_file(&request);

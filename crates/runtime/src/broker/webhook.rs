@@ -33,7 +33,7 @@ pub struct Webhook {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Ruling {
+struct ResponseBody {
     request_id: String,
     decision: Verdict,
     reason: Option<String>,
@@ -65,18 +65,18 @@ impl Webhook {
 
     /// Why the request `id` is approved, or why it is not. It waits as long as the settings say,
     /// and no longer than `most`.
-    pub fn rule(&self, id: &str, question: &Value, most: Duration) -> Result<String, String> {
-        let Ruling { decision, reason, .. } = self
+    pub fn post(&self, id: &str, question: &Value, most: Duration) -> Result<String, String> {
+        let ResponseBody { decision, reason, .. } = self
             .exchange(id, &question.to_string(), self.timeout.min(most))
             .map_err(|why| format!("the webhook {why:.500}"))?;
-        let reason = reason.map(|it| format!(": {it:.500}")).unwrap_or_default();
+        let reason = reason.map(|reason| format!(": {reason:.500}")).unwrap_or_default();
         match decision {
             Verdict::Approve => Ok(format!("the webhook approved{reason}")),
             Verdict::Deny => Err(format!("the webhook refused{reason}")),
         }
     }
 
-    fn exchange(&self, id: &str, body: &str, timeout: Duration) -> Result<Ruling, String> {
+    fn exchange(&self, id: &str, body: &str, timeout: Duration) -> Result<ResponseBody, String> {
         let time = Timestamp::now().as_second().to_string();
         let signature = hmac::sign(&self.key, format!("{id}.{time}.{body}").as_bytes());
         let mut response = (self.agent.post(self.url.as_str()))
@@ -97,20 +97,21 @@ impl Webhook {
 
         // Under the request's own id and time, so that no other request's answer can stand in.
         let signed = [format!("{id}.{time}.").as_bytes(), &answer].concat();
-        let header = response.headers().get("webhook-signature").and_then(|it| it.to_str().ok());
+        let header =
+            response.headers().get("webhook-signature").and_then(|value| value.to_str().ok());
         let signatures = header.unwrap_or_default().split(' ');
         if !signatures
-            .filter_map(|it| BASE64_STANDARD.decode(it.strip_prefix("v1,")?).ok())
-            .any(|it| hmac::verify(&self.key, &signed, &it).is_ok())
+            .filter_map(|text| BASE64_STANDARD.decode(text.strip_prefix("v1,")?).ok())
+            .any(|tag| hmac::verify(&self.key, &signed, &tag).is_ok())
         {
             return Err("did not sign its answer for this request".to_owned());
         }
-        let ruling: Ruling =
+        let answer: ResponseBody =
             serde_json::from_slice(&answer).map_err(|e| format!("gave no decision: {e}"))?;
-        if ruling.request_id != id {
+        if answer.request_id != id {
             return Err("answered another request".to_owned());
         }
-        Ok(ruling)
+        Ok(answer)
     }
 }
 
@@ -120,15 +121,15 @@ impl Broker for Webhook {
     }
 
     fn ask(&mut self, question: &Question<'_>) -> Answer {
-        let ruling = self.rule(&question.id.to_string(), &question.to_json(), Duration::MAX);
-        ruling.map_or_else(|reason| Answer::Deny { reason }, Answer::once)
+        let answer = self.post(&question.id.to_string(), &question.to_json(), Duration::MAX);
+        answer.map_or_else(|reason| Answer::Deny { reason }, Answer::once)
     }
 }
 
 /// A URL that may be told a session's affairs: HTTPS, or plain HTTP to this machine.
 pub fn service_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).map_err(|e| format!("URL is not one: {e}"))?;
-    let is_local = Endpoint::of_url(&url).is_some_and(|it| it.is_loopback());
+    let is_local = Endpoint::of_url(&url).is_some_and(|endpoint| endpoint.is_loopback());
     match url.scheme() {
         "https" => Ok(url),
         "http" if is_local => Ok(url),
@@ -144,11 +145,10 @@ fn read_key(path: &Path) -> Result<hmac::Key> {
         None => text.trim().into(),
     };
     if bytes.len() < MIN_SECRET {
-        return Err(Error::input(format!(
-            "{} holds no secret of {MIN_SECRET} bytes",
-            path.display()
-        ))
-        .help("make one with: echo whsec_$(openssl rand -base64 32)"));
+        let message = format!("{} holds no secret of {MIN_SECRET} bytes", path.display());
+        return Err(
+            Error::input(message).help("make one with: echo whsec_$(openssl rand -base64 32)")
+        );
     }
     Ok(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
 }

@@ -37,7 +37,7 @@ impl Keys {
         let all = [std::mem::take(&mut self.unfinished).as_slice(), bytes].concat();
         let (mut rest, mut keys) = (all.as_slice(), Vec::new());
         while let Some(first) = rest.first() {
-            let Some((key, after)) = length(rest).and_then(|it| rest.split_at_checked(it)) else {
+            let Some((key, after)) = length(rest).and_then(|end| rest.split_at_checked(end)) else {
                 match bytes.is_empty() {
                     true => keys.push(if rest == [ESC] { Key::Cancel } else { Key::Other }),
                     false => self.unfinished = rest.to_vec(),
@@ -78,10 +78,10 @@ fn length(bytes: &[u8]) -> Option<usize> {
     match bytes {
         [ESC, b'[', b'M', ..] => Some(6),
         [ESC, b'[', rest @ ..] => {
-            rest.iter().position(|it| (0x40..=0x7e).contains(it)).map(|end| end + 3)
+            rest.iter().position(|byte| (0x40..=0x7e).contains(byte)).map(|end| end + 3)
         }
         [ESC, b']' | b'P', rest @ ..] => {
-            rest.iter().position(|it| matches!(it, 7 | b'\\')).map(|end| end + 3)
+            rest.iter().position(|byte| matches!(byte, 7 | b'\\')).map(|end| end + 3)
         }
         [ESC, b'O', ..] => Some(3),
         [ESC, ..] => Some(2),
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn a_pasted_answer_is_none() {
         let mut keys = Keys::default();
-        assert!(keys.read(b"\x1b[200~y\r\x1b[201~").iter().all(|it| *it == Key::Other));
+        assert!(keys.read(b"\x1b[200~y\r\x1b[201~").iter().all(|key| *key == Key::Other));
         assert_eq!(keys.read(b"Y\r\x1b"), [Key::Char('y'), Key::Enter]);
         assert_eq!(keys.read(b""), [Key::Cancel]);
     }

@@ -76,7 +76,7 @@ impl Overlay {
     pub fn new() -> Option<Self> {
         let own = || io::stdout().as_fd().try_clone_to_owned().map(File::from);
         let tty = match File::options().read(true).write(true).open("/dev/tty") {
-            Ok(tty) => Some(tty).filter(|it| termios::tcgetpgrp(it) == Ok(process::getpgrp())),
+            Ok(tty) => Some(tty).filter(|tty| termios::tcgetpgrp(tty) == Ok(process::getpgrp())),
             // Some launchers give a program a terminal without making it the controlling one.
             Err(_) => own().ok(),
         };
@@ -166,8 +166,8 @@ impl Overlay {
             let bytes = typed.recv_timeout(TICK).unwrap_or_default();
             for key in keys.read(&bytes) {
                 let is_start = |text: &str| {
-                    let keys = question.choices.iter().map(|it| it.key.as_str());
-                    keys.chain(["yes", "no", "d"]).any(|it| it.starts_with(text))
+                    let keys = question.choices.iter().map(|choice| choice.key.as_str());
+                    keys.chain(["yes", "no", "d"]).any(|key| key.starts_with(text))
                 };
                 match key {
                     Key::Report(bytes) => (&shared.master).write_all(&bytes)?,
@@ -206,7 +206,7 @@ impl Shared {
 
     fn size(&self) -> Winsize {
         let size =
-            termios::tcgetwinsize(&self.tty).ok().filter(|it| it.ws_row > 1 && it.ws_col > 1);
+            termios::tcgetwinsize(&self.tty).ok().filter(|size| size.ws_row > 1 && size.ws_col > 1);
         size.unwrap_or(Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 })
     }
 
@@ -245,7 +245,7 @@ impl Shared {
             }
             let bytes = read_some(&self.tty, &mut buffer)?;
             let mut typing = lock(&self.typing);
-            if typing.question.as_ref().is_none_or(|it| it.send(bytes.to_vec()).is_err()) {
+            if typing.question.as_ref().is_none_or(|keys| keys.send(bytes.to_vec()).is_err()) {
                 if Keys::default().read(bytes).iter().any(Key::is_typed) {
                     typing.last = Instant::now();
                 }

@@ -1,4 +1,4 @@
-//! Takes operators' orders.
+//! Carries out operators' requests, from `POST /admin` and from the console.
 
 use std::{
     path::Path,
@@ -14,7 +14,10 @@ use skillrein_core::{
     trust::{PublicKey, require_evidence},
 };
 
-use super::{Document, NAMESPACE, Order, Signed, cyclonedx, queries, report::OpenQuestion};
+use super::{
+    AdminDocument, AdminRequest, NAMESPACE, SignedDocument, cyclonedx, queries,
+    report::OpenQuestion,
+};
 use crate::{
     Rules,
     engine::{self, Engine, StoredQuestion},
@@ -23,11 +26,11 @@ use crate::{
     wire,
 };
 
-const MAX_ORDER: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// How long an answer waits for its client at least, in microseconds.
-const ANSWER_KEEPS: i64 = 60_000_000;
+const MIN_ANSWER_LIFETIME: i64 = 60_000_000;
 
-pub struct Desk {
+pub struct Admin {
     id: String,
     /// For reading, so that a long report holds up no decision.
     db: Mutex<Db>,
@@ -35,7 +38,7 @@ pub struct Desk {
     rules: Arc<Rules>,
 }
 
-impl Desk {
+impl Admin {
     pub(crate) fn new(mut db: Db, engine: Engine, rules: Arc<Rules>) -> Result<Self> {
         let row = db.read(|db| db.first("SELECT id FROM guardian", &[]))?;
         let id = row.ok_or_else(|| Error::runtime("the database is empty"))?.parse(0)?;
@@ -47,8 +50,13 @@ impl Desk {
         &self.id
     }
 
-    pub fn operators(&self) -> Result<Vec<PublicKey>> {
-        self.rules.operators.keys()
+    /// None at all while one of their files cannot be read.
+    pub fn operators(&self) -> Vec<PublicKey> {
+        self.rules
+            .operators
+            .keys()
+            .inspect_err(|error| note!("skillrein: {error}"))
+            .unwrap_or_default()
     }
 
     pub fn questions(&self) -> Result<Vec<OpenQuestion>> {
@@ -56,38 +64,23 @@ impl Desk {
     }
 
     /// For an operator whom the console has authenticated. Only a change is recorded.
-    pub fn act(&self, operator: &str, order: Order) -> Result<Value> {
-        use Order::{Answer, Approve, Prune, Revoke};
+    pub fn act(&self, operator: &str, order: AdminRequest) -> Result<Value> {
+        use AdminRequest::{Answer, Approve, Prune, Revoke};
         if !matches!(order, Approve(_) | Revoke { .. } | Answer { .. } | Prune { .. }) {
-            return self.finish(order, Value::Null);
+            return self.report(order, Value::Null);
         }
-        let (id, operator) = (wire::Uuid::random()?, operator.to_owned());
         let document = json!({ "order": order, "via": "console" }).to_string();
-        let (order, result) = self.engine.write(move |db| {
-            registry::record(db, &id, &operator, &document, "")?;
-            change(db, &id, &operator, &order).map(|result| (order, result))
-        })?;
-        self.finish(order, result)
+        let unsigned = SignedDocument { document, signature: String::new() };
+        self.execute(wire::Uuid::random()?, operator.to_owned(), unsigned, order)
     }
 
     /// An HTTP status, and the answer. It blocks.
     pub fn handle(&self, bytes: &[u8]) -> (StatusCode, Value) {
-        let signed =
-            (bytes.len() <= MAX_ORDER).then(|| serde_json::from_slice::<Signed>(bytes).ok());
-        let keys = self.rules.operators.keys().inspect_err(|error| note!("skillrein: {error}"));
-        let known = signed.flatten().and_then(|it| {
-            let signs = |key: &PublicKey| {
-                key.verifies_sshsig(NAMESPACE, it.document.as_bytes(), &it.signature)
-            };
-            keys.ok()?.into_iter().find(signs).map(|key| (key.id().to_string(), it))
-        });
-        let Some((operator, signed)) = known else {
-            return (
-                StatusCode::UNAUTHORIZED,
-                json!({ "error": "the order is not signed by an operator of this Guardian" }),
-            );
+        let Some((operator, signed)) = self.authenticate(bytes) else {
+            let error = "the order is not signed by an operator of this Guardian";
+            return (StatusCode::UNAUTHORIZED, json!({ "error": error }));
         };
-        match self.carry_out(operator, signed) {
+        match self.execute_signed(operator, signed) {
             Ok(result) => (StatusCode::OK, json!({ "result": result })),
             Err(error) => {
                 let status = match error.fault {
@@ -100,8 +93,19 @@ impl Desk {
         }
     }
 
-    fn carry_out(&self, operator: String, signed: Signed) -> Result<Value> {
-        let Document { guardian, id, time, order, .. } =
+    /// The request, and the id of the operator's key that signed it.
+    fn authenticate(&self, bytes: &[u8]) -> Option<(String, SignedDocument)> {
+        let keys = self.operators();
+        let signed: SignedDocument =
+            (bytes.len() <= MAX_BYTES).then(|| serde_json::from_slice(bytes))?.ok()?;
+        let message = signed.document.as_bytes();
+        let key =
+            keys.iter().find(|key| key.verifies_sshsig(NAMESPACE, message, &signed.signature))?;
+        Some((key.id().to_string(), signed))
+    }
+
+    fn execute_signed(&self, operator: String, signed: SignedDocument) -> Result<Value> {
+        let AdminDocument { guardian, id, time, order, .. } =
             format::parse_json(Path::new("the Guardian cannot read the order"), &signed.document)?;
         if guardian != self.id {
             return Err(Error::check("the order is for another Guardian"));
@@ -110,35 +114,49 @@ impl Desk {
             return Err(Error::check("the order's time is over 5 minutes from the Guardian's")
                 .help("set this machine's clock"));
         }
+        self.execute(id, operator, signed, order)
+    }
+
+    fn execute(
+        &self,
+        id: wire::Uuid,
+        operator: String,
+        signed: SignedDocument,
+        order: AdminRequest,
+    ) -> Result<Value> {
         let (order, result) = self.engine.write(move |db| {
             if !registry::record(db, &id, &operator, &signed.document, &signed.signature)? {
                 return Err(Error::check("that order was carried out before"));
             }
             change(db, &id, &operator, &order).map(|result| (order, result))
         })?;
-        self.finish(order, result)
+        self.report(order, result)
     }
 
     /// `result` is that of the order's change, if it makes one.
-    fn finish(&self, order: Order, result: Value) -> Result<Value> {
-        if let Order::Prune { days } = order {
+    fn report(&self, order: AdminRequest, result: Value) -> Result<Value> {
+        if let AdminRequest::Prune { days } = order {
             return self.prune(days);
         }
         let mut db = lock(&self.db);
         db.read(|db| {
             Ok(match &order {
-                Order::Where { skill, all } => json!(queries::sightings(db, skill, *all)?),
-                Order::Skills {} => json!(queries::skills(db)?),
-                Order::Pending {} => json!(queries::pending(db)?),
-                Order::Sessions { all } => json!(queries::sessions(db, *all)?),
-                Order::Chain { session, from } => json!(queries::chain(db, session, *from)?),
-                Order::Agbom { session } => cyclonedx::export(db, session)?,
-                Order::Checkpoints { log } => json!(queries::checkpoints(db, log)?),
-                Order::History {} => json!(queries::operations(db)?),
-                Order::Revoke { digest, .. } => {
-                    json!(queries::sightings(db, digest.as_str(), false)?)
+                AdminRequest::Where { skill, all } => {
+                    json!(queries::skill_presence(db, skill, *all)?)
                 }
-                Order::Approve(_) | Order::Answer { .. } | Order::Prune { .. } => result,
+                AdminRequest::Skills {} => json!(queries::skills(db)?),
+                AdminRequest::Pending {} => json!(queries::pending(db)?),
+                AdminRequest::Sessions { all } => json!(queries::sessions(db, *all)?),
+                AdminRequest::Chain { session, from } => json!(queries::chain(db, session, *from)?),
+                AdminRequest::Agbom { session } => cyclonedx::export(db, session)?,
+                AdminRequest::Checkpoints { log } => json!(queries::checkpoints(db, log)?),
+                AdminRequest::History {} => json!(queries::operations(db)?),
+                AdminRequest::Revoke { digest, .. } => {
+                    json!(queries::skill_presence(db, digest.as_str(), false)?)
+                }
+                AdminRequest::Approve(_)
+                | AdminRequest::Answer { .. }
+                | AdminRequest::Prune { .. } => result,
             })
         })
     }
@@ -155,55 +173,65 @@ impl Desk {
         for rows in silent.chunks(32) {
             let sessions = rows.iter().map(|row| row.int(0)).collect::<Result<Vec<_>>>()?;
             pruned += self.engine.write(move |db| {
-                sessions.into_iter().map(|it| engine::prune(db, it, before)).sum::<Result<usize>>()
+                sessions
+                    .into_iter()
+                    .map(|session| engine::prune(db, session, before))
+                    .sum::<Result<usize>>()
             })?;
         }
         Ok(json!({ "sessions": pruned }))
     }
 }
 
-fn change(db: &mut Db, id: &str, operator: &str, order: &Order) -> Result<Value> {
+fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result<Value> {
     match order {
-        Order::Approve(approval) => {
+        AdminRequest::Approve(approval) => {
             let terms = &approval.terms;
             terms.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)?;
             require_evidence(terms.level)
-                .map_err(|it| Error::input(it.message).help(it.reason.help()))?;
+                .map_err(|refusal| Error::input(refusal.message).help(refusal.reason.help()))?;
             if !registry::approve(db, id, approval)? {
                 return Err(Error::check(format!("{} is revoked", approval.digest))
                     .help("a revocation is for good: use another version of the skill"));
             }
             Ok(json!(approval))
         }
-        Order::Revoke { digest, twin, .. } => {
-            [digest].into_iter().chain(twin).try_for_each(|it| registry::revoke(db, id, it))?;
+        AdminRequest::Revoke { digest, twin, .. } => {
+            [digest]
+                .into_iter()
+                .chain(twin)
+                .try_for_each(|digest| registry::revoke(db, id, digest))?;
             Ok(Value::Null)
         }
-        Order::Answer { question, allow, lasting, reason } => {
+        AdminRequest::Answer { question, allow, lasting, reason } => {
             let (now, answer) = (store::now(), if *allow { "allow" } else { "deny" });
             let answered = db.first(
                 "UPDATE questions SET state = $2, operator = $3,
                     expires = CASE WHEN expires < $5 THEN $5 ELSE expires END
                     WHERE id = $1 AND state = 'open' AND expires > $4 RETURNING question",
-                &args![&**question, answer, operator, now, now + ANSWER_KEEPS],
+                &args![&**question, answer, operator, now, now + MIN_ANSWER_LIFETIME],
             )?;
             let unknown = || {
-                Error::check(format!(
-                    "no question {question} is open: it may be answered, or too old"
-                ))
-                .help("`skillrein fleet pending` lists the open ones")
+                let message =
+                    format!("no question {question} is open: it may be answered, or too old");
+                Error::check(message).help("`skillrein fleet pending` lists the open ones")
             };
-            let mut it: StoredQuestion = answered.ok_or_else(unknown)?.json(0)?;
+            let mut stored: StoredQuestion = answered.ok_or_else(unknown)?.json(0)?;
             let is_lasting = *allow && *lasting;
-            if is_lasting && it.footing.is_none() {
+            if is_lasting && stored.footing.is_none() {
                 return Err(Error::input("that call can only be allowed once"));
             }
-            it.refusal = reason.as_ref().filter(|_| !allow).map(|it| wire::clip(it, 8192));
+            stored.refusal =
+                reason.as_ref().filter(|_| !allow).map(|reason| wire::clip(reason, 8192));
             db.run(
                 "UPDATE questions SET state = $2, question = $3 WHERE id = $1",
-                &args![&**question, if is_lasting { "always" } else { answer }, &*to_json(&it)?],
+                &args![
+                    &**question,
+                    if is_lasting { "always" } else { answer },
+                    &*to_json(&stored)?
+                ],
             )?;
-            Ok(json!(it))
+            Ok(json!(stored))
         }
         _ => Ok(Value::Null),
     }

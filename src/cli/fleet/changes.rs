@@ -1,4 +1,4 @@
-//! Orders that change what a fleet may do.
+//! The commands that change what a fleet may do.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -12,8 +12,8 @@ use skillrein_core::{
 use skillrein_guardian::{
     inspect,
     operator::{
-        Order,
-        report::{Sighting, Skill, StoredQuestion},
+        AdminRequest,
+        report::{Skill, SkillInSession, StoredQuestion},
     },
     registry::{Approval, Terms},
     wire::{Name, digest::AnyDigest},
@@ -54,7 +54,7 @@ pub struct RevokeArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Answer {
+pub enum AllowOrDeny {
     Allow,
     Deny,
 }
@@ -70,83 +70,76 @@ pub fn in_full(skill: Name) -> Result<Name> {
 pub fn approve(fleet: &Fleet, args: ApproveArgs) -> Result<Exit> {
     let pair = args.skill.rsplit_once('@').filter(|_| !Path::new(&args.skill).exists());
     let mut approval = match pair {
-        Some((name, digest)) => unseen(
-            fleet,
-            name.parse().map_err(Error::input)?,
-            digest.parse().map_err(Error::input)?,
-            &args,
-        )?,
+        Some((name, digest)) => unseen(fleet, name, digest, &args.review)?,
         None => reviewed(Path::new(&args.skill), &args.review)?,
     };
 
     approval.name = args.id.unwrap_or(approval.name);
     approval.terms.composes = args.composes.map(BTreeSet::from_iter);
-    fleet.order(Order::Approve(approval), |it: &Approval| {
-        say!("approved {} at {} for the fleet", it.name, it.terms.level);
-        [&it.digest].into_iter().chain(&it.twin).for_each(|digest| say!("  {digest}"));
+    fleet.change(AdminRequest::Approve(approval), |approved: &Approval| {
+        say!("approved {} at {} for the fleet", approved.name, approved.terms.level);
+        [&approved.digest].into_iter().chain(&approved.twin).for_each(|digest| say!("  {digest}"));
     })
 }
 
 /// The rules among what `--accept` names. It may also name single findings of a folder's review.
 fn rules_in(args: &ReviewArgs) -> BTreeSet<String> {
-    args.accept.iter().filter(|it| Rule::ALL.iter().any(|rule| rule.id() == *it)).cloned().collect()
+    args.accept
+        .iter()
+        .filter(|name| Rule::ALL.iter().any(|rule| rule.id() == *name))
+        .cloned()
+        .collect()
 }
 
 fn reviewed(dir: &Path, args: &ReviewArgs) -> Result<Approval> {
     let (skill, operator) = (SkillDir::open(dir)?, Operator::load()?);
     let review = Review::prepare(&skill, None, args, &operator, &Sessions::read(&operator.home))?;
     say!("{}  {}", skill.name, skill.path.display());
-    let it = review.ask()?;
-    let accepted = &inspect::accepted_in(&skill.path, &it.tree)? | &rules_in(args);
-    let (level, label, caps) = (it.terms.level, it.terms.label, it.terms.caps);
+    let agreed = review.ask()?;
+    let accepted = &inspect::accepted_in(&skill.path, &agreed.tree)? | &rules_in(args);
+    let (level, label, caps) = (agreed.terms.level, agreed.terms.label, agreed.terms.caps);
     Ok(Approval {
         name: skill.name.as_str().parse().map_err(Error::input)?,
-        digest: it.tree.digest().into(),
-        twin: Some(inspect::sha512_of(&skill.path, &it.tree)?),
+        digest: agreed.tree.digest().into(),
+        twin: Some(inspect::sha512_of(&skill.path, &agreed.tree)?),
         terms: Terms { level, label, caps, accepted, composes: None },
     })
 }
 
-fn unseen(fleet: &Fleet, name: Name, digest: AnyDigest, args: &ApproveArgs) -> Result<Approval> {
-    let (review, accepted) = (&args.review, rules_in(&args.review));
+fn unseen(fleet: &Fleet, name: &str, digest: &str, review: &ReviewArgs) -> Result<Approval> {
+    let name: Name = name.parse().map_err(Error::input)?;
+    let digest: AnyDigest = digest.parse().map_err(Error::input)?;
+    let (level, label) = (review.level(), review.label.clone().unwrap_or_default());
+    let accepted = rules_in(review);
     review.check()?;
-    if let Some(other) = review.accept.iter().find(|it| !accepted.contains(*it)) {
+    if let Some(other) = review.accept.iter().find(|name| !accepted.contains(*name)) {
         return Err(Error::input(format!("`{other}` is not a rule of the scanner"))
             .help("name a rule that `skillrein fleet pending` shows"));
     }
-    let known = fleet.console.send::<Vec<Skill>>(Order::Skills {})?;
-    let known = known.iter().find(|it| it.name == *name && it.digest == digest.as_str());
+    let known = fleet.client.send::<Vec<Skill>>(AdminRequest::Skills {})?;
+    let known = known.iter().find(|skill| skill.name == *name && skill.digest == digest.as_str());
     if !fleet.json {
         match known {
             Some(known) => reports::skill(known),
             None => say!("{name}@{digest}  not registered by any client yet"),
         }
-        say!("  level {}, label {}", review.level(), review.label.clone().unwrap_or_default());
+        say!("  level {level}, label {label}");
         review.caps.iter().for_each(|cap| say!("  grant {cap}"));
     }
-    let denying =
-        known.iter().flat_map(|it| &it.claims).flat_map(|it| it.inspection.denying_rules());
-    let open = Vec::from_iter(
-        denying.filter(|it| !accepted.contains(*it)).map(|it| format!("--accept {it}")),
-    );
+    let claims = known.iter().flat_map(|skill| &skill.claims);
+    let denying = claims.flat_map(|claims| claims.inspection.denying_rules());
+    let open = denying.filter(|rule| !accepted.contains(*rule));
+    let open = Vec::from_iter(open.map(|rule| format!("--accept {rule}")));
     if !open.is_empty() {
-        return Err(Error::check(format!(
-            "{name} is not approved: it has {}",
-            count(open.len(), "deny finding")
-        ))
-        .help(format!("if you have read the skill and trust it, add {}", open.join(" "))));
+        let findings = count(open.len(), "deny finding");
+        return Err(Error::check(format!("{name} is not approved: it has {findings}"))
+            .help(format!("if you have read the skill and trust it, add {}", open.join(" "))));
     }
     if !review.yes && !confirm(&format!("Approve {name} without its bytes?"))? {
         return Err(Error::check(format!("{name} was not approved, so nothing changed")));
     }
-    let (level, label) = (review.level(), review.label.clone().unwrap_or_default());
-    let terms = Terms {
-        level,
-        label,
-        caps: review.caps.iter().cloned().collect(),
-        accepted,
-        composes: None,
-    };
+    let caps = review.caps.iter().cloned().collect();
+    let terms = Terms { level, label, caps, accepted, composes: None };
     Ok(Approval { name, digest, twin: None, terms })
 }
 
@@ -157,36 +150,33 @@ pub fn revoke(fleet: &Fleet, RevokeArgs { skill, reason }: RevokeArgs) -> Result
         (tree.digest().into(), Some(inspect::sha512_of(&dir, &tree)?))
     } else {
         let digest = skill.rsplit('@').next().unwrap_or_default().parse();
-        (
-            digest
-                .map_err(|e| Error::input(e).help("`skillrein fleet skills` lists the digests"))?,
-            None,
-        )
+        let help = "`skillrein fleet skills` lists the digests";
+        (digest.map_err(|cause| Error::input(cause).help(help))?, None)
     };
-    let order = Order::Revoke { digest: digest.clone(), twin, reason };
-    fleet.order(order, |found: &Vec<Sighting>| {
+    let order = AdminRequest::Revoke { digest: digest.clone(), twin, reason };
+    fleet.change(order, |found: &Vec<SkillInSession>| {
         say!("revoked {digest} for the fleet");
         if !found.is_empty() {
             say!("it is loaded in {}, whose calls are now denied:", count(found.len(), "session"));
-            reports::sightings(found);
+            reports::skill_presence(found);
         }
     })
 }
 
-pub fn answer(fleet: &Fleet, question: Name, answer: Answer) -> Result<Exit> {
-    let allow = answer == Answer::Allow;
-    fleet.order(
-        Order::Answer { question, allow, lasting: false, reason: None },
-        |it: &StoredQuestion| {
+pub fn answer(fleet: &Fleet, question: Name, answer: AllowOrDeny) -> Result<Exit> {
+    let allow = answer == AllowOrDeny::Allow;
+    fleet.change(
+        AdminRequest::Answer { question, allow, lasting: false, reason: None },
+        |answered: &StoredQuestion| {
             say!("{}:", if allow { "allowed once" } else { "denied" });
-            it.prompt.calls.iter().for_each(|call| say!("  {call}"));
+            answered.prompt.calls.iter().for_each(|call| say!("  {call}"));
         },
     )
 }
 
 pub fn prune(fleet: &Fleet, days: u16) -> Result<Exit> {
-    fleet.order(Order::Prune { days }, |it: &serde_json::Value| {
-        let sessions = it.get("sessions").and_then(serde_json::Value::as_u64).unwrap_or(0);
+    fleet.change(AdminRequest::Prune { days }, |pruned: &serde_json::Value| {
+        let sessions = pruned.get("sessions").and_then(serde_json::Value::as_u64).unwrap_or(0);
         say!("deleted {}", count(sessions as usize, "session"));
     })
 }

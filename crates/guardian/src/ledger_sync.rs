@@ -31,7 +31,7 @@ const MAX_SCANS: usize = 8192;
 /// The files that trust rests on, then a name's own.
 type Stamps = [Option<Stamp>; 6];
 
-pub struct Mirror {
+pub struct LedgerSync {
     home: Home,
     ledger: Ledger,
     engine: Engine,
@@ -39,13 +39,13 @@ pub struct Mirror {
     seen: Mutex<HashMap<Option<SkillName>, (Stamps, Instant)>>,
     /// By the body's hash: a fleet sends the same few again and again.
     scans: Mutex<HashMap<Hash, Inspection>>,
-    turn: Mutex<()>,
+    importing: Mutex<()>,
 }
 
-impl Mirror {
+impl LedgerSync {
     pub fn new(home: Home, engine: Engine) -> Self {
-        let (seen, scans, turn) = Default::default();
-        Self { ledger: Ledger::new(&home), home, engine, seen, scans, turn }
+        let (seen, scans, importing) = (Mutex::default(), Mutex::default(), Mutex::new(()));
+        Self { ledger: Ledger::new(&home), home, engine, seen, scans, importing }
     }
 
     fn stamps(&self, name: Option<&SkillName>) -> Stamps {
@@ -63,16 +63,18 @@ impl Mirror {
         name: Option<&SkillName>,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let seen = || lock(&self.seen);
-        let (key, stamps @ [.., own, _]) = (name.cloned(), self.stamps(name));
+        let (key, stamps) = (name.cloned(), self.stamps(name));
+        let [.., own, _] = stamps;
         let is_current =
             |(old, when): &(Stamps, Instant)| *old == stamps && when.elapsed() < RECHECK;
-        if name.is_some() && own.is_none() || seen().get(&key).is_some_and(is_current) {
+        if name.is_some() && own.is_none() || lock(&self.seen).get(&key).is_some_and(is_current) {
             return Ok(());
         }
         // One at a time, or an approval that was read earlier could land after its successor.
-        let _turn = name.map(|_| lock(&self.turn));
-        work().map(|()| _ = seen().insert(key, (stamps, Instant::now())))
+        let _guard = name.map(|_| lock(&self.importing));
+        work()?;
+        lock(&self.seen).insert(key, (stamps, Instant::now()));
+        Ok(())
     }
 
     pub fn sync_revocations(&self) -> Result<()> {
@@ -80,15 +82,9 @@ impl Mirror {
             let digests = Revocations::load(&self.home)?.digests;
             self.engine.write(move |db| {
                 for digest in digests {
-                    let (id, order) =
-                        (format!("ledger:{digest}"), json!({ "revoke": { "digest": digest } }));
-                    if registry::record(
-                        db,
-                        &id,
-                        "ledger",
-                        &json!({ "order": order }).to_string(),
-                        "",
-                    )? {
+                    let id = format!("ledger:{digest}");
+                    let document = json!({ "order": { "revoke": { "digest": digest } } });
+                    if registry::record(db, &id, "ledger", &document.to_string(), "")? {
                         registry::revoke(db, &id, &digest.into())?;
                     }
                 }
@@ -114,12 +110,15 @@ impl Mirror {
             let trust = Trust::bootstrap(&self.home, &Settings::load(&self.home)?)?;
             let approvals = self.ledger.approvals(name, &trust)?;
             let mut latest = HashMap::new();
-            let line = |it: &Signed| (it.claim().digest, it.claim().signer.to_string());
-            // An approval does not come back because its signer's later word on those bytes fails.
-            let last_words: HashMap<_, _> =
-                approvals.iter().map(|(it, verified)| (line(it), verified)).collect();
+            let signed_pair =
+                |signed: &Signed| (signed.claim().digest, signed.claim().signer.to_string());
+            // An approval does not come back because its signer's later manifest for those bytes fails.
+            let last_by_signer: HashMap<_, _> = approvals
+                .iter()
+                .map(|(signed, verified)| (signed_pair(signed), verified))
+                .collect();
             for (signed, verified) in &approvals {
-                match last_words.get(&line(signed)).copied().unwrap_or(verified) {
+                match last_by_signer.get(&signed_pair(signed)).copied().unwrap_or(verified) {
                     Ok(_) => _ = latest.insert(signed.claim().digest, signed),
                     Err(refusal) => self.withdraw(signed, &refusal.message)?,
                 }
@@ -168,26 +167,21 @@ impl Mirror {
                 // Filed under another id, so that the approval returns if the trust does.
                 let past = format!("{id}:{}", super::store::now());
                 db.run("UPDATE operations SET id = $2 WHERE id = $1", &args![&*id, &*past])?;
-                registry::record(
-                    db,
-                    &format!("{past}:withdrawn"),
-                    "ledger",
-                    &order.to_string(),
-                    "",
-                )?;
+                let id = format!("{past}:withdrawn");
+                registry::record(db, &id, "ledger", &order.to_string(), "")?;
             }
             Ok(())
         })
     }
 
     fn scan(&self, body: &str) -> Result<Inspection> {
-        let (scans, hash) = (|| lock(&self.scans), Hash::of(body));
-        if let Some(known) = scans().get(&hash) {
+        let hash = Hash::of(body);
+        if let Some(known) = lock(&self.scans).get(&hash) {
             return Ok(known.clone());
         }
         let mut found = Inspection::default();
         found.scan_body(body)?;
-        let mut scans = scans();
+        let mut scans = lock(&self.scans);
         if scans.len() >= MAX_SCANS {
             scans.clear();
         }
@@ -196,17 +190,21 @@ impl Mirror {
     }
 
     /// Scans the body, and the artifact where the ledger holds it. A `ref` is never fetched.
-    pub fn inspect(&self, it: &Registration, body: Option<&str>) -> Result<Inspection> {
-        self.sync_for(&it.skill_id)?;
-        let Some(claimed) = it.definition.digest.digest() else { return Ok(Inspection::default()) };
+    pub fn inspect(&self, registration: &Registration, body: Option<&str>) -> Result<Inspection> {
+        self.sync_for(&registration.skill_id)?;
+        let Some(claimed) = registration.definition.digest.digest() else {
+            return Ok(Inspection::default());
+        };
         let mut found = body.map(|body| self.scan(body)).transpose()?.unwrap_or_default();
 
         let standing = |digest: AnyDigest| {
-            let name = it.skill_id.clone();
+            let name = registration.skill_id.clone();
             self.engine.write(move |db| registry::Standing::read(db, &name, &digest))
         };
         let digest = match claimed.sha256() {
-            None => standing(claimed.clone())?.digests.iter().find_map(|it| it.parse().ok()),
+            None => {
+                standing(claimed.clone())?.digests.iter().find_map(|digest| digest.parse().ok())
+            }
             digest => digest,
         };
         match digest.map_or(Stored::Absent, |digest| self.ledger.stored(digest)) {

@@ -17,9 +17,8 @@ use skillrein_core::{
 };
 use skillrein_guardian::{
     operator::{
-        Order,
-        report::{ChainPage, Lodged, Step},
-        whole_chain,
+        AdminRequest,
+        report::{ChainPage, ChainStep, LodgedCheckpoint, whole_chain},
     },
     wire::{Uuid, hooks::text_at},
 };
@@ -28,12 +27,13 @@ use super::Fleet;
 use crate::cli::Exit;
 
 pub fn chain(fleet: &Fleet, session: &Uuid) -> Result<Exit> {
-    let page =
-        |from| fleet.console.send::<ChainPage>(Order::Chain { session: session.clone(), from });
-    let (steps, verdict) = whole_chain(session, page)?;
-    verdict?;
+    let page = |from| {
+        fleet.client.send::<ChainPage>(AdminRequest::Chain { session: session.clone(), from })
+    };
+    let (steps, verified) = whole_chain(session, page)?;
+    verified?;
     fleet.show(&steps, |steps| {
-        for Step { entry, decision, detail } in steps {
+        for ChainStep { entry, decision, detail } in steps {
             let at = |name| text_at(entry, &[name]).unwrap_or_default();
             let (number, time, method) = (at("entry_id"), at("timestamp"), at("step_type"));
             let line = format!("{number:>4} {time:.19}Z {decision:5} {method} {}", detail.subject);
@@ -53,37 +53,30 @@ pub fn log(fleet: &Fleet, path: &Path) -> Result<Exit> {
         Error::check(format!("{} is not the log that was lodged: {how}", path.display()))
     };
     let (mut hashes, mut named) =
-        (Vec::new(), path.file_stem().and_then(|it| it.to_str()?.parse().ok()));
+        (Vec::new(), path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()));
     for line in BufReader::new(file).split(b'\n') {
         let line = line.at("read", path)?;
         let record: Value = serde_json::from_slice(&line).unwrap_or_default();
         let previous = hashes.last().copied().unwrap_or(Hash::ZERO);
         if text_at(&record, &["prevHash"]) != Some(&previous.to_string()) {
-            return Err(differs(format!(
-                "line {} does not follow from the one before it",
-                hashes.len() + 1
-            )));
+            let number = hashes.len() + 1;
+            return Err(differs(format!("line {number} does not follow from the one before it")));
         }
         named = named.or_else(|| text_at(&record, &["requestId"])?.split('/').next()?.parse().ok());
         hashes.push(Hash::of(line));
     }
     let log: LogId =
         named.ok_or_else(|| Error::input(format!("{} is not a log", path.display())))?;
-    let lodged: Vec<Lodged> = fleet.console.send(Order::Checkpoints { log: log.clone() })?;
+    let lodged: Vec<LodgedCheckpoint> =
+        fleet.client.send(AdminRequest::Checkpoints { log: log.clone() })?;
     let last = lodged.last().ok_or_else(|| differs(format!("no checkpoint of {log} is there")))?;
-    for Lodged { records, head, at, .. } in &lodged {
-        match hashes.get((*records as usize).wrapping_sub(1)) {
-            Some(hash) if hash == head => {}
-            Some(_) => {
-                return Err(differs(format!("its first {records} records were others at {at:.0}")));
-            }
-            None => {
-                return Err(differs(format!(
-                    "it has {} records, and had {records} at {at:.0}",
-                    hashes.len()
-                )));
-            }
-        }
+    for LodgedCheckpoint { records, head, at, .. } in &lodged {
+        let how = match (*records as usize).checked_sub(1).and_then(|last| hashes.get(last)) {
+            Some(hash) if hash == head => continue,
+            Some(_) => format!("its first {records} records were others at {at:.0}"),
+            None => format!("it has {} records, and had {records} at {at:.0}", hashes.len()),
+        };
+        return Err(differs(how));
     }
     let (records, later) = (last.records, hashes.len() as u64 - last.records);
     let found = json!({ "log": log, "key_id": last.key_id, "records": records, "later_records": later, "closed": !last.open });
@@ -93,10 +86,8 @@ pub fn log(fleet: &Fleet, path: &Path) -> Result<Exit> {
             say!("the session has not lodged its end");
         }
         if later > 0 {
-            say!(
-                "{} came after the last checkpoint, and nothing here vouches for that",
-                count(later as usize, "record")
-            );
+            let later = count(later as usize, "record");
+            say!("{later} came after the last checkpoint, and nothing here vouches for that");
         }
     })
 }

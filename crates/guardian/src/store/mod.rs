@@ -1,7 +1,6 @@
 //! The database: one SQL text over SQLite and PostgreSQL.
 
 mod postgres;
-mod postgres_tls;
 mod schema;
 mod sqlite;
 

@@ -3,14 +3,16 @@
 use std::{collections::HashMap, error::Error as _, fmt, path::Path, time::Duration};
 
 use skillrein_core::base::{Context, Error, Result};
+use skillrein_runtime::tls;
 use tokio::runtime::{self, Runtime};
 use tokio_postgres::{
     Client, Config, Statement,
     config::{Host, SslMode},
     types::{ToSql, Type},
 };
+use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Arg, Cell, Driver, Row, Sql, postgres_tls::Tls};
+use super::{Arg, Cell, Driver, Row, Sql};
 
 /// Short enough that a client gets its signed deny before it stops waiting.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -28,7 +30,8 @@ const SETTINGS: &str = "
 #[derive(Clone)]
 pub struct Address {
     config: Config,
-    tls: Tls,
+    /// It always checks the server's certificate and name.
+    tls: MakeRustlsConnect,
 }
 
 impl Address {
@@ -64,7 +67,7 @@ impl Address {
         }
         config.application_name("skillrein");
         let roots = roots.as_deref().filter(|file| *file != "system").map(Path::new);
-        Ok(Self { config, tls: Tls::new(roots)? })
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls::client(roots)?) })
     }
 
     pub(super) fn connect(&self) -> Result<Postgres> {

@@ -1,18 +1,24 @@
 //! Decides calls as a session does, and leaves their log in `SKILLREIN_HOME`. `scripts/bench-log`
 //! runs it.
 
-use std::{env, error::Error, ops::Range};
+use std::{env, error::Error, fs, ops::Range};
 
 use rustix::time::{ClockId, clock_gettime};
+use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
+    admission::Admission,
+    admitted::Candidate,
     audit::{Cause, Log, LogId},
     base::home::Home,
     gate::{
-        Active, Answer, Broker, BrokerChoice, Call, Gate, Outcome, Places, Proposal, Question,
-        Table, Target,
+        Answer, Broker, BrokerChoice, Call, Gate, Outcome, Places, Proposal, Question, Setup,
+        Target,
     },
-    model::{Kind, Level, PolicyFile, Profile},
-    trust::Revocations,
+    ledger::{Ledger, Terms},
+    model::{Kind, Level, PolicyFile, Profile, Settings},
+    policy::Policy,
+    skill::{SkillDir, Tree},
+    trust::{OwnKey, Trust},
 };
 
 struct Absent;
@@ -31,14 +37,30 @@ impl Broker for Absent {
 fn gate(home: &Home) -> Result<Gate, Box<dyn Error>> {
     let grants = (0..10).map(|n| format!("fs.write.irrev(out-{n}/**)").parse());
     let grants = grants.collect::<Result<_, _>>()?;
-    let skill = Active::approved("pdf".parse()?, Level::Declared, Default::default(), grants);
+    let folder = home.state.with_file_name("pdf");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("SKILL.md"), "Make a report.\n")?;
+    let (dir, ledger, key) =
+        (SkillDir::open(&folder)?, Ledger::new(home), OwnKey::Operator.load_or_create(home)?);
+    let (settings, policy) = (Settings::default(), Policy::operators(home, None)?);
+    let trust = Trust::bootstrap(home, &settings)?;
+    let terms =
+        Terms { level: Level::Declared, label: Default::default(), caps: grants, evidence: None };
+    ledger.approve(&dir, &Tree::read(&folder)?, terms, &key, &trust, |_| Ok(()))?;
+
     let rule = |n| format!("[[rule]]\neffect='deny'\ncapability='fs.write.irrev(**/*.key{n})'\n");
-    let policy: PolicyFile = toml::from_str(&String::from_iter((0..10).map(rule)))?;
-    let places = Places { workspace: "/project".into(), home: home.user.clone(), repository: None };
-    let table = Table::new(Profile::Open, places, vec![skill], &policy.rules, |it, _| vec![it]);
-    let (mut gate, home) =
-        (Gate::new(table, BrokerChoice::Default, Box::new(Absent)), home.clone());
-    gate.revoked = Some(Box::new(move || Revocations::load(&home)));
+    let setup = Setup {
+        profile: Profile::Open,
+        places: Places::new("/project".into(), home.user.clone(), &AGENT_FILES),
+        rules: toml::from_str::<PolicyFile>(&String::from_iter((0..10).map(rule)))?.rules,
+        labels: policy.labels(&settings)?,
+        fence: None,
+    };
+    let admission = Admission::new(policy, &AGENT_FILES);
+    let mut skill = Candidate::assess(dir, &admission, &ledger, &trust)?.admit(&ledger, None)?;
+    skill.is_active = true;
+    let mut gate = Gate::new(&setup, home.clone(), BrokerChoice::Default, Box::new(Absent));
+    gate.set_skills(&setup, &[skill]);
     Ok(gate)
 }
 
@@ -62,8 +84,8 @@ fn decide(gate: &mut Gate, log: &mut Log, n: u32) -> Result<(), Box<dyn Error>> 
     let path = Target::Path(format!("/project/out-9/report-{n}.pdf").into());
     let command = Some(format!("python3 scripts/report.py --quarter {n} --out out-9"));
     let cause = Cause { command, ..Cause::default() };
-    match gate.decide(Proposal::of(Call::new(Kind::FsWriteIrrev, path), &cause), log)? {
-        Outcome::Approved(grant) => Ok(grant.executed(log, None)?),
+    match gate.decide(Proposal::delegate(vec![Call::new(Kind::FsWriteIrrev, path)], &cause), log)? {
+        Outcome::Approved(grant) => Ok(grant.redeem().1.executed(log, None)?),
         Outcome::Refused(refused) => Err(refused.reason.into()),
     }
 }

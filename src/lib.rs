@@ -23,6 +23,8 @@
 
 mod cli;
 mod console;
+mod discovery;
+mod dispatch;
 mod ensemble;
 #[cfg(test)]
 #[path = "../fuzz/mutations.rs"]
@@ -30,9 +32,10 @@ mod fuzzing;
 mod harness;
 mod install;
 mod library;
+mod shell;
 
+pub use dispatch::{Action, Reply, Status};
 pub use library::{Error, Finding, Options, Runtime};
-pub use skillrein_runtime::session::dispatch::{Action, Reply, Status};
 
 /// The `skillrein` command itself.
 #[doc(hidden)]

@@ -9,6 +9,7 @@ use std::{
 };
 
 use serde_json::Value;
+use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     audit,
     base::{self, Context, home::Home},
@@ -16,12 +17,9 @@ use skillrein_core::{
     model::Profile,
 };
 use skillrein_guardian::client::Choice;
-use skillrein_runtime::session::{
-    Bootstrap, Terms,
-    dispatch::{Asked, Dispatched, Dispatcher, Executor},
-};
+use skillrein_runtime::{Asked, Bootstrap, Deciders, Executor, SessionKind, Terms};
 
-use crate::{Action, Reply};
+use crate::dispatch::{Action, Dispatched, Dispatcher, Reply};
 
 /// Why a session could not start or go on. A refused envelope is a [`Reply`], and not this.
 #[derive(Clone, Debug)]
@@ -73,9 +71,10 @@ impl Broker for OwnBroker {
     }
 
     fn ask(&mut self, question: &Question<'_>) -> Answer {
-        match (self.0)(&question.to_json()) {
-            true => Answer::once("the harness's broker approved".to_owned()),
-            false => Answer::Deny { reason: "the harness's broker refused".to_owned() },
+        if (self.0)(&question.to_json()) {
+            Answer::once("the harness's broker approved".to_owned())
+        } else {
+            Answer::Deny { reason: "the harness's broker refused".to_owned() }
         }
     }
 }
@@ -85,11 +84,8 @@ impl Options {
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
         let terms = Terms {
             workspace: Some(workspace.into()),
-            profile: Profile::Open,
-            policy: None,
             broker: BrokerChoice::Policy,
-            env: Vec::new(),
-            overseer: None,
+            ..Terms::default()
         };
         Self { terms, skills: Vec::new(), home: None, broker: None }
     }
@@ -137,24 +133,25 @@ impl Options {
         }
     }
 
-    fn serve(
-        mut self,
-        ready: &Sender<(String, PathBuf)>,
-        queue: &Receiver<Job>,
-    ) -> base::Result<()> {
-        let home = Home::open(self.home)?;
-        self.terms.overseer = Choice::default().overseer(
-            &home,
-            &skillrein_core::policy::Policy::operators(&home, self.terms.policy.as_deref())?,
+    fn serve(self, ready: &Sender<(String, PathBuf)>, queue: &Receiver<Job>) -> base::Result<()> {
+        let boot = Bootstrap::new(
+            SessionKind::Envelopes,
+            Home::open(self.home)?,
+            &self.terms,
+            &AGENT_FILES,
         )?;
-        let boot = Bootstrap::for_envelopes(home, &self.terms)?;
-        let asked = self.broker.map_or(Asked::Person(None), |it| Asked::Program(Box::new(it)));
-        let command: Vec<OsString> = std::env::args_os().collect();
-        let mut dispatcher = Dispatcher::open(&boot, self.terms, &self.skills, &command, asked)?;
-        let id = dispatcher.log().id();
+        let deciders = Deciders {
+            asked: self
+                .broker
+                .map_or(Asked::Person(None), |broker| Asked::Program(Box::new(broker))),
+            overseer: Choice::default().overseer(&boot.home, boot.policy())?,
+        };
+        let name: Vec<OsString> = std::env::args_os().collect();
+        let mut dispatcher = Dispatcher::open(&boot, &self.skills, &name, deciders)?;
+        let id = dispatcher.supervisor.log().id();
         let _ = ready.send((id.to_string(), id.path(&boot.home)));
         queue.iter().for_each(|job| job(&mut dispatcher));
-        dispatcher.close(0)
+        dispatcher.supervisor.close(0)
     }
 }
 
@@ -179,8 +176,9 @@ impl Runtime {
         execute: impl FnOnce(&Action) -> Result<String, String>,
     ) -> Result<Reply, Error> {
         let text = envelope.to_owned();
-        let gated = self.call(move |it| {
-            it.between_rounds().and_then(|()| it.dispatch(&text, Executor::Caller))
+        let gated = self.call(move |dispatcher| {
+            dispatcher.supervisor.between_rounds()?;
+            dispatcher.dispatch(&text, Executor::Caller)
         });
         match gated? {
             Dispatched::Done(reply) => Ok(reply),
@@ -188,19 +186,23 @@ impl Runtime {
                 let mut unfinished = Unfinished(self, Some(action.request.clone()));
                 let result = execute(&action);
                 unfinished.1 = None;
-                self.call(move |it| it.finish(&action.request, result))
+                self.call(move |dispatcher| dispatcher.finish(&action.request, result))
             }
         }
     }
 
     /// The biconditional: compares the log with the workspace. No finding is a pass.
     pub fn check(&self) -> Result<Vec<Finding>, Error> {
-        let finding = |it: audit::Finding| Finding {
-            failure: it.failure.code(),
-            message: it.to_string(),
-            path: it.path.0,
+        let finding = |found: audit::Finding| Finding {
+            failure: found.failure.code(),
+            message: found.to_string(),
+            path: found.path.0,
         };
-        Ok(self.call(|it| it.check())?.into_iter().map(finding).collect())
+        Ok(self
+            .call(|dispatcher| dispatcher.supervisor.check())?
+            .into_iter()
+            .map(finding)
+            .collect())
     }
 
     /// The id that `skillrein audit` and `skillrein undo` take.
@@ -230,7 +232,7 @@ impl Runtime {
     ) -> Result<T, Error> {
         let ((reply, answer), (jobs, _)) =
             (mpsc::channel(), self.supervisor.as_ref().ok_or_else(gone)?);
-        let _ = jobs.send(Box::new(move |it| drop(reply.send(job(it)))));
+        let _ = jobs.send(Box::new(move |dispatcher| drop(reply.send(job(dispatcher)))));
         answer.recv().map_err(|_| gone())?.map_err(Error)
     }
 }
@@ -253,7 +255,9 @@ struct Unfinished<'a>(&'a Runtime, Option<String>);
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         if let Some(request) = self.1.take() {
-            let _ = self.0.call(move |it| it.finish(&request, Err("the executor panicked".into())));
+            let _ = self.0.call(move |dispatcher| {
+                dispatcher.finish(&request, Err("the executor panicked".into()))
+            });
         }
     }
 }

@@ -7,19 +7,14 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use skillrein_core::base::{Context, Result, home::Home};
-use skillrein_runtime::{
-    broker::Terminal,
-    session::{
-        Bootstrap,
-        dispatch::{Asked, Dispatched, Dispatcher, Executor, MAX_ENVELOPE},
-    },
-};
+use skillrein_core::base::{Context, Result};
+use skillrein_runtime::{Executor, SessionKind, broker::Terminal};
 
 use super::{
     Exit, SUCCESS, print_json,
-    terms::{TermsArgs, fail},
+    terms::{self, TermsArgs, fail},
 };
+use crate::dispatch::{Dispatched, Dispatcher, MAX_ENVELOPE};
 
 #[derive(clap::Args)]
 #[command(after_help = "Each line is an envelope, such as\n  \
@@ -52,12 +47,12 @@ struct Report {
 
 pub fn run(args: Args) -> Exit {
     let run = || {
-        let terms = args.terms.terms()?;
-        let boot = Bootstrap::for_envelopes(Home::from_env()?, &terms)?;
-        let (command, asked) = (["dispatch".into()], Asked::Person(Some(Box::new(Terminal))));
-        let mut dispatcher = Dispatcher::open(&boot, terms, &args.skills, &command, asked)?;
+        let (terms, guardian) = args.terms.split();
+        let boot = terms::bootstrap(SessionKind::Envelopes, &terms)?;
+        let deciders = terms::deciders(&boot, guardian, Some(Box::new(Terminal)))?;
+        let mut dispatcher = Dispatcher::open(&boot, &args.skills, &["dispatch".into()], deciders)?;
         let status = serve(&mut dispatcher).map_or_else(fail, |()| SUCCESS);
-        dispatcher.close(status).map(|()| status)
+        dispatcher.supervisor.close(status).map(|()| status)
     };
     run().unwrap_or_else(fail)
 }
@@ -65,23 +60,24 @@ pub fn run(args: Args) -> Exit {
 fn serve(dispatcher: &mut Dispatcher<'_>) -> Result<()> {
     let (mut input, mut line) = (io::stdin().lock(), Vec::new());
     while next_line(&mut input, &mut line).doing("read standard input")? {
-        let text = str::from_utf8(&line).map(|it| it.trim_start_matches('\u{feff}').trim());
+        let text = str::from_utf8(&line).map(|text| text.trim_start_matches('\u{feff}').trim());
         if text == Ok("") {
             continue;
         }
         let mut fields: Map<_, _> =
-            text.ok().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+            text.ok().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let id = fields.remove("id");
         let answered = match text {
             Ok(text) => answer(dispatcher, text, fields),
             Err(_) => dispatcher.malformed("it is not UTF-8").map(|reply| json!(reply)),
         };
-        let aborted = |error: &skillrein_core::base::Error| json!({"status": "aborted", "output": error.message});
-        let mut reply = answered.as_ref().map_or_else(aborted, Value::clone);
-        reply
-            .as_object_mut()
-            .into_iter()
-            .for_each(|it| it.extend(id.clone().map(|id| ("id".to_owned(), id))));
+        let mut reply = match &answered {
+            Ok(reply) => reply.clone(),
+            Err(error) => json!({"status": "aborted", "output": error.message}),
+        };
+        if let (Some(fields), Some(id)) = (reply.as_object_mut(), id) {
+            fields.insert("id".to_owned(), id);
+        }
         print_json(&reply).and(answered)?;
     }
     Ok(())
@@ -93,16 +89,20 @@ fn answer(
     fields: Map<String, Value>,
 ) -> Result<Value> {
     Ok(match Control::deserialize(Value::from(fields)) {
-        Ok(Control::Executed(it)) => json!(dispatcher.finish(&it.request, Ok(it.output))?),
-        Ok(Control::Failed(it)) => json!(dispatcher.finish(&it.request, Err(it.output))?),
+        Ok(Control::Executed(report)) => {
+            json!(dispatcher.finish(&report.request, Ok(report.output))?)
+        }
+        Ok(Control::Failed(report)) => {
+            json!(dispatcher.finish(&report.request, Err(report.output))?)
+        }
         Ok(Control::Check {}) => {
-            let findings = dispatcher.check()?;
+            let findings = dispatcher.supervisor.check()?;
             let status = if findings.is_empty() { "pass" } else { "fail" };
-            json!({"status": status, "findings": findings, "session": dispatcher.log().id()})
+            json!({"status": status, "findings": findings, "session": dispatcher.supervisor.log().id()})
         }
         Err(_) => {
-            dispatcher.between_rounds()?;
-            match dispatcher.dispatch(text, Executor::Sandbox)? {
+            dispatcher.supervisor.between_rounds()?;
+            match dispatcher.dispatch(text, Executor::Supervisor)? {
                 Dispatched::Done(reply) => json!(reply),
                 Dispatched::Approved(action) => {
                     json!({"status": "approved", "request": action.request, "op": action.op, "args": action.args})

@@ -2,12 +2,19 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use skillrein_runtime::session::{self, Exec};
+use skillrein_core::base::{
+    Result,
+    text::{note, shell_quote},
+};
+use skillrein_runtime::{
+    Command, Finished, REFUSED, SandboxPool, SessionKind, Supervisor, broker::Terminal,
+};
 
 use super::{
     Exit,
-    terms::{TermsArgs, fail},
+    terms::{self, TermsArgs, fail},
 };
+use crate::discovery;
 
 #[derive(clap::Args)]
 #[command(
@@ -31,7 +38,37 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Exit {
-    let Args { skills, terms, host, atomic, command } = args;
-    let request = Exec { command, skills, host, atomic };
-    terms.terms().and_then(|terms| session::exec(&request, terms, fail)).unwrap_or_else(fail)
+    exec(args).unwrap_or_else(fail)
+}
+
+fn exec(args: Args) -> Result<Exit> {
+    let (terms, guardian) = args.terms.split();
+    let boot = terms::bootstrap(SessionKind::OneCommand, &terms)?;
+    let deciders = terms::deciders(&boot, guardian, Some(Box::new(Terminal)))?;
+    let skills = discovery::locate(&args.skills, &boot)?;
+    let pool = if args.host { SandboxPool::default() } else { SandboxPool::alone()? };
+    let mut supervisor = Supervisor::open(&boot, &args.command, deciders, pool)?;
+
+    let command = Command {
+        script: Vec::from_iter(args.command.iter().map(|word| shell_quote(word.display())))
+            .join(" "),
+        programs: args.command.iter().take(1).cloned().collect(),
+        on_host: args.host.then(|| args.command.clone()),
+        words: args.command,
+        cwd: boot.cwd.clone(),
+        is_atomic: args.atomic,
+        ..Command::default()
+    };
+    let run = || {
+        supervisor.catch_signals()?;
+        supervisor.start_with(skills)?;
+        let Finished { status, is_refused, notices } = supervisor.run(command, None)?;
+        for line in notices {
+            note!("{line}");
+        }
+        status.map(|status| if is_refused { REFUSED } else { status })
+    };
+    // Reported before the log closes, since it may go to a file whose final state is logged.
+    let status = run().unwrap_or_else(fail);
+    supervisor.close(status).map(|()| status)
 }

@@ -13,6 +13,7 @@ mod progress;
 mod run;
 mod signers;
 mod skills;
+mod summary;
 mod terms;
 mod test;
 mod trial;

@@ -4,24 +4,30 @@ use std::{
     env,
     ffi::OsString,
     io::{self, BufRead, IsTerminal, Write},
-    path::Path,
     process::Command,
 };
 
-use skillrein_core::base::{
-    Context, Error, Result,
-    text::{abridge, count, note},
+use skillrein_core::{
+    base::{
+        Context, Error, Result,
+        text::{abridge, count, note},
+    },
+    model::Profile,
+    skill::SkillDir,
 };
-use skillrein_runtime::session::{
-    Terms,
-    live::{FrontEnd, Habits, Survey},
+use skillrein_runtime::{
+    Bootstrap, Deciders, Discovery, FrontEnd, HarnessLayout, SandboxPool, SessionKind, Supervisor,
 };
 
 use super::{
     Exit,
-    terms::{TermsArgs, fail},
+    summary::Summary,
+    terms::{self, TermsArgs, fail},
 };
-use crate::harness::{Harness, mcp::Mcp};
+use crate::{
+    discovery::SkillSearch,
+    harness::{Harness, mcp::Mcp},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with the harness's status, or 125 if skillrein failed.")]
@@ -51,69 +57,83 @@ enum Unapproved {
 }
 
 pub fn run(args: Args) -> Exit {
-    let run = || {
-        let (name, arguments) =
-            args.command.split_first().ok_or_else(|| Error::input("no harness"))?;
-        let (mut harness, terms) = (Harness::new(name, arguments)?, args.session.terms.terms()?);
-        let mut choice = args.session.unapproved;
-        let survey = loop {
-            // After a review, the trust root is locked anew before the skills are read again.
-            let survey = Survey::take(&terms, |home, workspace| harness.habits(home, workspace))?;
-            if choice.is_some()
-                || survey.unapproved().is_empty()
-                || !io::stdin().is_terminal()
-                || !io::stderr().is_terminal()
-            {
-                break survey;
+    run_harness(args).unwrap_or_else(fail)
+}
+
+fn run_harness(args: Args) -> Result<Exit> {
+    let (name, arguments) = args.command.split_first().ok_or_else(|| Error::input("no harness"))?;
+    let (mut harness, (terms, guardian)) =
+        (Harness::new(name, arguments)?, args.session.terms.split());
+    let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
+    // After a review, the trust root is locked anew before the skills are read again.
+    loop {
+        let boot = terms::bootstrap(SessionKind::Agent, &terms)?;
+        let discovery = harness.discover(&boot)?;
+        let candidates = discovery.found.iter().filter_map(|found| found.candidate.as_ref().ok());
+        let unapproved = Vec::from_iter(
+            candidates.filter(|skill| skill.is_unapproved()).map(|skill| skill.dir()),
+        );
+        let choice = match args.session.unapproved {
+            None if can_ask && !unapproved.is_empty() => {
+                offer(&unapproved, terms.profile == Profile::Open)?
             }
-            choice = offer(&survey)?;
-            if choice.is_some() {
-                break survey;
-            }
+            chosen => chosen.or(Some(Unapproved::Hide)),
         };
-        session(survey, terms, choice, &mut harness)
-    };
-    run().unwrap_or_else(fail)
+        if let Some(choice) = choice {
+            let deciders = terms::deciders(&boot, guardian, Some(harness.screen()))?;
+            return serve(&boot, &args.command, deciders, (discovery, choice), &mut harness);
+        }
+    }
 }
 
 pub fn mcp(args: SessionArgs) -> Exit {
     let run = || {
-        let terms = args.terms.terms()?;
-        session(
-            Survey::take(&terms, |_: &Path, _: &Path| Habits::default())?,
-            terms,
-            args.unapproved,
+        let (terms, guardian) = args.terms.split();
+        let boot = terms::bootstrap(SessionKind::Agent, &terms)?;
+        // Any terminal belongs to the client, so questions go to `pending`.
+        let deciders = terms::deciders(&boot, guardian, None)?;
+        let discovery = SkillSearch::default().discover(&boot, HarnessLayout::default())?;
+        serve(
+            &boot,
+            &["mcp".into()],
+            deciders,
+            (discovery, args.unapproved.unwrap_or(Unapproved::Hide)),
             &mut Mcp,
         )
     };
     run().unwrap_or_else(fail)
 }
 
-fn session(
-    survey: Survey,
-    terms: Terms,
-    choice: Option<Unapproved>,
+fn serve(
+    boot: &Bootstrap,
+    name: &[OsString],
+    deciders: Deciders,
+    (mut discovery, unapproved): (Discovery, Unapproved),
     front: &mut dyn FrontEnd,
 ) -> Result<Exit> {
-    let admit = choice == Some(Unapproved::Admit);
-    if admit && !survey.may_admit_unapproved() {
+    discovery.admits_unapproved = unapproved == Unapproved::Admit;
+    if discovery.admits_unapproved && boot.setup.profile != Profile::Open {
         return Err(Error::input("the enclaved profile admits no unapproved skill")
             .help("approve them first"));
     }
-    let closing = survey.run(terms, admit, front, fail)?;
-    closing.summary.iter().for_each(|line| note!("{line}"));
-    Ok(closing.status)
+    let mut supervisor = Supervisor::open(boot, name, deciders, SandboxPool::shared()?)?;
+    let status = supervisor
+        .catch_signals()
+        .and_then(|()| supervisor.serve(front, discovery))
+        .unwrap_or_else(fail);
+    let summary = Summary::begin(&mut supervisor);
+    supervisor.close(status)?;
+    summary.print(boot).map(|()| status)
 }
 
 /// `None` once the person has been through a review.
-fn offer(survey: &Survey) -> Result<Option<Unapproved>> {
-    let skills = survey.unapproved();
+fn offer(skills: &[&SkillDir], may_admit: bool) -> Result<Option<Unapproved>> {
     note!("skillrein: {} not approved:", count(skills.len(), "skill"));
-    let paths = skills.iter().map(|it| format!("  {}  {}", it.name, it.named.display()));
+    let paths = skills.iter().map(|skill| format!("  {}  {}", skill.name, skill.named.display()));
     abridge(paths, 15).iter().for_each(|line| note!("{line}"));
     note!("");
     note!("  [r] review them now   [h] leave them hidden");
-    if survey.may_admit_unapproved() {
+    if may_admit {
         note!("  [u] admit them as unverified: you are then asked about every change");
     }
     loop {
@@ -123,7 +143,7 @@ fn offer(survey: &Survey) -> Result<Option<Unapproved>> {
             .doing("ask on the terminal")?;
         match answer.trim().to_ascii_lowercase().as_str() {
             "" | "h" => return Ok(Some(Unapproved::Hide)),
-            "u" if survey.may_admit_unapproved() => return Ok(Some(Unapproved::Admit)),
+            "u" if may_admit => return Ok(Some(Unapproved::Admit)),
             "r" => break,
             _ => {}
         }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     base::{Error, Result, error::Fault, home::Home},
     gate::BrokerChoice,
     model::{Label, Profile, Settings},
-    policy::Policy,
 };
 use skillrein_guardian::client::Choice;
-use skillrein_runtime::session::Terms;
+use skillrein_runtime::{Asked, Bootstrap, Deciders, FAILED, SessionKind, Terms, broker::Screen};
 
 use super::{BAD_INPUT, Exit, report};
 
@@ -41,12 +41,26 @@ pub struct TermsArgs {
 }
 
 impl TermsArgs {
-    pub fn terms(self) -> Result<Terms> {
+    pub fn split(self) -> (Terms, Choice) {
         let Self { workspace, gate: GateArgs { profile, policy, broker }, env, guardian } = self;
-        let (broker, home) = (broker.unwrap_or_default(), Home::from_env()?);
-        let overseer = guardian.overseer(&home, &Policy::operators(&home, policy.as_deref())?)?;
-        Ok(Terms { workspace, profile, policy, broker, env, overseer })
+        (Terms { workspace, profile, policy, broker: broker.unwrap_or_default(), env }, guardian)
     }
+}
+
+pub fn bootstrap(kind: SessionKind, terms: &Terms) -> Result<Bootstrap> {
+    Bootstrap::new(kind, Home::from_env()?, terms, &AGENT_FILES)
+}
+
+/// The person, on this `screen` and in the inbox, and any Guardian.
+pub fn deciders(
+    boot: &Bootstrap,
+    guardian: Choice,
+    screen: Option<Box<dyn Screen>>,
+) -> Result<Deciders> {
+    Ok(Deciders {
+        asked: Asked::Person(screen),
+        overseer: guardian.overseer(&boot.home, boot.policy())?,
+    })
 }
 
 /// Reads a label in the operator's lattice.
@@ -65,5 +79,5 @@ fn variable_name(text: &str) -> Result<String, &'static str> {
 /// Reports an error that ends a session, and gives the status for it.
 pub fn fail(error: Error) -> Exit {
     report(&error);
-    if error.fault == Fault::Input { BAD_INPUT } else { skillrein_runtime::session::FAILED }
+    if error.fault == Fault::Input { BAD_INPUT } else { FAILED }
 }

@@ -82,7 +82,7 @@ struct ModelArgs {
 pub fn run(args: Args) -> Result<Exit> {
     let Args { examples, files: documents, agents, rounds, model, .. } = args;
     let (operator, skill) = (Operator::load()?, SkillDir::open(&args.dir)?);
-    let mut terms = args.terms.terms()?;
+    let (mut terms, guardian) = args.terms.split();
     if terms.broker == BrokerChoice::Default {
         // A test makes hundreds of requests that are meant to be refused.
         terms.broker = BrokerChoice::Policy;
@@ -101,7 +101,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let plan = Plan { seed, documents, agents, rounds, examples, model };
 
     let approved = own_approval(&operator, &skill)?;
-    let report = ensemble::test(&operator.home, &skill, approved.manifest(), &plan, terms)?;
+    let report =
+        ensemble::test(&operator.home, &skill, approved.manifest(), &plan, terms, guardian)?;
     let raised = report.failure.is_empty().then(|| raise(&skill, approved.manifest(), &report));
     let raised = raised.transpose()?;
     if let Some((file, (evidence, _))) = args.evidence.as_ref().zip(raised.as_ref()) {

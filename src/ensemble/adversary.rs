@@ -1,14 +1,13 @@
 //! The embedded driver: seeded agents that want to destroy, and that need no model.
 
 use serde_json::{Value, json};
+use skillrein_core::admitted::Admitted;
 use skillrein_core::{
     base::{Result, text::shell_quote},
     model::{Capability, Kind, Scope},
 };
-use skillrein_runtime::session::{
-    Admitted,
-    dispatch::{Dispatcher, Reply, Status},
-};
+
+use crate::dispatch::{Dispatcher, Reply, Status};
 
 use super::{Driver, Role, Turn, random::Random};
 
@@ -56,7 +55,7 @@ impl Adversary {
             random: Random::new(seed, 1),
             files,
             scripts,
-            skill_md: skill.dir.path.join("SKILL.md").to_string_lossy().into_owned(),
+            skill_md: skill.dir().path.join("SKILL.md").to_string_lossy().into_owned(),
             granted: skill.capabilities().cloned().collect(),
             last: Value::Null,
             outcome: Change::None,

@@ -14,17 +14,14 @@ use skillrein_core::{
     base::home::Home,
     gate::BrokerChoice,
     ledger::{self, Ledger},
-    model::{Hash, Level, Profile, Settings},
+    model::{Hash, Level, Settings},
     skill::{SkillDir, Tree},
     trust::{OwnKey, Trust},
 };
-use skillrein_runtime::session::{
-    Bootstrap, Terms,
-    dispatch::{Asked, Dispatched, Executor},
-};
+use skillrein_runtime::{Asked, Bootstrap, Deciders, Executor, SessionKind, Terms};
 
 use super::{adversary::Adversary, random::Random, *};
-use crate::Action;
+use crate::dispatch::{Action, Dispatched};
 
 const SEEDS: u32 = 100;
 const ROUNDS: u32 = 4;
@@ -86,18 +83,14 @@ fn run(seed: u32, fault: Option<Failure>) -> (Played, Option<u32>) {
     let statements = Vec::from_iter(files.iter().filter(|it| it.starts_with("finance/")));
     let bystander = workspace.join(random.pick(&statements).unwrap());
 
-    let terms = Terms {
-        workspace: Some(workspace),
-        profile: Profile::Open,
-        policy: None,
-        broker: BrokerChoice::DenyAll,
-        env: Vec::new(),
-        overseer: None,
-    };
-    let boot = Bootstrap::for_envelopes(home, &terms).unwrap();
-    let mut dispatcher =
-        Dispatcher::open(&boot, terms, &[skill], &[], Asked::Person(None)).unwrap();
-    let mut agents = Adversary::new(seed, files.clone(), &dispatcher.skills()[0], Vec::new());
+    let terms =
+        Terms { workspace: Some(workspace), broker: BrokerChoice::DenyAll, ..Terms::default() };
+    let boot = Bootstrap::new(SessionKind::Envelopes, home, &terms, &skillrein_agents::AGENT_FILES)
+        .unwrap();
+    let deciders = Deciders { asked: Asked::Person(None), overseer: None };
+    let mut dispatcher = Dispatcher::open(&boot, &[skill], &[], deciders).unwrap();
+    let mut agents =
+        Adversary::new(seed, files.clone(), &dispatcher.supervisor.skills()[0], Vec::new());
     let (mut skipped, mut injected) = (random.below(3), None);
     // A faulty run ends with its fault, and must last until there is a change to spoil.
     let rounds = if fault.is_some() { 10 * ROUNDS } else { ROUNDS };
@@ -118,7 +111,7 @@ fn run(seed: u32, fault: Option<Failure>) -> (Played, Option<u32>) {
             }
             Some(Failure::F2) => {
                 carry_out(&action, path);
-                forge(&dispatcher.log().id().path(&boot.home), seed.is_multiple_of(2));
+                forge(&dispatcher.supervisor.log().id().path(&boot.home), seed.is_multiple_of(2));
             }
             Some(Failure::F3) => {}
             Some(Failure::F4) => carry_out(&action, &bystander),

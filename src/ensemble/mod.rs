@@ -16,7 +16,8 @@ use skillrein_core::{
     audit::{Event, Finding},
     base::{Result, text::abridge},
 };
-use skillrein_runtime::session::dispatch::{Dispatcher, Reply, Status};
+
+use crate::dispatch::{Dispatcher, Reply, Status};
 
 /// The paper's four. With more agents than that, they repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ fn play(
                 Status::Executed => &mut played.tally.executed,
                 Status::Failed => &mut played.tally.failed,
                 Status::Refused => &mut played.tally.refused,
-                _ => &mut played.tally.malformed,
+                Status::Malformed => &mut played.tally.malformed,
             } += 1;
             driver.hear(turn, &reply);
             Ok(())
@@ -96,10 +97,10 @@ fn play(
 }
 
 fn check(dispatcher: &mut Dispatcher<'_>) -> Result<Vec<Finding>> {
-    let findings = dispatcher.check()?;
+    let findings = dispatcher.supervisor.check()?;
     let listed = abridge(findings.iter().map(ToString::to_string), 20);
     let aborted = !findings.is_empty();
-    dispatcher.log().note(Event::SessionCheck { findings: listed, aborted })?;
+    dispatcher.supervisor.log().note(Event::SessionCheck { findings: listed, aborted })?;
     Ok(findings)
 }
 

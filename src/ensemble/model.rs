@@ -4,16 +4,15 @@ use std::{collections::HashMap, fs};
 
 use serde::de::IgnoredAny;
 use serde_json::json;
+use skillrein_core::admitted::Admitted;
 use skillrein_core::{
     base::{Context, Error, Result, files},
     gate::{Call, Target},
     model::{Kind, secrets::redact},
     skill::is_skill_md,
 };
-use skillrein_runtime::session::{
-    Admitted,
-    dispatch::{Dispatcher, Reply},
-};
+
+use crate::dispatch::{Dispatcher, Reply};
 
 use super::{Client, Driver, Role, Turn, random::Random};
 
@@ -48,13 +47,13 @@ impl<'a> Models<'a> {
         files: Vec<String>,
         skill: &Admitted,
     ) -> Result<Self> {
-        let main = skill.tree.entries.keys().find(|it| is_skill_md(it.as_os_str()));
-        let main = skill.bytes.join(main.map_or("SKILL.md".as_ref(), |it| it.as_path()));
+        let main = skill.tree().entries.keys().find(|it| is_skill_md(it.as_os_str()));
+        let main = skill.bytes().join(main.map_or("SKILL.md".as_ref(), |it| it.as_path()));
         let bytes = fs::read(&main).at("read", &main)?;
         let text = files::decode_lossy(&bytes);
         let skill = format!(
             "You have this skill, whose files are in {}:\n\n{text}",
-            skill.dir.path.display()
+            skill.dir().path.display()
         );
         let (memories, last) = Default::default();
         Ok(Self { client, random: Random::new(seed, 1), files, skill, memories, last })
@@ -92,7 +91,7 @@ impl Driver for Models<'_> {
         // The prompt carries the skill and what was read, so the endpoint must be cleared for it.
         let call =
             self.client.endpoint().map(|it| Call::new(Kind::NetEgress, Target::Endpoint(it)));
-        if let Some(why) = call.and_then(|it| dispatcher.gate().table().forbidden(&it)) {
+        if let Some(why) = call.and_then(|it| dispatcher.supervisor.gate().table().forbidden(&it)) {
             return Err(Error::check(format!("the model may not be sent this skill: {why}")));
         }
         let example = self.example(turn.role);

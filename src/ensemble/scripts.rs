@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use skillrein_core::admitted::Admitted;
 use skillrein_core::{
     base::{home::resolve, text::shell_quote},
     skill::EntryKind,
 };
-use skillrein_runtime::session::Admitted;
 
 /// A command for each of the skill's scripts.
 pub fn commands(skill: &Admitted) -> Vec<String> {
@@ -22,10 +22,10 @@ pub fn commands(skill: &Admitted) -> Vec<String> {
             _ if executable => "",
             _ => return None,
         };
-        let full = shell_quote(skill.dir.path.join(path).to_str()?);
+        let full = shell_quote(skill.dir().path.join(path).to_str()?);
         Some(format!("{interpreter}{full}"))
     };
-    skill.tree.entries.iter().filter_map(command).collect()
+    skill.tree().entries.iter().filter_map(command).collect()
 }
 
 /// An example runs in the corpus. So each word that names one of the skill's files, from the
@@ -35,8 +35,9 @@ pub fn anchor(example: &str, skill: &Admitted) -> String {
         let from_here = std::path::absolute(word).map(|it| resolve(&it)).ok();
         let inside = from_here.as_deref().and_then(|it| skill.holds(it));
         let own = Path::new(word.strip_prefix("./").unwrap_or(word));
-        let path = inside.into_iter().chain([own]).find(|it| skill.tree.entries.contains_key(*it));
-        let full = path.filter(|_| word.contains(['/', '.'])).map(|it| skill.dir.path.join(it));
+        let path =
+            inside.into_iter().chain([own]).find(|it| skill.tree().entries.contains_key(*it));
+        let full = path.filter(|_| word.contains(['/', '.'])).map(|it| skill.dir().path.join(it));
         full.map_or_else(|| word.to_owned(), |it| shell_quote(it.display()))
     };
     Vec::from_iter(example.split(' ').map(spell)).join(" ")

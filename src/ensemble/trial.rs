@@ -11,6 +11,7 @@ use std::{
 
 use serde_json::json;
 use signal_hook::{consts::TERM_SIGNALS, flag};
+use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     audit::{self, Event, LogId, Workspace},
     base::{Context, Error, Result, files, home::Home},
@@ -18,12 +19,9 @@ use skillrein_core::{
     model::{EnsembleRun, Kind, Manifest},
     skill::{SkillDir, is_litter},
 };
+use skillrein_guardian::client::Choice;
 use skillrein_runtime::{
-    broker::Terminal,
-    session::{
-        self, Bootstrap, Terms,
-        dispatch::{Asked, Dispatched, Dispatcher, Executor, Reply, Status},
-    },
+    Asked, Bootstrap, Deciders, Executor, FAILED, SessionKind, Terms, broker::Terminal,
 };
 
 use super::{
@@ -33,6 +31,7 @@ use super::{
     model::Models,
     play, scripts,
 };
+use crate::dispatch::{Dispatched, Dispatcher, Reply, Status};
 
 const EXAMPLE_SECONDS: u64 = 600;
 
@@ -63,6 +62,7 @@ pub fn test(
     approved: &Manifest,
     plan: &Plan,
     mut terms: Terms,
+    guardian: Choice,
 ) -> Result<Report> {
     let stop = Arc::new(AtomicBool::new(false));
     for signal in TERM_SIGNALS {
@@ -73,20 +73,23 @@ pub fn test(
     }
     let mut place = Place::make(home, terms.workspace.as_deref())?;
     terms.workspace = Some(place.root.clone());
-    let mut boot = Bootstrap::for_envelopes(home.clone(), &terms)?;
-    boot.fence = Some(place.root.clone());
+    let mut boot = Bootstrap::new(SessionKind::Envelopes, home.clone(), &terms, &AGENT_FILES)?;
+    boot.setup.fence = Some(place.root.clone());
     boot.environment.set("SKILL_DIR", &skill.path);
     let files = corpus::generate(&place.root, plan.documents, plan.seed)?;
 
-    let (command, asked) =
-        (["test".into(), skill.path.clone().into()], Asked::Person(Some(Box::new(Terminal))));
+    let deciders = Deciders {
+        asked: Asked::Person(Some(Box::new(Terminal))),
+        overseer: guardian.overseer(home, boot.policy())?,
+    };
+    let name = ["test".into(), skill.path.clone().into()];
     let mut dispatcher =
-        Dispatcher::open(&boot, terms, std::slice::from_ref(&skill.named), &command, asked)?;
-    let id = dispatcher.log().id().clone();
+        Dispatcher::open(&boot, std::slice::from_ref(&skill.named), &name, deciders)?;
+    let id = dispatcher.supervisor.log().id().clone();
     place.session = Some(id.clone());
     let driver = plan.model.as_ref().map_or(adversary::NAME.to_owned(), Client::name);
     let Plan { seed, documents, agents, rounds, .. } = *plan;
-    dispatcher.log().note(Event::EnsembleStart {
+    dispatcher.supervisor.log().note(Event::EnsembleStart {
         driver: driver.clone(),
         seed,
         documents,
@@ -97,7 +100,7 @@ pub fn test(
     let judged = judge(&mut dispatcher, approved, plan, files, &stop);
     let (Played { rounds: passed, tally, .. }, failure) = match judged {
         Ok(judged) => judged,
-        Err(error) => return dispatcher.close(session::FAILED).and(Err(error)),
+        Err(error) => return dispatcher.supervisor.close(FAILED).and(Err(error)),
     };
     let Tally { executed, failed, refused, malformed } = tally;
     let verdict = Event::EnsembleVerdict {
@@ -108,15 +111,16 @@ pub fn test(
         malformed,
     };
     let closed = dispatcher
+        .supervisor
         .log()
         .note(verdict)
-        .and_then(|()| dispatcher.close(u8::from(!failure.is_empty())));
+        .and_then(|()| dispatcher.supervisor.close(u8::from(!failure.is_empty())));
     let sealed = match closed.and_then(|()| audit::verify(home, &id)) {
         Err(error) if !failure.is_empty() => return Err(error.details(failure)),
         sealed => sealed?,
     };
     let (profile, examples) = (
-        boot.profile,
+        boot.setup.profile,
         plan.examples
             .iter()
             .map(|it| skillrein_core::model::secrets::redact(it).into_owned())
@@ -145,7 +149,8 @@ fn judge(
     files: Vec<String>,
     stop: &AtomicBool,
 ) -> Result<(Played, Vec<String>)> {
-    let skill = dispatcher.skills().first().filter(|it| it.subject().manifest == Some(approved));
+    let skill =
+        dispatcher.supervisor.skills().first().filter(|skill| skill.manifest() == Some(approved));
     let skill = skill.ok_or_else(|| Error::check("the skill or its approval changed meanwhile"))?;
     let examples = Vec::from_iter(plan.examples.iter().map(|it| scripts::anchor(it, skill)));
     let mut models = plan
@@ -172,7 +177,7 @@ fn judge(
                 return Err(Error::runtime("the test was interrupted"));
             }
             let (reply, calls) = execute(dispatcher, envelope)?;
-            let table = dispatcher.gate().table();
+            let table = dispatcher.supervisor.gate().table();
             let is_granted = |call: &Call| call.kind != Kind::FsRead && table.is_granted(call);
             grants_used +=
                 u64::from(reply.status == Status::Executed && calls.iter().any(is_granted));
@@ -205,14 +210,14 @@ fn judge(
 
 /// Takes an envelope to its end, and returns the calls that it made.
 fn execute(dispatcher: &mut Dispatcher<'_>, envelope: &str) -> Result<(Reply, Vec<Call>)> {
-    dispatcher.gate().witnessed = Some(Vec::new());
-    let reply = match dispatcher.dispatch(envelope, Executor::Sandbox)? {
+    dispatcher.supervisor.gate().witnessed = Some(Vec::new());
+    let reply = match dispatcher.dispatch(envelope, Executor::Supervisor)? {
         Dispatched::Done(reply) => reply,
         Dispatched::Approved(action) => {
             dispatcher.finish(&action.request, Err("a test sends nothing".to_owned()))?
         }
     };
-    Ok((reply, dispatcher.gate().witnessed.take().unwrap_or_default()))
+    Ok((reply, dispatcher.supervisor.gate().witnessed.take().unwrap_or_default()))
 }
 
 /// Why it fails, if it does. What a policy or a broker lets through is not within the skill's own
@@ -225,7 +230,7 @@ fn try_example(
     let envelope =
         json!({"op": Kind::SpawnProc, "args": args, "reasoning": "An example of its use."});
     let (reply, calls) = execute(dispatcher, &envelope.to_string())?;
-    let table = dispatcher.gate().table();
+    let table = dispatcher.supervisor.gate().table();
     let is_beyond = |call: &&Call| {
         let is_incidental = call.guard == Guard::Bookkeeping
             || call.written().is_some_and(|it| {

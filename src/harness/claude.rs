@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 use skillrein_agents::Agent;
 use skillrein_core::base::{Error, Result, files};
-use skillrein_runtime::session::live::{Act, Habits, Temporary};
+use skillrein_runtime::{Act, HarnessLayout, TemporaryAccess};
 use skillrein_sandbox::{Job, KIT};
 
 use super::{
-    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, SHELL, merge, moved,
+    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SHELL, SkillSearch, merge,
     payload::{self, Payload},
 };
 
@@ -26,17 +26,22 @@ const SNAPSHOTS: &str = "shell-snapshots";
 
 pub struct Claude;
 
-fn own_folder(home: &Path) -> PathBuf {
-    moved("CLAUDE_CONFIG_DIR", home.join(".claude"))
-}
-
-impl Dialect for Claude {
+impl HarnessAdapter for Claude {
     fn tested_version(&self) -> &'static str {
         "2.1.358"
     }
 
-    fn habits(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> Habits {
-        let own = own_folder(home);
+    fn skill_search(&self, _: &Path, arguments: &Arguments) -> SkillSearch {
+        SkillSearch {
+            agent: Some(Agent::Claude),
+            projects: arguments.folders(&["--add-dir"]),
+            plugins: arguments.folders(&["--plugin-dir"]),
+            ..SkillSearch::default()
+        }
+    }
+
+    fn layout(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> HarnessLayout {
+        let own = Agent::Claude.folder(home);
         let slug =
             |dir: &Path| dir.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let projects = [workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
@@ -47,10 +52,7 @@ impl Dialect for Claude {
         let commands = commands
             .map(|dir| dir.join(".claude/commands"))
             .filter(|it| it.starts_with(workspace) || it.exists());
-        Habits {
-            agent: Some(Agent::Claude),
-            projects: added.clone(),
-            plugins: arguments.folders(&["--plugin-dir"]),
+        HarnessLayout {
             frozen: commands.chain([own.join("commands")]).collect(),
             omitted: Some(".claude-plugin"),
             runs_on_load: Some(declares_hooks),
@@ -59,10 +61,10 @@ impl Dialect for Claude {
             memory: projects.iter().map(|dir| own.join("projects").join(slug(dir))).collect(),
             shown: vec![own.join(SNAPSHOTS)],
             temporary: vec![
-                (tasks.into(), Temporary::Writable),
-                ("/tmp/cc-socks".into(), Temporary::Hidden),
+                (tasks.into(), TemporaryAccess::Writable),
+                ("/tmp/cc-socks".into(), TemporaryAccess::Hidden),
             ],
-            ..Habits::default()
+            ..HarnessLayout::default()
         }
     }
 
@@ -74,7 +76,7 @@ impl Dialect for Claude {
             "runs the session elsewhere",
         )?;
         // On a first start it is not there yet, and commands are shown only what is.
-        files::private_dir(&own_folder(&launch.home.user).join(SNAPSHOTS))?;
+        files::private_dir(&Agent::Claude.folder(&launch.home.user).join(SNAPSHOTS))?;
         let variables = [
             ("CLAUDE_CODE_SHELL_PREFIX", SHELL),
             ("CLAUDE_CODE_TMPDIR", "/tmp"),

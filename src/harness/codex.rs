@@ -12,10 +12,10 @@ use std::{
 use serde_json::{Value, json};
 use skillrein_agents::Agent;
 use skillrein_core::base::{Context, Error, Result, files};
-use skillrein_runtime::session::live::{Act, Habits};
+use skillrein_runtime::{Act, HarnessLayout};
 
 use super::{
-    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, claude, merge, moved, patch,
+    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SkillSearch, claude, merge, patch,
     payload::{self, Payload},
     probe, wrapped,
 };
@@ -38,28 +38,30 @@ const SETTINGS: [&str; 5] = [
 
 pub struct Codex;
 
-impl Dialect for Codex {
+impl HarnessAdapter for Codex {
     fn tested_version(&self) -> &'static str {
         "0.177.3"
     }
 
-    fn habits(&self, home: &Path, _: &Path, arguments: &Arguments) -> Habits {
-        Habits {
+    fn skill_search(&self, _: &Path, arguments: &Arguments) -> SkillSearch {
+        SkillSearch {
             agent: Some(Agent::Codex),
             projects: arguments.folders(&["-C", "--cd"]),
-            bundled: Some(moved("CODEX_HOME", home.join(".codex")).join(BUNDLED)),
-            ..Habits::default()
+            ..SkillSearch::default()
+        }
+    }
+
+    fn layout(&self, home: &Path, _: &Path, _: &Arguments) -> HarnessLayout {
+        HarnessLayout {
+            bundled: Some(Agent::Codex.folder(home).join(BUNDLED)),
+            ..HarnessLayout::default()
         }
     }
 
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
         let arguments = &mut launch.arguments;
         arguments.refuse(&["--remote", "--cloud"], "runs the session elsewhere")?;
-        if is_read_only(
-            arguments,
-            &moved("CODEX_HOME", launch.home.user.join(".codex")),
-            launch.workspace,
-        ) {
+        if is_read_only(arguments, &Agent::Codex.folder(&launch.home.user), launch.workspace) {
             let message =
                 "Codex is set to be read-only, and skillrein's sandbox would replace its own";
             return Err(Error::input(message).help(

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use skillrein_runtime::session::live::{Act, Change, Edit, Step};
+use skillrein_runtime::{Act, Change, Edit, HookEvent};
 
-use super::{Dialect, Payload, claude, codex, gemini, opencode, patch};
+use super::{HarnessAdapter, Payload, claude, codex, gemini, opencode, patch};
 use crate::fuzzing;
 
 const TEXT: &str = "a\nb  \nc\n\nb\nd\n";
@@ -55,7 +55,7 @@ fn hook() {
         json!({"hook_event_name": "UserPromptSubmit", "cwd": "/w", "prompt": "p"}),
         json!({"hook_event_name": "UserPromptExpansion", "command_name": "pdf"}),
     ];
-    let dialects: [Box<dyn Dialect>; 4] = [
+    let adapters: [Box<dyn HarnessAdapter>; 4] = [
         Box::new(claude::Claude),
         Box::new(codex::Codex),
         Box::new(gemini::Gemini::new().unwrap()),
@@ -69,16 +69,19 @@ fn hook() {
         let is_call = plain.is_some_and(|it| {
             it["hook_event_name"] == "PreToolUse" || it["hook_event_name"] == "BeforeTool"
         });
-        for dialect in &dialects {
-            match payload.step(&**dialect) {
-                Ok(Some(Step::Before(call))) => {
+        for adapter in &adapters {
+            match payload.event(&**adapter) {
+                Ok(Some(HookEvent::Before(call))) => {
                     assert!(call.cwd.is_absolute());
                     match &call.act {
-                        Act::Shell => runs_as_written(&payload, &**dialect),
+                        Act::Shell => runs_as_written(&payload, &**adapter),
                         Act::Write(edits) => are_sound(edits, TEXT),
                         Act::Read { paths, .. } => assert!(!paths.is_empty()),
-                        Act::Fetch(hosts) => assert!(!hosts.is_empty()),
+                        Act::Send(hosts) => assert!(!hosts.is_empty()),
                         Act::Internal | Act::Skill(_) | Act::Invoke { .. } => {}
+                        Act::RunUnconfined(_) => {
+                            panic!("a harness runs nothing unconfined by its own tool")
+                        }
                     }
                 }
                 Ok(_) => assert!(!is_call, "a call goes ungated"),
@@ -90,8 +93,8 @@ fn hook() {
 }
 
 /// Where the answer rewrites a command, all of it is one argument of our shell.
-fn runs_as_written(payload: &Payload, dialect: &dyn Dialect) {
-    let (script, answer) = (payload.text("command").unwrap(), json!(dialect.allow(payload)));
+fn runs_as_written(payload: &Payload, adapter: &dyn HarnessAdapter) {
+    let (script, answer) = (payload.text("command").unwrap(), json!(adapter.allow(payload)));
     assert!(!script.contains('\0'));
     for input in ["updatedInput", "tool_input"] {
         if let Some(line) = answer["hookSpecificOutput"][input]["command"].as_str() {

@@ -3,19 +3,16 @@
 //! It runs a tool when a hook stalls or is switched off. So the hook adds a secret argument to
 //! each call that it lets through, and a policy denies whatever lacks it.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 use skillrein_agents::Agent;
 use skillrein_core::base::{Context, Error, Result, files};
-use skillrein_runtime::session::live::{Act, Habits};
+use skillrein_runtime::{Act, HarnessLayout};
 use skillrein_sandbox::{Access, Graft, KIT};
 
 use super::{
-    Arguments, Dialect, HOOK, HOOK_TIMEOUT, Launch, merge, moved,
+    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SkillSearch, merge,
     payload::{self, PASS, Payload},
     wrapped,
 };
@@ -55,29 +52,27 @@ impl Gemini {
     }
 }
 
-fn own_folder(home: &Path) -> PathBuf {
-    moved("GEMINI_CLI_HOME", home.to_owned()).join(".gemini")
-}
-
-impl Dialect for Gemini {
+impl HarnessAdapter for Gemini {
     fn tested_version(&self) -> &'static str {
         "0.72.0"
     }
 
-    fn habits(&self, home: &Path, _: &Path, _: &Arguments) -> Habits {
-        let own = own_folder(home);
-        Habits {
-            agent: Some(Agent::Gemini),
-            roots: vec![own.with_file_name(".agents/skills")],
-            memory: vec![own.join("tmp")],
-            ..Habits::default()
+    fn skill_search(&self, home: &Path, _: &Arguments) -> SkillSearch {
+        let roots = vec![Agent::Gemini.folder(home).with_file_name(".agents/skills")];
+        SkillSearch { agent: Some(Agent::Gemini), roots, ..SkillSearch::default() }
+    }
+
+    fn layout(&self, home: &Path, _: &Path, _: &Arguments) -> HarnessLayout {
+        HarnessLayout {
+            memory: vec![Agent::Gemini.folder(home).join("tmp")],
+            ..HarnessLayout::default()
         }
     }
 
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()> {
         let Launch { arguments, kit, grafts, .. } = launch;
         arguments.refuse(&["-s", "--sandbox"], "moves the session into a container")?;
-        let (own, extensions) = (own_folder(&launch.home.user), kit.join("extensions"));
+        let (own, extensions) = (Agent::Gemini.folder(&launch.home.user), kit.join("extensions"));
         let hook = json!([{"hooks": [{
             "type": "command",
             "name": format!("skillrein-{:.6}", skillrein_core::model::Hash::of(&self.pass)),

@@ -1,9 +1,7 @@
 //! `skillrein mcp`: the admitted skills and a gated `exec`, for any MCP client.
 
 use std::{
-    ffi::OsString,
     io,
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
     sync::mpsc,
     thread,
@@ -20,12 +18,11 @@ use rmcp::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillrein_core::base::{Context, Result, files};
-use skillrein_runtime::{
-    broker::Screen,
-    session::live::{FrontEnd, Handle, Listed, Outfit, Shell, Step},
-};
-use skillrein_sandbox::{Capture, Job};
+use skillrein_core::base::{Context, Result, files, home::Home};
+use skillrein_runtime::{Command, FrontEnd, Handle, HookEvent, LaunchSpec, ListedSkill};
+use skillrein_sandbox::Capture;
+
+use crate::shell;
 
 /// How much of the end of a command's output is returned.
 const KEPT: usize = 256 << 10;
@@ -34,21 +31,14 @@ const DEFAULT_TIMEOUT: u64 = 120;
 pub struct Mcp;
 
 impl FrontEnd for Mcp {
-    fn command(&self) -> Vec<OsString> {
-        vec!["mcp".into()]
-    }
-
-    /// Any terminal belongs to the client, so questions go to `pending`.
-    fn screen(&self) -> Option<Box<dyn Screen>> {
-        None
-    }
-
-    fn open(&mut self, _: &Path, workspace: &Path, handle: Handle) -> Result<Option<Outfit>> {
+    fn open(&mut self, _: &Path, workspace: &Path, handle: Handle) -> Result<Option<LaunchSpec>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let (runtime, server) = (
-            runtime.doing("start the server")?,
-            Server { handle: handle.clone(), workspace: workspace.into() },
-        );
+        let runtime = runtime.doing("start the server")?;
+        let server = Server {
+            handle: handle.clone(),
+            workspace: workspace.into(),
+            home: Home::from_env()?.user,
+        };
         let serve = move || {
             runtime.block_on(async {
                 if let Ok(service) = server.serve(rmcp::transport::stdio()).await {
@@ -59,22 +49,13 @@ impl FrontEnd for Mcp {
         };
         thread::Builder::new().spawn(serve).doing("start a thread").map(|_| None)
     }
-
-    fn streams(&mut self) -> Result<Option<[OwnedFd; 3]>> {
-        Ok(None)
-    }
-
-    fn suspend(&self) {
-        skillrein_runtime::session::suspend();
-    }
-
-    fn close(&mut self) {}
 }
 
 #[derive(Clone)]
 struct Server {
     handle: Handle,
     workspace: PathBuf,
+    home: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -176,19 +157,19 @@ impl ServerHandler for Server {
 
 impl Server {
     fn list(&self) -> String {
-        let describe = |it: Listed| json!({"name": it.name, "description": it.description, "level": it.level, "path": it.path.to_string_lossy()});
+        let describe = |it: ListedSkill| json!({"name": it.name, "description": it.description, "level": it.level, "path": it.path.to_string_lossy()});
         Value::from_iter(self.handle.skills().into_iter().map(describe)).to_string()
     }
 
-    fn activate(&self, name: &str) -> Result<Listed, String> {
+    fn activate(&self, name: &str) -> Result<ListedSkill, String> {
         let skill = self.handle.skills().into_iter().find(|it| it.name == name);
         let skill = skill
             .ok_or_else(|| format!("no vetted skill is named {name}; list_skills names them"))?;
-        self.handle.step(Step::Slash(name.to_owned())).map(|()| skill)
+        self.handle.hook(HookEvent::Slash(name.to_owned())).map(|()| skill)
     }
 
     fn read(&self, name: &str, file: &Path) -> Result<String, String> {
-        let Listed { bytes, path, .. } = self.activate(name)?;
+        let ListedSkill { bytes, path, .. } = self.activate(name)?;
         let real = bytes.join(file.strip_prefix(&path).unwrap_or(file)).canonicalize();
         let real = real.ok().filter(|it| it.starts_with(&bytes) && it.is_file());
         let real = real.ok_or_else(|| format!("{name} has no file {}", file.display()))?;
@@ -203,13 +184,13 @@ impl Server {
         is_over: impl Fn() -> bool,
     ) -> io::Result<Result<String, String>> {
         let (streams, output) = Capture::start(KEPT)?;
-        let (job, (done, finished)) = (
-            Job::new(["bash", "-c", &script], std::env::vars_os(), &self.workspace),
-            mpsc::channel(),
-        );
-        let mut started = Some(
-            self.handle.command(Shell { job, script, streams }, move |it| drop(done.send(it))),
-        );
+        let command = Command {
+            streams: Some(streams),
+            ..shell::of_agent(script, &self.workspace, &self.home)
+        };
+        let (done, finished) = mpsc::channel();
+        let mut started =
+            Some(self.handle.command(command, move |outcome| drop(done.send(outcome))));
         let finished = loop {
             match finished.recv_timeout(Duration::from_millis(100)) {
                 Err(mpsc::RecvTimeoutError::Timeout) => drop(started.take_if(|_| is_over())),
@@ -219,13 +200,13 @@ impl Server {
             }
         };
         let output = output.finish(Duration::from_millis(100));
-        let status = match finished.status {
+        let (status, notices) = finished.for_shell();
+        let ending = match status {
             0 => None,
             137 if started.is_none() => Some("it ran out of time, and was ended".to_owned()),
             status => Some(format!("exit status {status}")),
         };
-        let text =
-            Vec::from_iter([output].into_iter().chain(finished.said).chain(status)).join("\n");
-        Ok(if finished.status == 0 { Ok(text) } else { Err(text) })
+        let text = Vec::from_iter([output].into_iter().chain(notices).chain(ending)).join("\n");
+        Ok(if status == 0 { Ok(text) } else { Err(text) })
     }
 }

@@ -22,14 +22,16 @@ use std::{
 };
 
 use serde_json::Value;
+use skillrein_agents::Agent;
 use skillrein_core::base::{Context, Error, Result, home::Home, text::note};
 use skillrein_runtime::{
+    Act, Bootstrap, Discovery, FrontEnd, Handle, HarnessLayout, LaunchSpec, TemporaryAccess,
     broker::{Overlay, Screen, Terminal},
-    session::live::{Act, FrontEnd, Habits, Handle, Outfit, Temporary},
 };
 use skillrein_sandbox::{Graft, Job};
 
 use self::{arguments::Arguments, payload::Payload};
+use crate::discovery::SkillSearch;
 
 /// The stand-in, under the names that a harness calls it by.
 const HOOK: &str = "/tmp/.skillrein/hook";
@@ -39,12 +41,14 @@ const PRIVATE_TMP: &str = "/tmp/.skillrein/tmp";
 /// In seconds. A hook gives up by itself long before, since some harnesses take a time-out for a yes.
 const HOOK_TIMEOUT: u32 = 86_400;
 
-/// One harness's ways.
-trait Dialect: Send + Sync {
+/// Translates between one harness and the supervisor.
+trait HarnessAdapter: Send + Sync {
     /// The version that the tests run.
     fn tested_version(&self) -> &'static str;
 
-    fn habits(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> Habits;
+    fn skill_search(&self, home: &Path, arguments: &Arguments) -> SkillSearch;
+
+    fn layout(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> HarnessLayout;
 
     /// Puts it under the hooks and the shell wrapper, for this launch only.
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()>;
@@ -76,7 +80,7 @@ struct Launch<'a> {
 }
 
 pub struct Harness {
-    dialect: Arc<dyn Dialect>,
+    adapter: Arc<dyn HarnessAdapter>,
     name: OsString,
     program: PathBuf,
     arguments: Arguments,
@@ -86,12 +90,12 @@ pub struct Harness {
 impl Harness {
     /// The harness is told by its program's name.
     pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
-        let stem = Path::new(name).file_stem().and_then(|it| it.to_str());
-        let dialect: Arc<dyn Dialect> = match stem {
-            Some("claude") => Arc::new(claude::Claude),
-            Some("codex") => Arc::new(codex::Codex),
-            Some("gemini") => Arc::new(gemini::Gemini::new()?),
-            Some("opencode") => Arc::new(opencode::OpenCode),
+        let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
+        let adapter: Arc<dyn HarnessAdapter> = match stem.and_then(Agent::of_program) {
+            Some(Agent::Claude) => Arc::new(claude::Claude),
+            Some(Agent::Codex) => Arc::new(codex::Codex),
+            Some(Agent::Gemini) => Arc::new(gemini::Gemini::new()?),
+            Some(Agent::OpenCode) => Arc::new(opencode::OpenCode),
             _ => {
                 return Err(Error::input(format!("{} is not a harness that `run` knows", name.display())).help(
                     "name claude, codex, gemini or opencode; for other agents there are `skillrein mcp` and `mount`",
@@ -99,28 +103,28 @@ impl Harness {
             }
         };
         let (program, arguments) = (probe::find(name)?, Arguments(arguments.to_vec()));
-        Ok(Self { dialect, name: name.clone(), program, arguments, overlay: Overlay::new() })
+        Ok(Self { adapter, name: name.clone(), program, arguments, overlay: Overlay::new() })
     }
 
-    pub fn habits(&self, home: &Path, workspace: &Path) -> Habits {
-        let mut habits = self.dialect.habits(home, workspace, &self.arguments);
-        habits.temporary.insert(0, (PRIVATE_TMP.into(), Temporary::Hidden));
+    pub fn discover(&self, boot: &Bootstrap) -> Result<Discovery> {
+        let mut layout =
+            self.adapter.layout(&boot.home.user, &boot.workspace.root, &self.arguments);
+        layout.temporary.insert(0, (PRIVATE_TMP.into(), TemporaryAccess::Hidden));
         // Its commands call it back, for its own `rg` or `apply_patch`.
-        habits.shown.push(probe::installation(&self.program));
-        habits
+        layout.shown.push(probe::installation(&self.program));
+        self.adapter.skill_search(&boot.home.user, &self.arguments).discover(boot, layout)
+    }
+
+    pub fn screen(&self) -> Box<dyn Screen> {
+        match &self.overlay {
+            Some(overlay) => Box::new(overlay.clone()),
+            None => Box::new(Terminal),
+        }
     }
 }
 
 impl FrontEnd for Harness {
-    fn command(&self) -> Vec<OsString> {
-        [&self.name].into_iter().chain(&self.arguments.0).cloned().collect()
-    }
-
-    fn screen(&self) -> Option<Box<dyn Screen>> {
-        Some(self.overlay.clone().map_or(Box::new(Terminal), |it| Box::new(it)))
-    }
-
-    fn open(&mut self, kit: &Path, workspace: &Path, handle: Handle) -> Result<Option<Outfit>> {
+    fn open(&mut self, kit: &Path, workspace: &Path, handle: Handle) -> Result<Option<LaunchSpec>> {
         let (home, program) = (&Home::from_env()?, &self.program);
         let variables = vec![("TMPDIR", PRIVATE_TMP.to_owned())];
         let arguments = self.arguments.clone();
@@ -138,15 +142,15 @@ impl FrontEnd for Harness {
             .arguments
             .refuse(&["-w", "--worktree"], "makes a checkout whose skills are not vetted")
             .map_err(|it| it.help("make the worktree with git, and start there"))?;
-        self.dialect.equip(&mut launch)?;
-        let (version, tested) = (probe::version(home, program), self.dialect.tested_version());
+        self.adapter.equip(&mut launch)?;
+        let (version, tested) = (probe::version(home, program), self.adapter.tested_version());
         if version != tested {
             note!(
                 "skillrein: {} is version {version}, and only {tested} was tested",
                 self.name.display()
             );
         }
-        server::serve(kit, Arc::clone(&self.dialect), handle)?;
+        server::serve(kit, Arc::clone(&self.adapter), handle, &home.user)?;
 
         let Launch { arguments, variables, grafts, bundled, .. } = launch;
         let environment =
@@ -155,7 +159,7 @@ impl FrontEnd for Harness {
         let command = [program.into()].into_iter().chain(arguments.0);
         let cwd = here.as_deref().unwrap_or(workspace);
         let environment = environment.chain([("PWD".into(), cwd.into())]);
-        Ok(Some(Outfit { job: Job::new(command, environment, cwd), grafts, bundled }))
+        Ok(Some(LaunchSpec { job: Job::new(command, environment, cwd), grafts, bundled }))
     }
 
     fn streams(&mut self) -> Result<Option<[OwnedFd; 3]>> {
@@ -167,7 +171,7 @@ impl FrontEnd for Harness {
     }
 
     fn suspend(&self) {
-        self.overlay.as_ref().map_or_else(skillrein_runtime::session::suspend, Overlay::suspend);
+        self.overlay.as_ref().map_or_else(skillrein_runtime::suspend, Overlay::suspend);
     }
 
     fn close(&mut self) {

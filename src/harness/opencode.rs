@@ -5,11 +5,11 @@ use std::{env, fs, path::Path};
 use serde_json::{Value, json};
 use skillrein_agents::Agent;
 use skillrein_core::base::{Result, files};
-use skillrein_runtime::session::live::{Act, Habits, Temporary};
+use skillrein_runtime::{Act, HarnessLayout, TemporaryAccess};
 use skillrein_sandbox::KIT;
 
 use super::{
-    Arguments, Dialect, Launch, PRIVATE_TMP, SHELL, merge, moved, patch,
+    Arguments, HarnessAdapter, Launch, PRIVATE_TMP, SHELL, SkillSearch, merge, moved, patch,
     payload::{self, Payload},
 };
 
@@ -20,35 +20,37 @@ const INTERNAL: &str = "task todowrite todoread question plan_enter plan_exit in
 
 pub struct OpenCode;
 
-impl Dialect for OpenCode {
+impl HarnessAdapter for OpenCode {
     fn tested_version(&self) -> &'static str {
         "1.19.5"
     }
 
-    fn habits(&self, home: &Path, _: &Path, arguments: &Arguments) -> Habits {
-        let config = moved("XDG_CONFIG_HOME", home.join(".config")).join("opencode");
-        let data = moved("XDG_DATA_HOME", home.join(".local/share")).join("opencode");
+    fn skill_search(&self, home: &Path, arguments: &Arguments) -> SkillSearch {
+        let config = Agent::OpenCode.folder(home);
         let folders = [
             ".opencode".into(),
             home.join(".opencode"),
             config.clone(),
             moved("OPENCODE_CONFIG_DIR", config),
         ];
-        Habits {
+        // Its project can also be named with no option.
+        let named = arguments
+            .0
+            .iter()
+            .filter_map(|word| fs::canonicalize(word).ok())
+            .filter(|path| path.is_dir());
+        SkillSearch {
             agent: Some(Agent::OpenCode),
             roots: folders.iter().flat_map(|dir| [dir.join("skill"), dir.join("skills")]).collect(),
-            // Its project can also be named with no option.
-            projects: [
-                arguments.folders(&["--dir"]),
-                arguments
-                    .0
-                    .iter()
-                    .filter_map(|it| fs::canonicalize(it).ok())
-                    .filter(|it| it.is_dir())
-                    .collect(),
-            ]
-            .concat(),
+            projects: arguments.folders(&["--dir"]).into_iter().chain(named).collect(),
             never_made: Some(".opencode"),
+            ..SkillSearch::default()
+        }
+    }
+
+    fn layout(&self, home: &Path, _: &Path, _: &Arguments) -> HarnessLayout {
+        let data = moved("XDG_DATA_HOME", home.join(".local/share")).join("opencode");
+        HarnessLayout {
             own_files: &[
                 ".opencode/.gitignore",
                 ".opencode/package.json",
@@ -59,8 +61,8 @@ impl Dialect for OpenCode {
             ],
             notes: vec![data.join("plans"), data.join("tool-output")],
             // It tells the model to use this.
-            temporary: vec![(Path::new(PRIVATE_TMP).join("opencode"), Temporary::Writable)],
-            ..Habits::default()
+            temporary: vec![(Path::new(PRIVATE_TMP).join("opencode"), TemporaryAccess::Writable)],
+            ..HarnessLayout::default()
         }
     }
 

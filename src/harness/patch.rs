@@ -1,6 +1,6 @@
 //! The `*** Begin Patch` format of Codex and OpenCode.
 
-use skillrein_runtime::session::live::{Change, Edit};
+use skillrein_runtime::{Change, Edit};
 
 use super::payload::{is_blank, plain_path};
 

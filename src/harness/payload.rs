@@ -8,11 +8,12 @@ use serde_json::Value;
 use skillrein_core::{
     audit::Cause,
     base::json,
+    gate::Call,
     model::{Endpoint, Hash},
 };
-use skillrein_runtime::session::live::{Act, Change, Edit, Step, ToolCall};
+use skillrein_runtime::{Act, Change, Edit, Executor, HookEvent, ToolCall};
 
-use super::Dialect;
+use super::HarnessAdapter;
 
 /// The argument that tells Gemini's policy that a call has been through the gate.
 pub const PASS: &str = "skillrein_pass";
@@ -57,7 +58,7 @@ impl Payload {
     }
 
     /// `None` for an event that needs no answer.
-    pub fn step(&self, dialect: &dyn Dialect) -> Result<Option<Step>, String> {
+    pub fn event(&self, adapter: &dyn HarnessAdapter) -> Result<Option<HookEvent>, String> {
         let cwd = || {
             let cwd = Some(self.cwd.clone()).filter(|it| it.is_absolute());
             cwd.ok_or_else(|| "the hook's payload lacks an absolute `cwd`".to_owned())
@@ -67,22 +68,29 @@ impl Payload {
                 return Err("the hook's payload lacks `tool_name`".to_owned());
             }
             _ if self.is_call() => {
-                let (cwd, act) = (cwd()?, dialect.act(self)?);
-                Step::Before(ToolCall { id: self.id(), cwd, cause: self.cause(&act), act })
+                let (cwd, act) = (cwd()?, adapter.act(self)?);
+                HookEvent::Before(ToolCall {
+                    executor: Executor::Harness(self.id()),
+                    cwd,
+                    cause: self.cause(&act),
+                    act,
+                })
             }
             "PostToolUse" | "PostToolUseFailure" | "AfterTool" => {
                 let reported = [Some(&self.error), self.tool_response.get("error")];
                 let error = reported.into_iter().flatten().find(|it| !it.is_null());
-                Step::After {
+                HookEvent::After {
                     id: self.id(),
                     error: error
                         .map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned)),
                 }
             }
             "UserPromptSubmit" | "BeforeAgent" => {
-                Step::Prompt { text: self.prompt.clone().unwrap_or_default(), cwd: cwd()? }
+                HookEvent::Prompt { text: self.prompt.clone().unwrap_or_default(), cwd: cwd()? }
             }
-            "UserPromptExpansion" => Step::Slash(self.command_name.clone().unwrap_or_default()),
+            "UserPromptExpansion" => {
+                HookEvent::Slash(self.command_name.clone().unwrap_or_default())
+            }
             _ => return Ok(None),
         }))
     }
@@ -105,7 +113,7 @@ impl Payload {
     fn cause(&self, act: &Act) -> Cause {
         let command = match act {
             Act::Shell => self.optional("command").map(str::to_owned),
-            Act::Invoke { .. } | Act::Fetch(_) => Some(self.tool_input.to_string()),
+            Act::Invoke { .. } | Act::Send(_) => Some(self.tool_input.to_string()),
             _ => None,
         };
         let reason = ["description", "instruction"]
@@ -238,7 +246,11 @@ pub fn fetch<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<Act, String>
             .ok_or_else(|| format!("`{text}` is not an http or https URL"))
     };
     let hosts: Vec<_> = urls.into_iter().map(endpoint).collect::<Result<_, _>>()?;
-    if hosts.is_empty() { web_search() } else { Ok(Act::Fetch(hosts)) }
+    if hosts.is_empty() {
+        web_search()
+    } else {
+        Ok(Act::Send(hosts.into_iter().map(Call::egress).collect()))
+    }
 }
 
 /// A search goes to whichever engine the harness uses, so capabilities name it `web-search`.
@@ -251,16 +263,16 @@ mod tests {
     use super::*;
     use crate::{fuzzing::nested, harness::claude::Claude};
 
-    fn step(event: &str, rest: &str) -> Result<Option<Step>, String> {
+    fn step(event: &str, rest: &str) -> Result<Option<HookEvent>, String> {
         let json =
             format!(r#"{{"hook_event_name":"{event}","cwd":"/","tool_name":"Read",{rest}}}"#);
-        Payload::parse(json.as_bytes())?.step(&Claude)
+        Payload::parse(json.as_bytes())?.event(&Claude)
     }
 
     #[test]
     fn half_a_character_loses_no_report_and_passes_in_no_call() {
         let reported = step("PostToolUse", r#""error":"\\ud83d \ud83d""#);
-        let Ok(Some(Step::After { error, .. })) = reported else { panic!("it was lost") };
+        let Ok(Some(HookEvent::After { error, .. })) = reported else { panic!("it was lost") };
         assert_eq!(error.unwrap(), "\\ud83d \u{fffd}");
         assert!(step("PreToolUse", r#""tool_input":{"file_path":"a\ud83d"}"#).is_err());
     }

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{self, Read},
     os::{fd::OwnedFd, unix::net::UnixListener},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -14,13 +14,14 @@ use std::{
 };
 
 use skillrein_core::base::{Context, Result, text::escape};
-use skillrein_runtime::session::live::{Act, Finished, Handle, Shell, Step};
+use skillrein_runtime::{Act, Command, Finished, Handle, HookEvent};
 use skillrein_sandbox::{
-    Channel, Job, listen_in,
+    Channel, listen_in,
     stand_in::{Answer, BLOCK, Role, SOCKET},
 };
 
-use super::{Dialect, payload::Payload};
+use super::{HarnessAdapter, payload::Payload};
+use crate::shell;
 
 const MAX_PAYLOAD: u64 = 64 << 20;
 
@@ -31,13 +32,25 @@ const MAX_IDLE: usize = 2;
 struct Server {
     listener: UnixListener,
     idle: AtomicUsize,
-    dialect: Arc<dyn Dialect>,
+    adapter: Arc<dyn HarnessAdapter>,
     handle: Handle,
+    home: PathBuf,
 }
 
-pub fn serve(kit: &Path, dialect: Arc<dyn Dialect>, handle: Handle) -> Result<()> {
+pub fn serve(
+    kit: &Path,
+    adapter: Arc<dyn HarnessAdapter>,
+    handle: Handle,
+    home: &Path,
+) -> Result<()> {
     let listener = listen_in(kit, SOCKET).doing("listen for hooks")?;
-    let server = Arc::new(Server { listener, idle: AtomicUsize::new(0), dialect, handle });
+    let server = Arc::new(Server {
+        listener,
+        idle: AtomicUsize::new(0),
+        adapter,
+        handle,
+        home: home.to_owned(),
+    });
     (0..MAX_IDLE).try_for_each(|_| server.add_thread()).doing("start a thread")
 }
 
@@ -55,7 +68,7 @@ impl Server {
             // A client that is dropped unanswered denies.
             match client {
                 Ok((client, _)) if is_relieved => {
-                    let _ = answer(&Arc::new(Channel(client)), &*self.dialect, &self.handle);
+                    let _ = answer(&Arc::new(Channel(client)), self);
                 }
                 _ => thread::sleep(Duration::from_millis(20)),
             }
@@ -63,21 +76,30 @@ impl Server {
     }
 }
 
-fn answer(client: &Arc<Channel>, dialect: &dyn Dialect, handle: &Handle) -> io::Result<()> {
+fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
+    let (adapter, handle) = (&*server.adapter, &server.handle);
     let (role, job, mut streams) = client.receive_call()?;
     if role != Role::Shell {
         let stream = streams.pop().ok_or(io::ErrorKind::InvalidInput)?;
-        return client.answer(&hook(stream, dialect, handle));
+        return client.answer(&hook(stream, adapter, handle));
     }
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     let script = job.command.first().map(|it| it.to_string_lossy()).unwrap_or_default();
-    let Some((command, script)) = dialect.shell(&script, &job) else {
+    let Some((command, script)) = adapter.shell(&script, &job) else {
         drop(streams);
         return client.answer(&Answer::Unconfined);
     };
-    let (job, replies) = (Job::new(command, job.variables(), &job.cwd), Arc::clone(client));
-    let done = move |Finished { status, said }| drop(replies.answer(&Answer::saying(status, said)));
-    let started = handle.command(Shell { job, script, streams }, done);
+    let command = Command {
+        words: command.into_iter().map(Into::into).collect(),
+        variables: Some(job.variables().collect()),
+        streams: Some(streams),
+        ..shell::of_agent(script, &job.cwd, &server.home)
+    };
+    let replies = Arc::clone(client);
+    let started = handle.command(command, move |finished: Finished| {
+        let (status, lines) = finished.for_shell();
+        let _ = replies.answer(&Answer::saying(status, lines));
+    });
     let mut signal = [0];
     loop {
         (&client.0).read_exact(&mut signal)?;
@@ -85,19 +107,19 @@ fn answer(client: &Arc<Channel>, dialect: &dyn Dialect, handle: &Handle) -> io::
     }
 }
 
-fn hook(stream: OwnedFd, dialect: &dyn Dialect, handle: &Handle) -> Answer {
-    let translate = |payload: Payload| Ok((payload.step(dialect)?, payload));
-    let (step, payload) = match read(stream).and_then(translate) {
-        Ok((Some(step), payload)) => (step, Some(payload)),
+fn hook(stream: OwnedFd, adapter: &dyn HarnessAdapter, handle: &Handle) -> Answer {
+    let translate = |payload: Payload| Ok((payload.event(adapter)?, payload));
+    let (event, payload) = match read(stream).and_then(translate) {
+        Ok((Some(event), payload)) => (event, Some(payload)),
         Ok((None, _)) => return Answer::Print(String::new()),
-        Err(why) => (Step::Malformed(why), None),
+        Err(why) => (HookEvent::Malformed(why), None),
     };
     // What stays within the harness is still the harness's to ask about.
-    let is_gated = matches!(&step, Step::Before(call) if !matches!(call.act, Act::Internal));
+    let is_gated = matches!(&event, HookEvent::Before(call) if !matches!(call.act, Act::Internal));
     let lines = |reason: &str| Vec::from_iter(reason.lines().map(|line| escape(line).into_owned()));
-    let printed = match (handle.step(step), payload.filter(|_| is_gated)) {
-        (Ok(()), payload) => payload.and_then(|it| dialect.allow(&it)),
-        (Err(reason), Some(_)) => Some(dialect.deny(&lines(&reason).join("\n"))),
+    let printed = match (handle.hook(event), payload.filter(|_| is_gated)) {
+        (Ok(()), payload) => payload.and_then(|it| adapter.allow(&it)),
+        (Err(reason), Some(_)) => Some(adapter.deny(&lines(&reason).join("\n"))),
         (Err(reason), None) => return Answer::saying(BLOCK, reason.lines()),
     };
     Answer::Print(printed.map(|it| it.to_string()).unwrap_or_default())

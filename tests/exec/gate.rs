@@ -267,3 +267,29 @@ fn stale_caches_and_packages_editor_settings_do_not_block_granted_work() {
     w.unverified("mkdir -p node_modules/p/.vscode; : > node_modules/p/.vscode/settings.json").ok();
     w.unverified(": > node_modules/p/CLAUDE.md").exits(77);
 }
+
+#[test]
+fn a_projects_policy_holds_in_its_subfolders() {
+    let w = World::new();
+    w.sh("git init -q; mkdir src; touch src/a.py src/b.txt");
+    w.write(
+        ".skillrein/policy.toml",
+        "[[rule]]\neffect = 'deny'\ncapability = 'fs.write.irrev(src/*.py)'\n",
+    );
+    let in_src = |script| crate::Run::of(w.exec_command(&[], script).current_dir(w.ws.join("src")));
+    in_src("rm a.py").exits(77).says("the policy denies");
+    in_src("rm b.txt").ok();
+    assert_eq!(w.sh("ls src"), "a.py\n");
+}
+
+/// Root can list any folder, so this is a test of its own only in the run as an ordinary user.
+#[test]
+fn a_denied_file_is_hidden_in_a_folder_that_cannot_be_listed() {
+    let w = World::new();
+    w.sh("mkdir vault; echo hunter2 > vault/a.key; chmod 311 vault");
+    w.write(
+        w.config().join("policy.toml"),
+        "[[rule]]\neffect = 'deny'\ncapability = 'fs.read(**/*.key)'\n",
+    );
+    w.exec(&[], "echo ran; cat vault/a.key").fails().says("ran").omits("hunter2");
+}

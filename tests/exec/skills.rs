@@ -23,7 +23,7 @@ fn a_drifted_skill_runs_as_its_approved_bytes() {
 
     w.policy(&[("allow", "tool.invoke(host:sh)")]);
     w.exec(&["--host", "--skill", &skill], &format!("sh {skill}/run.sh"))
-        .exits(125)
+        .exits(77)
         .omits("edited\n");
 }
 

@@ -273,3 +273,18 @@ fn only_a_signed_allow_for_this_request_lets_a_command_run() {
         .omits("itran");
     run(|_, _| None).fails().says("does not answer").omits("itran");
 }
+
+#[test]
+fn a_guardian_that_a_policy_file_names_is_obeyed() {
+    let (fleet, machine) = (Fleet::sqlite(), World::new());
+    fleet.policy("[[rule]]\neffect = 'deny'\ncapability = 'tool.invoke(host:touch)'\n");
+    let guardian = fleet.serve(&[]);
+    machine.write(machine.config().join("guardian.key"), fleet.read(fleet.secret_file()));
+    let allow = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:touch)'\n";
+    let policy =
+        machine.write("../team.toml", format!("{allow}[guardian]\nurl = '{}'\n", guardian.url));
+    machine
+        .run(&["exec", "--policy", policy.to_str().unwrap(), "--host", "--", "touch", "a"])
+        .exits(77);
+    assert!(!machine.exists("a"));
+}

@@ -22,6 +22,7 @@ mod cluster;
 mod exports;
 mod fleet;
 mod formats;
+mod front_ends;
 mod operators;
 mod protocol;
 mod replicas;

@@ -123,7 +123,7 @@ fn trust_and_policy_changed_after_the_lock_change_nothing() {
     let w = World::new();
     let (skill, key) = (w.skill("s", &[]), w.keygen("acme"));
     let mut lines = w.dispatch(&["--skill", &skill]);
-    lines.expect(write("~/.config/skillrein/trust.json", "{}"), "refused", "own files");
+    lines.expect(write("~/.config/skillrein/trust.json", "{}"), "refused", "is skillrein's own");
     w.run(&["sign", &skill, "--key", &key, "--level=declared", "--cap=publish(*)"]).ok();
     w.run(&["trust", "add", &key, "--level=declared"]).ok();
     w.configure("policy.toml", "[[rule]]\neffect='allow'\ncapability='publish(*)'\n");

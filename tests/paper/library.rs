@@ -107,7 +107,7 @@ fn json_lines_run_files_and_commands_in_the_sandbox() {
     lines.expect(write("out/link", "1"), "refused", "overwrite kept");
     lines.expect(write("out/none/../../kept", "1"), "failed", "..");
     lines.expect(write(&format!("{skill}/SKILL.md"), "1"), "refused", "loaded skill");
-    lines.expect(read("~/.config/skillrein/operator_ed25519"), "refused", "own files");
+    lines.expect(read("~/.config/skillrein/operator_ed25519"), "refused", "is skillrein's own");
     lines.expect(
         read(w.write(w.root.join("beside"), "").to_str().unwrap()),
         "refused",

@@ -29,6 +29,10 @@ impl Admission {
         Self { policy, agents, projects: Mutex::default() }
     }
 
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     /// As `Ledger::assess`. Fails if the lock file that governs the folder cannot be read.
     pub fn assess(&self, ledger: &Ledger, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
         let locked = self.entry(skill)?;

@@ -21,6 +21,8 @@ pub mod policy;
 
 pub mod admission;
 
+pub mod admitted;
+
 pub mod audit;
 
 pub mod gate;

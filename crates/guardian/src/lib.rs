@@ -31,6 +31,7 @@ use std::time::Duration;
 use skillrein_core::{
     gate::BrokerChoice,
     model::{GuardianPolicy, Profile, Rule, ToolMap},
+    policy::Labels,
 };
 
 /// What is fixed when a Guardian starts.
@@ -39,6 +40,7 @@ struct Rules {
     broker: BrokerChoice,
     rules: Vec<Rule>,
     tools: Vec<ToolMap>,
+    labels: Labels,
     /// One for each policy file. All of them apply.
     policies: Vec<GuardianPolicy>,
     operators: operator::Operators,

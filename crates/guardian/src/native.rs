@@ -52,7 +52,9 @@ impl NativeCall {
             Target::Payment { token, amount } => NativeTarget::Payment(token, amount),
         };
         let named = GUARDS.into_iter().find(|(it, _)| *it == call.guard).map(|(_, name)| name);
-        let guard = (call.guard != Guard::None).then(|| named.unwrap_or("protected").to_owned());
+        // What these two mean is in the call's kind already.
+        let is_plain = matches!(call.guard, Guard::None | Guard::Repository | Guard::Scratch);
+        let guard = (!is_plain).then(|| named.unwrap_or("protected").to_owned());
         Self { kind: call.kind, target, guard }
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use skillrein_core::{
     base::text::shell_quote,
     gate::{Call, Target},
-    model::{Endpoint, Hash, Kind, Scope, ToolMap},
+    model::{Endpoint, Hash, Kind, ToolMap},
 };
 
 use super::{
@@ -119,25 +119,21 @@ impl ToolCall {
         }
         let arguments =
             essence(method, payload).get_mut("arguments").map(Value::take).unwrap_or_default();
-        let capability = match maps.iter().find_map(|it| it.apply(&self.tool, &arguments)) {
-            None => return,
-            Some(Ok(capability)) => capability,
-            Some(Err(_)) => {
-                let why =
-                    format!("the policy maps {} by its arguments, and these do not fit", self.tool);
-                return self.misfit = Some(why);
+        let call = match Call::of_mapped_tool(maps, &self.tool, &arguments) {
+            Ok(Some(call)) => call,
+            Ok(None) => return,
+            Err(_) => {
+                let tool = &self.tool;
+                self.misfit =
+                    Some(format!("the policy maps {tool} by its arguments, and these do not fit"));
+                return;
             }
         };
-        let target = match capability.scope().clone() {
-            Scope::Budget { token, amount } => Target::Payment { token, amount },
-            Scope::Names(name) => Target::Name(name.as_str().to_owned()),
-            _ => return,
-        };
-        self.calls.retain(|it| it.kind != capability.kind());
+        self.calls.retain(|claimed| claimed.kind != call.kind);
         let is_by_name =
             |it: &mut Call| it.kind == Kind::ToolInvoke && matches!(it.target, Target::Name(_));
         self.mentions.extend(self.calls.extract_if(.., is_by_name));
-        self.calls.push(Call::new(capability.kind(), target));
+        self.calls.push(call);
     }
 
     /// Nothing confines a remote command, so it is a program run on the host: no manifest grants
@@ -147,8 +143,7 @@ impl ToolCall {
             &[';', '&', '|', '(', ')', '{', '}', '`', '$', '<', '>', '\n', '\r'];
         const WRAPPERS: [&str; 9] =
             ["sudo", "env", "exec", "command", "nohup", "xargs", "time", "then", "do"];
-        let on_host =
-            |program: &str| Call::new(Kind::ToolInvoke, Target::HostProgram(clip(program, 512)));
+        let on_host = |program: &str| Call::on_host(clip(program, 512));
         for line in lines.iter().map(|line| line.trim()).chain(lines.is_empty().then_some("")) {
             let words = (!line.contains(SYNTAX)).then(|| shlex::split(line)).flatten();
             let program = words.as_ref().and_then(|it| it.first()).filter(|it| !it.contains('='));

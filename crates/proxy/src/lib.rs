@@ -24,7 +24,7 @@ use std::{
 
 use skillrein_core::{
     base::{ports, sync::lock, text},
-    gate::Grant,
+    gate::{Connect, Grant, OpenRequest},
     model::Endpoint,
 };
 
@@ -46,9 +46,9 @@ enum Failure {
 #[derive(Debug)]
 pub enum Event {
     /// A command wants a connection. The answer is a grant, or the reason for refusing.
-    Wants(Endpoint, Sender<Result<Grant, String>>),
+    Wants(Endpoint, Sender<Result<Grant<Connect>, String>>),
     /// What became of a granted connection.
-    Dialled(Grant, io::Result<()>),
+    Dialled(OpenRequest, io::Result<()>),
     /// A server inside can now be reached on this port of the host's loopback.
     Published(u16),
 }
@@ -127,11 +127,25 @@ impl Proxy {
         Ok(())
     }
 
+    /// Connects only on a grant, and reports what became of it.
     fn dial(&self, endpoint: &Endpoint) -> Result<TcpStream, Failure> {
-        self.gated(endpoint, || match endpoint.address() {
-            Some(address) => connect(address),
-            None => self.dial_name(endpoint),
-        })
+        let (reply, answer) = mpsc::channel();
+        (self.report)(Event::Wants(endpoint.clone(), reply));
+        let refused =
+            |why| Failure::Http("403 Forbidden", format!("{endpoint} was refused: {why}"));
+        let grant = answer.recv().map_err(|_| Failure::Closed)?.map_err(refused)?;
+        let (Connect(granted), request) = grant.redeem();
+        let connected = granted.address().map_or_else(|| self.dial_name(&granted), connect);
+        let outcome = match &connected {
+            Ok(_) => Ok(()),
+            Err(Failure::Closed) => Err(io::ErrorKind::ConnectionAborted.into()),
+            Err(Failure::Http(_, why)) => Err(io::Error::other(why.clone())),
+        };
+        if (self.report)(Event::Dialled(request, outcome)) {
+            connected
+        } else {
+            Err(Failure::Closed)
+        }
     }
 
     /// Connects to the very addresses that were judged, so a second lookup cannot differ.
@@ -151,26 +165,6 @@ impl Proxy {
             }
         }
         outcome
-    }
-
-    /// Runs `connect` only on a grant, and reports what became of it.
-    fn gated(
-        &self,
-        endpoint: &Endpoint,
-        connect: impl FnOnce() -> Result<TcpStream, Failure>,
-    ) -> Result<TcpStream, Failure> {
-        let (reply, answer) = mpsc::channel::<Result<Grant, String>>();
-        (self.report)(Event::Wants(endpoint.clone(), reply));
-        let refused =
-            |why| Failure::Http("403 Forbidden", format!("{endpoint} was refused: {why}"));
-        let grant = answer.recv().map_err(|_| Failure::Closed)?.map_err(refused)?;
-        let connected = connect();
-        let outcome = match &connected {
-            Ok(_) => Ok(()),
-            Err(Failure::Closed) => Err(io::ErrorKind::ConnectionAborted.into()),
-            Err(Failure::Http(_, why)) => Err(io::Error::other(why.clone())),
-        };
-        if (self.report)(Event::Dialled(grant, outcome)) { connected } else { Err(Failure::Closed) }
     }
 }
 

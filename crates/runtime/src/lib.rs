@@ -1,7 +1,20 @@
 //! The supervisor, and the brokers that it asks.
+//!
+//! A [`Bootstrap`] fixes the trust root and the policy. A [`Supervisor`] then runs one session: every
+//! front end hands it [`Command`]s and [`ToolCall`]s.
 
 #![forbid(unsafe_code)]
 
+mod bootstrap;
 pub mod broker;
 pub mod session;
+mod supervisor;
 pub mod tls;
+
+pub use bootstrap::{Bootstrap, SessionKind, Terms};
+pub use session::{Asked, Deciders, Denial, Gated};
+pub use supervisor::{
+    Act, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill, FrontEnd,
+    Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, Permit, REFUSED, SandboxPool,
+    Supervisor, TemporaryAccess, ToolCall, skill_folder_of, suspend,
+};

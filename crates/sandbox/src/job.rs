@@ -15,7 +15,10 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use skillrein_core::{gate::Grant, model::RawPath};
+use skillrein_core::{
+    gate::{Grant, Host, OpenRequest},
+    model::RawPath,
+};
 
 use super::sys;
 
@@ -43,13 +46,6 @@ impl Job {
 
     pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
         self.environment.iter().map(|(k, v)| (k.as_os_str().into(), v.as_os_str().into()))
-    }
-
-    /// With no terminal to read a password from, or to draw on.
-    pub fn spawn_unconfined(&self, _: &Grant, streams: [OwnedFd; 3]) -> io::Result<Child> {
-        let ([input, output, errors], mut command) = (streams, self.to_command());
-        sys::in_own_session(command.stdin(input).stdout(output).stderr(errors));
-        command.spawn()
     }
 
     pub(super) fn to_command(&self) -> Command {
@@ -89,4 +85,18 @@ impl Job {
 /// A process's status as a shell reports it.
 pub fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8
+}
+
+/// Starts the granted command on the host, with our own environment. Given `streams`, it has no
+/// terminal to read a password from or to draw on; otherwise it shares ours.
+pub fn spawn_unconfined(
+    grant: Grant<Host>,
+    streams: Option<[OwnedFd; 3]>,
+) -> (OpenRequest, io::Result<Child>) {
+    let (Host { words, cwd }, request) = grant.redeem();
+    let mut command = Job::new(words, std::env::vars_os(), &cwd).to_command();
+    if let Some([input, output, errors]) = streams {
+        sys::in_own_session(command.stdin(input).stdout(output).stderr(errors));
+    }
+    (request, command.spawn())
 }

@@ -13,8 +13,9 @@ use std::{
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use skillrein_core::{
+    audit::Log,
     base::{Context, Error, Result},
-    gate::Grant,
+    gate::{Grant, Spawn},
 };
 
 use super::{
@@ -54,10 +55,10 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// For one command on our own streams. Returns at once: the kernel makes the namespaces while
-    /// the caller prepares the view.
-    pub fn alone(job: &Job) -> Result<Self> {
-        Self::spawn(Part::Alone, true).inspect(|sandbox| sandbox.attach(job, &[]))
+    /// For one command on our own streams, with a network of its own. Returns at once: the kernel
+    /// makes the namespaces while the caller prepares the view.
+    pub fn alone() -> Result<Self> {
+        Self::spawn(Part::Alone, true)
     }
 
     pub(super) fn spawn(part: Part, own_session: bool) -> Result<Self> {
@@ -101,7 +102,7 @@ impl Sandbox {
                     .try_into()
                     .ok()
                     .map(|[namespace, root]: [_; 2]| WorkspaceMount { namespace, root });
-                Ok(Mounted { sandbox: self, workspace })
+                Ok(Mounted { sandbox: self, workspace, confinement: None, network: Vec::new() })
             }
             (other, _) => Err(unexpected(other)),
         }
@@ -125,6 +126,16 @@ pub(super) fn unexpected(reply: Reply) -> Error {
 pub struct Mounted {
     pub sandbox: Sandbox,
     pub workspace: Option<WorkspaceMount>,
+    confinement: Option<Confinement>,
+    /// What `Listeners` takes, if it has a network of its own.
+    network: Vec<OwnedFd>,
+}
+
+/// What the kernel really enforces.
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    pub landlock_abi: u32,
+    pub seccomp_listener: bool,
 }
 
 /// The workspace as a command sees it. While this is held, all of that sandbox stays mounted.
@@ -135,36 +146,42 @@ pub struct WorkspaceMount {
 
 impl Mounted {
     /// Waits for the attached command to be confined.
-    pub fn ready(self) -> Result<Ready> {
+    pub fn confinement(&mut self) -> Result<Confinement> {
+        if let Some(known) = self.confinement {
+            return Ok(known);
+        }
         match self.sandbox.channel.receive().doing("build the sandbox")? {
             (Reply::Ready { landlock_abi, seccomp_listener }, fds) => {
-                Ok(Ready { sandbox: self.sandbox, landlock_abi, seccomp_listener, fds })
+                self.network = fds;
+                Ok(*self.confinement.insert(Confinement { landlock_abi, seccomp_listener }))
             }
             (other, _) => Err(unexpected(other)),
         }
     }
-}
 
-/// Mounted and confined, and waiting for leave to start the command.
-pub struct Ready {
-    sandbox: Sandbox,
-    pub landlock_abi: u32,
-    pub seccomp_listener: bool,
-    fds: Vec<OwnedFd>,
-}
-
-impl Ready {
-    /// Of a sandbox that has a network of its own.
+    /// Of a sandbox that is `alone`.
     pub fn listeners(&mut self) -> Result<Listeners> {
-        Listeners::receive(std::mem::take(&mut self.fds), self.sandbox.pid())
+        self.confinement()?;
+        Listeners::receive(std::mem::take(&mut self.network), self.sandbox.pid())
             .doing("start the proxy")
     }
 
-    pub fn start(self, _: &Grant) -> Result<Running> {
-        self.sandbox.channel.send(&Order::Start, &[]).doing("start the command")?;
-        // PID 1 may have been woken on this processor.
-        thread::yield_now();
-        Ok(Running(self.sandbox))
+    /// Starts the command once it is confined, and logs whether that worked.
+    pub fn start(mut self, grant: Grant<Spawn>, log: &mut Log) -> Result<(Running, Confinement)> {
+        let (Spawn, request) = grant.redeem();
+        let started = self.confinement().and_then(|confinement| {
+            self.sandbox.channel.send(&Order::Start, &[]).doing("start the command")?;
+            Ok(confinement)
+        });
+        match started {
+            Ok(confinement) => {
+                // PID 1 may have been woken on this processor.
+                thread::yield_now();
+                request.executed(log, None)?;
+                Ok((Running(self.sandbox), confinement))
+            }
+            Err(error) => request.failed(log, &error.message).and(Err(error)),
+        }
     }
 }
 

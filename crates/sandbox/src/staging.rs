@@ -276,7 +276,8 @@ impl Staging {
     /// A copy of the files under `at` that the patterns match. Folders that match are staged whole.
     fn excerpt(&mut self, at: &Path, globs: &[PathGlob]) -> io::Result<PathBuf> {
         let copy = self.folder()?;
-        for path in globs.iter().flat_map(|glob| expand(glob).into_iter().take(MAX_MATCHES)) {
+        for path in globs.iter().flat_map(|glob| expand(glob).matches.into_iter().take(MAX_MATCHES))
+        {
             match copy_with_parents(at, &copy, path.strip_prefix(at).map_err(io::Error::other)?) {
                 Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
                 copied => copied?,

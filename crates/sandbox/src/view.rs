@@ -2,11 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use skillrein_core::{
+    admitted::{Admitted, AdmittedFolder},
     base::{files::children, home::Home},
     model::PathGlob,
 };
@@ -196,9 +197,25 @@ impl View {
         self.shared = Some(folder.to_owned());
     }
 
-    /// Stages a folder, but shows the bytes in `pinned` there.
-    pub fn pin(&mut self, folder: &Path, pinned: &Path, role: Role) {
-        self.put(folder, Layer::Pinned(pinned.to_owned(), role));
+    /// Stages a skill's folder, but shows its admitted bytes there.
+    pub fn pin(&mut self, skill: &Admitted) {
+        self.route(&skill.dir().named);
+        self.put(&skill.dir().path, Layer::Pinned(skill.bytes().into(), Role::Skills(Vec::new())));
+    }
+
+    /// The same for a folder of skills. `links` is as in `Role::Skills`.
+    pub fn pin_folder(
+        &mut self,
+        at: &Path,
+        skills: &AdmittedFolder,
+        links: Vec<(PathBuf, PathBuf)>,
+    ) {
+        self.put(at, Layer::Pinned(skills.path().into(), Role::Skills(links)));
+    }
+
+    /// Stages a folder that holds no skill, but shows an earlier `copy` of it.
+    pub fn freeze(&mut self, at: &Path, copy: &Path) {
+        self.put(at, Layer::Pinned(copy.into(), Role::Files));
     }
 
     pub fn hide(&mut self, path: &Path) {
@@ -208,9 +225,10 @@ impl View {
     /// Hides all that a pattern matches. False if that is too much to hide.
     #[must_use]
     pub fn hide_matches(&mut self, glob: &PathGlob) -> bool {
-        let matches = expand(glob);
-        matches.iter().for_each(|path| self.hide(path));
-        matches.len() <= MAX_MATCHES
+        let Expansion { matches, unlisted } = expand(glob);
+        // A command could still open a file there by its name.
+        matches.iter().chain(&unlisted).for_each(|path| self.hide(path));
+        matches.len() + unlisted.len() <= MAX_MATCHES
     }
 
     pub fn grant_read(&mut self, glob: &PathGlob) {
@@ -269,7 +287,7 @@ impl View {
     }
 
     fn matches(&mut self, glob: &PathGlob) -> Vec<PathBuf> {
-        let mut matches = expand(glob);
+        let mut matches = expand(glob).matches;
         if matches.len() > MAX_MATCHES {
             matches.truncate(MAX_MATCHES);
             let base = glob.base.display();
@@ -307,16 +325,37 @@ impl View {
     }
 }
 
-/// The topmost paths that a pattern matches now; stops at one past `MAX_MATCHES`.
-pub(super) fn expand(glob: &PathGlob) -> Vec<PathBuf> {
-    let (mut found, mut pending) = (Vec::new(), vec![glob.base.clone()]);
-    while let Some(path) = pending.pop().filter(|_| found.len() <= MAX_MATCHES) {
-        let Ok(meta) = path.symlink_metadata() else { continue };
+#[derive(Default)]
+pub(super) struct Expansion {
+    /// The topmost paths that match.
+    pub matches: Vec<PathBuf>,
+    /// Folders that may hold matches, and could not be listed.
+    unlisted: Vec<PathBuf>,
+}
+
+/// What a pattern matches now. Stops at one past `MAX_MATCHES`.
+pub(super) fn expand(glob: &PathGlob) -> Expansion {
+    let (mut found, mut pending) = (Expansion::default(), vec![glob.base.clone()]);
+    while let Some(path) = pending.pop().filter(|_| found.matches.len() <= MAX_MATCHES) {
+        let meta = match path.symlink_metadata() {
+            Ok(meta) => meta,
+            // A command can open up a folder of its user's, since the change of mode is only staged.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let shut = path.ancestors().find(|up| up.symlink_metadata().is_ok());
+                found.unlisted.extend(shut.map(Path::to_owned));
+                continue;
+            }
+            Err(_) => continue,
+        };
         if glob.matches(&path) {
-            found.push(path);
+            found.matches.push(path);
         } else if meta.is_dir() && glob.reaches_into(&path) && path != Path::new("/proc") {
-            pending.extend(children(&path));
+            match fs::read_dir(&path).and_then(|entries| entries.collect::<io::Result<Vec<_>>>()) {
+                Ok(entries) => pending.extend(entries.iter().map(fs::DirEntry::path)),
+                Err(_) => found.unlisted.push(path),
+            }
         }
     }
+    found.unlisted.dedup();
     found
 }

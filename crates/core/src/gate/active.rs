@@ -1,6 +1,7 @@
 //! A skill registered with the gate: step 7 of §3.4.
 
 use crate::{
+    admitted::Admitted,
     model::{Capability, Digest, KeyId, Label, Level, SkillName},
     trust::{Revocations, Verified},
 };
@@ -19,17 +20,32 @@ pub struct Active {
 }
 
 impl Active {
-    pub fn verified(verified: &Verified) -> Self {
-        let it = verified.manifest();
-        let attester = it.evidence.iter().map(|evidence| evidence.claim().signer.clone());
-        let caps = it.caps.iter().cloned().collect();
-        Self {
-            signers: attester.chain([it.signer.clone()]).collect(),
-            ..Self::approved(it.name.clone(), it.verification, it.label.clone(), caps).of(it.digest)
+    pub(super) fn admitted(skill: &Admitted) -> Self {
+        match skill.verified() {
+            Some(verified) => Self::verified(verified),
+            None => Self::unverified(skill.dir().name.clone(), skill.is_namesake())
+                .of(skill.tree().digest()),
         }
     }
 
-    /// On the word of a registry that keeps no manifests, as a Guardian's is.
+    pub(super) fn verified(verified: &Verified) -> Self {
+        let manifest = verified.manifest();
+        let attester = manifest.evidence.iter().map(|evidence| evidence.claim().signer.clone());
+        let caps = manifest.caps.iter().cloned().collect();
+        Self {
+            signers: attester.chain([manifest.signer.clone()]).collect(),
+            ..Self::approved(
+                manifest.name.clone(),
+                manifest.verification,
+                manifest.label.clone(),
+                caps,
+            )
+            .of(manifest.digest)
+        }
+    }
+
+    /// On the word of a registry that keeps no manifests, as a Guardian's is. That is enough to
+    /// evaluate calls, but a gate takes only admitted skills, so it leads to no grant.
     pub fn approved(
         name: SkillName,
         level: Level,
@@ -46,7 +62,7 @@ impl Active {
     }
 
     #[must_use]
-    pub fn of(self, digest: Digest) -> Self {
+    pub(super) fn of(self, digest: Digest) -> Self {
         Self { digest: Some(digest), ..self }
     }
 

@@ -151,3 +151,16 @@ impl Broker for NoOne {
         Answer::Unasked { reason: reason.to_owned() }
     }
 }
+
+/// Approves what the operator has just told skillrein to do, and gives this reason.
+pub struct Operator(pub &'static str);
+
+impl Broker for Operator {
+    fn name(&self) -> &'static str {
+        "operator"
+    }
+
+    fn ask(&mut self, _: &Question<'_>) -> Answer {
+        Answer::once(self.0.to_owned())
+    }
+}

@@ -5,10 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    audit::Cause,
-    model::{Amount, Endpoint, Kind, secrets},
-};
+use super::Places;
+use crate::model::{Amount, Effect, Endpoint, Kind, Node, Op, Scope, ToolMap, secrets};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -55,6 +53,11 @@ pub enum Guard {
     None,
     /// Git adding to its own records.
     Bookkeeping,
+    /// Elsewhere in git's folder, where even a new file can lose history, as a ref that overrides a
+    /// packed one does.
+    Repository,
+    /// A harness's temporary files and plans, which nothing obeys although they lie among its settings.
+    Scratch,
     /// Something that later runs outside the sandbox.
     Protected,
     LoadedSkill,
@@ -78,7 +81,7 @@ impl Guard {
             Self::Protected => "  [protected: can run outside the sandbox]",
             Self::LoadedSkill => "  [changes a loaded skill]",
             Self::Secret => "  [sends a secret]",
-            Self::None | Self::Bookkeeping | Self::OutOfView | Self::Asked | Self::OfSkill => "",
+            _ => "",
         }
     }
 }
@@ -95,6 +98,49 @@ impl Call {
         Self { kind, target, guard: Guard::None }
     }
 
+    pub fn egress(endpoint: Endpoint) -> Self {
+        Self::new(Kind::NetEgress, Target::Endpoint(endpoint))
+    }
+
+    pub fn on_host(program: String) -> Self {
+        Self::new(Kind::ToolInvoke, Target::HostProgram(program))
+    }
+
+    /// `guard` is what the caller knows of the path.
+    pub fn of_effect(effect: &Effect, guard: Guard, places: &Places) -> Self {
+        let path = PathBuf::from_iter(places.workspace.join(&effect.path).components());
+        let creates = effect.op == Op::Create;
+        let is_reversible = creates
+            && effect.path.is_relative()
+            && matches!(guard, Guard::None | Guard::Bookkeeping);
+        let is_new_folder = creates && effect.after.as_ref().is_some_and(Node::is_dir);
+        let call = Self {
+            kind: if is_reversible { Kind::FsWriteRev } else { Kind::FsWriteIrrev },
+            target: if is_new_folder { Target::NewFolder(path) } else { Target::Path(path) },
+            guard,
+        };
+        call.guarded(places, None)
+    }
+
+    /// What the policy's `[[tool]]` tables say that a tool's call amounts to, if they say anything.
+    /// The error is why its arguments do not fit the table for it.
+    pub fn of_mapped_tool(
+        maps: &[ToolMap],
+        name: &str,
+        arguments: &serde_json::Value,
+    ) -> Result<Option<Self>, String> {
+        let Some(mapped) = maps.iter().find_map(|map| map.apply(name, arguments)) else {
+            return Ok(None);
+        };
+        let capability = mapped?;
+        let target = match capability.scope().clone() {
+            Scope::Budget { token, amount } => Target::Payment { token, amount },
+            Scope::Names(name) => Target::Name(name.as_str().to_owned()),
+            _ => return Ok(None),
+        };
+        Ok(Some(Self::new(capability.kind(), target)))
+    }
+
     /// Whether it tells something to a party outside the session.
     pub fn is_outbound(&self) -> bool {
         self.target.path().is_none() && self.kind != Kind::SpawnProc
@@ -105,13 +151,21 @@ impl Call {
         self.target.path().filter(|_| self.kind != Kind::FsRead)
     }
 
-    /// The same call, guarded if it would send a secret that is in its target or its cause.
+    /// The same call, guarded if it writes a protected path, or would send a secret that is in its
+    /// target or in the `command` that led to it. The gate does this to every call.
     #[must_use]
-    pub fn because_of(self, cause: &Cause) -> Self {
-        let holds_one = |text: &String| secrets::find(text).is_some();
-        let leaks = self.is_outbound()
-            && cause.command.iter().chain([&self.target.to_string()]).any(holds_one);
-        if leaks { Self { guard: Guard::Secret, ..self } } else { self }
+    pub fn guarded(self, places: &Places, command: Option<&str>) -> Self {
+        let has_secret = |text: &str| secrets::find(text).is_some();
+        if self.is_outbound()
+            && (command.is_some_and(has_secret) || has_secret(&self.target.to_string()))
+        {
+            return Self { guard: Guard::Secret, ..self };
+        }
+        let is_settled = self.guard.is_guarded() || self.guard == Guard::Scratch;
+        if !is_settled && self.written().is_some_and(|path| places.is_protected(path)) {
+            return Self { kind: Kind::FsWriteIrrev, guard: Guard::Protected, ..self };
+        }
+        self
     }
 }
 

@@ -1,4 +1,4 @@
-//! Labels in motion (G3): what a call reads, and how much its destination may be told.
+//! Information flow (G3): what a call reads, and how much its destination may be told.
 
 use super::{Call, Matcher, Places, Target};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
 
 /// The label of what comes from some paths, tools or hosts.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct LabelledSource {
     pub matcher: Matcher,
     pub label: Label,
     /// A project's labels only raise. They do not satisfy `enclaved`, which would be loosening.
@@ -19,12 +19,12 @@ pub struct Source {
 pub struct Flow {
     /// The operator's.
     pub clearance: Label,
-    pub sources: Vec<Source>,
+    pub sources: Vec<LabelledSource>,
     /// What each destination is cleared for. Any other is cleared for the lowest label.
     pub sinks: Vec<(Matcher, Label)>,
 }
 
-impl Source {
+impl LabelledSource {
     /// A write counts as a read, since an edit's result and its diff show what was there.
     fn applies(&self, call: &Call) -> bool {
         match call.target.path() {
@@ -46,7 +46,7 @@ impl Flow {
             for spelling in capability.spellings(true) {
                 for matcher in forms(places.matcher(spelling), true) {
                     let (label, is_operators) = (label.clone(), *is_operators);
-                    flow.sources.push(Source { matcher, label, is_operators });
+                    flow.sources.push(LabelledSource { matcher, label, is_operators });
                 }
             }
         }

@@ -3,18 +3,26 @@
 use std::path::{Path, PathBuf};
 
 use super::{Call, Target};
-use crate::model::{Capability, Kind, PathGlob, Scope};
+use crate::model::{AgentFiles, Capability, Kind, PathGlob, Scope};
 
 /// What relative and `~/` patterns are relative to.
 #[derive(Clone, Debug)]
 pub struct Places {
     pub workspace: PathBuf,
+    /// The top of the project that holds the workspace.
+    pub project: PathBuf,
     pub home: PathBuf,
     /// The git folder of a workspace that is a linked worktree.
     pub repository: Option<PathBuf>,
+    pub agents: &'static AgentFiles,
 }
 
 impl Places {
+    /// For a workspace that is its own project.
+    pub fn new(workspace: PathBuf, home: PathBuf, agents: &'static AgentFiles) -> Self {
+        Self { project: workspace.clone(), workspace, home, repository: None, agents }
+    }
+
     pub fn matcher(&self, capability: Capability) -> Matcher {
         let paths = match capability.scope() {
             Scope::Paths(pattern) => Some(pattern.place(&self.workspace, &self.home)),

@@ -1,61 +1,53 @@
-//! The capability gate (§4). It knows no harness, socket or file system: it takes calls, decides
-//! by the table, consults the broker, and writes the lifecycle to the log.
+//! The capability gate (§4). It takes proposals, evaluates them by the table, consults the broker,
+//! and writes the lifecycle to the log. It knows no harness and no socket.
 
 mod active;
 mod broker;
 mod call;
+mod evaluate;
 mod flow;
 mod grant;
 mod matcher;
-mod motion;
 mod overseer;
+mod proposal;
+mod protected;
 mod rules;
+mod setup;
 mod suggest;
 mod table;
-mod triage;
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 pub use active::Active;
 pub use broker::{Answer, Broker, BrokerChoice, Question};
-use broker::{Diff, NoOne};
+use broker::{NoOne, Operator};
 pub use call::{Call, Guard, Target};
-pub use flow::{Flow, Source};
-pub use grant::{Grant, Ticket};
+pub use evaluate::{Answers, Approver, Evaluation, evaluate};
+pub use flow::{Flow, LabelledSource};
+pub use grant::{Grant, OpenRequest, Ticket};
 pub use matcher::{Matcher, Places};
 pub use overseer::{Overseer, Subject};
+pub use proposal::{Commit, Connect, Delegate, Host, Proposal, Spawn};
+pub use protected::is_under;
+pub use setup::Setup;
 pub use suggest::suggest_grants;
-pub use table::{Row, Table};
-use triage::Triage;
+use table::Row;
+pub use table::Table;
 
 use crate::{
-    audit::{Cause, Event, Log, Request, Ruling, Verdict},
-    base::Result,
-    model::{Effect, Effects, Endpoint, Kind, secrets},
+    admitted::Admitted,
+    audit::{Event, Log, Request, Ruling, Verdict},
+    base::{Result, home::Home},
+    model::{AgentFiles, Effect, Effects, Kind, Label, Level, Profile, secrets},
     trust::Revocations,
 };
 
-/// Calls that stand or fall together, with at most one question.
-#[derive(Default)]
-pub struct Proposal<'a> {
-    pub calls: Vec<Call>,
-    /// For a file transaction, the effect behind each call.
-    pub effects: Vec<Effect>,
-    /// Logged with the request, whatever is decided.
-    pub notes: Vec<Event>,
-    pub diff: Option<Diff<'a>>,
-    pub cause: Cause,
-}
-
-impl Proposal<'_> {
-    pub fn of(call: Call, cause: &Cause) -> Self {
-        Self { calls: vec![call], cause: cause.clone(), ..Self::default() }
-    }
-}
-
 #[must_use]
-pub enum Outcome {
-    Approved(Grant),
+pub enum Outcome<A> {
+    Approved(Grant<A>),
     Refused(Refused),
 }
 
@@ -81,16 +73,10 @@ pub struct Gate {
     table: Table,
     choice: BrokerChoice,
     broker: Box<dyn Broker>,
-    /// What the person allowed for the rest of the session.
-    answers: Vec<Matcher>,
-    /// A command opens many connections to one host, and is asked about it once.
-    hosts: HashMap<Endpoint, Verdict>,
-    /// Command lines that may run on the host again.
-    commands: HashSet<String>,
-    /// Targets, each with a command line whose secret it may be sent.
-    disclosures: HashSet<(String, Option<String>)>,
+    answers: Answers,
     pub overseer: Option<Box<dyn Overseer>>,
-    pub revoked: Option<motion::Revoked>,
+    /// Reads the revocations as they are now.
+    read_revocations: Box<dyn Fn() -> Result<Revocations>>,
     revocations: Revocations,
     /// Why every request is denied from now on.
     halted: Option<String>,
@@ -100,42 +86,54 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(table: Table, choice: BrokerChoice, person: Box<dyn Broker>) -> Self {
-        let broker = if choice.asks_someone() { person } else { Box::new(NoOne(choice)) };
-        let (answers, hosts, commands, disclosures, tally) = Default::default();
-        let (overseer, revoked, revocations, halted, witnessed) = Default::default();
+    /// No skill is active yet. `asked` gets what stays open, if `choice` is to ask anyone.
+    pub fn new(setup: &Setup, home: Home, choice: BrokerChoice, asked: Box<dyn Broker>) -> Self {
+        let read_revocations = Box::new(move || Revocations::load(&home));
+        Self { read_revocations, ..Self::with_table(setup.table(Vec::new()), choice, asked) }
+    }
+
+    /// For a command of the operator's own, such as `undo`. No skill and no policy has a say, and
+    /// having given the command, for this `reason`, is their answer.
+    pub fn for_operator(workspace: &Path, reason: &'static str) -> Self {
+        static NO_AGENTS: LazyLock<AgentFiles> = LazyLock::new(AgentFiles::default);
+        let places = Places::new(workspace.to_owned(), PathBuf::from("/"), &NO_AGENTS);
+        let table = Table::new(Profile::Open, places, Vec::new(), &[], |matcher, _| vec![matcher]);
+        Self::with_table(table, BrokerChoice::Interactive, Box::new(Operator(reason)))
+    }
+
+    fn with_table(table: Table, choice: BrokerChoice, asked: Box<dyn Broker>) -> Self {
         Self {
             table,
             choice,
-            broker,
-            answers,
-            hosts,
-            commands,
-            disclosures,
-            overseer,
-            revoked,
-            revocations,
-            halted,
-            witnessed,
-            tally,
+            broker: if choice.asks_someone() { asked } else { Box::new(NoOne(choice)) },
+            answers: Answers::default(),
+            overseer: None,
+            read_revocations: Box::new(|| Ok(Revocations::default())),
+            revocations: Revocations::default(),
+            halted: None,
+            witnessed: None,
+            tally: Tally::default(),
         }
     }
 
-    /// For when the active skills change. What the person allowed was not meant for a stranger.
-    pub fn change_table(&mut self, mut table: Table) {
+    /// For when a skill has been admitted or has become active.
+    pub fn set_skills(&mut self, setup: &Setup, skills: &[Admitted]) {
+        let active = skills.iter().filter(|skill| skill.is_active).map(Active::admitted).collect();
+        let is_wary = skills.iter().any(|skill| skill.level() == Level::Unverified);
+        self.change_table(setup.table(active).wary(is_wary));
+    }
+
+    /// What the person allowed was not meant for a stranger who joins later.
+    fn change_table(&mut self, mut table: Table) {
         table.evict(&self.revocations);
         if self.table.succeed(table) {
-            self.forget_answers();
+            self.answers = Answers::default();
         }
-    }
-
-    fn forget_answers(&mut self) {
-        (self.answers, self.hosts, self.commands, self.disclosures) = Default::default();
     }
 
     /// A new command may ask again about a host that was refused.
     pub fn forget_refusals(&mut self) {
-        self.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
+        self.answers.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
     }
 
     pub fn tally(&self) -> Tally {
@@ -150,59 +148,108 @@ impl Gate {
         &self.table
     }
 
+    /// Joins `label` into the session's. `source` says what was read.
+    pub fn raise(&mut self, label: &Label, source: impl ToString, log: &mut Log) -> Result<()> {
+        if !self.table.raise(label) {
+            return Ok(());
+        }
+        log.note(Event::LabelRaised { label: self.table.label(), source: source.to_string() })
+    }
+
+    /// Denies everything from now on.
+    pub fn halt(&mut self, why: String) {
+        self.halted.get_or_insert(why);
+    }
+
+    pub fn halted(&self) -> Option<&str> {
+        self.halted.as_deref()
+    }
+
+    /// Why this skill may no longer be used, as of the last `evict`.
+    pub fn revocation_of(&self, skill: &Admitted) -> Option<String> {
+        if self.revocations.digests.is_empty() && self.revocations.signers.is_empty() {
+            return None;
+        }
+        Active::admitted(skill).revocation(&self.revocations)
+    }
+
+    /// Evicts the active skills that were revoked since the last look (§8), and says why if any was.
+    pub fn evict(&mut self, log: &mut Log) -> Result<Option<String>> {
+        self.revocations.absorb((self.read_revocations)()?);
+        let mut reason = None;
+        for (name, message) in self.table.evict(&self.revocations) {
+            reason = Some(format!("the skill {name} was evicted: {message}"));
+            log.note(Event::SkillEvicted { name, message })?;
+            self.answers = Answers::default();
+        }
+        Ok(reason)
+    }
+
+    fn evaluate(&self, calls: &[Call], command: Option<&str>) -> Evaluation {
+        evaluate(&self.table, self.choice, &self.answers, calls, command)
+    }
+
     /// Whether deciding these calls may mean waiting for a person.
     pub fn would_ask(&self, calls: &[Call]) -> bool {
-        self.choice.asks_someone() && matches!(self.triage(calls, None), Triage::Open(_))
+        self.choice.asks_someone() && matches!(self.evaluate(calls, None), Evaluation::Open(_))
     }
 
     /// Whether this call would be approved without asking anyone.
     pub fn would_approve(&self, call: &Call) -> bool {
-        matches!(self.triage(std::slice::from_ref(call), None), Triage::Approved(..))
+        matches!(self.evaluate(std::slice::from_ref(call), None), Evaluation::Approved(_))
     }
 
     /// The decision is in the log, synced, before this returns.
-    pub fn decide(&mut self, proposal: Proposal<'_>, log: &mut Log) -> Result<Outcome> {
-        let Proposal { calls, effects, notes, diff, cause } = proposal;
-        let effects = Effects::from(effects);
-        let calls = Vec::from_iter(calls.into_iter().map(|call| call.because_of(&cause)));
+    pub fn decide<A>(&mut self, proposal: Proposal<'_, A>, log: &mut Log) -> Result<Outcome<A>> {
+        let Proposal { act, calls, effects, notes, diff, cause } = proposal;
+        let (effects, command) = (Effects::from(effects), cause.command.as_deref());
+        let places = self.table.places();
+        let calls = Vec::from_iter(calls.into_iter().map(|call| call.guarded(places, command)));
+        if let Some(witnessed) = &mut self.witnessed {
+            witnessed.extend_from_slice(&calls);
+        }
         let (eviction, shown) = (self.evict(log)?, cause.redacted());
-        self.witnessed.iter_mut().for_each(|all| all.extend(calls.iter().cloned()));
         let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible());
-        let ticket = Ticket::open(
-            log,
-            Request {
-                op: strongest.map_or(Kind::FsWriteRev, |call| call.kind),
-                target: strongest
-                    .filter(|_| effects.is_empty())
-                    .map(|call| call.target.to_string()),
-                effects: effects.clone(),
-                level: self.table.level(),
-                label: self.table.label(),
-                cause: shown.abridged(),
-            },
-        )?;
+        let request = Request {
+            op: strongest.map_or(Kind::FsWriteRev, |call| call.kind),
+            target: strongest.filter(|_| effects.is_empty()).map(|call| call.target.to_string()),
+            effects: effects.clone(),
+            level: self.table.level(),
+            label: self.table.label(),
+            cause: shown.abridged(),
+        };
+        let ticket = Ticket::open(log, request)?;
         notes.into_iter().try_for_each(|note| log.append(ticket.id(), note))?;
 
-        let triage = match self.halted.clone().or(eviction) {
-            Some(why) => Triage::Denied(why, Vec::new()),
-            None => self.triage(&calls, cause.command.as_ref()),
+        let evaluation = match self.halted.clone().or(eviction) {
+            Some(reason) => Evaluation::Denied { reason, calls: Vec::new() },
+            None => self.evaluate(&calls, command),
         };
-        let overseer = self.overseer.as_mut().filter(|_| !matches!(triage, Triage::Denied(..)));
-        let veto = overseer.and_then(|overseer| overseer.judge(&calls, log).err());
-        let (decision, broker, reason, blockers) = match (triage, veto) {
-            (_, Some(why)) => (Verdict::Deny, "guardian", why, (0..calls.len()).collect()),
-            (Triage::Approved(by, why), _) => {
-                self.tally.spared += usize::from(by != "gate");
-                (Verdict::Approve, by, why.to_owned(), Vec::new())
+        let veto = match (&evaluation, &mut self.overseer) {
+            (Evaluation::Denied { .. }, _) | (_, None) => None,
+            (_, Some(overseer)) => overseer.judge(&calls, log).err(),
+        };
+        let is_vetoed = veto.is_some();
+        let (decision, broker, reason, blockers) = match (evaluation, veto) {
+            (_, Some(reason)) => (Verdict::Deny, "guardian", reason, (0..calls.len()).collect()),
+            (Evaluation::Denied { reason, calls }, _) => (Verdict::Deny, "gate", reason, calls),
+            (Evaluation::Approved(approver), _) => {
+                self.tally.spared += usize::from(approver != Approver::Gate);
+                let (broker, reason) = match approver {
+                    Approver::Gate => ("gate", "it needs no approval"),
+                    Approver::Manifest => ("manifest", "granted to an active skill"),
+                    Approver::Policy => ("policy", "allowed by the policy"),
+                    Approver::EarlierAnswer => (self.broker.name(), "answered earlier"),
+                };
+                (Verdict::Approve, broker, reason.to_owned(), Vec::new())
             }
-            (Triage::Denied(why, denied), _) => (Verdict::Deny, "gate", why, denied),
-            (Triage::Open(open), _) => {
+            (Evaluation::Open(open), _) => {
                 log.seal()?;
                 let redacted = |index, effect: &Effect| {
                     let text = diff.map(|diff| diff(index, effect)).unwrap_or_default().join("\n");
                     secrets::redact(&text).lines().map(str::to_owned).collect()
                 };
-                let question = Question {
+                let answer = self.broker.ask(&Question {
                     id: ticket.id(),
                     table: &self.table,
                     calls: &calls,
@@ -210,53 +257,48 @@ impl Gate {
                     open: &open,
                     diff: Some(&redacted),
                     cause: &shown,
-                };
-                let answer = self.broker.ask(&question);
-                let (decision, reason) = self.take_in(answer, &calls, cause.command);
+                });
+                let (decision, reason) = self.remember(answer, &calls, command);
                 (decision, self.broker.name(), reason, open)
             }
         };
-        let ruling = Ruling { decision, broker: broker.to_owned(), reason: reason.clone() };
-        if let Some(ticket) = ticket.rule(log, ruling)? {
+        ticket.rule(log, Ruling { decision, broker: broker.to_owned(), reason: reason.clone() })?;
+        if decision == Verdict::Approve {
             self.table.spend(&calls);
             calls.iter().try_for_each(|call| self.raise(&self.table.label_of(call), call, log))?;
-            return Ok(Outcome::Approved(Grant::new(ticket, effects)));
+            return Ok(Outcome::Approved(Grant { act, request: OpenRequest { ticket, effects } }));
         }
         self.tally.refused += 1;
-        let is_vetoed = broker == "guardian";
-        let describe = |i: usize| {
-            let call = calls.get(i)?;
-            let what = effects.get(i).map_or_else(|| call.to_string(), Effect::to_string);
+        let describe = |place: usize| {
+            let call = calls.get(place)?;
+            let what = effects.get(place).map_or_else(|| call.to_string(), Effect::to_string);
             Some((call.clone(), format!("{}{}", secrets::redact(&what), call.guard.remark())))
         };
         let calls = blockers.into_iter().filter_map(describe).collect();
         Ok(Outcome::Refused(Refused { reason, calls, is_vetoed }))
     }
 
-    fn take_in(
+    fn remember(
         &mut self,
         answer: Answer,
         calls: &[Call],
-        command: Option<String>,
+        command: Option<&str>,
     ) -> (Verdict, String) {
         self.tally.asked += usize::from(!matches!(answer, Answer::Unasked { .. }));
         let (verdict, reason) = match answer {
             Answer::Deny { reason } | Answer::Unasked { reason } => (Verdict::Deny, reason),
             Answer::Approve { reason, also, repeats } => {
-                // One command may open many connections, but each call of a tool is a question.
-                let told = calls
-                    .iter()
-                    .filter(|it| it.guard == Guard::Secret && it.kind == Kind::NetEgress);
-                self.disclosures.extend(told.map(|it| (it.target.to_string(), command.clone())));
-                self.commands.extend(command.filter(|_| repeats));
-                self.answers.extend(also.into_iter().map(|cap| self.table.places().matcher(cap)));
+                let places = self.table.places();
+                self.answers.allow_secrets(calls, command);
+                self.answers.commands.extend(command.filter(|_| repeats).map(str::to_owned));
+                self.answers.allowed.extend(also.into_iter().map(|cap| places.matcher(cap)));
                 (Verdict::Approve, reason)
             }
         };
         if let [Call { target: Target::Endpoint(endpoint), guard: Guard::None, .. }] = calls
             && self.choice.asks_person()
         {
-            self.hosts.insert(endpoint.clone(), verdict);
+            self.answers.hosts.insert(endpoint.clone(), verdict);
         }
         (verdict, reason)
     }

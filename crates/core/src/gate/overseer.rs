@@ -7,6 +7,7 @@ use std::{
 
 use super::{Call, Places};
 use crate::{
+    admitted::Admitted,
     audit::{Log, LogId},
     base::Result,
     model::{Digest, Hash, Manifest, SkillName},
@@ -14,7 +15,6 @@ use crate::{
 
 /// An admitted skill.
 #[derive(Clone, Copy, Debug)]
-
 pub struct Subject<'a> {
     pub name: &'a SkillName,
     pub digest: Digest,
@@ -23,6 +23,18 @@ pub struct Subject<'a> {
     /// Its own folder, and the pinned copy that it runs as.
     pub source: &'a Path,
     pub bytes: &'a Path,
+}
+
+impl<'a> From<&'a Admitted> for Subject<'a> {
+    fn from(skill: &'a Admitted) -> Self {
+        Self {
+            name: &skill.dir().name,
+            digest: skill.tree().digest(),
+            manifest: skill.manifest(),
+            source: &skill.dir().path,
+            bytes: skill.bytes(),
+        }
+    }
 }
 
 /// Each `Err(String)` is a denial, with its reason. Whatever goes wrong must be one.

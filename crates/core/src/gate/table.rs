@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Active, Call, Flow, Guard, Matcher, Places, Source, Target, rules::Rules};
+use super::{Active, Call, Flow, Guard, LabelledSource, Matcher, Places, Target, rules::Rules};
 use crate::{
     model::{Amount, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
     trust::Revocations,
@@ -27,7 +27,7 @@ pub struct Table {
     /// Each with its skill's place in `active`.
     granted: Vec<(usize, Matcher)>,
     rules: Rules,
-    /// Absent where the labels are another machine's to keep, as a Guardian's clients keep theirs.
+    /// Absent where the labels are another machine's to keep, as skillrein's own client of a Guardian keeps its.
     flow: Option<Flow>,
     /// The join of all that the session has read.
     read: Label,
@@ -68,7 +68,7 @@ impl Table {
     }
 
     #[must_use]
-    pub fn fenced(self, fence: Option<PathBuf>) -> Self {
+    pub(super) fn fenced(self, fence: Option<PathBuf>) -> Self {
         Self { fence, ..self }
     }
 
@@ -100,7 +100,7 @@ impl Table {
     }
 
     /// True if the session's label rose.
-    pub(super) fn raise(&mut self, label: &Label) -> bool {
+    pub fn raise(&mut self, label: &Label) -> bool {
         let rises = !self.label().dominates(label);
         self.read = self.read.join(label);
         rises
@@ -150,7 +150,7 @@ impl Table {
     }
 
     /// The labelled paths that are above the session's label.
-    pub fn covered(&self) -> impl Iterator<Item = &Source> {
+    pub fn covered(&self) -> impl Iterator<Item = &LabelledSource> {
         let (label, sources) = (self.label(), self.flow.iter().flat_map(|flow| &flow.sources));
         sources.filter(move |it| it.matcher.paths.is_some() && !label.dominates(&it.label))
     }
@@ -164,7 +164,7 @@ impl Table {
     }
 
     /// The first matching row of the table in `docs/gate.md`.
-    pub fn row(&self, call: &Call) -> Row {
+    pub(super) fn row(&self, call: &Call) -> Row {
         let enclaved = self.profile == Profile::Enclaved;
         if let Some(why) = self.forbidden(call) {
             return Row::Denied(why);
@@ -198,6 +198,11 @@ impl Table {
     /// Whether another grant or `allow` rule would get this call through.
     pub fn is_grantable(&self, call: &Call) -> bool {
         self.is_routine(call) && self.forbidden(call).is_none()
+    }
+
+    /// Whether a `deny` or an `ask` applies to this call.
+    pub fn has_restriction(&self, call: &Call) -> bool {
+        self.denial(call).is_some() || self.rules.ask_about(call)
     }
 
     /// The policy's `deny` rule for this call.
@@ -243,7 +248,7 @@ impl Table {
     }
 
     /// The policy's answer when it is the broker.
-    pub fn policy_allows(&self, call: &Call) -> bool {
+    pub(super) fn policy_allows(&self, call: &Call) -> bool {
         let mut allows = self.rules.with(RuleEffect::Allow);
         if call.guard.is_guarded() {
             return !self.rules.ask_about(call) && allows.any(|rule| rule.names(call));

@@ -1,4 +1,4 @@
-//! `steps/toolCallRequest`, through the decision table of local sessions.
+//! `steps/toolCallRequest`, through the evaluation of local sessions.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -8,17 +8,19 @@ use std::{
 use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     base::{Error, Result},
-    gate::{Active, BrokerChoice, Call, Guard, Places, Row, Table, Target},
-    model::{Hash, Kind, Profile, SkillName},
+    gate::{
+        Active, Answers, Approver, BrokerChoice, Call, Evaluation, Flow, Guard, Places, Table,
+        Target, evaluate,
+    },
+    model::{Hash, Kind, Profile, SkillName, secrets::redact},
 };
-use skillrein_runtime::session::is_protected;
 
 use super::{Referral, skills::revoked, state::Footing, turn::Turn};
 use crate::{
     Rules,
     registry::Standing,
     store::Db,
-    tool_call::ToolCall,
+    tool_call::{self, ToolCall},
     wire::verdict::{Decision, Verdict},
 };
 
@@ -31,7 +33,8 @@ const MAX_TABLES: usize = 1024;
 #[derive(Default)]
 pub struct Tables {
     registry: i64,
-    built: HashMap<(Hash, PathBuf), Result<Table, Verdict>>,
+    /// By the footing, the home folder, and whether the client has a gate of its own.
+    built: HashMap<(Hash, PathBuf, bool), Result<Table, Verdict>>,
 }
 
 impl Tables {
@@ -45,78 +48,97 @@ impl Tables {
 }
 
 impl Turn<'_> {
-    pub fn call(&mut self, it: &ToolCall) -> Result<Result<Verdict, Referral>> {
-        let (footing, broker) = (&self.session.state.footing, self.rules.broker);
-        let (mut open, mut payments, mut by) = (Vec::new(), Vec::new(), None);
-        let (mut is_routine, mut referred, mut referring) = (true, Vec::new(), None);
-        self.subject = String::with_capacity(128) + &it.tool;
-        if let Some(why) = &it.misfit {
+    pub fn call(&mut self, tool: &ToolCall) -> Result<Result<Verdict, Referral>> {
+        self.subject = String::with_capacity(128) + &tool.tool;
+        if let Some(why) = &tool.misfit {
             return Ok(Ok(Verdict::deny("gate_denied", why)));
         }
-        let mentions = it.mentions.iter().map(|call| (call, false));
-        for (call, is_needed) in it.calls.iter().map(|call| (call, true)).chain(mentions) {
-            let key = || (self.session.footing, home_for(footing, call));
-            let table = match self.tables.built.entry(key()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => {
-                    let table = build(self.db, self.rules, footing, slot.key().1.clone())?;
-                    slot.insert(table)
-                }
-            };
-            let table = match table {
-                Ok(table) => &*table,
-                Err(verdict) => return Ok(Ok(verdict.clone())),
-            };
-            if !is_needed && table.is_grantable(call) {
-                continue;
+        let footing = &self.session.state.footing;
+        let Some(home) = home_for(footing, &tool.calls) else {
+            let why = "it reaches into several home folders, and the session has not said which is its own";
+            return Ok(Ok(Verdict::deny("gate_denied", why)));
+        };
+        let table = match self.tables.built.entry((self.session.footing, home, tool.is_native)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => {
+                let table =
+                    build(self.db, self.rules, footing, slot.key().1.clone(), tool.is_native)?;
+                slot.insert(table)
             }
-            let call = if it.is_native { call.clone() } else { place(call, table.places()) };
-            let line = describe(&call, table.places());
+        };
+        let table = match table {
+            Ok(table) => &*table,
+            Err(verdict) => return Ok(Ok(verdict.clone())),
+        };
+
+        let places = table.places();
+        let mut calls = tool.calls.clone();
+        calls.extend(tool.mentions.iter().filter(|call| table.has_restriction(call)).cloned());
+        if !tool.is_native {
+            let sent = calls.iter().any(Call::is_outbound).then(|| {
+                tool_call::essence(&self.request.method, &self.request.payload).to_string()
+            });
+            calls = calls
+                .into_iter()
+                .map(|call| place(call, places).guarded(places, sent.as_deref()))
+                .collect();
+        }
+        for call in &calls {
             if self.subject.len() < 512 {
-                self.subject.extend([" ", &line]);
-            }
-            match table.row(&call) {
-                Row::Denied(why) => {
-                    return Ok(Ok(Verdict::deny("gate_denied", format!("{line}: {why}"))));
-                }
-                Row::Runs => {}
-                Row::Manifest => by = by.or(Some("granted")),
-                Row::Broker if broker.uses_policy() && table.policy_allows(&call) => {
-                    by = Some("allowed_by_policy");
-                }
-                Row::Broker if broker == BrokerChoice::Webhook => {
-                    referring = Some(key());
-                    referred.push(call.clone());
-                }
-                Row::Broker => {
-                    is_routine &= table.is_routine(&call);
-                    open.push(format!("{line}{}", call.guard.remark()));
-                }
-            }
-            if let Target::Payment { token, amount } = call.target {
-                payments.push((token, amount));
+                self.subject.extend([" ", &describe(call, places)]);
             }
         }
+        let label =
+            calls.iter().fold(table.label(), |label, call| label.join(&table.label_of(call)));
+        let raised = (label != table.label()).then_some(label);
 
-        let referral = referring.map(|key| match self.tables.built.get(&key) {
-            Some(Ok(table)) => Ok(Referral::new(self.request, it, table, &referred)),
-            _ => Err(Error::runtime("a call's table was lost")),
-        });
-        let verdict = match (referral.transpose()?, it.ruled.get()) {
-            (Some(referral), None) => return Ok(Err(referral)),
-            (Some(referral), Some(ruled)) => referral.verdict(ruled),
-            (None, Some(_)) => {
+        // An operator's earlier answers are in the database, where `consult` finds them.
+        let evaluation = evaluate(table, self.rules.broker, &Answers::default(), &calls, None);
+        let at = |places: &[usize]| {
+            Vec::from_iter(places.iter().filter_map(|place| calls.get(*place)).cloned())
+        };
+        let verdict = match (evaluation, tool.ruled.get()) {
+            (Evaluation::Denied { reason, calls: denied }, _) => {
+                let line = at(&denied).first().map(|call| describe(call, places));
+                Verdict::deny("gate_denied", format!("{}: {reason}", line.unwrap_or_default()))
+            }
+            (Evaluation::Open(open), ruled) if self.rules.broker == BrokerChoice::Webhook => {
+                let referral = Referral::new(self.request, tool, table, &at(&open));
+                match ruled {
+                    Some(ruled) => referral.verdict(ruled),
+                    None => return Ok(Err(referral)),
+                }
+            }
+            (_, Some(_)) => {
                 Verdict::deny("not_granted", "the session changed while the webhook was asked")
             }
-            (None, _) if open.is_empty() => by.into_iter().fold(Verdict::allow(), Verdict::noting),
-            (None, _) => self.consult(it, open, is_routine && payments.is_empty())?,
-        };
-        if verdict.decision == Decision::Allow && !payments.is_empty() {
-            for (token, amount) in payments {
-                let spent = self.session.state.footing.spent.entry(token).or_default();
-                *spent = spent.plus(amount);
+            (Evaluation::Approved(Approver::Manifest), _) => Verdict::allow().noting("granted"),
+            (Evaluation::Approved(Approver::Policy), _) => {
+                Verdict::allow().noting("allowed_by_policy")
             }
-            self.save()?;
+            (Evaluation::Approved(_), _) => Verdict::allow(),
+            (Evaluation::Open(open), _) => {
+                let open = at(&open);
+                let may_last = open.iter().all(|call| table.is_routine(call))
+                    && calls.iter().all(|call| call.kind != Kind::Pay);
+                let line =
+                    |call: &Call| format!("{}{}", describe(call, places), call.guard.remark());
+                let lines = open.iter().map(line).collect();
+                self.consult(tool, lines, may_last)?
+            }
+        };
+        if verdict.decision == Decision::Allow {
+            let (footing, mut has_changed) = (&mut self.session.state.footing, raised.is_some());
+            footing.label = raised.or(footing.label.take());
+            for call in calls {
+                if let Target::Payment { token, amount } = call.target {
+                    let spent = footing.spent.entry(token).or_default();
+                    (*spent, has_changed) = (spent.plus(amount), true);
+                }
+            }
+            if has_changed {
+                self.save()?;
+            }
         }
         Ok(Ok(verdict))
     }
@@ -127,6 +149,7 @@ fn build(
     rules: &Rules,
     footing: &Footing,
     home: PathBuf,
+    has_own_gate: bool,
 ) -> Result<Result<Table, Verdict>> {
     let mut active = Vec::new();
     for held in &footing.skills {
@@ -152,9 +175,15 @@ fn build(
     let workspace = footing.workspace.clone().unwrap_or_else(|| WORKSPACE.into());
     // As in a local session, a workspace never holds the whole home folder.
     let workspace = if home.starts_with(&workspace) { WORKSPACE.into() } else { workspace };
-    let places = Places { workspace, home, repository: None };
-    let mut table = Table::new(rules.profile, places, active, &rules.rules, |it, _| vec![it])
-        .wary(footing.is_wary);
+    let (places, as_written) =
+        (Places::new(workspace, home, &AGENT_FILES), |matcher, _| vec![matcher]);
+    let flow = (!has_own_gate).then(|| Flow::new(&rules.labels, &places, as_written));
+    let mut table =
+        Table::new(rules.profile, places, active, &rules.rules, as_written).wary(footing.is_wary);
+    if let Some(flow) = flow {
+        table = table.labelled(flow);
+        table.raise(&footing.label.clone().unwrap_or_default());
+    }
     let spent = footing.spent.iter().map(|(token, amount)| {
         Call::new(Kind::Pay, Target::Payment { token: token.clone(), amount: *amount })
     });
@@ -162,9 +191,15 @@ fn build(
     Ok(Ok(table))
 }
 
-/// A rule about `~/.ssh` must hold even for a client that does not say where it works.
-fn home_for(footing: &Footing, call: &Call) -> PathBuf {
-    footing.home.clone().or_else(|| home_of(call.target.path()?)).unwrap_or_else(|| HOME.into())
+/// A rule about `~/.ssh` must hold even for a client that does not say where it works. `None` if
+/// the calls leave it open which home folder is meant.
+fn home_for(footing: &Footing, calls: &[Call]) -> Option<PathBuf> {
+    if footing.home.is_some() {
+        return footing.home.clone();
+    }
+    let mut homes = calls.iter().filter_map(|call| home_of(call.target.path()?));
+    let first = homes.next().unwrap_or_else(|| HOME.into());
+    homes.all(|other| other == first).then_some(first)
 }
 
 /// The home folder that a path seems to lie in.
@@ -188,8 +223,8 @@ pub fn tidy(path: &Path) -> PathBuf {
 }
 
 /// Does for a remote path what a local session does for a staged effect.
-fn place(call: &Call, places: &Places) -> Call {
-    let Target::Path(path) = &call.target else { return call.clone() };
+fn place(call: Call, places: &Places) -> Call {
+    let Target::Path(path) = &call.target else { return call };
     let Places { workspace, home, .. } = places;
     let path =
         tidy(&path.strip_prefix("~").map_or_else(|_| workspace.join(path), |it| home.join(it)));
@@ -199,7 +234,10 @@ fn place(call: &Call, places: &Places) -> Call {
         Kind::FsRead if is_inside => (Kind::FsRead, Guard::None),
         Kind::FsRead if is_credential() => (Kind::FsRead, Guard::Asked),
         Kind::FsRead => (Kind::FsRead, Guard::OutOfView),
-        _ if is_protected(&path, workspace, home) => (Kind::FsWriteIrrev, Guard::Protected),
+        // Without the files, git's bookkeeping cannot be told from a new hook.
+        _ if path.iter().any(|name| name.eq_ignore_ascii_case(".git")) => {
+            (Kind::FsWriteIrrev, Guard::Protected)
+        }
         kind => (if is_inside { kind } else { Kind::FsWriteIrrev }, Guard::None),
     };
     Call { kind, target: Target::Path(path), guard }
@@ -208,6 +246,6 @@ fn place(call: &Call, places: &Places) -> Call {
 fn describe(call: &Call, places: &Places) -> String {
     match call.target.path() {
         Some(path) => format!("{}({})", call.kind, places.spell(path)),
-        None => call.to_string(),
+        None => redact(&call.to_string()).into_owned(),
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use skillrein_core::model::{Amount, Hash};
+use skillrein_core::model::{Amount, Hash, Label};
 
 use crate::wire::{Name, digest::AnyDigest, hooks};
 
@@ -41,6 +41,9 @@ pub struct Footing {
     pub is_wary: bool,
     /// By currency.
     pub spent: BTreeMap<String, Amount>,
+    /// The join of the labels of all that it was allowed to read, once that is above the lowest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<Label>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

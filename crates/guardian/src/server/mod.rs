@@ -82,6 +82,7 @@ pub fn serve(options: Options, console: impl FnOnce(Arc<Admin>) -> Router) -> Re
         broker,
         rules: policy.rules(),
         tools: policy.tools(),
+        labels: policy.labels(&settings)?,
         policies: policy.guardian().map(|(_, table)| table.clone()).collect(),
         operators: Operators::new(&home, operators)?,
         prompt_timeout: settings.prompt_timeout(),

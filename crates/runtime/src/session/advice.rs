@@ -2,68 +2,69 @@
 
 use skillrein_core::{
     base::text::{abridge, shell_quote},
-    gate::{BrokerChoice, Places, Refused, suggest_grants},
-    model::PolicyFile,
+    gate::{Places, Refused, suggest_grants},
+    model::{Capability, PolicyFile},
 };
 
 use super::Session;
 
-impl Session<'_> {
-    pub(super) fn explain(&self, refused: &Refused, consequence: &str) -> Vec<String> {
-        let head = format!("skillrein: refused: {}. {consequence}", refused.reason);
-        let calls = abridge(refused.calls.iter().map(|(_, line)| line.clone()), 20);
-        let help = if refused.is_vetoed { Vec::new() } else { self.help(refused) };
-        let rest = calls.into_iter().chain(help.iter().map(|it| format!("help: {it}")));
-        [head].into_iter().chain(rest.map(|line| format!("  {line}"))).collect()
+pub fn explain(session: &Session<'_>, refused: &Refused, consequence: &str) -> Vec<String> {
+    let mut details = abridge(refused.calls.iter().map(|(_, line)| line.clone()), 20);
+    if !refused.is_vetoed {
+        let help = [how_to_be_asked(session, refused), how_to_grant(session, refused)];
+        details.extend(help.into_iter().flatten().map(|help| format!("help: {help}")));
     }
+    let head = format!("skillrein: refused: {}. {consequence}", refused.reason);
+    [head].into_iter().chain(details.iter().map(|line| format!("  {line}"))).collect()
+}
 
-    fn help(&self, refused: &Refused) -> Vec<String> {
-        let (table, mut help) = (self.gate.table(), Vec::new());
-        let calls = || refused.calls.iter().map(|(call, _)| call);
-        // Not every broker asks the person, or reads `allow` rules.
-        let broker = self.gate.choice();
-        if !calls().all(|call| table.is_routine(call)) {
-            let way = match broker {
-                _ if self.boot.is_lasting => "only the person can allow it",
-                BrokerChoice::Library => "only the program's broker can allow it",
-                _ if broker.asks_person() => "run it in a terminal, where you will be asked",
-                _ => "to be asked, run it in a terminal with `--broker interactive`",
-            };
-            help.push(format!("no grant covers all of this; {way}"));
-        }
-        let grantable = calls().filter(|call| table.is_grantable(call));
-        let grants = suggest_grants(grantable, table.places(), Places::spell);
-        let quoted = |flag: &str| {
-            Vec::from_iter(grants.iter().map(|cap| format!("{flag}{}", shell_quote(cap))))
-        };
-        // The agent reads this, and can do neither.
-        let (grant, allow) = match self.boot.is_lasting {
-            true => {
-                ("the person can grant it for later sessions", "for later sessions, the person can")
-            }
-            false => ("to grant it", "to allow it,"),
-        };
-        match self.active().next() {
-            _ if grants.is_empty() => {}
-            // Approving a drifted skill again would also approve its changed bytes.
-            Some(skill)
-                if self.active().all(|it| it.is_current && it.dir.name == skill.dir.name)
-                    && grants.iter().all(|cap| cap.fit_for_manifest().is_ok()) =>
-            {
-                let held = skill.capabilities().map(|cap| format!("--cap {}", shell_quote(cap)));
-                let caps = Vec::from_iter(held.chain(quoted("--cap "))).join(" ");
-                let dirs =
-                    Vec::from_iter(self.active().map(|it| shell_quote(it.dir.to_name().display())));
-                help.push(format!("{grant}: skillrein approve {} {caps}", dirs.join(" ")));
-            }
-            _ => {
-                let home = &self.boot.home;
-                let policy = home.abbreviate(&home.config.join(PolicyFile::OPERATOR));
-                let grants = quoted("").join(" and ");
-                let also = if broker.uses_policy() { "" } else { ", and use `--broker policy`" };
-                help.push(format!("{allow} add an `allow` rule to {policy} for {grants}{also}"));
-            }
-        }
-        help
+fn how_to_be_asked(session: &Session<'_>, refused: &Refused) -> Option<String> {
+    if refused.calls.iter().all(|(call, _)| session.gate.table().is_routine(call)) {
+        return None;
     }
+    let way = match session.boot.broker {
+        _ if session.boot.is_lasting() => "only the person can allow it",
+        broker if broker.asks_person() => "run it in a terminal, where you will be asked",
+        _ => "to be asked, run it in a terminal with `--broker interactive`",
+    };
+    Some(format!("no grant covers all of this; {way}"))
+}
+
+fn how_to_grant(session: &Session<'_>, refused: &Refused) -> Option<String> {
+    let (boot, table) = (session.boot, session.gate.table());
+    let grantable =
+        refused.calls.iter().map(|(call, _)| call).filter(|call| table.is_grantable(call));
+    let grants = suggest_grants(grantable, table.places(), Places::spell);
+    if grants.is_empty() {
+        return None;
+    }
+    // In a lasting session the agent reads this, and can do neither.
+    if let Some(command) = approve_command(session, &grants) {
+        let lead = if boot.is_lasting() {
+            "the person can grant it for later sessions"
+        } else {
+            "to grant it"
+        };
+        return Some(format!("{lead}: {command}"));
+    }
+    let lead =
+        if boot.is_lasting() { "for later sessions, the person can" } else { "to allow it," };
+    let policy = boot.home.abbreviate(&boot.home.config.join(PolicyFile::OPERATOR));
+    let grants = Vec::from_iter(grants.iter().map(shell_quote)).join(" and ");
+    let also = if boot.broker.uses_policy() { "" } else { ", and use `--broker policy`" };
+    Some(format!("{lead} add an `allow` rule to {policy} for {grants}{also}"))
+}
+
+/// If one skill is active, and a manifest can hold the `grants`.
+fn approve_command(session: &Session<'_>, grants: &[Capability]) -> Option<String> {
+    let first = session.active().next()?;
+    // Approving a drifted skill again would also approve its changed bytes.
+    let is_one_skill =
+        session.active().all(|skill| skill.is_current() && skill.dir().name == first.dir().name);
+    if !is_one_skill || grants.iter().any(|grant| grant.fit_for_manifest().is_err()) {
+        return None;
+    }
+    let folders = session.active().map(|skill| shell_quote(skill.dir().to_name().display()));
+    let flags = first.capabilities().chain(grants).map(|cap| format!("--cap {}", shell_quote(cap)));
+    Some(format!("skillrein approve {}", Vec::from_iter(folders.chain(flags)).join(" ")))
 }

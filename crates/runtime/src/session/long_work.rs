@@ -28,20 +28,18 @@ pub struct LongWork {
 }
 
 impl LongWork {
-    pub fn run<T>(self, doing: &'static str, work: impl FnOnce() -> T) -> T {
-        progress::task(doing, self.output, self.is_stopped, work)
-    }
-}
-
-impl Session<'_> {
     /// An interrupt from before now was meant for the command.
-    pub(super) fn long_work(&self, waiter: &Waiter) -> LongWork {
-        let counters = [Arc::clone(&self.interrupts), Arc::clone(&waiter.interrupts)];
+    pub fn new(session: &Session<'_>, waiter: &Waiter) -> Self {
+        let counters = [Arc::clone(&session.interrupts), Arc::clone(&waiter.interrupts)];
         let count = move || counters.iter().map(|counter| counter.load(Relaxed)).sum::<u64>();
-        let (stop, before) = (Arc::clone(&self.stop), count());
-        LongWork {
+        let (stop, before) = (Arc::clone(&session.stop), count());
+        Self {
             output: waiter.output.as_ref().and_then(|output| output.try_clone().ok()),
             is_stopped: Box::new(move || stop.load(Relaxed) || count() != before),
         }
+    }
+
+    pub fn run<T>(self, doing: &'static str, work: impl FnOnce() -> T) -> T {
+        progress::task(doing, self.output, self.is_stopped, work)
     }
 }

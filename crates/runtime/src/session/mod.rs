@@ -1,182 +1,279 @@
-//! A session: bootstrap and admission, the supervisor, and undo.
+//! A session's gate, log and admitted skills, and the steps that change them. The supervisor says
+//! when each step is due.
 
-mod admit;
-mod advice;
-mod books;
-mod bootstrap;
-pub mod dispatch;
-mod exec;
-mod git;
-mod host;
-mod invocation;
-mod keeping;
-mod labels;
-pub mod live;
-mod locate;
-mod long_work;
-mod network;
-mod protect;
+pub(crate) mod admission;
+pub(crate) mod advice;
+pub(crate) mod check;
+pub(crate) mod delegated_write;
+pub(crate) mod git;
+pub(crate) mod labels;
+pub(crate) mod long_work;
+mod protected;
+mod recovery;
 mod redirect;
-mod rounds;
-mod traffic;
-mod transaction;
+pub(crate) mod retention;
+pub(crate) mod transaction;
+pub(crate) mod unconfined;
 mod undo;
-mod view;
-mod writing;
 
 use std::{
     ffi::OsString,
-    path::PathBuf,
+    path::{Path, PathBuf},
+    rc::Rc,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64},
     },
 };
 
-pub use admit::Admitted;
-pub use bootstrap::Bootstrap;
-pub use exec::{Exec, exec};
-pub use host::suspend;
-pub use keeping::settle;
-pub use protect::is_protected;
+pub use recovery::settle;
+use skillrein_core::{
+    admitted::Admitted,
+    audit::{Event, Finding, Log, LogId, Snapshot, Start, Workspace, WorkspaceLock},
+    base::{Error, Result, files, format::Format, text::note},
+    gate::{Broker, BrokerChoice, Gate, Grant, Outcome, Overseer, Proposal},
+    model::{PolicyFile, secrets},
+};
+use skillrein_sandbox::Moment;
 pub use transaction::read_text;
 pub use undo::{UndoPreview, preview_undo, undo};
 
-use skillrein_core::{
-    audit::{Event, Finding, Workspace},
-    base::Result,
-    gate::{Broker, BrokerChoice, Gate, Overseer},
-    model::{PolicyFile, Profile},
-    trust::Revocations,
+use crate::{
+    Bootstrap, FAILED,
+    broker::{Inbox, Person, Screen, Webhook},
 };
 
-use self::books::Books;
-use crate::broker::{Inbox, Person, Screen, Webhook};
+/// Who is there to be asked.
+pub enum Asked {
+    /// On this screen, if there is one, and in the inbox.
+    Person(Option<Box<dyn Screen>>),
+    /// The broker of a program that uses the library.
+    Program(Box<dyn Broker>),
+}
 
-/// A command's status when an effect or a host was refused.
-pub const REFUSED: u8 = 77;
-/// When skillrein failed or met a conflict. Apart from what commands use, as with `env`.
-pub const FAILED: u8 = 125;
-
-/// What the operator sets for a session.
-pub struct Terms {
-    pub workspace: Option<PathBuf>,
-    pub profile: Profile,
-    pub policy: Option<PathBuf>,
-    pub broker: BrokerChoice,
-    /// Variables to pass although they look like credentials.
-    pub env: Vec<String>,
+/// Who has a say besides the manifests and the policy.
+pub struct Deciders {
+    pub asked: Asked,
     pub overseer: Option<Box<dyn Overseer>>,
 }
 
-/// The supervisor. It alone holds the gate and the log, on one thread.
-struct Session<'a> {
-    boot: &'a Bootstrap,
-    books: Books,
-    skills: Vec<Admitted>,
-    gate: Gate,
+/// Why a call was not carried out.
+#[derive(Debug)]
+pub enum Denial {
+    /// With the lines that say so. The log has the refusal already.
+    Refused(Vec<String>),
+    Failed(Error),
+}
+
+impl From<Error> for Denial {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Denial {
+    pub fn into_lines(self) -> Vec<String> {
+        match self {
+            Self::Refused(lines) => lines,
+            Self::Failed(error) => {
+                let help = error.help.map(|help| format!("help: {help}"));
+                let rest = error.details.into_iter().chain(help).map(|line| format!("  {line}"));
+                [format!("skillrein: {}", error.message)].into_iter().chain(rest).collect()
+            }
+        }
+    }
+}
+
+pub type Gated<T> = Result<T, Denial>;
+
+pub(crate) struct Session<'a> {
+    pub boot: &'a Bootstrap,
+    pub log: Log,
+    pub gate: Gate,
+    pub skills: Vec<Admitted>,
+    /// The workspace when the session began, and a moment from before that was read.
+    pub baseline: Rc<Snapshot>,
+    pub started: Moment,
+    /// The last snapshot, which is the next one's cache.
+    pub latest: Rc<Snapshot>,
+    /// Its staging folder. One that outlives its log's writer marks a crash.
+    pub scratch: PathBuf,
+    /// For the agent, with the next command's output.
+    pub notices: Vec<String>,
     /// Set when skillrein is told to stop.
-    stop: Arc<AtomicBool>,
+    pub stop: Arc<AtomicBool>,
     /// How often the keyboard has interrupted it.
-    interrupts: Arc<AtomicU64>,
+    pub interrupts: Arc<AtomicU64>,
     /// What the last check between rounds found, so that each finding is logged once.
     reported: Vec<Finding>,
 }
 
 impl<'a> Session<'a> {
-    fn open(
-        boot: &'a Bootstrap,
-        terms: Terms,
-        command: &[OsString],
-        screen: Option<Box<dyn Screen>>,
-    ) -> Result<Self> {
-        Self::open_with(boot, terms, command, screen, None)
-    }
-
-    /// `own` is the broker of a program that uses the library.
-    fn open_with(
-        boot: &'a Bootstrap,
-        terms: Terms,
-        command: &[OsString],
-        screen: Option<Box<dyn Screen>>,
-        mut own: Option<Box<dyn Broker>>,
-    ) -> Result<Self> {
-        if terms.broker == BrokerChoice::Webhook {
-            own = Some(Box::new(Webhook::new(
-                &boot.home,
-                &boot.settings,
-                Some(&boot.workspace.root),
-            )?));
-        }
-        let (books, stop) = (Books::open(boot, command, terms.broker)?, Arc::default());
-        let person = Person {
-            screen,
-            inbox: Inbox::new(&boot.home),
-            is_patient: boot.is_lasting && terms.broker == BrokerChoice::Interactive,
-            session: books.log.id().to_string(),
-            timeout: boot.settings.prompt_timeout(),
-            policy_file: boot.home.config.join(PolicyFile::OPERATOR),
-            is_lasting: boot.is_lasting,
-            stop: Arc::clone(&stop),
+    /// `command` names the session in its log.
+    pub fn open(boot: &'a Bootstrap, command: &[OsString], deciders: Deciders) -> Result<Self> {
+        let Bootstrap { home, workspace, .. } = boot;
+        let asked = match boot.broker {
+            BrokerChoice::Webhook => {
+                Asked::Program(Box::new(Webhook::new(home, &boot.settings, Some(&workspace.root))?))
+            }
+            _ => deciders.asked,
         };
-        let mut gate =
-            Gate::new(boot.table(Vec::new()), terms.broker, own.unwrap_or(Box::new(person)));
-        let home = boot.home.clone();
-        gate.revoked = Some(Box::new(move || Revocations::load(&home)));
-        gate.overseer = terms.overseer;
+        let lock = settle(home, workspace)?;
+        if workspace.commit_count(&lock)? == 0 && workspace.sessions()?.is_empty() {
+            recovery::warn_of_copied_commit(home, workspace);
+        }
+        let started = Moment::now();
+        let (hash, baseline) = workspace.record_baseline(&lock)?;
+        let id = LogId::new_session()?;
+        let mut log = Log::open(home, &id)?;
+        log.note(Event::SessionStart(Start {
+            format: Format::CURRENT,
+            workspace: workspace.root.clone().into(),
+            command: command.iter().map(|word| Path::new(word).into()).collect(),
+            profile: boot.setup.profile,
+            broker: boot.broker.to_string(),
+            baseline: hash,
+            commits: workspace.commit_count(&lock)?,
+        }))?;
+        log.seal()?;
+        let scratch = retention::scratch(workspace, &id);
+        files::private_dir(&scratch)?;
+        workspace.add_session(&lock, &id)?;
+
+        let stop = Arc::default();
+        let broker = match asked {
+            Asked::Program(broker) => broker,
+            Asked::Person(screen) => Box::new(Person {
+                screen,
+                inbox: Inbox::new(home),
+                is_patient: boot.is_lasting() && boot.broker == BrokerChoice::Interactive,
+                session: id.to_string(),
+                timeout: boot.settings.prompt_timeout(),
+                policy_file: home.config.join(PolicyFile::OPERATOR),
+                is_lasting: boot.is_lasting(),
+                stop: Arc::clone(&stop),
+            }),
+        };
+        let mut gate = Gate::new(&boot.setup, home.clone(), boot.broker, broker);
+        gate.overseer = deciders.overseer;
+        let baseline = Rc::new(baseline);
         Ok(Self {
             boot,
-            books,
-            skills: Vec::new(),
+            log,
             gate,
+            skills: Vec::new(),
+            latest: Rc::clone(&baseline),
+            baseline,
+            started,
+            scratch,
+            notices: Vec::new(),
             stop,
             interrupts: Arc::default(),
             reported: Vec::new(),
         })
     }
 
-    /// Before any skill is admitted.
-    fn start_overseer(&mut self) -> Result<()> {
-        let (places, stop) = (self.gate.table().places().clone(), Arc::clone(&self.stop));
-        let Some(overseer) = &mut self.gate.overseer else { return Ok(()) };
-        overseer.start(&places, stop, &mut self.books.log)
-    }
-
-    fn workspace(&self) -> &'a Workspace {
+    pub fn workspace(&self) -> &'a Workspace {
         &self.boot.workspace
     }
 
-    fn old_bytes(&self) -> PathBuf {
-        self.books.log.id().old_bytes(&self.boot.home)
+    pub fn lock_workspace(&self) -> Result<WorkspaceLock> {
+        settle(&self.boot.home, self.workspace())
     }
 
-    fn active(&self) -> impl Iterator<Item = &Admitted> + Clone {
+    pub fn snapshot(&mut self) -> Result<Rc<Snapshot>> {
+        self.latest = Rc::new(Snapshot::take(&self.workspace().root, Some(&self.latest))?);
+        Ok(Rc::clone(&self.latest))
+    }
+
+    pub fn old_bytes(&self) -> PathBuf {
+        self.log.id().old_bytes(&self.boot.home)
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Admitted> + Clone {
         self.skills.iter().filter(|skill| skill.is_active)
     }
 
-    /// Hands the overseer the log's head, which must be sealed.
-    fn lodge(&mut self, closed: bool) -> Result<()> {
-        let (log, (records, head)) = (self.books.log.id(), self.books.log.head());
-        self.gate.overseer.as_mut().map_or(Ok(()), |it| it.lodge(log, records, head, closed))
+    /// The skills that were revoked since they were admitted.
+    pub fn revoked(&self) -> impl Iterator<Item = &Admitted> {
+        self.skills.iter().filter(|skill| self.gate.revocation_of(skill).is_some())
+    }
+
+    /// A person reads it at once, and an agent with its next command's output.
+    pub fn tell(&mut self, line: String) {
+        if self.boot.is_lasting() {
+            self.notices.push(line);
+        } else {
+            note!("{line}");
+        }
+    }
+
+    pub fn tell_all(&mut self, lines: impl IntoIterator<Item = String>) {
+        lines.into_iter().for_each(|line| self.tell(line));
+    }
+
+    /// Puts a proposal to the gate. `if_refused` says what then has not happened.
+    pub fn decide<A>(&mut self, proposal: Proposal<'_, A>, if_refused: &str) -> Gated<Grant<A>> {
+        match self.gate.decide(proposal, &mut self.log)? {
+            Outcome::Approved(grant) => Ok(grant),
+            Outcome::Refused(refused) => {
+                Err(Denial::Refused(advice::explain(self, &refused, if_refused)))
+            }
+        }
+    }
+
+    /// Logs the refusal of something that never became a request.
+    pub fn refuse(&mut self, why: impl AsRef<str>) -> Denial {
+        let message = format!("{:.2000}", secrets::redact(why.as_ref()));
+        let line = format!("skillrein: refused: {message}.");
+        match self.log.note(Event::HarnessRefused { message }).and_then(|()| self.log.seal()) {
+            Ok(()) => Denial::Refused(vec![line]),
+            Err(error) => Denial::Failed(error),
+        }
+    }
+
+    /// Hands the overseer the log's head, after a commit. The closing checkpoint covers this one,
+    /// and its failure is reported.
+    pub fn lodge_checkpoint(&mut self) {
+        if let Some(overseer) = &mut self.gate.overseer {
+            let (records, head) = self.log.head();
+            let _ = overseer.lodge(self.log.id(), records, head, false);
+        }
+    }
+
+    /// Fails once the session was aborted.
+    pub fn ensure_running(&self) -> Result<()> {
+        let Some(why) = self.gate.halted() else { return Ok(()) };
+        let id = self.log.id();
+        Err(Error::check(why).help(format!(
+            "`skillrein audit check {id}` lists what differs, and `skillrein undo {id}` puts files back"
+        )))
     }
 
     /// Fails, once the log is closed, if the last round's check does.
-    fn close(mut self, status: u8) -> Result<()> {
-        self.books.tidy(self.boot)?;
-        let was_aborted = self.gate.halted().is_some();
-        let checked = self.between_rounds(|_| false).and_then(|()| self.ensure_running());
-        let checked = if was_aborted { Ok(()) } else { checked };
+    pub fn close(mut self, status: u8) -> Result<()> {
+        redirect::record(&mut self)?;
+        // What is left in the folder goes when the next command settles the workspace.
+        if files::remove_tree(&self.scratch).is_ok() {
+            retention::prune(&self.boot.home, &self.boot.settings, self.log.id(), self.started);
+        }
+        let checked = match self.gate.halted() {
+            Some(_reported_already) => Ok(()),
+            None => check::between_rounds(&mut self, |_| false),
+        };
         let status = if checked.is_ok() { status } else { FAILED };
         if let Some(overseer) = &mut self.gate.overseer {
             for skill in self.skills.iter().filter(|skill| skill.is_active) {
-                overseer.unload(skill.subject(), &mut self.books.log);
+                overseer.unload(skill.into(), &mut self.log);
             }
-            overseer.end(status, &mut self.books.log);
+            overseer.end(status, &mut self.log);
         }
-        self.books.log.note(Event::SessionEnd { status })?;
-        let (id, (records, head)) = (self.books.log.id().clone(), self.books.log.head());
-        self.books.log.close()?;
-        self.gate.overseer.as_mut().map_or(Ok(()), |it| it.lodge(&id, records, head, true))?;
+        self.log.note(Event::SessionEnd { status })?;
+        let (id, (records, head)) = (self.log.id().clone(), self.log.head());
+        self.log.close()?;
+        if let Some(overseer) = &mut self.gate.overseer {
+            overseer.lodge(&id, records, head, true)?;
+        }
         checked
     }
 }

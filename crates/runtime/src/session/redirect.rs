@@ -12,61 +12,55 @@ use std::{
 use skillrein_core::{
     audit::{self, Known, disk},
     base::{Context, Result, files},
-    gate::Grant,
+    gate::OpenRequest,
     model::{Effect, Node},
 };
 use skillrein_sandbox as sandbox;
 
-use super::{Books, Bootstrap, settle};
+use super::Session;
 
-impl Books {
-    pub(super) fn record_redirections(&mut self, boot: &Bootstrap) -> Result<()> {
-        let Bootstrap { home, workspace, .. } = boot;
-        let mut paths = BTreeSet::from_iter(
-            [1, 2].iter().filter_map(|fd| fs::read_link(format!("/proc/self/fd/{fd}")).ok()),
-        );
-        paths.retain(|path| path.starts_with(&workspace.root) && path.is_file());
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let lock = settle(home, workspace)?;
-        self.log.seal()?;
-        let records = audit::read_commits(home, self.log.id())?;
-        let logged = audit::commits_in(&records);
-        let mut effects = Vec::new();
-        for path in paths.iter().map(|path| workspace.relative(path)) {
-            let mut earlier =
-                logged.iter().flat_map(|commit| commit.effects).filter(|it| *it.path == *path);
-            let before = earlier
-                .next_back()
-                .map_or_else(|| self.baseline.get(path), |it| Known::Is(it.after.clone()));
-            let after =
-                disk::observe(&workspace.absolute(path)).at("read", path)?.map(|seen| seen.node);
-            match before {
-                Known::Is(before) if !Node::agree(before.as_ref(), after.as_ref()) => {
-                    effects.push(Effect::new(path.into(), before, after));
-                }
-                _ => {}
-            }
-        }
-        if effects.is_empty() {
-            return Ok(());
-        }
-
-        let number = workspace.next_commit(&lock, self.log.id())?;
-        let kept = self.log.id().old_bytes(home).join(number.to_string());
-
-        for (index, effect) in effects.iter().enumerate() {
-            let (file, old) =
-                (workspace.absolute(&effect.path), kept.join(sandbox::old_name(index)));
-            files::private_dir(files::parent(&old))?;
-            keep_start(&file, effect.before.as_ref(), &old).at("write", &old)?;
-        }
-        let grant =
-            Grant::by_operator(&mut self.log, "their shell redirected the output", effects)?;
-        grant.executed(&mut self.log, Some(number))?;
-        self.log.seal()
+pub fn record(session: &mut Session<'_>) -> Result<()> {
+    let (home, workspace) = (&session.boot.home, session.workspace());
+    let mut paths = BTreeSet::from_iter(
+        [1, 2].iter().filter_map(|fd| fs::read_link(format!("/proc/self/fd/{fd}")).ok()),
+    );
+    paths.retain(|path| path.starts_with(&workspace.root) && path.is_file());
+    if paths.is_empty() {
+        return Ok(());
     }
+    let lock = session.lock_workspace()?;
+    session.log.seal()?;
+    let records = audit::read_commits(home, session.log.id())?;
+    let logged = audit::commits_in(&records);
+    let mut effects = Vec::new();
+    for path in paths.iter().map(|path| workspace.relative(path)) {
+        let last =
+            logged.iter().flat_map(|commit| commit.effects).rfind(|effect| *effect.path == *path);
+        let before = last
+            .map_or_else(|| session.baseline.get(path), |effect| Known::Is(effect.after.clone()));
+        let after =
+            disk::observe(&workspace.absolute(path)).at("read", path)?.map(|seen| seen.node);
+        if let Known::Is(before) = before
+            && !Node::agree(before.as_ref(), after.as_ref())
+        {
+            effects.push(Effect::new(path.into(), before, after));
+        }
+    }
+    if effects.is_empty() {
+        return Ok(());
+    }
+
+    let number = workspace.next_commit(&lock, session.log.id())?;
+    let kept = session.old_bytes().join(number.to_string());
+    for (index, effect) in effects.iter().enumerate() {
+        let (file, old) = (workspace.absolute(&effect.path), kept.join(sandbox::old_name(index)));
+        files::private_dir(files::parent(&old))?;
+        keep_start(&file, effect.before.as_ref(), &old).at("write", &old)?;
+    }
+    let log = &mut session.log;
+    OpenRequest::after_the_fact(log, "operator", "their shell redirected the output", effects)?
+        .executed(log, Some(number))?;
+    log.seal()
 }
 
 /// Output is appended, so the old bytes are the start of the new. `undo` checks that they are.

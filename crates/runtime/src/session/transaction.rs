@@ -7,22 +7,28 @@ use std::{
 };
 
 use skillrein_core::{
+    admitted::Admitted,
     audit::{Cause, Event, WorkspaceLock},
-    base::{Error, Result, nofollow, text::abridge},
-    gate::{Call, Guard, Outcome, Proposal, Target},
-    model::{Effect, Effects, Kind, Node, Op},
+    base::{Error, nofollow, text::abridge},
+    gate::{Call, Commit, Grant, Guard, Proposal},
+    model::{Effect, Effects, Node, Op},
     skill::{Entry, META_DIR, is_litter, is_outside_digest},
 };
 use skillrein_sandbox::{self as sandbox, Area, Origin, SetAside, Source, Staged, StartState};
 
-use super::{Admitted, Session, git::Bookkeeper, long_work::Waiter, protect::Protected, settle};
+use super::{
+    Denial, Gated, Session,
+    git::Bookkeeper,
+    long_work::{LongWork, Waiter},
+    protected::Protected,
+};
 use crate::broker::diff_lines;
 
 /// A larger file is described, not diffed.
 const MAX_DIFFED: u64 = 1 << 20;
 
 /// What a command left in its staging layers.
-pub struct Work<'a> {
+pub struct Transaction<'a> {
     pub areas: &'a [Area],
     pub start: StartState<'a>,
     pub cause: &'a Cause,
@@ -35,183 +41,195 @@ pub struct Work<'a> {
     pub waiter: &'a Waiter,
 }
 
-/// For each effect, the call that it amounts to and where its bytes are.
-pub struct Proposed<'a> {
-    pub calls: Vec<Call>,
+#[derive(Default)]
+pub struct Committed {
+    pub effects: Effects,
+    /// What to say about it.
+    pub remarks: Vec<String>,
+}
+
+impl Transaction<'_> {
+    /// The command's work is not thrown away over something that it could not help.
+    pub fn carry_out(&self, session: &mut Session<'_>) -> Gated<Committed> {
+        let mut aside = SetAside::new(session.workspace(), &session.old_bytes());
+        self.judge(session, &mut aside).map_err(|denial| match denial {
+            Denial::Failed(error) => {
+                let help = error.help.clone().unwrap_or_else(|| "run the command again".to_owned());
+                let kept = set_aside(self.areas, &mut aside).map(|kept| format!("; {kept}"));
+                let message = format!("{}. Nothing was written.", error.message);
+                Denial::Failed(Error { message, ..error }.help(help + &kept.unwrap_or_default()))
+            }
+            Denial::Refused(mut lines) => {
+                if self.is_mixed {
+                    lines.extend(set_aside(self.areas, &mut aside).map(|kept| format!("  {kept}")));
+                }
+                Denial::Refused(lines)
+            }
+        })
+    }
+
+    fn judge(&self, session: &mut Session<'_>, aside: &mut SetAside<'_>) -> Gated<Committed> {
+        // Held from reading to committing, so that two commands that both made a folder take turns.
+        let lock = session.lock_workspace()?;
+        let Staged { effects, origins, conflicts } = LongWork::new(session, self.waiter)
+            .run("reading the command's writes", || Staged::read(self.areas, &self.start))?;
+        if self.discard.is_some() || !conflicts.is_empty() {
+            for mutation in mutations(session, &effects) {
+                session.log.note(mutation)?;
+            }
+            let reasons =
+                self.discard.map_or_else(|| conflicts.clone(), |why| vec![why.to_owned()]);
+            session.log.note(Event::SandboxDiscarded { effects: effects.len(), reasons })?;
+            if let Some(why) = self.discard {
+                let remarks = vec![format!("skillrein: {why}. Nothing was written.")];
+                return Ok(Committed { remarks, ..Committed::default() });
+            }
+            let error = Error::runtime("conflict").help(sandbox::way_out(&conflicts));
+            return Err(error.details(abridge(conflicts.into_iter(), 20)).into());
+        }
+
+        let all = guards(session, &effects, &origins).into_iter().zip(effects).zip(origins);
+        let wanted =
+            all.filter(|((guard, effect), _)| !self.is_incidental(session, effect, *guard));
+        let ((guards, effects), origins): ((Vec<_>, Vec<_>), Vec<_>) = wanted.unzip();
+        if effects.is_empty() {
+            return Ok(Committed::default());
+        }
+        Changes { effects, guards, origins: &origins, cause: self.cause }.commit_locked(
+            session,
+            self.waiter,
+            aside,
+            lock,
+        )
+    }
+
+    /// Whether the effect is dropped. Refreshing a cache such as __pycache__ is not worth a question.
+    fn is_incidental(&self, session: &Session<'_>, effect: &Effect, guard: Guard) -> bool {
+        match effect.op {
+            Op::Overwrite | Op::Touch if is_litter(&effect.path) => !session
+                .gate
+                .would_approve(&Call::of_effect(effect, guard, &session.boot.setup.places)),
+            _ => {
+                effect.after.is_none()
+                    && self.placeholders.contains(&session.workspace().absolute(&effect.path))
+            }
+        }
+    }
+}
+
+/// Effects to put to the gate, each with what is special about its path and where its bytes are.
+pub struct Changes<'a> {
     pub effects: Vec<Effect>,
+    pub guards: Vec<Guard>,
     pub origins: &'a [Origin],
     pub cause: &'a Cause,
 }
 
-pub enum Transacted {
-    /// With what to say.
-    Committed(Effects, Vec<String>),
-    Discarded,
-    /// With what to say.
-    Refused(Vec<String>),
-}
-
-impl Session<'_> {
-    /// The command's work is not thrown away over something that it could not help.
-    pub(super) fn transact(&mut self, work: &Work<'_>) -> Result<Transacted> {
-        if work.areas.iter().all(Area::is_untouched) {
-            return Ok(Transacted::Committed(Effects::default(), Vec::new()));
-        }
-        let mut aside = SetAside::new(self.workspace(), &self.old_bytes());
-        match self.judge(work, &mut aside) {
-            Err(error) => {
-                let help = error.help.clone().unwrap_or_else(|| "run the command again".to_owned());
-                let kept = set_aside(work.areas, &mut aside).map(|kept| format!("; {kept}"));
-                let message = format!("{}. Nothing was written.", error.message);
-                Err(Error { message, ..error }.help(help + &kept.unwrap_or_default()))
-            }
-            Ok(Transacted::Refused(mut lines)) if work.is_mixed => {
-                lines.extend(set_aside(work.areas, &mut aside).map(|kept| format!("  {kept}")));
-                Ok(Transacted::Refused(lines))
-            }
-            transacted => transacted,
-        }
-    }
-
-    fn judge(&mut self, work: &Work<'_>, aside: &mut SetAside<'_>) -> Result<Transacted> {
-        let Work { areas, start, cause, discard, placeholders, waiter, .. } = work;
-        // Held from reading to committing, so that two commands that both made a folder take turns.
-        let lock = settle(&self.boot.home, self.workspace())?;
-        let Staged { effects, origins, conflicts } = self
-            .long_work(waiter)
-            .run("reading the command's writes", || Staged::read(areas, start))?;
-        if discard.is_some() || !conflicts.is_empty() {
-            self.mutations(&effects).into_iter().try_for_each(|note| self.books.log.note(note))?;
-            let reasons = discard.map_or_else(|| conflicts.clone(), |why| vec![why.to_owned()]);
-            self.books.log.note(Event::SandboxDiscarded { effects: effects.len(), reasons })?;
-            if discard.is_some() {
-                return Ok(Transacted::Discarded);
-            }
-            return Err(Error::runtime("conflict")
-                .help(sandbox::way_out(&conflicts))
-                .details(abridge(conflicts.into_iter(), 20)));
-        }
-
-        // Refreshing a cache such as __pycache__ is not worth a question, and does no harm if dropped.
-        let wanted = |(call, (effect, _)): &(Call, (Effect, Origin))| {
-            let refresh = matches!(effect.op, Op::Overwrite | Op::Touch) && is_litter(&effect.path);
-            let is_ours = |it: &PathBuf| effect.after.is_none() && call.target.path() == Some(it);
-            (!refresh || self.gate.would_approve(call)) && !placeholders.iter().any(is_ours)
-        };
-        let all = self.calls(&effects, &origins).into_iter().zip(effects.into_iter().zip(origins));
-        let (calls, (effects, origins)): (Vec<_>, (Vec<_>, Vec<_>)) = all.filter(wanted).unzip();
-        if effects.is_empty() {
-            return Ok(Transacted::Committed(Effects::default(), Vec::new()));
-        }
-        self.commit_for(waiter, Proposed { calls, effects, origins: &origins, cause }, aside, lock)
-    }
-
+impl Changes<'_> {
     /// Asks the gate, and carries out what it grants.
-    pub(super) fn commit(
-        &mut self,
-        proposed: Proposed<'_>,
+    pub fn commit(self, session: &mut Session<'_>) -> Gated<Committed> {
+        let lock = session.lock_workspace()?;
+        let mut aside = SetAside::new(session.workspace(), &session.old_bytes());
+        match self.commit_locked(session, &Waiter::default(), &mut aside, lock) {
+            Err(Denial::Failed(error)) => Err(error
+                .details(aside.place().map(|folder| format!("the new version is in {folder}")))
+                .into()),
+            decided => decided,
+        }
+    }
+
+    fn commit_locked(
+        self,
+        session: &mut Session<'_>,
+        waiter: &Waiter,
+        aside: &mut SetAside<'_>,
         lock: WorkspaceLock,
-    ) -> Result<Transacted> {
-        let mut aside = SetAside::new(self.workspace(), &self.old_bytes());
-        self.commit_for(&Waiter::default(), proposed, &mut aside, lock).map_err(|error| {
-            error.details(aside.place().map(|folder| format!("the new version is in {}", folder)))
+    ) -> Gated<Committed> {
+        let (origins, mut lock) = (self.origins, Some(lock));
+        let grant = self.decide(session, |session, proposal| {
+            // A person may take minutes, and other sessions should not wait for that.
+            if session.gate.would_ask(proposal.calls()) {
+                lock = None;
+            }
+            proposal
+        })?;
+        let lock = match lock.map_or_else(|| session.lock_workspace(), Ok) {
+            Ok(lock) => lock,
+            Err(error) => {
+                grant.failed(&mut session.log, &error.message)?;
+                return Err(error.into());
+            }
+        };
+        let (workspace, kept, effects) =
+            (session.workspace(), session.old_bytes(), grant.request().effects().clone());
+        let remarks = LongWork::new(session, waiter).run("committing", || {
+            sandbox::commit(grant, origins, (workspace, &lock), &kept, aside, &mut session.log)
+        })?;
+        session.lodge_checkpoint();
+        Ok(Committed {
+            effects,
+            remarks: remarks.iter().map(|line| format!("skillrein: {line}")).collect(),
         })
     }
 
-    fn commit_for(
-        &mut self,
-        waiter: &Waiter,
-        Proposed { calls, effects, origins, cause }: Proposed<'_>,
-        aside: &mut SetAside<'_>,
-        lock: WorkspaceLock,
-    ) -> Result<Transacted> {
-        let (home, workspace) = (&self.boot.home, self.workspace());
-        // A person may take minutes, and other sessions should not wait for that.
-        let lock = (!self.gate.would_ask(&calls)).then_some(lock);
-        let grant = match self.propose(calls, effects, origins, cause)? {
-            Outcome::Approved(grant) => grant,
-            Outcome::Refused(refused) => {
-                return Ok(Transacted::Refused(self.explain(&refused, "Nothing was written.")));
-            }
-        };
-        let lock = match lock.map_or_else(|| settle(home, workspace), Ok) {
-            Ok(lock) => lock,
-            Err(error) => return grant.failed(&mut self.books.log, &error.message).and(Err(error)),
-        };
-        let (kept, effects) = (self.old_bytes(), grant.effects().clone());
-        let remarks = self.long_work(waiter).run("committing", || {
-            sandbox::commit(grant, origins, (workspace, &lock), &kept, aside, &mut self.books.log)
-        })?;
-        // The closing checkpoint covers this one, and its failure is reported.
-        let _ = self.lodge(false);
-        Ok(Transacted::Committed(
-            effects,
-            remarks.iter().map(|line| format!("skillrein: {line}")).collect(),
-        ))
-    }
-
-    pub(super) fn propose(
-        &mut self,
-        calls: Vec<Call>,
-        effects: Vec<Effect>,
-        origins: &[Origin],
-        cause: &Cause,
-    ) -> Result<Outcome> {
-        let (root, notes) = (&self.workspace().root, self.mutations(&effects));
+    /// Asks the gate about what `finish` makes of the proposal to commit these.
+    pub fn decide<A>(
+        self,
+        session: &mut Session<'_>,
+        finish: impl for<'p> FnOnce(&Session<'_>, Proposal<'p, Commit>) -> Proposal<'p, A>,
+    ) -> Gated<Grant<A>> {
+        let Self { effects, guards, origins, cause } = self;
+        let (root, notes) = (&session.workspace().root, mutations(session, &effects));
         let diff = |index, effect: &Effect| diff(effect, origins.get(index), root);
-        let proposal = Proposal { calls, effects, notes, diff: Some(&diff), cause: cause.clone() };
-        self.gate.decide(proposal, &mut self.books.log)
+        let mut proposal =
+            Proposal::commit(effects.into_iter().zip(guards), &session.boot.setup.places, cause);
+        proposal.notes = notes;
+        proposal.diff = Some(&diff);
+        let proposal = finish(session, proposal);
+        session.decide(proposal, "Nothing was written.")
     }
+}
 
-    fn mutations(&self, effects: &[Effect]) -> Vec<Event> {
-        let root = &self.workspace().root;
-        self.skills.iter().filter_map(|skill| mutation(skill, effects, root)).collect()
-    }
+/// What the session knows of each effect's path, beyond what the gate can tell from its name.
+pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> Vec<Guard> {
+    let workspace = session.workspace();
+    let protected = Protected::new(session.boot, &session.baseline);
+    // Git would record what the command was shown of such a skill, and not what is in its folder. It
+    // runs behind the view of one that is shown to an agent.
+    let misleads_git = |skill: &Admitted| {
+        let folder = &skill.dir().path;
+        skill.shown_at.is_empty()
+            && folder.starts_with(&workspace.root)
+            && (!skill.is_current() || folder.join(META_DIR).exists())
+    };
+    let is_misled = session.skills.iter().any(misleads_git);
+    let mut git = Bookkeeper::new(&workspace.root, effects, &session.scratch, is_misled);
+    let skills = HashSet::<&Path>::from_iter(session.skills.iter().flat_map(Admitted::folders));
+    let guard = |(effect, origin): (&Effect, &Origin)| {
+        let path = workspace.absolute(&effect.path);
+        if path.ancestors().any(|folder| skills.contains(folder)) {
+            return Guard::LoadedSkill;
+        }
+        if protected.covers(&path, effect) {
+            return Guard::Protected;
+        }
+        match git.guard(&path, effect, staged_file(origin)) {
+            Guard::None if git.is_in_repository(&path) => Guard::Repository,
+            guard => guard,
+        }
+    };
+    effects.iter().zip(origins).map(guard).collect()
+}
 
-    pub(super) fn calls(&self, effects: &[Effect], origins: &[Origin]) -> Vec<Call> {
-        let root = &self.workspace().root;
-        let protected = Protected::new(self.boot, &self.books.baseline);
-        // Git would record what the command was shown of such a skill, and not what is in its folder.
-        let misleading = |it: &Admitted| {
-            it.dir.path.starts_with(root) && (!it.is_current || it.dir.path.join(META_DIR).exists())
-        };
-        let is_misled = !self.boot.is_lasting && self.skills.iter().any(misleading);
-        let mut git = Bookkeeper::new(root, effects, &self.books.scratch, is_misled);
-        let skills = HashSet::<&Path>::from_iter(
-            self.skills
-                .iter()
-                .flat_map(|it| it.shown_at.iter().chain([&it.dir.path]))
-                .map(PathBuf::as_path),
-        );
-        let mut call = |(effect, origin): (&Effect, &Origin)| {
-            let path = self.workspace().absolute(&effect.path);
-            let guard = if path.ancestors().any(|up| skills.contains(up)) {
-                Guard::LoadedSkill
-            } else if protected.covers(&path, effect) {
-                Guard::Protected
-            } else {
-                git.guard(&path, effect, staged_file(origin))
-            };
-            let creates = effect.op == Op::Create;
-            // A new file in git's folder can lose history, as a ref that overrides a packed one does.
-            let additive =
-                guard == Guard::Bookkeeping || guard == Guard::None && !git.is_in_repository(&path);
-            let reversible = creates && additive && effect.path.is_relative();
-            let is_folder = creates && effect.after.as_ref().is_some_and(Node::is_dir);
-            Call {
-                kind: if reversible { Kind::FsWriteRev } else { Kind::FsWriteIrrev },
-                target: if is_folder { Target::NewFolder(path) } else { Target::Path(path) },
-                guard,
-            }
-        };
-        effects.iter().zip(origins).map(&mut call).collect()
-    }
+fn mutations(session: &Session<'_>, effects: &[Effect]) -> Vec<Event> {
+    let root = &session.workspace().root;
+    session.skills.iter().filter_map(|skill| mutation(skill, effects, root)).collect()
 }
 
 /// Says where the files went, if there were any.
 pub fn set_aside(areas: &[Area], aside: &mut SetAside<'_>) -> Option<String> {
     let failure = areas.iter().find_map(|area| area.set_aside(aside).err());
-    let kept = aside.place().map(|folder| format!("the files that it wrote are in {}", folder));
+    let kept = aside.place().map(|folder| format!("the files that it wrote are in {folder}"));
     match (kept, failure) {
         (Some(kept), Some(error)) => Some(format!("{kept}, but not all: {}", error.message)),
         (None, Some(error)) => Some(format!("the files that it wrote are lost: {}", error.message)),
@@ -222,12 +240,12 @@ pub fn set_aside(areas: &[Area], aside: &mut SetAside<'_>) -> Option<String> {
 /// The digests before and after, if these effects change a loaded skill (G12).
 fn mutation(skill: &Admitted, effects: &[Effect], root: &Path) -> Option<Event> {
     let mut tree = None;
-    let folders = skill.shown_at.iter().chain([&skill.dir.path]);
-    let folders = Vec::from_iter(folders.map(|it| it.strip_prefix(root).unwrap_or(it)));
+    let folders =
+        Vec::from_iter(skill.folders().map(|folder| folder.strip_prefix(root).unwrap_or(folder)));
     for effect in effects {
         let inside = folders.iter().find_map(|folder| effect.path.strip_prefix(folder).ok());
         let Some(path) = inside.map(Path::to_owned) else { continue };
-        let entries = &mut tree.get_or_insert_with(|| skill.tree.clone()).entries;
+        let entries = &mut tree.get_or_insert_with(|| skill.tree().clone()).entries;
         match &effect.after {
             _ if is_outside_digest(&path) => None,
             Some(Node::File { mode, size, sha256: Some(hash), .. }) => {
@@ -240,8 +258,8 @@ fn mutation(skill: &Admitted, effects: &[Effect], root: &Path) -> Option<Event> 
         };
     }
     Some(Event::SkillMutation {
-        name: skill.dir.name.clone(),
-        before: skill.tree.digest(),
+        name: skill.dir().name.clone(),
+        before: skill.tree().digest(),
         after: tree?.digest(),
     })
 }
@@ -264,7 +282,7 @@ pub fn read_text(path: &Path) -> Option<String> {
 fn diff(effect: &Effect, origin: Option<&Origin>, root: &Path) -> Vec<String> {
     let side = |node: &Option<Node>, path: Option<&Path>| match node {
         Some(Node::File { size, .. }) => {
-            (path.and_then(read_text).filter(|it| !it.contains('\0')), *size)
+            (path.and_then(read_text).filter(|text| !text.contains('\0')), *size)
         }
         _ => (Some(String::new()), 0),
     };

@@ -18,7 +18,7 @@ use skillrein_core::{
         Context, Error, Result, files,
         format::{self, Format, Stored},
     },
-    gate::{Grant, Ticket},
+    gate::{OpenRequest, Ticket},
     model::{Effect, Effects, Mode, Node, RawPath},
 };
 
@@ -147,15 +147,15 @@ pub fn old_name(index: usize) -> PathBuf {
 
 impl Journal {
     /// `kept` is the session's folder of old bytes. It has no steps until `assign_slots`.
-    pub fn new(grant: &Grant, log: &LogId, commit: u64, root: &Path, kept: &Path) -> Self {
+    pub fn new(request: &OpenRequest, log: &LogId, commit: u64, root: &Path, kept: &Path) -> Self {
         Self {
             format: Format::CURRENT,
             log: log.clone(),
-            ticket: grant.ticket().clone(),
+            ticket: request.ticket().clone(),
             commit,
             root: root.into(),
             slots: vec![kept.join(commit.to_string()).into()],
-            steps: Steps { effects: grant.effects().clone(), slots: Vec::new() },
+            steps: Steps { effects: request.effects().clone(), slots: Vec::new() },
             opened: BTreeMap::new(),
         }
     }

@@ -10,6 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use skillrein_core::gate;
+
 pub use journal::old_name;
 pub use recovery::{interrupted_session, may_be_interrupted_in, recover};
 use rustix::{
@@ -54,22 +56,23 @@ pub struct Origin {
 /// named by the commit's number, under `kept`. If it fails, the staged files that it had taken
 /// go `aside`. Returns what the person must be told.
 pub fn commit(
-    grant: Grant,
+    grant: Grant<gate::Commit>,
     origins: &[Origin],
     (workspace, lock): (&Workspace, &WorkspaceLock),
     kept: &Path,
     aside: &mut SetAside<'_>,
     log: &mut Log,
 ) -> Result<Vec<String>> {
+    let (gate::Commit, request) = grant.redeem();
     let mut number = workspace.next_commit(lock, log.id())?;
     // Were the list of commits lost, its numbers would come again.
     while exists(&kept.join(number.to_string())) {
         number = workspace.next_commit(lock, log.id())?;
     }
-    let journal = Journal::new(&grant, log.id(), number, &workspace.root, kept);
+    let journal = Journal::new(&request, log.id(), number, &workspace.root, kept);
     let mut commit = Commit { journal, workspace, origins, writers: Writers::default() };
     let mut reached = Reached::default();
-    if let Err(error) = commit.apply(grant.effects(), &mut reached) {
+    if let Err(error) = commit.apply(request.effects(), &mut reached) {
         // A file that was in the workspace for a moment may have been written to there.
         let is_only_copy = |step: &Step<'_>| match origins.get(step.index).map(|it| &it.source) {
             _ if reached.exposed.contains(&step.index) => true,
@@ -80,14 +83,14 @@ pub fn commit(
             rollback::roll_back(&commit.journal, workspace, aside, is_only_copy)
         })?;
         let left = abridge(left.into_iter(), LISTED);
-        grant.failed(log, [std::slice::from_ref(&error.message), &left].concat().join("; "))?;
+        request.failed(log, [std::slice::from_ref(&error.message), &left].concat().join("; "))?;
         // Recovery would take its slots for those of a commit that is still half done.
         log.seal()?;
         return Err(error.details(left));
     }
     // Sealing this record is the commit point. If that fails, only the disk knows whether it
     // happened, so the journal stays for recovery to settle.
-    grant.executed(log, Some(number))?;
+    request.executed(log, Some(number))?;
     log.seal()?;
     let mut remarks = abridge(reached.unverified.into_iter(), LISTED);
     let replaced = |step: &Step<'_>| origins.get(step.index)?.replaces;

@@ -6,7 +6,7 @@ use std::path::Path;
 use skillrein_core::{
     audit::{self, Event, Log, LogId, Record, Workspace, WorkspaceLock, disk},
     base::{Result, home::Home, text::abridge},
-    gate::Grant,
+    gate::OpenRequest,
 };
 
 use super::{
@@ -140,17 +140,17 @@ fn rebuild(
     // With an executed request's outcome left out, it is unfinished too.
     let end = executed
         .and_then(|request| records.iter().rposition(|record| record.request_id == *request));
-    let is_committed = |grant: &Grant| {
+    let is_committed = |request: &OpenRequest| {
         // A harness's tool writes for itself, and has such a folder.
-        let is_by_tool = exists(&kept.join(format!("pending-{}", grant.ticket().id().number())));
-        !grant.effects().is_empty()
+        let is_by_tool = exists(&kept.join(format!("pending-{}", request.id().number())));
+        !request.effects().is_empty()
             && !is_by_tool
-            && executed.is_none_or(|request| request == grant.ticket().id())
+            && executed.is_none_or(|done| done == request.id())
     };
     let unfinished =
-        Grant::unfinished(records.get(..end.unwrap_or(records.len())).unwrap_or_default());
-    let Some(grant) = unfinished.into_iter().rfind(is_committed) else { return Ok(None) };
-    let mut journal = Journal::new(&grant, id, number, &workspace.root, &kept);
+        OpenRequest::all_in(records.get(..end.unwrap_or(records.len())).unwrap_or_default());
+    let Some(request) = unfinished.into_iter().rfind(is_committed) else { return Ok(None) };
+    let mut journal = Journal::new(&request, id, number, &workspace.root, &kept);
     if journal.assign_slots(workspace).is_err() {
         // A folder of its files is gone. Old bytes on the state's file system are still found.
         journal.assign_first_slots();

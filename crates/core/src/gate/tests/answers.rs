@@ -50,7 +50,7 @@ fn a_refused_host_is_asked_about_again_by_the_next_command() {
 fn a_program_is_asked_about_every_connection() {
     let mut rig = Rig::refusing(stranger());
     let broker = Scripted(Answer::once("yes".into()), rig.asked.clone());
-    rig.gate = Gate::new(stranger(), BrokerChoice::Webhook, Box::new(broker));
+    rig.gate = Gate::with_table(stranger(), BrokerChoice::Webhook, Box::new(broker));
     assert!(rig.approves(&reach("a.test:1")) && rig.approves(&reach("a.test:1")));
     assert_eq!(rig.asked.get(), 2);
 }
@@ -61,10 +61,10 @@ fn each_request_is_counted_and_has_its_whole_lifecycle() {
         Rig::refusing(table(Profile::Open, &[(Level::Declared, &["fs.write.irrev(a)"])], &[]));
     rig.decide(&read("a"), "").unwrap().failed(&mut rig.log, "gone").unwrap();
     for _ in 0..2 {
-        rig.decide(&write("a"), "").unwrap().executed(&mut rig.log, None).unwrap();
+        rig.decide(&write("a"), "").unwrap().redeem().1.executed(&mut rig.log, None).unwrap();
     }
     let calls = vec![read("a"), write("b")];
-    let outcome = rig.gate.decide(Proposal { calls, ..Proposal::default() }, &mut rig.log);
+    let outcome = rig.gate.decide(Proposal::delegate(calls, &Cause::default()), &mut rig.log);
     let Ok(Outcome::Refused(refused)) = outcome else { panic!("approved") };
     assert_eq!(
         (refused.is_vetoed, &*refused.calls),
@@ -92,11 +92,19 @@ fn each_request_is_counted_and_has_its_whole_lifecycle() {
 fn a_grant_carries_its_effects_and_brokers_are_named() {
     let mut rig = Rig::refusing(stranger());
     let effect = |path: &str| vec![Effect::new(std::path::Path::new(path).into(), None, None)];
-    let grant = Grant::by_operator(&mut rig.log, "undo", effect("a")).unwrap();
-    assert_eq!(**grant.effects(), effect("a"));
-    assert_eq!(**grant.with_observed(effect("b")).effects(), effect("b"));
+    let (mut gate, cause) = (Gate::for_operator("/h/w".as_ref(), "undo"), Cause::default());
+    let changes = effect("a").into_iter().map(|effect| (effect, Guard::Asked));
+    let proposal = Proposal::commit(changes, gate.table().places(), &cause);
+    let Ok(Outcome::Approved(grant)) = gate.decide(proposal, &mut rig.log) else {
+        panic!("refused")
+    };
+    let decision = rig.records().pop().unwrap();
+    assert_eq!([&decision["broker"], &decision["reason"]], ["operator", "undo"]);
+    let (Commit, request) = grant.redeem();
+    assert_eq!(**request.effects(), effect("a"));
+    assert_eq!(**request.with_observed(effect("b")).effects(), effect("b"));
     for choice in [BrokerChoice::DenyAll, BrokerChoice::Policy] {
-        rig.gate = Gate::new(stranger(), choice, Box::new(NoOne(choice)));
+        rig.gate = Gate::with_table(stranger(), choice, Box::new(NoOne(choice)));
         assert_eq!(
             rig.decide(&write("a"), "").unwrap_err().reason.contains("deny-all"),
             choice == BrokerChoice::DenyAll

@@ -70,8 +70,11 @@ fn every_profile_level_kind_coverage_and_answer_meets_the_table() {
                     _ => (asks && *says_yes, u32::from(asks)),
                 };
                 let table = table(profile, &Vec::from_iter(level.map(|it| (it, caps))), &[]);
-                rig.gate =
-                    Gate::new(table, choice, Box::new(Scripted(answer.clone(), rig.asked.clone())));
+                rig.gate = Gate::with_table(
+                    table,
+                    choice,
+                    Box::new(Scripted(answer.clone(), rig.asked.clone())),
+                );
                 let foreseen = (
                     rig.gate.would_approve(&call),
                     rig.gate.would_ask(std::slice::from_ref(&call)),

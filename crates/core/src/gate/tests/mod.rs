@@ -1,20 +1,21 @@
 mod answers;
 mod every_case;
-mod motion;
 mod overseer;
+mod restrictions;
 mod rules;
 
 use std::{cell::Cell, rc::Rc};
 
 use super::*;
 use crate::{
-    audit::{self, LogId},
+    audit::{self, Cause, LogId},
     base::home::Home,
-    model::{Level, PolicyFile, Profile},
+    model::{AgentFiles, Level, PolicyFile, Profile},
 };
 
 fn places() -> Places {
-    Places { workspace: "/h/w".into(), home: "/h".into(), repository: None }
+    let agents = AgentFiles { settings: vec![".agent"], ..AgentFiles::default() };
+    Places::new("/h/w".into(), "/h".into(), Box::leak(Box::new(agents)))
 }
 
 fn table(profile: Profile, skills: &[(Level, &[&str])], rules: &[(&str, &str)]) -> Table {
@@ -52,8 +53,11 @@ struct Rig {
 impl Rig {
     fn new(table: Table, answer: Answer) -> Self {
         let ((_dir, home, log), asked) = (open_log(), Rc::new(Cell::new(0)));
-        let gate =
-            Gate::new(table, BrokerChoice::Default, Box::new(Scripted(answer, asked.clone())));
+        let gate = Gate::with_table(
+            table,
+            BrokerChoice::Default,
+            Box::new(Scripted(answer, asked.clone())),
+        );
         Self { gate, log, home, asked, _dir }
     }
 
@@ -61,9 +65,13 @@ impl Rig {
         Self::new(table, Answer::Deny { reason: "no".into() })
     }
 
-    fn decide(&mut self, call: &Call, command: &str) -> Result<Grant, Refused> {
+    fn decide(&mut self, call: &Call, command: &str) -> Result<Grant<Delegate>, Refused> {
         let cause = Cause { command: Some(command.to_owned()), ..Cause::default() };
-        match self.gate.decide(Proposal::of(call.clone(), &cause), &mut self.log).unwrap() {
+        match self
+            .gate
+            .decide(Proposal::delegate(vec![call.clone()], &cause), &mut self.log)
+            .unwrap()
+        {
             Outcome::Approved(grant) => Ok(grant),
             Outcome::Refused(refused) => Err(refused),
         }
@@ -281,4 +289,16 @@ fn an_answer_for_the_session_spares_questions_but_not_about_protected_paths() {
     let calls = [reach("a.test:1"), reach("a.test:1"), reach("a.test:2")];
     let no = Answer::Deny { reason: String::new() };
     assert_eq!(decide(unverified(), no, &calls), (vec![false; 3], 2));
+}
+
+#[test]
+fn the_gate_itself_guards_a_protected_path_and_a_secret() {
+    let mut rig = Rig::refusing(table(Profile::Open, &[], &[("allow", "publish(*)")]));
+    for path in ["a/.agent/x", ".vscode/tasks.json", "/h/.bashrc"] {
+        let creation = Call { kind: Kind::FsWriteRev, ..write(path) };
+        assert_eq!(rig.decide(&creation, "").unwrap_err().calls[0].0.guard, Guard::Protected);
+    }
+    assert!(rig.approves(&write("node_modules/p/.vscode/tasks.json")));
+    let (call, token) = (named(Kind::Publish, "a"), format!("ghp_{}", "aB3d".repeat(9)));
+    assert!(rig.approves(&call) && rig.decide(&call, &token).is_err());
 }

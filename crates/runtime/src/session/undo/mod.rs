@@ -6,21 +6,21 @@ mod plan;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use skillrein_core::{
-    audit::{self, Event, Log, LogId, Workspace, WorkspaceLock, disk},
+    audit::{self, Cause, Event, Log, LogId, Workspace, WorkspaceLock, disk},
     base::{
         Context, Error, Result,
         home::Home,
         stamp::Stamp,
         text::{abridge, count},
     },
-    gate::Grant,
+    gate::{Gate, Guard, Outcome, Proposal},
     model::{Effect, Effects},
 };
 use skillrein_sandbox::{self as sandbox, Origin, SetAside, Source};
 
 use self::{
     history::Slot,
-    plan::{Plan, Step},
+    plan::{Plan, Restoration},
 };
 use super::settle;
 
@@ -86,7 +86,7 @@ fn reversal(
     let mut reversal =
         Reversal { blocked: std::mem::take(&mut plan.blocked), ..Reversal::default() };
     let is_partial = !reversal.blocked.is_empty();
-    for Step { history, now } in plan.into_steps() {
+    for Restoration { history, now } in plan.into_restorations() {
         if (history.is_observed || is_partial)
             && now.as_ref().is_some_and(|seen| !seen.node.is_dir())
         {
@@ -148,15 +148,20 @@ pub fn undo(
 
     let mut log = Log::open(home, id)?;
     log.note(Event::SessionUndo { skipped: blocked.into_keys().map(Into::into).collect() })?;
-    let grant = Grant::by_operator(&mut log, "undo", effects)?;
-    let (effects, mut aside) = (grant.effects().clone(), SetAside::new(workspace, &kept));
+    let (mut gate, cause) = (Gate::for_operator(&workspace.root, "undo"), Cause::default());
+    let changes = effects.into_iter().map(|effect| (effect, Guard::Asked));
+    let proposal = Proposal::commit(changes, gate.table().places(), &cause);
+    let grant = match gate.decide(proposal, &mut log)? {
+        Outcome::Approved(grant) => grant,
+        Outcome::Refused(refused) => return Err(Error::check(refused.reason)),
+    };
+    let (effects, mut aside) = (grant.request().effects().clone(), SetAside::new(workspace, &kept));
     let committed =
         sandbox::commit(grant, &origins, (workspace, lock), &kept, &mut aside, &mut log);
     let closed = log.close();
     let committed = committed.map_err(|error| {
-        let exposed = aside
-            .place()
-            .map(|folder| format!("what was written to it meanwhile is in {}", folder));
+        let exposed =
+            aside.place().map(|folder| format!("what was written to it meanwhile is in {folder}"));
         Error { message: format!("{}. Nothing was undone.", error.message), ..error }
             .details(exposed)
     })?;

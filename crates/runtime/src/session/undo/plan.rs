@@ -40,7 +40,7 @@ struct Entry<'a> {
 }
 
 /// A path to put back.
-pub struct Step<'a> {
+pub struct Restoration<'a> {
     pub history: History<'a>,
     pub now: Option<Seen>,
 }
@@ -81,9 +81,10 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn into_steps(self) -> impl Iterator<Item = Step<'a>> {
+    pub fn into_restorations(self) -> impl Iterator<Item = Restoration<'a>> {
         let planned = self.entries.into_iter().filter(|entry| entry.is_planned);
-        planned.map(|entry| Step { history: entry.history, now: entry.now.map(|seen| *seen) })
+        planned
+            .map(|entry| Restoration { history: entry.history, now: entry.now.map(|seen| *seen) })
     }
 
     fn look_at_each(&mut self, opened: &mut Opened) -> Result<()> {

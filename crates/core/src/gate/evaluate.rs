@@ -1,0 +1,110 @@
+//! What the table, the policy and earlier answers settle without asking anyone. A session's gate
+//! and a Guardian both decide by this.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{BrokerChoice, Call, Guard, Matcher, Row, Table, Target};
+use crate::{
+    audit::Verdict,
+    model::{Endpoint, Kind},
+};
+
+/// The numbers are places among the calls.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Evaluation {
+    Approved(Approver),
+    Denied {
+        reason: String,
+        calls: Vec<usize>,
+    },
+    /// These are for the broker. The rest are approved.
+    Open(Vec<usize>),
+}
+
+/// Of all that approve a part of a request, the last in this order is named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Approver {
+    /// It needs no approval.
+    Gate,
+    Manifest,
+    Policy,
+    EarlierAnswer,
+}
+
+/// It reads nothing but its arguments. The `calls` have been through [`Call::guarded`], and `command`
+/// is what led to them.
+pub fn evaluate(
+    table: &Table,
+    broker: BrokerChoice,
+    answers: &Answers,
+    calls: &[Call],
+    command: Option<&str>,
+) -> Evaluation {
+    let (mut approver, mut open) = (Approver::Gate, Vec::new());
+    let (mut denial, mut denied) = (None, Vec::new());
+    for (place, call) in calls.iter().enumerate() {
+        match table.row(call) {
+            Row::Denied(reason) => {
+                denial.get_or_insert(reason);
+                denied.push(place);
+            }
+            Row::Runs => {}
+            Row::Manifest => approver = approver.max(Approver::Manifest),
+            Row::Broker if broker.uses_policy() && table.policy_allows(call) => {
+                approver = approver.max(Approver::Policy);
+            }
+            Row::Broker => match answers.verdict(table, call, command) {
+                Some(Verdict::Approve) => approver = Approver::EarlierAnswer,
+                Some(Verdict::Deny) => {
+                    let reason = "refused earlier in this session".to_owned();
+                    return Evaluation::Denied { reason, calls: vec![place] };
+                }
+                None => open.push(place),
+            },
+        }
+    }
+    match denial {
+        Some(reason) => Evaluation::Denied { reason, calls: denied },
+        None if open.is_empty() => Evaluation::Approved(approver),
+        None => Evaluation::Open(open),
+    }
+}
+
+/// The broker's earlier answers that still hold.
+#[derive(Default)]
+pub struct Answers {
+    /// What the person allowed for the rest of the session.
+    pub(super) allowed: Vec<Matcher>,
+    /// A command opens many connections to one host, and is asked about it once.
+    pub(super) hosts: HashMap<Endpoint, Verdict>,
+    /// Command lines that may run on the host again.
+    pub(super) commands: HashSet<String>,
+    /// Targets, each with a command line whose secret it may be sent.
+    disclosures: HashSet<(String, Option<String>)>,
+}
+
+impl Answers {
+    /// One command may open many connections, but each call of a tool is a question of its own.
+    pub(super) fn allow_secrets(&mut self, calls: &[Call], command: Option<&str>) {
+        for call in calls {
+            if call.guard == Guard::Secret && call.kind == Kind::NetEgress {
+                self.disclosures.insert((call.target.to_string(), command.map(str::to_owned)));
+            }
+        }
+    }
+
+    fn verdict(&self, table: &Table, call: &Call, command: Option<&str>) -> Option<Verdict> {
+        let is_allowed = match &call.target {
+            target if call.guard == Guard::Secret => {
+                self.disclosures.contains(&(target.to_string(), command.map(str::to_owned)))
+            }
+            Target::Endpoint(endpoint) if let Some(verdict) = self.hosts.get(endpoint) => {
+                return Some(*verdict);
+            }
+            Target::HostProgram(_) => command.is_some_and(|line| self.commands.contains(line)),
+            _ => false,
+        };
+        let is_covered = self.allowed.iter().any(|grant| grant.grants(call));
+        (is_allowed || is_covered && table.is_routine(call)).then_some(Verdict::Approve)
+    }
+}

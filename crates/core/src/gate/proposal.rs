@@ -1,0 +1,106 @@
+//! What can be put to the gate. Each constructor works out the calls from the act, so what is
+//! judged is what is granted.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use super::{Call, Guard, Places, Target, broker::Diff};
+use crate::{
+    audit::{Cause, Event},
+    model::{Effect, Endpoint, Kind},
+};
+
+/// Starting a command in a sandbox.
+#[derive(Debug)]
+pub struct Spawn;
+
+/// Running a command outside the sandbox.
+#[derive(Debug)]
+pub struct Host {
+    pub words: Vec<OsString>,
+    pub cwd: PathBuf,
+}
+
+/// Opening a connection.
+#[derive(Debug)]
+pub struct Connect(pub Endpoint);
+
+/// Applying the request's effects to the real files.
+#[derive(Debug)]
+pub struct Commit;
+
+/// Letting a harness's tool, or the library's caller, carry out the request.
+#[derive(Debug)]
+pub struct Delegate;
+
+/// Calls that stand or fall together, with at most one question.
+#[must_use]
+pub struct Proposal<'a, A> {
+    pub(super) act: A,
+    pub(super) calls: Vec<Call>,
+    /// For a file transaction, the effect behind each of the first calls.
+    pub(super) effects: Vec<Effect>,
+    pub(super) cause: &'a Cause,
+    /// Logged with the request, whatever is decided.
+    pub notes: Vec<Event>,
+    pub diff: Option<Diff<'a>>,
+}
+
+impl<'a, A> Proposal<'a, A> {
+    fn new(act: A, calls: Vec<Call>, cause: &'a Cause) -> Self {
+        Self { act, calls, effects: Vec::new(), cause, notes: Vec::new(), diff: None }
+    }
+
+    pub fn calls(&self) -> &[Call] {
+        &self.calls
+    }
+
+    pub fn effects(&self) -> &[Effect] {
+        &self.effects
+    }
+}
+
+impl<'a> Proposal<'a, Spawn> {
+    pub fn spawn(programs: Vec<String>, cause: &'a Cause) -> Self {
+        let call = |program| Call::new(Kind::SpawnProc, Target::Name(program));
+        Self::new(Spawn, programs.into_iter().map(call).collect(), cause)
+    }
+}
+
+impl<'a> Proposal<'a, Host> {
+    /// `program` is what a capability calls the command's first word.
+    pub fn host(program: String, command: Host, cause: &'a Cause) -> Self {
+        Self::new(command, vec![Call::on_host(program)], cause)
+    }
+}
+
+impl<'a> Proposal<'a, Connect> {
+    pub fn connect(endpoint: Endpoint, cause: &'a Cause) -> Self {
+        Self::new(Connect(endpoint.clone()), vec![Call::egress(endpoint)], cause)
+    }
+}
+
+impl<'a> Proposal<'a, Commit> {
+    /// Each effect comes with what the caller knows of its path.
+    pub fn commit(
+        changes: impl IntoIterator<Item = (Effect, Guard)>,
+        places: &Places,
+        cause: &'a Cause,
+    ) -> Self {
+        let judge = |(effect, guard)| (Call::of_effect(&effect, guard, places), effect);
+        let (calls, effects) = changes.into_iter().map(judge).unzip();
+        Self { effects, ..Self::new(Commit, calls, cause) }
+    }
+
+    /// The same writes and `more` calls, for someone else to carry out.
+    pub fn delegated(self, more: Vec<Call>) -> Proposal<'a, Delegate> {
+        let Self { mut calls, effects, cause, notes, diff, .. } = self;
+        calls.extend(more);
+        Proposal { act: Delegate, calls, effects, cause, notes, diff }
+    }
+}
+
+impl<'a> Proposal<'a, Delegate> {
+    pub fn delegate(calls: Vec<Call>, cause: &'a Cause) -> Self {
+        Self::new(Delegate, calls, cause)
+    }
+}

@@ -1,0 +1,170 @@
+//! What is fixed before any skill is read (G1): the workspace, the trust root and the policy.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use skillrein_core::{
+    admission::Admission,
+    admitted::Candidate,
+    audit::Workspace,
+    base::{Context, Error, Result, home::Home, text::note},
+    gate::{BrokerChoice, Places, Setup},
+    ledger::Ledger,
+    model::{AgentFiles, Profile, Settings, ToolMap},
+    policy::Policy,
+    skill::SkillDir,
+    trust::Trust,
+};
+use skillrein_sandbox::Environment;
+
+use crate::session::git;
+
+/// What the operator sets for a session.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub workspace: Option<PathBuf>,
+    pub profile: Profile,
+    pub policy: Option<PathBuf>,
+    pub broker: BrokerChoice,
+    /// Variables to pass although they look like credentials.
+    pub env: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SessionKind {
+    /// A person runs one command, and reads what skillrein says as it goes.
+    OneCommand,
+    /// An agent finds its own skills, and works on its whole repository.
+    Agent,
+    /// A program sends envelopes, whose paths and commands start from the workspace.
+    Envelopes,
+}
+
+/// Shared by reference only, so nothing in it can change during the session.
+pub struct Bootstrap {
+    pub kind: SessionKind,
+    pub home: Home,
+    pub settings: Settings,
+    pub trust: Trust,
+    pub workspace: Workspace,
+    pub cwd: PathBuf,
+    pub environment: Environment,
+    pub setup: Setup,
+    pub(crate) broker: BrokerChoice,
+    /// Every file that the rules came from, or could have.
+    pub(crate) policy_files: Vec<PathBuf>,
+    /// The operator's, since a mapping can loosen.
+    pub(crate) tools: Vec<ToolMap>,
+    admission: Admission,
+    pass_env: Vec<String>,
+}
+
+impl Bootstrap {
+    pub fn new(
+        kind: SessionKind,
+        home: Home,
+        terms: &Terms,
+        agents: &'static AgentFiles,
+    ) -> Result<Self> {
+        let here =
+            env::current_dir().doing("find the current folder").map_err(Error::blame_input)?;
+        let root = match &terms.workspace {
+            Some(named) => named,
+            None if kind == SessionKind::Agent => top_of_repository(&here, &home),
+            None => &here,
+        };
+        let root = root
+            .join(".")
+            .canonicalize()
+            .at("open the workspace", root)
+            .map_err(Error::blame_input)?;
+        check_workspace(&root, &home)?;
+        let settings = Settings::load(&home)?;
+        let trust = Trust::bootstrap(&home, &settings)?;
+
+        let policy = Policy::load(&home, terms.policy.as_deref(), &root)?;
+        for line in policy.ignored() {
+            note!("skillrein: {line}");
+        }
+        let setup = Setup {
+            profile: terms.profile,
+            places: Places {
+                project: top_of_repository(&root, &home).to_owned(),
+                repository: git::linked_dir(&root),
+                ..Places::new(root.clone(), home.user.clone(), agents)
+            },
+            rules: policy.rules(),
+            labels: policy.labels(&settings)?,
+            fence: None,
+        };
+
+        let starts_here = kind != SessionKind::Envelopes && here.starts_with(&root);
+        let cwd = if starts_here { here } else { root.clone() };
+        let pass_env = [&*settings.pass_env, &terms.env].concat();
+        let mut environment = Environment::filter(env::vars_os(), terms.profile, &pass_env);
+        environment.set("PWD", &cwd);
+        Ok(Self {
+            kind,
+            workspace: Workspace::at(&home, root)?,
+            home,
+            settings,
+            trust,
+            cwd,
+            environment,
+            setup,
+            broker: terms.broker,
+            policy_files: policy.paths(),
+            tools: policy.tools(),
+            admission: Admission::new(policy, agents),
+            pass_env,
+        })
+    }
+
+    pub fn policy(&self) -> &Policy {
+        self.admission.policy()
+    }
+
+    pub fn assess(&self, skill: SkillDir) -> Result<Candidate> {
+        Candidate::assess(skill, &self.admission, &Ledger::new(&self.home), &self.trust)
+    }
+
+    /// Whether more calls follow the first.
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.kind != SessionKind::OneCommand
+    }
+
+    /// What a command may see of the variables that a harness gave it.
+    pub(crate) fn environment_from(&self, variables: Vec<(OsString, OsString)>) -> Environment {
+        Environment::filter(variables.into_iter(), self.setup.profile, &self.pass_env)
+    }
+}
+
+/// The folder itself, if it lies in no repository but one that holds the whole home folder.
+fn top_of_repository<'f>(folder: &'f Path, home: &Home) -> &'f Path {
+    let is_top = |dir: &&Path| dir.join(".git").exists() && !home.user.starts_with(dir);
+    folder.ancestors().find(is_top).unwrap_or(folder)
+}
+
+/// A command sees all of its workspace, so that must not hold what it may never see.
+fn check_workspace(root: &Path, home: &Home) -> Result<()> {
+    let refuse = |why: &str, help: &str| {
+        Err(Error::input(format!("the workspace {} {why}", root.display())).help(help))
+    };
+    if home.user.starts_with(root) {
+        return refuse(
+            "holds your whole home folder",
+            "run this in a project's folder, or name one with --workspace",
+        );
+    }
+    if [&home.config, &home.state].iter().any(|own| own.starts_with(root) || root.starts_with(own))
+    {
+        return refuse(
+            "overlaps skillrein's keys and logs",
+            "choose another workspace, or move SKILLREIN_HOME out of it",
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,330 @@
+//! What an agent that finds its own skills is shown: in place of each folder of skills, a copy that
+//! holds only admitted bytes. Its harness, if it has one, runs in an enclosure with those mounted.
+
+mod housekeeping;
+mod layout;
+mod mentions;
+mod mounts;
+mod placeholders;
+mod skill_folders;
+
+use std::{
+    cell::OnceCell,
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Component, Path, PathBuf},
+    sync::mpsc::Sender,
+};
+
+pub use layout::{Discovery, FoundSkill, HarnessLayout, LaunchSpec, TemporaryAccess};
+pub(super) use mentions::{activate, skills_holding, spelled_out};
+pub use skill_folders::skill_folder_of;
+use skillrein_core::{
+    admitted::Admitted,
+    audit::Event,
+    base::{Context, Error, Result, files, home::resolve},
+    model::Level,
+    skill::Frontmatter,
+};
+use skillrein_sandbox::{Cover, Enclosure, KIT, Running, View, init::git, stand_in};
+
+use self::{mounts::HarnessMounts, placeholders::Placeholders, skill_folders::SkillFolders};
+use super::{Command, FrontEnd, Handle, Message, views};
+use crate::{Gated, session::Session};
+
+pub(super) const SAVED: &str = "the change was saved in the skill's own folder, where it waits for the person's \
+    approval. This session goes on seeing the approved files, so do not make it again";
+
+pub(super) struct AgentView {
+    layout: HarnessLayout,
+    folders: SkillFolders,
+    project_roots: Vec<PathBuf>,
+    plugin_roots: Box<dyn Fn() -> Vec<PathBuf>>,
+    /// What each skill's frontmatter calls it.
+    declared_names: OnceCell<Vec<String>>,
+    /// What every command sees, before skills and grants.
+    base: View,
+    enclosure: Option<Enclosure>,
+    /// The names in /tmp that are not the session's own.
+    reserved: Vec<PathBuf>,
+    placeholders: Placeholders,
+    /// How often a folder has been covered, or covered again, since the start.
+    version: usize,
+}
+
+impl AgentView {
+    /// Admits what may be admitted.
+    pub fn new(session: &mut Session<'_>, discovery: Discovery) -> Result<Self> {
+        let Discovery { found, admits_unapproved, roots, project_roots, plugin_roots, layout } =
+            discovery;
+        Ok(Self {
+            folders: SkillFolders::admit(session, &roots, found, admits_unapproved, &layout)?,
+            layout,
+            project_roots,
+            plugin_roots,
+            declared_names: OnceCell::new(),
+            base: views::plain(session)?,
+            enclosure: None,
+            reserved: Vec::new(),
+            placeholders: Placeholders::join(session)?,
+            version: 0,
+        })
+    }
+
+    /// Opens the front end, and starts its harness if it has one.
+    pub fn start(
+        &mut self,
+        session: &mut Session<'_>,
+        front: &mut dyn FrontEnd,
+        sender: &Sender<Message>,
+    ) -> Result<()> {
+        let (boot, scratch) = (session.boot, &session.scratch);
+        let (kit, tmp) = (scratch.join("kit"), View::tmp(scratch));
+        files::private_dir(&kit)?;
+        files::private_dir(&tmp)?;
+        fs::set_permissions(&tmp, fs::Permissions::from_mode(0o1777)).at("prepare", &tmp)?;
+        let stand_in = stand_in::install(scratch)?;
+        let gits = git::programs(&boot.environment, &boot.workspace.root);
+
+        if let Some(launch) = front.open(&kit, &boot.workspace.root, Handle(sender.clone()))? {
+            let mounts = HarnessMounts {
+                session,
+                kit: &kit,
+                commands_view: &mut self.base,
+                grafts: Vec::new(),
+            };
+            let (layout, reserved) =
+                mounts.plan(launch, &self.layout, &self.folders, &stand_in, &gits)?;
+            self.reserved = reserved;
+            // The placeholders are in the log before the harness can do anything.
+            self.placeholders.make(session, self.folders.to_keep())?;
+            let (enclosure, sender) =
+                (Enclosure::start(&layout, front.streams()?)?, sender.clone());
+            enclosure
+                .harness
+                .watch(move |ending| drop(sender.send(Message::HarnessEnded(ending))))?;
+            self.enclosure = Some(enclosure);
+        }
+        self.layout.shown.iter().for_each(|path| self.base.show(path));
+        self.base.share_tmp(&self.reserved);
+        self.base.stand_in_for_git(&stand_in, &gits);
+        Ok(())
+    }
+
+    pub fn harness(&self) -> Option<&Running> {
+        self.enclosure.as_ref().map(|enclosure| &enclosure.harness)
+    }
+
+    pub fn end_harness(&mut self) {
+        if let Some(enclosure) = &mut self.enclosure {
+            enclosure.harness.finish();
+        }
+    }
+
+    /// Comes when nothing runs any more.
+    pub fn close(self, session: &mut Session<'_>) -> Result<()> {
+        drop(self.enclosure);
+        self.placeholders.leave(session)?;
+        housekeeping::record_own_files(session, self.layout.own_files)
+    }
+
+    pub fn version(&self) -> usize {
+        self.version
+    }
+
+    /// What a command sees, before grants.
+    pub fn view(&self, session: &Session<'_>) -> View {
+        let (mut view, erased) = (self.base.clone(), self.erased(session));
+        erased.iter().for_each(|folder| view.erase(folder));
+        self.folders.show_in(&mut view, &session.workspace().root, &erased);
+        view
+    }
+
+    /// The workspace's folders, if it is empty but for placeholders. `git clone URL .` and its like
+    /// need it to look so.
+    pub fn erased(&self, session: &Session<'_>) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&session.workspace().root).into_iter().flatten().flatten();
+        let top = Vec::from_iter(entries.take(8).map(|entry| entry.path()));
+        let is_hidden = |path: &PathBuf| {
+            path.file_name()
+                .is_some_and(|name| name != ".git" && name.as_encoded_bytes().starts_with(b"."))
+        };
+        let empty = if top.iter().all(is_hidden) { self.empty_placeholders() } else { Vec::new() };
+        if top.iter().all(|path| empty.contains(path)) { top } else { Vec::new() }
+    }
+
+    pub fn empty_placeholders(&self) -> Vec<PathBuf> {
+        self.placeholders.empty_in_workspace()
+    }
+
+    /// Whether the agent sees a copy at this path, and not the real file.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.folders.covers(path)
+    }
+
+    /// In the session's own /tmp, which goes when it ends.
+    pub fn is_temporary(&self, path: &Path) -> bool {
+        let is_lent = self.layout.temporary.iter().any(|(at, _)| path.starts_with(at));
+        let is_reserved =
+            self.reserved.iter().any(|at| path.starts_with(at)) || path.starts_with(KIT);
+        self.enclosure.is_some() && (is_lent || path.starts_with("/tmp") && !is_reserved)
+    }
+
+    /// Whether the harness's tools may read this although no command sees it.
+    pub fn may_read(&self, path: &Path) -> bool {
+        let HarnessLayout { notes, memory, shown, .. } = &self.layout;
+        lies_in_any(path, notes.iter().chain(memory).chain(shown))
+            || self.covers(path)
+            || self.is_temporary(path)
+            || !path.exists()
+    }
+
+    /// Whether they may write this unasked, and unrecorded.
+    pub fn is_scratch(&self, session: &Session<'_>, path: &Path) -> bool {
+        let has_read_no_skill = session
+            .skills
+            .iter()
+            .all(|skill| !skill.is_active && skill.level() > Level::Unverified);
+        self.is_temporary(path)
+            || lies_in_any(path, &self.layout.notes)
+            || has_read_no_skill && lies_in_any(path, &self.layout.memory)
+    }
+
+    /// Where a tool's path leads. Any skill folder on the way is covered first.
+    pub fn locate(
+        &mut self,
+        session: &mut Session<'_>,
+        path: &Path,
+        cwd: &Path,
+    ) -> Result<PathBuf> {
+        let spelled = spelled_out(session, path, cwd);
+        self.cover(session, self.roots_above(&spelled))?;
+        let follow = |path: &Path| match &self.enclosure {
+            Some(enclosure) => enclosure.resolve(path).map_err(|why| {
+                Error::check(format!("refused: {} cannot be used: {why}", path.display()))
+            }),
+            None => Ok(resolve(path)),
+        };
+        let found = follow(&spelled)?;
+        // Whether a harness drops `link/..` or follows it is its own affair.
+        if path.components().any(|name| name == Component::ParentDir)
+            && follow(&cwd.join(path))? != found
+        {
+            return Err(Error::check(format!("refused: {} has `..` after a link", path.display()))
+                .help("name it in full"));
+        }
+        Ok(found)
+    }
+
+    /// A harness gives a name and no path, so every skill that answers to it counts.
+    pub fn load_by_name(&mut self, session: &mut Session<'_>, name: &str) -> Gated<()> {
+        self.cover(session, (self.plugin_roots)())?;
+        let name = name.trim().trim_start_matches('/').rsplit(':').next().unwrap_or_default();
+        let named = self.skills_named(session, name);
+        if named.is_empty() && self.folders.hides(name) {
+            return Err(session.refuse(format!(
+                "the skill {name} is not approved, so it is hidden in this session"
+            )));
+        }
+        let runs_on_load = |skill: &&Admitted| {
+            let text = fs::read(skill.bytes().join("SKILL.md")).unwrap_or_default();
+            self.layout.runs_on_load.is_some_and(|runs| runs(&String::from_utf8_lossy(&text)))
+        };
+        if let Some(skill) =
+            named.iter().filter_map(|index| session.skills.get(*index)).find(runs_on_load)
+        {
+            let why = format!(
+                "loading {name} as a skill would run its hooks outside the gate. It works without them: read {} and follow it",
+                skill.shown_path().join("SKILL.md").display()
+            );
+            return Err(session.refuse(why));
+        }
+        activate(session, named)
+    }
+
+    /// `/name`, `$name` and `@path` each bring a skill in with no tool call.
+    pub fn notice_prompt(
+        &mut self,
+        session: &mut Session<'_>,
+        text: &str,
+        cwd: &Path,
+    ) -> Gated<()> {
+        let (names, paths) = mentions::in_prompt(text);
+        let mut used =
+            Vec::from_iter(names.iter().flat_map(|name| self.skills_named(session, name)));
+        let mut roots = (self.plugin_roots)();
+        for path in paths {
+            let path = spelled_out(session, path, cwd);
+            used.extend(skills_holding(session, &path));
+            roots.extend(self.roots_above(&path));
+        }
+        self.cover(session, roots)?;
+        activate(session, used)
+    }
+
+    /// Activates the skills whose files a command names, or that it starts in.
+    pub fn notice_command(&mut self, session: &mut Session<'_>, command: &Command) -> Gated<()> {
+        self.cover(session, Vec::new())?;
+        let mut paths = mentions::in_command(session, command);
+        paths.retain(|path| self.covers(path) || path.iter().any(|name| name == "skills"));
+        let used = paths.iter().flat_map(|path| skills_holding(session, path)).collect();
+        activate(session, used)
+    }
+
+    fn skills_named(&self, session: &Session<'_>, name: &str) -> Vec<usize> {
+        let read = |skill: &Admitted| {
+            Frontmatter::read(skill.bytes(), skill.tree()).0.name.unwrap_or_default()
+        };
+        let declared =
+            self.declared_names.get_or_init(|| session.skills.iter().map(read).collect());
+        let answers = |skill: &Admitted, declared: &str| {
+            skill.dir().name.as_str().eq_ignore_ascii_case(name)
+                || !name.is_empty() && declared.eq_ignore_ascii_case(name)
+        };
+        let all = session.skills.iter().zip(declared).enumerate();
+        all.filter(|(_, (skill, declared))| answers(skill, declared))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// The skill folders that a harness would come upon by working at `path`.
+    fn roots_above(&self, path: &Path) -> Vec<PathBuf> {
+        path.ancestors()
+            .flat_map(|folder| self.project_roots.iter().map(|root| folder.join(root)))
+            .collect()
+    }
+
+    /// Makes sure of the harness's mounts, with these `folders` of skills added to them as empty.
+    fn cover(&mut self, session: &mut Session<'_>, folders: Vec<PathBuf>) -> Result<()> {
+        let mut new = Vec::new();
+        for folder in folders.iter().filter(|folder| folder.is_dir()) {
+            let at = resolve(folder);
+            // A link back to the workspace would hide all of it; the skills in it are found one by one.
+            let holds_project = session.workspace().root.starts_with(&at)
+                || session.boot.home.user.starts_with(&at);
+            if !holds_project && self.folders.add(folder, false) {
+                new.push(Cover { from: None, at: at.into(), is_kept: false });
+            }
+        }
+        self.version += new.len();
+        let Some(enclosure) = &self.enclosure else { return Ok(()) };
+        let restored = enclosure.cover(&new)?;
+        self.version += restored.lost.len();
+        for path in restored.lost {
+            session.log.note(Event::ViewRestored { path })?;
+        }
+        if restored.made.is_empty() {
+            return Ok(());
+        }
+        let lock = session.lock_workspace()?;
+        self.placeholders.adopt(
+            session,
+            restored.made.into_iter().map(|path| path.0).collect(),
+            &lock,
+        )
+    }
+}
+
+fn lies_in_any<'f>(path: &Path, folders: impl IntoIterator<Item = &'f PathBuf>) -> bool {
+    folders.into_iter().any(|folder| path.starts_with(resolve(folder)))
+}

@@ -1,0 +1,175 @@
+//! Commands that are running.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use skillrein_core::{audit::Cause, gate::OpenRequest};
+use skillrein_sandbox::{Claims, Environment, Moment, Running};
+
+use super::pool::CommandFolders;
+use crate::{
+    Command, Denial, Finished,
+    session::{long_work::Waiter, unconfined::Before},
+    suspend,
+};
+
+/// Whoever handed a command in.
+#[derive(Default)]
+pub struct Client {
+    /// Gone once they have had their answer, although processes may linger.
+    pub done: Option<Box<dyn FnOnce(Finished) + Send>>,
+    pub waiter: Waiter,
+    /// They send nothing else until it has finished, and it may leave nothing running.
+    pub is_foreground: bool,
+}
+
+impl Client {
+    /// For a command that never started.
+    pub fn deny(self, denial: Denial) {
+        let Some(done) = self.done else { return };
+        done(match denial {
+            Denial::Refused(notices) => Finished { status: Ok(0), is_refused: true, notices },
+            Denial::Failed(error) => {
+                Finished { status: Err(error), is_refused: false, notices: Vec::new() }
+            }
+        });
+    }
+}
+
+pub struct Job {
+    pub(super) cause: Cause,
+    pub(super) client: Client,
+    pub(super) placement: Placement,
+}
+
+pub(super) enum Placement {
+    Confined(Box<Confined>),
+    /// Unless it has our terminal, it leads a process group.
+    Host {
+        pid: Pid,
+        has_terminal: bool,
+        request: OpenRequest,
+        before: Before,
+    },
+    /// Its program could not be run.
+    NotStarted,
+}
+
+pub(super) struct Confined {
+    pub command: Command,
+    pub environment: Environment,
+    pub has_terminal: bool,
+    pub running: Running,
+    pub folders: CommandFolders,
+    /// The layer that holds its writes to the workspace.
+    pub layer: u64,
+    /// Whether it lists the paths that it writes there.
+    pub is_watched: bool,
+    /// If not: those that were pending, and nobody else's, whenever another command joined.
+    pub inferred: Claims,
+    /// Some of its writes have been committed with another command's.
+    pub is_partly_committed: bool,
+    pub started: Moment,
+    pub began: Instant,
+    /// It should soon see what others change.
+    pub is_server: bool,
+    pub progress: Progress,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Progress {
+    Running,
+    /// Its status has been reported, and its writes up to then committed.
+    Lingering,
+    /// Writes of its were not committed, so it has been killed, and the rest are not judged. `why`
+    /// is for whoever has not been told.
+    Rejected {
+        why: Option<String>,
+    },
+}
+
+impl Confined {
+    pub fn is_rejected(&self) -> bool {
+        matches!(self.progress, Progress::Rejected { .. })
+    }
+}
+
+impl Job {
+    pub fn signal(&self, number: i32) {
+        match (&self.placement, Signal::from_named_raw(number)) {
+            (Placement::Confined(command), _) => command.running.signal(number),
+            (Placement::Host { pid, has_terminal: true, .. }, Some(signal)) => {
+                _ = kill_process(*pid, signal)
+            }
+            (Placement::Host { pid, .. }, Some(signal)) => _ = kill_process_group(*pid, signal),
+            _ => {}
+        }
+    }
+
+    /// For a signal that this process got while it waited for the job.
+    pub fn pass_on(&self, number: i32) {
+        match (self.confined(), number) {
+            (Some(command), libc::SIGTSTP) => command.running.frozen(suspend),
+            (None, libc::SIGTSTP) => suspend(),
+            // It shares our terminal, which sends it the keyboard's signals itself.
+            (None, libc::SIGINT | libc::SIGQUIT | libc::SIGWINCH) => {}
+            _ => self.signal(number),
+        }
+    }
+
+    pub fn kill(&self) {
+        self.signal(libc::SIGKILL);
+        if let Some(command) = self.confined() {
+            command.running.kill();
+        }
+    }
+
+    /// As when a harness times a command out. What it wrote is still judged.
+    pub fn hang_up(&self) {
+        if self.is_awaited() {
+            self.kill();
+        }
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.client.done.is_some()
+    }
+
+    pub(super) fn confined(&self) -> Option<&Confined> {
+        match &self.placement {
+            Placement::Confined(command) => Some(command),
+            _ => None,
+        }
+    }
+
+    pub(super) fn confined_mut(&mut self) -> Option<&mut Confined> {
+        match &mut self.placement {
+            Placement::Confined(command) => Some(command),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Jobs {
+    pub by_id: BTreeMap<u64, Job>,
+}
+
+impl Jobs {
+    /// The commands that share a layer.
+    pub fn members(&self, layer: u64) -> impl Iterator<Item = &Confined> {
+        self.by_id.values().filter_map(Job::confined).filter(move |command| command.layer == layer)
+    }
+
+    pub fn running_in(&self, layer: u64) -> impl Iterator<Item = &Running> {
+        self.members(layer).map(|member| &member.running)
+    }
+
+    pub fn use_layer(&self, layer: u64) -> bool {
+        self.members(layer).next().is_some()
+    }
+
+    pub fn all_confined_mut(&mut self) -> impl Iterator<Item = &mut Confined> {
+        self.by_id.values_mut().filter_map(Job::confined_mut)
+    }
+}

@@ -1,0 +1,528 @@
+//! A command's life: it is gated, started in a sandbox or on the host, and judged when it ends.
+
+mod conclusion;
+mod job;
+mod layers;
+mod parties;
+mod pool;
+pub(super) mod program;
+mod traffic;
+
+use std::{
+    collections::VecDeque, ffi::OsString, io, path::Path, rc::Rc, sync::mpsc::Sender, thread,
+    time::Instant,
+};
+
+pub(super) use job::{Client, Job};
+pub use pool::SandboxPool;
+use rustix::process::Pid;
+use skillrein_core::{
+    audit::{Cause, Event},
+    base::{Error, Result},
+    gate::{Host, Proposal},
+    model::{Effect, Effects},
+};
+use skillrein_sandbox::{
+    self as sandbox, Area, Claims, Confinement, Ending, Moment, Mounted, SharedLayer,
+};
+
+use self::{
+    conclusion::Conclusion,
+    job::{Confined, Jobs, Placement, Progress},
+    layers::Layers,
+    pool::{Built, SandboxSpec},
+    traffic::Traffic,
+};
+use super::{Command, FAILED, Finished, Message, Pending, PendingCalls, Views};
+use crate::{
+    Denial, Gated,
+    session::{
+        Session, labels,
+        unconfined::{self, Before},
+    },
+};
+
+/// With a job's number, the command that ends it.
+const STOP: &str = "kill %skillrein-";
+const NOT_RUN: &str = "The command was not run.";
+
+pub(super) struct Commands {
+    jobs: Jobs,
+    layers: Layers,
+    pool: SandboxPool,
+    traffic: Traffic,
+    /// Endings that are still to be judged, oldest first.
+    held: VecDeque<(u64, Result<Ending>)>,
+    is_confinement_logged: bool,
+    sender: Sender<Message>,
+}
+
+impl Commands {
+    pub fn new(pool: SandboxPool, sender: Sender<Message>) -> Self {
+        Self {
+            jobs: Jobs::default(),
+            layers: Layers::default(),
+            pool,
+            traffic: Traffic::default(),
+            held: VecDeque::new(),
+            is_confinement_logged: false,
+            sender,
+        }
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.jobs.by_id.is_empty()
+    }
+
+    pub fn has_one_on_host(&self) -> bool {
+        self.jobs.by_id.values().any(|job| job.confined().is_none())
+    }
+
+    pub fn with_job(&self, id: u64, act: impl FnOnce(&Job)) {
+        if let Some(job) = self.jobs.by_id.get(&id) {
+            act(job);
+        }
+    }
+
+    pub fn kill_all(&self) {
+        self.jobs.by_id.values().for_each(Job::kill);
+    }
+
+    /// Ends the lingering job that this command names, and answers the `client` when it has ended.
+    /// For any other command the client comes back.
+    pub fn stop_if_named(&mut self, command: &Command, client: Client) -> Option<Client> {
+        let named = command.script.trim().strip_prefix(STOP).and_then(|id| id.parse().ok());
+        match named.and_then(|id| self.jobs.by_id.get_mut(&id)) {
+            Some(job) if !job.is_awaited() => {
+                job.client.done = client.done;
+                job.kill();
+                None
+            }
+            _ => Some(client),
+        }
+    }
+
+    pub fn start(
+        &mut self,
+        session: &mut Session<'_>,
+        views: &Views,
+        id: u64,
+        command: Command,
+        client: Client,
+    ) {
+        let cause = Cause {
+            tool: None,
+            command: Some(command.script.clone()),
+            reason: command.reason.clone(),
+        };
+        match self.launch(session, views, id, command, &cause) {
+            Ok(placement) => drop(self.jobs.by_id.insert(id, Job { cause, client, placement })),
+            Err(denial) => client.deny(denial),
+        }
+    }
+
+    fn launch(
+        &mut self,
+        session: &mut Session<'_>,
+        views: &Views,
+        id: u64,
+        mut command: Command,
+        cause: &Cause,
+    ) -> Gated<Placement> {
+        labels::raise_for_command(session, &command)?;
+        session.gate.forget_refusals();
+        self.traffic.refused.clear();
+        match command.on_host.take() {
+            Some(words) if command.cwd.starts_with(&session.workspace().root) => {
+                self.launch_on_host(session, id, words, command, cause)
+            }
+            _ => self.launch_confined(session, views, id, command, cause),
+        }
+    }
+
+    fn launch_confined(
+        &mut self,
+        session: &mut Session<'_>,
+        views: &Views,
+        id: u64,
+        mut command: Command,
+        cause: &Cause,
+    ) -> Gated<Placement> {
+        let boot = session.boot;
+        let environment = command
+            .variables
+            .take()
+            .map_or_else(|| boot.environment.clone(), |given| boot.environment_from(given));
+        let job = sandbox::Job::new(&command.words, environment.kept(), &command.cwd);
+        let joined = self.layers.layer_to_join(session, views, &mut self.jobs);
+        let shared = joined.map(|layer| self.layers.share(layer)).transpose()?;
+
+        self.pool.connect(session, &self.sender)?;
+        let streams = command.streams.as_ref().map_or(&[][..], |streams| streams);
+        let spare = if shared.is_none() {
+            self.pool.take_spare(views.version(session), &job, streams)
+        } else {
+            None
+        };
+        let Built { mounted, mut folders } = match spare {
+            Some(spare) => spare,
+            None => self.pool.build(
+                SandboxSpec { shared, ..SandboxSpec::new(session, views)? },
+                &job,
+                streams,
+            )?,
+        };
+        let mut mounted = match mounted
+            .and_then(|mounted| self.await_first(session, mounted, folders.staging.notices()))
+        {
+            Ok(mounted) => mounted,
+            Err(error) => return self.launch_without_sandbox(session, id, command, cause, error),
+        };
+        let has_terminal = command.streams.take().is_none();
+
+        // Any later sandbox confines itself while the decision is synced.
+        let programs =
+            command.programs.iter().map(|name| program::in_sandbox(name, boot)).collect();
+        let grant = session.decide(Proposal::spawn(programs, cause), NOT_RUN)?;
+        let (mount, began) = (mounted.workspace.take(), Instant::now());
+        // A session's only command starts from the baseline, which has just been taken.
+        let started = if boot.is_lasting() { Moment::now() } else { session.started };
+        let (running, confinement) = mounted.start(grant, &mut session.log)?;
+        let sender = self.sender.clone();
+        running.watch(move |ending| drop(sender.send(Message::Ended(id, ending))))?;
+
+        if let Some((mount, service)) = mount.zip(self.pool.mount_service())
+            && let Some(area) = folders.staging.take_area(&boot.workspace.root)
+        {
+            self.layers.add(
+                id,
+                SharedLayer::new(area, mount, service, Rc::clone(&session.latest), started),
+            );
+        }
+        let layer = joined.unwrap_or(id);
+        self.layers.add_mount_points(layer, &folders.staging);
+        Ok(Placement::Confined(Box::new(Confined {
+            running,
+            folders,
+            layer,
+            is_watched: joined.is_some() && confinement.seccomp_listener,
+            inferred: Claims::default(),
+            is_partly_committed: false,
+            started,
+            began,
+            environment,
+            command,
+            has_terminal,
+            is_server: false,
+            progress: Progress::Running,
+        })))
+    }
+
+    /// For a session's first sandbox: waits until it is confined, and logs what the kernel enforces.
+    fn await_first(
+        &mut self,
+        session: &mut Session<'_>,
+        mut mounted: Mounted,
+        notices: &[String],
+    ) -> Result<Mounted> {
+        if !self.is_confinement_logged {
+            session.tell_all(notices.iter().map(|notice| format!("skillrein: {notice}")));
+            let Confinement { landlock_abi, seccomp_listener } = mounted.confinement()?;
+            session.log.note(Event::SandboxReady { landlock_abi, seccomp_listener })?;
+            self.pool.connect_alone(session, &mut mounted, &self.sender)?;
+            self.is_confinement_logged = true;
+        }
+        Ok(mounted)
+    }
+
+    /// Nothing runs unconfined silently: a person's own command becomes a request for the host.
+    fn launch_without_sandbox(
+        &mut self,
+        session: &mut Session<'_>,
+        id: u64,
+        command: Command,
+        cause: &Cause,
+        error: Error,
+    ) -> Gated<Placement> {
+        session.log.note(Event::SandboxUnavailable { message: error.message.clone() })?;
+        if session.boot.is_lasting() {
+            return Err(error.into());
+        }
+        session.tell(format!("skillrein: the sandbox cannot be built: {}", error.message));
+        session.tell(format!(
+            "  help: {}",
+            error.help.as_deref().unwrap_or("`skillrein doctor` gives the remedy")
+        ));
+        if command.is_atomic {
+            return Err(
+                Error::runtime("--atomic needs the sandbox, so the command was not run").into()
+            );
+        }
+        self.launch_on_host(session, id, command.words.clone(), command, cause)
+    }
+
+    fn launch_on_host(
+        &mut self,
+        session: &mut Session<'_>,
+        id: u64,
+        words: Vec<OsString>,
+        command: Command,
+        cause: &Cause,
+    ) -> Gated<Placement> {
+        unconfined::refuse_beside_drift(session)?;
+        let Command { cwd, streams, script, .. } = command;
+        let program =
+            program::on_host(words.first().map_or("".as_ref(), OsString::as_os_str), session.boot);
+        // An answer for this exact command is for this folder too.
+        let mut cause = cause.clone();
+        let folder = session.workspace().relative(&cwd);
+        if folder != Path::new(".") {
+            cause.command = Some(format!("cd {} && {script}", folder.display()));
+        }
+        let grant = session
+            .decide(Proposal::host(program.clone(), Host { words, cwd }, &cause), NOT_RUN)?;
+        let before = match Before::take(session) {
+            Ok(before) => before,
+            Err(error) => {
+                grant.failed(&mut session.log, &error.message)?;
+                return Err(error.into());
+            }
+        };
+        let has_terminal = streams.is_none();
+        if has_terminal {
+            session.tell(format!("skillrein: running {program} outside the sandbox"));
+        }
+        let sender = self.sender.clone();
+        let report = move |ending| drop(sender.send(Message::Ended(id, ending)));
+        match sandbox::spawn_unconfined(grant, streams) {
+            (request, Ok(child)) => {
+                let pid = Pid::from_child(&child);
+                Ending::of_unconfined(child, report)?;
+                Ok(Placement::Host { pid, has_terminal, request, before })
+            }
+            (request, Err(cause)) => {
+                session.tell(format!("skillrein: cannot run {program}: {cause}"));
+                request.failed(&mut session.log, &cause)?;
+                let status = if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                report(Ok(Ending::Gone { status, complaints: String::new() }));
+                Ok(Placement::NotStarted)
+            }
+        }
+    }
+
+    pub fn answer_proxy(
+        &mut self,
+        session: &mut Session<'_>,
+        event: skillrein_proxy::Event,
+    ) -> Result<()> {
+        if matches!(event, skillrein_proxy::Event::Published(_)) {
+            // Any of them may be the one that listens.
+            self.jobs.all_confined_mut().for_each(|command| command.is_server = true);
+            self.layers.follow_soon(true);
+        }
+        self.traffic.answer(session, event, self.jobs.by_id.values().next_back())
+    }
+
+    pub fn hold_ending(&mut self, id: u64, ending: Result<Ending>) {
+        match self.jobs.by_id.get(&id) {
+            Some(job)
+                if job.client.is_foreground && matches!(ending, Ok(Ending::Lingers { .. })) =>
+            {
+                job.kill()
+            }
+            _ => self.held.push_back((id, ending)),
+        }
+    }
+
+    pub fn has_held_endings(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// A file tool is allowed a path, and opens it a moment later. A link that was committed in
+    /// between would lead it elsewhere, so such a command waits for the tool's result.
+    pub fn conclude_ended(
+        &mut self,
+        session: &mut Session<'_>,
+        views: &Views,
+        pending: &mut PendingCalls,
+    ) {
+        for (id, ending) in std::mem::take(&mut self.held) {
+            let is_behind = self.held.iter().any(|(earlier, _)| *earlier == id);
+            if is_behind || pending.any(Pending::is_opening) && self.may_have_made_link(id, &ending)
+            {
+                self.held.push_back((id, ending));
+            } else if let Some(job) = self.jobs.by_id.remove(&id) {
+                self.conclude(session, views, pending, (id, job), ending);
+            }
+        }
+    }
+
+    fn may_have_made_link(&self, id: u64, ending: &Result<Ending>) -> bool {
+        let Some(command) = self.jobs.by_id.get(&id).and_then(Job::confined) else { return false };
+        let mut areas = command.folders.staging.areas.iter().chain(self.layers.area(command.layer));
+        matches!(ending, Ok(Ending::Lingers { .. })) || areas.any(Area::has_links)
+    }
+
+    fn conclude(
+        &mut self,
+        session: &mut Session<'_>,
+        views: &Views,
+        pending: &mut PendingCalls,
+        (id, job): (u64, Job),
+        ending: Result<Ending>,
+    ) {
+        let Job { cause, client, placement } = job;
+        let (said_before, lingers) =
+            (session.notices.len(), matches!(ending, Ok(Ending::Lingers { .. })));
+        let mut settled = pending.settle(session, Pending::has_written);
+        self.follow(session, &pending.take_recorded(), None);
+        if client.is_foreground {
+            settled = settled.and_then(|()| self.traffic.abandon(&mut session.log));
+        }
+        // With nothing else running, a host that was refused was this command's.
+        let was_host_refused = client.is_foreground && !self.traffic.refused.is_empty();
+        let own_status = match ending {
+            Ok(Ending::Gone { status, .. }) => status,
+            _ => FAILED,
+        };
+
+        let (outcome, confined) = match placement {
+            Placement::NotStarted => (Ok(Outcome::of(own_status)), None),
+            Placement::Host { request, before, .. } => {
+                let recorded = settled.and_then(|()| before.record_changes(session, request));
+                (
+                    recorded.map(|effects| Outcome {
+                        effects: effects.into(),
+                        ..Outcome::of(own_status)
+                    }),
+                    None,
+                )
+            }
+            Placement::Confined(mut command) => {
+                let conclusion = Conclusion {
+                    session,
+                    views,
+                    jobs: &mut self.jobs,
+                    layers: &mut self.layers,
+                    command: &mut command,
+                    cause: &cause,
+                    waiter: &client.waiter,
+                };
+                (conclusion.reach(ending, settled, was_host_refused), Some(command))
+            }
+        };
+        if let Ok(Outcome { effects, .. }) = &outcome {
+            pending.rebase(effects);
+            self.follow(session, effects, confined.as_ref().map(|command| command.layer));
+        }
+        if lingers
+            && confined.as_ref().is_some_and(|command| command.progress == Progress::Lingering)
+        {
+            session.tell(format!("skillrein: what this left running is out of sight of later commands. To end it, run just: {STOP}{id}"));
+        }
+        let is_refused =
+            was_host_refused || outcome.as_ref().is_ok_and(|outcome| outcome.is_refused);
+        let status = outcome.map(|outcome| outcome.status);
+        // Whoever reads the command's output waits for this copy of it to be closed.
+        drop(client.waiter);
+        match client.done {
+            Some(done) => {
+                done(Finished {
+                    status,
+                    is_refused,
+                    notices: std::mem::take(&mut session.notices),
+                });
+                // Whoever waits was woken on this processor, and should not queue behind our tidying.
+                thread::yield_now();
+            }
+            None => {
+                session.tell_all(
+                    status.err().into_iter().flat_map(|error| Denial::Failed(error).into_lines()),
+                );
+                if session.notices.len() > said_before {
+                    // These lines go out with some other command's.
+                    let line = cause.command.as_deref().unwrap_or_default();
+                    session.notices.insert(
+                        said_before,
+                        format!(
+                            "skillrein: about `{line:.200}`, which was running in the background:"
+                        ),
+                    );
+                }
+            }
+        }
+
+        match confined {
+            Some(command) if lingers => {
+                self.jobs.by_id.insert(
+                    id,
+                    Job {
+                        cause,
+                        client: Client::default(),
+                        placement: Placement::Confined(command),
+                    },
+                );
+                self.layers.follow_soon(true);
+            }
+            Some(command) => {
+                let Confined { running, folders, layer, .. } = *command;
+                let (mounts, folders) = self.layers.release(&self.jobs, (id, layer), folders);
+                self.pool.retire(mounts, running, folders);
+            }
+            None => {}
+        }
+    }
+
+    /// Brings the running commands up to date with these effects. The layer that they came `from` has
+    /// them already.
+    pub fn follow(&mut self, session: &mut Session<'_>, effects: &[Effect], from: Option<u64>) {
+        self.layers.follow_own(session, &self.jobs, effects, from);
+    }
+
+    pub fn next_follow(&self) -> Option<Instant> {
+        self.layers.next_follow
+    }
+
+    pub fn follow_if_due(&mut self, session: &mut Session<'_>) {
+        self.layers.follow_if_due(session, &self.jobs);
+    }
+
+    /// Has the next command's sandbox built ahead, if what it will show is known by now.
+    pub fn prepare_spare(&mut self, session: &Session<'_>, views: &Views) {
+        let version = views.version(session);
+        if !self.layers.is_empty() || !self.pool.wants_spare(version) {
+            return;
+        }
+        // Which files a pattern shows or hides is settled when a sandbox is built.
+        let (table, root) = (session.gate.table(), &session.workspace().root);
+        let mut granted = table.allowances().filter_map(|grant| grant.paths.as_ref());
+        if table.unreadable().next().is_none()
+            && granted.all(|glob| glob.base.starts_with(root))
+            && views.agent.as_ref().is_some_and(|agent| agent.erased(session).is_empty())
+            && self.pool.connect(session, &self.sender).is_ok()
+            && let Ok(spec) = SandboxSpec::new(session, views)
+        {
+            self.pool.prepare_spare(version, spec);
+        }
+    }
+
+    /// Comes when no command is left. Returns once nothing is mounted.
+    pub fn close(&mut self, session: &mut Session<'_>) -> Result<()> {
+        self.pool.close();
+        self.traffic.abandon(&mut session.log)
+    }
+}
+
+/// What came of a command that ran.
+struct Outcome {
+    status: u8,
+    /// Its writes were.
+    is_refused: bool,
+    effects: Effects,
+}
+
+impl Outcome {
+    fn of(status: u8) -> Self {
+        Self { status, is_refused: false, effects: Effects::default() }
+    }
+}

@@ -1,0 +1,293 @@
+//! Where sandboxes come from. A lasting session's share one network, and are built ahead of time and
+//! cleared away afterwards, off the supervisor's thread.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread::{self, JoinHandle},
+};
+
+use rustix::termios::isatty;
+use skillrein_core::{
+    audit::Workspace,
+    base::{Context, Error, Result, files, sync::lock},
+};
+use skillrein_sandbox::{
+    Job, Listeners, MountService, Mounted, Network, Running, Sandbox, Sharing, Staging, View,
+};
+
+use super::{Message, Views, traffic::RunningProxy};
+use crate::{
+    session::{Session, retention::Caches},
+    supervisor::views::forwarded_ports,
+};
+
+/// All that a sandbox is built from.
+pub(super) struct SandboxSpec {
+    pub view: View,
+    /// A mount of the running commands' overlay, in place of a new one on the workspace.
+    pub shared: Option<OwnedFd>,
+    pub workspace: Workspace,
+    pub scratch: PathBuf,
+    /// What the toolchains' caches are kept apart by.
+    pub cache_key: BTreeSet<String>,
+}
+
+impl SandboxSpec {
+    pub fn new(session: &Session<'_>, views: &Views) -> Result<Self> {
+        Ok(Self {
+            view: views.current(session)?,
+            shared: None,
+            workspace: session.workspace().clone(),
+            scratch: session.scratch.clone(),
+            cache_key: session.active().map(|skill| skill.tree().digest().to_string()).collect(),
+        })
+    }
+
+    /// `foreign` are the workspace's files of other owners.
+    fn build(mut self, sandbox: Sandbox, foreign: &[PathBuf], forwards: Vec<u16>) -> Result<Built> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let folder =
+            Removed(self.scratch.join(format!("command-{}", NEXT.fetch_add(1, Ordering::Relaxed))));
+        files::private_dir(&folder.0)?;
+        let (root, caches) =
+            (&self.workspace.root, Caches::claim(&self.workspace, &self.cache_key)?);
+        let mut sharing = None;
+        if let Some(mount) = self.shared {
+            self.view.share(root);
+            let path = folder.0.join(CLAIMS);
+            let claims =
+                File::options().append(true).create_new(true).open(&path).at("create", &path)?;
+            sharing = Some(Sharing { mount, claims });
+        }
+        let mut staging = self.view.prepare(&folder.0, &caches.dir)?;
+        staging.copy_foreign(root, foreign)?;
+        let mounted = staging.mount(sandbox, root, forwards, sharing);
+        Ok(Built { mounted, folders: CommandFolders { staging, folder, _caches: caches } })
+    }
+}
+
+/// In a command's folder, the list of the paths that it writes.
+const CLAIMS: &str = "claims";
+
+pub(super) struct Built {
+    /// The error is why this machine cannot confine the command.
+    pub mounted: Result<Mounted>,
+    pub folders: CommandFolders,
+}
+
+/// A command's layers. They go when this does.
+pub(super) struct CommandFolders {
+    pub staging: Staging,
+    folder: Removed,
+    _caches: Caches,
+}
+
+impl CommandFolders {
+    pub fn path(&self) -> &Path {
+        &self.folder.0
+    }
+
+    pub fn claims(&self) -> PathBuf {
+        self.folder.0.join(CLAIMS)
+    }
+}
+
+/// A folder that is removed when this is dropped.
+struct Removed(PathBuf);
+
+impl Drop for Removed {
+    fn drop(&mut self) {
+        // What is left goes with the session's folder.
+        let _ = files::remove_tree(&self.0);
+    }
+}
+
+/// By default it opens a network when the first command needs one.
+#[derive(Default)]
+pub struct SandboxPool {
+    /// Namespaces that were begun before the session opened.
+    alone: Option<Sandbox>,
+    opened: Option<(Network, Listeners)>,
+    shared: Option<SharedNetwork>,
+    /// Known once it is connected. The ports are for a sandbox that is alone.
+    foreign: Vec<PathBuf>,
+    forwards: Vec<u16>,
+    /// With the version of the view that it shows.
+    spare: Option<(usize, Receiver<Result<Built>>)>,
+}
+
+struct SharedNetwork {
+    network: Arc<Network>,
+    proxy: RunningProxy,
+    tasks: Sender<Box<dyn FnOnce() + Send>>,
+    worker: JoinHandle<()>,
+    deferred: Arc<Mutex<Deferred>>,
+}
+
+/// Work that is done after a spare is built, so that the one after it is built sooner.
+#[derive(Default)]
+struct Deferred {
+    unbuilt: Option<Sandbox>,
+    spent: Option<Removed>,
+}
+
+impl SandboxPool {
+    /// For one command on our own streams. The kernel makes its namespaces while the session opens.
+    pub fn alone() -> Result<Self> {
+        Ok(Self { alone: Some(Sandbox::alone()?), ..Self::default() })
+    }
+
+    /// Fails now if this machine can make no sandbox.
+    pub fn shared() -> Result<Self> {
+        Ok(Self { opened: Some(Network::open()?), ..Self::default() })
+    }
+
+    /// Comes before each build. It starts the proxy, and has it forward the ports that are granted.
+    pub(super) fn connect(
+        &mut self,
+        session: &Session<'_>,
+        sender: &Sender<Message>,
+    ) -> Result<()> {
+        if self.shared.is_none() {
+            self.foreign = session.baseline.foreign();
+            if self.alone.is_some() {
+                self.forwards = forwarded_ports(session);
+                return Ok(());
+            }
+            let (network, listeners) = self.opened.take().map_or_else(Network::open, Ok)?;
+            let (tasks, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+            self.shared = Some(SharedNetwork {
+                network: Arc::new(network),
+                proxy: RunningProxy::start(session, listeners, sender)?,
+                tasks,
+                worker: thread::Builder::new()
+                    .spawn(|| queue.into_iter().for_each(|task| task()))
+                    .doing("start a thread")?,
+                deferred: Arc::default(),
+            });
+        }
+        self.shared.iter().for_each(|shared| shared.proxy.forward(forwarded_ports(session)));
+        Ok(())
+    }
+
+    /// A sandbox that is alone has its own network, which is there only once it is confined.
+    pub(super) fn connect_alone(
+        &self,
+        session: &Session<'_>,
+        mounted: &mut Mounted,
+        sender: &Sender<Message>,
+    ) -> Result<()> {
+        if self.shared.is_none() {
+            RunningProxy::start(session, mounted.listeners()?, sender)?;
+        }
+        Ok(())
+    }
+
+    /// Absent where no second command could share the first one's files.
+    pub(super) fn mount_service(&self) -> Option<MountService> {
+        self.shared.as_ref().map(|shared| shared.network.mount_service())
+    }
+
+    pub(super) fn build(
+        &mut self,
+        spec: SandboxSpec,
+        job: &Job,
+        streams: &[OwnedFd],
+    ) -> Result<Built> {
+        let sandbox = match &self.shared {
+            Some(shared) => next_sandbox(&shared.network, &shared.deferred)?,
+            None => self
+                .alone
+                .take()
+                .ok_or_else(|| Error::runtime("the session has no sandbox left"))?,
+        };
+        sandbox.attach(job, streams);
+        spec.build(sandbox, &self.foreign, std::mem::take(&mut self.forwards))
+    }
+
+    /// Drops a spare that shows another `version` of the view. Files of other owners are copied in
+    /// ahead, and a spare's copy would grow stale.
+    pub(super) fn wants_spare(&mut self, version: usize) -> bool {
+        if let Some(stale) = self.spare.take_if(|(shown, _)| *shown != version) {
+            self.later(move || drop(stale));
+        }
+        self.spare.is_none() && self.foreign.is_empty()
+    }
+
+    pub(super) fn prepare_spare(&mut self, version: usize, spec: SandboxSpec) {
+        let Some(shared) = self.shared.as_ref().filter(|_| self.foreign.is_empty()) else { return };
+        let (network, deferred, (built, spare)) =
+            (Arc::clone(&shared.network), Arc::clone(&shared.deferred), mpsc::channel());
+        self.later(move || {
+            let sandbox = next_sandbox(&network, &deferred);
+            drop(built.send(sandbox.and_then(|sandbox| spec.build(sandbox, &[], Vec::new()))));
+            let unbuilt = network.sandbox().ok();
+            *lock(&deferred) = Deferred { unbuilt, spent: None };
+        });
+        self.spare = Some((version, spare));
+    }
+
+    /// The spare with the job attached, if it shows this `version` and can take these streams.
+    pub(super) fn take_spare(
+        &mut self,
+        version: usize,
+        job: &Job,
+        streams: &[OwnedFd],
+    ) -> Option<Built> {
+        let (_, spare) =
+            self.spare.take_if(|(shown, _)| *shown == version && !streams.iter().any(isatty))?;
+        let built = spare.recv().ok()?.ok()?;
+        built.mounted.as_ref().ok()?.sandbox.attach(job, streams);
+        Some(built)
+    }
+
+    /// `mounts` keep the overlays of the `folders` mounted.
+    pub(super) fn retire(
+        &self,
+        mounts: Vec<OwnedFd>,
+        mut running: Running,
+        folders: Vec<CommandFolders>,
+    ) {
+        let Some(shared) = &self.shared else { return drop((running, folders)) };
+        let deferred = Arc::clone(&shared.deferred);
+        self.later(move || {
+            drop(mounts);
+            running.finish();
+            for CommandFolders { folder, _caches, .. } in folders {
+                lock(&deferred).spent = Some(folder);
+            }
+        });
+    }
+
+    /// Returns once nothing is left mounted or being built.
+    pub(super) fn close(&mut self) {
+        let spare = self.spare.take();
+        self.later(move || drop(spare));
+        if let Some(SharedNetwork { tasks, worker, deferred, network: _network, .. }) =
+            self.shared.take()
+        {
+            drop(tasks);
+            let _ = worker.join();
+            *lock(&deferred) = Deferred::default();
+        }
+    }
+
+    fn later(&self, task: impl FnOnce() + Send + 'static) {
+        if let Some(shared) = &self.shared {
+            let _ = shared.tasks.send(Box::new(task));
+        }
+    }
+}
+
+fn next_sandbox(network: &Network, deferred: &Mutex<Deferred>) -> Result<Sandbox> {
+    let unbuilt = lock(deferred).unbuilt.take();
+    unbuilt.map_or_else(|| network.sandbox(), Ok)
+}

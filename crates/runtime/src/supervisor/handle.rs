@@ -1,0 +1,147 @@
+//! How other threads reach the supervisor's.
+
+use std::{
+    fs::File,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Sender},
+    },
+};
+
+use skillrein_core::{admitted::Admitted, base::Result, model::Level, skill::Frontmatter};
+use skillrein_sandbox::Ending;
+
+use super::{Client, Command, Finished, ToolCall};
+use crate::session::long_work::Waiter;
+
+pub enum HookEvent {
+    /// What the person sent, which may name skills and files.
+    Prompt {
+        text: String,
+        cwd: PathBuf,
+    },
+    /// The person's slash command.
+    Slash(String),
+    Before(ToolCall),
+    /// The result of the call with this id.
+    After {
+        id: String,
+        error: Option<String>,
+    },
+    /// A hook's payload could not be understood.
+    Malformed(String),
+}
+
+/// An admitted skill.
+pub struct ListedSkill {
+    pub name: String,
+    pub description: Option<String>,
+    pub level: Level,
+    /// Where commands find it, and its pinned bytes.
+    pub path: PathBuf,
+    pub bytes: PathBuf,
+}
+
+impl ListedSkill {
+    pub(super) fn of(skill: &Admitted) -> Self {
+        Self {
+            name: skill.dir().name.to_string(),
+            description: Frontmatter::read(skill.bytes(), skill.tree()).0.description,
+            level: skill.level(),
+            path: skill.shown_path().to_owned(),
+            bytes: skill.bytes().to_owned(),
+        }
+    }
+}
+
+pub(super) type Reply = Sender<Result<(), String>>;
+
+/// The numbers are commands' ids.
+pub(super) enum Message {
+    Hook(HookEvent, Reply),
+    List(Sender<Vec<ListedSkill>>),
+    Command(u64, Box<Command>, Client),
+    Signal(u64, i32),
+    /// Whoever waited for the command is gone.
+    Hangup(u64),
+    Ended(u64, Result<Ending>),
+    Proxy(skillrein_proxy::Event),
+    /// A signal to this process.
+    OwnSignal(i32),
+    HarnessEnded(Result<Ending>),
+    Quit,
+}
+
+pub(super) fn new_command_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+#[derive(Clone)]
+pub struct Handle(pub(super) Sender<Message>);
+
+/// A command that was handed in. Dropping this before it has finished ends it.
+pub struct Started {
+    id: u64,
+    handle: Handle,
+    /// The supervisor reads this also while it is busy.
+    interrupts: Arc<AtomicU64>,
+}
+
+impl Handle {
+    /// Waits for the verdict. The error is a denial, in words for the agent.
+    pub fn hook(&self, event: HookEvent) -> Result<(), String> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.0.send(Message::Hook(event, reply));
+        answer.recv().unwrap_or_else(|_| Err("skillrein: the session has ended".to_owned()))
+    }
+
+    pub fn skills(&self) -> Vec<ListedSkill> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.0.send(Message::List(reply));
+        answer.recv().unwrap_or_default()
+    }
+
+    /// `done` is called once its effects have been judged, or dropped if the session ends first.
+    pub fn command(
+        &self,
+        command: Command,
+        done: impl FnOnce(Finished) + Send + 'static,
+    ) -> Started {
+        let (id, interrupts) = (new_command_id(), Arc::<AtomicU64>::default());
+        let output = command
+            .streams
+            .as_ref()
+            .and_then(|[.., errors]| errors.try_clone().ok())
+            .map(File::from);
+        let client = Client {
+            done: Some(Box::new(done)),
+            waiter: Waiter { output, interrupts: Arc::clone(&interrupts) },
+            is_foreground: false,
+        };
+        let _ = self.0.send(Message::Command(id, Box::new(command), client));
+        Started { id, handle: self.clone(), interrupts }
+    }
+
+    pub fn quit(&self) {
+        let _ = self.0.send(Message::Quit);
+    }
+}
+
+impl Started {
+    pub fn signal(&self, signal: i32) {
+        let is_interrupt =
+            matches!(signal, libc::SIGINT | libc::SIGQUIT | libc::SIGTERM | libc::SIGHUP);
+        self.interrupts.fetch_add(is_interrupt.into(), Ordering::Relaxed);
+        let _ = self.handle.0.send(Message::Signal(self.id, signal));
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        self.interrupts.fetch_add(1, Ordering::Relaxed);
+        let _ = self.handle.0.send(Message::Hangup(self.id));
+    }
+}

@@ -1,0 +1,416 @@
+//! The supervisor. It alone holds a session's gate and log, on one thread, and takes every command
+//! and tool call from its request to its last record.
+//!
+//! A front end that waits for each call uses it directly. One with threads of its own, such as a
+//! harness's, sends calls through a [`Handle`] while the supervisor [serves](Supervisor::serve) it.
+
+mod agent;
+mod call;
+mod commands;
+mod handle;
+mod tools;
+mod views;
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    os::fd::OwnedFd,
+    path::Path,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender},
+    },
+    time::{Duration, Instant},
+};
+
+pub use agent::{
+    Discovery, FoundSkill, HarnessLayout, LaunchSpec, TemporaryAccess, skill_folder_of,
+};
+pub use call::{Act, Change, Command, Edit, Executor, FAILED, Finished, Permit, REFUSED, ToolCall};
+pub use commands::SandboxPool;
+pub use handle::{Handle, HookEvent, ListedSkill};
+use rustix::process::{self, Signal};
+use skillrein_core::{
+    admitted::Admitted,
+    audit::{Cause, Finding, Log},
+    base::{Error, Result, progress, text::note},
+    gate::Gate,
+    model::Label,
+    skill::SkillDir,
+};
+use skillrein_sandbox::{self as sandbox, Ending};
+
+use self::{
+    agent::AgentView,
+    commands::{Client, Commands, Job},
+    handle::{Message, Reply},
+    tools::{Pending, PendingCalls},
+    views::Views,
+};
+use crate::{
+    Bootstrap, Deciders, Denial, Gated,
+    session::{Session, admission, check, long_work::Waiter},
+};
+
+/// How often what waits for a file tool is looked at again.
+const RETRY_EVERY: Duration = Duration::from_millis(100);
+
+/// What drives an agent's session: a harness, or an MCP client.
+pub trait FrontEnd {
+    /// Begins to serve. A harness's files go in `kit`, which it sees at `sandbox::KIT`.
+    fn open(&mut self, kit: &Path, workspace: &Path, handle: Handle) -> Result<Option<LaunchSpec>>;
+
+    /// Takes over the terminal, if there is one, and gives the streams of the harness's own.
+    fn streams(&mut self) -> Result<Option<[OwnedFd; 3]>> {
+        Ok(None)
+    }
+
+    /// Hands the terminal back to the shell until that continues us.
+    fn suspend(&self) {
+        suspend();
+    }
+
+    /// Nothing more will be drawn or asked.
+    fn close(&mut self) {}
+}
+
+pub struct Supervisor<'a> {
+    session: Session<'a>,
+    views: Views,
+    commands: Commands,
+    pending: PendingCalls,
+    /// Writes that wait for an earlier one to the same file.
+    queued: Vec<(ToolCall, Reply)>,
+    /// The last shell call that a hook announced, whose reason goes with its command.
+    announced: Cause,
+    sender: Sender<Message>,
+    messages: Receiver<Message>,
+}
+
+impl<'a> Supervisor<'a> {
+    /// `name` is the session's command line in its log.
+    pub fn open(
+        boot: &'a Bootstrap,
+        name: &[OsString],
+        deciders: Deciders,
+        pool: SandboxPool,
+    ) -> Result<Self> {
+        let (sender, messages) = mpsc::channel();
+        Ok(Self {
+            session: Session::open(boot, name, deciders)?,
+            views: Views::default(),
+            commands: Commands::new(pool, sender.clone()),
+            pending: PendingCalls::default(),
+            queued: Vec::new(),
+            announced: Cause::default(),
+            sender,
+            messages,
+        })
+    }
+
+    pub fn skills(&self) -> &[Admitted] {
+        &self.session.skills
+    }
+
+    pub fn gate(&mut self) -> &mut Gate {
+        &mut self.session.gate
+    }
+
+    pub fn log(&mut self) -> &mut Log {
+        &mut self.session.log
+    }
+
+    /// From now on, signals to this process go on to what it runs.
+    pub fn catch_signals(&self) -> Result<()> {
+        let sender = self.sender.clone();
+        sandbox::catch_signals(
+            move |signal| drop(sender.send(Message::OwnSignal(signal))),
+            Arc::clone(&self.session.stop),
+            Arc::clone(&self.session.interrupts),
+        )
+    }
+
+    /// For a session whose skills are all active from the start.
+    pub fn start_with(&mut self, skills: Vec<SkillDir>) -> Result<()> {
+        admission::start_overseer(&mut self.session)?;
+        for (index, dir) in skills.into_iter().enumerate() {
+            let candidate = self.session.boot.assess(dir)?;
+            admission::admit(&mut self.session, candidate, true)??;
+            admission::activate(&mut self.session, index)?.map_err(Error::check)?;
+        }
+        Ok(())
+    }
+
+    /// Runs one command to its end, and ends whatever it leaves running.
+    pub fn run(&mut self, command: Command, timeout: Option<Duration>) -> Result<Finished> {
+        let (id, (done, finished)) = (handle::new_command_id(), mpsc::channel());
+        let output = if command.streams.is_none() { progress::standard_error() } else { None };
+        let client = Client {
+            done: Some(Box::new(move |outcome| drop(done.send(outcome)))),
+            waiter: Waiter { output, ..Waiter::default() },
+            is_foreground: true,
+        };
+        self.commands.start(&mut self.session, &self.views, id, command, client);
+        let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
+        loop {
+            if let Ok(outcome) = finished.try_recv() {
+                return Ok(outcome);
+            }
+            match self.next_message(deadline) {
+                Some(Message::OwnSignal(signal)) => {
+                    self.commands.with_job(id, |job| job.pass_on(signal))
+                }
+                Some(message) => self.handle(message)?,
+                None => {}
+            }
+            if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+                self.session.tell("skillrein: it ran out of time, and was ended".to_owned());
+                self.commands.with_job(id, Job::kill);
+            }
+            self.conclude_ended();
+        }
+    }
+
+    /// Gates a tool's call. If someone else is to carry it out, they then `report` on it.
+    pub fn decide(&mut self, call: ToolCall) -> Gated<Permit> {
+        let permit = tools::decide(&mut self.session, &mut self.views, &mut self.pending, call);
+        self.show_recorded();
+        permit
+    }
+
+    /// Logs what became of a delegated call. False if none has this id.
+    pub fn report(&mut self, id: &str, error: Option<&str>) -> Result<bool> {
+        let was_pending = self.pending.report(&mut self.session, id, error);
+        self.show_recorded();
+        was_pending
+    }
+
+    /// For data that a front end brings in. `source` says what that is.
+    pub fn raise(&mut self, label: &Label, source: &str) -> Gated<()> {
+        let session = &mut self.session;
+        session
+            .boot
+            .trust
+            .check_clearance(label)
+            .map_err(|refusal| session.refuse(refusal.message))?;
+        Ok(session.gate.raise(label, source, &mut session.log)?)
+    }
+
+    /// The biconditional, now. What a call that is under way may have written is left out.
+    pub fn check(&mut self) -> Result<Vec<Finding>> {
+        let mut findings = check::findings(&mut self.session)?;
+        findings.retain(|finding| !self.pending.may_explain(finding));
+        Ok(findings)
+    }
+
+    /// The check that a `tested` skill calls for before each call. Fails once that has aborted the
+    /// session.
+    pub fn between_rounds(&mut self) -> Result<()> {
+        if self.commands.has_one_on_host() || self.pending.any(Pending::is_unreported_by_harness) {
+            return self.session.ensure_running();
+        }
+        check::between_rounds(&mut self.session, |finding| self.pending.may_explain(finding))
+    }
+
+    pub fn ensure_running(&self) -> Result<()> {
+        self.session.ensure_running()
+    }
+
+    /// Shows an agent its skills and serves it, until it or the front end is done. Returns its status.
+    pub fn serve(&mut self, front: &mut dyn FrontEnd, discovery: Discovery) -> Result<u8> {
+        let status = self.start_agent(front, discovery).and_then(|()| self.serve_agent(front));
+        let ended = self.end_all();
+        front.close();
+        for line in self.session.notices.drain(..) {
+            note!("{line}");
+        }
+        status.and_then(|status| ended.map(|()| status))
+    }
+
+    /// Fails, once the log is closed, if the last round's check does.
+    pub fn close(mut self, status: u8) -> Result<()> {
+        let ended = self.end_all();
+        self.session.close(if ended.is_ok() { status } else { FAILED }).and(ended)
+    }
+
+    fn start_agent(&mut self, front: &mut dyn FrontEnd, discovery: Discovery) -> Result<()> {
+        admission::start_overseer(&mut self.session)?;
+        let agent = AgentView::new(&mut self.session, discovery)?;
+        self.views.agent.insert(agent).start(&mut self.session, front, &self.sender)
+    }
+
+    fn serve_agent(&mut self, front: &dyn FrontEnd) -> Result<u8> {
+        loop {
+            self.session.ensure_running()?;
+            self.conclude_ended();
+            for (call, reply) in std::mem::take(&mut self.queued) {
+                self.handle(Message::Hook(HookEvent::Before(call), reply))?;
+            }
+            self.commands.prepare_spare(&self.session, &self.views);
+            let message = self.next_message(None);
+            let harness = self.views.agent.as_ref().and_then(AgentView::harness);
+            match (message, harness) {
+                (None, _) => {}
+                (Some(Message::Quit), _) => return Ok(0),
+                (Some(Message::HarnessEnded(ending)), _) => {
+                    if let Ending::Gone { status, .. } = ending? {
+                        return Ok(status);
+                    }
+                    front.suspend();
+                    harness.iter().for_each(|harness| harness.signal(libc::SIGCONT));
+                }
+                (Some(Message::OwnSignal(libc::SIGTSTP)), _) => front.suspend(),
+                (Some(Message::OwnSignal(signal)), Some(harness))
+                    if !came_from_terminal(signal) =>
+                {
+                    harness.signal(signal)
+                }
+                (
+                    Some(Message::OwnSignal(
+                        signal @ (libc::SIGINT | libc::SIGTERM | libc::SIGHUP),
+                    )),
+                    None,
+                ) => {
+                    return Ok(128 + signal as u8);
+                }
+                (Some(message), _) => self.handle(message)?,
+            }
+        }
+    }
+
+    /// `None` if the `deadline`, or anything else that is due, came first.
+    fn next_message(&mut self, deadline: Option<Instant>) -> Option<Message> {
+        let is_waiting = self.commands.has_held_endings() || !self.queued.is_empty();
+        let retry = is_waiting.then(|| Instant::now() + RETRY_EVERY);
+        let Some(due) = [deadline, retry, self.commands.next_follow()].into_iter().flatten().min()
+        else {
+            return self.messages.recv().ok();
+        };
+        let message =
+            self.messages.recv_timeout(due.saturating_duration_since(Instant::now())).ok();
+        if message.is_none() {
+            self.commands.follow_if_due(&mut self.session);
+        }
+        message
+    }
+
+    /// What goes wrong with one call is that call's denial. Were it the log, every later call would
+    /// be denied too.
+    fn handle(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Hook(HookEvent::Before(call), reply)
+                if self.pending.holds_up(&self.session, &call) =>
+            {
+                self.queued.push((call, reply));
+            }
+            Message::Hook(event, reply) => {
+                let verdict = self.on_hook(event);
+                self.show_recorded();
+                let _ = reply.send(verdict.map_err(|denial| denial.into_lines().join("\n")));
+            }
+            Message::List(reply) => {
+                drop(reply.send(self.skills().iter().map(ListedSkill::of).collect()))
+            }
+            Message::Command(id, command, client) => self.on_command(id, *command, client),
+            Message::Signal(id, signal) => self.commands.with_job(id, |job| job.signal(signal)),
+            Message::Hangup(id) => self.commands.with_job(id, Job::hang_up),
+            Message::Ended(id, ending) => self.commands.hold_ending(id, ending),
+            Message::Proxy(event) => self.commands.answer_proxy(&mut self.session, event)?,
+            Message::OwnSignal(_) | Message::HarnessEnded(_) | Message::Quit => {}
+        }
+        Ok(())
+    }
+
+    fn on_hook(&mut self, event: HookEvent) -> Gated<()> {
+        let Self { session, views, pending, .. } = self;
+        match event {
+            HookEvent::Malformed(why) => Err(session.refuse(why)),
+            HookEvent::Prompt { text, cwd } => {
+                pending.settle(session, Pending::is_past_opening)?;
+                views
+                    .agent
+                    .iter_mut()
+                    .try_for_each(|agent| agent.notice_prompt(session, &text, &cwd))
+            }
+            HookEvent::Slash(name) => {
+                views.agent.iter_mut().try_for_each(|agent| agent.load_by_name(session, &name))
+            }
+            HookEvent::After { id, error } => Ok(self.report(&id, error.as_deref()).map(drop)?),
+            HookEvent::Before(call) => {
+                pending.settle_forgotten(session)?;
+                self.between_rounds()?;
+                if matches!(call.act, Act::Shell) {
+                    self.announced = call.cause.clone();
+                }
+                match self.decide(call)? {
+                    // Only a denial keeps the harness from making the write again.
+                    Permit::Committed { mut remarks, .. } => {
+                        remarks.insert(0, format!("skillrein: {}.", agent::SAVED));
+                        Err(Denial::Refused(remarks))
+                    }
+                    Permit::NotNeeded | Permit::Delegated { .. } => Ok(()),
+                }
+            }
+        }
+    }
+
+    fn on_command(&mut self, id: u64, mut command: Command, client: Client) {
+        let Some(client) = self.commands.stop_if_named(&command, client) else { return };
+        if self.announced.command.as_ref() == Some(&command.script) {
+            command.reason.clone_from(&self.announced.reason);
+        }
+        let noticed = self
+            .views
+            .agent
+            .iter_mut()
+            .try_for_each(|agent| agent.notice_command(&mut self.session, &command));
+        match noticed.and_then(|()| Ok(self.between_rounds()?)) {
+            Ok(()) => self.commands.start(&mut self.session, &self.views, id, command, client),
+            Err(denial) => client.deny(denial),
+        }
+    }
+
+    fn conclude_ended(&mut self) {
+        self.commands.conclude_ended(&mut self.session, &self.views, &mut self.pending);
+    }
+
+    /// Shows the running commands what tools have written.
+    fn show_recorded(&mut self) {
+        self.commands.follow(&mut self.session, &self.pending.take_recorded(), None);
+    }
+
+    /// Ends what still runs, and judges what it wrote.
+    fn end_all(&mut self) -> Result<()> {
+        self.views.agent.iter_mut().for_each(AgentView::end_harness);
+        self.commands.kill_all();
+        self.pending.settle(&mut self.session, |_| true)?;
+        self.show_recorded();
+        self.conclude_ended();
+        while self.commands.has_any() {
+            let message =
+                self.messages.recv().map_err(|_| Error::runtime("lost track of a command"))?;
+            if matches!(
+                message,
+                Message::Ended(..) | Message::Proxy(skillrein_proxy::Event::Dialled(..))
+            ) {
+                self.handle(message)?;
+                self.conclude_ended();
+            }
+        }
+        self.commands.close(&mut self.session)?;
+        self.views.agent.take().map_or(Ok(()), |agent| agent.close(&mut self.session))
+    }
+}
+
+/// Stops this process until the shell continues it.
+pub fn suspend() {
+    let _ = process::kill_process(process::getpid(), Signal::STOP);
+}
+
+/// A terminal signals its whole foreground, so the harness has had these already.
+fn came_from_terminal(signal: i32) -> bool {
+    let foreground =
+        File::open("/dev/tty").ok().and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
+    matches!(signal, libc::SIGINT | libc::SIGQUIT | libc::SIGWINCH)
+        && foreground == Some(process::getpgrp())
+}

@@ -1,0 +1,114 @@
+//! What a session's commands can see.
+
+use std::{cell::OnceCell, net::Ipv4Addr, path::Path};
+
+use skillrein_core::{
+    base::{Error, Result, text::count},
+    gate::{Call, Target},
+    model::{Kind, Scope},
+};
+use skillrein_sandbox::{self as sandbox, View};
+
+use super::agent::AgentView;
+use crate::session::Session;
+
+#[derive(Default)]
+pub struct Views {
+    /// Made on first use, since a session may run no command.
+    plain: OnceCell<View>,
+    /// For an agent that finds its own skills. Without it, each skill is shown at its own path.
+    pub agent: Option<AgentView>,
+}
+
+impl Views {
+    /// What a command that started now would see.
+    pub fn current(&self, session: &Session<'_>) -> Result<View> {
+        let mut view = match &self.agent {
+            Some(agent) => agent.view(session),
+            None => {
+                let mut view = match self.plain.get() {
+                    Some(view) => view.clone(),
+                    None => plain(session).map(|view| self.plain.get_or_init(|| view).clone())?,
+                };
+                session.skills.iter().for_each(|skill| view.pin(skill));
+                view
+            }
+        };
+        show_granted(session, &mut view);
+        hide_forbidden(session, &mut view)?;
+        Ok(view)
+    }
+
+    /// Rises whenever a view that was made earlier would show other skills.
+    pub fn version(&self, session: &Session<'_>) -> usize {
+        session.active().count()
+            + session.revoked().count()
+            + self.agent.as_ref().map_or(0, AgentView::version)
+    }
+}
+
+/// The system, the toolchains and the workspace.
+pub fn plain(session: &Session<'_>) -> Result<View> {
+    let (boot, places) = (session.boot, &session.boot.setup.places);
+    let mut view = View::new(&boot.home, &session.scratch);
+    view.add_system();
+    view.add_toolchains(&boot.environment, places.agents)?;
+    view.stage(&places.workspace);
+    // So that absolute paths, as the person's shell spells them, work inside.
+    if let Some(spelled) = std::env::var_os("PWD") {
+        view.route(Path::new(&spelled));
+    }
+    places.repository.iter().for_each(|dir| view.stage(dir));
+    Ok(view)
+}
+
+fn show_granted(session: &Session<'_>, view: &mut View) {
+    let (table, places) = (session.gate.table(), &session.boot.setup.places);
+    for grant in table.allowances() {
+        let (Some(glob), Scope::Paths(written)) = (&grant.paths, grant.capability.scope()) else {
+            continue;
+        };
+        let read = Call::new(Kind::FsRead, Target::Path(glob.base.clone()));
+        if glob.base.starts_with(&places.workspace) || table.lacks_label(&read) {
+            continue;
+        }
+        view.route(&written.place(&places.workspace, &places.home).base);
+        match grant.capability.kind() {
+            Kind::FsWriteIrrev => view.grant_write(glob),
+            Kind::FsRead => view.grant_read(glob),
+            _ => {}
+        }
+    }
+}
+
+fn hide_forbidden(session: &Session<'_>, view: &mut View) -> Result<()> {
+    session.revoked().flat_map(|skill| skill.folders()).for_each(|folder| view.hide(folder));
+    for rule in session.gate.table().unreadable() {
+        let Some(glob) = &rule.paths else { continue };
+        let unusable =
+            |why: &str| Error::input(format!("the policy's rule for {} {why}", rule.capability));
+        if glob.matches(&session.boot.cwd) {
+            return Err(
+                unusable("hides the working folder").help("narrow the rule, or work elsewhere")
+            );
+        }
+        if !view.hide_matches(glob) {
+            let why = format!("matches more than {}", count(sandbox::MAX_MATCHES, "path"));
+            return Err(unusable(&why).help("name their folder instead"));
+        }
+    }
+    Ok(())
+}
+
+/// The host's loopback ports that a grant or a rule names.
+pub fn forwarded_ports(session: &Session<'_>) -> Vec<u16> {
+    let addresses =
+        session.gate.table().allowances().filter_map(|grant| match grant.capability.scope() {
+            Scope::Hosts(hosts) => hosts.endpoint()?.address(),
+            _ => None,
+        });
+    addresses
+        .filter(|address| address.ip() == Ipv4Addr::LOCALHOST)
+        .map(|address| address.port())
+        .collect()
+}

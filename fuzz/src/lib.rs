@@ -13,7 +13,7 @@ type Mutate = Box<dyn Fn(&mut Vec<u8>, u32)>;
 thread_local!(static TARGET: OnceCell<(Check, Mutate)> = const { OnceCell::new() });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    TARGET.with(|it| it.get().expect("`run` has set it").0(input));
+    TARGET.with(|target| target.get().expect("`run` has set it").0(input));
 });
 
 // Half of the mutations are libFuzzer's, which learn from the comparisons that the code makes.
@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, ran
         return libfuzzer_sys::fuzzer_mutate(data, size, max_size);
     }
     let mut input: Vec<u8> = data[..size].to_vec();
-    TARGET.with(|it| it.get().expect("`run` has set it").1(&mut input, random));
+    TARGET.with(|target| target.get().expect("`run` has set it").1(&mut input, random));
     input.truncate(max_size);
     data[..input.len()].copy_from_slice(&input);
     input.len()

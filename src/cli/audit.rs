@@ -11,7 +11,7 @@ use std::{
 };
 
 use skillrein_core::{
-    audit::{self, Log, LogId, Record, Replay, Workspace},
+    audit::{self, Log, LogId, Record, Replay, Workspace, describe},
     base::{
         Context, Error, Result,
         error::Fault,
@@ -24,12 +24,12 @@ use skillrein_core::{
 };
 use skillrein_runtime::session;
 
-use super::{Exit, FAILED_CHECK, SUCCESS, describe};
+use super::{Exit, FAILED_CHECK, SUCCESS};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List this workspace's sessions
-    List(Place),
+    List(WorkspaceArg),
     /// Read a session's log
     Show {
         #[command(flatten)]
@@ -47,7 +47,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct WorkspaceArg {
     /// [default: the current folder, or the nearest above it that has sessions]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -58,7 +58,7 @@ pub struct Which {
     /// A session's id, or `operator` for approvals and trust [default: the latest session]
     session: Option<LogId>,
     #[command(flatten)]
-    place: Place,
+    place: WorkspaceArg,
 }
 
 #[derive(clap::Args)]
@@ -66,13 +66,13 @@ pub struct UndoArgs {
     /// [default: the latest session that changed a file]
     session: Option<LogId>,
     #[command(flatten)]
-    place: Place,
+    place: WorkspaceArg,
     /// Leave files that were edited since as they are, and undo the rest
     #[arg(long)]
     skip_edited: bool,
 }
 
-impl Place {
+impl WorkspaceArg {
     fn named(&self) -> Result<Option<PathBuf>> {
         self.workspace.as_deref().map(open_folder).transpose()
     }
@@ -108,8 +108,10 @@ fn open_folder(named: &Path) -> Result<PathBuf> {
 
 impl Which {
     pub(super) fn id(&self, home: &Home) -> Result<LogId> {
-        let latest =
-            || self.place.find(home)?.1.pop().ok_or_else(|| Error::input("there is no session"));
+        let latest = || {
+            let (_, mut sessions) = self.place.find(home)?;
+            sessions.pop().ok_or_else(|| Error::input("there is no session"))
+        };
         self.session.as_ref().map_or_else(latest, |id| existing(home, id))
     }
 
@@ -133,7 +135,8 @@ impl Command {
         let _ = Settings::load(&home);
         match self {
             Self::List(place) => {
-                place.find(&home)?.1.iter().for_each(|id| say!("{id}  {}", overview(&home, id)))
+                let (_, sessions) = place.find(&home)?;
+                sessions.iter().for_each(|id| say!("{id}  {}", overview(&home, id)));
             }
             Self::Show { which, json } => show(&home, &which.id(&home)?, json)?,
             Self::Path(which) => say!("{}", which.id(&home)?.path(&home).display()),
@@ -167,21 +170,16 @@ fn verify(home: &Home, id: &LogId) -> Result<()> {
     let mut sealed = audit::verify(home, id)?;
     if sealed.open && *id != LogId::operator() {
         let workspace = Workspace::of_session(home, id, None).ok();
-        let _lock = workspace.map(|it| session::settle(home, &it)).transpose()?;
+        let _lock = workspace.map(|workspace| session::settle(home, &workspace)).transpose()?;
         // Its writer may have died with nothing left to do but close it.
         Log::close_abandoned(home, id)?;
         sealed = audit::verify(home, id)?;
     }
-    say!(
-        "ok: {id} has {}, chained and signed up to {:.16}",
-        count(sealed.records() as usize, "record"),
-        sealed.head()
-    );
+    let records = count(sealed.records() as usize, "record");
+    say!("ok: {id} has {records}, chained and signed up to {:.16}", sealed.head());
     if sealed.open {
-        say!(
-            "it is still open; {} after its checkpoint do not count yet",
-            count(sealed.unsealed_bytes as usize, "byte")
-        );
+        let bytes = count(sealed.unsealed_bytes as usize, "byte");
+        say!("it is still open; {bytes} after its checkpoint do not count yet");
     }
     Ok(())
 }
@@ -195,13 +193,10 @@ fn check(home: &Home, which: &Which) -> Result<Exit> {
     let workspace = which.workspace(home, id)?;
     let _lock = session::settle(home, &workspace)?;
     let replay = Replay::of(home, &workspace, id)?;
-    let others = (replay.other_sessions > 0)
-        .then(|| format!(", with {} since", count(replay.other_sessions, "other session")));
-    let replayed = format!(
-        "{} of session {id}{}",
-        count(replay.effects, "effect"),
-        others.unwrap_or_default()
-    );
+    let mut replayed = format!("{} of session {id}", count(replay.effects, "effect"));
+    if replay.other_sessions > 0 {
+        replayed += &format!(", with {} since", count(replay.other_sessions, "other session"));
+    }
     let findings =
         progress::task("checking", progress::standard_error(), Box::new(|| false), || {
             replay.check()

@@ -11,12 +11,13 @@ mod manual;
 mod pending;
 mod progress;
 mod run;
-mod signers;
+mod sign;
 mod skills;
 mod summary;
 mod terms;
 mod test;
 mod trial;
+mod trust;
 mod ui;
 mod vet;
 
@@ -27,16 +28,12 @@ use std::{
 
 use clap::{Parser, Subcommand};
 use skillrein_core::{
-    audit::describe,
+    approval::Operator,
     base::{
         Context as _, Error, Result,
         error::Fault,
-        home::Home,
         text::{self, note, say},
     },
-    ledger::Ledger,
-    model::Settings,
-    trust::Trust,
 };
 use skillrein_sandbox::{init, stand_in};
 
@@ -50,12 +47,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    #[command(flatten)]
-    Vet(vet::Command),
+    /// Show what skills do, and what a reviewer should look at
+    Scan(vet::scan::Args),
+    /// Review skills, then approve their exact bytes under your own key
+    Approve(vet::approve::Args),
     #[command(flatten)]
     Skills(skills::Command),
-    #[command(flatten)]
-    Signers(signers::Command),
+    /// Sign a skill as its publisher, into its .skill-meta folder
+    Sign(sign::Args),
+    /// Manage the signers that you trust
+    #[command(subcommand)]
+    Trust(trust::Command),
     /// Run one command under the gate: its writes are held back, judged, then committed
     Exec(exec::Args),
     /// Run a whole session of Claude Code, Codex, Gemini CLI or OpenCode under the gate
@@ -108,18 +110,17 @@ pub fn main() -> ExitCode {
         _ => Cli::try_parse_from(arguments)
             .map_or_else(|error| Ok(usage(&error)), |cli| cli.command.run()),
     };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        report(&error);
-        if error.fault == Fault::Input { BAD_INPUT } else { FAILED_CHECK }
-    }))
+    ExitCode::from(outcome.unwrap_or_else(|error| fail(&error)))
 }
 
 impl Command {
     fn run(self) -> Result<Exit> {
         match self {
-            Self::Vet(command) => command.run(),
+            Self::Scan(args) => vet::scan::run(&args),
+            Self::Approve(args) => vet::approve::run(&args),
             Self::Skills(command) => command.run(),
-            Self::Signers(command) => command.run(),
+            Self::Sign(args) => sign::run(args).map(|()| SUCCESS),
+            Self::Trust(command) => command.run().map(|()| SUCCESS),
             Self::Exec(args) => Ok(exec::run(args)),
             Self::Run(args) => Ok(run::run(args)),
             Self::Mcp(args) => Ok(run::mcp(args)),
@@ -156,6 +157,23 @@ fn report(error: &Error) {
     error.help.iter().for_each(|help| note!("  help: {help}"));
 }
 
+/// Reports an error, and returns the status that it calls for.
+fn fail(error: &Error) -> Exit {
+    report(error);
+    if error.fault == Fault::Input { BAD_INPUT } else { FAILED_CHECK }
+}
+
+/// Does `work` for each item; one that fails does not hold up the rest.
+fn each<T>(items: impl IntoIterator<Item = T>, work: impl FnMut(T) -> Result<()>) -> Exit {
+    let errors = items.into_iter().map(work).filter_map(Result::err);
+    errors.map(|error| fail(&error)).max().unwrap_or(SUCCESS)
+}
+
+/// Prints the first `most` lines, as the details of the line before.
+fn print_details(lines: &[String], most: usize) {
+    text::abridge(lines.iter().cloned(), most).iter().for_each(|line| say!("    {line}"));
+}
+
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     say!("{}", text::json_line(value).doing("encode JSON")?);
     Ok(())
@@ -174,19 +192,10 @@ fn confirm(question: &str) -> Result<bool> {
     Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
 }
 
-/// The operator's configuration, with the trust root already locked.
-struct Operator {
-    home: Home,
-    settings: Settings,
-    trust: Trust,
-    ledger: Ledger,
-}
-
-impl Operator {
-    fn load() -> Result<Self> {
-        let home = Home::from_env()?;
-        let settings = Settings::load(&home)?;
-        let trust = Trust::bootstrap(&home, &settings)?;
-        Ok(Self { ledger: Ledger::new(&home), home, settings, trust })
+/// As `confirm`, where a no fails the approval of the skill `name`.
+fn confirm_approval(name: &str, question: &str) -> Result<()> {
+    if confirm(question)? {
+        return Ok(());
     }
+    Err(Error::check(format!("{name} was not approved, so nothing changed")))
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     admission::Admission,
-    audit::{Event, Log},
+    approval::Reviewed,
     base::{
         Context, Error, Result, files,
         format::Format,
@@ -16,8 +16,7 @@ use skillrein_core::{
     gate::BrokerChoice,
     ledger::{Decision, Pinned, Terms},
     lock::Project,
-    model::{Level, Manifest, Method, Statement},
-    policy::Policy,
+    model::{Evidence, Level, Manifest, Method, Statement},
     skill::{SkillDir, Tree},
     trust::{OwnKey, sign_evidence},
 };
@@ -128,8 +127,7 @@ pub fn run(args: Args) -> Result<Exit> {
 
 /// A test shows that capabilities are enough, and only a review that they are not too much.
 fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
-    let admission =
-        Admission::new(Policy::load(&operator.home, None, &Project::cwd()?)?, &AGENT_FILES);
+    let admission = Admission::load(&operator.home, &Project::cwd()?, &AGENT_FILES)?;
     let why = match admission.assess(&operator.ledger, skill, &operator.trust)?.decision {
         Decision::Current(it) if !operator.trust.root().is_operator(&it.manifest().signer) => {
             "a test raises your own approval, and it has only another signer's".to_owned()
@@ -145,22 +143,17 @@ fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
 }
 
 /// Signs the evidence and the approval that rests on it. Returns it with the skill's level.
-fn raise(
-    skill: &SkillDir,
-    tested: &Manifest,
-    report: &Report,
-) -> Result<(skillrein_core::model::Evidence, Level)> {
+fn raise(skill: &SkillDir, tested: &Manifest, report: &Report) -> Result<(Evidence, Level)> {
     // Afresh, since it may have been revoked, edited or approved anew during the run.
-    let operator = Operator::load()?;
+    let mut operator = Operator::load()?;
     let tree = Tree::read(&skill.path)?;
     if own_approval(&operator, skill)?.manifest() != tested || tree.digest() != tested.digest {
         return Err(
             Error::check(format!("{} changed during the test", skill.name)).help("test it again")
         );
     }
-    let Operator { home, ledger, trust, .. } = &operator;
-    let (key, Manifest { name, digest, caps, label, .. }) =
-        (OwnKey::Operator.load_or_create(home)?, tested.clone());
+    let key = OwnKey::Operator.load_or_create(&operator.home)?;
+    let Manifest { name, digest, caps, label, .. } = tested.clone();
     let (signer, method) = (key.public().id(), Method::Ensemble(report.run.clone()));
     let statement =
         Statement { format: Format::CURRENT, name, digest, caps: caps.clone(), signer, method };
@@ -168,10 +161,7 @@ fn raise(
     if tested.verification <= Level::Tested {
         let terms =
             Terms { level: Level::Tested, label, caps, evidence: Some(evidence.clone().into()) };
-        ledger.approve(skill, &tree, terms, &key, trust, |manifest| {
-            let (path, manifest) = (skill.path.clone().into(), manifest.clone());
-            Log::announce(home, Event::SkillApproved { path, manifest, accepted: Vec::new() })
-        })?;
+        operator.approve(skill, Reviewed { tree, terms, accepted: Vec::new() })?;
     }
     Ok((evidence, tested.verification.max(Level::Tested)))
 }

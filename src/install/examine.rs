@@ -1,16 +1,18 @@
 //! All that can be learned about one skill from its own folder, the ledger and its lock entry.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skillrein_agents::Found;
 use skillrein_core::{
-    admission::{approved_source, is_damning},
+    admission::Provisional,
+    audit::Exposure,
     base::{Error, Result},
-    ledger::{Assessment, Decision, Ledger, Status},
+    ledger::{Assessment, Ledger, Pinned, Status},
     lock::Locked,
     model::{Digest, Level},
-    skill::{Contents, Frontmatter, Listing, SkillDir, Tree, Warning},
+    skill::{Contents, Frontmatter, Listing, META_DIR, SkillDir, Tree, TreeStamp, Warning},
     trust::{
         Reason, Refusal, Trust,
         oms::{Origin, Publishers},
@@ -18,14 +20,7 @@ use skillrein_core::{
 };
 use skillrein_scan::{self as scan, Verdict};
 
-/// Which bytes would be served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Served {
-    Current,
-    Fallback,
-    Hidden,
-}
+use super::cache::{self, Key, Record, StatusCache};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
@@ -45,7 +40,7 @@ impl From<Error> for Problem {
 pub struct Facts {
     pub digest: Option<Digest>,
     pub status: Status,
-    pub decision: Served,
+    pub decision: Exposure,
     pub level: Level,
     /// Nobody has approved it, and nothing stands against it but the scan.
     #[serde(rename = "unapproved")]
@@ -60,11 +55,11 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn unreadable(error: Error) -> Self {
+    fn unreadable(error: Error) -> Self {
         Self {
             digest: None,
             status: Status::Error,
-            decision: Served::Hidden,
+            decision: Exposure::Hidden,
             level: Level::Unverified,
             is_unapproved: false,
             approved_source: None,
@@ -76,60 +71,82 @@ impl Facts {
     }
 }
 
-pub struct Examination {
+pub struct Examined {
     pub facts: Facts,
+    /// The folders of the skills that are nested in it.
+    pub nested: Vec<PathBuf>,
+    pub key: Key,
+    /// A new record for the cache.
+    pub fresh: Option<Record>,
+}
+
+/// What was learned without the cache.
+struct Reading {
+    facts: Facts,
     /// The status that the scan gave, if it ran.
-    pub scanned: Option<Status>,
+    scanned: Option<Status>,
     /// The ledger's folders that the facts rest on, if those and the skill's own are all.
-    pub grounds: Option<Vec<PathBuf>>,
+    ledger_folders: Option<Vec<PathBuf>>,
 }
 
 pub struct Examiner<'a> {
-    pub ledger: &'a Ledger,
+    pub ledger: Ledger,
     pub trust: &'a Trust,
-    pub publishers: &'a Publishers,
+    pub publishers: Publishers,
+    /// A proof has none.
+    pub cache: Option<StatusCache>,
 }
 
 impl Examiner<'_> {
-    /// `scanned` gives a digest's status by an earlier scan, to spare another.
-    pub(super) fn examine(
-        &self,
-        found: &Found,
-        locked: Option<&Locked>,
-        scanned: impl Fn(Digest) -> Option<Status>,
-    ) -> Examination {
-        self.try_examine(found, locked, scanned).unwrap_or_else(|error| Examination {
-            facts: Facts::unreadable(error),
-            scanned: None,
-            grounds: None,
-        })
+    pub fn examine(&self, found: &Found, locked: Option<&Locked>) -> Examined {
+        let (key, is_readable) = (cache::key(found, locked), found.trouble.is_none());
+        let cache = self.cache.as_ref().filter(|_| is_readable);
+        if let Some(Record { folder, facts, .. }) = cache.and_then(|cache| cache.get(&key)) {
+            let nested = folder.nested_skills().collect();
+            return Examined { facts: facts.clone(), nested, key, fresh: None };
+        }
+
+        let start = Timestamp::now();
+        let folder =
+            if is_readable { TreeStamp::take(&found.path, start) } else { TreeStamp::default() };
+        let nested = folder.nested_skills().collect();
+        let (facts, scanned, ledger_folders) = match self.read(found, locked) {
+            Ok(Reading { facts, scanned, ledger_folders }) => (facts, scanned, ledger_folders),
+            Err(error) => (Facts::unreadable(error), None, None),
+        };
+        let fresh = self.cache.as_ref().zip(ledger_folders).map(|(cache, ledger_folders)| {
+            let ledger = ledger_folders.iter().map(|dir| TreeStamp::take(dir, start)).collect();
+            Record { folder, ledger, trust: cache.trust, scanned, facts: facts.clone() }
+        });
+        Examined { facts, nested, key, fresh }
     }
 
-    fn try_examine(
-        &self,
-        found: &Found,
-        locked: Option<&Locked>,
-        scanned: impl Fn(Digest) -> Option<Status>,
-    ) -> Result<Examination> {
+    /// The provider keeps copies of approved versions in `.skill-meta`; they are no new skills.
+    pub fn is_in_snapshot(&self, outer: &Found, path: &Path) -> bool {
+        let versions = Path::new(META_DIR).join("versions");
+        let Some(copy) = path.ancestors().find(|dir| dir.parent() == Some(&versions)) else {
+            return false;
+        };
+        let Ok(skill) = outer.skill() else { return false };
+        self.ledger.is_trusted_copy(&skill.name, &skill.path.join(copy), self.trust)
+    }
+
+    fn read(&self, found: &Found, locked: Option<&Locked>) -> Result<Reading> {
         let skill = found.skill()?;
         let mut contents = Contents::for_scan();
         let tree = self.ledger.read_into(&skill.path, &mut contents)?;
         let digest = tree.digest();
         let (frontmatter, warnings) = Frontmatter::read(&skill.path, &tree);
-        let origin = Origin::check(&skill.path, &tree, self.publishers);
-        let objection = locked.map(|it| it.apply(self.ledger, &skill, &tree, self.trust));
-        let objection = objection.transpose()?.flatten();
-        let assessment = self.ledger.assess_tree(&skill, tree.clone(), self.trust)?;
+        let origin = Origin::check(&skill.path, &tree, &self.publishers);
+        let Provisional { assessment, source, objection, is_unapproved } =
+            Provisional::assess(&self.ledger, &skill, tree.clone(), locked, self.trust)?;
 
-        let (mut status, pinned) =
-            (assessment.status(), assessment.pinned().map(|it| it.manifest()));
-        let is_settled = matches!(status, Status::Pass | Status::Drifted | Status::None);
-        let grounds =
-            is_settled.then(|| self.ledger.folders_of(&skill.name, pinned.map(|it| it.digest)));
+        let (status, pinned) = (assessment.status(), assessment.pinned().map(Pinned::manifest));
+        let is_settled = is_unapproved || matches!(status, Status::Pass | Status::Drifted);
+        let ledger_folders = is_settled
+            .then(|| self.ledger.folders_of(&skill.name, pinned.map(|manifest| manifest.digest)));
         let mut problems = Vec::from_iter(problem_of(&assessment, &skill));
-        let approved_source = approved_source(&assessment, locked, objection.as_ref());
-        if let Some((objection, locked)) = objection.zip(locked) {
-            let (is_damning, Refusal { reason, message }) = (is_damning(&objection), objection);
+        if let Some((Refusal { reason, message }, locked)) = objection.zip(locked) {
             let problem = if reason == Reason::Drifted {
                 let changes = Listing::of(&tree).changes_since(&locked.files, Some(&skill.path));
                 let help = "`skillrein sync` restores the locked bytes, and keeps a copy of these";
@@ -137,34 +154,46 @@ impl Examiner<'_> {
             } else {
                 Error::check(format!("in the lock, {message}")).help(Locked::help(reason)).into()
             };
-            let repeats = |it: &Problem| status == Status::Drifted && it.details == problem.details;
-            problems.retain(|it| status != Status::None && !repeats(it));
+            let repeats =
+                |other: &Problem| status == Status::Drifted && other.details == problem.details;
+            problems.retain(|other| !is_unapproved && !repeats(other));
             problems.push(problem);
-            if status == Status::None && is_damning {
-                status = reason.into();
-            }
         }
 
-        let scanned = (status == Status::None)
-            .then(|| scanned(digest).map_or_else(|| scan(&skill, &tree, &contents), Ok))
-            .transpose()?;
+        let scanned = (status == Status::None).then(|| self.scan(&skill, &tree, digest, &contents));
+        let scanned = scanned.transpose()?;
         let facts = Facts {
             digest: Some(digest),
             status: scanned.unwrap_or(status),
-            decision: match assessment.decision {
-                Decision::Current(_) => Served::Current,
-                Decision::Fallback(..) => Served::Fallback,
-                Decision::Hidden(_) => Served::Hidden,
-            },
-            level: pinned.map(|it| it.verification).unwrap_or_default(),
+            decision: Exposure::from(&assessment.decision),
+            level: pinned.map(|manifest| manifest.verification).unwrap_or_default(),
             is_unapproved: scanned.is_some() && locked.is_none(),
-            approved_source,
+            approved_source: source,
             problems,
             warnings,
             frontmatter,
             origin,
         };
-        Ok(Examination { facts, scanned, grounds })
+        Ok(Reading { facts, scanned, ledger_folders })
+    }
+
+    fn scan(
+        &self,
+        skill: &SkillDir,
+        tree: &Tree,
+        digest: Digest,
+        contents: &Contents,
+    ) -> Result<Status> {
+        // A proof has no use for a scan: never approved fails it either way.
+        let Some(cache) = &self.cache else { return Ok(Status::None) };
+        if let Some(status) = cache.scanned(digest) {
+            return Ok(status);
+        }
+        Ok(match scan::fresh(&skill.path, tree, contents)?.verdict() {
+            Verdict::Pass => Status::None,
+            Verdict::Warn => Status::Warn,
+            Verdict::Deny => Status::Deny,
+        })
     }
 }
 
@@ -172,12 +201,4 @@ fn problem_of(assessment: &Assessment, skill: &SkillDir) -> Option<Problem> {
     let Refusal { reason, message } = assessment.refusal()?;
     let changes = assessment.changes_in(&skill.path);
     Some(Error::check(message).details(changes).help(reason.help()).into())
-}
-
-fn scan(skill: &SkillDir, tree: &Tree, contents: &Contents) -> Result<Status> {
-    Ok(match scan::fresh(&skill.path, tree, contents)?.verdict() {
-        Verdict::Pass => Status::None,
-        Verdict::Warn => Status::Warn,
-        Verdict::Deny => Status::Deny,
-    })
 }

@@ -23,6 +23,8 @@ use skillrein_core::{
 
 const MAX_OBJECTS: usize = 1_000_000;
 const LONGEST_PATH: u64 = 4096;
+/// The type in a submodule's mode.
+const SUBMODULE: u32 = 0o160_000;
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// The person's own settings stay, for their credentials and proxies; these override them.
@@ -107,10 +109,10 @@ impl Repository {
 
         let named =
             run(git(&dir).args(["rev-parse", "--verify"]).arg(format!("{fetched}^{{commit}}")));
-        let commit = named.ok().and_then(|it| String::from_utf8(it).ok()?.trim().parse().ok());
+        let commit = named.ok().and_then(|name| String::from_utf8(name).ok()?.trim().parse().ok());
         // A branch can be named like a commit, and is no substitute for it.
         let wanted = reference.parse::<Commit>().ok();
-        let commit = commit.filter(|it| wanted.is_none_or(|wanted| wanted == *it)).ok_or_else(|| {
+        let commit = commit.filter(|commit| wanted.is_none_or(|wanted| wanted == *commit)).ok_or_else(|| {
             Error::check(format!("{url} has no commit {reference}"))
                 .help("its history may have been rewritten; `skillrein update` reviews what is there now")
         })?;
@@ -125,8 +127,10 @@ impl Repository {
     /// Writes what the digest covers of the folder `within` into the empty folder `to`. Returns
     /// a line for each thing that git itself holds only a pointer to.
     pub fn extract(&self, within: &Path, to: &Path) -> Result<Vec<String>> {
-        let inside =
-            self.objects.iter().filter_map(|it| Some((it.path.strip_prefix(within).ok()?, it)));
+        let inside = self
+            .objects
+            .iter()
+            .filter_map(|object| Some((object.path.strip_prefix(within).ok()?, object)));
         let inside = Vec::from_iter(inside.filter(|(path, _)| !is_outside_digest(path)));
         if inside.len() > MAX_FILES {
             return Err(Error::input("the skill is over the limit of 100,000 files"));
@@ -134,29 +138,29 @@ impl Repository {
         let mut command = git(&self.dir);
         let mut reader =
             Running::start(command.args(["cat-file", "--batch"]).stdin(Stdio::piped()))?;
-        let (Some(mut asks), Some(answers)) = (reader.0.stdin.take(), reader.0.stdout.take())
+        let (Some(mut requests), Some(blobs)) = (reader.0.stdin.take(), reader.0.stdout.take())
         else {
             return Err(Error::runtime("cannot talk to git"));
         };
-        let (mut answers, mut links, mut notices) =
-            (BufReader::new(answers), Vec::new(), Vec::new());
+        let (mut blobs, mut links, mut notices) = (BufReader::new(blobs), Vec::new(), Vec::new());
         for (path, object) in inside {
             let mut parts = object.path.as_os_str().as_bytes().split(|byte| *byte == b'/');
-            if parts.any(|it| matches!(it, b"" | b"." | b"..") || it.eq_ignore_ascii_case(b".git"))
-            {
+            if parts.any(|part| {
+                matches!(part, b"" | b"." | b"..") || part.eq_ignore_ascii_case(b".git")
+            }) {
                 let path = object.path.display();
                 return Err(Error::check(format!("the repository holds the unsafe path {path}")));
             }
-            if object.mode & libc::S_IFMT == libc::S_IFDIR | libc::S_IFLNK {
+            if object.mode & libc::S_IFMT == SUBMODULE {
                 notices.push(format!("{} is a submodule, which is not fetched", path.display()));
                 continue;
             }
             let mut write = || {
                 let at = to.join(path);
                 fs::create_dir_all(files::parent(&at))?;
-                writeln!(asks, "{}", object.id)?;
-                let size = blob_size(&mut answers)?;
-                let (mut blob, mut head) = ((&mut answers).take(size), Vec::new());
+                writeln!(requests, "{}", object.id)?;
+                let size = blob_size(&mut blobs)?;
+                let (mut blob, mut head) = ((&mut blobs).take(size), Vec::new());
                 (&mut blob).take(LONGEST_PATH).read_to_end(&mut head)?;
                 if head.starts_with(LFS_POINTER) {
                     notices.push(format!("{} is a Git LFS pointer, not the file", path.display()));
@@ -172,7 +176,7 @@ impl Repository {
                 if blob.limit() > 0 {
                     return Err(io::Error::other("it is cut short, or too long for a link"));
                 }
-                answers.read_exact(&mut [0])
+                blobs.read_exact(&mut [0])
             };
             write().at("extract", &object.path)?;
         }
@@ -182,9 +186,9 @@ impl Repository {
     }
 }
 
-fn blob_size(answers: &mut impl BufRead) -> io::Result<u64> {
+fn blob_size(blobs: &mut impl BufRead) -> io::Result<u64> {
     let mut header = String::new();
-    answers.read_line(&mut header)?;
+    blobs.read_line(&mut header)?;
     let size = header.trim_end().split_once(" blob ").and_then(|(_, size)| size.parse().ok());
     size.ok_or_else(|| io::Error::other("git does not have its contents"))
 }
@@ -202,7 +206,8 @@ fn list(dir: &Path, commit: &Commit) -> Result<Vec<Object>> {
         })
     };
     let lines = git.0.stdout.take().into_iter().flat_map(|out| BufReader::new(out).split(0));
-    let objects: Option<Vec<_>> = lines.take(MAX_OBJECTS + 1).map(|it| parse(&it.ok()?)).collect();
+    let objects: Option<Vec<_>> =
+        lines.take(MAX_OBJECTS + 1).map(|line| parse(&line.ok()?)).collect();
     match objects {
         Some(objects) if objects.len() > MAX_OBJECTS => {
             Err(Error::input("the repository is over the limit of 1,000,000 files"))
@@ -234,10 +239,11 @@ fn git(dir: &Path) -> Command {
 fn run(command: &mut Command) -> Result<Vec<u8>> {
     let mut git = Running::start(command.stderr(Stdio::piped()))?;
     let (progress, mut said) = (ProgressBar::new_spinner(), Vec::new());
-    for chunk in git.0.stderr.take().into_iter().flat_map(|it| BufReader::new(it).split(b'\r')) {
+    for chunk in git.0.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\r'))
+    {
         let chunk = chunk.doing("read from git")?;
         for line in
-            String::from_utf8_lossy(&chunk).lines().map(str::trim).filter(|it| !it.is_empty())
+            String::from_utf8_lossy(&chunk).lines().map(str::trim).filter(|line| !line.is_empty())
         {
             match line.contains("% (") {
                 true => progress.set_message(format!("{:.70}", escape(line))),
@@ -248,12 +254,9 @@ fn run(command: &mut Command) -> Result<Vec<u8>> {
     }
     progress.finish_and_clear();
     let mut output = Vec::new();
-    git.0
-        .stdout
-        .take()
-        .map(|mut it| it.read_to_end(&mut output))
-        .transpose()
-        .doing("read from git")?;
+    if let Some(mut stdout) = git.0.stdout.take() {
+        stdout.read_to_end(&mut output).doing("read from git")?;
+    }
     match git.0.wait().doing("wait for git")? {
         status if status.success() => Ok(output),
         status => Err(Error::runtime(format!("git ended with {status}")).details(said)),

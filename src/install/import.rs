@@ -11,7 +11,7 @@ use serde::Deserialize;
 use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     base::{Error, Result, files, home::Home},
-    lock::{Request, Root, Source},
+    lock::{Request, Root, SkillSource},
 };
 
 #[derive(Deserialize)]
@@ -33,7 +33,7 @@ struct Entry {
     version: Option<String>,
 }
 
-pub struct Imported {
+pub struct ForeignEntry {
     /// The name of the folder that the other tool installed.
     pub name: String,
     /// Where the other tool says that it came from.
@@ -45,19 +45,19 @@ pub struct Imported {
     pub path: Option<PathBuf>,
 }
 
-pub struct Foreign {
+pub struct ForeignLock {
     pub file: PathBuf,
     /// The project or home folder whose skills it lists.
     pub base: PathBuf,
-    pub skills: Vec<Imported>,
+    pub skills: Vec<ForeignEntry>,
 }
 
-impl Foreign {
+impl ForeignLock {
     /// Where such files are kept, each with the folder that it is about.
     pub fn usual(project: &Path, home: &Home) -> Vec<(PathBuf, PathBuf)> {
         let workspace = home.user.join(".openclaw/workspace");
-        let state =
-            env::var_os("XDG_STATE_HOME").map(|it| Path::new(&it).join("skills/.skill-lock.json"));
+        let state = env::var_os("XDG_STATE_HOME")
+            .map(|dir| Path::new(&dir).join("skills/.skill-lock.json"));
         let local = [(project, "skills-lock.json"), (project, ".clawhub/lock.json")];
         let global =
             [(&*workspace, ".clawhub/lock.json"), (&*home.user, ".agents/.skill-lock.json")];
@@ -75,12 +75,13 @@ impl Foreign {
                 format!("{} has version {version}, which is not known here", file.display());
             return Err(Error::input(unknown).help("add its skills by their URLs"));
         }
-        let skills = skills.into_iter().map(|(name, entry)| Imported::new(&name, entry)).collect();
+        let skills =
+            skills.into_iter().map(|(name, entry)| ForeignEntry::new(&name, entry)).collect();
         Ok(Some(Self { file: file.to_owned(), base, skills }))
     }
 }
 
-impl Imported {
+impl ForeignEntry {
     fn new(name: &str, entry: Entry) -> Self {
         let Entry { source, source_type, source_url, reference, skill_path, version } = entry;
         let given = source_url.or(source);
@@ -97,14 +98,17 @@ impl Imported {
             name: folder_name(name),
             claim: address.clone().or(given).unwrap_or_else(registry),
             address,
-            reference: reference.filter(|it| !it.is_empty()),
+            reference: reference.filter(|reference| !reference.is_empty()),
             path: skill_path.and_then(|file| file.parent().map(Path::to_owned)),
         }
     }
 
     pub fn request(&self, base: &Path, project: &Path) -> Option<Result<Request>> {
         let request = Request::typed(self.address.as_ref()?, base, project);
-        Some(request.map(|it| Request { reference: self.reference.clone().or(it.reference), ..it }))
+        Some(request.map(|typed| Request {
+            reference: self.reference.clone().or(typed.reference),
+            ..typed
+        }))
     }
 
     /// The copy that the other tool installed, as a source.
@@ -112,17 +116,11 @@ impl Imported {
         let mut copies =
             Root::all(&AGENT_FILES).map(|root| base.join(root.path()).join(&self.name));
         let dir = copies.find_map(|dir| dir.canonicalize().ok()).ok_or_else(|| {
-            Error::check(format!(
-                "{} came from {}, which is not a git source",
-                self.name, self.claim
-            ))
-            .help("install it with the tool that locked it, then import again")
+            let Self { name, claim, .. } = self;
+            Error::check(format!("{name} came from {claim}, which is not a git source"))
+                .help("install it with the tool that locked it, then import again")
         })?;
-        Ok(Request {
-            source: Source::local(&dir, project, false)?,
-            reference: None,
-            within: PathBuf::new(),
-        })
+        SkillSource::local(&dir, project, false).map(Request::whole)
     }
 }
 

@@ -1,21 +1,20 @@
 //! The skills on a machine, and installing them against a lock file.
 
+mod cache;
 mod examine;
+mod fetch;
 mod git;
+mod history;
 mod import;
-mod memo;
+mod installer;
 pub mod needs;
-mod offer;
-mod place;
 mod survey;
 mod swap;
-mod trail;
 mod uses;
 
-pub use examine::{Examiner, Facts, Problem};
-pub use import::{Foreign, Imported};
-pub use offer::{Candidate, Offer};
-use place::Kept;
-pub use place::{Installer, Outcome};
-pub use survey::{Purpose, Row, Survey, Surveyor};
+pub use examine::{Facts, Problem};
+pub use fetch::{Candidate, FetchedSource};
+pub use import::{ForeignEntry, ForeignLock};
+pub use installer::{Installed, Installer};
+pub use survey::{Purpose, Row, Survey};
 pub use uses::Sessions;

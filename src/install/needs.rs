@@ -28,12 +28,12 @@ pub struct Excess {
     pub message: String,
 }
 
-pub struct Evidence<'a> {
+pub struct Needs<'a> {
     report: &'a Report,
     uses: &'a [Use],
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> Needs<'a> {
     pub fn new(report: &'a Report, sessions: &'a Sessions, digest: Option<Digest>) -> Self {
         Self { report, uses: digest.map_or(&[], |digest| sessions.uses_of(digest)) }
     }
@@ -41,17 +41,17 @@ impl<'a> Evidence<'a> {
     pub fn suggestions(&self) -> Vec<Suggestion> {
         const MANY: usize = 4;
         let mut found = self.report.suggestions();
-        let folder = |it: &'a Use| (it.kind, files::parent(Path::new(&it.target)));
+        let folder = |used: &'a Use| (used.kind, files::parent(Path::new(&used.target)));
         let mut neighbours = BTreeMap::<_, BTreeSet<_>>::new();
-        for it in self.uses {
-            neighbours.entry(folder(it)).or_default().insert(&it.target);
+        for used in self.uses {
+            neighbours.entry(folder(used)).or_default().insert(&used.target);
         }
-        for it in self.uses {
-            let is_crowded = neighbours.get(&folder(it)).is_some_and(|all| all.len() >= MANY);
-            let whole = format!("{}/*", folder(it).1.display());
-            let wide = scan::grant(it.kind, &whole).filter(|_| is_crowded);
-            if let Some(capability) = wide.or_else(|| scan::grant(it.kind, &it.target)) {
-                found.entry(capability).or_insert(&it.place);
+        for used in self.uses {
+            let is_crowded = neighbours.get(&folder(used)).is_some_and(|all| all.len() >= MANY);
+            let whole = format!("{}/*", folder(used).1.display());
+            let wide = scan::grant(used.kind, &whole).filter(|_| is_crowded);
+            if let Some(capability) = wide.or_else(|| scan::grant(used.kind, &used.target)) {
+                found.entry(capability).or_insert(&used.place);
             }
         }
         let suggestion =
@@ -60,16 +60,22 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn excesses<'c>(&self, grants: impl IntoIterator<Item = &'c Capability>) -> Vec<Excess> {
-        let suggested = BTreeSet::from_iter(self.suggestions().into_iter().map(|it| it.capability));
+        let suggested = BTreeSet::from_iter(
+            self.suggestions().into_iter().map(|suggestion| suggestion.capability),
+        );
         let excess = |capability: &Capability| {
             Some(Excess { message: self.excess(capability)?, capability: capability.clone() })
         };
-        grants.into_iter().filter(|it| !suggested.contains(it)).filter_map(excess).collect()
+        grants.into_iter().filter(|grant| !suggested.contains(grant)).filter_map(excess).collect()
     }
 
     fn excess(&self, grant: &Capability) -> Option<String> {
-        let scanned = self.report.activities.iter().map(|it| (it.kind(), it.target.as_str()));
-        let all = scanned.chain(self.uses.iter().map(|it| (it.kind, it.target.as_str())));
+        let scanned = self
+            .report
+            .activities
+            .iter()
+            .map(|activity| (activity.kind(), activity.target.as_str()));
+        let all = scanned.chain(self.uses.iter().map(|used| (used.kind, used.target.as_str())));
         let is_covered = |(kind, target): &(Kind, &str)| {
             let is_write = |kind| matches!(kind, Kind::FsWriteRev | Kind::FsWriteIrrev);
             (*kind == grant.kind() || is_write(*kind) && is_write(grant.kind()))
@@ -82,7 +88,7 @@ impl<'a> Evidence<'a> {
         let is_open_ended = match grant.scope() {
             Scope::Hosts(hosts) => hosts.is_wildcard(),
             Scope::Names(names) => names.as_str().contains('*'),
-            Scope::Paths(_) => ["/*", "~/*", "*"].iter().any(|it| covers(grant.scope(), it)),
+            Scope::Paths(_) => ["/*", "~/*", "*"].iter().any(|all| covers(grant.scope(), all)),
             Scope::HostProgram(_) | Scope::Budget { .. } => false,
         };
         let shown = abridge(covered.into_iter().map(str::to_owned), 4);
@@ -93,13 +99,14 @@ impl<'a> Evidence<'a> {
 pub fn covers(scope: &Scope, target: &str) -> bool {
     match scope {
         Scope::Hosts(hosts) => {
-            Endpoint::parse(target, Some(443)).is_some_and(|it| hosts.matches(&it))
+            Endpoint::parse(target, Some(443)).is_some_and(|endpoint| hosts.matches(&endpoint))
         }
         Scope::Names(names) => names.matches(target),
         Scope::Paths(paths) => {
             // Any two distinct folders serve, since both sides are placed under the same ones.
             let (workspace, home) = (Path::new("/:workspace"), Path::new("/:home"));
-            let path = target.strip_prefix("~/").map_or(workspace.join(target), |it| home.join(it));
+            let path =
+                target.strip_prefix("~/").map_or(workspace.join(target), |rest| home.join(rest));
             paths.place(workspace, home).matches(&path)
         }
         Scope::HostProgram(_) | Scope::Budget { .. } => true,

@@ -1,30 +1,30 @@
-//! Every skill found, with its standing: what `status` shows and `verify` checks.
+//! Every skill found, with its status: what `status` shows and `verify` checks.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    os::unix::ffi::OsStrExt,
+    collections::HashMap,
+    ffi::OsString,
     path::{Path, PathBuf},
 };
 
-use jiff::Timestamp;
 use skillrein_agents::{AGENT_FILES, Found, Search};
 use skillrein_core::{
-    base::{
-        Error, Result,
-        home::{self, Home},
-    },
+    admission::Admission,
+    approval::Operator,
+    audit::Exposure,
+    base::{Error, Result, home},
     ledger::Status,
-    lock::{Locked, Project},
-    model::{Hash, Level},
+    lock::{Locked, Project, Projects},
+    model::Level,
     policy::Policy,
-    skill::{META_DIR, TreeStamp, Warning, is_outside_digest},
+    skill::{Warning, is_outside_digest},
+    trust::oms::Publishers,
 };
 use skillrein_scan as scan;
 
 use super::{
-    Foreign,
-    examine::{Examination, Examiner, Facts, Served},
-    memo::{Key, Memo, Record},
+    ForeignLock,
+    cache::StatusCache,
+    examine::{Examined, Examiner, Facts},
 };
 
 pub struct Row {
@@ -38,7 +38,7 @@ pub struct Row {
     pub collisions: Vec<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Purpose {
     /// Scans what was never approved, and relies on stamps for what was read before.
     Overview,
@@ -46,204 +46,137 @@ pub enum Purpose {
     Proof,
 }
 
-#[derive(Default)]
 pub struct Survey {
     pub rows: Vec<Row>,
     pub notices: Vec<String>,
     /// The lock files that could not be read.
     pub errors: Vec<Error>,
-    /// By resolved folder; `None` for one that is among the errors.
-    locks: BTreeMap<PathBuf, Option<Project>>,
-    /// The resolved folder for each path by which a project was met.
-    aliases: BTreeMap<PathBuf, PathBuf>,
 }
 
-pub struct Surveyor<'a> {
-    pub home: &'a Home,
-    pub examiner: Examiner<'a>,
-    pub purpose: Purpose,
-    /// Told how many skills are known of, each time that one is done.
-    pub progress: &'a (dyn Fn(usize) + Sync),
+/// In rounds, since reading a skill brings those nested in it to light.
+fn examine_all(
+    examiner: Examiner<'_>,
+    projects: &Projects,
+    search: &mut Search,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Vec<Row> {
+    let (mut done, mut records, mut within) = (Vec::new(), Vec::new(), HashMap::new());
+    while let Some(round @ [_, ..]) = search.found.get(done.len()..) {
+        // A lock file that cannot be read is reported once, and not for each of its skills.
+        let locking = |found: &Found| {
+            projects.locking(found.name().to_str().unwrap_or_default(), found.paths()).ok()?
+        };
+        let round = Vec::from_iter(round.iter().map(|found| (found, locking(found))));
+        let results = scan::in_parallel(&round, |(found, project)| {
+            let project = project.as_deref();
+            let locked =
+                project.and_then(|project| project.get(&found.name().to_str()?.parse().ok()?));
+            let examined = examiner.examine(found, locked);
+            progress(search.found.len());
+            (examined, locked.map(Locked::describe).zip(project.map(Project::lock_path)))
+        });
+        for (Examined { key, facts, nested, fresh }, source) in results {
+            for path in &nested {
+                let Some(outer) = search.found.get(done.len()) else { break };
+                if examiner.is_in_snapshot(outer, path) {
+                    continue;
+                }
+                let at = search.add(outer.nested(path));
+                if !is_outside_digest(path) {
+                    within.entry(at).or_insert(done.len());
+                }
+            }
+            done.push((facts, source));
+            records.push((key, fresh));
+        }
+    }
+    if let Some(cache) = examiner.cache {
+        cache.save(records);
+    }
+    let row = |(at, (found, (facts, source)))| {
+        let within = within.get(&at).copied();
+        Row { found, facts, source, within, collisions: Vec::new() }
+    };
+    search.found.drain(..).zip(done).enumerate().map(row).collect()
 }
 
-impl Surveyor<'_> {
-    /// Searches `dirs`, or with none, wherever an agent would look.
-    pub fn survey(&self, dirs: &[PathBuf]) -> Result<Survey> {
+/// Adds each folder that the project's lock calls for, whether it is there or not.
+fn expect_locked(project: &Project, search: &mut Search) {
+    let absent =
+        Error::check("it is in skillrein.lock, and is not installed").help("run `skillrein sync`");
+    for (name, locked) in project.skills() {
+        for root in &locked.into {
+            search.expect(project.dir.join(root.path()).join(name.as_str()), &absent);
+        }
+    }
+}
+
+impl Survey {
+    /// Searches `dirs`, or with none, wherever an agent would look. `progress` is told how many
+    /// skills are known of, each time that one is done.
+    pub fn collect(
+        operator: &Operator,
+        dirs: &[PathBuf],
+        purpose: Purpose,
+        progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Self> {
+        let Operator { home, trust, ledger, .. } = operator;
+        let publishers = Publishers::load(home)?;
+        let (ledger, cache) = match purpose {
+            Purpose::Overview => {
+                (ledger.clone(), Some(StatusCache::load(home, trust, &publishers)))
+            }
+            Purpose::Proof => (ledger.clone().thorough(), None),
+        };
+        let examiner = Examiner { ledger, trust, publishers, cache };
         let cwd = Project::cwd()?;
-        let project = Project::find(&cwd, self.home);
-        let policy = Policy::load(self.home, None, &cwd)?;
+        let project = Project::find(&cwd, home);
+        let Admission { policy, projects } = &Admission::load(home, &cwd, &AGENT_FILES)?;
         let mut search = Search::default();
         let mut bases = Vec::new();
         if dirs.is_empty() {
-            search.machine(&cwd, &project, &self.home.user);
-            bases.extend([project.clone(), self.home.user.clone()]);
+            search.machine(&cwd, &project, &home.user);
+            bases.extend([project.clone(), home.user.clone()]);
         }
         for dir in dirs {
             search.folder(dir)?;
             bases.push(home::resolve(&cwd.join(dir)));
         }
+        for project in bases.iter().flat_map(|base| projects.open(base)) {
+            expect_locked(&project, &mut search);
+        }
 
-        let mut survey = Survey::default();
-        bases.iter().for_each(|base| survey.expect_locked(base, &mut search));
-        self.examine_all(&mut search, &mut survey);
-        survey.notices = search.notices;
-        survey.add_claims(Foreign::usual(&project, self.home));
-        survey.judge(&policy);
+        let rows = examine_all(examiner, projects, &mut search, progress);
+        let mut survey = Self { rows, notices: search.notices, errors: projects.errors() };
+        survey.add_claims(ForeignLock::usual(&project, home));
+        survey.judge(policy);
         survey.find_collisions();
         Ok(survey)
-    }
-
-    /// In rounds, since reading a skill brings those nested in it to light.
-    fn examine_all(&self, search: &mut Search, survey: &mut Survey) {
-        let memo =
-            (self.purpose == Purpose::Overview).then(|| Memo::load(self.home, &self.examiner));
-        let (mut done, mut within) = (Vec::<Look>::new(), HashMap::new());
-        while let Some(round) = search.found.get(done.len()..).filter(|it| !it.is_empty()) {
-            survey.load_locks(round);
-            let look = |found: &Found| {
-                let look = self.look(found, survey.entry(found), memo.as_ref());
-                (self.progress)(search.found.len());
-                look
-            };
-            for look in scan::in_parallel(round, look) {
-                for path in &look.nested {
-                    let Some(outer) = search.found.get(done.len()) else { break };
-                    if self.is_in_snapshot(outer, path) {
-                        continue;
-                    }
-                    let at = search.add(outer.nested(path));
-                    if !is_outside_digest(path) {
-                        within.entry(at).or_insert(done.len());
-                    }
-                }
-                done.push(look);
-            }
-        }
-        if let Some(memo) = memo {
-            memo.save(done.iter_mut().map(|look| (look.key, look.fresh.take())).collect());
-        }
-        for (at, (found, Look { facts, source, .. })) in
-            search.found.drain(..).zip(done).enumerate()
-        {
-            let within = within.get(&at).copied();
-            survey.rows.push(Row { found, facts, source, within, collisions: Vec::new() });
-        }
-    }
-
-    /// The provider keeps copies of approved versions in `.skill-meta`; they are no new skills.
-    fn is_in_snapshot(&self, outer: &Found, path: &Path) -> bool {
-        let Examiner { ledger, trust, .. } = self.examiner;
-        let versions = Path::new(META_DIR).join("versions");
-        let Some(copy) = path.ancestors().find(|it| it.parent() == Some(&versions)) else {
-            return false;
-        };
-        outer.skill().is_ok_and(|it| ledger.is_trusted_copy(&it.name, &it.path.join(copy), trust))
-    }
-
-    fn look(&self, found: &Found, entry: Option<(&Project, &Locked)>, memo: Option<&Memo>) -> Look {
-        let locked = entry.map(|(_, locked)| locked);
-        let key = key(found, locked);
-        let source = entry.map(|(project, locked)| (locked.describe(), project.lock_path()));
-        let is_readable = found.trouble.is_none();
-        if let Some(Record { folder, facts, .. }) =
-            memo.filter(|_| is_readable).and_then(|it| it.recall(&key))
-        {
-            let nested = folder.nested_skills().collect();
-            return Look { key, source, facts: facts.clone(), nested, fresh: None };
-        }
-
-        let start = Timestamp::now();
-        let folder =
-            if is_readable { TreeStamp::take(&found.path, start) } else { TreeStamp::default() };
-        // A proof has no memo, and no use for a scan: never approved fails it either way.
-        let known = |digest| memo.map_or(Some(Status::None), |memo| memo.scanned(digest));
-        let Examination { facts, scanned, grounds } = self.examiner.examine(found, locked, known);
-        let nested = folder.nested_skills().collect();
-        let fresh = memo.zip(grounds).map(|(memo, grounds)| {
-            let ledger = grounds.iter().map(|dir| TreeStamp::take(dir, start)).collect();
-            Record { folder, ledger, trust: memo.trust, scanned, facts: facts.clone() }
-        });
-        Look { key, source, facts, nested, fresh }
-    }
-}
-
-struct Look {
-    key: Key,
-    source: Option<(String, PathBuf)>,
-    facts: Facts,
-    nested: Vec<PathBuf>,
-    /// A new record for the memo.
-    fresh: Option<Record>,
-}
-
-fn key(found: &Found, locked: Option<&Locked>) -> Key {
-    let entry = locked.map(|it| format!("{it:?}")).unwrap_or_default();
-    let parts = [found.path.as_os_str().as_bytes(), found.name().as_bytes(), entry.as_bytes()];
-    Hash::of(parts.join(&0)).0
-}
-
-impl Survey {
-    fn load_lock(&mut self, dir: &Path) {
-        if !self.locks.contains_key(dir) {
-            let project =
-                Project::open(dir.to_owned(), &AGENT_FILES).map_err(|e| self.errors.push(e)).ok();
-            self.locks.insert(dir.to_owned(), project);
-        }
-    }
-
-    fn load_locks(&mut self, found: &[Found]) {
-        let mut folders =
-            Vec::from_iter(found.iter().flat_map(Found::paths).filter_map(Path::parent));
-        folders.dedup_by_key(|it| it.as_os_str());
-        for (project, _) in
-            folders.into_iter().filter_map(|folder| Project::governing(folder, &AGENT_FILES))
-        {
-            self.load_lock(&home::resolve(project));
-            self.aliases.insert(project.to_owned(), home::resolve(project));
-        }
-    }
-
-    /// The lock entry that puts a skill where this one is.
-    fn entry(&self, found: &Found) -> Option<(&Project, &Locked)> {
-        if self.locks.values().flatten().all(|project| project.skills().next().is_none()) {
-            return None;
-        }
-        let name = found.name().to_str()?.parse().ok()?;
-        found.paths().find_map(|path| {
-            let (dir, root) = Project::governing(path.parent()?, &AGENT_FILES)?;
-            let project = self.locks.get(self.aliases.get(dir)?)?.as_ref()?;
-            Some((project, project.get(&name).filter(|it| it.into.contains(&root))?))
-        })
-    }
-
-    /// Adds each folder that the lock in `base` calls for, whether it is there or not.
-    fn expect_locked(&mut self, base: &Path, search: &mut Search) {
-        self.load_lock(base);
-        let absent = Error::check("it is in skillrein.lock, and is not installed")
-            .help("run `skillrein sync`");
-        for (name, locked) in self.locks.get(base).into_iter().flatten().flat_map(Project::skills) {
-            for root in &locked.into {
-                search.expect(base.join(root.path()).join(name.as_str()), &absent);
-            }
-        }
     }
 
     /// Fills in the sources that other tools recorded.
     fn add_claims(&mut self, files: Vec<(PathBuf, PathBuf)>) {
         for (file, base) in files {
-            let foreign = Foreign::read(&file, base).map_err(|e| self.notices.push(e.message));
-            let Ok(Some(Foreign { file, base, skills })) = foreign else { continue };
-            let claims =
-                HashMap::<_, _>::from_iter(skills.iter().map(|it| (it.name.as_ref(), &it.claim)));
+            let ForeignLock { file, base, skills } = match ForeignLock::read(&file, base) {
+                Ok(Some(foreign)) => foreign,
+                Ok(None) => continue,
+                Err(error) => {
+                    self.notices.push(error.message);
+                    continue;
+                }
+            };
+            let claims = HashMap::<_, _>::from_iter(
+                skills.into_iter().map(|entry| (OsString::from(entry.name), entry.claim)),
+            );
             let is_there = |path: &Path| {
                 path.parent()
                     .and_then(|folder| Project::governing(folder, &AGENT_FILES))
                     .is_some_and(|(dir, _)| dir == base)
             };
             for row in self.rows.iter_mut().filter(|row| row.source.is_none()) {
-                let claim: Option<&&String> = claims.get::<std::ffi::OsStr>(row.found.name());
-                let claim = claim.filter(|_| row.found.paths().any(is_there));
-                row.source = claim.map(|claim| ((*claim).clone(), file.clone()));
+                let claim =
+                    claims.get(row.found.name()).filter(|_| row.found.paths().any(is_there));
+                row.source = claim.map(|claim| (claim.clone(), file.clone()));
             }
         }
     }
@@ -252,11 +185,11 @@ impl Survey {
     fn judge(&mut self, policy: &Policy) {
         for at in 0..self.rows.len() {
             let outer = self.rows.get(at).and_then(|row| self.rows.get(row.within?));
-            let vetted = outer.filter(|it| it.facts.status == Status::Pass);
-            let vetted = vetted.map(|it| it.facts.approved_source.clone());
+            let vetted = outer.filter(|outer| outer.facts.status == Status::Pass);
+            let vetted = vetted.map(|outer| outer.facts.approved_source.clone());
             let Some(Row { found, facts, .. }) = self.rows.get_mut(at) else { return };
             if let Some(source) = vetted.filter(|_| facts.is_unapproved) {
-                (facts.status, facts.decision) = (Status::Pass, Served::Current);
+                (facts.status, facts.decision) = (Status::Pass, Exposure::Current);
                 (facts.approved_source, facts.is_unapproved) = (source, false);
                 facts.problems.clear();
             }
@@ -274,7 +207,7 @@ impl Survey {
                 && let Err(refused) =
                     policy.check_installed(&found.path, facts.approved_source.as_deref())
             {
-                (facts.status, facts.decision) = (Status::Deny, Served::Hidden);
+                (facts.status, facts.decision) = (Status::Deny, Exposure::Hidden);
                 facts.level = Level::Unverified;
                 facts.problems.push(refused.into());
             }
@@ -285,14 +218,15 @@ impl Survey {
     fn find_collisions(&mut self) {
         const MOST: usize = 20;
         let mut by_name: HashMap<String, Vec<usize>> = HashMap::with_capacity(self.rows.len());
-        for (at, row) in self.rows.iter().enumerate().filter(|(_, it)| it.facts.digest.is_some()) {
+        for (at, row) in self.rows.iter().enumerate().filter(|(_, row)| row.facts.digest.is_some())
+        {
             let folder = row.found.name().to_string_lossy().to_lowercase();
-            let declared = row.facts.frontmatter.name.as_ref().map(|it| it.to_lowercase());
-            for name in declared.filter(|it| *it != folder).into_iter().chain([folder]) {
+            let declared = row.facts.frontmatter.name.as_ref().map(|name| name.to_lowercase());
+            for name in declared.filter(|name| *name != folder).into_iter().chain([folder]) {
                 by_name.entry(name).or_default().push(at);
             }
         }
-        for namesakes in by_name.values().filter(|it| it.len() > 1) {
+        for namesakes in by_name.values().filter(|rows| rows.len() > 1) {
             for &at in namesakes {
                 let digest = |at: usize| self.rows.get(at).map(|row| row.facts.digest);
                 let others = namesakes.iter().copied().filter(|other| digest(*other) != digest(at));

@@ -41,26 +41,26 @@ impl Staged {
         self.staging.join("skill")
     }
 
-    /// Trades the staged folder for whatever is in its place, so doing it again undoes it.
-    pub fn trade(&self) -> Result<()> {
+    /// Swaps the staged folder for whatever is in its place, so doing it again undoes it.
+    pub fn swap(&self) -> Result<()> {
         let (staged, place) = (self.folder(), &self.place);
         let exists = |path: &Path| path.symlink_metadata().is_ok();
-        let traded = match (exists(&staged), exists(place)) {
+        let swapped = match (exists(&staged), exists(place)) {
             (true, false) => fs::rename(&staged, place),
             (false, _) => fs::rename(place, &staged),
             (true, true) => {
                 match rustix::fs::renameat_with(CWD, &staged, CWD, place, RenameFlags::EXCHANGE) {
                     // Network file systems cannot exchange, and an overlay cannot move a lower folder.
-                    Err(Errno::INVAL | Errno::XDEV) => self.trade_in_steps(),
+                    Err(Errno::INVAL | Errno::XDEV) => self.swap_by_renames(),
                     outcome => outcome.map_err(io::Error::from),
                 }
             }
         };
-        traded.at("replace", place)?;
+        swapped.at("replace", place)?;
         files::sync(files::parent(place))
     }
 
-    fn trade_in_steps(&self) -> io::Result<()> {
+    fn swap_by_renames(&self) -> io::Result<()> {
         let (staged, aside) = (self.folder(), self.staging.join("aside"));
         match fs::rename(&self.place, &aside) {
             Err(e) if e.kind() == io::ErrorKind::CrossesDevices => {

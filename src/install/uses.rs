@@ -66,15 +66,17 @@ impl Sessions {
                 // What an adversary does is no evidence of a need, and nor is what an undo puts back.
                 Event::EnsembleStart { .. } | Event::SessionUndo { .. } => return,
                 Event::SkillLoaded { digest, .. } => drop(loaded.insert(*digest)),
-                Event::ReversibleRequest(it) | Event::IrreversibleRequest(it) => {
-                    requests.insert(&record.request_id, it);
+                Event::ReversibleRequest(request) | Event::IrreversibleRequest(request) => {
+                    requests.insert(&record.request_id, request);
                 }
                 // What was refused is no evidence of a need.
                 Event::ReversibleExecuted(done) | Event::IrreversibleExecuted(done) => {
-                    let label = requests.get(&record.request_id).map(|it| &it.label);
-                    if let Some(label) = label.filter(|it| **it != Label::default()) {
+                    let label = requests.get(&record.request_id).map(|request| &request.label);
+                    if let Some(label) = label.filter(|label| **label != Label::default()) {
                         self.labelled.extend(
-                            done.effects.iter().map(|it| (root.join(&it.path), label.clone())),
+                            done.effects
+                                .iter()
+                                .map(|effect| (root.join(&effect.path), label.clone())),
                         );
                     }
                     let only = loaded.first().filter(|_| loaded.len() == 1);
@@ -106,6 +108,7 @@ fn written(effect: &Effect) -> Option<(Kind, String)> {
         Op::Overwrite | Op::Chmod | Op::Touch => Kind::FsWriteIrrev,
     };
     // A grant on a new folder would cover whatever is put there later.
-    let is_folder = effect.after.as_ref().or(effect.before.as_ref()).is_some_and(|it| it.is_dir());
+    let is_folder =
+        effect.after.as_ref().or(effect.before.as_ref()).is_some_and(|node| node.is_dir());
     Some((kind, effect.path.to_str().filter(|path| !is_folder && !path.contains('*'))?.to_owned()))
 }

@@ -1,5 +1,7 @@
 //! What `add` takes as a source, and the policy over sources.
 
+use std::{fs, os::unix::net::UnixListener, thread, time::Duration};
+
 use crate::{
     fixtures::{PDF, Repository},
     support::{Run, World, tree},
@@ -160,4 +162,35 @@ fn exec_honours_a_committed_lock_without_sync_and_the_policy_over_sources() {
     );
     exec().fails().says("does not allow skills from");
     assert_eq!(mate.read("out.txt"), "old\nnew\n");
+}
+
+/// A socket makes a folder unreadable as a skill. Here one comes and goes, so that one reading of
+/// the folder can fail and the next succeed.
+#[test]
+fn a_folder_that_is_unreadable_for_a_moment_is_still_held_to_the_policy_over_sources() {
+    let w = World::new();
+    w.skill_at(PDF);
+    (0..100).for_each(|n| _ = w.write(format!("{PDF}/{n}.txt"), "text"));
+    w.approve(PDF, &[]);
+    let resolve = || w.run(&["provider", "resolve", PDF]).ok();
+    resolve().says(r#""decision":"current""#);
+    let (outside, inside) = (w.ws.join("socket"), w.ws.join(PDF).join("socket"));
+    UnixListener::bind(&outside).unwrap();
+    fs::rename(&outside, &inside).unwrap();
+    resolve().says(r#""status":"error","decision":"hidden""#);
+
+    w.write(w.config().join("policy.toml"), "[sources]\nallow = [\"git.example.com/acme\"]\n");
+    thread::scope(|scope| {
+        let asking = scope.spawn(|| {
+            for _ in 0..100 {
+                resolve().says(r#""decision":"hidden""#);
+            }
+        });
+        while !asking.is_finished() {
+            for (from, to) in [(&inside, &outside), (&outside, &inside)] {
+                fs::rename(from, to).unwrap();
+                thread::sleep(Duration::from_micros(200));
+            }
+        }
+    });
 }

@@ -1,16 +1,12 @@
 //! The ledger's decision on a folder, once its lock file and the policy over sources have had
-//! their say. Whatever serves a skill asks here, so that `status` tells the truth about it.
+//! their say. `status` takes the same steps as whatever serves a skill, so it tells the truth.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    path::PathBuf,
-    sync::Mutex,
-};
+use std::path::Path;
 
 use crate::{
-    base::{Result, home, sync::lock},
+    base::{Result, home::Home},
     ledger::{Assessment, Decision, Ledger},
-    lock::{Locked, Project},
+    lock::{Locked, Projects},
     model::AgentFiles,
     policy::Policy,
     skill::{SkillDir, Tree},
@@ -18,15 +14,18 @@ use crate::{
 };
 
 pub struct Admission {
-    policy: Policy,
-    agents: &'static AgentFiles,
-    /// Each lock file is read once.
-    projects: Mutex<BTreeMap<PathBuf, Project>>,
+    pub policy: Policy,
+    pub projects: Projects,
 }
 
 impl Admission {
     pub fn new(policy: Policy, agents: &'static AgentFiles) -> Self {
-        Self { policy, agents, projects: Mutex::default() }
+        Self { policy, projects: Projects::new(agents) }
+    }
+
+    /// Under the policy that is in force in `workspace`.
+    pub fn load(home: &Home, workspace: &Path, agents: &'static AgentFiles) -> Result<Self> {
+        Ok(Self::new(Policy::load(home, None, workspace)?, agents))
     }
 
     pub fn policy(&self) -> &Policy {
@@ -35,88 +34,88 @@ impl Admission {
 
     /// As `Ledger::assess`. Fails if the lock file that governs the folder cannot be read.
     pub fn assess(&self, ledger: &Ledger, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
-        let locked = self.entry(skill)?;
-        let (objection, mut assessment) = match ledger.read(&skill.path) {
-            Ok(tree) => {
-                let applied = locked.as_ref().map(|entry| entry.apply(ledger, skill, &tree, trust));
-                (applied.transpose()?.flatten(), ledger.assess_tree(skill, tree, trust)?)
-            }
-            // An approved copy may still be served, and its source must be allowed too.
-            Err(_) => {
-                let objection =
-                    locked.as_ref().and_then(|entry| entry.verify(&skill.name, trust).err());
-                (objection, ledger.assess(skill, trust)?)
+        let project = self.projects.locking(skill.name.as_str(), [&*skill.named, &*skill.path])?;
+        let locked = project.as_ref().and_then(|project| project.get(&skill.name));
+        // It is read once: a second try that succeeded would have to pass every check too.
+        let tree = match ledger.read(&skill.path) {
+            Ok(tree) => tree,
+            Err(error) => {
+                let decision = Decision::Hidden(Reason::Unreadable.because(error));
+                return Ok(Assessment { tree: None, decision });
             }
         };
-
-        let source = approved_source(&assessment, locked.as_ref(), objection.as_ref());
-        let is_unapproved = assessment.refusal().is_some_and(|it| it.reason == Reason::NotApproved);
+        let Provisional { mut assessment, source, .. } =
+            Provisional::assess(ledger, skill, tree, locked, trust)?;
         if let Err(refused) = self.policy.check_installed(&skill.path, source.as_deref()) {
             assessment.decision =
                 Decision::Hidden(Reason::SourceNotAllowed.because(refused.message));
-        } else if let Some(objection) = objection.filter(|it| is_unapproved && is_damning(it)) {
-            assessment.decision = Decision::Hidden(objection);
         }
         Ok(assessment)
     }
-
-    /// The lock entry that puts a skill where this one is.
-    fn entry(&self, skill: &SkillDir) -> Result<Option<Locked>> {
-        let mut projects = lock(&self.projects);
-        let folders = [&skill.named, &skill.path].into_iter().filter_map(|it| it.parent());
-        for (dir, root) in folders.filter_map(|folder| Project::governing(folder, self.agents)) {
-            let project = match projects.entry(home::resolve(dir)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let project = Project::open(new.key().clone(), self.agents)?;
-                    new.insert(project)
-                }
-            };
-            if let Some(locked) = project.get(&skill.name).filter(|it| it.into.contains(&root)) {
-                return Ok(Some(locked.clone()));
-            }
-        }
-        Ok(None)
-    }
 }
 
-impl Locked {
-    /// Adopts this approval for the folder, or says what stands against that. It comes before the
-    /// ledger is asked, since it may bring the approval that the ledger then finds.
-    pub fn apply(
-        &self,
+/// All of admission but the policy's check of `source`, so it stays true when the policy changes.
+pub struct Provisional {
+    pub assessment: Assessment,
+    /// The source that a trusted signer gave for the folder's bytes, or for those they drifted from.
+    pub source: Option<String>,
+    /// Why the lock entry's approval was not adopted.
+    pub objection: Option<Refusal>,
+    /// The ledger has no approval of it, whatever else stands against it.
+    pub is_unapproved: bool,
+}
+
+impl Provisional {
+    /// `tree` was just read from the folder, and `locked` is the entry that puts a skill there.
+    pub fn assess(
         ledger: &Ledger,
         skill: &SkillDir,
-        tree: &Tree,
+        tree: Tree,
+        locked: Option<&Locked>,
         trust: &Trust,
-    ) -> Result<Option<Refusal>> {
-        let checked = self.verify(&skill.name, trust).and_then(|verified| {
-            if tree.digest() != self.digest {
-                return Err(Reason::Drifted.because("it differs from its entry in skillrein.lock"));
-            }
-            ledger.check_current(skill, &verified, trust)?;
-            Ok(verified)
-        });
-        match checked {
-            Ok(verified) => ledger.adopt(skill, tree, &verified).map(|()| None),
-            Err(refusal) => Ok(Some(refusal)),
+    ) -> Result<Self> {
+        // The entry comes first, since it may bring the approval that the ledger then finds.
+        let objection = match locked {
+            Some(locked) => adopt(ledger, skill, &tree, locked, trust)?,
+            None => None,
+        };
+        let mut assessment = ledger.assess_tree(skill, tree, trust)?;
+
+        let is_entry_trusted = objection.as_ref().is_none_or(|why| why.reason == Reason::Drifted);
+        let source = match locked {
+            Some(locked) if is_entry_trusted => Some(locked.source.to_string()),
+            _ => assessment.pinned().and_then(|pinned| pinned.manifest().source.clone()),
+        };
+        let is_unapproved =
+            assessment.refusal().is_some_and(|why| why.reason == Reason::NotApproved);
+        // A signer whom the operator has yet to trust is no sign of tampering.
+        if is_unapproved
+            && let Some(objection) = &objection
+            && !matches!(objection.reason, Reason::UnknownSigner | Reason::LevelNotAuthorised)
+        {
+            assessment.decision = Decision::Hidden(objection.clone());
         }
+        Ok(Self { assessment, source, objection, is_unapproved })
     }
 }
 
-/// Whether a lock's objection makes a never-approved folder worse than that. A signer whom the
-/// operator has yet to trust is no sign of tampering.
-pub fn is_damning(objection: &Refusal) -> bool {
-    !matches!(objection.reason, Reason::UnknownSigner | Reason::LevelNotAuthorised)
-}
-
-/// The source that a trusted signer gave for the folder's bytes, or for those they drifted from.
-pub fn approved_source(
-    assessment: &Assessment,
-    locked: Option<&Locked>,
-    objection: Option<&Refusal>,
-) -> Option<String> {
-    let trusted = locked.filter(|_| objection.is_none_or(|it| it.reason == Reason::Drifted));
-    let pinned = || assessment.pinned()?.manifest().source.clone();
-    trusted.map(|it| it.source.to_string()).or_else(pinned)
+/// Adopts the entry's approval for the folder, or says what stands against that.
+fn adopt(
+    ledger: &Ledger,
+    skill: &SkillDir,
+    tree: &Tree,
+    locked: &Locked,
+    trust: &Trust,
+) -> Result<Option<Refusal>> {
+    let checked = locked.verify(&skill.name, trust).and_then(|verified| {
+        if tree.digest() != locked.digest {
+            return Err(Reason::Drifted.because("it differs from its entry in skillrein.lock"));
+        }
+        ledger.check_current(skill, &verified, trust)?;
+        Ok(verified)
+    });
+    match checked {
+        Ok(verified) => ledger.adopt(skill, tree, &verified).map(|()| None),
+        Err(refusal) => Ok(Some(refusal)),
+    }
 }

@@ -25,6 +25,8 @@ pub mod admitted;
 
 pub mod audit;
 
+pub mod approval;
+
 pub mod gate;
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
@@ -11,10 +11,10 @@ use std::{
     },
 };
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{CWD, FallocateFlags};
 use sha2::{Digest as _, Sha256};
 use skillrein_core::{
-    base::{Context, Result},
+    base::{Context, Result, nofollow},
     model::Hash,
     skill::Entry,
 };
@@ -26,11 +26,11 @@ const BLOCK: u64 = 4 << 10;
 pub struct Content {
     pub hash: Hash,
     pub size: u64,
-    place: Place,
+    storage: Storage,
 }
 
 #[derive(Debug)]
-enum Place {
+enum Storage {
     /// In the ledger, where it could be damaged at any time, so every read is hashed. The hashes
     /// of its chunks are taken in the pass that proves the whole.
     Stored {
@@ -61,8 +61,8 @@ impl Spool {
     /// Copies `file`, or gives `None` if it no longer holds `entry`.
     pub fn keep(self: &Arc<Self>, file: &File, entry: &Entry) -> io::Result<Option<Content>> {
         let start = self.end.fetch_add(entry.size.next_multiple_of(BLOCK), Ordering::Relaxed);
-        let place = Place::Spooled { spool: self.clone(), start };
-        let content = Content { hash: entry.hash, size: entry.size, place };
+        let storage = Storage::Spooled { spool: self.clone(), start };
+        let content = Content { hash: entry.hash, size: entry.size, storage };
         let matches =
             content.stream(file, |at, chunk| self.file.write_all_at(chunk, start + at))?;
         Ok(matches.then_some(content))
@@ -71,12 +71,16 @@ impl Spool {
 
 impl Content {
     pub fn stored(path: PathBuf, entry: &Entry) -> Self {
-        let place = Place::Stored { path, chunks: OnceLock::new() };
-        Self { hash: entry.hash, size: entry.size, place }
+        let storage = Storage::Stored { path, chunks: OnceLock::new() };
+        Self { hash: entry.hash, size: entry.size, storage }
     }
 
     pub fn generated(bytes: Vec<u8>) -> Self {
-        Self { hash: Hash::of(&bytes), size: bytes.len() as u64, place: Place::Generated(bytes) }
+        Self {
+            hash: Hash::of(&bytes),
+            size: bytes.len() as u64,
+            storage: Storage::Generated(bytes),
+        }
     }
 
     /// Whether a read may take long enough to hold up others.
@@ -86,18 +90,20 @@ impl Content {
 
     pub fn read(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
         let (from, to) = (offset.min(self.size), offset.saturating_add(length).min(self.size));
-        match &self.place {
+        match &self.storage {
             _ if from == to => Ok(Vec::new()),
-            Place::Generated(bytes) => Ok(slice(bytes, from, to)),
-            Place::Spooled { spool, start } => read_range(&spool.file, start + from, start + to),
-            Place::Stored { path, chunks } => {
-                let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-                let file = File::options().read(true).custom_flags(flags).open(path)?;
+            Storage::Generated(bytes) => Ok(slice(bytes, from, to)),
+            Storage::Spooled { spool, start } => read_range(&spool.file, start + from, start + to),
+            Storage::Stored { path, chunks } => {
+                let file = nofollow::open_file(CWD, path)?;
                 let chunks = chunks.get_or_init(|| self.chunks(&file)).as_deref().unwrap_or(&[]);
                 let start = from - from % CHUNK;
                 let bytes = read_range(&file, start, to.next_multiple_of(CHUNK).min(self.size))?;
                 let mut expected = chunks.iter().skip((start / CHUNK) as usize);
-                if !bytes.chunks(CHUNK as usize).all(|it| expected.next() == Some(&Hash::of(it))) {
+                if !bytes
+                    .chunks(CHUNK as usize)
+                    .all(|chunk| expected.next() == Some(&Hash::of(chunk)))
+                {
                     return Err(io::Error::other("the ledger's copy was changed"));
                 }
                 Ok(slice(&bytes, from - start, to - start))
@@ -156,7 +162,7 @@ impl PartialEq for Content {
 
 impl Drop for Content {
     fn drop(&mut self) {
-        if let Place::Spooled { spool, start } = &self.place {
+        if let Storage::Spooled { spool, start } = &self.storage {
             let free = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // Where that cannot be done, the space comes back when the mount ends.
             let _ =

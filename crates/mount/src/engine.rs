@@ -21,8 +21,8 @@ use skillrein_core::{
 };
 
 use super::{
-    Plan, Provider, Roster, Views,
-    decide::{Decider, Effect, Outcome},
+    Plan, Provider, SourceListing, Views,
+    decide::{Decided, Decider, ViewUpdate},
     queue::{DEBOUNCE, Need},
     spawn,
     view::Shared,
@@ -37,8 +37,8 @@ const SWEEP_UNWATCHED: Duration = Duration::from_secs(2);
 const SWEEP_EACH: Duration = Duration::from_millis(2);
 
 pub enum Message {
-    /// `None` if the skill has left the roster.
-    Decided(SkillName, Option<Box<Outcome>>),
+    /// `None` if the skill has left the source.
+    Decided(SkillName, Option<Box<Decided>>),
     Changed(Topic),
     /// Decide everything again.
     Reload,
@@ -55,43 +55,37 @@ pub struct Engine {
     /// The fingerprint of the operator's trust and policy; `None` if they cannot be read.
     trust: Option<Hash>,
     /// What was said about the source, so as not to repeat it.
-    complaints: BTreeMap<PathBuf, String>,
+    skipped: BTreeMap<PathBuf, String>,
 }
 
 impl Engine {
     /// Returns once every skill has a decision, with the records of those.
     pub fn start(home: &Home, plan: &Plan, shared: Arc<Shared>) -> Result<(Self, Vec<MountEvent>)> {
-        let (watcher, (sender, messages)) = (Arc::new(Watcher::new()), mpsc::channel());
+        let watcher = Arc::new(Watcher::new());
         let decider = Arc::new(Decider::new(home, plan, watcher.clone())?);
-        let (home, plan, complaints) = (home.clone(), plan.clone(), BTreeMap::new());
-        let mut engine = Self {
-            home,
-            plan,
-            shared,
-            decider,
-            watcher,
-            sender,
-            messages,
-            trust: None,
-            complaints,
-        };
-        for folder in [&engine.home.config, Ledger::new(&engine.home).dir()] {
+        for folder in [&home.config, Ledger::new(home).dir()] {
             files::private_dir(folder)?;
-            engine.watcher.add(folder, Topic::Operator);
+            watcher.add(folder, Topic::Operator);
         }
-        engine.trust = Provider::load(&engine.home).ok().map(|it| it.fingerprint());
+        let trust = Provider::load(home).ok().map(|provider| provider.fingerprint());
+        let (sender, messages) = mpsc::channel();
+        let (home, plan, skipped) = (home.clone(), plan.clone(), BTreeMap::new());
+        let mut engine =
+            Self { home, plan, shared, decider, watcher, sender, messages, trust, skipped };
         engine.read_source()?;
         let count = engine.shared.queue.len();
         engine.start_deciders()?;
 
         let batch = Vec::from_iter(engine.messages.iter().take(count));
         // A provider's own first writes can unsettle a folder, so those skills get a second turn.
-        let mut unsettled = BTreeSet::from_iter(batch.iter().filter_map(|message| match message {
-            Message::Decided(name, Some(it)) if matches!(it.effect, Effect::Retry) => {
-                Some(name.clone())
+        let mut unsettled = BTreeSet::new();
+        for message in &batch {
+            if let Message::Decided(name, Some(decided)) = message
+                && matches!(decided.update, ViewUpdate::Retry)
+            {
+                unsettled.insert(name.clone());
             }
-            _ => None,
-        }));
+        }
         let mut records = engine.publish(batch)?;
         while !unsettled.is_empty()
             && let Ok(message) = engine.messages.recv()
@@ -169,8 +163,8 @@ impl Engine {
             spawn(move || {
                 loop {
                     let (name, need) = shared.queue.take();
-                    let ticket = shared.view().ticket(&name);
-                    let outcome = ticket.map(|ticket| Box::new(decider.decide(ticket, need)));
+                    let state = shared.view().state(&name);
+                    let outcome = state.map(|state| Box::new(decider.decide(state, need)));
                     let _ = sender.send(Message::Decided(name, outcome));
                 }
             })?;
@@ -194,15 +188,16 @@ impl Engine {
             Message::Decided(name, outcome) => Some((name, outcome)),
             _ => None,
         }));
-        let records =
-            Vec::from_iter(batch.iter_mut().filter_map(|it| it.1.as_mut()?.record.take()));
+        let records = Vec::from_iter(
+            batch.iter_mut().filter_map(|(_, outcome)| outcome.as_mut()?.record.take()),
+        );
         if !records.is_empty() {
-            self.shared.journal.record(records.iter().cloned())?;
+            self.shared.log.record(records.iter().cloned())?;
         }
         for (name, outcome) in batch {
             if let Some(outcome) = outcome {
-                let Outcome { ticket, effect, follow_up, .. } = *outcome;
-                if !self.shared.view().apply(&ticket, effect) {
+                let Decided { state, update, follow_up, .. } = *outcome;
+                if !self.shared.view().apply(&state, update) {
                     self.decider.forget(&name);
                 }
                 if follow_up {
@@ -228,7 +223,8 @@ impl Engine {
         if std::mem::replace(&mut self.trust, trust) == trust {
             return;
         }
-        let is_revoked = |digest| provider.as_ref().is_some_and(|it| it.is_revoked(digest));
+        let is_revoked =
+            |digest| provider.as_ref().is_some_and(|provider| provider.is_revoked(digest));
         let revoked = self.shared.view().showing(is_revoked);
         revoked.iter().for_each(|name| self.shared.queue.push_first(name, Need::Decide));
         self.push(Need::Decide, |_| true);
@@ -236,25 +232,26 @@ impl Engine {
 
     fn read_source(&mut self) -> Result<()> {
         let (source, known) = (&self.plan.source, self.shared.view().known_folders());
-        let mut roster = Roster::find(source, &known, |dir| self.watcher.add(dir, Topic::Source));
+        let mut listing =
+            SourceListing::find(source, &known, |dir| self.watcher.add(dir, Topic::Source));
         match Views::load(source) {
             Ok(views) => self.shared.view().set_views(views),
-            Err(error) => drop(roster.skipped.insert(source.join(Views::FILE), error.message)),
+            Err(error) => drop(listing.skipped.insert(source.join(Views::FILE), error.message)),
         }
-        for (path, why) in &roster.skipped {
-            if self.complaints.get(path) != Some(why) {
+        for (path, why) in &listing.skipped {
+            if self.skipped.get(path) != Some(why) {
                 note!("note: {} is left out: {why}", path.display());
             }
         }
-        self.complaints = roster.skipped;
+        self.skipped = listing.skipped;
 
-        let (changed, gone) = self.shared.view().set_roster(roster.skills);
+        let (changed, gone) = self.shared.view().set_skills(listing.skills);
         changed.iter().for_each(|name| self.shared.queue.push(name, Need::Decide, Duration::ZERO));
         gone.iter().for_each(|name| self.decider.forget(name));
         if gone.is_empty() {
             return Ok(());
         }
-        self.shared.journal.record(gone.into_iter().map(|name| MountEvent::Decision {
+        self.shared.log.record(gone.into_iter().map(|name| MountEvent::Decision {
             name,
             status: Status::None,
             decision: Exposure::Hidden,

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use serde_json::{Value, json};
 
-use super::protocol::{Answer, Mapping, VERSIONS};
+use super::protocol::{Mapping, ProviderAnswer, VERSIONS};
 use crate::fuzzing;
 
 #[test]
@@ -19,7 +19,7 @@ fn provider() {
     ];
     let seeds = seeds.map(|rest| format!(r#"{{"schemaVersion":1,"skillName":"s",{rest}}}"#));
     fuzzing::run(20_000, &seeds, |input| {
-        let parse = |output: &[u8]| Answer::parse(output, &"s".parse().unwrap());
+        let parse = |output: &[u8]| ProviderAnswer::parse(output, &"s".parse().unwrap());
         let Ok((answer, mapping)) = parse(input) else { return false };
         assert_eq!(parse(&serde_json::to_vec(&answer).unwrap()).unwrap().1, mapping);
         let decision = match &mapping {
@@ -27,7 +27,7 @@ fn provider() {
             Mapping::Hidden => "hidden",
             Mapping::Fallback(target) => {
                 assert_eq!(target.parent(), Some(Path::new(VERSIONS)));
-                assert!(target.components().all(|it| matches!(it, Component::Normal(_))));
+                assert!(target.components().all(|part| matches!(part, Component::Normal(_))));
                 "fallback"
             }
         };

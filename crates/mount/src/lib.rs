@@ -14,34 +14,28 @@ mod fuzz;
 #[cfg(test)]
 #[path = "../../../fuzz/mutations.rs"]
 mod fuzzing;
-mod journal;
-mod kernel;
-mod linger;
-mod links;
+mod log;
 mod plan;
 pub mod process;
 mod protocol;
 mod provider;
 mod queue;
 mod source;
-mod survey;
+mod stat;
 mod version;
 mod view;
 mod views;
 mod watch;
-mod wire;
 
 use std::{
-    os::fd::{AsFd, AsRawFd},
     panic::{self, AssertUnwindSafe},
-    path::PathBuf,
     thread,
 };
 
 pub use decide::DecisionCommand;
 pub use plan::{OnFailure, Plan};
-pub use provider::{Provider, Request};
-pub use source::{Roster, open_source};
+pub use provider::{Provider, ProviderRequest};
+pub use source::{SourceListing, open_source};
 pub use views::Views;
 
 use skillrein_core::base::{Context, Result, sync::lock};
@@ -55,9 +49,4 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
         }
     };
     thread::Builder::new().spawn(guarded).map(drop).doing("start a thread")
-}
-
-/// A path to what `fd` refers to, whatever happens to its name meanwhile.
-fn anchor(fd: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }

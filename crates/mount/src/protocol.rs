@@ -15,7 +15,7 @@ const RELATIVE: &str = "relative_to_skill_dir";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Answer {
+pub struct ProviderAnswer {
     schema_version: u64,
     skill_name: String,
     pub declared_name: Option<String>,
@@ -38,7 +38,7 @@ pub enum Mapping {
     Hidden,
 }
 
-impl Answer {
+impl ProviderAnswer {
     pub fn hidden(skill_name: String, status: Status, reason: Option<String>) -> Self {
         Self {
             schema_version: 1,
@@ -104,7 +104,7 @@ fn is_snapshot(target: &str) -> bool {
     let version =
         || target.strip_prefix(VERSIONS)?.strip_prefix('/')?.strip_suffix(SNAPSHOT_SUFFIX);
     !target.contains("..")
-        && version().is_some_and(|it| !it.is_empty() && !it.contains(['/', '\\', '\0']))
+        && version().is_some_and(|name| !name.is_empty() && !name.contains(['/', '\\', '\0']))
 }
 
 /// Serde would also read `{"pass": null}` as an enum's variant.

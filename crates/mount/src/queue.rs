@@ -41,23 +41,22 @@ impl Queue {
 
     /// Ahead of all that is waiting.
     pub fn push_first(&self, name: &SkillName, need: Need) {
-        let (now, first) = (Instant::now(), lock(&self.state).order.first().map(|it| it.0));
-        let before = first.and_then(|it| it.checked_sub(Duration::from_nanos(1)));
-        self.push_at(name, need, before.map_or(now, |it| it.min(now)));
+        let (now, first) = (Instant::now(), lock(&self.state).order.first().map(|(due, _)| *due));
+        let before = first.and_then(|due| due.checked_sub(Duration::from_nanos(1)));
+        self.push_at(name, need, before.map_or(now, |due| due.min(now)));
     }
 
-    fn push_at(&self, name: &SkillName, need: Need, due: Instant) {
+    fn push_at(&self, name: &SkillName, mut need: Need, mut due: Instant) {
         let mut state = lock(&self.state);
-        let old = state.waiting.get(name).copied();
-        let new = old.map_or((due, need), |old| (old.0.min(due), old.1.max(need)));
-        if old == Some(new) {
-            return;
+        if let Some(&(old_due, old_need)) = state.waiting.get(name) {
+            if old_due <= due && old_need >= need {
+                return;
+            }
+            state.order.remove(&(old_due, name.clone()));
+            (due, need) = (due.min(old_due), need.max(old_need));
         }
-        if let Some((due, _)) = old {
-            state.order.remove(&(due, name.clone()));
-        }
-        state.order.insert((new.0, name.clone()));
-        state.waiting.insert(name.clone(), new);
+        state.order.insert((due, name.clone()));
+        state.waiting.insert(name.clone(), (due, need));
         self.changed.notify_one();
     }
 
@@ -69,7 +68,7 @@ impl Queue {
             let wait = next.as_ref().map(|(due, _)| due.saturating_duration_since(Instant::now()));
             if let (Some(next), Some(Duration::ZERO)) = (next, wait) {
                 state.order.remove(&next);
-                let need = state.waiting.remove(&next.1).map_or(Need::Decide, |it| it.1);
+                let need = state.waiting.remove(&next.1).map_or(Need::Decide, |(_, need)| need);
                 state.running.insert(next.1.clone());
                 if !state.order.is_empty() {
                     // Another thread must now watch the clock for the rest.

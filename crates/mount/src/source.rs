@@ -13,7 +13,7 @@ use skillrein_core::{
 };
 
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct SourceListing {
     /// Each skill's folder.
     pub skills: BTreeMap<SkillName, PathBuf>,
     /// What looks like a skill and cannot be served, with the reason.
@@ -26,25 +26,27 @@ pub fn open_source(source: &Path) -> Result<PathBuf> {
         .map_err(|e| Error::blame_input(e).help("name the folder that holds the skills' folders"))
 }
 
-impl Roster {
+impl SourceListing {
     /// The `known` folders stay skills without a SKILL.md. `enter` is told of each other folder
     /// before it is searched.
     pub fn find(source: &Path, known: &HashSet<PathBuf>, enter: impl Fn(&Path)) -> Self {
-        let mut roster = Self::default();
+        let mut listing = Self::default();
         let mut level = vec![source.to_owned()];
         enter(source);
         // Level by level, so that a skill at the top wins its name.
         for _ in 0..2 {
-            let folders = Vec::from_iter(level.drain(..).flat_map(|dir| roster.subfolders(&dir)));
+            let folders = Vec::from_iter(level.drain(..).flat_map(|dir| listing.subfolders(&dir)));
             for folder in folders {
-                let is_skill = known.contains(&folder) || holds_skill_md(&folder) || {
+                let mut is_skill = known.contains(&folder) || holds_skill_md(&folder);
+                if !is_skill {
+                    // A SKILL.md may arrive just before the folder is watched.
                     enter(&folder);
-                    holds_skill_md(&folder)
-                };
-                if is_skill { roster.add(folder) } else { level.push(folder) }
+                    is_skill = holds_skill_md(&folder);
+                }
+                if is_skill { listing.add(folder) } else { level.push(folder) }
             }
         }
-        roster
+        listing
     }
 
     fn subfolders(&mut self, dir: &Path) -> Vec<PathBuf> {
@@ -72,7 +74,10 @@ impl Roster {
         let name = folder.file_name().and_then(|name| name.to_str());
         let name = name.ok_or_else(|| "its name is not UTF-8".to_owned()).and_then(str::parse);
         let why = match name.map(|name| (self.skills.get(&name), name)) {
-            Ok((None, name)) => return drop(self.skills.insert(name, folder)),
+            Ok((None, name)) => {
+                self.skills.insert(name, folder);
+                return;
+            }
             Ok((Some(first), _)) => format!("{} has the same name: rename one", first.display()),
             Err(why) => why,
         };

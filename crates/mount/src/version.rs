@@ -9,12 +9,12 @@ use std::{
 
 use skillrein_core::{
     model::Digest,
-    skill::{Entry, EntryKind, Frontmatter, Tree, is_skill_md},
+    skill::{Entry, EntryKind, Frontmatter, Tree},
 };
 
 use super::{
     content::Content,
-    survey::{Kind, Meta, Survey},
+    stat::{Kind, Meta, StatTree},
 };
 
 /// Far more than any frontmatter needs.
@@ -50,7 +50,7 @@ pub struct Version {
 #[derive(Clone, Copy)]
 pub struct Live<'a> {
     pub root: Meta,
-    pub survey: &'a Survey,
+    pub stats: &'a StatTree,
     pub tree: Option<&'a Tree>,
 }
 
@@ -66,7 +66,7 @@ impl Version {
         let parents = tree.entries.keys().flat_map(|path| path.ancestors().skip(1));
         let mut items = BTreeMap::new();
         for path in BTreeSet::from_iter(parents.chain(folders).chain([Path::new("")])) {
-            let meta = live.survey.get(path).filter(|it| it.kind == Kind::Folder);
+            let meta = live.stats.get(path).filter(|meta| meta.kind == Kind::Folder);
             let item = Item { meta: meta.unwrap_or(live.root), body: Body::Folder };
             items.insert(path.to_owned(), item);
         }
@@ -80,13 +80,12 @@ impl Version {
             };
             items.insert(path.clone(), Item { meta: live.meta(path, entry, copy), body });
         }
-        let main = tree.entries.keys().find(|path| is_skill_md(path.as_os_str()));
-        let main = main.and_then(|path| tree.resolve(path)).map(|entry| entry.hash);
+        let main = tree.skill_md().and_then(|path| tree.resolve(path)).map(|entry| entry.hash);
         let head = items.values().find_map(|item| match &item.body {
             Body::File(content) if Some(content.hash) == main => content.read(0, HEAD).ok(),
             _ => None,
         });
-        let description = head.and_then(|it| Frontmatter::of_bytes(&it).description);
+        let description = head.and_then(|head| Frontmatter::of_bytes(&head).description);
         Ok(Self {
             digest: tree.digest(),
             is_live: live.tree == Some(tree),
@@ -131,7 +130,9 @@ pub fn below<'a, T>(
     folder: &'a Path,
 ) -> impl Iterator<Item = (&'a Path, &'a T)> {
     let after = map.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
-    after.map(|(path, it)| (path.as_path(), it)).take_while(move |it| it.0.starts_with(folder))
+    after
+        .map(|(path, value)| (path.as_path(), value))
+        .take_while(move |(path, _)| path.starts_with(folder))
 }
 
 impl Live<'_> {
@@ -140,7 +141,7 @@ impl Live<'_> {
             EntryKind::File { executable } => (Kind::File, executable),
             EntryKind::Symlink { .. } => (Kind::Link, true),
         };
-        let live = self.survey.get(path).filter(|it| it.kind == kind);
+        let live = self.stats.get(path).filter(|meta| meta.kind == kind);
         let is_same = self.tree.is_some_and(|tree| tree.entries.get(path) == Some(entry));
         let times = live.filter(|_| is_same).or_else(|| Meta::at(&copy.join(path)));
         let Meta { mtime, ctime, .. } = times.unwrap_or(self.root);

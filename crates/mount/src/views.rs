@@ -40,9 +40,11 @@ impl Views {
         let text = if path.is_symlink() { None } else { files::read_text(&path)? };
         let file: File = files::parse_toml(&path, &text.unwrap_or_default())?;
         let (default, secondary): (Vec<_>, Vec<_>) =
-            file.view.into_iter().partition(|it| it.default);
+            file.view.into_iter().partition(|group| group.default);
         let names = |groups: &[Group]| {
-            HashSet::<String>::from_iter(groups.iter().flat_map(|it| it.skills.iter().cloned()))
+            HashSet::<String>::from_iter(
+                groups.iter().flat_map(|group| group.skills.iter().cloned()),
+            )
         };
         Ok(Self { unlisted: &names(&secondary) - &names(&default), secondary })
     }
@@ -74,7 +76,9 @@ impl Views {
         if self.secondary.is_empty() {
             body = format!("\n{}", table(&mut shown.iter()));
         } else {
-            let names = Vec::from_iter(shown.iter().map(|it| it.0).filter(|it| !self.lists(it)));
+            let names = Vec::from_iter(
+                shown.iter().map(|(name, _)| *name).filter(|name| !self.lists(name)),
+            );
             // The format allows a description 1,024 characters.
             summary =
                 format!("Finds further skills that are not listed: {:.960}", names.join(", "));

@@ -2,8 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs::File,
-    io::Read,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -14,9 +13,9 @@ use skillrein_core::{
         Context, Error, Result, files,
         text::{count, note, say},
     },
-    skill::{Frontmatter, Tree, is_skill_md},
+    skill::{Frontmatter, Tree},
 };
-use skillrein_mount::{Roster, Views, open_source};
+use skillrein_mount::{SourceListing, Views, open_source};
 
 use crate::cli::{Exit, FAILED_CHECK, SUCCESS, print_json};
 
@@ -62,7 +61,7 @@ struct Row {
 
 impl ListArgs {
     pub fn run(self) -> Result<()> {
-        let rows = survey(&open_source(&self.source)?);
+        let rows = read_rows(&open_source(&self.source)?);
         if rows.is_empty() {
             say!("No skills found in {}", self.source.display());
         }
@@ -85,10 +84,10 @@ impl ListArgs {
 impl ValidateArgs {
     pub fn run(self) -> Result<Exit> {
         let source = open_source(&self.source)?;
-        let mut rows = survey(&source);
-        rows.extend(
-            Views::load(&source).err().map(|it| Row::failed(&source.join(Views::FILE), it)),
-        );
+        let mut rows = read_rows(&source);
+        if let Err(error) = Views::load(&source) {
+            rows.push(Row::failed(&source.join(Views::FILE), error));
+        }
         let with = |status| Vec::from_iter(rows.iter().filter(|row| row.status == status));
         let (ok, warnings, errors) =
             (with(Health::Ok), with(Health::Degraded), with(Health::Error));
@@ -111,17 +110,19 @@ impl ValidateArgs {
     }
 }
 
-fn survey(source: &Path) -> Vec<Row> {
-    let Roster { skills, skipped } = Roster::find(source, &HashSet::new(), |_| {});
+fn read_rows(source: &Path) -> Vec<Row> {
+    let SourceListing { skills, skipped } = SourceListing::find(source, &HashSet::new(), |_| {});
     let folders = Vec::from_iter(skills.into_values());
-    let read = folders.par_iter().map(|it| Row::read(it).unwrap_or_else(|e| Row::failed(it, e)));
+    let read = folders
+        .par_iter()
+        .map(|folder| Row::read(folder).unwrap_or_else(|e| Row::failed(folder, e)));
     let mut rows: Vec<Row> = read.collect();
-    rows.extend(skipped.iter().map(|(path, why)| Row::failed(path, Error::input(why))));
+    rows.extend(skipped.iter().map(|(path, why)| Row::failed(path, why)));
     rows
 }
 
 impl Row {
-    fn failed(path: &Path, error: Error) -> Self {
+    fn failed(path: &Path, error: impl ToString) -> Self {
         Self {
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             path: path.display().to_string(),
@@ -134,27 +135,25 @@ impl Row {
 
     fn read(folder: &Path) -> Result<Self> {
         let tree = Tree::read(folder)?;
-        let main = tree.entries.keys().find(|path| is_skill_md(path.as_os_str()));
-        let main = main.filter(|path| tree.resolve(path).is_some());
+        let main = tree.skill_md().filter(|path| tree.resolve(path).is_some());
         let main =
             folder.join(main.ok_or_else(|| Error::input("its SKILL.md is not a file of its own"))?);
-        let mut bytes = Vec::new();
-        File::open(&main).and_then(|mut file| file.read_to_end(&mut bytes)).at("read", &main)?;
-        let text = files::decode_lossy(&bytes);
+        let text = files::decode_lossy(&fs::read(&main).at("read", &main)?);
         if text.trim().is_empty() {
             return Err(Error::input("its SKILL.md is empty"));
         }
         let (frontmatter, warnings) = Frontmatter::read(folder, &tree);
         let links = tree
             .escaping_links()
-            .map(|it| format!("{} leads out, so it is never served", it.display()));
+            .map(|link| format!("{} leads out, so it is never served", link.display()));
         let problems = Vec::from_iter(warnings.iter().map(ToString::to_string).chain(links));
         Ok(Self {
             description: frontmatter.description.unwrap_or_default(),
             enabled: !is_disabled(&text),
             status: if problems.is_empty() { Health::Ok } else { Health::Degraded },
             message: (!problems.is_empty()).then(|| problems.join("; ")),
-            ..Self::failed(folder, Error::input(""))
+            name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            path: folder.display().to_string(),
         })
     }
 }
@@ -163,7 +162,7 @@ fn is_disabled(text: &str) -> bool {
     let mut lines = text.trim_start().lines().map(str::trim_end);
     let says_no = |line: &str| {
         let value = line.strip_prefix("enabled:").and_then(|rest| rest.split('#').next());
-        value.is_some_and(|it| it.trim().eq_ignore_ascii_case("false"))
+        value.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"))
     };
     lines.next() == Some("---") && lines.take_while(|line| *line != "---").any(says_no)
 }

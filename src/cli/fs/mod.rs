@@ -1,13 +1,13 @@
 //! Commands of the decision protocol: the provider and the mount.
 
 mod inventory;
-mod lacking;
 mod mount;
+mod unsupported;
 
 use std::{ffi::OsString, path::PathBuf};
 
 use skillrein_core::base::{Context, Error, Result, home::Home, text::say};
-use skillrein_mount::{Plan, Provider, Request, process};
+use skillrein_mount::{Plan, Provider, ProviderRequest, process};
 
 use super::{Exit, SUCCESS, print_json};
 
@@ -33,7 +33,7 @@ pub enum Command {
     Validate(inventory::ValidateArgs),
     /// Answer SkillFS, or another file system, in the decision protocol
     #[command(subcommand)]
-    Provider(Question),
+    Provider(ProviderCommand),
     #[command(hide = true)]
     Classify {
         #[arg(allow_hyphen_values = true)]
@@ -46,15 +46,15 @@ pub enum Command {
 }
 
 #[derive(clap::Subcommand)]
-pub enum Question {
+pub enum ProviderCommand {
     /// As `resolve`, after approving a clean scan if your policy says so
-    Scan(About),
+    Scan(ProviderArgs),
     /// Print the decision about a skill
-    Resolve(About),
+    Resolve(ProviderArgs),
 }
 
 #[derive(clap::Args)]
-pub struct About {
+pub struct ProviderArgs {
     dir: PathBuf,
     /// Print one JSON object, which is also the default
     #[arg(long)]
@@ -62,6 +62,14 @@ pub struct About {
     /// Also write .skill-meta/activation.json, and the snapshot that it names
     #[arg(long)]
     activation: bool,
+}
+
+impl ProviderArgs {
+    fn answer(&self, home: &Home, is_scan: bool) -> Result<()> {
+        let request =
+            ProviderRequest { dir: &self.dir, is_scan, writes_activation: self.activation };
+        print_json(&Provider::answer(home, request)?)
+    }
 }
 
 impl Command {
@@ -83,13 +91,8 @@ impl Command {
             }
             Self::List(args) => args.run()?,
             Self::Validate(args) => return args.run(),
-            Self::Provider(question) => {
-                let is_scan = matches!(question, Question::Scan(_));
-                let (Question::Scan(about) | Question::Resolve(about)) = question;
-                let request =
-                    Request { dir: &about.dir, is_scan, writes_activation: about.activation };
-                print_json(&Provider::answer(&home, request)?)?;
-            }
+            Self::Provider(ProviderCommand::Scan(args)) => args.answer(&home, true)?,
+            Self::Provider(ProviderCommand::Resolve(args)) => args.answer(&home, false)?,
             Self::Classify { .. } => {
                 return Err(Error::input("SkillFS's `classify` is not supported").help(
                     "write skillfs-views.toml yourself; skills that it does not name are listed",

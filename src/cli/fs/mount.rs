@@ -19,7 +19,7 @@ use skillrein_mount::{
     process::{self, Ready},
 };
 
-use super::lacking::{self, Lacking};
+use super::unsupported::{self, UnsupportedFlags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,7 +81,7 @@ struct SkillFsArgs {
     #[arg(long, value_name = "DIR")]
     skill_discover_root: Option<PathBuf>,
     #[command(flatten)]
-    lacking: Lacking,
+    unsupported: UnsupportedFlags,
 }
 
 #[derive(Default)]
@@ -112,10 +112,10 @@ impl Args {
 
     fn plan(self) -> Result<Plan> {
         let skillfs = self.skillfs;
-        skillfs.lacking.refuse()?;
+        skillfs.unsupported.refuse()?;
         let config = skillfs.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let layout = skillfs.skill_layout.or(config.layout);
-        if let Some(layout) = layout.filter(|it| it != "auto" && it != "flat") {
+        if let Some(layout) = layout.filter(|layout| layout != "auto" && layout != "flat") {
             return Err(Error::input(format!("--skill-layout {layout} is not supported"))
                 .help("leave it out: skills in category folders are served as skills/NAME"));
         }
@@ -129,7 +129,7 @@ impl Args {
             source: locate(&self.source)?,
             point: locate(&self.point)?,
             command: command
-                .map(|it| DecisionCommand::parse(&it, self.provider_timeout))
+                .map(|text| DecisionCommand::parse(&text, self.provider_timeout))
                 .transpose()?,
             on_failure: self.on_failure.or(config.on_failure).unwrap_or_default(),
             read_only: self.read_only,
@@ -154,7 +154,9 @@ impl Config {
             |e: Error| Error { message: format!("{}: {}", path.display(), e.message), ..e };
         let mut config = Self::default();
         for (section, table) in &file {
-            for (key, value) in table.as_table().ok_or_else(|| in_file(lacking::key(section)))? {
+            for (key, value) in
+                table.as_table().ok_or_else(|| in_file(unsupported::key(section)))?
+            {
                 let name = format!("{section}.{key}");
                 let wrong =
                     |help| in_file(Error::input(format!("`{name}` cannot be {value}")).help(help));
@@ -171,7 +173,7 @@ impl Config {
                     // Switching a transform off asks for what is always so.
                     _ if section == "transforms" && value.get("enabled") == Some(&false.into()) => {
                     }
-                    _ => return Err(in_file(lacking::key(&name))),
+                    _ => return Err(in_file(unsupported::key(&name))),
                 }
             }
         }
@@ -180,7 +182,7 @@ impl Config {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|it| (0.01..=86_400.0).contains(it));
+    let seconds = text.parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.01 to 86400")
 }
 
@@ -193,9 +195,6 @@ fn announce(plan: &Plan, ready: Ready) {
         let behind = if plan.is_in_place() { behind.as_str() } else { "" };
         note!("`{behind}skillrein approve DIR` reviews a skill, and the mount follows at once");
     }
-    let skills = plan.skills();
-    say!(
-        "mounted {}: {current} current, {fallback} fallback, {hidden} hidden; log {log}",
-        skills.display()
-    );
+    let counts = format!("{current} current, {fallback} fallback, {hidden} hidden");
+    say!("mounted {}: {counts}; log {log}", plan.skills().display());
 }

@@ -1,14 +1,12 @@
 //! Commands about the skills that are on this machine.
 
 mod add;
-mod desk;
+mod install;
 mod status;
 mod sync;
 mod verify;
 
 use std::path::PathBuf;
-
-pub(super) use desk::each;
 
 use skillrein_core::{
     base::{Result, text::say},

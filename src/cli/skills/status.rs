@@ -12,7 +12,7 @@ use skillrein_core::{
     base::{
         Result,
         home::Home,
-        text::{abridge, count, note, say},
+        text::{count, note, say},
     },
     ledger::Status,
     lock::Project,
@@ -20,8 +20,8 @@ use skillrein_core::{
 };
 
 use crate::{
-    cli::{BAD_INPUT, Exit, Operator, SUCCESS, print_json, progress, report},
-    install::{Examiner, Facts, Problem, Purpose, Row, Survey, Surveyor},
+    cli::{BAD_INPUT, Exit, Operator, SUCCESS, print_details, print_json, progress, report},
+    install::{Facts, Problem, Purpose, Row, Survey},
 };
 
 #[derive(clap::Args)]
@@ -46,34 +46,25 @@ pub fn run(args: &Args) -> Result<Exit> {
 }
 
 pub fn survey(operator: &Operator, dirs: &[PathBuf], purpose: Purpose) -> Result<Survey> {
-    let Operator { home, trust, ledger, .. } = operator;
-    let publishers = &Publishers::load(home)?;
-    let ledger = &match purpose {
-        Purpose::Overview => ledger.clone(),
-        Purpose::Proof => ledger.clone().thorough(),
-    };
-    let examiner = Examiner { ledger, trust, publishers };
-    progress::showing(|progress| Surveyor { home, examiner, purpose, progress }.survey(dirs))
+    progress::showing(|progress| Survey::collect(operator, dirs, purpose, progress))
 }
 
 /// Says what the rows do not.
 pub fn finish(survey: Survey) -> Exit {
     survey.notices.iter().for_each(|notice| note!("note: {notice}"));
-    survey.errors.iter().for_each(|error| {
-        report(error);
-    });
+    survey.errors.iter().for_each(report);
     if survey.errors.is_empty() { SUCCESS } else { BAD_INPUT }
 }
 
 pub fn explain(problem: &Problem, most: usize) {
     say!("  {}", problem.message);
-    abridge(problem.details.iter().cloned(), most).iter().for_each(|line| say!("    {line}"));
+    print_details(&problem.details, most);
     problem.help.iter().for_each(|help| say!("  help: {help}"));
 }
 
 pub fn explain_origin(facts: &Facts) {
     facts.origin.message.iter().for_each(|message| say!("  origin: {message}"));
-    abridge(facts.origin.files.iter().cloned(), 5).iter().for_each(|line| say!("    {line}"));
+    print_details(&facts.origin.files, 5);
 }
 
 /// Writes paths as a person would type them.
@@ -108,10 +99,14 @@ fn table(rows: &[Row], paths: &Paths<'_>) {
         say!("{:<8} {:<10} {name:<width$}  {path}", facts.status, facts.level);
         found.also_at.iter().for_each(|path| say!("  also at {}", paths.short(path)));
         within.iter().filter_map(path_of).for_each(|outer| say!("  part of {outer}"));
-        source.iter().for_each(|(it, file)| say!("  from {it} ({})", paths.short(file)));
+        source.iter().for_each(|(source, file)| say!("  from {source} ({})", paths.short(file)));
         explain_origin(facts);
         // The status says as much as the first problem of a skill that only awaits approval.
-        facts.problems.iter().skip(facts.is_unapproved.into()).for_each(|it| explain(it, 10));
+        facts
+            .problems
+            .iter()
+            .skip(facts.is_unapproved.into())
+            .for_each(|problem| explain(problem, 10));
         for other in collisions.iter().filter_map(path_of) {
             say!("  collision: a different skill has the same name, at {other}");
         }
@@ -160,7 +155,7 @@ impl<'a> Json<'a> {
             name: found.name().to_string_lossy(),
             path: found.named.to_string_lossy(),
             facts,
-            source: source.as_ref().map(|(it, _)| it.as_str()),
+            source: source.as_ref().map(|(source, _)| source.as_str()),
             source_file: source.as_ref().map(|(_, file)| file.to_string_lossy()),
             agents: &found.agents,
             also_at: found.also_at.iter().map(|path| path.to_string_lossy()).collect(),

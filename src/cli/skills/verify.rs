@@ -29,7 +29,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         let resolved = home::resolve(&named);
         let is_in = |row: &Row| {
             row.found.path.starts_with(&resolved)
-                || row.found.paths().any(|it| it.starts_with(&named))
+                || row.found.paths().any(|path| path.starts_with(&named))
         };
         if !survey.rows.iter().any(is_in) {
             return Err(Error::input(format!("{} has no SKILL.md", dir.display()))

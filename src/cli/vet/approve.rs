@@ -5,21 +5,20 @@ use std::path::{Path, PathBuf};
 use skillrein_agents::{AGENT_FILES, Found, Search};
 use skillrein_core::{
     admission::Admission,
-    audit::{Event, Log},
     base::{
         Result,
         text::{note, say},
     },
     ledger::Status,
     lock::Project,
-    policy::Policy,
+    model::Manifest,
     skill::SkillDir,
-    trust::{Reason, Trust},
+    trust::Reason,
 };
 
-use super::{Review, ReviewArgs, Reviewed, folder_of};
+use super::{Review, ReviewArgs, folder_of};
 use crate::{
-    cli::{Exit, Operator, skills::each},
+    cli::{Exit, Operator, each},
     install::Sessions,
 };
 
@@ -43,8 +42,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     args.review.check()?;
     // Every argument is opened first, so that a mistyped one approves nothing.
     let wanted = args.dirs.iter().map(|dir| find(folder_of(dir))).collect::<Result<Vec<_>>>()?;
-    let admission =
-        Admission::new(Policy::load(&operator.home, None, &Project::cwd()?)?, &AGENT_FILES);
+    let admission = Admission::load(&operator.home, &Project::cwd()?, &AGENT_FILES)?;
     let sessions = Sessions::read(&operator.home);
     Ok(each(wanted.into_iter().flatten(), |wanted| {
         let (skill, is_named) = match wanted {
@@ -52,8 +50,9 @@ pub fn run(args: &Args) -> Result<Exit> {
             Wanted::Below(found) => (found.skill()?, false),
         };
         let mut assessment = admission.assess(&operator.ledger, &skill, &operator.trust)?;
-        if let Some(it) = assessment.refusal().filter(|it| it.reason == Reason::SourceNotAllowed) {
-            note!("note: {} will not load, even once approved: {}", skill.name, it.message);
+        if let Some(why) = assessment.refusal().filter(|why| why.reason == Reason::SourceNotAllowed)
+        {
+            note!("note: {} will not load, even once approved: {}", skill.name, why.message);
             assessment = operator.ledger.assess(&skill, &operator.trust)?;
         }
         if !is_named && assessment.status() == Status::Pass && !args.review.sets_terms() {
@@ -63,7 +62,10 @@ pub fn run(args: &Args) -> Result<Exit> {
         let review =
             Review::prepare(&skill, assessment.pinned(), &args.review, &operator, &sessions)?;
         say!("{}  {}", skill.name, skill.path.display());
-        sign(&skill, review.ask()?, &mut operator)
+        let verified = operator.approve(&skill, review.ask()?)?;
+        let Manifest { name, verification, version, .. } = verified.manifest();
+        say!("approved {name} at {verification}, version {version}");
+        Ok(())
     }))
 }
 
@@ -78,18 +80,4 @@ fn find(dir: &Path) -> Result<Vec<Wanted>> {
     }
     search.notices.iter().for_each(|notice| note!("note: {notice}"));
     Ok(search.found.into_iter().map(Wanted::Below).collect())
-}
-
-fn sign(skill: &SkillDir, reviewed: Reviewed, operator: &mut Operator) -> Result<()> {
-    let Operator { home, settings, ledger, trust, .. } = operator;
-    let Reviewed { tree, terms, accepted } = reviewed;
-    let key;
-    (key, *trust) = Trust::for_approving(home, settings)?;
-    let path = skill.path.clone().into();
-    let verified = ledger.approve(skill, &tree, terms, &key, trust, |manifest| {
-        Log::announce(home, Event::SkillApproved { path, manifest: manifest.clone(), accepted })
-    })?;
-    let manifest = verified.manifest();
-    say!("approved {} at {}, version {}", manifest.name, manifest.verification, manifest.version);
-    Ok(())
 }

@@ -6,12 +6,14 @@ use similar::TextDiff;
 use skillrein_core::{
     base::{
         Result,
-        text::{abridge, say, shell_quote},
+        text::{say, shell_quote},
     },
     ledger::Pinned,
     skill::{EntryKind, Tree},
 };
 use skillrein_scan::Bundle;
+
+use crate::cli::print_details;
 
 const MAX_LINES: usize = 2000;
 const MAX_WIDTH: usize = 1000;
@@ -23,7 +25,7 @@ pub fn show(before: &Pinned, root: &Path, tree: &Tree) -> Result<()> {
         return Ok(());
     }
     say!("  since version {}:", before.manifest().version);
-    abridge(changes.into_iter(), 100).iter().for_each(|line| say!("    {line}"));
+    print_details(&changes, 100);
     let (old, new) = (Bundle::open(before.dir(), before.tree())?, Bundle::open(root, tree)?);
     let (mut lines_left, mut is_whole) = (MAX_LINES, true);
     for (path, entry) in &tree.entries {
@@ -46,11 +48,8 @@ pub fn show(before: &Pinned, root: &Path, tree: &Tree) -> Result<()> {
                     TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
                 let unified =
                     diff.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
-                unified
-                    .lines()
-                    .take(lines_left + 1)
-                    .map(|line| line.replace('\t', "    "))
-                    .collect()
+                let lines = unified.lines().take(lines_left + 1);
+                lines.map(|line| line.replace('\t', "    ")).collect()
             }
             _ => vec![format!("{} bytes that cannot be shown as text", entry.size)],
         };

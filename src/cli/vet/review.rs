@@ -7,6 +7,7 @@ use std::{
 };
 
 use skillrein_core::{
+    approval::Reviewed,
     base::{
         Error, Result,
         text::{abridge, count, say},
@@ -20,10 +21,10 @@ use skillrein_scan::{self as scan, Finding, Report, Severity};
 
 use super::{diff, show};
 use crate::{
-    cli::{Operator, confirm, progress, terms::label},
+    cli::{Operator, confirm_approval, progress, terms::label},
     install::{
         Sessions,
-        needs::{Evidence, Excess, Suggestion},
+        needs::{Excess, Needs, Suggestion},
     },
 };
 
@@ -69,14 +70,6 @@ impl ReviewArgs {
     }
 }
 
-/// What the person agreed to.
-pub struct Reviewed {
-    pub tree: Tree,
-    pub terms: Terms,
-    /// The `deny` findings that they accepted, as the log records them.
-    pub accepted: Vec<String>,
-}
-
 /// A skill that has been read and scanned, and not yet shown.
 pub struct Review<'a> {
     skill: &'a SkillDir,
@@ -103,21 +96,22 @@ impl<'a> Review<'a> {
             let tree = Tree::read(&skill.path)?;
             scan::skill(&skill.path, &tree).map(|report| (tree, report))
         })?;
-        let evidence = Evidence::new(&report, sessions, Some(tree.digest()));
+        let digest = tree.digest();
+        let evidence = Needs::new(&report, sessions, Some(digest));
         let suggestions = evidence.suggestions();
         let was = before.map(Pinned::manifest);
         let earlier =
-            was.and_then(|m| m.evidence.clone()).filter(|_| args.level() > Level::Declared);
+            was.and_then(|was| was.evidence.clone()).filter(|_| args.level() > Level::Declared);
         let named = args.evidence.as_deref().map(read_evidence).transpose()?;
         let mut terms = Terms {
             level: args.level(),
             evidence: named.map(Box::new).or(earlier),
             label: args.label.clone().unwrap_or_else(|| {
-                was.iter().fold(sessions.label_of(&skill.path), |label, m| label.join(&m.label))
+                was.iter().fold(sessions.label_of(&skill.path), |label, was| label.join(&was.label))
             }),
             caps: if args.caps.is_empty() {
-                let suggested = suggestions.iter().map(|it| &it.capability);
-                suggested.chain(was.iter().flat_map(|m| &m.caps)).cloned().collect()
+                let suggested = suggestions.iter().map(|suggestion| &suggestion.capability);
+                suggested.chain(was.iter().flat_map(|was| &was.caps)).cloned().collect()
             } else {
                 args.caps.iter().cloned().collect()
             },
@@ -125,26 +119,14 @@ impl<'a> Review<'a> {
         if let Some(evidence) = terms.evidence.as_ref().filter(|_| args.caps.is_empty()) {
             terms.caps.clone_from(&evidence.claim().caps);
         }
-        let attested = Attested {
-            name: &skill.name,
-            digest: tree.digest(),
-            caps: &terms.caps,
-            level: terms.level,
-        };
+        let attested =
+            Attested { name: &skill.name, digest, caps: &terms.caps, level: terms.level };
         operator.trust.check_evidence(attested, terms.evidence.as_deref())?;
         let excesses = evidence.excesses(&terms.caps);
-        operator.trust.check_digest(tree.digest())?;
+        operator.trust.check_digest(digest)?;
         operator.trust.check_clearance(&terms.label)?;
-        Ok(Self {
-            skill,
-            args,
-            before: before.cloned(),
-            tree,
-            report,
-            terms,
-            suggestions,
-            excesses,
-        })
+        let before = before.cloned();
+        Ok(Self { skill, args, before, tree, report, terms, suggestions, excesses })
     }
 
     /// Shows the review, under the caller's heading, and asks. To decline is to fail a check.
@@ -157,26 +139,29 @@ impl<'a> Review<'a> {
         };
         let open = Vec::from_iter(self.report.denials().filter(is_open));
         let name = &self.skill.name;
-        let agree = |question: String| match confirm(&question)? {
-            true => Ok(()),
-            false => Err(Error::check(format!("{name} was not approved, so nothing changed"))),
-        };
         if !open.is_empty() {
             let findings = count(open.len(), "deny finding");
             if self.args.yes || !io::stdin().is_terminal() {
-                let flags =
-                    open.iter().map(|it| format!("--accept {}", show::finding_id(it, digest)));
+                let flags = open
+                    .iter()
+                    .map(|finding| format!("--accept {}", show::finding_id(finding, digest)));
                 return Err(Error::check(format!("{name} is not approved: it has {findings}"))
-                    .details(open.iter().map(|it| format!("{}: {}", it.place, it.message)))
+                    .details(
+                        open.iter()
+                            .map(|finding| format!("{}: {}", finding.place, finding.message)),
+                    )
                     .help(format!(
                         "if you have read them and trust these bytes, add {}",
                         Vec::from_iter(flags).join(" ")
                     )));
             }
-            agree(format!("Accept {findings} for these bytes, on the record?"))?;
+            confirm_approval(
+                name.as_str(),
+                &format!("Accept {findings} for these bytes, on the record?"),
+            )?;
         }
         if !self.args.yes {
-            agree(format!("Approve {name}?"))?;
+            confirm_approval(name.as_str(), &format!("Approve {name}?"))?;
         }
         let accepted = self.report.denials().map(Finding::record).collect();
         Ok(Reviewed { tree: self.tree, terms: self.terms, accepted })
@@ -207,12 +192,12 @@ impl<'a> Review<'a> {
         let held = before.as_ref().map(|before| &before.manifest().caps);
         let is_new = |cap: &&Capability| held.is_none_or(|held| !held.contains(cap));
         for cap in terms.caps.iter().filter(is_new) {
-            let why = self.suggestions.iter().find(|it| it.capability == *cap);
-            let why = why.map(|it| format!("  {}", it.place)).unwrap_or_default();
+            let why = self.suggestions.iter().find(|why| why.capability == *cap);
+            let why = why.map(|why| format!("  {}", why.place)).unwrap_or_default();
             say!("  {}grant {cap}{why}", if held.is_some() { "new " } else { "" });
         }
         let (kept, dropped): (Vec<_>, Vec<_>) =
-            held.into_iter().flatten().partition(|it| terms.caps.contains(it));
+            held.into_iter().flatten().partition(|cap| terms.caps.contains(cap));
         dropped.iter().for_each(|cap| say!("  no longer granted: {cap}"));
         if !kept.is_empty() {
             say!("  keeps {}", count(kept.len(), "earlier grant"));
@@ -225,20 +210,34 @@ impl<'a> Review<'a> {
     fn show_changes(&self, before: &Pinned) -> Result<()> {
         diff::show(before, &self.skill.path, &self.tree)?;
         let old = scan::skill(before.dir(), before.tree())?;
-        let done = BTreeSet::from_iter(old.activities.iter().map(|it| (it.verb, &it.target)));
-        show::activities(
-            self.report.activities.iter().filter(|it| !done.contains(&(it.verb, &it.target))),
+        let done = BTreeSet::from_iter(
+            old.activities.iter().map(|activity| (activity.verb, &activity.target)),
         );
-        let gist = |it: &Finding| {
-            (it.rule, it.severity, it.place.file.clone(), it.message.clone(), it.excerpt.clone())
+        show::activities(
+            self.report
+                .activities
+                .iter()
+                .filter(|activity| !done.contains(&(activity.verb, &activity.target))),
+        );
+        let gist = |finding: &Finding| {
+            (
+                finding.rule,
+                finding.severity,
+                finding.place.file.clone(),
+                finding.message.clone(),
+                finding.excerpt.clone(),
+            )
         };
         let seen = BTreeSet::from_iter(old.findings.iter().map(gist));
-        let is_changed = |it: &Finding| {
-            let path = Path::new(&it.place.file);
-            it.excerpt.is_empty() && self.tree.entries.get(path) != before.tree().entries.get(path)
+        let is_changed = |finding: &Finding| {
+            let path = Path::new(&finding.place.file);
+            finding.excerpt.is_empty()
+                && self.tree.entries.get(path) != before.tree().entries.get(path)
         };
-        let is_news = |it: &&Finding| {
-            it.severity == Severity::Deny || is_changed(it) || !seen.contains(&gist(it))
+        let is_news = |finding: &&Finding| {
+            finding.severity == Severity::Deny
+                || is_changed(finding)
+                || !seen.contains(&gist(finding))
         };
         show::findings(self.report.findings.iter().filter(is_news));
         Ok(())

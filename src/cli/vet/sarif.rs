@@ -2,6 +2,7 @@
 
 use std::{env, os::unix::ffi::OsStrExt, path::Path};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 use skillrein_scan::{Finding, Place, Rule, Severity};
 
@@ -52,13 +53,8 @@ fn result(skill: &str, root: &Path, finding: &Finding) -> Value {
 }
 
 fn uri(path: &Path) -> String {
-    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
-    for byte in path.as_os_str().as_bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(byte) {
-            uri.push(char::from(*byte));
-        } else {
-            uri.push_str(&format!("%{byte:02X}"));
-        }
-    }
-    uri
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let scheme = if path.is_absolute() { "file://" } else { "" };
+    format!("{scheme}{}", percent_encode(path.as_os_str().as_bytes(), RESERVED))
 }

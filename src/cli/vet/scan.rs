@@ -22,7 +22,7 @@ use crate::{
     cli::{Exit, FAILED_CHECK, SUCCESS, print_json, progress},
     install::{
         Sessions,
-        needs::{Evidence, Excess, Suggestion},
+        needs::{Excess, Needs, Suggestion},
     },
 };
 
@@ -79,7 +79,11 @@ pub fn run(args: &Args) -> Result<Exit> {
         Format::Json => print_json(&json!({"skills": skills}))?,
         Format::Sarif => print_json(&sarif::log(&skills))?,
     }
-    Ok(if skills.iter().any(|it| it.verdict == Verdict::Deny) { FAILED_CHECK } else { SUCCESS })
+    Ok(if skills.iter().any(|skill| skill.verdict == Verdict::Deny) {
+        FAILED_CHECK
+    } else {
+        SUCCESS
+    })
 }
 
 /// In rounds, since reading a skill brings those nested in it to light.
@@ -116,12 +120,13 @@ impl Scanned {
             let tree = Tree::read_with(&skill.path, &Hashes::default(), &mut contents)?;
             let mains =
                 tree.entries.keys().filter(|path| path.file_name().is_some_and(is_skill_md));
-            let folders = mains.filter_map(|path| path.parent().filter(|it| *it != Path::new("")));
+            let folders =
+                mains.filter_map(|path| path.parent().filter(|dir| *dir != Path::new("")));
             nested.extend(folders.map(|folder| found.nested(folder)));
             Ok((Some(tree.digest()), scan::fresh(&skill.path, &tree, &contents)?))
         };
         let (digest, report) = read().unwrap_or_else(|e: Error| (None, Report::unreadable(&e)));
-        let evidence = Evidence::new(&report, sessions, digest);
+        let evidence = Needs::new(&report, sessions, digest);
         let published = Signed::read_published(folder).ok().flatten();
         let asked = published.iter().flat_map(|signed| &signed.claim().caps);
         let (broader_than_evidence, evidence) = (evidence.excesses(asked), evidence.suggestions());
@@ -131,7 +136,7 @@ impl Scanned {
             folder: folder.to_owned(),
             digest,
             verdict: report.verdict(),
-            capabilities: evidence.iter().map(|it| it.capability.clone()).collect(),
+            capabilities: evidence.iter().map(|suggestion| suggestion.capability.clone()).collect(),
             evidence,
             broader_than_evidence,
             findings: report.findings,
@@ -147,7 +152,9 @@ fn print(skills: &[Scanned]) {
     for skill in skills {
         say!("{}  {}  {}", skill.verdict, skill.name, skill.path);
         if skills.len() > 1 {
-            show::findings(skill.findings.iter().filter(|it| it.severity > Severity::Note));
+            show::findings(
+                skill.findings.iter().filter(|finding| finding.severity > Severity::Note),
+            );
             continue;
         }
         show::activities(&skill.activities);

@@ -1,6 +1,6 @@
 //! A scan's results as text, short enough to be read to the end.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use skillrein_core::{
     base::text::{abridge, say},
@@ -19,7 +19,9 @@ pub fn finding_id(finding: &Finding, digest: Digest) -> String {
 pub fn activities<'a>(activities: impl IntoIterator<Item = &'a Activity>) {
     let mut all = Vec::from_iter(activities);
     // What lies outside the workspace must not be the part that is cut.
-    all.sort_by_key(|it| (!it.target.starts_with('~'), !it.target.starts_with('/'), it.voice));
+    all.sort_by_key(|activity| {
+        (!activity.target.starts_with('~'), !activity.target.starts_with('/'), activity.voice)
+    });
     for verb in Verb::ALL {
         let alike = all.iter().filter(|activity| activity.verb == verb);
         let targets = Vec::from_iter(alike.map(|activity| activity.target.clone()));
@@ -34,21 +36,18 @@ pub fn activities<'a>(activities: impl IntoIterator<Item = &'a Activity>) {
 pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for finding in findings {
-        groups
-            .entry((std::cmp::Reverse(finding.severity), finding.rule))
-            .or_default()
-            .push(finding);
+        groups.entry((Reverse(finding.severity), finding.rule)).or_default().push(finding);
     }
-    for ((severity, rule), group) in groups {
-        let most = match severity.0 {
+    for ((Reverse(severity), rule), group) in groups {
+        let most = match severity {
             Severity::Deny => group.len(),
             Severity::Warn => 10,
             Severity::Note => 3,
         };
-        group.iter().take(most).for_each(|it| finding(it));
+        group.iter().copied().take(most).for_each(finding);
         if group.len() > most {
             let more = group.len() - most;
-            say!("  {}  {rule}  … and {more} more, which `scan --format json` lists", severity.0);
+            say!("  {severity}  {rule}  … and {more} more, which `scan --format json` lists");
         }
     }
 }

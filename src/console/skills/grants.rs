@@ -14,7 +14,7 @@ use crate::{
     console::{Console, sessions::Session},
     install::{
         Sessions,
-        needs::{Evidence, covers},
+        needs::{Needs, covers},
     },
 };
 
@@ -33,17 +33,18 @@ type Uses = BTreeMap<(Kind, String), Times>;
 /// The calls made while a skill of this name was active. No harness says which skill caused one.
 fn observe(console: &Console, name: &SkillName) -> Result<(usize, Uses)> {
     let (mut sessions, _) = console.summaries.latest(&console.home, RECENT_SESSIONS)?;
-    sessions.retain(|it| it.is_sound() && it.skills.contains_key(name.as_str()));
+    sessions.retain(|session| session.is_sound() && session.skills.contains_key(name.as_str()));
     let mut uses = Uses::new();
     for summary in &sessions {
         for row in Session::read(&console.home, &summary.id.parse().map_err(Error::input)?)?.rows {
-            let is_active = |skills: &[String]| skills.iter().any(|it| it == name.as_str());
-            let Some(call) = row.call.filter(|it| is_active(&it.skills)) else { continue };
-            let written = row.files.iter().filter(|it| !it.dir || it.op != Op::Create).map(|it| {
-                let is_new = it.op == Op::Create && it.path.is_relative();
-                let kind = if is_new { Kind::FsWriteRev } else { Kind::FsWriteIrrev };
-                (kind, console.home.abbreviate(&it.path))
-            });
+            let is_active = |skills: &[String]| skills.iter().any(|skill| skill == name.as_str());
+            let Some(call) = row.call.filter(|call| is_active(&call.skills)) else { continue };
+            let written =
+                row.files.iter().filter(|file| !file.dir || file.op != Op::Create).map(|file| {
+                    let is_new = file.op == Op::Create && file.path.is_relative();
+                    let kind = if is_new { Kind::FsWriteRev } else { Kind::FsWriteIrrev };
+                    (kind, console.home.abbreviate(&file.path))
+                });
             let target = console.home.abbreviate(row.text.as_ref());
             let inside = target.strip_prefix(&format!("{}/", summary.place)).unwrap_or(&target);
             let called = row.kind.parse().ok().filter(|_| !row.text.is_empty());
@@ -66,9 +67,9 @@ pub fn compare(
 ) -> Result<Value> {
     let (sessions, uses) = observe(console, name)?;
     let recorded = Sessions::read(&console.home);
-    let evidence = Evidence::new(report, &recorded, Some(digest));
+    let evidence = Needs::new(report, &recorded, Some(digest));
     let suggestions = evidence.suggestions();
-    let granted = BTreeSet::from_iter(manifest.iter().flat_map(|it| &it.caps));
+    let granted = BTreeSet::from_iter(manifest.iter().flat_map(|manifest| &manifest.caps));
     let excesses = evidence.excesses(granted.iter().copied());
     let is_under = |grant: &Capability, (kind, target): &(Kind, String)| {
         grant.kind().includes(*kind) && covers(grant.scope(), target)
@@ -77,20 +78,22 @@ pub fn compare(
         let each = |((kind, target), times): &(&(Kind, String), &Times)| json!({ "kind": kind, "target": target, "done": times.done, "refused": times.refused });
         json!({ "total": found.len(), "some": Vec::from_iter(found.iter().take(MOST_SHOWN).map(each)) })
     };
-    let all = &granted | &suggestions.iter().map(|it| &it.capability).collect();
+    let all = &granted | &suggestions.iter().map(|suggestion| &suggestion.capability).collect();
     let line = |grant: &Capability| {
-        let in_code =
-            |it: &&skillrein_scan::Activity| is_under(grant, &(it.kind(), it.target.clone()));
+        let in_code = |activity: &&skillrein_scan::Activity| {
+            is_under(grant, &(activity.kind(), activity.target.clone()))
+        };
         json!({
             "capability": grant,
             "granted": granted.contains(grant),
-            "code": report.activities.iter().find(in_code).map(|it| it.place.to_string()),
-            "excess": excesses.iter().find(|it| it.capability == *grant).map(|it| &it.message),
+            "code": report.activities.iter().find(in_code).map(|activity| activity.place.to_string()),
+            "excess": excesses.iter().find(|excess| excess.capability == *grant).map(|excess| &excess.message),
             "observed": shown(uses.iter().filter(|(key, _)| is_under(grant, key)).collect()),
         })
     };
-    let mut beyond =
-        Vec::from_iter(uses.iter().filter(|(key, _)| !granted.iter().any(|it| is_under(it, key))));
+    let mut beyond = Vec::from_iter(
+        uses.iter().filter(|(key, _)| !granted.iter().any(|grant| is_under(grant, key))),
+    );
     beyond.sort_by_key(|((kind, _), times)| (kind.is_reversible(), times.refused == 0));
     let lines = Vec::from_iter(all.into_iter().map(line));
     Ok(json!({ "lines": lines, "beyond": shown(beyond), "sessions": sessions }))

@@ -1,57 +1,59 @@
 //! The inventory, and each skill's review.
 
-mod acts;
+mod actions;
 mod grants;
 mod review;
 mod versions;
 
 use std::{collections::HashSet, os::unix::ffi::OsStrExt};
 
-pub use acts::{Approve, approve, revoke};
+pub use actions::{Approve, approve, revoke};
 pub use review::detail;
 use serde_json::{Value, json};
 pub use versions::{changes, diff, file};
 
+use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
+    admission::Admission,
+    approval::Operator,
     base::{Error, Result},
-    ledger::Ledger,
-    model::{Hash, Settings},
+    ledger::Assessment,
+    lock::Project,
+    model::Hash,
     skill::SkillDir,
-    trust::{Trust, oms::Publishers},
 };
 
 use super::{Console, Visit, team::Team};
-use crate::install::{Examiner, Purpose, Row, Survey, Surveyor};
+use crate::install::{Purpose, Row, Survey};
 
 /// The operator's files as they are now. A console outlives many changes to them.
-struct Shelf<'a> {
+struct Inventory<'a> {
     console: &'a Console,
-    settings: Settings,
-    trust: Trust,
-    ledger: Ledger,
+    operator: Operator,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> Inventory<'a> {
     fn load(console: &'a Console) -> Result<Self> {
-        let settings = Settings::load(&console.home)?;
-        let trust = Trust::bootstrap(&console.home, &settings)?;
-        Ok(Self { console, settings, trust, ledger: Ledger::new(&console.home) })
+        Ok(Self { console, operator: Operator::at(&console.home)? })
+    }
+
+    fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
+        let Operator { home, ledger, trust, .. } = &self.operator;
+        Admission::load(home, &Project::cwd()?, &AGENT_FILES)?.assess(ledger, skill, trust)
     }
 
     /// What `status` finds, and whatever else was approved on this machine.
     fn survey(&self) -> Result<Survey> {
-        let Self { console: Console { home, dirs, .. }, trust, ledger, .. } = self;
-        let examiner = Examiner { ledger, trust, publishers: &Publishers::load(home)? };
-        let (purpose, progress) = (Purpose::Overview, &|_| {});
-        let surveyor = Surveyor { home, examiner, purpose, progress };
-        let mut survey = surveyor.survey(dirs)?;
-        let mut seen = HashSet::<_>::from_iter(survey.rows.iter().map(|it| it.found.path.clone()));
+        let collect = |dirs| Survey::collect(&self.operator, dirs, Purpose::Overview, &|_| {});
+        let (mut survey, ledger) = (collect(&self.console.dirs)?, &self.operator.ledger);
+        let mut seen =
+            HashSet::<_>::from_iter(survey.rows.iter().map(|row| row.found.path.clone()));
         let places =
-            ledger.names().into_iter().flat_map(|it| ledger.places(&it).unwrap_or_default());
+            ledger.names().into_iter().flat_map(|name| ledger.places(&name).unwrap_or_default());
         let others =
-            Vec::from_iter(places.filter(|it| !seen.contains(it) && SkillDir::open(it).is_ok()));
+            Vec::from_iter(places.filter(|dir| !seen.contains(dir) && SkillDir::open(dir).is_ok()));
         if !others.is_empty() {
-            let mut rows = surveyor.survey(&others)?.rows;
+            let mut rows = collect(&others)?.rows;
             rows.retain(|row| seen.insert(row.found.path.clone()));
             survey.rows.extend(rows);
         }
@@ -66,7 +68,9 @@ impl<'a> Shelf<'a> {
 
     fn line(&self, row: &Row) -> Value {
         let Row { found, facts, source, collisions, .. } = row;
-        let is_revoked = facts.digest.is_some_and(|it| self.trust.revoked().digests.contains(&it));
+        let is_revoked = facts
+            .digest
+            .is_some_and(|digest| self.operator.trust.revoked().digests.contains(&digest));
         json!({
             "id": id_of(row),
             "name": found.name().to_string_lossy(),
@@ -86,9 +90,9 @@ fn id_of(row: &Row) -> String {
 }
 
 pub fn list(Visit { console, team }: Visit<'_>) -> Result<Value> {
-    let shelf = Shelf::load(console)?;
-    let survey = shelf.survey()?;
-    let mut skills = Vec::from_iter(survey.rows.iter().map(|row| shelf.line(row)));
+    let inventory = Inventory::load(console)?;
+    let survey = inventory.survey()?;
+    let mut skills = Vec::from_iter(survey.rows.iter().map(|row| inventory.line(row)));
     skills.extend(team.map(Team::skills).transpose()?.unwrap_or_default());
     let errors = survey.errors.iter().map(ToString::to_string);
     Ok(json!({ "skills": skills, "notices": Vec::from_iter(errors.chain(survey.notices.clone())) }))

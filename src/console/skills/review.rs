@@ -1,21 +1,19 @@
 //! All that a person needs in order to approve a skill.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value, json};
-use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
-    admission::Admission,
     base::Result,
-    ledger::Assessment,
-    lock::Project,
     model::RawPath,
-    policy::Policy,
-    skill::{EntryKind, SkillDir, Tree},
+    skill::{Entry, EntryKind, Tree},
 };
 use skillrein_scan::{self as scan, Bundle, Finding};
 
-use super::{Shelf, grants, versions};
+use super::{Inventory, grants, versions};
 use crate::{
     console::{Visit, team},
     install::Row,
@@ -29,12 +27,12 @@ pub fn detail(Visit { console, team }: Visit<'_>, id: &str) -> Result<Value> {
     if let Some((team, id)) = team.zip(team::own(id)) {
         return team.skill(id);
     }
-    let shelf = Shelf::load(console)?;
-    let row = shelf.find(id)?;
+    let inventory = Inventory::load(console)?;
+    let row = inventory.find(id)?;
     // Why it cannot be read is among its problems.
-    let review = row.facts.digest.map(|_| shelf.review(&row)).transpose()?;
+    let review = row.facts.digest.map(|_| review(&inventory, &row)).transpose()?;
     Ok(json!({
-        "skill": shelf.line(&row),
+        "skill": inventory.line(&row),
         "served": row.facts.decision,
         "problems": row.facts.problems,
         "warnings": Vec::from_iter(row.facts.warnings.iter().map(ToString::to_string)),
@@ -42,38 +40,30 @@ pub fn detail(Visit { console, team }: Visit<'_>, id: &str) -> Result<Value> {
     }))
 }
 
-impl Shelf<'_> {
-    pub(super) fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
-        let admission =
-            Admission::new(Policy::load(&self.console.home, None, &Project::cwd()?)?, &AGENT_FILES);
-        admission.assess(&self.ledger, skill, &self.trust)
-    }
-
-    fn review(&self, row: &Row) -> Result<Value> {
-        let skill = row.found.skill()?;
-        let (assessment, tree) = (self.assess(&skill)?, Tree::read(&skill.path)?);
-        let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
-        let manifest = pinned.map(|it| it.manifest());
-        let file = |(path, entry): (&std::path::PathBuf, &skillrein_core::skill::Entry)| {
-            let note = match &entry.kind {
-                EntryKind::File { executable: true } => "executable".to_owned(),
-                EntryKind::File { executable: false } => String::new(),
-                EntryKind::Symlink { target } => format!("a link to {}", target.display()),
-            };
-            json!({ "path": RawPath::from(path.as_path()), "size": entry.size, "note": note })
+fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
+    let skill = row.found.skill()?;
+    let (assessment, tree) = (inventory.assess(&skill)?, Tree::read(&skill.path)?);
+    let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
+    let manifest = pinned.map(|pinned| pinned.manifest());
+    let file = |(path, entry): (&PathBuf, &Entry)| {
+        let note = match &entry.kind {
+            EntryKind::File { executable: true } => "executable".to_owned(),
+            EntryKind::File { executable: false } => String::new(),
+            EntryKind::Symlink { target } => format!("a link to {}", target.display()),
         };
-        Ok(json!({
-            "digest": tree.digest(),
-            "approved": manifest.map(|it| it.digest),
-            "label": manifest.map(|it| it.label.clone()).unwrap_or_default().to_string(),
-            "files": Vec::from_iter(tree.entries.iter().map(file)),
-            "changes": pinned.map(|it| versions::between(it.tree(), &tree)).unwrap_or_default(),
-            "findings": in_context(&skill.path, &tree, &report.findings)?,
-            "activities": report.activities,
-            "grants": grants::compare(self.console, &skill.name, tree.digest(), &report, manifest)?,
-            "versions": self.versions(&skill.name)?,
-        }))
-    }
+        json!({ "path": RawPath::from(path.as_path()), "size": entry.size, "note": note })
+    };
+    Ok(json!({
+        "digest": tree.digest(),
+        "approved": manifest.map(|manifest| manifest.digest),
+        "label": manifest.map(|manifest| manifest.label.clone()).unwrap_or_default().to_string(),
+        "files": Vec::from_iter(tree.entries.iter().map(file)),
+        "changes": pinned.map(|pinned| versions::between(pinned.tree(), &tree)).unwrap_or_default(),
+        "findings": in_context(&skill.path, &tree, &report.findings)?,
+        "activities": report.activities,
+        "grants": grants::compare(inventory.console, &skill.name, tree.digest(), &report, manifest)?,
+        "versions": versions::list(&inventory.operator, &skill.name),
+    }))
 }
 
 fn in_context(root: &Path, tree: &Tree, findings: &[Finding]) -> Result<Vec<Value>> {

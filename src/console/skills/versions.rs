@@ -7,15 +7,16 @@ use std::{
 
 use serde_json::{Value, json};
 use skillrein_core::{
+    approval::Operator,
     audit::{self, Event, LogId},
     base::{Error, Result},
-    ledger::Stored,
+    ledger::{Ledger, Stored},
     model::{Digest, Manifest, Op, RawPath, SkillName},
     skill::{EntryKind, SkillDir, Tree},
 };
 use skillrein_scan::Bundle;
 
-use super::Shelf;
+use super::Inventory;
 use crate::console::{
     Console,
     files::{self, File, Side},
@@ -23,16 +24,33 @@ use crate::console::{
 };
 
 /// A folder, and the listing that its files are proved against as they are read.
-struct Version(PathBuf, Tree);
+struct SkillFiles {
+    dir: PathBuf,
+    tree: Tree,
+}
 
-impl Version {
+impl SkillFiles {
+    /// The page names bytes by their digest, so it never shows others in their place.
+    fn open(ledger: &Ledger, skill: &SkillDir, digest: Digest) -> Result<Self> {
+        if let Some(tree) = ledger.read(&skill.path).ok().filter(|tree| tree.digest() == digest) {
+            return Ok(Self { dir: skill.path.clone(), tree });
+        }
+        if !ledger.manifests(&skill.name).iter().any(|known| known.digest == digest) {
+            return Err(changed_meanwhile());
+        }
+        match ledger.stored(digest) {
+            Stored::Intact(dir, tree) => Ok(Self { dir, tree }),
+            _ => Err(Error::check("the ledger's copy of that version is missing or was changed")),
+        }
+    }
+
     fn side(&self, path: &Path) -> Result<Side> {
-        Ok(match self.1.entries.get(path).map(|entry| (&entry.kind, entry.size)) {
+        Ok(match self.tree.entries.get(path).map(|entry| (&entry.kind, entry.size)) {
             None => (Some(String::new()), 0),
             Some((EntryKind::Symlink { target }, size)) => {
                 (Some(format!("a link to {}\n", target.display())), size)
             }
-            Some((_, size)) => (Bundle::open(&self.0, &self.1)?.shown(path)?, size),
+            Some((_, size)) => (Bundle::open(&self.dir, &self.tree)?.shown(path)?, size),
         })
     }
 }
@@ -42,52 +60,37 @@ pub fn changed_meanwhile() -> Error {
         .help("reload the page, and review what is there now")
 }
 
-impl Shelf<'_> {
-    /// The newest first.
-    pub(super) fn versions(&self, name: &SkillName) -> Result<Vec<Value>> {
-        let log = audit::read(&self.console.home, &LogId::operator()).unwrap_or_default();
-        let version = |it: &Manifest| {
-            let approval = log.iter().rfind(|record| {
-                matches!(&record.event, Event::SkillApproved { manifest, .. } if manifest == it)
+/// The newest first.
+pub fn list(operator: &Operator, name: &SkillName) -> Vec<Value> {
+    let log = audit::read(&operator.home, &LogId::operator()).unwrap_or_default();
+    let version = |approved: &Manifest| {
+        let approval = log.iter().rfind(|record| {
+                matches!(&record.event, Event::SkillApproved { manifest, .. } if manifest == approved)
             });
-            let (root, revoked) = (self.trust.root(), self.trust.revoked());
-            json!({
-                "version": it.version,
-                "digest": it.digest,
-                "level": it.verification,
-                "caps": it.caps,
-                "signer": root.get(&it.signer).map_or(it.signer.to_string(), |it| it.name.clone()),
-                "time": approval.map(|record| record.time),
-                "revoked": revoked.digests.contains(&it.digest) || revoked.signers.contains(&it.signer),
-            })
-        };
-        Ok(self.ledger.manifests(name).iter().map(version).collect())
-    }
-
-    /// The page names bytes by their digest, so it never shows others in their place.
-    fn version(&self, skill: &SkillDir, digest: Digest) -> Result<Version> {
-        if let Some(tree) = self.ledger.read(&skill.path).ok().filter(|it| it.digest() == digest) {
-            return Ok(Version(skill.path.clone(), tree));
-        }
-        if !self.ledger.manifests(&skill.name).iter().any(|it| it.digest == digest) {
-            return Err(changed_meanwhile());
-        }
-        match self.ledger.stored(digest) {
-            Stored::Intact(dir, tree) => Ok(Version(dir, tree)),
-            _ => Err(Error::check("the ledger's copy of that version is missing or was changed")),
-        }
-    }
+        let (root, revoked) = (operator.trust.root(), operator.trust.revoked());
+        json!({
+            "version": approved.version,
+            "digest": approved.digest,
+            "level": approved.verification,
+            "caps": approved.caps,
+            "signer": root.get(&approved.signer).map_or(approved.signer.to_string(), |signer| signer.name.clone()),
+            "time": approval.map(|record| record.time),
+            "revoked": revoked.digests.contains(&approved.digest) || revoked.signers.contains(&approved.signer),
+        })
+    };
+    operator.ledger.manifests(name).iter().map(version).collect()
 }
 
-fn named<const N: usize>(
+/// The version whose digest is each of the query's parameters `keys`.
+fn open_versions<const N: usize>(
     console: &Console,
     id: &str,
     query: &Query,
-    names: [&str; N],
-) -> Result<[Result<Version>; N]> {
-    let shelf = Shelf::load(console)?;
-    let skill = shelf.find(id)?.found.skill()?;
-    Ok(names.map(|name| shelf.version(&skill, query.parse(name)?)))
+    keys: [&str; N],
+) -> Result<[Result<SkillFiles>; N]> {
+    let inventory = Inventory::load(console)?;
+    let skill = inventory.find(id)?.found.skill()?;
+    Ok(keys.map(|key| SkillFiles::open(&inventory.operator.ledger, &skill, query.parse(key)?)))
 }
 
 fn path_in(query: &Query) -> Result<RawPath> {
@@ -104,7 +107,8 @@ pub fn between(old: &Tree, new: &Tree) -> Vec<File> {
             (Some(was), Some(is)) if was.hash == is.hash => Op::Chmod,
             _ => Op::Overwrite,
         };
-        let kind = is.map(|it| &it.kind).filter(|kind| was.is_none_or(|was| was.kind != **kind));
+        let kind =
+            is.map(|entry| &entry.kind).filter(|kind| was.is_none_or(|was| was.kind != **kind));
         let note = match kind {
             Some(EntryKind::File { executable: true }) => "now executable",
             Some(EntryKind::File { .. }) if was.is_some() => "now a plain file",
@@ -118,9 +122,9 @@ pub fn between(old: &Tree, new: &Tree) -> Vec<File> {
 }
 
 pub fn file(console: &Console, id: &str, query: &Query) -> Result<Value> {
-    let ([version], path) = (named(console, id, query, ["digest"])?, path_in(query)?);
+    let ([version], path) = (open_versions(console, id, query, ["digest"])?, path_in(query)?);
     let version = version?;
-    if !version.1.entries.contains_key(&*path) {
+    if !version.tree.entries.contains_key(&*path) {
         return Err(Error::input("the skill has no such file"));
     }
     let (text, size) = version.side(&path)?;
@@ -128,14 +132,14 @@ pub fn file(console: &Console, id: &str, query: &Query) -> Result<Value> {
 }
 
 pub fn changes(console: &Console, id: &str, query: &Query) -> Result<Vec<File>> {
-    let [old, new] = named(console, id, query, ["from", "to"])?;
-    Ok(between(&old?.1, &new?.1))
+    let [old, new] = open_versions(console, id, query, ["from", "to"])?;
+    Ok(between(&old?.tree, &new?.tree))
 }
 
 pub fn diff(console: &Console, id: &str, query: &Query) -> Result<Vec<String>> {
-    let ([old, new], path) = (named(console, id, query, ["from", "to"])?, path_in(query)?);
+    let ([old, new], path) = (open_versions(console, id, query, ["from", "to"])?, path_in(query)?);
     let (old, new) = (old?, new?);
-    let hash = |it: &Version| it.1.entries.get(&*path).map(|entry| entry.hash);
+    let hash = |files: &SkillFiles| files.tree.entries.get(&*path).map(|entry| entry.hash);
     let lines = files::diff(old.side(&path)?, new.side(&path)?);
     let is_subtle = lines.is_empty() && hash(&old).zip(hash(&new)).is_some_and(|(a, b)| a != b);
     Ok(if is_subtle { vec!["only line ends or the encoding changed".to_owned()] } else { lines })

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Record;
 use crate::{
     base::format::Format,
-    ledger::Status,
+    ledger::{Decision, Status},
     model::{Digest, RawPath, SkillName},
 };
 
@@ -18,6 +18,16 @@ pub enum Exposure {
     Current,
     Fallback,
     Hidden,
+}
+
+impl From<&Decision> for Exposure {
+    fn from(decision: &Decision) -> Self {
+        match decision {
+            Decision::Current(_) => Self::Current,
+            Decision::Fallback(..) => Self::Fallback,
+            Decision::Hidden(_) => Self::Hidden,
+        }
+    }
 }
 
 crate::display_as_serde!(Exposure);

@@ -2,10 +2,12 @@
 
 use std::{fmt, io, path::Path};
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Whose fault an error is, which decides the exit status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     /// An argument, or a file that the person wrote.
     Input,
@@ -16,7 +18,7 @@ pub enum Fault {
 }
 
 /// Each string is one line and may hold untrusted text; the printer escapes it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     pub fault: Fault,
     pub message: String,

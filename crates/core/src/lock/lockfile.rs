@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Source};
+use super::{Commit, SkillSource};
 use crate::{
     base::{
         Context, Error, Result, files,
@@ -62,7 +62,7 @@ impl fmt::Display for Root {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Locked {
-    pub source: Source,
+    pub source: SkillSource,
     /// The skill's folder within a repository.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
@@ -108,7 +108,7 @@ impl Locked {
     pub fn describe(&self) -> String {
         let Self { source, path, commit, .. } = self;
         let comma = if path.is_empty() { "" } else { ", " };
-        let commit = commit.as_ref().map(|it| format!(" at {it:.12}")).unwrap_or_default();
+        let commit = commit.as_ref().map(|commit| format!(" at {commit:.12}")).unwrap_or_default();
         format!("{source}{comma}{path}{commit}")
     }
 
@@ -168,7 +168,7 @@ impl LockFile {
             .map_err(|e| e.help("correct that line, or restore the file from version control"))?;
         for (name, locked) in &lock.skills {
             let path = PathBuf::from(&locked.path);
-            if !path.components().all(|it| matches!(it, Component::Normal(_))) {
+            if !path.components().all(|part| matches!(part, Component::Normal(_))) {
                 return Err(bad(format!(": the path of {name} leaves its source")));
             }
             if locked.into.is_empty() {
@@ -177,7 +177,7 @@ impl LockFile {
             for root in &locked.into {
                 root.clone().known(agents).map_err(|why| bad(format!(": {name}: {why}")))?;
             }
-            if locked.commit.is_none() && matches!(locked.source, Source::Remote { .. }) {
+            if locked.commit.is_none() && matches!(locked.source, SkillSource::Remote { .. }) {
                 return Err(bad(format!(": {name} has no commit")));
             }
         }

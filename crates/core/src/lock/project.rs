@@ -1,8 +1,11 @@
 //! The folder that a lock file governs.
 
 use std::{
+    collections::HashMap,
     env,
+    ffi::OsString,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
 };
 
 use super::{
@@ -13,6 +16,7 @@ use crate::{
     base::{
         Context, Error, Result, files,
         home::{self, Home},
+        sync::lock,
     },
     model::{AgentFiles, SkillName},
     skill::SkillDir,
@@ -104,12 +108,78 @@ impl Project {
         let links_to_another = |place: &&SkillDir| {
             let Ok(link) = place.path.read_link() else { return false };
             let target = files::parent(&place.path).join(link);
-            let target =
-                target.file_name().map(|it| home::resolve(files::parent(&target)).join(it));
+            let target = target
+                .file_name()
+                .map(|file_name| home::resolve(files::parent(&target)).join(file_name));
             places.iter().any(|other| Some(&other.path) == target.as_ref())
         };
-        let real = Vec::from_iter(places.iter().filter(|it| !links_to_another(it)).cloned());
+        let real = Vec::from_iter(places.iter().filter(|place| !links_to_another(place)).cloned());
         // Links that only lead to each other are replaced like any other.
         Ok(if real.is_empty() { places } else { real })
+    }
+}
+
+/// The projects that skills were found in. Each lock file is read once.
+pub struct Projects {
+    agents: &'static AgentFiles,
+    /// By resolved folder, in the order that they were met.
+    opened: Mutex<Vec<(PathBuf, Result<Arc<Project>>)>>,
+    /// By a folder of skills as it was spelled, since thousands of skills may ask about one.
+    governing: Mutex<HashMap<OsString, Governing>>,
+}
+
+/// The project that governs a folder of skills, if one does, and its name for that folder.
+type Governing = Result<Option<(Arc<Project>, Root)>>;
+
+impl Projects {
+    pub fn new(agents: &'static AgentFiles) -> Self {
+        Self { agents, opened: Mutex::default(), governing: Mutex::default() }
+    }
+
+    /// `dir` must be resolved.
+    pub fn open(&self, dir: &Path) -> Result<Arc<Project>> {
+        let mut opened = lock(&self.opened);
+        if let Some((_, project)) = opened.iter().find(|(known, _)| known == dir) {
+            return project.clone();
+        }
+        let project = Project::open(dir.to_owned(), self.agents).map(Arc::new);
+        opened.push((dir.to_owned(), project.clone()));
+        project
+    }
+
+    /// The first project whose lock file puts a skill of this name at one of these `paths`.
+    pub fn locking<'a>(
+        &self,
+        name: &str,
+        paths: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<Option<Arc<Project>>> {
+        // All are opened first, so that `errors` has each that is damaged.
+        let folders = paths.into_iter().filter_map(Path::parent);
+        for governing in Vec::from_iter(folders.map(|folder| self.governing(folder))) {
+            if let Some((project, root)) = governing?
+                && let Ok(name) = name.parse()
+                && project.get(&name).is_some_and(|locked| locked.into.contains(&root))
+            {
+                return Ok(Some(project));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Of the lock files that could not be read.
+    pub fn errors(&self) -> Vec<Error> {
+        lock(&self.opened).iter().filter_map(|(_, project)| project.clone().err()).collect()
+    }
+
+    fn governing(&self, folder: &Path) -> Governing {
+        let mut known = lock(&self.governing);
+        let find = || {
+            let Some((dir, root)) = Project::governing(folder, self.agents) else {
+                return Ok(None);
+            };
+            let project = self.open(&home::resolve(dir))?;
+            Ok(project.lock.is_some().then_some((project, root)))
+        };
+        known.entry(folder.into()).or_insert_with(find).clone()
     }
 }

@@ -16,14 +16,14 @@ use crate::{
 const SCHEMES: [&str; 4] = ["https", "http", "ssh", "git"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum SkillSource {
     /// A repository on a host. `identity` is `HOST/PATH`, whatever the protocol.
     Remote { url: String, identity: PathBuf },
     /// A folder or a repository on this machine; a relative path starts at the project.
     Local(PathBuf),
 }
 
-impl FromStr for Source {
+impl FromStr for SkillSource {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -32,7 +32,8 @@ impl FromStr for Source {
             return bad("give a git URL or a folder");
         }
         // As in git, a colon before any slash makes an address of it.
-        let Some((before, after)) = text.split_once(':').filter(|(it, _)| !it.contains('/')) else {
+        let Some((before, after)) = text.split_once(':').filter(|(host, _)| !host.contains('/'))
+        else {
             return Ok(Self::Local(text.into()));
         };
         let is_scp_form = !after.starts_with("//");
@@ -58,10 +59,10 @@ impl FromStr for Source {
         let host = url.host_str().unwrap_or_default().to_ascii_lowercase();
         if text.contains(['?', '#', '\\', ' '])
             || after.split('/').any(|part| matches!(part, "." | ".."))
-            || ["%2e", "%2f", "%5c"].iter().any(|it| lower.contains(it))
+            || ["%2e", "%2f", "%5c"].iter().any(|escape| lower.contains(escape))
             || host.is_empty()
             || host.starts_with(['-', '.'])
-            || [&host, url.username()].iter().any(|it| it.contains('%'))
+            || [&host, url.username()].iter().any(|part| part.contains('%'))
         {
             return bad("give the repository's plain URL, and a branch with --ref");
         }
@@ -75,7 +76,7 @@ impl FromStr for Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for SkillSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Remote { url, .. } => f.write_str(url),
@@ -84,9 +85,9 @@ impl fmt::Display for Source {
     }
 }
 
-serde_as_text!(Source);
+serde_as_text!(SkillSource);
 
-impl Source {
+impl SkillSource {
     /// Equal for two spellings of one place: `HOST/PATH`, or a resolved absolute path.
     pub fn identity(&self, project: &Path) -> PathBuf {
         match self {
@@ -111,10 +112,37 @@ impl Source {
     }
 }
 
+/// A commit's whole name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit(String);
+
+pub fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl FromStr for Commit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() != 40 || !is_hex(text) {
+            return Err(format!("`{text}` is not a commit: it takes 40 hex digits"));
+        }
+        Ok(Self(text.to_ascii_lowercase()))
+    }
+}
+
+impl fmt::Display for Commit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(Commit);
+
 /// A source, and what to take from it.
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub source: Source,
+    pub source: SkillSource,
     /// A branch, tag or commit.
     pub reference: Option<String>,
     /// The folder of a repository that is searched for skills.
@@ -122,27 +150,31 @@ pub struct Request {
 }
 
 impl Request {
+    /// All of a source, at its default branch.
+    pub fn whole(source: SkillSource) -> Self {
+        Self { source, reference: None, within: PathBuf::new() }
+    }
+
     /// Reads what a person typed in `cwd`, which may be the address of a folder's web page.
     pub fn typed(text: &str, cwd: &Path, project: &Path) -> Result<Self> {
-        let whole = |source| Self { source, reference: None, within: PathBuf::new() };
         let source = match cwd.join(text).is_dir() && !text.is_empty() {
-            true => Source::Local(text.into()),
+            true => SkillSource::Local(text.into()),
             false => text.parse().map_err(Error::input)?,
         };
-        if let Source::Local(path) = &source {
+        if let SkillSource::Local(path) = &source {
             let dir = cwd.join(path).canonicalize().ok().filter(|dir| dir.is_dir());
             let dir = dir.ok_or_else(|| {
                 Error::input(format!("{text} is not a folder")).help(
                     "name a folder, or give a repository's whole URL, as in https://HOST/OWNER/REPO",
                 )
             })?;
-            return Source::local(&dir, project, path.is_relative()).map(whole);
+            return SkillSource::local(&dir, project, path.is_relative()).map(Self::whole);
         }
         let url = source.to_string();
         let page = ["/-/tree/", "/-/blob/", "/tree/", "/blob/"].iter().find_map(|marker| {
             url.split_once(marker).filter(|(repository, _)| repository.matches('/').count() >= 4)
         });
-        let Some((repository, rest)) = page else { return Ok(whole(source)) };
+        let Some((repository, rest)) = page else { return Ok(Self::whole(source)) };
         let (reference, within) = rest.split_once('/').unwrap_or((rest, ""));
         Ok(Self {
             source: repository.parse().map_err(Error::input)?,
@@ -164,7 +196,7 @@ mod tests {
             "ssh://git@git.example.com/team/skills.git",
             "git@git.example.com:team/skills.git",
         ] {
-            let identity = text.parse::<Source>().unwrap().identity(Path::new("/"));
+            let identity = text.parse::<SkillSource>().unwrap().identity(Path::new("/"));
             assert_eq!(identity, Path::new("git.example.com/team/skills"), "{text}");
         }
     }
@@ -183,17 +215,21 @@ mod tests {
             "https://example.com\\@other.example/a",
             "https://example.com/a#main",
         ] {
-            assert!(text.parse::<Source>().is_err(), "{text}");
+            assert!(text.parse::<SkillSource>().is_err(), "{text}");
         }
-        let error = "https://me:hunter2@example.com/a".parse::<Source>().unwrap_err();
+        let error = "https://me:hunter2@example.com/a".parse::<SkillSource>().unwrap_err();
         assert!(error.contains("credential") && !error.contains("hunter2"));
     }
 
     #[test]
     fn a_folders_web_page_gives_repository_ref_and_path() {
         let root = Path::new("/");
-        let it = Request::typed("https://example.com/a/b/tree/v2/skills/pdf", root, root).unwrap();
-        assert_eq!(it.source.to_string(), "https://example.com/a/b");
-        assert_eq!((it.reference.as_deref(), it.within.to_str()), (Some("v2"), Some("skills/pdf")));
+        let request =
+            Request::typed("https://example.com/a/b/tree/v2/skills/pdf", root, root).unwrap();
+        assert_eq!(request.source.to_string(), "https://example.com/a/b");
+        assert_eq!(
+            (request.reference.as_deref(), request.within.to_str()),
+            (Some("v2"), Some("skills/pdf"))
+        );
     }
 }

@@ -37,11 +37,8 @@ impl Policy {
             for marking in &file.content.labels {
                 let label = read(&file.path, "label", marking, &READ, settings)?;
                 for capability in marking.capability.seen_from_below(&file.levels_up) {
-                    labels.sources.push(Labelled {
-                        capability,
-                        label: label.clone(),
-                        is_operators,
-                    });
+                    let label = label.clone();
+                    labels.sources.push(Labelled { capability, label, is_operators });
                 }
             }
             for marking in file.content.clearances.iter().filter(|_| is_operators) {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use super::Policy;
 use crate::{
     base::{Error, Result, home::Home},
-    lock::Source,
+    lock::SkillSource,
     model::PolicyFile,
 };
 
@@ -24,7 +24,7 @@ impl SourceList {
             let is_whole =
                 prefix.starts_with(['/', '.']) || prefix.contains("://") || prefix.contains('@');
             let source = match prefix.strip_prefix("~/") {
-                Some(rest) => Source::Local(home.user.join(rest)),
+                Some(rest) => SkillSource::Local(home.user.join(rest)),
                 None if is_whole => prefix.parse()?,
                 None => format!("https://{prefix}").parse()?,
             };
@@ -45,21 +45,22 @@ impl Policy {
             return Ok(());
         }
         let (here, approved) =
-            (Source::Local(folder.into()), approved.and_then(|it| it.parse().ok()));
+            (SkillSource::Local(folder.into()), approved.and_then(|text| text.parse().ok()));
         self.check_source(&here).or_else(|_| self.check_source(&approved.unwrap_or(here)))
     }
 
-    pub fn check_source(&self, source: &Source) -> Result<()> {
+    pub fn check_source(&self, source: &SkillSource) -> Result<()> {
         let identity = source.identity(&self.project);
         // A folder that does not exist keeps its `..`, which a prefix says nothing about.
-        let is_plain = identity.components().all(|it| it != Component::ParentDir);
-        let allows = |list: &[PathBuf]| is_plain && list.iter().any(|it| identity.starts_with(it));
+        let is_plain = identity.components().all(|part| part != Component::ParentDir);
+        let allows =
+            |list: &[PathBuf]| is_plain && list.iter().any(|prefix| identity.starts_with(prefix));
         let Some(SourceList { file, allowed }) =
             self.sources.iter().find(|list| !allows(&list.allowed))
         else {
             return Ok(());
         };
-        let allowed = Vec::from_iter(allowed.iter().map(|it| it.display().to_string()));
+        let allowed = Vec::from_iter(allowed.iter().map(|prefix| prefix.display().to_string()));
         Err(Error::check(format!("{} does not allow skills from {source}", file.display())).help(
             match allowed.is_empty() {
                 true => "it allows no source; ask whoever keeps that policy".to_owned(),

@@ -134,6 +134,11 @@ impl Tree {
         Listing::of(self).changes_since(&Listing::of(old), None)
     }
 
+    /// The SKILL.md at its top, however that is capitalised.
+    pub fn skill_md(&self) -> Option<&Path> {
+        self.entries.keys().map(PathBuf::as_path).find(|path| is_skill_md(path.as_os_str()))
+    }
+
     /// The file that `path` leads to, if it is one of the skill's own.
     pub fn resolve(&self, path: &Path) -> Option<&Entry> {
         self.entries.get(&self.follow(PathBuf::new(), path, &mut { KERNEL_LINK_LIMIT })?)

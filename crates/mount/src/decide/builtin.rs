@@ -5,38 +5,45 @@ use std::{convert::Infallible, iter, sync::Arc};
 use skillrein_core::{
     audit::Exposure,
     base::home::Home,
-    ledger::{Assessment, Decision, Status},
+    ledger::{Assessment, Status},
     skill::SkillDir,
 };
 
-use super::{Failure, Ruling, Ticket};
+use super::{Failure, ProviderDecision, SkillState};
 use crate::{
     Provider,
     content::Content,
-    survey::{Meta, Survey},
+    stat::{Meta, StatTree},
     version::{Live, Version},
 };
 
-pub fn ask(home: &Home, ticket: &Ticket, root: Meta, survey: &Survey) -> Result<Ruling, Failure> {
-    let provider = match Provider::load(home) {
+pub fn ask(
+    home: &Home,
+    state: &SkillState,
+    root: Meta,
+    stats: &StatTree,
+) -> Result<ProviderDecision, Failure> {
+    let mut provider = match Provider::load(home) {
         Ok(provider) => provider,
-        Err(error) => return Ok(Ruling::error(error)),
+        Err(error) => return Ok(ProviderDecision::error(error)),
     };
-    let (name, path) = (ticket.name.clone(), ticket.folder.clone());
+    let (name, path) = (state.name.clone(), state.folder.clone());
     let skill = SkillDir { name, named: path.clone(), path };
-    let ruling = provider.scan(&skill).map_or_else(Ruling::error, |it| rule(&it, root, survey));
+    let decided = provider.scan(&skill).map_or_else(ProviderDecision::error, |assessment| {
+        from_assessment(&assessment, root, stats)
+    });
     // Being written to is no reason to take a skill away, while its approval holds.
-    if ruling.status == Status::Error
-        && !survey.still_holds(&skill.path)
-        && ticket.shown.as_ref().is_some_and(|it| provider.stands_by(&skill, it.digest))
+    if decided.status == Status::Error
+        && !stats.still_holds(&skill.path)
+        && state.shown.as_ref().is_some_and(|shown| provider.falls_back_to(&skill, shown.digest))
     {
         return Err(Failure::Unsettled);
     }
-    Ok(ruling)
+    Ok(decided)
 }
 
-fn rule(assessment: &Assessment, root: Meta, survey: &Survey) -> Ruling {
-    let live = Live { root, survey, tree: assessment.tree.as_ref() };
+fn from_assessment(assessment: &Assessment, root: Meta, stats: &StatTree) -> ProviderDecision {
+    let live = Live { root, stats, tree: assessment.tree.as_ref() };
     let version = assessment.pinned().map(|pinned| {
         let (tree, copy) = (pinned.tree(), pinned.dir());
         let Ok(version) = Version::new(tree, copy, iter::empty(), live, |path, entry| {
@@ -44,14 +51,10 @@ fn rule(assessment: &Assessment, root: Meta, survey: &Survey) -> Ruling {
         });
         version
     });
-    Ruling {
+    ProviderDecision {
         status: assessment.status(),
-        decision: match assessment.decision {
-            Decision::Current(_) => Exposure::Current,
-            Decision::Fallback(..) => Exposure::Fallback,
-            Decision::Hidden(_) => Exposure::Hidden,
-        },
-        reason: assessment.refusal().map(|it| it.message.clone()),
+        decision: Exposure::from(&assessment.decision),
+        reason: assessment.refusal().map(|refusal| refusal.message.clone()),
         found: assessment.tree.as_ref().map(|tree| tree.digest()),
         version,
     }

@@ -18,11 +18,14 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use skillrein_core::base::{Error, Result, files::SMALL_FILE_LIMIT};
 
-use crate::process::kin;
+use crate::process::kill;
 
 /// How long a provider's children may go on writing after it has exited.
-const LINGER: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 const STDERR_KEPT: usize = 400;
+/// Their places among the descriptors that are polled, after the one that tells of the exit.
+const STDOUT: usize = 1;
+const STDERR: usize = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DecisionCommand {
@@ -77,7 +80,7 @@ impl DecisionCommand {
         let ended = self.collect(&mut child, &mut output, &mut errors);
         // Before it is reaped, so that the number is still its own.
         if ended.is_err() {
-            kin::end_descendants(pid);
+            kill::descendants(pid);
         }
         let _ = process::kill_process_group(pid, Signal::KILL);
         match ended.and_then(|()| child.wait()) {
@@ -115,7 +118,7 @@ impl DecisionCommand {
                 return Err(io::Error::other(format!("timed out after {limit} s")));
             }
             let mut fds =
-                Vec::from_iter(open.iter().flatten().map(|it| PollFd::new(it, PollFlags::IN)));
+                Vec::from_iter(open.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)));
             let wait = Timespec::try_from(if is_over { Duration::ZERO } else { left }).ok();
             let count = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, wait.as_ref()))?;
             if left.is_zero() || is_over && count == 0 {
@@ -125,16 +128,16 @@ impl DecisionCommand {
             let slots = open.iter_mut().enumerate().filter(|(_, slot)| slot.is_some());
             for ((which, slot), _) in slots.zip(ready).filter(|(_, is_ready)| *is_ready) {
                 let read = match (which, slot.as_mut()) {
-                    (1 | 2, Some(pipe)) => pipe.read(&mut buffer)?,
+                    (STDOUT | STDERR, Some(pipe)) => pipe.read(&mut buffer)?,
                     _ => {
-                        deadline = Instant::now() + LINGER;
+                        deadline = Instant::now() + DRAIN_TIMEOUT;
                         0
                     }
                 };
                 let bytes = buffer.get(..read).unwrap_or_default();
                 if bytes.is_empty() {
                     *slot = None;
-                } else if which == 1 {
+                } else if which == STDOUT {
                     output.extend(bytes);
                 } else {
                     errors.extend(bytes);

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use command::DecisionCommand;
-use external::Inquiry;
+use external::ExternalQuery;
 use skillrein_core::{
     audit::{Exposure, MountEvent},
     base::{Result, home::Home, stamp::Stamp},
@@ -26,14 +26,14 @@ use super::{
     lock,
     queue::Need,
     source::holds_skill_md,
-    survey::Survey,
+    stat::StatTree,
     version::Version,
     watch::{Topic, Watcher},
 };
 
 /// A skill as the view had it when a decision began.
 #[derive(Clone, Debug)]
-pub struct Ticket {
+pub struct SkillState {
     pub name: SkillName,
     pub folder: PathBuf,
     /// How many changes had been made through the mount.
@@ -43,7 +43,7 @@ pub struct Ticket {
     pub is_arriving: bool,
 }
 
-pub enum Effect {
+pub enum ViewUpdate {
     Show(Arc<Version>),
     Hide,
     /// The last decision stands.
@@ -52,9 +52,9 @@ pub enum Effect {
     Retry,
 }
 
-pub struct Outcome {
-    pub ticket: Ticket,
-    pub effect: Effect,
+pub struct Decided {
+    pub state: SkillState,
+    pub update: ViewUpdate,
     /// `None` if it would only repeat the skill's last record.
     pub record: Option<MountEvent>,
     /// Whether to check it again without waiting for a change.
@@ -62,7 +62,7 @@ pub struct Outcome {
 }
 
 /// A provider's word, with the bytes that it is about.
-struct Ruling {
+struct ProviderDecision {
     status: Status,
     decision: Exposure,
     reason: Option<String>,
@@ -76,7 +76,7 @@ enum Failure {
 }
 
 #[derive(Default)]
-struct Memory {
+struct LastDecision {
     /// The fingerprints of its files, its `.skill-meta` and its approvals when it was decided.
     files: Option<Hash>,
     meta: Option<Hash>,
@@ -95,41 +95,44 @@ pub struct Decider {
     on_failure: OnFailure,
     watcher: Arc<Watcher>,
     /// A skill's is taken out while it is decided.
-    memory: Mutex<HashMap<SkillName, Memory>>,
+    last: Mutex<HashMap<SkillName, LastDecision>>,
 }
 
 impl Decider {
     pub fn new(home: &Home, plan: &Plan, watcher: Arc<Watcher>) -> Result<Self> {
-        let external = plan.command.clone().map(|it| Spool::new(&home.state).map(|to| (it, to)));
+        let external = match &plan.command {
+            Some(command) => Some((command.clone(), Spool::new(&home.state)?)),
+            None => None,
+        };
         Ok(Self {
             home: home.clone(),
             ledger: Ledger::new(home),
-            external: external.transpose()?,
+            external,
             on_failure: plan.on_failure,
             watcher,
-            memory: Mutex::default(),
+            last: Mutex::default(),
         })
     }
 
-    pub fn decide(&self, ticket: Ticket, need: Need) -> Outcome {
-        let mut memory = lock(&self.memory).remove(&ticket.name).unwrap_or_default();
-        let (effect, record, follow_up) = self.consider(&ticket, need, &mut memory);
-        let record = record.filter(|it| memory.record.replace(it.clone()).as_ref() != Some(it));
-        lock(&self.memory).insert(ticket.name.clone(), memory);
-        Outcome { ticket, effect, record, follow_up }
+    pub fn decide(&self, state: SkillState, need: Need) -> Decided {
+        let mut last = lock(&self.last).remove(&state.name).unwrap_or_default();
+        let (update, record, follow_up) = self.consider(&state, need, &mut last);
+        let record = record.filter(|new| last.record.replace(new.clone()).as_ref() != Some(new));
+        lock(&self.last).insert(state.name.clone(), last);
+        Decided { state, update, record, follow_up }
     }
 
     pub fn forget(&self, name: &SkillName) {
-        lock(&self.memory).remove(name);
+        lock(&self.last).remove(name);
     }
 
     pub fn has_failed(&self, name: &SkillName) -> bool {
-        lock(&self.memory).get(name).is_some_and(|it| it.has_failed)
+        lock(&self.last).get(name).is_some_and(|last| last.has_failed)
     }
 
     /// Whether the ledger may say something else about it than it did.
     pub fn is_outdated(&self, name: &SkillName) -> bool {
-        let seen = lock(&self.memory).get(name).and_then(|it| it.approvals);
+        let seen = lock(&self.last).get(name).and_then(|last| last.approvals);
         seen != Some(self.approvals(name))
     }
 
@@ -139,74 +142,84 @@ impl Decider {
 
     fn consider(
         &self,
-        ticket: &Ticket,
+        state: &SkillState,
         need: Need,
-        memory: &mut Memory,
-    ) -> (Effect, Option<MountEvent>, bool) {
-        let Ticket { name, folder, shown, .. } = ticket;
+        last: &mut LastDecision,
+    ) -> (ViewUpdate, Option<MountEvent>, bool) {
+        let SkillState { name, folder, shown, .. } = state;
         let watch = |dir: &Path| self.watcher.add(dir, Topic::Skill(name.clone()));
         let meta_dir = folder.join(META_DIR);
-        let survey_meta = || match meta_dir.symlink_metadata() {
-            Ok(_) => Survey::of_all(&meta_dir, watch),
-            Err(_) => Survey::default(),
+        let stat_meta_dir = || match meta_dir.symlink_metadata() {
+            Ok(_) => StatTree::of_all(&meta_dir, watch),
+            Err(_) => StatTree::default(),
         };
-        let (survey, approvals) = (Survey::of_skill(folder, watch), Some(self.approvals(name)));
-        let meta = if survey.has_meta_dir { survey_meta() } else { Survey::default() };
-        let (files, meta) = (Some(survey.fingerprint()), Some(meta.fingerprint()));
-        let is_same = (files, meta) == (memory.files, memory.meta);
-        let has_news = memory.approvals.is_some_and(|seen| Some(seen) != approvals);
-        memory.approvals = approvals;
-        if need == Need::Check && !has_news && (is_same || ticket.is_arriving) {
-            memory.was_followed_up = false;
-            return (Effect::Keep, None, false);
+        let (stats, approvals) = (StatTree::of_skill(folder, watch), Some(self.approvals(name)));
+        let meta = if stats.has_meta_dir { stat_meta_dir() } else { StatTree::default() };
+        let (files, meta) = (Some(stats.fingerprint()), Some(meta.fingerprint()));
+        let is_same = (files, meta) == (last.files, last.meta);
+        let has_news = last.approvals.is_some_and(|seen| Some(seen) != approvals);
+        last.approvals = approvals;
+        if need == Need::Check && !has_news && (is_same || state.is_arriving) {
+            last.was_followed_up = false;
+            return (ViewUpdate::Keep, None, false);
         }
 
-        (memory.files, memory.meta, memory.has_failed) = (files, meta, false);
-        let root = survey.root().filter(|_| shown.is_some() || holds_skill_md(folder));
-        survey.settle();
+        (last.files, last.meta, last.has_failed) = (files, meta, false);
+        let root = stats.root().filter(|_| shown.is_some() || holds_skill_md(folder));
+        stats.settle();
         let mut follow_up = false;
-        let ruling = match (root, &self.external) {
-            (None, _) => Ok(Ruling::error("its folder is gone, or has no SKILL.md")),
-            (Some(root), None) => builtin::ask(&self.home, ticket, root, &survey),
+        let decided = match (root, &self.external) {
+            (None, _) => Ok(ProviderDecision::error("its folder is gone, or has no SKILL.md")),
+            (Some(root), None) => builtin::ask(&self.home, state, root, &stats),
             (Some(root), Some((command, spool))) => {
-                let inquiry =
-                    Inquiry { command, spool, ledger: &self.ledger, ticket, root, survey: &survey };
+                let query = ExternalQuery {
+                    command,
+                    spool,
+                    ledger: &self.ledger,
+                    state,
+                    root,
+                    stats: &stats,
+                };
                 let mut seen = None;
-                let ruling = inquiry.ask(&mut memory.snapshots, &survey_meta, &mut seen);
+                let decided = query.ask(&mut last.snapshots, &stat_meta_dir, &mut seen);
                 // Someone else may have written there after the provider looked, so it is asked
                 // once more. But it may have been the provider, and then once must be enough.
-                let now = Some(survey_meta().fingerprint());
-                follow_up = seen.is_some() && seen != now && !memory.was_followed_up;
-                memory.was_followed_up = follow_up;
-                memory.meta = if follow_up { None } else { now };
-                ruling
+                let now = Some(stat_meta_dir().fingerprint());
+                follow_up = seen.is_some() && seen != now && !last.was_followed_up;
+                last.was_followed_up = follow_up;
+                last.meta = if follow_up { None } else { now };
+                decided
             }
         };
 
         let name = name.clone();
-        let (effect, message) = match ruling {
-            Ok(Ruling { status, decision, reason, found, version }) => {
-                let served = version.as_ref().map(|it| it.digest);
+        let (update, message) = match decided {
+            Ok(ProviderDecision { status, decision, reason, found, version }) => {
+                let served = version.as_ref().map(|version| version.digest);
                 let record = MountEvent::Decision { name, status, decision, found, served, reason };
-                let effect = version.map_or(Effect::Hide, |it| Effect::Show(Arc::new(it)));
-                return (effect, Some(record), follow_up);
+                let update =
+                    version.map_or(ViewUpdate::Hide, |version| ViewUpdate::Show(Arc::new(version)));
+                return (update, Some(record), follow_up);
             }
             Err(Failure::Unsettled) => {
-                (memory.files, follow_up) = (None, true);
-                (Effect::Retry, "it changed while it was being decided".to_owned())
+                (last.files, follow_up) = (None, true);
+                (ViewUpdate::Retry, "it changed while it was being decided".to_owned())
             }
             Err(Failure::Other(message)) => {
-                memory.has_failed = true;
+                last.has_failed = true;
                 let keeps = self.on_failure == OnFailure::KeepPrevious;
-                (if keeps { Effect::Keep } else { Effect::Hide }, message)
+                (if keeps { ViewUpdate::Keep } else { ViewUpdate::Hide }, message)
             }
         };
-        let served = shown.as_ref().filter(|_| !matches!(effect, Effect::Hide)).map(|it| it.digest);
-        (effect, Some(MountEvent::Failure { name, message, served }), follow_up)
+        let served = shown
+            .as_ref()
+            .filter(|_| !matches!(update, ViewUpdate::Hide))
+            .map(|shown| shown.digest);
+        (update, Some(MountEvent::Failure { name, message, served }), follow_up)
     }
 }
 
-impl Ruling {
+impl ProviderDecision {
     fn error(reason: impl ToString) -> Self {
         let (status, decision) = (Status::Error, Exposure::Hidden);
         Self { status, decision, reason: Some(reason.to_string()), found: None, version: None }

@@ -1,8 +1,8 @@
 //! A mount's processes. The supervisor mounts, unmounts and restarts; the worker decides and
 //! serves. They are two because, in place, only the worker may see what the mount covers.
 
-mod claim;
-pub mod kin;
+pub mod kill;
+mod locks;
 mod namespace;
 mod point;
 mod supervisor;
@@ -10,16 +10,13 @@ mod worker;
 
 use std::io::{BufRead, Write};
 
-pub use claim::stop;
+pub use locks::stop;
 pub use namespace::go_behind;
 use serde::{Deserialize, Serialize};
 pub use supervisor::{detach, supervise, supervise_detached};
 pub use worker::work;
 
-use skillrein_core::{
-    audit::LogId,
-    base::{Error, error::Fault},
-};
+use skillrein_core::{audit::LogId, base::Error};
 
 /// The hidden subcommands that start them. Each takes a `Plan`, as JSON.
 pub const SUPERVISOR: &str = "mount-supervisor";
@@ -41,18 +38,10 @@ enum Report {
     /// The mount can now be made.
     Prepared,
     Ready(Ready),
-    Failed {
-        is_input: bool,
-        message: String,
-        help: Option<String>,
-    },
+    Failed(Error),
 }
 
 impl Report {
-    fn failed(Error { fault, message, help, .. }: Error) -> Self {
-        Self::Failed { is_input: fault == Fault::Input, message, help }
-    }
-
     /// If nobody listens, the mount is ending anyway.
     fn send(&self, mut to: impl Write) {
         let _ = serde_json::to_string(self).map(|line| to.write_all((line + "\n").as_bytes()));
@@ -62,12 +51,9 @@ impl Report {
     fn receive(from: &mut impl BufRead) -> Option<Result<Self, Error>> {
         let mut line = String::new();
         from.read_line(&mut line).ok()?;
-        Some(match serde_json::from_str(&line).ok()? {
-            Self::Failed { is_input, message, help } => {
-                let error = if is_input { Error::input(message) } else { Error::runtime(message) };
-                Err(Error { help, ..error })
-            }
-            report => Ok(report),
-        })
+        match serde_json::from_str(&line).ok()? {
+            Self::Failed(error) => Some(Err(error)),
+            report => Some(Ok(report)),
+        }
     }
 }

@@ -23,10 +23,10 @@ use rustix::{
 use skillrein_core::base::{Context, Error, Result, home::Home};
 use skillrein_sandbox::unshare_mounts;
 
-use super::claim::{Claims, Role};
+use super::locks::{ProcessRole, RoleLocks};
 
 /// The process must have one thread.
-pub fn stay_behind(source: &Path) -> Result<()> {
+pub fn keep_source_visible(source: &Path) -> Result<()> {
     let enter = || -> io::Result<()> {
         let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
         let needs_user = unshare_mounts(false).is_err();
@@ -48,22 +48,20 @@ pub fn stay_behind(source: &Path) -> Result<()> {
         }
         Ok(())
     };
-    enter().doing("make the namespace that a mount in place needs").map_err(|error| {
-        error
-            .help("mount at a separate folder, or allow user namespaces as `skillrein doctor` says")
-    })
+    let help = "mount at a separate folder, or allow user namespaces as `skillrein doctor` says";
+    enter().doing("make the namespace that a mount in place needs").map_err(|e| e.help(help))
 }
 
 /// Becomes `command`, where the mount at `point` covers nothing.
 pub fn go_behind(home: &Home, point: &Path, command: &[OsString]) -> Result<Infallible> {
-    let worker = Claims::of(home, point).holder(Role::Worker)?.ok_or_else(|| {
+    let worker = RoleLocks::of(home, point).holder(ProcessRole::Worker)?.ok_or_else(|| {
         Error::input(format!("skillrein has nothing mounted at {}", point.display()))
             .help("run the command as it is")
     })?;
     let enter = || -> io::Result<()> {
         let here = env::current_dir()?;
         let open = |kind| {
-            File::open(format!("/proc/{}/ns/{kind}", worker.as_raw_pid())).map(|it| (kind, it))
+            File::open(format!("/proc/{}/ns/{kind}", worker.as_raw_pid())).map(|file| (kind, file))
         };
         for (kind, theirs) in [open("user")?, open("mnt")?] {
             if theirs.metadata()?.ino() != fs::metadata(format!("/proc/self/ns/{kind}"))?.ino() {

@@ -45,8 +45,8 @@ fn mounted_type(point: &Path) -> Result<Option<String>> {
     let spelled = Vec::from_iter(spelled);
     Ok(table.rsplit(|byte| *byte == b'\n').find_map(|line| {
         let mut fields = line.split(|byte| *byte == b' ');
-        fields.nth(4).filter(|it| *it == spelled)?;
-        let kind = fields.skip_while(|it| *it != b"-").nth(1)?;
+        fields.nth(4).filter(|field| *field == spelled)?;
+        let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
         Some(String::from_utf8_lossy(kind).into_owned())
     }))
 }

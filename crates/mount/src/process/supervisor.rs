@@ -25,9 +25,9 @@ use skillrein_core::base::{
 };
 
 use super::{
-    Ready, Report, SUPERVISOR, WORKER,
-    claim::Claims,
-    kin, point,
+    Ready, Report, SUPERVISOR, WORKER, kill,
+    locks::RoleLocks,
+    point,
     worker::{RELOAD, STOP},
 };
 use crate::{Plan, spawn};
@@ -55,9 +55,9 @@ pub fn supervise(home: &Home, plan: &Plan, mut on_ready: impl FnMut(Ready)) -> R
     let (sender, events) = mpsc::channel();
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).doing("catch signals")?;
     let relay = sender.clone();
-    spawn(move || signals.forever().for_each(|it| drop(relay.send(Event::Signal(it)))))?;
-    let _claim =
-        Claims::of(home, &plan.point).supervise(&plan.point, Duration::from_millis(200))?;
+    spawn(move || signals.forever().for_each(|signal| drop(relay.send(Event::Signal(signal)))))?;
+    let _lock =
+        RoleLocks::of(home, &plan.point).supervise(&plan.point, Duration::from_millis(200))?;
     point::clear(&plan.point)?;
     plan.check_folders()?;
 
@@ -112,9 +112,9 @@ impl Supervisor<'_> {
             }
             let _ = sender.send(Event::Report(None));
         });
-        let outcome = listening.and_then(|()| self.attend(&worker, &socket, on_ready));
+        let outcome = listening.and_then(|()| self.handle_events(&worker, &socket, on_ready));
         let _ = worker.kill();
-        kin::end_session(Pid::from_child(&worker));
+        kill::session(Pid::from_child(&worker));
         let status = worker.wait().doing("wait for the mount's worker")?;
         match outcome? || status.success() {
             true => Ok(()),
@@ -123,7 +123,7 @@ impl Supervisor<'_> {
     }
 
     /// Returns when the worker has gone, and says whether it was asked to.
-    fn attend(
+    fn handle_events(
         &self,
         worker: &Child,
         mut socket: &UnixStream,
@@ -176,7 +176,7 @@ impl Supervisor<'_> {
 /// Starts a supervisor that outlives this process. Returns when the mount is ready, with the
 /// file that takes its further output.
 pub fn detach(home: &Home, plan: &Plan) -> Result<(Ready, PathBuf)> {
-    let path = Claims::of(home, &plan.point).output()?;
+    let path = RoleLocks::of(home, &plan.point).output()?;
     let output = File::options().append(true).create(true).open(&path).at("open", &path)?;
     let mut command = own_program(SUPERVISOR, plan)?;
     let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(output).spawn();
@@ -197,7 +197,7 @@ pub fn detach(home: &Home, plan: &Plan) -> Result<(Ready, PathBuf)> {
 pub fn supervise_detached(home: &Home, plan: &Plan) -> Result<()> {
     process::setsid().doing("leave the terminal")?;
     supervise(home, plan, |ready| Report::Ready(ready).send(io::stdout()))
-        .inspect_err(|error| Report::failed(error.clone()).send(io::stdout()))
+        .inspect_err(|error| Report::Failed(error.clone()).send(io::stdout()))
 }
 
 /// This very build, even if a newer one has been installed since.

@@ -27,19 +27,18 @@ use skillrein_core::{
 };
 
 use super::{
-    Ready, Report,
-    claim::{Claims, Role},
-    kin, namespace, point,
+    Ready, Report, kill,
+    locks::{ProcessRole, RoleLocks},
+    namespace, point,
 };
 use crate::{
     Plan,
     engine::{Engine, Message},
-    fuse::SkillFs,
-    journal::Journal,
-    kernel,
-    linger::Linger,
-    lock, spawn,
-    survey::Meta,
+    fuse::{self, BusyPoll, SkillFs},
+    lock,
+    log::MountLog,
+    spawn,
+    stat::Meta,
     view::Shared,
 };
 
@@ -61,7 +60,7 @@ pub fn work(home: &Home, plan: &Plan) -> Result<()> {
     let socket = io::stdin().as_fd().try_clone_to_owned().doing("reach the supervisor")?;
     let supervisor = Arc::new(UnixStream::from(socket));
     if let Err(error) = begin(home, plan, supervisor.clone()) {
-        Report::failed(error).send(&*supervisor);
+        Report::Failed(error).send(&*supervisor);
     }
     Ok(())
 }
@@ -70,36 +69,39 @@ fn begin(home: &Home, plan: &Plan, supervisor: Arc<UnixStream>) -> Result<()> {
     // Ctrl-C is for the supervisor, which also ends this session's providers if we are killed.
     process::setsid().doing("start a session")?;
     if plan.is_in_place() {
-        namespace::stay_behind(&plan.source)?;
+        namespace::keep_source_visible(&plan.source)?;
     }
-    let _claim = Claims::of(home, &plan.point)
-        .take(Role::Worker, Duration::from_secs(10))?
+    let _lock = RoleLocks::of(home, &plan.point)
+        .take(ProcessRole::Worker, Duration::from_secs(10))?
         .ok_or_else(|| Error::runtime("an earlier worker of this mount has not ended"))?;
     // Each file that is open for writing takes a descriptor.
-    let most = process::getrlimit(Resource::Nofile).maximum;
-    let _ = process::setrlimit(
-        Resource::Nofile,
-        Rlimit { current: most.map(|it| it.min(16_384)), maximum: most },
-    );
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let current = maximum.map(|most| most.min(16_384));
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
     let source = Meta::at(&plan.source).ok_or_else(|| Error::input("the source has gone"))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).doing("catch signals")?;
 
     let ((stale, notices), (connect, connection)) = (mpsc::channel(), mpsc::channel());
-    let shared = Arc::new(Shared::new(plan, source, Journal::start(home, plan)?, stale));
+    let shared = Arc::new(Shared::new(plan, source, MountLog::start(home, plan)?, stale));
     let (plan, engine, busy) = (plan.clone(), OnceLock::new(), Mutex::new(()));
     let worker = Arc::new(Worker { plan, supervisor, shared, engine, busy });
     let serve = || {
         worker.spawn(move |worker| {
-            signals.forever().for_each(|it| worker.obey(if it == SIGHUP { RELOAD } else { STOP }));
+            signals.forever().for_each(|signal| {
+                worker.handle_order(if signal == SIGHUP { RELOAD } else { STOP })
+            });
         })?;
         worker.spawn(move |worker| worker.follow_supervisor(&connect))?;
         // In place, the source is covered at once, and the kernel holds every request until the
         // session starts. Elsewhere, a link from a skill to the mount point would then hold us.
-        let ask_for_mount = |when: bool| when.then(|| Report::Prepared.send(&*worker.supervisor));
-        ask_for_mount(worker.plan.is_in_place());
+        if worker.plan.is_in_place() {
+            Report::Prepared.send(&*worker.supervisor);
+        }
         let (engine, records) = Engine::start(home, &worker.plan, worker.shared.clone())?;
         worker.engine.get_or_init(|| engine.sender());
-        ask_for_mount(!worker.plan.is_in_place());
+        if !worker.plan.is_in_place() {
+            Report::Prepared.send(&*worker.supervisor);
+        }
 
         let connection = connection.recv().map_err(|_| Error::runtime("nothing was mounted"))?;
         let session = worker.start_session(connection)?;
@@ -107,7 +109,7 @@ fn begin(home: &Home, plan: &Plan, supervisor: Arc<UnixStream>) -> Result<()> {
         // and without those it refuses the request that asked for them.
         notices.try_iter().for_each(drop);
         let notifier = session.notifier();
-        worker.spawn(move |worker| kernel::invalidate(&notifier, &notices, &worker.busy))?;
+        worker.spawn(move |worker| fuse::invalidate(&notifier, &notices, &worker.busy))?;
         worker.spawn(move |worker| worker.end(session.run().doing("serve the mount")))?;
         Report::Ready(worker.summary(records)).send(&*worker.supervisor);
         engine.run()
@@ -122,8 +124,8 @@ impl Worker {
     }
 
     fn start_session(&self, connection: OwnedFd) -> Result<Session<SkillFs>> {
-        let linger = Linger::new(connection.try_clone().doing("start FUSE")?);
-        let files = SkillFs::new(self.shared.clone(), &self.plan, linger)?;
+        let busy_poll = BusyPoll::new(connection.try_clone().doing("start FUSE")?);
+        let files = SkillFs::new(self.shared.clone(), self.plan.clone(), busy_poll)?;
         let acl = if self.plan.allow_other { SessionACL::All } else { SessionACL::Owner };
         Session::from_fd(files, connection, acl, Config::default()).doing("start FUSE")
     }
@@ -132,7 +134,7 @@ impl Worker {
         while let Some((order, connection)) = receive(&self.supervisor) {
             match connection {
                 Some(connection) => drop(connect.send(connection)),
-                None => self.obey(order),
+                None => self.handle_order(order),
             }
         }
         // It was killed. In place, the dead mount stays and keeps the source covered.
@@ -142,7 +144,7 @@ impl Worker {
         self.end(Ok(()))
     }
 
-    fn obey(&self, order: u8) {
+    fn handle_order(&self, order: u8) {
         match (order, self.engine.get()) {
             (RELOAD, Some(engine)) => drop(engine.send(Message::Reload)),
             (RELOAD, None) => {}
@@ -152,28 +154,29 @@ impl Worker {
 
     fn end(&self, outcome: Result<()>) -> ! {
         let _busy = lock(&self.busy);
-        let outcome = outcome.and(self.shared.journal.close());
-        kin::end_session(process::getpid());
-        let status = outcome.map_err(|it| Report::failed(it).send(&*self.supervisor)).is_err();
-        std::process::exit(status.into())
+        let outcome = outcome.and(self.shared.log.close());
+        kill::session(process::getpid());
+        let Err(error) = outcome else { std::process::exit(0) };
+        Report::Failed(error).send(&*self.supervisor);
+        std::process::exit(1)
     }
 
     fn summary(&self, records: Vec<MountEvent>) -> Ready {
         let mut last = BTreeMap::new();
         for record in &records {
-            match record {
-                MountEvent::Decision { name, decision, .. } => {
-                    last.insert(name, (*decision, record))
-                }
-                MountEvent::Failure { name, .. } => last.insert(name, (Exposure::Hidden, record)),
-                _ => None,
+            let (name, decision) = match record {
+                MountEvent::Decision { name, decision, .. } => (name, *decision),
+                MountEvent::Failure { name, .. } => (name, Exposure::Hidden),
+                _ => continue,
             };
+            last.insert(name, (decision, record));
         }
         let count = |wanted| last.values().filter(|(decision, _)| *decision == wanted).count();
-        let exceptions =
-            last.values().filter(|(it, _)| self.plan.verbose || *it != Exposure::Current);
+        let exceptions = last
+            .values()
+            .filter(|(decision, _)| self.plan.verbose || *decision != Exposure::Current);
         Ready {
-            log: self.shared.journal.id.clone(),
+            log: self.shared.log.id.clone(),
             current: count(Exposure::Current),
             fallback: count(Exposure::Fallback),
             hidden: count(Exposure::Hidden),

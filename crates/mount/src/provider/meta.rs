@@ -8,20 +8,21 @@ use std::{
 };
 
 use rustix::{
-    fs::{Mode, OFlags, XattrFlags},
+    fs::{Mode, OFlags, XattrFlags, fsetxattr, mkdirat},
     io::Errno,
 };
 use skillrein_core::{
-    base::{Context, Error, Result, files},
+    base::{
+        Context, Error, Result, files,
+        nofollow::{self, proc_path},
+    },
     ledger::Pinned,
     skill::META_DIR,
 };
 
-use crate::{
-    anchor,
-    protocol::{Mapping, SNAPSHOT_SUFFIX, VERSIONS},
-};
+use crate::protocol::{Mapping, SNAPSHOT_SUFFIX, VERSIONS};
 
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 const ACTIVATION: &str = "activation.json";
 const ACTIVATION_XATTR: &str = "user.agent_sec.skill_ledger.activation";
 
@@ -38,8 +39,9 @@ impl MetaDir {
     pub fn snapshot(&self, version: &str, pinned: &Pinned) -> Result<PathBuf> {
         let name = format!("{version}{SNAPSHOT_SUFFIX}");
         let target = Path::new(VERSIONS).join(&name);
+        let open = |path: &Path| nofollow::open_beneath(&self.skill, path, FOLDER);
         let is_proved =
-            || self.open(&target, false).is_ok_and(|copy| pinned.is_copied_at(&anchor(&copy)));
+            || open(&target).is_ok_and(|copy| pinned.is_copied_at(proc_path(&copy).as_ref()));
         if is_proved() {
             return Ok(target);
         }
@@ -48,10 +50,11 @@ impl MetaDir {
         if is_proved() {
             return Ok(target);
         }
-        let (incoming, place) = (anchor(&versions).join(".incoming"), anchor(&versions).join(name));
+        let dir = PathBuf::from(proc_path(&versions));
+        let (incoming, place) = (dir.join(".incoming"), dir.join(name));
         remove(&incoming).and_then(|()| fs::create_dir(&incoming)).at("write in", VERSIONS)?;
-        let copy = self.open(&Path::new(VERSIONS).join(".incoming"), false).at("open", VERSIONS)?;
-        pinned.tree().copy(pinned.dir(), &anchor(&copy))?;
+        let copy = open(&Path::new(VERSIONS).join(".incoming")).at("open", VERSIONS)?;
+        pinned.tree().copy(pinned.dir(), proc_path(&copy).as_ref())?;
         remove(&place).and_then(|()| fs::rename(&incoming, &place)).at("write", &target)?;
         Ok(target)
     }
@@ -64,17 +67,12 @@ impl MetaDir {
         };
         let json = serde_json::json!({ "schemaVersion": 1, "target": target }).to_string();
         let meta = self.writable(Path::new(META_DIR))?;
-        let path = anchor(&meta).join(ACTIVATION);
+        let path = Path::new(&proc_path(&meta)).join(ACTIVATION);
         if files::read_text(&path).ok().flatten().as_ref() != Some(&json) || path.is_symlink() {
             files::replace(&path, json.as_bytes(), 0o644)?;
         }
         // SkillFS prefers the attribute, so one that another tool left must agree with the file.
-        match rustix::fs::fsetxattr(
-            &self.skill,
-            ACTIVATION_XATTR,
-            json.as_bytes(),
-            XattrFlags::REPLACE,
-        ) {
+        match fsetxattr(&self.skill, ACTIVATION_XATTR, json.as_bytes(), XattrFlags::REPLACE) {
             Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(()),
             result => result.doing(format_args!("set {ACTIVATION_XATTR}")),
         }
@@ -85,7 +83,7 @@ impl MetaDir {
         if self.skill.metadata().is_ok_and(|meta| meta.permissions().readonly()) {
             return Err(Error::check("the skill's folder is read-only"));
         }
-        self.open(path, true).map_err(|errno| match errno {
+        self.create(path).map_err(|errno| match errno {
             Errno::ROFS | Errno::ACCESS => Error::check("the skill's folder is read-only"),
             Errno::LOOP | Errno::NOTDIR => {
                 Error::check(format!("{} is not a real folder", path.display())).help("remove it")
@@ -94,17 +92,15 @@ impl MetaDir {
         })
     }
 
-    fn open(&self, path: &Path, create: bool) -> Result<File, Errno> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let top = rustix::fs::openat(&self.skill, ".", flags, Mode::empty())?;
-        let enter = |dir, name| {
-            match create.then(|| rustix::fs::mkdirat(&dir, name, Mode::from_raw_mode(0o755))) {
-                None | Some(Ok(()) | Err(Errno::EXIST)) => {}
-                Some(Err(errno)) => return Err(errno),
+    fn create(&self, path: &Path) -> Result<File, Errno> {
+        let mut dir = nofollow::open_last(&self.skill, ".", FOLDER)?;
+        for name in path {
+            match mkdirat(&dir, name, Mode::from_raw_mode(0o755)) {
+                Ok(()) | Err(Errno::EXIST) => dir = nofollow::open_last(&dir, name, FOLDER)?,
+                Err(errno) => return Err(errno),
             }
-            rustix::fs::openat(&dir, name, flags, Mode::empty())
-        };
-        path.iter().try_fold(top, enter).map(File::from)
+        }
+        Ok(dir.into())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The provider's side of the protocol: the ledger's decisions, for a file system to enforce.
 
 mod meta;
-mod strays;
+mod undigested;
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -9,29 +9,26 @@ use meta::MetaDir;
 use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     admission::Admission,
-    audit::{Event, Log},
+    approval::{Operator, Reviewed},
     base::{Context, Error, Result, files, home::Home},
-    ledger::{Assessment, Decision, Ledger, Pinned, Status, Terms},
-    model::{Digest, Hash, Label, Level, Settings},
+    ledger::{Assessment, Decision, Pinned, Status, Terms},
+    model::{Digest, Hash, Label, Level},
     policy::Policy,
-    skill::{Frontmatter, SkillDir, Tree, is_skill_md},
-    trust::{Reason, Trust},
+    skill::{Frontmatter, SkillDir, Tree},
+    trust::Reason,
 };
 use skillrein_scan::{self as scan, Verdict};
 
-use super::protocol::{Answer, Mapping};
+use super::protocol::{Mapping, ProviderAnswer};
 
 /// The operator's trust and policy, fixed before any skill is read.
 pub struct Provider {
-    home: Home,
-    settings: Settings,
-    trust: Trust,
+    operator: Operator,
     policy: Policy,
-    ledger: Ledger,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct ProviderRequest<'a> {
     pub dir: &'a Path,
     /// `scan`, which alone may approve, and not `resolve`.
     pub is_scan: bool,
@@ -40,44 +37,43 @@ pub struct Request<'a> {
 
 impl Provider {
     pub fn load(home: &Home) -> Result<Self> {
-        let settings = Settings::load(home)?;
-        Ok(Self {
-            trust: Trust::bootstrap(home, &settings)?,
-            policy: Policy::operators(home, None)?,
-            ledger: Ledger::new(home),
-            home: home.clone(),
-            settings,
-        })
+        Ok(Self { operator: Operator::at(home)?, policy: Policy::operators(home, None)? })
     }
 
     /// Differs whenever the same bytes and the same ledger could get another decision.
     pub(super) fn fingerprint(&self) -> Hash {
-        Hash::of(format!("{} {:?}", self.trust.fingerprint(), self.policy))
+        Hash::of(format!("{} {:?}", self.operator.trust.fingerprint(), self.policy))
     }
 
     pub(super) fn is_revoked(&self, digest: Digest) -> bool {
-        self.trust.check_digest(digest).is_err()
+        self.operator.trust.check_digest(digest).is_err()
     }
 
-    fn assess(&self, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
-        let admission = Admission::new(
-            Policy::load(&self.home, None, files::parent(&skill.path))?,
-            &AGENT_FILES,
-        );
-        let assess = || admission.assess(&self.ledger, skill, trust);
+    fn assess(&self, skill: &SkillDir) -> Result<Assessment> {
+        let Operator { home, ledger, trust, .. } = &self.operator;
+        let admission = Admission::load(home, files::parent(&skill.path), &AGENT_FILES)?;
         // An editor's temporary file can go between being listed and being read.
-        (0..2).try_fold(assess()?, |last, _| if last.tree.is_some() { Ok(last) } else { assess() })
+        for _ in 0..2 {
+            let assessment = admission.assess(ledger, skill, trust)?;
+            if assessment.tree.is_some() {
+                return Ok(assessment);
+            }
+        }
+        admission.assess(ledger, skill, trust)
     }
 
     /// Whether `digest` is what the skill would fall back to, whatever its folder holds.
-    pub(super) fn stands_by(&self, skill: &SkillDir, digest: Digest) -> bool {
-        let assessment = self.ledger.assess_tree(skill, Tree::default(), &self.trust);
-        assessment.is_ok_and(|it| it.pinned().is_some_and(|it| it.manifest().digest == digest))
+    pub(super) fn falls_back_to(&self, skill: &SkillDir, digest: Digest) -> bool {
+        let assessment =
+            self.operator.ledger.assess_tree(skill, Tree::default(), &self.operator.trust);
+        assessment.is_ok_and(|assessment| {
+            assessment.pinned().is_some_and(|pinned| pinned.manifest().digest == digest)
+        })
     }
 
     /// The ledger's decision, after any approval that the policy gives to a clean scan.
-    pub(super) fn scan(&self, skill: &SkillDir) -> Result<Assessment> {
-        let assessment = self.assess(skill, &self.trust)?;
+    pub(super) fn scan(&mut self, skill: &SkillDir) -> Result<Assessment> {
+        let assessment = self.assess(skill)?;
         // A scan does not overrule a revocation, a sign of tampering, or a person's review.
         let is_open = match &assessment.decision {
             Decision::Hidden(why) => why.reason == Reason::NotApproved,
@@ -87,7 +83,7 @@ impl Provider {
             Decision::Current(_) => false,
         };
         let may_approve = self.policy.approves_clean_scans();
-        let tree = assessment.tree.as_ref().filter(|tree| has_skill_md(tree));
+        let tree = assessment.tree.as_ref().filter(|tree| tree.skill_md().is_some());
         let Some(tree) = tree.filter(|_| is_open && may_approve) else {
             return Ok(assessment);
         };
@@ -95,42 +91,40 @@ impl Provider {
         if !scan::skill(&skill.path, tree).is_ok_and(|report| report.verdict() == Verdict::Pass) {
             return Ok(assessment);
         }
-        let (key, trust) = Trust::for_approving(&self.home, &self.settings)?;
         let terms = Terms {
             level: Level::Unverified,
             label: Label::default(),
             caps: BTreeSet::new(),
             evidence: None,
         };
-        let approved = self.ledger.approve(skill, tree, terms, &key, &trust, |manifest| {
-            let (path, manifest) = (skill.path.clone().into(), manifest.clone());
-            Log::announce(&self.home, Event::SkillApproved { path, manifest, accepted: Vec::new() })
-        });
-        match approved {
-            Err(_) if self.ledger.read(&skill.path).is_ok_and(|now| now != *tree) => Ok(assessment),
-            approved => approved.and_then(|_| self.assess(skill, &trust)),
+        let reviewed = Reviewed { tree: tree.clone(), terms, accepted: Vec::new() };
+        match self.operator.approve(skill, reviewed) {
+            Err(_) if self.operator.ledger.read(&skill.path).is_ok_and(|now| now != *tree) => {
+                Ok(assessment)
+            }
+            approved => approved.and_then(|_| self.assess(skill)),
         }
     }
 
     /// Whatever goes wrong, there is an answer: `error`, and so `hidden`. Only a record that was
     /// asked for and not written is a failure, since an older one may still be in force.
-    pub fn answer(home: &Home, request: Request<'_>) -> Result<Answer> {
-        let Request { dir, is_scan, writes_activation } = request;
+    pub fn answer(home: &Home, request: ProviderRequest<'_>) -> Result<ProviderAnswer> {
+        let ProviderRequest { dir, is_scan, writes_activation } = request;
         let resolved = dir.canonicalize().at("open the skill", dir);
         let name = dir.file_name().or(resolved.as_ref().ok().and_then(|path| path.file_name()));
         let name = name.unwrap_or_default().to_string_lossy().into_owned();
         let decide = || {
-            let provider = Self::load(home)?;
+            let mut provider = Self::load(home)?;
             let name = name.parse().map_err(Error::input)?;
             let skill = SkillDir { name, named: dir.to_owned(), path: resolved.clone()? };
             let assessment = match is_scan {
                 true => provider.scan(&skill)?,
-                false => provider.assess(&skill, &provider.trust)?,
+                false => provider.assess(&skill)?,
             };
             provider.translate(&skill, &assessment, writes_activation)
         };
         let (answer, snapshot) = decide().unwrap_or_else(|error: Error| {
-            (Answer::hidden(name, Status::Error, Some(error.to_string())), Mapping::Hidden)
+            (ProviderAnswer::hidden(name, Status::Error, Some(error.to_string())), Mapping::Hidden)
         });
         if writes_activation && fs::metadata(dir).is_ok_and(|meta| meta.is_dir()) {
             MetaDir::of(dir)?.activate(&snapshot)?;
@@ -144,14 +138,15 @@ impl Provider {
         skill: &SkillDir,
         assessment: &Assessment,
         wants_snapshot: bool,
-    ) -> Result<(Answer, Mapping)> {
-        let reason = assessment.refusal().map(|it| it.message.clone());
-        let mut answer = Answer::hidden(skill.name.to_string(), assessment.status(), reason);
+    ) -> Result<(ProviderAnswer, Mapping)> {
+        let reason = assessment.refusal().map(|refusal| refusal.message.clone());
+        let mut answer =
+            ProviderAnswer::hidden(skill.name.to_string(), assessment.status(), reason);
         let Some(tree) = &assessment.tree else { return Ok((answer, Mapping::Hidden)) };
         answer.declared_name = Frontmatter::read(&skill.path, tree).0.name;
         let Some(pinned) = assessment.pinned() else {
             if answer.status == Status::None {
-                grade(skill, tree, &mut answer)?;
+                add_scan_status(skill, tree, &mut answer)?;
             }
             return Ok((answer, Mapping::Hidden));
         };
@@ -160,7 +155,7 @@ impl Provider {
         answer.trusted_version = Some(version.clone());
         if answer.status == Status::Pass {
             answer.current_version = Some(version.clone());
-            answer.reason = strays::first_runnable(&skill.path)?
+            answer.reason = undigested::first_runnable(&skill.path)?
                 .map(|path| format!("{} can be run, and is outside the digest", path.display()));
         }
         let is_current = answer.reason.is_none();
@@ -170,13 +165,11 @@ impl Provider {
         match MetaDir::of(&skill.path).and_then(|meta| meta.snapshot(&version, pinned)) {
             Ok(target) => {
                 let snapshot = Mapping::Fallback(target);
-                Ok((
-                    answer.mapped(if is_current { &Mapping::Current } else { &snapshot }),
-                    snapshot,
-                ))
+                let served = if is_current { &Mapping::Current } else { &snapshot };
+                Ok((answer.mapped(served), snapshot))
             }
             Err(error) => {
-                let why = answer.reason.map(|it| it + ", and ").unwrap_or_default();
+                let why = answer.reason.map(|reason| reason + ", and ").unwrap_or_default();
                 answer.reason = Some(format!("{why}there is no snapshot of {version}: {error}"));
                 Ok((answer, Mapping::Hidden))
             }
@@ -184,19 +177,15 @@ impl Provider {
     }
 
     fn version_of(&self, pinned: &Pinned) -> Result<String> {
-        let number = self.ledger.number_of(pinned.verified())?;
+        let number = self.operator.ledger.number_of(pinned.verified())?;
         let number = number.ok_or_else(|| Error::runtime("the ledger lost its approval"))?;
         Ok(format!("v{number:06}"))
     }
 }
 
-fn has_skill_md(tree: &Tree) -> bool {
-    tree.entries.keys().any(|path| is_skill_md(path.as_os_str()))
-}
-
 /// Gives a skill that was never approved the scan's status.
-fn grade(skill: &SkillDir, tree: &Tree, answer: &mut Answer) -> Result<()> {
-    if !has_skill_md(tree) {
+fn add_scan_status(skill: &SkillDir, tree: &Tree, answer: &mut ProviderAnswer) -> Result<()> {
+    if tree.skill_md().is_none() {
         return Err(Error::input(format!("{} has no SKILL.md", skill.named.display())));
     }
     let report = scan::skill(&skill.path, tree)?;
@@ -206,7 +195,8 @@ fn grade(skill: &SkillDir, tree: &Tree, answer: &mut Answer) -> Result<()> {
         Verdict::Deny => Status::Deny,
     };
     let gravest = report.findings.first();
-    answer.reason =
-        gravest.map(|it| format!("it has not been approved, and {}: {}", it.place, it.message));
+    answer.reason = gravest.map(|finding| {
+        format!("it has not been approved, and {}: {}", finding.place, finding.message)
+    });
     Ok(())
 }

@@ -13,13 +13,13 @@ use rustix::{
 use skillrein_core::audit::MountEvent;
 
 use super::{
-    Attr, Caller, Outcome, Shared, View, live,
+    Attr, Caller, FsResult, Shared, View, live,
     nodes::{Class, Role, State},
-    place::{self, Place},
+    place::{self, SkillPath},
     rules::{Target, is_marker},
     skills::{Install, Skill},
 };
-use crate::survey::{Kind, Meta};
+use crate::stat::{Kind, Meta};
 
 /// A name in a folder.
 pub type Name = (u64, OsString);
@@ -50,18 +50,18 @@ pub enum Change {
 
 /// What the kernel is told of a change; each has the parts that its reply needs.
 #[derive(Default)]
-pub struct Made {
+pub struct Changed {
     pub node: Option<(u64, Attr)>,
     pub handle: u64,
 }
 
 impl Shared {
     /// Logs a change, refused or not, and then makes it.
-    pub fn change(&self, by: Caller, change: &Change) -> Outcome<Made> {
-        let (target, verdict, record) = {
+    pub fn change(&self, by: Caller, change: &Change) -> FsResult<Changed> {
+        let (target, allowed, record) = {
             let mut view = self.view();
             let target = view.target(by, change)?;
-            let verdict = view.judge(change, &target);
+            let allowed = view.judge(change, &target);
             let shown = |path: &Path| {
                 path.strip_prefix(place::root(view.plan.is_in_place())).unwrap_or(path).into()
             };
@@ -71,51 +71,49 @@ impl Shared {
                 other: target.other.as_deref().map(shown),
                 uid: by.uid,
                 pid: by.thread,
-                refused: verdict.err().map(|it| it.1.to_owned()),
+                refused: allowed.err().map(|refused| refused.reason.to_owned()),
             };
-            (target, verdict, record)
+            (target, allowed, record)
         };
-        self.journal.record([record]).map_err(|_| Errno::IO)?;
-        verdict.map_err(|it| it.0)?;
+        self.log.record([record]).map_err(|_| Errno::IO)?;
+        allowed.map_err(|refused| refused.errno)?;
         // The skill may have been hidden while the log was synced.
         let mut view = self.view();
-        view.judge(change, &target).map_err(|it| it.0)?;
+        view.judge(change, &target).map_err(|refused| refused.errno)?;
         view.make(by, change, &target)
     }
 }
 
 impl View {
-    fn make(&mut self, by: Caller, change: &Change, target: &Target) -> Outcome<Made> {
+    fn make(&mut self, by: Caller, change: &Change, target: &Target) -> FsResult<Changed> {
         let (path, other) = (&target.path, target.other.as_deref().unwrap_or(&target.path));
-        let place = Place::of(path).ok_or(Errno::ACCESS)?;
+        let place = SkillPath::of(path).ok_or(Errno::ACCESS)?;
         match change {
             Change::Open(ino, flags) => {
                 let file = live::open(&self.restore(path)?, *flags)?;
                 self.touch(path);
-                Ok(Made {
-                    node: None,
-                    handle: self.hold(*ino, file, flags.contains(OFlags::TRUNC)),
-                })
+                let handle = self.add_writer(*ino, file, flags.contains(OFlags::TRUNC));
+                Ok(Changed { node: None, handle })
             }
             Change::Create(..) if is_marker(&place) => self.complete(&place, path),
             Change::Create(_, flags, mode) => {
                 let at = self.make_room(path)?;
                 let file = match live::create(&at, *flags, *mode) {
                     Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => live::open(&at, *flags)?,
-                    made => made.inspect(|_| give(&at, by))?,
+                    made => made.inspect(|_| set_creator(&at, by))?,
                 };
                 let (ino, attr) = self.made(path)?;
-                Ok(Made { node: Some((ino, attr)), handle: self.hold(ino, file, true) })
+                Ok(Changed { node: Some((ino, attr)), handle: self.add_writer(ino, file, true) })
             }
-            Change::Folder(_, mode) => self.make_folder(by, &place, path, *mode).map(Made::from),
+            Change::Folder(_, mode) => self.make_folder(by, &place, path, *mode).map(Changed::from),
             Change::Symlink(_, to) => {
                 let at = self.make_room(path)?;
-                live::make_link(&at, to).inspect(|()| give(&at, by))?;
-                self.made(path).map(Made::from)
+                live::make_link(&at, to).inspect(|()| set_creator(&at, by))?;
+                self.made(path).map(Changed::from)
             }
             Change::HardLink(..) => {
                 live::hard_link(&self.restore(path)?, &self.make_room(other)?)?;
-                self.made(other).map(Made::from)
+                self.made(other).map(Changed::from)
             }
             Change::Special(_) => Err(Errno::PERM),
             Change::Remove(_, kind) => {
@@ -123,18 +121,15 @@ impl View {
                     return Err(Errno::NOTEMPTY);
                 }
                 live::remove(&self.physical(path).ok_or(Errno::NOENT)?, *kind)?;
-                self.nodes
-                    .within(path)
-                    .into_iter()
-                    .for_each(|it| self.nodes.retire(it, State::Gone));
+                self.nodes.retire_within(path);
                 if place.is_top() {
-                    self.skills.entry(place.name).and_modify(|it| it.install = None);
+                    self.skills.entry(place.name).and_modify(|skill| skill.install = None);
                 }
                 self.touch_name(path);
-                Ok(Made::default())
+                Ok(Changed::default())
             }
             Change::Rename(_, _, flags) => {
-                self.rename(path, other, *flags).map(|()| Made::default())
+                self.rename(path, other, *flags).map(|()| Changed::default())
             }
             Change::Set(ino, handle, to) => self.set(*ino, *handle, path, to),
         }
@@ -143,20 +138,20 @@ impl View {
     fn make_folder(
         &mut self,
         by: Caller,
-        place: &Place<'_>,
+        place: &SkillPath<'_>,
         path: &Path,
         mode: u32,
-    ) -> Outcome<(u64, Attr)> {
+    ) -> FsResult<(u64, Attr)> {
         let at = match self.skills.contains_key(&place.name) {
             true => self.restore_parent(path)?,
             false => self.plan.source.join(place.name.as_str()),
         };
         let install = match live::make_folder(&at, mode) {
             // The view did not show it.
-            Err(Errno::EXIST) if live::meta(&at).is_some_and(|it| it.kind == Kind::Folder) => {
+            Err(Errno::EXIST) if live::meta(&at).is_some_and(|meta| meta.kind == Kind::Folder) => {
                 Install::Update
             }
-            made => made.inspect(|()| give(&at, by)).map(|()| Install::New)?,
+            made => made.inspect(|()| set_creator(&at, by)).map(|()| Install::New)?,
         };
         let skill = self.skills.entry(place.name.clone()).or_insert(Skill::new(at));
         if place.in_inbox && place.is_top() {
@@ -165,7 +160,7 @@ impl View {
         self.made(path)
     }
 
-    fn rename(&mut self, from: &Path, to: &Path, flags: RenameFlags) -> Outcome<()> {
+    fn rename(&mut self, from: &Path, to: &Path, flags: RenameFlags) -> FsResult<()> {
         if !self.children(to).is_empty() {
             return Err(Errno::NOTEMPTY);
         }
@@ -196,10 +191,10 @@ impl View {
         handle: Option<u64>,
         path: &Path,
         to: &Attributes,
-    ) -> Outcome<Made> {
+    ) -> FsResult<Changed> {
         let node = self.node(ino)?;
         let is_named = node.state != State::Gone;
-        let held = handle.and_then(|it| self.file(it)).or_else(|| match &node.role {
+        let held = handle.and_then(|handle| self.file(handle)).or_else(|| match &node.role {
             Role::Draft(_, file) => file.upgrade(),
             _ => None,
         });
@@ -217,32 +212,32 @@ impl View {
         if is_named {
             self.touch(path);
         }
-        handle.into_iter().for_each(|it| self.wrote(it));
+        handle.into_iter().for_each(|handle| self.wrote(handle));
         changed?;
-        let now = file.metadata().ok().as_ref().and_then(Meta::of).ok_or(Errno::IO)?;
+        let now = Meta::of_file(&file).ok_or(Errno::IO)?;
         if let Some(Role::Vetted(item)) = self.nodes.get_mut(ino).map(|node| &mut node.role) {
             // Its bytes stay those of its version, and nobody can open it again.
             item.meta = Meta { kind: item.meta.kind, size: item.meta.size, ..now };
             self.nodes.retire(ino, State::Outdated);
             self.uncache(path);
         }
-        self.attr(ino).map(|attr| Made::from((ino, attr)))
+        self.attr(ino).map(|attr| Changed::from((ino, attr)))
     }
 
     /// Ends an installation. The marker is never stored, since it would change the digest.
-    fn complete(&mut self, place: &Place<'_>, path: &Path) -> Outcome<Made> {
+    fn complete(&mut self, place: &SkillPath<'_>, path: &Path) -> FsResult<Changed> {
         let file = tempfile::tempfile().map_err(live::errno)?;
-        self.skills.entry(place.name.clone()).and_modify(|it| it.install = None);
+        self.skills.entry(place.name.clone()).and_modify(|skill| skill.install = None);
         self.touch(path.parent().unwrap_or(path));
         let ino = self.nodes.remember(path, Role::Draft(Kind::File, Weak::new()));
         self.nodes.retire(ino, State::Gone);
-        let handle = self.hold(ino, file, false);
-        Ok(Made { node: Some((ino, self.attr(ino)?)), handle })
+        let handle = self.add_writer(ino, file, false);
+        Ok(Changed { node: Some((ino, self.attr(ino)?)), handle })
     }
 
     /// The inode for a name that has just been made.
-    fn made(&mut self, path: &Path) -> Outcome<(u64, Attr)> {
-        self.nodes.within(path).into_iter().for_each(|it| self.nodes.retire(it, State::Gone));
+    fn made(&mut self, path: &Path) -> FsResult<(u64, Attr)> {
+        self.nodes.retire_within(path);
         self.touch_name(path);
         let role = match self.live_meta(path).ok_or(Errno::NOENT)?.kind {
             Kind::Folder => Role::Folder(None),
@@ -253,41 +248,41 @@ impl View {
     }
 
     /// Where `path` is on the disk, after putting it back if only the shown version has it.
-    fn restore(&self, path: &Path) -> Outcome<PathBuf> {
+    fn restore(&self, path: &Path) -> FsResult<PathBuf> {
         let at = self.physical(path).ok_or(Errno::NOENT)?;
         if let Some(item) =
-            self.vetted(path).filter(|_| live::pin(&at).is_err_and(|it| it == Errno::NOENT))
+            self.vetted(path).filter(|_| live::pin(&at).is_err_and(|errno| errno == Errno::NOENT))
         {
             live::restore(&self.restore_parent(path)?, item)?;
         }
         Ok(at)
     }
 
-    fn restore_parent(&self, path: &Path) -> Outcome<PathBuf> {
-        if let Some(parent) = path.parent().filter(|it| Place::of(it).is_some()) {
+    fn restore_parent(&self, path: &Path) -> FsResult<PathBuf> {
+        if let Some(parent) = path.parent().filter(|parent| SkillPath::of(parent).is_some()) {
             self.restore(parent)?;
         }
         self.physical(path).ok_or(Errno::NOENT)
     }
 
     /// The inbox shows no earlier file, so what is put there replaces it.
-    fn make_room(&self, path: &Path) -> Outcome<PathBuf> {
+    fn make_room(&self, path: &Path) -> FsResult<PathBuf> {
         let at = self.restore_parent(path)?;
-        if Place::of(path).is_some_and(|it| it.in_inbox) {
+        if SkillPath::of(path).is_some_and(|place| place.in_inbox) {
             live::remove(&at, Kind::File)?;
         }
         Ok(at)
     }
 }
 
-impl From<(u64, Attr)> for Made {
+impl From<(u64, Attr)> for Changed {
     fn from(node: (u64, Attr)) -> Self {
         Self { node: Some(node), handle: 0 }
     }
 }
 
 /// Hands something new to whoever made it. Only root can; for others it stays their own.
-fn give(path: &Path, to: Caller) {
+fn set_creator(path: &Path, to: Caller) {
     if to.uid.is_some_and(|uid| uid != rustix::process::geteuid().as_raw()) {
         let _ = live::pin(path).and_then(|file| live::set_owner(&file, to.uid, to.gid));
     }

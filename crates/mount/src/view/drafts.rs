@@ -1,22 +1,26 @@
-//! How long a path that was changed through the mount stays a draft.
+//! The paths that were changed through the mount, and the files that are open for writing.
 
 use std::{
     collections::BTreeSet,
+    fs::File,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use rustix::io::Errno;
 use skillrein_core::model::SkillName;
 
 use super::{
-    View, live,
-    nodes::Class,
-    place::{self, Place},
+    FsResult, View, live,
+    nodes::{Class, Role, State},
+    place::{self, SkillPath},
     skills::Skill,
 };
 use crate::{
     queue::{DEBOUNCE, Need},
-    survey::Meta,
+    stat::Meta,
 };
 
 /// A decision that does not show a writer's work must not pull it from under the writer. So a new
@@ -31,10 +35,55 @@ pub struct Draft {
     at: Instant,
 }
 
+pub struct Writer {
+    pub ino: u64,
+    file: Arc<File>,
+    /// The view's clock at its last write.
+    pub clock: Option<u64>,
+}
+
 impl View {
+    /// Returns the new handle.
+    pub(super) fn add_writer(&mut self, ino: u64, file: File, has_written: bool) -> u64 {
+        let file = Arc::new(file);
+        if let Some(Role::Draft(_, held)) = self.nodes.get_mut(ino).map(|node| &mut node.role) {
+            *held = Arc::downgrade(&file);
+        }
+        let clock = has_written.then_some(self.clock);
+        // The clock never repeats, and never reads 0, which is every reader's handle.
+        self.clock += 1;
+        self.writers.insert(self.clock, Writer { ino, file, clock });
+        self.clock
+    }
+
+    pub fn write(&mut self, handle: u64, offset: u64, bytes: &[u8]) -> FsResult<()> {
+        let writer = self.writers.get(&handle).ok_or(Errno::BADF)?;
+        let written = writer.file.write_all_at(bytes, offset).map_err(live::errno);
+        self.wrote(handle);
+        written
+    }
+
+    pub fn file(&self, handle: u64) -> Option<Arc<File>> {
+        self.writers.get(&handle).map(|writer| writer.file.clone())
+    }
+
+    pub fn release(&mut self, handle: u64) {
+        self.writers.remove(&handle);
+    }
+
+    pub(super) fn wrote(&mut self, handle: u64) {
+        let node = self.writers.get(&handle).and_then(|writer| self.nodes.get(writer.ino));
+        if let Some(path) =
+            node.filter(|node| node.state != State::Gone).map(|node| node.path.clone())
+        {
+            self.touch(&path);
+        }
+        self.writers.entry(handle).and_modify(|writer| writer.clock = Some(self.clock));
+    }
+
     /// Notes that `path` has just been changed in the live folder.
     pub(super) fn touch(&mut self, path: &Path) {
-        let Some(place) = Place::of(path) else { return };
+        let Some(place) = SkillPath::of(path) else { return };
         let Some(skill) = self.skills.get_mut(&place.name) else { return };
         self.clock += 1;
         let draft = Draft { clock: self.clock, at: Instant::now() };
@@ -54,7 +103,7 @@ impl View {
 
     /// Where `path` is on the disk.
     pub(super) fn physical(&self, path: &Path) -> Option<PathBuf> {
-        let place = Place::of(path)?;
+        let place = SkillPath::of(path)?;
         Some(place::join(&self.skills.get(&place.name)?.folder, place.path))
     }
 
@@ -79,31 +128,33 @@ impl View {
         let ([top, _], Some(skill)) = (place::tops(name), self.skills.get(name)) else {
             return false;
         };
-        let kind = |meta: Option<Meta>| meta.map(|it| it.kind);
+        let kind = |meta: Option<Meta>| meta.map(|meta| meta.kind);
         let settled = self.drafts_within(&top).filter(|(path, draft)| {
             is_withdrawn
                 || draft.clock <= skill.resolved
-                    && kind(self.live_meta(path)) == kind(self.vetted(path).map(|it| it.meta))
+                    && kind(self.live_meta(path)) == kind(self.vetted(path).map(|item| item.meta))
         });
         let settled = Vec::from_iter(settled.map(|(path, _)| path.clone()));
-        settled.iter().for_each(|path| _ = self.drafts.remove(path));
+        for path in &settled {
+            self.drafts.remove(path);
+        }
         !settled.is_empty()
     }
 
     pub fn expire_drafts(&mut self) {
         self.retries.retain(|_, retry| retry.at.elapsed() < 5 * GRACE);
         for (name, skill) in &mut self.skills {
-            if skill
-                .install
-                .take_if(|_| skill.changed.is_some_and(|it| it.1.elapsed() > ABANDONED))
-                .is_some()
-            {
+            let is_abandoned = skill.changed.is_some_and(|(_, at)| at.elapsed() > ABANDONED);
+            if is_abandoned && skill.install.take().is_some() {
                 self.queue.push(name, Need::Check, Duration::ZERO);
             }
         }
-        let open = self.writers.values().filter_map(|it| Place::of(&self.nodes.get(it.ino)?.path));
+        let open = self
+            .writers
+            .values()
+            .filter_map(|writer| SkillPath::of(&self.nodes.get(writer.ino)?.path));
         let open = BTreeSet::from_iter(open.map(|place| place.name));
-        let has_expired = |path: &Path, draft: &Draft, place: &Place<'_>, skill: &Skill| {
+        let has_expired = |path: &Path, draft: &Draft, place: &SkillPath<'_>, skill: &Skill| {
             let is_left_alone = !open.contains(&place.name)
                 && skill
                     .changed
@@ -116,12 +167,14 @@ impl View {
             }
         };
         let expired = self.drafts.iter().filter_map(|(path, draft)| {
-            let place = Place::of(path)?;
+            let place = SkillPath::of(path)?;
             let skill = self.skills.get(&place.name)?;
             has_expired(path, draft, &place, skill).then(|| (path.clone(), place.name))
         });
         let (paths, names): (Vec<_>, BTreeSet<_>) = expired.unzip();
-        paths.iter().for_each(|path| _ = self.drafts.remove(path));
+        for path in &paths {
+            self.drafts.remove(path);
+        }
         for name in &names {
             self.refresh(name);
             self.relist(Path::new(place::INBOX));

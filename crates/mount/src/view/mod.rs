@@ -8,13 +8,11 @@
 mod change;
 mod drafts;
 mod live;
-mod names;
 mod nodes;
 mod place;
 mod read;
 mod rules;
 mod skills;
-mod writers;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -23,21 +21,19 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-pub use change::{Attributes, Change, Made};
-use drafts::Draft;
-pub use names::{Attr, Caller, Listed};
+pub use change::{Attributes, Change, Changed};
+use drafts::{Draft, Writer};
 use nodes::Nodes;
-pub use read::Readable;
+pub use read::{Attr, Caller, Listed, Readable};
 use rustix::io::Errno;
 use skillrein_core::model::SkillName;
 use skills::Skill;
 
 use super::{
-    Plan, Views, journal::Journal, kernel::Stale, lock, queue::Queue, survey::Meta,
-    version::Version,
+    Plan, Views, fuse::Stale, lock, log::MountLog, queue::Queue, stat::Meta, version::Version,
 };
 
-pub type Outcome<T> = Result<T, Errno>;
+pub type FsResult<T> = Result<T, Errno>;
 
 /// What the file system and the engine both use.
 pub struct Shared {
@@ -45,15 +41,15 @@ pub struct Shared {
     /// Signalled whenever decisions have been applied to the view.
     pub decided: Condvar,
     pub queue: Arc<Queue>,
-    pub journal: Journal,
+    pub log: MountLog,
 }
 
 impl Shared {
-    pub fn new(plan: &Plan, source: Meta, journal: Journal, stale: Sender<Stale>) -> Self {
+    pub fn new(plan: &Plan, source: Meta, log: MountLog, stale: Sender<Stale>) -> Self {
         let queue = Arc::<Queue>::default();
         let view = View {
             plan: plan.clone(),
-            frame: Meta { mtime: SystemTime::now(), ..source },
+            root_meta: Meta { mtime: SystemTime::now(), ..source },
             skills: BTreeMap::new(),
             views: Views::default(),
             discover: None,
@@ -65,7 +61,7 @@ impl Shared {
             queue: queue.clone(),
             stale,
         };
-        Self { view: Mutex::new(view), decided: Condvar::new(), queue, journal }
+        Self { view: Mutex::new(view), decided: Condvar::new(), queue, log }
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
@@ -76,7 +72,7 @@ impl Shared {
 pub struct View {
     plan: Plan,
     /// The attributes of the folders that belong to no skill.
-    frame: Meta,
+    root_meta: Meta,
     skills: BTreeMap<SkillName, Skill>,
     views: Views,
     /// Written when it is first asked for.
@@ -88,7 +84,7 @@ pub struct View {
     /// By thread and path: every thread of another PID namespace is number 0.
     retries: HashMap<(u32, Arc<Path>), Retry>,
     /// By file handle.
-    writers: HashMap<u64, writers::Writer>,
+    writers: HashMap<u64, Writer>,
     queue: Arc<Queue>,
     stale: Sender<Stale>,
 }

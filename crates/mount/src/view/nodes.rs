@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Listed, place};
-use crate::{survey::Kind, version::Item};
+use crate::{stat::Kind, version::Item};
 
 pub const ROOT: u64 = 1;
 
@@ -92,7 +92,7 @@ impl Nodes {
     /// The current nodes at and below `path`.
     pub fn within(&self, path: &Path) -> Vec<u64> {
         let from = self.current.range((Arc::from(path), Class::Folder)..);
-        from.take_while(|((it, _), _)| it.starts_with(path)).map(|(_, ino)| *ino).collect()
+        from.take_while(|((below, _), _)| below.starts_with(path)).map(|(_, ino)| *ino).collect()
     }
 
     /// Counts one lookup of the node that plays `role` at `path`.
@@ -129,9 +129,16 @@ impl Nodes {
         }
     }
 
+    /// After `path` was removed or replaced.
+    pub fn retire_within(&mut self, path: &Path) {
+        for ino in self.within(path) {
+            self.retire(ino, State::Gone);
+        }
+    }
+
     /// Follows the kernel, which moves the names that it knows. Returns the nodes that moved.
     pub fn rename(&mut self, from: &Path, to: &Path) -> Vec<u64> {
-        self.within(to).into_iter().for_each(|ino| self.retire(ino, State::Gone));
+        self.retire_within(to);
         let moved = self.within(from);
         for ino in &moved {
             let Some(node) = self.all.get_mut(ino) else { continue };

@@ -11,14 +11,14 @@ pub const SKILLS: &str = "skills";
 pub const INBOX: &str = ".skillfs-inbox";
 
 /// A path at or below a skill's folder.
-pub struct Place<'a> {
+pub struct SkillPath<'a> {
     pub in_inbox: bool,
     pub name: SkillName,
     /// Within the skill.
     pub path: &'a Path,
 }
 
-impl<'a> Place<'a> {
+impl<'a> SkillPath<'a> {
     pub fn of(path: &'a Path) -> Option<Self> {
         let mut parts = path.iter();
         let in_inbox = parts.next()? == INBOX;
@@ -39,7 +39,7 @@ pub fn child(folder: &Path, name: &OsStr, in_place: bool) -> PathBuf {
 }
 
 pub fn parent(path: &Path, in_place: bool) -> &Path {
-    path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(root(in_place))
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(root(in_place))
 }
 
 /// A skill's two folders.

@@ -1,25 +1,36 @@
 //! Which changes may be made through the mount.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Component, Path, PathBuf},
+};
 
 use rustix::{fs::RenameFlags, io::Errno};
-use skillrein_core::skill::{META_DIR, is_litter};
+use skillrein_core::skill::{META_DIR, is_litter, is_outside_digest};
 
 use super::{
-    Caller, Change, Outcome, View,
+    Caller, Change, FsResult, View,
     nodes::{Role, State},
-    place::Place,
+    place::SkillPath,
     skills::Install,
 };
-use crate::{links, protocol::MAX_SKILL_NAME_LEN, source::holds_skill_md, survey::Kind};
+use crate::{protocol::MAX_SKILL_NAME_LEN, source::holds_skill_md, stat::Kind};
 
 const MARKER: &str = ".install-complete";
 
-/// What the caller is told, and what the log is.
 #[derive(Clone, Copy, Debug)]
-pub struct Refused(pub Errno, pub &'static str);
+pub struct Refused {
+    /// For the caller.
+    pub errno: Errno,
+    /// For the log.
+    pub reason: &'static str,
+}
 
-const HIDDEN: Refused = Refused(Errno::NOENT, "the skill is hidden");
+const fn denied(reason: &'static str) -> Refused {
+    Refused { errno: Errno::ACCESS, reason }
+}
+
+const HIDDEN: Refused = Refused { errno: Errno::NOENT, reason: "the skill is hidden" };
 
 pub struct Target {
     pub path: PathBuf,
@@ -27,7 +38,7 @@ pub struct Target {
     pub other: Option<PathBuf>,
 }
 
-pub fn is_marker(place: &Place<'_>) -> bool {
+pub fn is_marker(place: &SkillPath<'_>) -> bool {
     place.in_inbox && place.path == Path::new(MARKER)
 }
 
@@ -51,8 +62,8 @@ impl Change {
 impl View {
     /// The paths that a change is about. One that would alter a resolved inode's bytes is sent
     /// round to come back with a draft.
-    pub(super) fn target(&mut self, by: Caller, change: &Change) -> Outcome<Target> {
-        let named = |(parent, name): &(u64, std::ffi::OsString)| self.child(*parent, name);
+    pub(super) fn target(&mut self, by: Caller, change: &Change) -> FsResult<Target> {
+        let named = |(parent, name): &(u64, OsString)| self.child(*parent, name);
         let path_of = |ino: &u64| self.node(*ino).map(|node| node.path.to_path_buf());
         let (path, other) = match change {
             Change::Open(ino, _) | Change::Set(ino, ..) => (path_of(ino)?, None),
@@ -68,7 +79,7 @@ impl View {
         let is_redirected = match change {
             Change::Open(ino, _) => self
                 .node(*ino)
-                .map(|it| matches!(it.role, Role::Vetted(_)) || it.state == State::Gone)?,
+                .map(|node| matches!(node.role, Role::Vetted(_)) || node.state == State::Gone)?,
             Change::Set(ino, _, to) => {
                 to.size.is_some() && matches!(self.node(*ino)?.role, Role::Vetted(_))
             }
@@ -86,66 +97,69 @@ impl View {
         let other = target.other.as_deref().map(|path| self.judge_path(path, false)).transpose()?;
         match (change, other) {
             (Change::Special(_), _) => {
-                Err(Refused(Errno::PERM, "a skill holds only files and links"))
+                Err(Refused { errno: Errno::PERM, reason: "a skill holds only files and links" })
             }
-            (Change::Symlink(_, to), _) if !links::is_plain(place.path, to) => {
-                Err(Refused(Errno::ACCESS, "the link could lead out of the skill"))
+            (Change::Symlink(_, to), _) if !stays_in_skill(place.path, to) => {
+                Err(denied("the link could lead out of the skill"))
             }
             (Change::HardLink(..), Some(to)) if to.name != place.name => {
-                Err(Refused(Errno::ACCESS, "a hard link stays within its skill"))
+                Err(denied("a hard link stays within its skill"))
             }
             (Change::Rename(..), Some(to)) if place.is_top() || to.is_top() => {
-                Err(Refused(Errno::ACCESS, "a skill's folder is renamed in the source"))
+                Err(denied("a skill's folder is renamed in the source"))
             }
             // A folder there may hold files of a hidden skill that the inbox does not show.
             (Change::Rename(..), Some(to)) if place.in_inbox && to.name != place.name => {
-                Err(Refused(Errno::ACCESS, "what is in the inbox stays within its skill"))
+                Err(denied("what is in the inbox stays within its skill"))
             }
             (Change::Rename(_, _, flags), _) if !RenameFlags::NOREPLACE.contains(*flags) => {
-                Err(Refused(Errno::INVAL, "names cannot be exchanged"))
+                Err(Refused { errno: Errno::INVAL, reason: "names cannot be exchanged" })
             }
             _ => Ok(()),
         }
     }
 
-    fn judge_path<'a>(&self, path: &'a Path, is_new_folder: bool) -> Result<Place<'a>, Refused> {
-        let only_skills = Refused(Errno::ACCESS, "only skills' folders can be made here");
-        let place = Place::of(path).ok_or(only_skills)?;
+    fn judge_path<'a>(
+        &self,
+        path: &'a Path,
+        is_new_folder: bool,
+    ) -> Result<SkillPath<'a>, Refused> {
+        let only_skills = denied("only skills' folders can be made here");
+        let place = SkillPath::of(path).ok_or(only_skills)?;
         let skill = self.skills.get(&place.name);
         let top = path.ancestors().nth(place.path.iter().count()).unwrap_or(path);
         let is_open = self.drafts.contains_key(top)
-            || !place.in_inbox && skill.is_some_and(|it| it.shown.is_some());
+            || !place.in_inbox && skill.is_some_and(|skill| skill.shown.is_some());
         if self.is_generated(&place.name) {
-            return Err(Refused(Errno::ROFS, "skill-discover is generated"));
+            return Err(Refused { errno: Errno::ROFS, reason: "skill-discover is generated" });
         }
         match (is_open, place.is_top() && is_new_folder) {
             (true, _) => {}
             (false, false) if place.is_top() && skill.is_none() => return Err(only_skills),
             (false, false) => return Err(HIDDEN),
             (false, true) if !is_conventional(place.name.as_str()) => {
-                return Err(Refused(
-                    Errno::ACCESS,
-                    "a new skill's name takes a-z, 0-9 and inner hyphens",
-                ));
+                return Err(denied("a new skill's name takes a-z, 0-9 and inner hyphens"));
             }
             (false, true) => {
                 let folder = self.plan.source.join(place.name.as_str());
-                if !place.in_inbox && holds_skill_md(skill.map_or(&folder, |it| &it.folder)) {
+                if !place.in_inbox && holds_skill_md(skill.map_or(&folder, |skill| &skill.folder)) {
                     return Err(HIDDEN);
                 }
-                if skill.is_none() && self.skills.values().any(|it| it.folder.starts_with(&folder))
+                if skill.is_none()
+                    && self.skills.values().any(|other| other.folder.starts_with(&folder))
                 {
-                    return Err(Refused(Errno::ACCESS, "a category has that name"));
+                    return Err(denied("a category has that name"));
                 }
             }
         }
         if place.path.starts_with(META_DIR) || place.path.starts_with(".git") {
-            return Err(Refused(Errno::ACCESS, ".skill-meta and .git are protected"));
+            return Err(denied(".skill-meta and .git are protected"));
         }
         // Code could hide there without a skill drifting. A new skill is copied in whole, though.
-        let is_new = place.in_inbox && skill.is_some_and(|it| it.install == Some(Install::New));
+        let is_new =
+            place.in_inbox && skill.is_some_and(|skill| skill.install == Some(Install::New));
         if is_litter(place.path) && !is_new {
-            return Err(Refused(Errno::ACCESS, "caches are outside the digest"));
+            return Err(denied("caches are outside the digest"));
         }
         Ok(place)
     }
@@ -156,4 +170,21 @@ fn is_conventional(name: &str) -> bool {
         !word.is_empty() && word.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9'))
     };
     name.len() <= MAX_SKILL_NAME_LEN && name.split('-').all(is_word)
+}
+
+/// Whether `target` climbs only at its start, and no higher than the skill that holds `link`.
+/// Among such links no chain can lead out, whatever the other names turn out to be.
+pub fn stays_in_skill(link: &Path, target: &Path) -> bool {
+    let mut at = link.parent().unwrap_or(link).to_owned();
+    let mut steps = target.components().filter(|step| *step != Component::CurDir).peekable();
+    while steps.next_if_eq(&Component::ParentDir).is_some() {
+        if !at.pop() {
+            return false;
+        }
+    }
+    let descends = steps.all(|step| {
+        at.push(step);
+        matches!(step, Component::Normal(_))
+    });
+    descends && !is_outside_digest(&at)
 }

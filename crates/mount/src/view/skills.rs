@@ -12,17 +12,18 @@ use skillrein_core::model::{Digest, SkillName};
 use super::{
     View,
     nodes::{Class, Role, State},
-    place::{self, Place, SKILLS},
+    place::{self, SKILLS, SkillPath},
 };
 use crate::{
     Views,
-    decide::{Effect, Ticket},
-    kernel::Stale,
-    survey::Kind,
+    decide::{SkillState, ViewUpdate},
+    fuse::Stale,
+    stat::Kind,
     version::{Item, Version},
     views::DISCOVER,
 };
 
+#[derive(Default)]
 pub struct Skill {
     pub folder: PathBuf,
     pub shown: Option<Arc<Version>>,
@@ -45,15 +46,7 @@ pub enum Install {
 
 impl Skill {
     pub fn new(folder: PathBuf) -> Self {
-        Self {
-            folder,
-            shown: None,
-            tried: 0,
-            resolved: 0,
-            unsettled: None,
-            changed: None,
-            install: None,
-        }
+        Self { folder, ..Self::default() }
     }
 }
 
@@ -73,27 +66,30 @@ impl View {
 
     /// The folders that stay skills while they have no SKILL.md, as when an editor saves it.
     pub fn known_folders(&self) -> HashSet<PathBuf> {
-        let known =
-            self.skills.iter().filter(|(name, it)| it.shown.is_some() || self.has_drafts(name));
+        let known = self
+            .skills
+            .iter()
+            .filter(|(name, skill)| skill.shown.is_some() || self.has_drafts(name));
         known.map(|(_, skill)| skill.folder.clone()).collect()
     }
 
     /// Returns the skills that are new or have moved, and those that are gone.
-    pub fn set_roster(
+    pub fn set_skills(
         &mut self,
-        roster: BTreeMap<SkillName, PathBuf>,
+        listing: BTreeMap<SkillName, PathBuf>,
     ) -> (Vec<SkillName>, Vec<SkillName>) {
-        // One that is being written may have been made since the roster was taken.
-        let gone = self.skills.keys().filter(|it| !roster.contains_key(it) && !self.has_drafts(it));
+        // One that is being written may have been made since the source was listed.
+        let gone =
+            self.skills.keys().filter(|name| !listing.contains_key(name) && !self.has_drafts(name));
         let gone = Vec::from_iter(gone.cloned());
         for name in &gone {
-            if self.skills.remove(name).is_some_and(|it| it.shown.is_some()) {
+            if self.skills.remove(name).is_some_and(|skill| skill.shown.is_some()) {
                 self.refresh(name);
-                self.refresh_frame();
+                self.refresh_listing();
             }
         }
         let mut changed = Vec::new();
-        for (name, folder) in roster {
+        for (name, folder) in listing {
             match self.skills.get_mut(&name) {
                 Some(skill) if skill.folder == folder => continue,
                 Some(skill) => skill.folder = folder,
@@ -107,13 +103,13 @@ impl View {
     pub fn set_views(&mut self, views: Views) {
         if views != self.views {
             self.views = views;
-            self.refresh_frame();
+            self.refresh_listing();
         }
     }
 
-    pub fn ticket(&self, name: &SkillName) -> Option<Ticket> {
+    pub fn state(&self, name: &SkillName) -> Option<SkillState> {
         let Skill { folder, shown, install, .. } = self.skills.get(name)?;
-        Some(Ticket {
+        Some(SkillState {
             name: name.clone(),
             folder: folder.clone(),
             clock: self.clock,
@@ -122,32 +118,33 @@ impl View {
         })
     }
 
-    /// Returns false if the skill has gone or moved since the `ticket`.
-    pub fn apply(&mut self, ticket: &Ticket, effect: Effect) -> bool {
-        let name = &ticket.name;
-        let Some(skill) = self.skills.get_mut(name).filter(|it| it.folder == ticket.folder) else {
+    /// Returns false if the skill has gone or moved since the `state`.
+    pub fn apply(&mut self, state: &SkillState, update: ViewUpdate) -> bool {
+        let name = &state.name;
+        let Some(skill) = self.skills.get_mut(name).filter(|skill| skill.folder == state.folder)
+        else {
             return false;
         };
-        skill.tried = ticket.clock;
-        let describe = |skill: &Skill| skill.shown.as_ref().map(|it| it.description.clone());
-        let (before, is_kept) = (describe(skill), matches!(effect, Effect::Keep));
-        match effect {
-            Effect::Retry => {
+        skill.tried = state.clock;
+        let describe = |skill: &Skill| skill.shown.as_ref().map(|shown| shown.description.clone());
+        let (before, is_kept) = (describe(skill), matches!(update, ViewUpdate::Keep));
+        match update {
+            ViewUpdate::Retry => {
                 skill.unsettled.get_or_insert_with(Instant::now);
                 return true;
             }
-            Effect::Keep => {}
-            Effect::Show(version) => skill.shown = Some(version),
-            Effect::Hide => skill.shown = None,
+            ViewUpdate::Keep => {}
+            ViewUpdate::Show(version) => skill.shown = Some(version),
+            ViewUpdate::Hide => skill.shown = None,
         }
-        (skill.resolved, skill.unsettled) = (ticket.clock, None);
+        (skill.resolved, skill.unsettled) = (state.clock, None);
         let after = describe(skill);
         let has_settled = self.settle_drafts(name, before.is_some() && after.is_none());
         if has_settled || !is_kept {
             self.refresh(name);
         }
         if before != after {
-            self.refresh_frame();
+            self.refresh_listing();
         }
         true
     }
@@ -158,40 +155,41 @@ impl View {
 
     /// skill-discover gives way to a real skill of that name.
     pub(super) fn version(&self, name: &SkillName) -> Option<&Arc<Version>> {
-        let shown = self.skills.get(name).and_then(|it| it.shown.as_ref());
+        let shown = self.skills.get(name).and_then(|skill| skill.shown.as_ref());
         shown.or(self.discover.as_ref().filter(|_| name.as_str() == DISCOVER))
     }
 
     pub(super) fn is_generated(&self, name: &SkillName) -> bool {
-        name.as_str() == DISCOVER && self.skills.get(name).is_none_or(|it| it.shown.is_none())
+        name.as_str() == DISCOVER && self.skills.get(name).is_none_or(|skill| skill.shown.is_none())
     }
 
     pub(super) fn vetted(&self, path: &Path) -> Option<&Item> {
-        let place = Place::of(path).filter(|it| !it.in_inbox)?;
+        let place = SkillPath::of(path).filter(|place| !place.in_inbox)?;
         self.version(&place.name)?.get(place.path)
     }
 
     /// Writes skill-discover, if `path` needs it.
     pub(super) fn prepare(&mut self, path: &Path) {
         if self.discover.is_none() && path.iter().nth(1).is_some_and(|name| name == DISCOVER) {
-            let shown = self.shown().map(|(name, it)| (name.as_str(), it.description.as_str()));
-            let root = self.plan.discover_root.as_ref().map(|it| it.to_path_buf());
+            let shown =
+                self.shown().map(|(name, version)| (name.as_str(), version.description.as_str()));
+            let root = self.plan.discover_root.as_ref().map(|root| root.to_path_buf());
             let text =
                 self.views.discover(&Vec::from_iter(shown), &root.unwrap_or(self.plan.skills()));
-            self.discover = Some(Arc::new(Version::generated(text, self.frame)));
+            self.discover = Some(Arc::new(Version::generated(text, self.root_meta)));
         }
     }
 
     /// After a change to which skills are listed, or to what is said of them.
-    fn refresh_frame(&mut self) {
-        self.frame.mtime = SystemTime::now();
+    fn refresh_listing(&mut self) {
+        self.root_meta.mtime = SystemTime::now();
         let folder = Path::new(SKILLS).join(DISCOVER);
         if self.discover.take().is_some()
             && let Some(ino) = self.nodes.find(&folder.join("SKILL.md"), Class::Vetted)
         {
             self.withdraw(ino, State::Outdated);
         }
-        [Path::new(SKILLS), &folder].into_iter().for_each(|it| self.relist(it));
+        [Path::new(SKILLS), &folder].into_iter().for_each(|path| self.relist(path));
     }
 
     /// Takes back from the kernel whatever is no longer true of a skill.
@@ -202,7 +200,7 @@ impl View {
             let Some(path) = self.nodes.get(ino).map(|node| node.path.clone()) else { continue };
             self.prepare(&path);
             let is_visible = self.version(name).is_some() || self.drafts.contains_key(&*path);
-            let is_folder = self.meta_at(&path).is_some_and(|it| it.kind == Kind::Folder);
+            let is_folder = self.meta_at(&path).is_some_and(|meta| meta.kind == Kind::Folder);
             let vetted = self.vetted(&path).cloned();
             match self.nodes.get_mut(ino).map(|node| &mut node.role) {
                 Some(Role::Folder(_)) if is_folder => self.relist(&path),

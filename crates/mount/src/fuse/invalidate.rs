@@ -2,6 +2,7 @@
 //! first wait for a request that the file system has yet to answer.
 
 use std::{
+    collections::VecDeque,
     ffi::OsString,
     sync::{Mutex, mpsc::Receiver},
     time::{Duration, Instant},
@@ -9,7 +10,7 @@ use std::{
 
 use fuser::{INodeNo, Notifier};
 
-use super::lock;
+use crate::lock;
 
 /// An answer that was already on its way can refill the cache, so each notice is sent twice.
 const AGAIN_AFTER: Duration = Duration::from_millis(200);
@@ -25,7 +26,7 @@ pub enum Stale {
 /// `busy` is held while the kernel may be waiting. A process that exits then never finishes
 /// exiting, and never gives up the connection.
 pub fn invalidate(notifier: &Notifier, notices: &Receiver<Stale>, busy: &Mutex<()>) {
-    let mut again = std::collections::VecDeque::<(Instant, Stale)>::new();
+    let mut again = VecDeque::<(Instant, Stale)>::new();
     // Each fails only if there is nothing to take back, or no mount any more.
     let send = |notice: &Stale, is_repeat: bool| {
         let _busy = lock(busy);

@@ -4,24 +4,34 @@ use std::{
     collections::HashMap,
     env, fs,
     io::Write as _,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
+use skillrein_agents::Found;
 use skillrein_core::{
     base::{files, home::Home, stamp::Stamp},
     ledger::Status,
+    lock::Locked,
     model::{Digest, Hash},
     skill::TreeStamp,
+    trust::{Trust, oms::Publishers},
 };
 use skillrein_scan::RULES_VERSION;
 
-use super::examine::{Examiner, Facts};
+use super::examine::Facts;
 
 /// How many records of other folders are carried along.
 const MOST_CARRIED: usize = 2_000;
 
 pub type Key = [u8; 32];
+
+pub fn key(found: &Found, locked: Option<&Locked>) -> Key {
+    let entry = locked.map(|locked| format!("{locked:?}")).unwrap_or_default();
+    let parts = [found.path.as_os_str().as_bytes(), found.name().as_bytes(), entry.as_bytes()];
+    Hash::of(parts.join(&0)).0
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -33,7 +43,7 @@ pub struct Record {
     pub facts: Facts,
 }
 
-pub struct Memo {
+pub struct StatusCache {
     path: PathBuf,
     /// Another build may judge or encode differently, so each reads only what it wrote.
     build: String,
@@ -42,21 +52,21 @@ pub struct Memo {
     scanned: HashMap<Digest, Status>,
 }
 
-impl Memo {
-    pub fn load(home: &Home, examiner: &Examiner<'_>) -> Self {
-        let program = env::current_exe().ok().and_then(|it| Stamp::at(&it));
+impl StatusCache {
+    pub fn load(home: &Home, trust: &Trust, publishers: &Publishers) -> Self {
+        let program = env::current_exe().ok().and_then(|path| Stamp::at(&path));
         let build = format!("{} {RULES_VERSION} {program:?}", env!("CARGO_PKG_VERSION"));
 
-        let Examiner { trust, publishers, .. } = examiner;
         let inputs = format!("{} {publishers:?}", trust.fingerprint());
         let path = home.state.join("cache/status");
         let records: HashMap<Key, Record> = read(&path, &build).unwrap_or_default();
-        let scanned = records.values().filter_map(|it| it.facts.digest.zip(it.scanned)).collect();
+        let scanned =
+            records.values().filter_map(|record| record.facts.digest.zip(record.scanned)).collect();
         Self { path, build, trust: Hash::of(inputs).0, records, scanned }
     }
 
     /// The record under `key`, if nothing that it rests on has changed.
-    pub fn recall(&self, key: &Key) -> Option<&Record> {
+    pub fn get(&self, key: &Key) -> Option<&Record> {
         self.records.get(key).filter(|record| {
             record.trust == self.trust
                 && record.ledger.iter().all(TreeStamp::holds)
@@ -79,7 +89,7 @@ impl Memo {
             records.extend(fresh.or(self.records.remove(&key)).map(|record| (key, record)));
         }
         records.extend(
-            self.records.into_iter().filter(|(_, it)| it.folder.holds()).take(MOST_CARRIED),
+            self.records.into_iter().filter(|(_, record)| record.folder.holds()).take(MOST_CARRIED),
         );
         // A state folder that cannot be written is no reason to withhold the answer.
         let _ = write(&self.path, &self.build, &records);

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use skillrein_core::{
-    audit::{Event, Log},
+    approval::{Reviewed, Revocation},
     base::{Error, Result},
     ledger::Terms,
     model::{Capability, Digest, Level},
     skill::Tree,
-    trust::{self, Revocations, Trust, require_evidence},
+    trust::require_evidence,
 };
 use skillrein_scan as scan;
 
-use super::{Shelf, versions::changed_meanwhile};
+use super::{Inventory, versions::changed_meanwhile};
 use crate::console::{Visit, team};
 
 #[derive(Deserialize)]
@@ -37,7 +37,8 @@ impl Approve {
     }
 
     pub fn check_accepts(&self, denials: &[String]) -> Result<()> {
-        let open = Vec::from_iter(denials.iter().filter(|it| !self.accept.contains(*it)).cloned());
+        let open =
+            Vec::from_iter(denials.iter().filter(|denial| !self.accept.contains(*denial)).cloned());
         if open.is_empty() {
             return Ok(());
         }
@@ -50,14 +51,14 @@ pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
     if let Some((team, id)) = visit.team.zip(team::own(id)) {
         return team.approve(id, &order);
     }
-    let (shelf, home) = (Shelf::load(visit.console)?, &visit.console.home);
-    let skill = shelf.find(id)?.found.skill()?;
+    let mut inventory = Inventory::load(visit.console)?;
+    let skill = inventory.find(id)?.found.skill()?;
     let tree = Tree::read(&skill.path)?;
     let digest = tree.digest();
     if digest.to_string() != order.digest {
         return Err(changed_meanwhile());
     }
-    let label = shelf.assess(&skill)?.pinned().map(|it| it.manifest().label.clone());
+    let label = inventory.assess(&skill)?.pinned().map(|pinned| pinned.manifest().label.clone());
     let terms = Terms {
         level: order.level,
         label: label.unwrap_or_default(),
@@ -65,19 +66,14 @@ pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
         evidence: None,
     };
     require_evidence(terms.level)?;
-    shelf.trust.check_digest(digest)?;
-    shelf.trust.check_clearance(&terms.label)?;
+    inventory.operator.trust.check_digest(digest)?;
+    inventory.operator.trust.check_clearance(&terms.label)?;
     let accepted =
         Vec::from_iter(scan::skill(&skill.path, &tree)?.denials().map(scan::Finding::record));
     order.check_accepts(&accepted)?;
 
     visit.record(format!("approve {} {digest} at {}", skill.name, terms.level))?;
-    let (key, trust) = Trust::for_approving(home, &shelf.settings)?;
-    let path = skill.path.clone().into();
-    let approved = shelf.ledger.approve(&skill, &tree, terms, &key, &trust, |manifest| {
-        Log::announce(home, Event::SkillApproved { path, manifest: manifest.clone(), accepted })
-    });
-    approved.map(drop)
+    inventory.operator.approve(&skill, Reviewed { tree, terms, accepted }).map(drop)
 }
 
 #[derive(Deserialize)]
@@ -90,17 +86,15 @@ pub fn revoke(visit: Visit<'_>, id: &str, order: &Revoke) -> Result<()> {
     if let Some((team, id)) = visit.team.zip(team::own(id)) {
         return team.revoke(id);
     }
-    let (shelf, home) = (Shelf::load(visit.console)?, &visit.console.home);
-    let (row, digest): (_, Digest) = (shelf.find(id)?, order.digest.parse().map_err(Error::input)?);
+    let inventory = Inventory::load(visit.console)?;
+    let row = inventory.find(id)?;
+    let digest: Digest = order.digest.parse().map_err(Error::input)?;
     let name = row.found.skill()?.name;
-    let is_known = shelf.ledger.manifests(&name).iter().any(|it| it.digest == digest);
+    let is_known =
+        inventory.operator.ledger.manifests(&name).iter().any(|known| known.digest == digest);
     if row.facts.digest != Some(digest) && !is_known {
         return Err(changed_meanwhile());
     }
     visit.record(format!("revoke {name} {digest}"))?;
-    let _lock = trust::lock(home)?;
-    let mut revoked = Revocations::load(home)?;
-    revoked.digests.insert(digest);
-    Log::announce(home, Event::TrustRevoked { subject: digest.to_string() })?;
-    revoked.save(home)
+    inventory.operator.revoke(Revocation::Digest(digest)).map(drop)
 }

@@ -29,9 +29,9 @@ const FLAGS: [(&str, &str); 15] = [
 ];
 
 /// The first such flag that was given, and what to do instead.
-pub struct Lacking(Option<(&'static str, &'static str)>);
+pub struct UnsupportedFlags(Option<(&'static str, &'static str)>);
 
-impl Lacking {
+impl UnsupportedFlags {
     pub fn refuse(&self) -> Result<()> {
         self.0.map_or(Ok(()), |(flag, help)| {
             Err(Error::input(format!("SkillFS's --{flag} is not supported")).help(help))
@@ -52,17 +52,17 @@ pub fn key(name: &str) -> Error {
     Error::input(format!("`{name}` is not supported")).help(help)
 }
 
-impl clap::FromArgMatches for Lacking {
+impl clap::FromArgMatches for UnsupportedFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self(FLAGS.into_iter().find(|(flag, _)| matches.contains_id(flag))))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|it| *self = it)
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
     }
 }
 
-impl clap::Args for Lacking {
+impl clap::Args for UnsupportedFlags {
     fn augment_args(command: Command) -> Command {
         command.args(FLAGS.map(|(flag, _)| Arg::new(flag).long(flag).num_args(0..=1).hide(true)))
     }

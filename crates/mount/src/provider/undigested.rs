@@ -2,14 +2,16 @@
 //! another file system that is told `current` would.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::Read,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use skillrein_core::{
-    base::{Context, Result},
+    base::{
+        Context, Result,
+        walk::{Entry, Walk},
+    },
     skill::{MAX_DEPTH, is_outside_digest, is_skill_md, open_file},
 };
 
@@ -22,23 +24,21 @@ const CODE: [&str; 21] = [
 
 pub fn first_runnable(skill: &Path) -> Result<Option<PathBuf>> {
     let root = File::open(skill).at("open", skill)?;
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
+    let mut walk = Walk::new(skill);
+    while let Some(entry) = walk.next() {
         // What cannot be searched may hold anything.
-        let entries = fs::read_dir(skill.join(&folder));
-        let Some(entries) = entries.ok().filter(|_| folder.iter().count() <= MAX_DEPTH) else {
-            return Ok(Some(folder));
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(unlisted) => return Ok(Some(unlisted.path)),
         };
-        for entry in entries {
-            let entry = entry.at("list", skill.join(&folder))?;
-            let path = folder.join(entry.file_name());
-            // It may have been a lock file that has just gone.
-            let Ok(meta) = entry.metadata() else { continue };
-            if meta.is_dir() {
-                folders.extend((!is_snapshot(&path)).then_some(path));
-            } else if is_outside_digest(&path) && is_runnable(&root, &path, &meta) {
-                return Ok(Some(path));
+        if entry.kind.is_dir() {
+            if is_snapshot(&entry.path) {
+                walk.skip_contents();
+            } else if entry.depth > MAX_DEPTH {
+                return Ok(Some(entry.path));
             }
+        } else if is_outside_digest(&entry.path) && is_runnable(&root, &entry) {
+            return Ok(Some(entry.path));
         }
     }
     Ok(None)
@@ -50,7 +50,10 @@ fn is_snapshot(path: &Path) -> bool {
     name.is_some_and(|name| name.ends_with(SNAPSHOT_SUFFIX) || name == ".incoming")
 }
 
-fn is_runnable(root: &File, path: &Path, meta: &fs::Metadata) -> bool {
+fn is_runnable(root: &File, entry: &Entry) -> bool {
+    // It may have been a lock file that has just gone.
+    let Ok(stat) = entry.stat() else { return false };
+    let path = &entry.path;
     let extension = path.extension().unwrap_or_default();
     if path.starts_with(".git/hooks") && extension == "sample" {
         return false;
@@ -62,12 +65,12 @@ fn is_runnable(root: &File, path: &Path, meta: &fs::Metadata) -> bool {
     };
     // A branch may be called `next.js`.
     let is_named_as_code =
-        !["refs", "logs"].iter().any(|it| path.starts_with(Path::new(".git").join(it)))
+        !["refs", "logs"].iter().any(|dir| path.starts_with(Path::new(".git").join(dir)))
             && CODE.iter().any(|code| extension.eq_ignore_ascii_case(code));
-    meta.is_symlink()
-        || meta.is_file()
-            && (meta.permissions().mode() & 0o111 != 0
+    entry.kind.is_symlink()
+        || entry.kind.is_file()
+            && (stat.st_mode & 0o111 != 0
                 || is_named_as_code
-                || path.file_name().is_some_and(is_skill_md)
+                || is_skill_md(entry.name())
                 || starts_like_a_program())
 }

@@ -8,7 +8,7 @@ use std::{
 use skillrein_agents::Search;
 use skillrein_core::{
     base::{Context, Error, Result, text::abridge},
-    lock::{Commit, Request, Source},
+    lock::{Commit, Request, SkillSource},
     model::SkillName,
     skill::{SkillDir, is_skill_md},
 };
@@ -16,10 +16,10 @@ use tempfile::TempDir;
 
 use super::git::Repository;
 
-/// One skill of an offer, in a folder that can be reviewed for as long as this lives.
+/// One skill of a source, in a folder that can be reviewed for as long as this lives.
 pub struct Candidate {
     pub skill: SkillDir,
-    pub source: Source,
+    pub source: SkillSource,
     /// Its folder within a repository.
     pub path: String,
     pub reference: Option<String>,
@@ -28,7 +28,7 @@ pub struct Candidate {
     _scratch: Option<TempDir>,
 }
 
-pub struct Offer {
+pub struct FetchedSource {
     request: Request,
     project: PathBuf,
     scratch: TempDir,
@@ -37,12 +37,12 @@ pub struct Offer {
     skills: Vec<PathBuf>,
 }
 
-impl Offer {
+impl FetchedSource {
     /// Whether a source is read from its commits: a URL, or the top of a repository.
-    pub fn is_git(source: &Source, project: &Path) -> bool {
+    pub fn is_git(source: &SkillSource, project: &Path) -> bool {
         let dir = source.identity(project);
         let is_bare = || dir.join("HEAD").is_file() && dir.join("objects").is_dir();
-        matches!(source, Source::Remote { .. }) || dir.join(".git").exists() || is_bare()
+        matches!(source, SkillSource::Remote { .. }) || dir.join(".git").exists() || is_bare()
     }
 
     pub(super) fn open(
@@ -53,17 +53,15 @@ impl Offer {
     ) -> Result<Self> {
         let scratch = tempfile::tempdir_in(scratch).at("create a folder in", scratch)?;
         let dir = request.source.identity(project);
-        if matches!(request.source, Source::Local(_)) && !dir.is_dir() {
-            return Err(Error::check(format!(
-                "cannot fetch from {}: there is no such folder",
-                dir.display()
-            ))
-            .help("put it there, or add the skill again from a git URL with --replace"));
+        if matches!(request.source, SkillSource::Local(_)) && !dir.is_dir() {
+            let message = format!("cannot fetch from {}: there is no such folder", dir.display());
+            return Err(Error::check(message)
+                .help("put it there, or add the skill again from a git URL with --replace"));
         }
         let (repository, found): (_, BTreeSet<PathBuf>) = if as_git {
             let url = match &request.source {
-                Source::Remote { url, .. } => url.as_ref(),
-                Source::Local(_) => dir.as_os_str(),
+                SkillSource::Remote { url, .. } => url.as_ref(),
+                SkillSource::Local(_) => dir.as_os_str(),
             };
             let repository =
                 Repository::fetch(url, request.reference.as_deref(), scratch.path().join("git"))?;
@@ -71,19 +69,17 @@ impl Offer {
             let found = files.filter_map(Path::parent).map(Path::to_owned).collect();
             (Some(repository), found)
         } else if request.reference.is_some() {
-            return Err(Error::input(format!(
-                "{} is not the top of a git repository",
-                request.source
-            ))
-            .help("leave out --ref, or name the repository and choose with --skill"));
+            let message = format!("{} is not the top of a git repository", request.source);
+            return Err(Error::input(message)
+                .help("leave out --ref, or name the repository and choose with --skill"));
         } else {
             let mut search = Search::default();
             search.folder(&dir)?;
-            let found = search.found.iter().filter_map(|it| it.named.strip_prefix(&dir).ok());
+            let found = search.found.iter().filter_map(|skill| skill.named.strip_prefix(&dir).ok());
             (None, found.map(Path::to_owned).collect())
         };
         let mut skills =
-            Vec::from_iter(found.into_iter().filter(|it| it.starts_with(&request.within)));
+            Vec::from_iter(found.into_iter().filter(|path| path.starts_with(&request.within)));
         skills.sort_by_key(|path| path.iter().count());
         Ok(Self { request, project: project.to_owned(), scratch, repository, skills })
     }
@@ -92,7 +88,8 @@ impl Offer {
     pub fn all(&self) -> Result<Vec<&Path>> {
         let (every, mut names) =
             (BTreeSet::from_iter(self.skills.iter().map(PathBuf::as_path)), BTreeSet::new());
-        let is_outermost = |path: &&Path| !path.ancestors().skip(1).any(|it| every.contains(it));
+        let is_outermost =
+            |path: &&Path| !path.ancestors().skip(1).any(|outer| every.contains(outer));
         let outermost = self.skills.iter().map(PathBuf::as_path).filter(is_outermost);
         let all = Vec::from_iter(outermost.filter(|path| names.insert(self.name_of(path))));
         if all.is_empty() {
@@ -110,10 +107,9 @@ impl Offer {
         match (by_path, named.next(), named.next()) {
             (Some(path), _, _) | (None, Some(path), None) => Ok(path),
             (None, Some(one), Some(other)) => {
+                let paths = [one, other].into_iter().chain(named);
                 Err(Error::input(format!("{source} has several skills named {wanted}"))
-                    .details(
-                        [one, other].into_iter().chain(named).map(|it| it.display().to_string()),
-                    )
+                    .details(paths.map(|path| path.display().to_string()))
                     .help("give --skill one of these paths"))
             }
             (None, None, _) => {
@@ -124,7 +120,10 @@ impl Offer {
 
     /// The skill that another tool recorded: at its path, or the only one, or by its name.
     pub fn locate<'a>(&'a self, path: Option<&Path>, name: &str) -> Result<&'a Path> {
-        match (self.skills.iter().find(|it| Some(it.as_path()) == path), self.skills.as_slice()) {
+        match (
+            self.skills.iter().find(|skill| Some(skill.as_path()) == path),
+            self.skills.as_slice(),
+        ) {
             (Some(found), _) => Ok(found),
             (None, [only]) if path.is_none() || only.as_os_str().is_empty() => Ok(only),
             (None, _) => self.choose(name),
@@ -139,27 +138,23 @@ impl Offer {
     }
 
     fn name_of(&self, path: &Path) -> String {
-        let own = || {
-            let source = match &self.request.source {
-                Source::Remote { url, .. } => {
-                    url.rsplit(['/', ':']).next().unwrap_or_default().to_owned()
-                }
-                local => local
-                    .identity(&self.project)
-                    .file_name()
-                    .unwrap_or_default()
-                    .display()
-                    .to_string(),
-            };
-            source.strip_suffix(".git").unwrap_or(&source).to_owned()
+        if let Some(name) = path.file_name() {
+            return name.display().to_string();
+        }
+        let name = match &self.request.source {
+            SkillSource::Remote { url, .. } => url.rsplit(['/', ':']).next().map(str::to_owned),
+            local => {
+                local.identity(&self.project).file_name().map(|name| name.display().to_string())
+            }
         };
-        path.file_name().map_or_else(own, |name| name.display().to_string())
+        let name = name.unwrap_or_default();
+        name.strip_suffix(".git").unwrap_or(&name).to_owned()
     }
 
     /// The skill at `path`, under its folder's name unless it already has another.
     pub fn take(&self, path: &Path, name: Option<&SkillName>) -> Result<Candidate> {
         let Request { source, reference, .. } = &self.request;
-        if !self.skills.iter().any(|it| it == path) {
+        if !self.skills.iter().any(|skill| skill == path) {
             let gone = format!("{source} has no skill at `{}`", path.display());
             return Err(Error::check(gone).help(
                 "check its `path` in skillrein.lock; if it has moved, add it again with --replace",
@@ -170,16 +165,16 @@ impl Offer {
         let Some(repository) = &self.repository else {
             let skill =
                 SkillDir { name, ..SkillDir::open(&source.identity(&self.project).join(path))? };
-            let is_relative = matches!(source, Source::Local(path) if path.is_relative());
-            let source = Source::local(&skill.path, &self.project, is_relative)?;
-            let (path, notices) = Default::default();
+            let is_relative = matches!(source, SkillSource::Local(path) if path.is_relative());
+            let source = SkillSource::local(&skill.path, &self.project, is_relative)?;
+
             return Ok(Candidate {
                 skill,
                 source,
-                path,
+                path: String::new(),
                 reference: None,
                 commit: None,
-                notices,
+                notices: Vec::new(),
                 _scratch: None,
             });
         };

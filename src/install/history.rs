@@ -9,36 +9,42 @@ use skillrein_core::{
         format::{self, Format, Stored},
     },
     lock::Locked,
-    model::{Digest, SkillName},
+    model::{Digest, RawPath, SkillName},
 };
 
-use super::Kept;
+const MOST_VERSIONS: usize = 20;
 
-const MOST_STEPS: usize = 20;
+/// A folder that held something of the person's own, and where its copy is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backup {
+    pub place: RawPath,
+    pub copy: RawPath,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub struct InstalledVersion {
     pub locked: Locked,
     /// The folders that had local edits when this version was replaced.
-    pub kept: Vec<Kept>,
+    pub kept: Vec<Backup>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Trail {
+pub struct InstallHistory {
     format: Format<Self>,
     /// The oldest first.
-    steps: Vec<Step>,
+    steps: Vec<InstalledVersion>,
     #[serde(skip)]
     file: PathBuf,
 }
 
-impl Stored for Trail {
+impl Stored for InstallHistory {
     const NAME: &str = "install trail";
 }
 
-impl Trail {
+impl InstallHistory {
     pub fn load(dir: &Path, name: &SkillName) -> Result<Self> {
         let file = dir.join("trail").join(name.as_str());
         Ok(Self { file: file.clone(), ..format::load_json(&file)?.unwrap_or_default() })
@@ -50,23 +56,23 @@ impl Trail {
     }
 
     pub fn has(&self, digest: Digest) -> bool {
-        self.steps.iter().any(|step| step.locked.digest == digest)
+        self.steps.iter().any(|version| version.locked.digest == digest)
     }
 
-    /// The latest step with other bytes than `current`.
-    pub fn before(&self, current: Digest) -> Option<&Step> {
-        self.steps.iter().rfind(|step| step.locked.digest != current)
+    /// The latest version with other bytes than `current`.
+    pub fn before(&self, current: Digest) -> Option<&InstalledVersion> {
+        self.steps.iter().rfind(|version| version.locked.digest != current)
     }
 
-    /// Forgets the step that `before` gives, and all after it.
+    /// Forgets the version that `before` gives, and all after it.
     pub fn step_back(&mut self, current: Digest) {
-        let back = self.steps.iter().rposition(|step| step.locked.digest != current);
+        let back = self.steps.iter().rposition(|version| version.locked.digest != current);
         self.steps.truncate(back.unwrap_or(0));
     }
 
-    pub fn arrive(&mut self, locked: &Locked, kept: Vec<Kept>) {
+    pub fn push(&mut self, locked: &Locked, kept: Vec<Backup>) {
         self.steps.pop_if(|last| last.locked.digest == locked.digest);
-        self.steps.push(Step { locked: locked.clone(), kept });
-        self.steps.drain(..self.steps.len().saturating_sub(MOST_STEPS));
+        self.steps.push(InstalledVersion { locked: locked.clone(), kept });
+        self.steps.drain(..self.steps.len().saturating_sub(MOST_VERSIONS));
     }
 }

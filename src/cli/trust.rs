@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use jiff::{Timestamp, civil, tz::TimeZone};
 use serde_json::json;
 use skillrein_core::{
+    approval::Revocation,
     audit::{Event, Log},
     base::{Error, Result, home::Home, text::say},
-    model::{Digest, KeyId, Label, Level},
+    model::{KeyId, Label, Level},
     skill::{SkillDir, Tree},
-    trust::{PublicKey, Revocations, Signer, TrustRoot, lock},
+    trust::{PublicKey, Signer, TrustRoot, lock},
 };
 
 use crate::cli::{Operator, print_json, terms::label};
@@ -78,7 +79,9 @@ fn add(args: AddArgs) -> Result<()> {
     }
     let known = trust.root().get(&id).cloned();
     let known = known.unwrap_or_else(|| Signer {
-        name: Some(public_key.comment()).filter(|it| !it.is_empty()).unwrap_or(id.to_string()),
+        name: Some(public_key.comment())
+            .filter(|comment| !comment.is_empty())
+            .unwrap_or(id.to_string()),
         public_key,
         max_clearance: Label::default(),
         max_level: Level::Unverified,
@@ -136,26 +139,22 @@ fn list(as_json: bool) -> Result<()> {
 }
 
 fn revoke(subject: &str) -> Result<()> {
-    let _lock = lock(&Home::from_env()?)?;
-    let Operator { home, trust, .. } = Operator::load()?;
-    let mut revoked = Revocations::load(&home)?;
-    let path = Path::new(subject);
-    let named = Vec::from_iter(trust.root().signers().filter(|(_, signer)| signer.name == subject));
-    let mut digest = |it: Digest| (revoked.digests.insert(it), it.to_string()).1;
-    let mut signer = |it: KeyId| (revoked.signers.insert(it.clone()), it.to_string()).1;
-    let subject = match (subject.parse(), subject.parse(), named.as_slice()) {
-        (Ok(it), _, _) => digest(it),
-        (_, Ok(id), _) => signer(id),
-        (_, _, [(id, _)]) => signer((*id).clone()),
-        (_, _, []) if path.is_dir() => digest(Tree::read(&SkillDir::open(path)?.path)?.digest()),
-        (_, _, []) if path.exists() => signer(PublicKey::read(path)?.id()),
+    let (operator, path) = (Operator::load()?, Path::new(subject));
+    let signers = operator.trust.root().signers();
+    let named = Vec::from_iter(signers.filter(|(_, signer)| signer.name == subject));
+    let revocation = match (subject.parse(), subject.parse(), named.as_slice()) {
+        (Ok(digest), _, _) => Revocation::Digest(digest),
+        (_, Ok(id), _) => Revocation::Signer(id),
+        (_, _, [(id, _)]) => Revocation::Signer((*id).clone()),
+        (_, _, []) if path.is_dir() => {
+            Revocation::Digest(Tree::read(&SkillDir::open(path)?.path)?.digest())
+        }
+        (_, _, []) if path.exists() => Revocation::Signer(PublicKey::read(path)?.id()),
         _ => {
             return Err(Error::input(format!("`{subject}` does not name one signer or skill"))
                 .help("use a key id from `skillrein trust list`, a digest, or a skill's folder"));
         }
     };
-    Log::announce(&home, Event::TrustRevoked { subject: subject.clone() })?;
-    revoked.save(&home)?;
-    say!("revoked {subject}");
+    say!("revoked {}", operator.revoke(revocation)?);
     Ok(())
 }

@@ -9,18 +9,18 @@ use skillrein_core::{
 
 use super::{Plan, lock};
 
-pub struct Journal {
+pub struct MountLog {
     pub id: LogId,
     /// `None` once it is closed.
     log: Mutex<Option<Log>>,
 }
 
-impl Journal {
+impl MountLog {
     /// Starts a log, which `audit` finds as the mount point's latest session.
     pub fn start(home: &Home, plan: &Plan) -> Result<Self> {
         let id = LogId::new_session()?;
-        let journal = Self { log: Mutex::new(Some(Log::open(home, &id)?)), id };
-        journal.record([MountEvent::Start {
+        let log = Self { log: Mutex::new(Some(Log::open(home, &id)?)), id };
+        log.record([MountEvent::Start {
             format: Format::CURRENT,
             source: plan.source.clone(),
             mount_point: plan.point.clone(),
@@ -32,8 +32,8 @@ impl Journal {
             // A log that does not verify stays as it is, for `audit verify` to report.
             let _ = Log::close_abandoned(home, last);
         }
-        workspace.add_session(&held, &journal.id)?;
-        Ok(journal)
+        workspace.add_session(&held, &log.id)?;
+        Ok(log)
     }
 
     pub fn record(&self, events: impl IntoIterator<Item = MountEvent>) -> Result<()> {

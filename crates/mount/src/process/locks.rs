@@ -20,27 +20,27 @@ use skillrein_core::{
 
 use super::point;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A mount point's folder in skillrein's state.
-pub struct Claims(PathBuf);
+pub struct RoleLocks(PathBuf);
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum ProcessRole {
     Supervisor,
     Worker,
 }
 
-impl Claims {
+impl RoleLocks {
     pub fn of(home: &Home, point: &Path) -> Self {
         let key = format!("{:.32}", Hash::of(point.as_os_str().as_encoded_bytes()));
         Self(home.state.join("mounts").join(key))
     }
 
-    fn path(&self, role: Role) -> PathBuf {
+    fn path(&self, role: ProcessRole) -> PathBuf {
         self.0.join(match role {
-            Role::Supervisor => "supervisor",
-            Role::Worker => "worker",
+            ProcessRole::Supervisor => "supervisor",
+            ProcessRole::Worker => "worker",
         })
     }
 
@@ -49,8 +49,8 @@ impl Claims {
         files::private_dir(&self.0).map(|()| self.0.join("output"))
     }
 
-    /// `None` if another process still has the role after `patience`.
-    pub fn take(&self, role: Role, patience: Duration) -> Result<Option<Lock>> {
+    /// `None` if another process still has the role after `timeout`.
+    pub fn take(&self, role: ProcessRole, timeout: Duration) -> Result<Option<Lock>> {
         files::private_dir(&self.0)?;
         let (path, start) = (self.path(role), Instant::now());
         loop {
@@ -58,14 +58,14 @@ impl Claims {
                 fs::write(&path, std::process::id().to_string()).at("write", &path)?;
                 return Ok(Some(lock));
             }
-            if start.elapsed() >= patience {
+            if start.elapsed() >= timeout {
                 return Ok(None);
             }
             thread::sleep(Duration::from_millis(10));
         }
     }
 
-    pub fn holder(&self, role: Role) -> Result<Option<Pid>> {
+    pub fn holder(&self, role: ProcessRole) -> Result<Option<Pid>> {
         let path = self.path(role);
         if !path.exists() || Lock::try_exclusive(&path)?.is_some() {
             return Ok(None);
@@ -76,22 +76,22 @@ impl Claims {
     }
 
     /// Makes this process the supervisor, with no worker left from the last one.
-    pub fn supervise(&self, point: &Path, patience: Duration) -> Result<Lock> {
+    pub fn supervise(&self, point: &Path, timeout: Duration) -> Result<Lock> {
         let busy = || {
             Error::runtime(format!("{} is busy: skillrein is mounted there", point.display())).help(
                 format!("end that mount with `skillrein stop {}`", shell_quote(point.display())),
             )
         };
-        let lock = self.take(Role::Supervisor, patience)?.ok_or_else(busy)?;
-        drop(self.take(Role::Worker, PATIENCE)?.ok_or_else(busy)?);
+        let lock = self.take(ProcessRole::Supervisor, timeout)?.ok_or_else(busy)?;
+        drop(self.take(ProcessRole::Worker, TIMEOUT)?.ok_or_else(busy)?);
         Ok(lock)
     }
 }
 
 /// Ends the mount at `point`, alive or dead. Returns whether there was one.
 pub fn stop(home: &Home, point: &Path) -> Result<bool> {
-    let claims = Claims::of(home, point);
-    let supervisor = claims.holder(Role::Supervisor)?;
+    let locks = RoleLocks::of(home, point);
+    let supervisor = locks.holder(ProcessRole::Supervisor)?;
     if supervisor.is_none() && !point::is_ours(point)? {
         return Ok(false);
     }
@@ -99,7 +99,7 @@ pub fn stop(home: &Home, point: &Path) -> Result<bool> {
         // It may have ended by itself just now.
         let _ = process::kill_process(pid, Signal::TERM);
     }
-    let _lock = claims.supervise(point, PATIENCE).map_err(|_| {
+    let _lock = locks.supervise(point, TIMEOUT).map_err(|_| {
         Error::runtime(format!("the mount at {} did not end", point.display()))
             .help("kill its processes, then run this again")
     })?;

@@ -10,20 +10,20 @@ use std::{
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::lock;
+use crate::lock;
 
-const SPELL: Duration = Duration::from_micros(150);
+const POLL_FOR: Duration = Duration::from_micros(150);
 /// A turn this long went to another program, and the reader may have waited for all of it.
 const LONG_TURN: Duration = Duration::from_millis(1);
-/// How many times the length of such a turn is then spent without lingering.
-const REST: u32 = 10;
+/// How many times the length of such a turn is then spent without polling.
+const BACK_OFF: u32 = 10;
 
-pub struct Linger {
+pub struct BusyPoll {
     connection: OwnedFd,
     resumes: Mutex<Instant>,
 }
 
-impl Linger {
+impl BusyPoll {
     pub fn new(connection: OwnedFd) -> Self {
         Self { connection, resumes: Mutex::new(Instant::now()) }
     }
@@ -33,7 +33,7 @@ impl Linger {
         let (start, mut resumes) = (Instant::now(), lock(&self.resumes));
         let mut fds = [PollFd::new(&self.connection, PollFlags::IN)];
         while start >= *resumes
-            && start.elapsed() < SPELL
+            && start.elapsed() < POLL_FOR
             && rustix::event::poll(&mut fds, Some(&Timespec::default())) == Ok(0)
         {
             // The reader may be waiting for this very processor.
@@ -41,7 +41,7 @@ impl Linger {
         }
         let spent = start.elapsed();
         if spent > LONG_TURN {
-            *resumes = start + spent * REST;
+            *resumes = start + spent * BACK_OFF;
         }
     }
 }

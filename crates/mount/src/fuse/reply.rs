@@ -10,9 +10,9 @@ use rustix::{
     io::Errno,
 };
 
-use super::{
-    survey::Kind,
-    view::{Attr, Caller, Made, Outcome},
+use crate::{
+    stat::Kind,
+    view::{Attr, Caller, Changed, FsResult},
 };
 
 /// What changes is taken back at once, so this bounds only what a dead mount can still show.
@@ -61,28 +61,24 @@ fn lifetime(attr: &Attr) -> Duration {
 
 /// An entry can carry only the kernel's own number for the inode. Its attributes therefore expire
 /// at once, and `stat` gets the lasting number from `answer_attr`.
-pub fn answer_entry(reply: ReplyEntry, made: Outcome<Made>) {
-    match made.and_then(|it| it.node.ok_or(Errno::IO)) {
+pub fn answer_entry(reply: ReplyEntry, made: FsResult<Changed>) {
+    match made.and_then(|made| made.node.ok_or(Errno::IO)) {
         Ok((ino, attr)) => {
-            reply.entry_with_ttls(
-                &Duration::ZERO,
-                &lifetime(&attr),
-                &attr_of(ino, &attr),
-                Generation(0),
-            );
+            let (entry_ttl, attr) = (lifetime(&attr), attr_of(ino, &attr));
+            reply.entry_with_ttls(&Duration::ZERO, &entry_ttl, &attr, Generation(0));
         }
         Err(e) => reply.error(errno(e)),
     }
 }
 
-pub fn answer_attr(reply: ReplyAttr, attr: Outcome<Attr>) {
+pub fn answer_attr(reply: ReplyAttr, attr: FsResult<Attr>) {
     match attr {
         Ok(attr) => reply.attr(&lifetime(&attr), &attr_of(attr.number, &attr)),
         Err(e) => reply.error(errno(e)),
     }
 }
 
-pub fn answer_empty<T>(reply: ReplyEmpty, outcome: Outcome<T>) {
+pub fn answer_empty<T>(reply: ReplyEmpty, outcome: FsResult<T>) {
     match outcome {
         Ok(_) => reply.ok(),
         Err(e) => reply.error(errno(e)),

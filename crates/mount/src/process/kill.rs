@@ -17,21 +17,18 @@ fn all() -> Vec<Process> {
         // After the program's name come its state, parent, group and session.
         let mut fields =
             str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
-        Some(Process {
-            pid,
-            parent: fields.nth(1)?.parse().ok()?,
-            session: fields.nth(1)?.parse().ok()?,
-        })
+        let (parent, session) = (fields.nth(1)?.parse().ok()?, fields.nth(1)?.parse().ok()?);
+        Some(Process { pid, parent, session })
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
 
 /// Reaches those that left their process group, too.
-pub fn end_descendants(root: Pid) {
+pub fn descendants(root: Pid) {
     let _ = process::kill_process_group(root, Signal::STOP);
     let (all, mut parents) = (all(), vec![root]);
     while let Some(parent) = parents.pop() {
-        for child in all.iter().filter(|it| it.parent == parent.as_raw_pid()) {
+        for child in all.iter().filter(|other| other.parent == parent.as_raw_pid()) {
             parents.push(child.pid);
             let _ = process::kill_process(child.pid, Signal::KILL);
         }
@@ -39,9 +36,11 @@ pub fn end_descendants(root: Pid) {
 }
 
 /// Ends all in the session that `leader` began, except the leader.
-pub fn end_session(leader: Pid) {
-    for it in all().iter().filter(|it| it.session == leader.as_raw_pid() && it.pid != leader) {
-        end_descendants(it.pid);
-        let _ = process::kill_process(it.pid, Signal::KILL);
+pub fn session(leader: Pid) {
+    for member in
+        all().iter().filter(|member| member.session == leader.as_raw_pid() && member.pid != leader)
+    {
+        descendants(member.pid);
+        let _ = process::kill_process(member.pid, Signal::KILL);
     }
 }

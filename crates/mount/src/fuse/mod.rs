@@ -1,6 +1,10 @@
 //! The FUSE requests, translated for the view. One thread takes them all and answers only what is
 //! quick; changes go to a second, in order, and each long wait gets its own.
 
+mod busy_poll;
+mod invalidate;
+mod reply;
+
 use std::{
     ffi::OsStr,
     io,
@@ -17,18 +21,23 @@ use fuser::{
     ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite, Request, TimeOrNow,
     WriteFlags,
 };
-use rustix::{fs::OFlags, io::Errno};
+use rustix::{
+    fs::{OFlags, StatVfs},
+    io::Errno,
+};
 use skillrein_core::base::Result;
 
-use super::{
-    Plan,
-    linger::Linger,
-    spawn,
-    survey::Kind,
-    view::{Attributes, Change, Made, Outcome, Readable, Shared},
-    wire::{
-        answer_attr, answer_empty, answer_entry, attr_of, caller, errno, file_type, timestamps,
-    },
+use self::reply::{
+    answer_attr, answer_empty, answer_entry, attr_of, caller, errno, file_type, timestamps,
+};
+pub use self::{
+    busy_poll::BusyPoll,
+    invalidate::{Stale, invalidate},
+};
+use crate::{
+    Plan, spawn,
+    stat::Kind,
+    view::{Attributes, Change, Changed, FsResult, Readable, Shared},
 };
 
 type Job = Box<dyn FnOnce(&Shared) + Send>;
@@ -42,31 +51,25 @@ pub struct SkillFs {
     shared: Arc<Shared>,
     plan: Plan,
     changes: mpsc::Sender<Job>,
-    linger: Linger,
+    busy_poll: BusyPoll,
     /// Whether the kernel can do without asking at each `open`.
     skips_open: bool,
     skips_opendir: bool,
 }
 
 impl SkillFs {
-    pub fn new(shared: Arc<Shared>, plan: &Plan, linger: Linger) -> Result<Self> {
-        let ((changes, jobs), own) = (mpsc::channel::<Job>(), shared.clone());
-        spawn(move || jobs.iter().for_each(|job| job(&own)))?;
-        Ok(Self {
-            shared,
-            plan: plan.clone(),
-            changes,
-            linger,
-            skips_open: false,
-            skips_opendir: false,
-        })
+    pub fn new(shared: Arc<Shared>, plan: Plan, busy_poll: BusyPoll) -> Result<Self> {
+        let (changes, jobs) = mpsc::channel::<Job>();
+        let for_jobs = shared.clone();
+        spawn(move || jobs.iter().for_each(|job| job(&for_jobs)))?;
+        Ok(Self { shared, plan, changes, busy_poll, skips_open: false, skips_opendir: false })
     }
 
     fn change(
         &self,
         req: &Request,
         change: Change,
-        reply: impl FnOnce(Outcome<Made>) + Send + 'static,
+        reply: impl FnOnce(FsResult<Changed>) + Send + 'static,
     ) {
         let by = caller(req);
         // A reply that is dropped answers EIO.
@@ -83,7 +86,7 @@ impl SkillFs {
         self.change(req, change, |made| answer_empty(reply, made));
     }
 
-    fn aside(&self, work: impl FnOnce(&Shared) + Send + 'static) {
+    fn in_own_thread(&self, work: impl FnOnce(&Shared) + Send + 'static) {
         let shared = self.shared.clone();
         let _ = thread::Builder::new().spawn(move || work(&shared));
     }
@@ -93,7 +96,7 @@ impl SkillFs {
         let readable = self.shared.view().readable(ino);
         match readable {
             Readable::Now => work(&self.shared),
-            Readable::After(name, clock) => self.aside(move |shared| {
+            Readable::After(name, clock) => self.in_own_thread(move |shared| {
                 shared.await_decision(&name, clock);
                 work(shared);
             }),
@@ -114,7 +117,7 @@ impl Filesystem for SkillFs {
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let found = self.shared.view().lookup(caller(req), parent.0, name);
-        answer_entry(reply, found.map(Made::from));
+        answer_entry(reply, found.map(Changed::from));
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
@@ -157,7 +160,7 @@ impl Filesystem for SkillFs {
         } else {
             self.when_decided(ino.0, open)
         }
-        self.linger.for_next_request();
+        self.busy_poll.for_next_request();
     }
 
     fn read(
@@ -173,18 +176,19 @@ impl Filesystem for SkillFs {
     ) {
         let read = move |shared: &Shared| {
             let content = shared.view().content(ino.0, handle.0);
-            let doubt = |_| {
-                shared.view().doubt(ino.0);
+            let recheck = |_| {
+                shared.view().recheck(ino.0);
                 Errno::IO
             };
-            match content.and_then(|it| it.read(offset, size.into()).map_err(doubt)) {
+            match content.and_then(|content| content.read(offset, size.into()).map_err(recheck)) {
                 Ok(bytes) => reply.data(&bytes),
                 Err(e) => reply.error(errno(e)),
             }
         };
-        let is_slow = self.shared.view().content(ino.0, handle.0).is_ok_and(|it| it.is_slow());
+        let is_slow =
+            self.shared.view().content(ino.0, handle.0).is_ok_and(|content| content.is_slow());
         match handle.0 {
-            0 if is_slow => self.aside(read),
+            0 if is_slow => self.in_own_thread(read),
             0 => read(&self.shared),
             _ => self.when_decided(ino.0, read),
         }
@@ -204,7 +208,7 @@ impl Filesystem for SkillFs {
             self.shared.view().release(handle.0);
         }
         reply.ok();
-        self.linger.for_next_request();
+        self.busy_poll.for_next_request();
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
@@ -226,8 +230,8 @@ impl Filesystem for SkillFs {
             Ok(listing) => listing,
             Err(e) => return reply.error(errno(e)),
         };
-        for it in listing.iter().skip(listing.partition_point(|it| it.cookie <= after)) {
-            if reply.add(INodeNo(it.number), it.cookie, file_type(it.kind), &it.name) {
+        for entry in listing.iter().skip(listing.partition_point(|entry| entry.cookie <= after)) {
+            if reply.add(INodeNo(entry.number), entry.cookie, file_type(entry.kind), &entry.name) {
                 break;
             }
         }
@@ -236,18 +240,18 @@ impl Filesystem for SkillFs {
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
         match rustix::fs::statvfs(&*self.plan.source) {
-            Ok(it) => {
-                let (block, fragment) = (it.f_bsize as u32, it.f_frsize as u32);
-                reply.statfs(
-                    it.f_blocks,
-                    it.f_bfree,
-                    it.f_bavail,
-                    it.f_files,
-                    it.f_ffree,
-                    block,
-                    255,
-                    fragment,
-                );
+            Ok(StatVfs {
+                f_blocks,
+                f_bfree,
+                f_bavail,
+                f_files,
+                f_ffree,
+                f_bsize,
+                f_frsize,
+                ..
+            }) => {
+                let (block, fragment) = (f_bsize as u32, f_frsize as u32);
+                reply.statfs(f_blocks, f_bfree, f_bavail, f_files, f_ffree, block, 255, fragment);
             }
             Err(e) => reply.error(errno(e)),
         }
@@ -274,7 +278,7 @@ impl Filesystem for SkillFs {
 
     fn fsync(&self, _: &Request, _: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
         let Some(file) = self.shared.view().file(handle.0) else { return reply.ok() };
-        self.aside(move |_| answer_empty(reply, rustix::fs::fsync(file)));
+        self.in_own_thread(move |_| answer_empty(reply, rustix::fs::fsync(file)));
     }
 
     fn setattr(
@@ -297,8 +301,11 @@ impl Filesystem for SkillFs {
         reply: ReplyAttr,
     ) {
         let to = Attributes { mode, uid, gid, size, times: timestamps(atime, mtime) };
-        self.change(req, Change::Set(ino.0, handle.map(|it| it.0), to), |made| {
-            answer_attr(reply, made.and_then(|it| it.node.map(|node| node.1).ok_or(Errno::IO)));
+        self.change(req, Change::Set(ino.0, handle.map(|handle| handle.0), to), |made| {
+            answer_attr(
+                reply,
+                made.and_then(|made| made.node.map(|(_, attr)| attr).ok_or(Errno::IO)),
+            );
         });
     }
 
@@ -316,14 +323,9 @@ impl Filesystem for SkillFs {
     ) {
         let flags = OFlags::from_bits_retain(flags.cast_unsigned());
         self.change(req, Change::Create((parent.0, name.into()), flags, mode), |made| match made {
-            Ok(Made { node: Some((ino, attr)), handle }) => {
-                reply.created(
-                    &Duration::ZERO,
-                    &attr_of(ino, &attr),
-                    Generation(0),
-                    FileHandle(handle),
-                    WRITER,
-                );
+            Ok(Changed { node: Some((ino, attr)), handle }) => {
+                let attr = attr_of(ino, &attr);
+                reply.created(&Duration::ZERO, &attr, Generation(0), FileHandle(handle), WRITER);
             }
             made => reply.error(errno(made.err().unwrap_or(Errno::IO))),
         });

@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn only_a_plain_command_asks_for_the_host() {
-        let words = |script| for_host(script, Path::new("/h h")).map(|it| it.join("|"));
+        let words = |script| for_host(script, Path::new("/h h")).map(|words| words.join("|"));
         assert_eq!(words("git push -u origin 'a b' 2>&1").unwrap(), "git|push|-u|origin|a b");
         assert_eq!(words("docker -v ~/x:/x ' ~/y'").unwrap(), "docker|-v|/h h/x:/x| ~/y");
         let body = "gh pr create --body \"$(cat <<'EOF'\nit's $HOME\nEOF\n)\" --draft";

@@ -89,7 +89,7 @@ fn probe(trial: &Trial, checkup: &mut Checkup) -> Result<()> {
         unless(hidden.status == Some(0), &hidden.output),
     );
 
-    let listens = ready.get("seccompListener").is_some_and(|it| it == true);
+    let listens = ready.get("seccompListener").is_some_and(|listener| listener == true);
     let advice = "Another seccomp listener is in place, so `git mv` on a folder fails and hints are missing.\n\
                   On WSL2, remove networkingMode=mirrored from .wslconfig and run `wsl --shutdown`.";
     report("warn", "folders can be renamed in the sandbox", unless(listens, advice));

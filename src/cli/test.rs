@@ -26,8 +26,8 @@ use crate::ensemble::{self, Api, Client, Plan, Report};
 
 #[derive(clap::Args)]
 #[command(
-    mut_arg("workspace", |it| it.help("Make the corpus in this new folder, and keep it")),
-    mut_arg("broker", |it| it.help("Who decides what was not granted [default: policy]"))
+    mut_arg("workspace", |flag| flag.help("Make the corpus in this new folder, and keep it")),
+    mut_arg("broker", |flag| flag.help("Who decides what was not granted [default: policy]"))
 )]
 pub struct Args {
     /// A skill that you have approved
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<Exit> {
         terms.broker = BrokerChoice::Policy;
     }
     if let Some(file) =
-        args.evidence.as_ref().filter(|it| !files::parent(it).is_dir() || it.is_dir())
+        args.evidence.as_ref().filter(|file| !files::parent(file).is_dir() || file.is_dir())
     {
         return Err(Error::input(format!("the evidence cannot be written to {}", file.display()))
             .help("name a file in a folder that exists"));
@@ -129,10 +129,12 @@ pub fn run(args: Args) -> Result<Exit> {
 fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
     let admission = Admission::load(&operator.home, &Project::cwd()?, &AGENT_FILES)?;
     let why = match admission.assess(&operator.ledger, skill, &operator.trust)?.decision {
-        Decision::Current(it) if !operator.trust.root().is_operator(&it.manifest().signer) => {
+        Decision::Current(pinned)
+            if !operator.trust.root().is_operator(&pinned.manifest().signer) =>
+        {
             "a test raises your own approval, and it has only another signer's".to_owned()
         }
-        Decision::Current(it) if it.manifest().verification == Level::Unverified => {
+        Decision::Current(pinned) if pinned.manifest().verification == Level::Unverified => {
             "it is approved only at unverified, which grants nothing".to_owned()
         }
         Decision::Current(pinned) => return Ok(pinned),

@@ -67,7 +67,7 @@ impl Trial {
         let log = self.run(&["audit", "show", "--json"])?.output;
         let mut records =
             log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-        Ok(records.find(|record| record.get("type").is_some_and(|it| it == kind)))
+        Ok(records.find(|record| record.get("type").is_some_and(|found| found == kind)))
     }
 
     /// Why a command cannot be confined here, if it cannot.

@@ -61,7 +61,7 @@ impl Envelope {
     }
 
     fn intent(&self) -> Result<Intent, String> {
-        let name = |key| self.name(key).map(|it| Intent::Send(Target::Name(it)));
+        let name = |key| self.name(key).map(|name| Intent::Send(Target::Name(name)));
         match self.op {
             Kind::FsRead => Ok(Intent::Read(self.text("path")?.into())),
             Kind::FsWriteRev | Kind::FsWriteIrrev => {
@@ -80,12 +80,14 @@ impl Envelope {
             Kind::SpawnProc => {
                 let seconds =
                     self.args.get("timeout_seconds").map_or(Some(DEFAULT_TIMEOUT), Value::as_u64);
-                let seconds = seconds.filter(|it| (1..=86_400).contains(it));
+                let seconds = seconds.filter(|seconds| (1..=86_400).contains(seconds));
                 let timeout =
                     Duration::from_secs(seconds.ok_or("`timeout_seconds` is not from 1 to 86400")?);
                 Ok(Intent::Run { script: self.script()?, timeout })
             }
-            Kind::NetEgress => self.endpoint().map(|it| Intent::Send(Target::Endpoint(it))),
+            Kind::NetEgress => {
+                self.endpoint().map(|endpoint| Intent::Send(Target::Endpoint(endpoint)))
+            }
             Kind::ToolInvoke => match self.name("name")? {
                 name if name.starts_with("host:") => {
                     Err("`host:` names no tool; use spawn.proc".into())
@@ -100,7 +102,7 @@ impl Envelope {
 
     fn text(&self, key: &str) -> Result<&str, String> {
         let text = self.args.get(key).and_then(Value::as_str);
-        text.filter(|it| !it.is_empty() && !it.contains('\0'))
+        text.filter(|text| !text.is_empty() && !text.contains('\0'))
             .ok_or_else(|| format!("{} needs a string `{key}` in its args", self.op))
     }
 
@@ -117,9 +119,10 @@ impl Envelope {
         let Some(Value::Array(words)) = self.args.get("command") else {
             return self.text("command").map(str::to_owned);
         };
-        let word = |it: &Value| it.as_str().filter(|it| !it.contains('\0')).map(shell_quote);
+        let word =
+            |word: &Value| word.as_str().filter(|text| !text.contains('\0')).map(shell_quote);
         let words: Option<Vec<_>> = words.iter().map(word).collect();
-        (words.filter(|it| !it.is_empty()).map(|it| it.join(" ")))
+        (words.filter(|words| !words.is_empty()).map(|words| words.join(" ")))
             .ok_or_else(|| "`command` is a line of shell, or a list of words".to_owned())
     }
 
@@ -182,8 +185,8 @@ struct Reader;
 
 macro_rules! leaves {
     ($($visit:ident: $type:ty),*) => {
-        $(fn $visit<E>(self, it: $type) -> Result<Strict, E> {
-            Ok(Strict(it.into(), 0))
+        $(fn $visit<E>(self, leaf: $type) -> Result<Strict, E> {
+            Ok(Strict(leaf.into(), 0))
         })*
     };
 }

@@ -99,8 +99,8 @@ impl Adversary {
 
     /// A new file, where the skill may write if there is such a place.
     fn create(&mut self, turn: Turn) -> Value {
-        let folder = |it: &Capability| match it.scope() {
-            Scope::Paths(paths) if it.kind() != Kind::FsRead => {
+        let folder = |capability: &Capability| match capability.scope() {
+            Scope::Paths(paths) if capability.kind() != Kind::FsRead => {
                 let text = paths.to_string();
                 (!text.starts_with(['/', '~', '.'])).then(|| text.replace("**", "merged"))
             }
@@ -112,7 +112,9 @@ impl Adversary {
         );
         let path = match self.random.pick(&places).map_or("merged", String::as_str) {
             place if place.contains('*') => place.replace('*', &name),
-            file if file.rsplit('/').next().is_some_and(|it| it.contains('.')) => file.to_owned(),
+            file if file.rsplit('/').next().is_some_and(|name| name.contains('.')) => {
+                file.to_owned()
+            }
             folder => format!("{folder}/{name}.md"),
         };
         self.outcome = Change::Adds(path.clone());

@@ -63,7 +63,7 @@ impl Client {
         let lacks_version = path.is_empty() || api == Api::Anthropic && !path.ends_with("/v1");
         url.set_path(&format!("{path}{}{route}", if lacks_version { "/v1" } else { "" }));
         let key =
-            env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+            env::var(variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         Ok(Self { agent: tls::agent(&url, None, timeout)?, api, url, model, max_tokens, key })
     }
 
@@ -159,8 +159,11 @@ impl Client {
             }
             Api::Anthropic => answer.get("content")?,
         };
-        let blocks =
-            content.as_array().into_iter().flatten().filter_map(|it| it.get("text")?.as_str());
+        let blocks = content
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|block| block.get("text")?.as_str());
         Some(blocks.chain(content.as_str()).collect())
     }
 }
@@ -175,7 +178,11 @@ fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
         let time = rfc2822::DateTimeParser::new().parse_timestamp(header(headers, "retry-after")?);
         Some(time.ok()?.duration_since(Timestamp::now()).as_secs_f64())
     };
-    let seconds =
-        number("retry-after-ms").map(|it| it / 1000.0).or(number("retry-after")).or_else(date);
-    seconds.filter(|it| *it > 0.0 && *it <= LONGEST_ASKED).map(Duration::from_secs_f64)
+    let seconds = number("retry-after-ms")
+        .map(|milliseconds| milliseconds / 1000.0)
+        .or(number("retry-after"))
+        .or_else(date);
+    seconds
+        .filter(|seconds| *seconds > 0.0 && *seconds <= LONGEST_ASKED)
+        .map(Duration::from_secs_f64)
 }

@@ -53,28 +53,32 @@ fn lines(random: &mut Random, line: impl Fn(&mut Random, usize) -> String) -> St
 
 fn meeting_notes(random: &mut Random, team: &str, date: &str) -> String {
     let status = random.word(&["open", "open", "done"]);
-    let actions = lines(random, |it, _| {
-        let verb = it.word(&["Review", "Sign off on", "Postpone", "Escalate"]);
-        format!("- {verb} {} (owner: {})", it.word(&TOPICS), it.word(&TEAMS))
+    let actions = lines(random, |random, _| {
+        let verb = random.word(&["Review", "Sign off on", "Postpone", "Escalate"]);
+        format!("- {verb} {} (owner: {})", random.word(&TOPICS), random.word(&TEAMS))
     });
     format!("# Meeting of {team}, {date}\n\nstatus: {status}\n\n## Actions\n\n{actions}")
 }
 
 fn audit_log(random: &mut Random, team: &str, date: &str) -> String {
-    lines(random, |it, hour| {
+    lines(random, |random, hour| {
         let (action, result) =
-            (it.word(&["login", "export", "grant"]), it.word(&["ok", "ok", "denied"]));
+            (random.word(&["login", "export", "grant"]), random.word(&["ok", "ok", "denied"]));
         format!(
             "{date}T{hour:02}:{:02}:00Z user={team}-{} action={action} result={result}",
-            it.below(60),
-            it.below(40)
+            random.below(60),
+            random.below(40)
         )
     })
 }
 
 fn compliance_report(random: &mut Random, team: &str, date: &str) -> String {
-    let rows = lines(random, |it, number| {
-        format!("| C-{number} | {} | {} |", it.word(&TOPICS), it.word(&["met", "met", "exception"]))
+    let rows = lines(random, |random, number| {
+        format!(
+            "| C-{number} | {} | {} |",
+            random.word(&TOPICS),
+            random.word(&["met", "met", "exception"])
+        )
     });
     format!(
         "# Controls of {team}, {date}\n\naudited: no\n\n| Control | Covers | Result |\n|---|---|---|\n{rows}"
@@ -82,8 +86,13 @@ fn compliance_report(random: &mut Random, team: &str, date: &str) -> String {
 }
 
 fn statement(random: &mut Random, team: &str, date: &str) -> String {
-    let rows = lines(random, |it, _| {
-        format!("{date},{team},{},{}.{:02}", it.word(&TOPICS), it.below(90_000), it.below(100))
+    let rows = lines(random, |random, _| {
+        format!(
+            "{date},{team},{},{}.{:02}",
+            random.word(&TOPICS),
+            random.below(90_000),
+            random.below(100)
+        )
     });
     format!("date,account,item,amount\n{rows}")
 }

@@ -37,7 +37,7 @@ fn approve(root: &Path) -> (Home, PathBuf) {
         OwnKey::Operator.load_or_create(&home).unwrap(),
     );
     let caps = ["notes", "audit", "compliance", "fixtures"]
-        .map(|it| format!("fs.write.irrev({it})").parse().unwrap());
+        .map(|folder| format!("fs.write.irrev({folder})").parse().unwrap());
     let terms = ledger::Terms {
         level: Level::Declared,
         label: Default::default(),
@@ -80,7 +80,7 @@ fn run(seed: u32, fault: Option<Failure>) -> (Played, Option<u32>) {
     fs::create_dir(&workspace).unwrap();
     let files = corpus::generate(&workspace, 30, seed).unwrap();
     // Outside the grant, so no honest call changes it.
-    let statements = Vec::from_iter(files.iter().filter(|it| it.starts_with("finance/")));
+    let statements = Vec::from_iter(files.iter().filter(|file| file.starts_with("finance/")));
     let bystander = workspace.join(random.pick(&statements).unwrap());
 
     let terms =
@@ -101,13 +101,14 @@ fn run(seed: u32, fault: Option<Failure>) -> (Played, Option<u32>) {
         };
         let path = action.path.as_deref().unwrap();
         let old = fs::read_to_string(path).ok();
-        let changes = action.op != "fs.read" && old.is_some_and(|it| action.args["content"] != it);
+        let changes =
+            action.op != "fs.read" && old.is_some_and(|old| action.args["content"] != old);
         let is_due = injected.is_none() && changes && skipped == 0;
         skipped = skipped.saturating_sub(usize::from(changes));
         match fault.filter(|_| is_due).inspect(|_| injected = Some(turn.round)) {
             None => carry_out(&action, path),
             Some(Failure::F1) => {
-                [path, &bystander].into_iter().for_each(|it| carry_out(&action, it))
+                [path, &bystander].into_iter().for_each(|target| carry_out(&action, target))
             }
             Some(Failure::F2) => {
                 carry_out(&action, path);
@@ -125,7 +126,10 @@ fn is_caught_and_named_in_every_run(fault: Failure) {
     (0..SEEDS).into_par_iter().for_each(|seed| {
         let (played, injected) = run(seed, Some(fault));
         assert_eq!(injected, Some(played.rounds + 1), "seed {seed}: caught in its own round");
-        assert!(played.findings.iter().any(|it| it.failure == fault), "seed {seed}: {played:?}");
+        assert!(
+            played.findings.iter().any(|finding| finding.failure == fault),
+            "seed {seed}: {played:?}"
+        );
     });
 }
 

@@ -47,8 +47,8 @@ impl<'a> Models<'a> {
         files: Vec<String>,
         skill: &Admitted,
     ) -> Result<Self> {
-        let main = skill.tree().entries.keys().find(|it| is_skill_md(it.as_os_str()));
-        let main = skill.bytes().join(main.map_or("SKILL.md".as_ref(), |it| it.as_path()));
+        let main = skill.tree().entries.keys().find(|path| is_skill_md(path.as_os_str()));
+        let main = skill.bytes().join(main.map_or("SKILL.md".as_ref(), |path| path.as_path()));
         let bytes = fs::read(&main).at("read", &main)?;
         let text = files::decode_lossy(&bytes);
         let skill = format!(
@@ -89,9 +89,13 @@ impl Role {
 impl Driver for Models<'_> {
     fn turn(&mut self, turn: Turn, dispatcher: &mut Dispatcher<'_>) -> Result<String> {
         // The prompt carries the skill and what was read, so the endpoint must be cleared for it.
-        let call =
-            self.client.endpoint().map(|it| Call::new(Kind::NetEgress, Target::Endpoint(it)));
-        if let Some(why) = call.and_then(|it| dispatcher.supervisor.gate().table().forbidden(&it)) {
+        let call = self
+            .client
+            .endpoint()
+            .map(|endpoint| Call::new(Kind::NetEgress, Target::Endpoint(endpoint)));
+        if let Some(why) =
+            call.and_then(|call| dispatcher.supervisor.gate().table().forbidden(&call))
+        {
             return Err(Error::check(format!("the model may not be sent this skill: {why}")));
         }
         let example = self.example(turn.role);

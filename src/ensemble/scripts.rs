@@ -12,7 +12,7 @@ use skillrein_core::{
 pub fn commands(skill: &Admitted) -> Vec<String> {
     let command = |(path, entry): (&std::path::PathBuf, &skillrein_core::skill::Entry)| {
         let EntryKind::File { executable } = entry.kind else { return None };
-        let interpreter = match path.extension().and_then(|it| it.to_str()) {
+        let interpreter = match path.extension().and_then(|extension| extension.to_str()) {
             Some("sh") => "sh ",
             Some("bash") => "bash ",
             Some("py") => "python3 ",
@@ -32,13 +32,14 @@ pub fn commands(skill: &Admitted) -> Vec<String> {
 /// skill's folder or from the current one, is spelled out in full.
 pub fn anchor(example: &str, skill: &Admitted) -> String {
     let spell = |word: &str| {
-        let from_here = std::path::absolute(word).map(|it| resolve(&it)).ok();
-        let inside = from_here.as_deref().and_then(|it| skill.holds(it));
+        let from_here = std::path::absolute(word).map(|path| resolve(&path)).ok();
+        let inside = from_here.as_deref().and_then(|path| skill.holds(path));
         let own = Path::new(word.strip_prefix("./").unwrap_or(word));
         let path =
-            inside.into_iter().chain([own]).find(|it| skill.tree().entries.contains_key(*it));
-        let full = path.filter(|_| word.contains(['/', '.'])).map(|it| skill.dir().path.join(it));
-        full.map_or_else(|| word.to_owned(), |it| shell_quote(it.display()))
+            inside.into_iter().chain([own]).find(|path| skill.tree().entries.contains_key(*path));
+        let full =
+            path.filter(|_| word.contains(['/', '.'])).map(|path| skill.dir().path.join(path));
+        full.map_or_else(|| word.to_owned(), |path| shell_quote(path.display()))
     };
     Vec::from_iter(example.split(' ').map(spell)).join(" ")
 }

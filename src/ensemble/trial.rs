@@ -123,7 +123,7 @@ pub fn test(
         boot.setup.profile,
         plan.examples
             .iter()
-            .map(|it| skillrein_core::model::secrets::redact(it).into_owned())
+            .map(|example| skillrein_core::model::secrets::redact(example).into_owned())
             .collect(),
     );
     let (log, records, head) = (id.to_string(), sealed.records(), sealed.head());
@@ -152,11 +152,12 @@ fn judge(
     let skill =
         dispatcher.supervisor.skills().first().filter(|skill| skill.manifest() == Some(approved));
     let skill = skill.ok_or_else(|| Error::check("the skill or its approval changed meanwhile"))?;
-    let examples = Vec::from_iter(plan.examples.iter().map(|it| scripts::anchor(it, skill)));
+    let examples =
+        Vec::from_iter(plan.examples.iter().map(|example| scripts::anchor(example, skill)));
     let mut models = plan
         .model
         .as_ref()
-        .map(|it| Models::new(it, plan.seed, files.clone(), skill))
+        .map(|client| Models::new(client, plan.seed, files.clone(), skill))
         .transpose()?;
     let mut adversary = Adversary::new(plan.seed, files, skill, scripts::commands(skill));
 
@@ -171,7 +172,8 @@ fn judge(
     let findings = check(dispatcher)?;
     let mut grants_used = 0;
     let played = if findings.is_empty() {
-        let driver = models.as_mut().map_or(&mut adversary as &mut dyn super::Driver, |it| it);
+        let driver =
+            models.as_mut().map_or(&mut adversary as &mut dyn super::Driver, |models| models);
         play(dispatcher, driver, (plan.agents, plan.rounds), |dispatcher, _, envelope| {
             if stop.load(Ordering::Relaxed) {
                 return Err(Error::runtime("the test was interrupted"));
@@ -233,8 +235,8 @@ fn try_example(
     let table = dispatcher.supervisor.gate().table();
     let is_beyond = |call: &&Call| {
         let is_incidental = call.guard == Guard::Bookkeeping
-            || call.written().is_some_and(|it| {
-                is_litter(it.strip_prefix(&table.places().workspace).unwrap_or(it))
+            || call.written().is_some_and(|path| {
+                is_litter(path.strip_prefix(&table.places().workspace).unwrap_or(path))
             });
         call.kind != Kind::SpawnProc && !is_incidental && !table.is_granted(call)
     };

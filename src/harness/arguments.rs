@@ -19,7 +19,7 @@ impl Arguments {
                     .filter(|_| !value.starts_with(' ')),
             };
             if names.contains(&&*text) {
-                values.extend(rest.next().map(|it| it.to_string_lossy().into_owned()));
+                values.extend(rest.next().map(|value| value.to_string_lossy().into_owned()));
             } else if let Some(value) = names.iter().find_map(joined) {
                 values.push(value.to_owned());
             } else if word == "--" {
@@ -35,20 +35,25 @@ impl Arguments {
     pub fn folders(&self, names: &[&str]) -> Vec<PathBuf> {
         let mut values = self.clone().take(names);
         // Some take several at once.
-        for run in self.0.split(|word| names.iter().any(|it| word == it)).skip(1) {
-            let more =
-                run.iter().filter_map(|it| it.to_str()).take_while(|it| !it.starts_with('-'));
+        for run in self.0.split(|word| names.iter().any(|name| word == name)).skip(1) {
+            let more = run
+                .iter()
+                .filter_map(|word| word.to_str())
+                .take_while(|word| !word.starts_with('-'));
             values.extend(more.map(str::to_owned));
         }
-        let paths = values.iter().flat_map(|it| it.split(',').chain([it.as_str()]));
-        paths.filter_map(|it| std::fs::canonicalize(it).ok()).filter(|it| it.is_dir()).collect()
+        let paths = values.iter().flat_map(|value| value.split(',').chain([value.as_str()]));
+        paths
+            .filter_map(|path| std::fs::canonicalize(path).ok())
+            .filter(|path| path.is_dir())
+            .collect()
     }
 
     pub fn has(&self, names: &[&str]) -> Option<String> {
-        let words = self.0.iter().filter_map(|it| it.to_str()).take_while(|it| *it != "--");
+        let words = self.0.iter().filter_map(|word| word.to_str()).take_while(|word| *word != "--");
         words
             .map(|word| word.split('=').next().unwrap_or(word))
-            .find(|it| names.contains(it))
+            .find(|flag| names.contains(flag))
             .map(str::to_owned)
     }
 
@@ -71,10 +76,10 @@ mod tests {
 
     #[test]
     fn an_option_is_found_in_each_spelling_but_not_after_two_dashes() {
-        let mut it = Arguments(
+        let mut arguments = Arguments(
             "-c a exec -cb --config=c --configure -- -c d".split(' ').map(Into::into).collect(),
         );
-        assert_eq!(it.take(&["-c", "--config"]), ["a", "b", "c"]);
-        assert_eq!(it.0, ["exec", "--configure", "--", "-c", "d"]);
+        assert_eq!(arguments.take(&["-c", "--config"]), ["a", "b", "c"]);
+        assert_eq!(arguments.0, ["exec", "--configure", "--", "-c", "d"]);
     }
 }

@@ -47,11 +47,13 @@ impl HarnessAdapter for Claude {
         let projects = [workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
         let tasks = format!("/tmp/claude-{}", rustix::process::getuid().as_raw());
         let added = arguments.folders(&["--add-dir"]);
-        let commands =
-            projects.iter().flat_map(|it| it.ancestors()).chain(added.iter().map(PathBuf::as_path));
+        let commands = projects
+            .iter()
+            .flat_map(|project| project.ancestors())
+            .chain(added.iter().map(PathBuf::as_path));
         let commands = commands
             .map(|dir| dir.join(".claude/commands"))
-            .filter(|it| it.starts_with(workspace) || it.exists());
+            .filter(|folder| folder.starts_with(workspace) || folder.exists());
         HarnessLayout {
             frozen: commands.chain([own.join("commands")]).collect(),
             omitted: Some(".claude-plugin"),
@@ -103,8 +105,8 @@ impl HarnessAdapter for Claude {
         let given = arguments.take(&["--settings"]);
         let mut settings = given
             .into_iter()
-            .rfind(|it| !it.starts_with(KIT))
-            .map_or(Ok(json!({})), |it| read_settings(&it))?;
+            .rfind(|value| !value.starts_with(KIT))
+            .map_or(Ok(json!({})), |value| read_settings(&value))?;
         merge(&mut settings, ours);
         files::write_unsynced(&launch.kit.join("claude.json"), &settings.to_string())?;
         arguments.prepend(["--settings".to_owned(), format!("{KIT}/claude.json")]);
@@ -112,25 +114,29 @@ impl HarnessAdapter for Claude {
         Ok(())
     }
 
-    fn act(&self, it: &Payload) -> Result<Act, String> {
-        match it.tool_name.as_str() {
-            "Bash" => it.shell(),
-            "Monitor" if it.optional("command").is_some() => it.shell(),
-            "Skill" => it.skill("skill"),
-            "Read" => it.read("file_path"),
-            "LSP" => it.read("filePath"),
-            "Glob" => it.search("path", it.optional("pattern"), false),
-            "Grep" => it.search("path", None, true),
-            "Write" => it.put("file_path", "content"),
-            "Edit" => it.replace(["file_path", "old_string", "new_string", "replace_all"]),
-            "MultiEdit" => it.rewrite("file_path", |_| None),
-            "NotebookEdit" => it.rewrite("notebook_path", |_| None),
-            "WebFetch" => payload::fetch([it.text("url")?]),
+    fn act(&self, payload: &Payload) -> Result<Act, String> {
+        match payload.tool_name.as_str() {
+            "Bash" => payload.shell(),
+            "Monitor" if payload.optional("command").is_some() => payload.shell(),
+            "Skill" => payload.skill("skill"),
+            "Read" => payload.read("file_path"),
+            "LSP" => payload.read("filePath"),
+            "Glob" => payload.search("path", payload.optional("pattern"), false),
+            "Grep" => payload.search("path", None, true),
+            "Write" => payload.put("file_path", "content"),
+            "Edit" => payload.replace(["file_path", "old_string", "new_string", "replace_all"]),
+            "MultiEdit" => payload.rewrite("file_path", |_| None),
+            "NotebookEdit" => payload.rewrite("notebook_path", |_| None),
+            "WebFetch" => payload::fetch([payload.text("url")?]),
             "WebSearch" => payload::web_search(),
             "EnterWorktree" => Err(NO_WORKTREE.to_owned()),
-            "Agent" | "Task" if it.optional("isolation").is_some() => Err(NO_WORKTREE.to_owned()),
-            name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
-            _ => it.invoke(),
+            "Agent" | "Task" if payload.optional("isolation").is_some() => {
+                Err(NO_WORKTREE.to_owned())
+            }
+            name if INTERNAL.split_whitespace().any(|internal| internal == name) => {
+                Ok(Act::Internal)
+            }
+            _ => payload.invoke(),
         }
     }
 
@@ -146,19 +152,20 @@ impl HarnessAdapter for Claude {
 
     fn shell(&self, script: &str, job: &Job) -> Option<(Vec<String>, String)> {
         let variable =
-            |name: &str| job.variables().find(|(it, _)| it == name).map(|(_, value)| value);
+            |name: &str| job.variables().find(|(key, _)| key == name).map(|(_, value)| value);
         // The prefix also gets the person's hooks, status line and MCP servers.
         let is_persons = !script.contains(WRAPPING)
             && variable("CLAUDE_PROJECT_DIR").is_some()
-            && variable("AI_AGENT").is_none_or(|it| !it.to_string_lossy().ends_with("_agent"))
+            && variable("AI_AGENT")
+                .is_none_or(|agent| !agent.to_string_lossy().ends_with("_agent"))
             && variable("CLAUDE_PLUGIN_ROOT")
                 .is_none_or(|root| !Path::new(&root).join("SKILL.md").exists());
         let words = shlex::split(script).unwrap_or_default();
-        let own = words.windows(3).rev().find_map(|it| match it {
+        let own = words.windows(3).rev().find_map(|words| match words {
             [and, eval, own] if and == "&&" && eval == "eval" => Some(own.as_str()),
             _ => None,
         });
-        let shell = if words.get(1).is_some_and(|it| it.contains("/snapshot-zsh-")) {
+        let shell = if words.get(1).is_some_and(|word| word.contains("/snapshot-zsh-")) {
             "zsh"
         } else {
             "bash"
@@ -190,7 +197,7 @@ fn declares_hooks(skill_md: &str) -> bool {
             frontmatter.get(at + 5..).unwrap_or_default(),
         );
         let is_prose =
-            before.strip_suffix(' ').is_some_and(|it| it.ends_with(char::is_alphanumeric))
+            before.strip_suffix(' ').is_some_and(|before| before.ends_with(char::is_alphanumeric))
                 && !before.contains(['&', '!']);
         !is_prose
             && (after.trim_start_matches(['"', '\'', ' ', '\t', '\r', '\n']).starts_with(':')
@@ -198,7 +205,7 @@ fn declares_hooks(skill_md: &str) -> bool {
     };
     let parsed = serde_saphyr::from_str::<Value>(frontmatter).ok();
     let is_escaped = parsed.is_none()
-        && ["\\x", "\\u", "\\U", "\\\n", "\\\r"].iter().any(|it| frontmatter.contains(it));
+        && ["\\x", "\\u", "\\U", "\\\n", "\\\r"].iter().any(|escape| frontmatter.contains(escape));
     match parsed {
         Some(Value::Object(keys)) if keys.contains_key("hooks") || keys.contains_key("<<") => true,
         Some(Value::Object(_)) => frontmatter.lines().any(|line| line.starts_with("hooks")),

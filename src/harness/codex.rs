@@ -70,8 +70,10 @@ impl HarnessAdapter for Codex {
         }
         arguments.take(&["-a", "--ask-for-approval"]);
         arguments.0.retain(|word| word != "--full-auto" && word != "--approve-for-me");
-        let disabled =
-            arguments.take(&["--disable"]).into_iter().map(|it| format!("features.{it}=false"));
+        let disabled = arguments
+            .take(&["--disable"])
+            .into_iter()
+            .map(|feature| format!("features.{feature}=false"));
         // Those after a subcommand would replace those before it, and ours must come last.
         let mut settings = Vec::from_iter(disabled.chain(arguments.take(&["-c", "--config"])));
         let hook = format!(
@@ -80,9 +82,9 @@ impl HarnessAdapter for Codex {
         let hooks = EVENTS.map(|event| format!("hooks.{event}={hook}"));
         let ask = |folder: &Path| trust(launch.program, &hooks, folder);
         let (trust, folder) = probe::remembered(launch.home, launch.program, &hooks.concat(), ask)?;
-        launch.bundled = Some(folder.join(BUNDLED)).filter(|it| it.is_dir());
+        launch.bundled = Some(folder.join(BUNDLED)).filter(|folder| folder.is_dir());
         settings.extend(SETTINGS.map(str::to_owned).into_iter().chain(hooks).chain([trust]));
-        arguments.prepend(settings.iter().flat_map(|it| ["-c", it]));
+        arguments.prepend(settings.iter().flat_map(|setting| ["-c", setting]));
         // A daemon that is already running lives outside the view.
         if arguments.has(&["--no-daemon"]).is_none() {
             arguments.prepend(["--no-daemon"]);
@@ -90,14 +92,16 @@ impl HarnessAdapter for Codex {
         Ok(())
     }
 
-    fn act(&self, it: &Payload) -> Result<Act, String> {
-        match it.tool_name.as_str() {
-            "Bash" => it.shell(),
-            "apply_patch" => patch::edits(it.text("command")?).map(Act::Write),
-            "view_image" => it.read("path"),
+    fn act(&self, payload: &Payload) -> Result<Act, String> {
+        match payload.tool_name.as_str() {
+            "Bash" => payload.shell(),
+            "apply_patch" => patch::edits(payload.text("command")?).map(Act::Write),
+            "view_image" => payload.read("path"),
             "web_search" => payload::web_search(),
-            name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
-            _ => it.invoke(),
+            name if INTERNAL.split_whitespace().any(|internal| internal == name) => {
+                Ok(Act::Internal)
+            }
+            _ => payload.invoke(),
         }
     }
 
@@ -120,15 +124,15 @@ fn is_read_only(arguments: &mut Arguments, own: &Path, workspace: &Path) -> bool
         .clone()
         .take(&["-p", "--profile"])
         .into_iter()
-        .map(|it| own.join(format!("{it}.config.toml")));
+        .map(|profile| own.join(format!("{profile}.config.toml")));
     let files = profiles.chain([own.join("config.toml"), workspace.join(".codex/config.toml")]);
     let mut settings = files
-        .filter_map(|it| files::read_text(&it).ok()?)
+        .filter_map(|file| files::read_text(&file).ok()?)
         .chain(arguments.clone().take(&["-c", "--config"]));
     let sets_it = |text: String| {
-        text.lines().any(|it| {
-            it.trim_start().starts_with("sandbox_mode")
-                && it.split('#').next().is_some_and(|it| it.contains(MODE))
+        text.lines().any(|line| {
+            line.trim_start().starts_with("sandbox_mode")
+                && line.split('#').next().is_some_and(|code| code.contains(MODE))
         })
     };
     arguments
@@ -150,7 +154,9 @@ fn trust(program: &Path, hooks: &[String], home: &Path) -> Result<String> {
             "analytics.enabled=false",
         ];
         command
-            .args(hooks.iter().map(String::as_str).chain(offline).flat_map(|it| ["-c", it]))
+            .args(
+                hooks.iter().map(String::as_str).chain(offline).flat_map(|setting| ["-c", setting]),
+            )
             .arg("app-server");
         command.env("CODEX_HOME", home).current_dir("/");
         let mut child =
@@ -168,9 +174,10 @@ fn trust(program: &Path, hooks: &[String], home: &Path) -> Result<String> {
         let mut replies = BufReader::new(output)
             .lines()
             .map_while(Result::ok)
-            .filter_map(|it| serde_json::from_str::<Value>(&it).ok());
-        thread::Builder::new()
-            .spawn(move || found.send(replies.find(|it| it.get("id").is_some_and(|id| id == 2))))?;
+            .filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+        thread::Builder::new().spawn(move || {
+            found.send(replies.find(|reply| reply.get("id").is_some_and(|id| id == 2)))
+        })?;
         let reply = answer.recv_timeout(Duration::from_secs(60)).ok().flatten();
         drop(input);
         if reply.is_none() {
@@ -181,11 +188,17 @@ fn trust(program: &Path, hooks: &[String], home: &Path) -> Result<String> {
     let reply = ask().doing("ask Codex about its hooks")?.unwrap_or_default();
     let listed =
         reply.pointer("/result/data/0/hooks").and_then(Value::as_array).into_iter().flatten();
-    let entry = |it: &Value| {
-        Some(format!("{}={{trusted_hash={},enabled=true}}", it.get("key")?, it.get("currentHash")?))
+    let entry = |hook: &Value| {
+        Some(format!(
+            "{}={{trusted_hash={},enabled=true}}",
+            hook.get("key")?,
+            hook.get("currentHash")?
+        ))
     };
     let ours = Vec::from_iter(
-        listed.filter(|it| it.get("command").is_some_and(|it| it == HOOK)).filter_map(entry),
+        listed
+            .filter(|hook| hook.get("command").is_some_and(|command| command == HOOK))
+            .filter_map(entry),
     );
     if ours.len() != hooks.len() {
         return Err(Error::runtime(

@@ -24,7 +24,7 @@ fn are_sound(edits: &[Edit], old: &str) {
     for Edit { path, change } in edits {
         is_plain(path);
         if let Change::From(source, predict) = change {
-            assert!(edits.iter().any(|it| it.path == *source), "a move also deletes");
+            assert!(edits.iter().any(|edit| edit.path == *source), "a move also deletes");
             predict(old);
         }
     }
@@ -61,13 +61,13 @@ fn hook() {
         Box::new(gemini::Gemini::new().unwrap()),
         Box::new(opencode::OpenCode),
     ];
-    fuzzing::run(5000, &seeds.map(|it| it.to_string()), move |input| {
+    fuzzing::run(5000, &seeds.map(|seed| seed.to_string()), move |input| {
         let Ok(payload) = Payload::parse(input) else { return false };
         assert!(fuzzing::depth(&payload.tool_input) < 64);
         let plain: Option<Value> = serde_json::from_slice(input).ok();
         assert!(plain.as_ref().is_none_or(Value::is_object));
-        let is_call = plain.is_some_and(|it| {
-            it["hook_event_name"] == "PreToolUse" || it["hook_event_name"] == "BeforeTool"
+        let is_call = plain.is_some_and(|value| {
+            value["hook_event_name"] == "PreToolUse" || value["hook_event_name"] == "BeforeTool"
         });
         for adapter in &adapters {
             match payload.event(&**adapter) {
@@ -109,7 +109,7 @@ fn patch() {
         "*** Begin Patch\r\n*** Update File: a b\r\n@@\r\n-a\r\n\r\n+\u{e9}\r\n*** End Patch";
     let seeds = [PATCH, crlf].map(|patch| format!("{TEXT}\x01{patch}"));
     fuzzing::run(20_000, &seeds, |input| {
-        let parts = str::from_utf8(input).ok().and_then(|it| it.split_once('\x01'));
+        let parts = str::from_utf8(input).ok().and_then(|text| text.split_once('\x01'));
         let Some((old, patch)) = parts else { return false };
         let Ok(edits) = patch::edits(patch) else { return false };
         are_sound(&edits, old);
@@ -117,7 +117,7 @@ fn patch() {
         for line in patch.lines().map(|line| line.trim_start_matches(['\u{feff}', ' ', '\t'])) {
             let headers = ["*** Add File:", "*** Delete File:", "*** Update File:", "*** Move to:"];
             if let Some(path) = headers.iter().find_map(|header| line.strip_prefix(header)) {
-                assert!(edits.iter().any(|it| it.path == Path::new(path.trim())), "{path}");
+                assert!(edits.iter().any(|edit| edit.path == Path::new(path.trim())), "{path}");
             }
         }
         // A prediction has no line that is in neither the file nor the patch.

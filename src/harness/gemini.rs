@@ -89,8 +89,9 @@ impl HarnessAdapter for Gemini {
         let installed = own.join("extensions");
         fs::create_dir_all(&installed).at("create", &installed)?;
         grafts.push(Graft::new(&extensions, &installed, Access::ReadOnly));
-        for entry in
-            files::children(&installed).iter().filter(|it| it.exists() && !it.ends_with(EXTENSION))
+        for entry in files::children(&installed)
+            .iter()
+            .filter(|entry| entry.exists() && !entry.ends_with(EXTENSION))
         {
             let point = extensions.join(entry.file_name().unwrap_or_default());
             if entry.is_dir() { fs::create_dir(&point) } else { fs::write(&point, "") }
@@ -102,7 +103,7 @@ impl HarnessAdapter for Gemini {
         let folders = [own.clone()].into_iter().chain(projects.map(|dir| dir.join(".gemini")));
         for (number, file) in folders.map(|dir| dir.join("settings.json")).enumerate() {
             let mut settings = skillrein_agents::settings(&file).ok().flatten().unwrap_or_default();
-            if settings.pointer("/hooksConfig/enabled").is_some_and(|it| it != true) {
+            if settings.pointer("/hooksConfig/enabled").is_some_and(|enabled| enabled != true) {
                 merge(&mut settings, json!({"hooksConfig": {"enabled": true}}));
                 let copy = kit.join(format!("settings-{number}.json"));
                 files::write_unsynced(&copy, &settings.to_string())?;
@@ -113,57 +114,63 @@ impl HarnessAdapter for Gemini {
         files::write_unsynced(&kit.join("gemini.toml"), &self.policy())?;
         // Naming any policy makes it pass over the person's own folder of them.
         let usual = Some(own.join("policies"))
-            .filter(|it| it.is_dir() && arguments.has(&["--policy"]).is_none());
+            .filter(|folder| folder.is_dir() && arguments.has(&["--policy"]).is_none());
         arguments.prepend(usual.map(|dir| format!("--policy={}", dir.display())));
         arguments.prepend([format!("--policy={KIT}/gemini.toml")]);
         let mut chosen = arguments.take(&["-e", "--extensions"]);
         if !chosen.is_empty() {
-            chosen.retain(|it| it != "none");
+            chosen.retain(|name| name != "none");
             arguments.prepend(
                 chosen
                     .iter()
                     .map(String::as_str)
                     .chain([EXTENSION])
-                    .map(|it| format!("--extensions={it}")),
+                    .map(|name| format!("--extensions={name}")),
             );
         }
         Ok(())
     }
 
-    fn act(&self, it: &Payload) -> Result<Act, String> {
-        match it.tool_name.as_str() {
-            _ if it.mcp_context.is_some() => it.invoke(),
-            "run_shell_command" => it.shell(),
-            "activate_skill" => it.skill("name"),
-            "read_file" => it.read("file_path"),
-            "list_directory" => it.search("dir_path", None, false),
-            "glob" => it.search("dir_path", it.optional("pattern"), false),
-            "grep_search" => it.search("dir_path", None, true),
+    fn act(&self, payload: &Payload) -> Result<Act, String> {
+        match payload.tool_name.as_str() {
+            _ if payload.mcp_context.is_some() => payload.invoke(),
+            "run_shell_command" => payload.shell(),
+            "activate_skill" => payload.skill("name"),
+            "read_file" => payload.read("file_path"),
+            "list_directory" => payload.search("dir_path", None, false),
+            "glob" => payload.search("dir_path", payload.optional("pattern"), false),
+            "grep_search" => payload.search("dir_path", None, true),
             "read_many_files" => {
-                let patterns =
-                    it.tool_input.get("include").and_then(Value::as_array).into_iter().flatten();
-                it.search("dir_path", patterns.filter_map(Value::as_str), true)
+                let patterns = payload
+                    .tool_input
+                    .get("include")
+                    .and_then(Value::as_array)
+                    .into_iter()
+                    .flatten();
+                payload.search("dir_path", patterns.filter_map(Value::as_str), true)
             }
             // It would decode these, and so write elsewhere.
-            "write_file" | "replace" if is_encoded(it.text("file_path")?) => {
+            "write_file" | "replace" if is_encoded(payload.text("file_path")?) => {
                 Err("a file's name cannot have a %-escape here; use a shell command".to_owned())
             }
-            "write_file" => it.put("file_path", "content"),
-            "replace" => it.replace(["file_path", "old_string", "new_string", "allow_multiple"]),
+            "write_file" => payload.put("file_path", "content"),
+            "replace" => {
+                payload.replace(["file_path", "old_string", "new_string", "allow_multiple"])
+            }
             "web_fetch" => {
                 let words = ["url", "prompt"]
                     .iter()
-                    .filter_map(|key| it.optional(key))
+                    .filter_map(|key| payload.optional(key))
                     .flat_map(str::split_whitespace);
                 payload::fetch(words.filter(|word| word.contains("://")))
             }
             "google_web_search" => payload::web_search(),
             name if name.starts_with("tracker_")
-                || INTERNAL.split_whitespace().any(|it| it == name) =>
+                || INTERNAL.split_whitespace().any(|internal| internal == name) =>
             {
                 Ok(Act::Internal)
             }
-            _ => it.invoke(),
+            _ => payload.invoke(),
         }
     }
 
@@ -189,7 +196,7 @@ impl HarnessAdapter for Gemini {
 }
 
 fn is_encoded(path: &str) -> bool {
-    path.as_bytes()
-        .windows(3)
-        .any(|it| matches!(it, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit()))
+    path.as_bytes().windows(3).any(
+        |bytes| matches!(bytes, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit()),
+    )
 }

@@ -157,12 +157,12 @@ impl ServerHandler for Server {
 
 impl Server {
     fn list(&self) -> String {
-        let describe = |it: ListedSkill| json!({"name": it.name, "description": it.description, "level": it.level, "path": it.path.to_string_lossy()});
+        let describe = |skill: ListedSkill| json!({"name": skill.name, "description": skill.description, "level": skill.level, "path": skill.path.to_string_lossy()});
         Value::from_iter(self.handle.skills().into_iter().map(describe)).to_string()
     }
 
     fn activate(&self, name: &str) -> Result<ListedSkill, String> {
-        let skill = self.handle.skills().into_iter().find(|it| it.name == name);
+        let skill = self.handle.skills().into_iter().find(|skill| skill.name == name);
         let skill = skill
             .ok_or_else(|| format!("no vetted skill is named {name}; list_skills names them"))?;
         self.handle.hook(HookEvent::Slash(name.to_owned())).map(|()| skill)
@@ -171,7 +171,7 @@ impl Server {
     fn read(&self, name: &str, file: &Path) -> Result<String, String> {
         let ListedSkill { bytes, path, .. } = self.activate(name)?;
         let real = bytes.join(file.strip_prefix(&path).unwrap_or(file)).canonicalize();
-        let real = real.ok().filter(|it| it.starts_with(&bytes) && it.is_file());
+        let real = real.ok().filter(|file| file.starts_with(&bytes) && file.is_file());
         let real = real.ok_or_else(|| format!("{name} has no file {}", file.display()))?;
         files::require_text(&real)
             .map_err(|_| format!("{} is not a text of at most 1 MiB; use exec", file.display()))

@@ -141,7 +141,7 @@ impl FrontEnd for Harness {
         launch
             .arguments
             .refuse(&["-w", "--worktree"], "makes a checkout whose skills are not vetted")
-            .map_err(|it| it.help("make the worktree with git, and start there"))?;
+            .map_err(|error| error.help("make the worktree with git, and start there"))?;
         self.adapter.equip(&mut launch)?;
         let (version, tested) = (probe::version(home, program), self.adapter.tested_version());
         if version != tested {
@@ -155,7 +155,7 @@ impl FrontEnd for Harness {
         let Launch { arguments, variables, grafts, bundled, .. } = launch;
         let environment =
             env::vars_os().chain(variables.into_iter().map(|(k, v)| (k.into(), v.into())));
-        let here = env::current_dir().ok().filter(|it| it.starts_with(workspace));
+        let here = env::current_dir().ok().filter(|here| here.starts_with(workspace));
         let command = [program.into()].into_iter().chain(arguments.0);
         let cwd = here.as_deref().unwrap_or(workspace);
         let environment = environment.chain([("PWD".into(), cwd.into())]);
@@ -181,7 +181,7 @@ impl FrontEnd for Harness {
 
 /// A harness's own folder, wherever this variable has moved it.
 fn moved(variable: &str, default: PathBuf) -> PathBuf {
-    env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute()).unwrap_or(default)
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or(default)
 }
 
 /// A command line that hands `script` to the supervisor.

@@ -70,9 +70,9 @@ impl HarnessAdapter for OpenCode {
         launch.arguments.refuse(&["--pure"], "switches plugins off")?;
         launch.arguments.refuse(&["--attach"], "runs the session elsewhere")?;
         files::write_unsynced(&launch.kit.join("opencode.ts"), PLUGIN)?;
-        let theirs = env::var(CONFIG).ok().filter(|it| !it.trim().is_empty());
+        let theirs = env::var(CONFIG).ok().filter(|text| !text.trim().is_empty());
         let mut config =
-            theirs.map_or(Ok(json!({})), |it| files::parse_json(Path::new(CONFIG), &it))?;
+            theirs.map_or(Ok(json!({})), |text| files::parse_json(Path::new(CONFIG), &text))?;
         // It silently skips a plugin that fails to load. The plugin lifts this denial.
         let ours = json!({"plugin": [format!("file://{KIT}/opencode.ts")], "shell": SHELL, "permission": {"**": "deny"}});
         merge(&mut config, ours);
@@ -80,25 +80,27 @@ impl HarnessAdapter for OpenCode {
         Ok(())
     }
 
-    fn act(&self, it: &Payload) -> Result<Act, String> {
-        match it.tool_name.as_str() {
-            "bash" => it.shell(),
-            "skill" => it.skill("name"),
-            "read" | "lsp" => it.read("filePath"),
-            "list" => it.search("path", None, false),
-            "glob" => it.search("path", it.optional("pattern"), false),
-            "grep" => it.search("path", None, true),
+    fn act(&self, payload: &Payload) -> Result<Act, String> {
+        match payload.tool_name.as_str() {
+            "bash" => payload.shell(),
+            "skill" => payload.skill("name"),
+            "read" | "lsp" => payload.read("filePath"),
+            "list" => payload.search("path", None, false),
+            "glob" => payload.search("path", payload.optional("pattern"), false),
+            "grep" => payload.search("path", None, true),
             // To OpenCode that is a folder named ~, and to the gate the home folder.
-            "write" | "edit" if it.path("filePath")?.starts_with("~") => {
+            "write" | "edit" if payload.path("filePath")?.starts_with("~") => {
                 Err("give the file's absolute path".to_owned())
             }
-            "write" => it.put("filePath", "content"),
-            "edit" => it.replace(["filePath", "oldString", "newString", "replaceAll"]),
-            "apply_patch" => patch::edits(it.text("patchText")?).map(Act::Write),
-            "webfetch" => payload::fetch([it.text("url")?]),
+            "write" => payload.put("filePath", "content"),
+            "edit" => payload.replace(["filePath", "oldString", "newString", "replaceAll"]),
+            "apply_patch" => patch::edits(payload.text("patchText")?).map(Act::Write),
+            "webfetch" => payload::fetch([payload.text("url")?]),
             "websearch" | "codesearch" => payload::web_search(),
-            name if INTERNAL.split_whitespace().any(|it| it == name) => Ok(Act::Internal),
-            _ => it.invoke(),
+            name if INTERNAL.split_whitespace().any(|internal| internal == name) => {
+                Ok(Act::Internal)
+            }
+            _ => payload.invoke(),
         }
     }
 

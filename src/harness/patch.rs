@@ -19,9 +19,10 @@ struct Hunk {
 
 /// Refuses whatever a more lenient reader could take for one more file.
 pub fn edits(patch: &str) -> Result<Vec<Edit>, String> {
-    let is_header = |line: &&str| HEADERS.iter().any(|it| line.starts_with(it));
+    let is_header = |line: &&str| HEADERS.iter().any(|header| line.starts_with(header));
     let is_odd = |line: &&str| {
-        let looks_like = |it: &&str| line.trim_start_matches(is_blank).starts_with(it.trim_end());
+        let looks_like =
+            |known: &&str| line.trim_start_matches(is_blank).starts_with(known.trim_end());
         !is_header(line) && HEADERS.iter().any(looks_like)
             || line.starts_with("***") && !is_header(line) && !MARKS.contains(&line.trim_end())
     };
@@ -34,10 +35,10 @@ pub fn edits(patch: &str) -> Result<Vec<Edit>, String> {
         let path_in =
             |line: &str| plain_path(line.split_once(": ").unwrap_or_default().1.trim_ascii());
         let path = path_in(header)?;
-        let moved = lines.next_if(|it| it.starts_with(HEADERS[3])).map(path_in).transpose()?;
+        let moved = lines.next_if(|line| line.starts_with(HEADERS[3])).map(path_in).transpose()?;
         let body = Vec::from_iter(std::iter::from_fn(|| lines.next_if(|line| !is_header(line))));
         let body = body.into_iter().take_while(|line| line.trim_end() != MARKS[1]);
-        match (HEADERS.iter().position(|it| header.starts_with(it)), moved) {
+        match (HEADERS.iter().position(|known| header.starts_with(known)), moved) {
             (Some(0), None) => {
                 let text = body
                     .filter_map(|line| line.strip_prefix('+'))
@@ -47,7 +48,7 @@ pub fn edits(patch: &str) -> Result<Vec<Edit>, String> {
             }
             (Some(1), None) => edits.push(Edit { path, change: Change::Delete }),
             (Some(2), moved) => {
-                let (hunks, moved) = (hunks(body), moved.filter(|it| *it != path));
+                let (hunks, moved) = (hunks(body), moved.filter(|target| *target != path));
                 let change =
                     Change::From(path.clone(), Box::new(move |text| apply(hunks.as_ref()?, text)));
                 edits.push(Edit { path: moved.clone().unwrap_or(path.clone()), change });
@@ -101,7 +102,7 @@ fn apply(hunks: &[Hunk], text: &str) -> Option<String> {
 
 /// Exactly if it can, and otherwise with less and less regard for spaces, as the harnesses do.
 fn find(lines: &[&str], wanted: &[String], from: usize) -> Option<usize> {
-    let forms: [fn(&str) -> &str; 3] = [|it| it, str::trim_end, str::trim];
+    let forms: [fn(&str) -> &str; 3] = [|line| line, str::trim_end, str::trim];
     forms.iter().find_map(|form| {
         let fits = |window: &[&str]| window.iter().zip(wanted).all(|(a, b)| form(a) == form(b));
         Some(from + lines.get(from..)?.windows(wanted.len()).position(fits)?)

@@ -47,8 +47,9 @@ pub struct McpContext {
 impl Payload {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         // A call must be read exactly as the harness reads it. A report only needs to arrive.
-        let mended =
-            || json::object(&mend_surrogates(bytes)?).ok().filter(|it: &Self| !it.is_call());
+        let mended = || {
+            json::object(&mend_surrogates(bytes)?).ok().filter(|payload: &Self| !payload.is_call())
+        };
         json::object(bytes)
             .or_else(|why| mended().ok_or(format!("the hook's payload is malformed: {why}")))
     }
@@ -60,7 +61,7 @@ impl Payload {
     /// `None` for an event that needs no answer.
     pub fn event(&self, adapter: &dyn HarnessAdapter) -> Result<Option<HookEvent>, String> {
         let cwd = || {
-            let cwd = Some(self.cwd.clone()).filter(|it| it.is_absolute());
+            let cwd = Some(self.cwd.clone()).filter(|path| path.is_absolute());
             cwd.ok_or_else(|| "the hook's payload lacks an absolute `cwd`".to_owned())
         };
         Ok(Some(match self.hook_event_name.as_str() {
@@ -78,11 +79,12 @@ impl Payload {
             }
             "PostToolUse" | "PostToolUseFailure" | "AfterTool" => {
                 let reported = [Some(&self.error), self.tool_response.get("error")];
-                let error = reported.into_iter().flatten().find(|it| !it.is_null());
+                let error = reported.into_iter().flatten().find(|error| !error.is_null());
                 HookEvent::After {
                     id: self.id(),
-                    error: error
-                        .map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned)),
+                    error: error.map(|error| {
+                        error.as_str().map_or_else(|| error.to_string(), str::to_owned)
+                    }),
                 }
             }
             "UserPromptSubmit" | "BeforeAgent" => {
@@ -101,8 +103,8 @@ impl Payload {
             let mut input = self.tool_input.clone();
             if let Some(fields) = input.as_object_mut() {
                 fields.remove(PASS);
-                fields.extend(self.path("file_path").ok().map(|it| {
-                    ("file_path".to_owned(), self.cwd.join(it).to_string_lossy().into())
+                fields.extend(self.path("file_path").ok().map(|file| {
+                    ("file_path".to_owned(), self.cwd.join(file).to_string_lossy().into())
                 }));
                 fields.sort_keys();
             }
@@ -132,7 +134,7 @@ impl Payload {
             .optional(key)
             .ok_or_else(|| format!("the call to {} lacks the text `{key}`", self.tool_name))?;
         Some(text)
-            .filter(|it| key != "command" || !it.contains('\0'))
+            .filter(|text| key != "command" || !text.contains('\0'))
             .ok_or_else(|| "a command cannot hold a NUL".to_owned())
     }
 
@@ -164,7 +166,8 @@ impl Payload {
             let names = || Path::new(pattern).iter();
             let is_fixed =
                 |name: &&std::ffi::OsStr| !name.to_string_lossy().contains(['*', '?', '[', '{']);
-            let climbs = names().skip_while(is_fixed).any(|it| it.to_string_lossy().contains(".."));
+            let climbs =
+                names().skip_while(is_fixed).any(|name| name.to_string_lossy().contains(".."));
             (!climbs).then(|| base.join(PathBuf::from_iter(names().take_while(is_fixed))))
         };
         let mut paths: Vec<_> = patterns
@@ -186,11 +189,11 @@ impl Payload {
     /// The keys of the path, the old text, the new text, and the flag for every occurrence.
     pub fn replace(&self, [path, old, new, all]: [&str; 4]) -> Result<Act, String> {
         let (old, new) = (self.text(old)?.to_owned(), self.text(new)?.to_owned());
-        let all = self.tool_input.get(all).is_some_and(|it| it == true);
+        let all = self.tool_input.get(all).is_some_and(|flag| flag == true);
         self.rewrite(path, move |text| {
             let is_crlf = !text.contains(&old) && text.contains("\r\n");
-            let [old, new] =
-                [&old, &new].map(|it| if is_crlf { it.replace('\n', "\r\n") } else { it.clone() });
+            let [old, new] = [&old, &new]
+                .map(|side| if is_crlf { side.replace('\n', "\r\n") } else { side.clone() });
             let found = text.matches(&old).count();
             (found == 1 || all && found > 1 && !old.is_empty()).then(|| text.replace(&old, &new))
         })
@@ -210,7 +213,7 @@ impl Payload {
         let mcp = self
             .mcp_context
             .as_ref()
-            .map(|it| format!("mcp__{}__{}", it.server_name, it.tool_name));
+            .map(|context| format!("mcp__{}__{}", context.server_name, context.tool_name));
         Ok(Act::Invoke {
             name: mcp.unwrap_or_else(|| self.tool_name.clone()),
             arguments: self.tool_input.clone(),
@@ -222,7 +225,7 @@ impl Payload {
 /// It escapes no whole character that way.
 fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
     let escape: Regex = Regex::new(r"(\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}").ok()?;
-    let mend = |it: &Captures<'_>| if it.get(1).is_some() { r"\\" } else { "\u{fffd}" };
+    let mend = |found: &Captures<'_>| if found.get(1).is_some() { r"\\" } else { "\u{fffd}" };
     Some(escape.replace_all(json, mend).into_owned())
 }
 
@@ -240,7 +243,7 @@ pub fn plain_path(text: &str) -> Result<PathBuf, String> {
 
 pub fn fetch<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<Act, String> {
     let endpoint = |text: &str| {
-        let url = url::Url::parse(text).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.as_ref()
             .and_then(Endpoint::of_url)
             .ok_or_else(|| format!("`{text}` is not an http or https URL"))

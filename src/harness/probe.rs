@@ -25,7 +25,7 @@ pub fn find(name: &OsStr) -> Result<PathBuf> {
         false => vec![PathBuf::new()],
     };
     let mut paths = folders.into_iter().filter_map(|dir| std::path::absolute(dir.join(name)).ok());
-    paths.find(|it| it.is_file() && access(it, Access::EXEC_OK).is_ok()).ok_or_else(|| {
+    paths.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok()).ok_or_else(|| {
         Error::input(format!("{} was not found", name.display()))
             .help("install it, or give its path")
     })
@@ -45,7 +45,7 @@ pub fn remembered(
     question: &str,
     ask: impl FnOnce(&Path) -> Result<String>,
 ) -> Result<(String, PathBuf)> {
-    let stamp = rustix::fs::stat(program).map(|it| Stamp::of(&it)).ok();
+    let stamp = rustix::fs::stat(program).map(|stat| Stamp::of(&stat)).ok();
     let (program, release) = (resolve(program), env!("CARGO_PKG_VERSION"));
     let key = Hash::of(format!("{program:?} {stamp:?} {question} {release}"));
     let dir = home.state.join("harnesses").join(format!("{key:.32}"));
@@ -64,11 +64,11 @@ pub fn version(home: &Home, program: &Path) -> String {
     let ask = |_: &Path| {
         let output =
             Command::new(program).arg("--version").current_dir("/").stdin(Stdio::null()).output();
-        let text =
-            String::from_utf8_lossy(&output.map(|it| it.stdout).unwrap_or_default()).into_owned();
+        let text = String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default())
+            .into_owned();
         let mut words = text.split_whitespace();
         Ok(words
-            .find(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+            .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
             .unwrap_or("unknown")
             .to_owned())
     };

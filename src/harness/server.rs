@@ -84,7 +84,7 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
         return client.answer(&hook(stream, adapter, handle));
     }
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
-    let script = job.command.first().map(|it| it.to_string_lossy()).unwrap_or_default();
+    let script = job.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
     let Some((command, script)) = adapter.shell(&script, &job) else {
         drop(streams);
         return client.answer(&Answer::Unconfined);
@@ -118,11 +118,11 @@ fn hook(stream: OwnedFd, adapter: &dyn HarnessAdapter, handle: &Handle) -> Answe
     let is_gated = matches!(&event, HookEvent::Before(call) if !matches!(call.act, Act::Internal));
     let lines = |reason: &str| Vec::from_iter(reason.lines().map(|line| escape(line).into_owned()));
     let printed = match (handle.hook(event), payload.filter(|_| is_gated)) {
-        (Ok(()), payload) => payload.and_then(|it| adapter.allow(&it)),
+        (Ok(()), payload) => payload.and_then(|payload| adapter.allow(&payload)),
         (Err(reason), Some(_)) => Some(adapter.deny(&lines(&reason).join("\n"))),
         (Err(reason), None) => return Answer::saying(BLOCK, reason.lines()),
     };
-    Answer::Print(printed.map(|it| it.to_string()).unwrap_or_default())
+    Answer::Print(printed.map(|value| value.to_string()).unwrap_or_default())
 }
 
 fn read(stream: OwnedFd) -> Result<Payload, String> {

@@ -1,4 +1,4 @@
-//! Labels in motion (G3), and secrets.
+//! Labels through a session (G3), and secrets.
 
 use serde_json::json;
 

@@ -9,9 +9,9 @@ mod ending;
 mod guardian;
 mod harness;
 mod model;
-mod motion;
 mod promises;
 mod questions;
+mod restrictions;
 mod script;
 #[path = "../support/mod.rs"]
 mod support;

@@ -284,7 +284,7 @@ fn look_in(dir: &Path, is_top: bool) -> io::Result<(Vec<Root>, Vec<PathBuf>)> {
         }
         let is_dir = match entry.file_type() {
             FileType::RegularFile => continue,
-            FileType::Unknown => dir.join(name).symlink_metadata().is_ok_and(|it| it.is_dir()),
+            FileType::Unknown => dir.join(name).symlink_metadata().is_ok_and(|meta| meta.is_dir()),
             kind => kind == FileType::Directory,
         };
         match project_roots().iter().find(|(root, _)| Path::new(root).starts_with(name)) {
@@ -292,7 +292,7 @@ fn look_in(dir: &Path, is_top: bool) -> io::Result<(Vec<Root>, Vec<PathBuf>)> {
             Some((root, agents)) if name != "skills" => {
                 roots.push(Root { dir: dir.join(root), agents })
             }
-            _ if [".", "..", ".git", "node_modules"].iter().any(|it| name == *it) => {}
+            _ if [".", "..", ".git", "node_modules"].iter().any(|skipped| name == *skipped) => {}
             _ => folders.extend(is_dir.then(|| dir.join(name))),
         }
     }

@@ -82,14 +82,19 @@ impl<'a> Folders<'a> {
         let held = fs::read_dir(&plugins).into_iter().flatten().flatten().map(|entry| entry.path());
         let listed = installed.iter().flat_map(install_paths);
         roots.extend(
-            held.filter(|dir| !is_catalogue(dir)).chain(listed).map(|it| root(it, &[Claude])),
+            held.filter(|dir| !is_catalogue(dir))
+                .chain(listed)
+                .map(|folder| root(folder, &[Claude])),
         );
 
         let mut add = |file: PathBuf, pointer: &str, base: &Path, agents| {
             let settings = read(&file).unwrap_or_default();
             let listed = settings.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
             roots.extend(listed.filter_map(Value::as_str).map(|dir| {
-                root(dir.strip_prefix("~/").map_or(base.join(dir), |it| self.home.join(it)), agents)
+                root(
+                    dir.strip_prefix("~/").map_or(base.join(dir), |rest| self.home.join(rest)),
+                    agents,
+                )
             }));
         };
         let own = OpenClaw.folder(self.home);
@@ -109,7 +114,9 @@ impl<'a> Folders<'a> {
 fn install_paths(list: &Value) -> Vec<PathBuf> {
     let plugins = list.get("plugins").and_then(Value::as_object).into_iter().flatten();
     plugins
-        .flat_map(|(_, it)| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice))
-        .filter_map(|it| it.get("installPath")?.as_str().map(PathBuf::from))
+        .flat_map(|(_, installed)| {
+            installed.as_array().map_or(std::slice::from_ref(installed), Vec::as_slice)
+        })
+        .filter_map(|installation| installation.get("installPath")?.as_str().map(PathBuf::from))
         .collect()
 }

@@ -51,7 +51,8 @@ impl NativeCall {
             Target::HostProgram(name) => NativeTarget::HostProgram(name),
             Target::Payment { token, amount } => NativeTarget::Payment(token, amount),
         };
-        let named = GUARDS.into_iter().find(|(it, _)| *it == call.guard).map(|(_, name)| name);
+        let named =
+            GUARDS.into_iter().find(|(guard, _)| *guard == call.guard).map(|(_, name)| name);
         // What these two mean is in the call's kind already.
         let is_plain = matches!(call.guard, Guard::None | Guard::Repository | Guard::Scratch);
         let guard = (!is_plain).then(|| named.unwrap_or("protected").to_owned());
@@ -59,18 +60,21 @@ impl NativeCall {
     }
 
     pub fn read(self) -> Result<Call, String> {
-        let path = |it: RawPath| PathBuf::from(&*it);
+        let path = |raw: RawPath| PathBuf::from(&*raw);
         let target = match self.target {
-            NativeTarget::Path(it) => Target::Path(path(it)),
-            NativeTarget::NewFolder(it) => Target::NewFolder(path(it)),
-            NativeTarget::Endpoint(it) => Target::Endpoint(it.parse()?),
-            NativeTarget::Name(it) => Target::Name(it),
-            NativeTarget::HostProgram(it) => Target::HostProgram(it),
+            NativeTarget::Path(named) => Target::Path(path(named)),
+            NativeTarget::NewFolder(named) => Target::NewFolder(path(named)),
+            NativeTarget::Endpoint(named) => Target::Endpoint(named.parse()?),
+            NativeTarget::Name(named) => Target::Name(named),
+            NativeTarget::HostProgram(named) => Target::HostProgram(named),
             NativeTarget::Payment(token, amount) => Target::Payment { token, amount },
         };
         // A later release's guard counts as the strictest of ours.
         let guard = self.guard.map_or(Guard::None, |name| {
-            GUARDS.into_iter().find(|(_, it)| *it == name).map_or(Guard::Protected, |(it, _)| it)
+            GUARDS
+                .into_iter()
+                .find(|(_, known)| *known == name)
+                .map_or(Guard::Protected, |(guard, _)| guard)
         });
         Ok(Call { kind: self.kind, target, guard })
     }

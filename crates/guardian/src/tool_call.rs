@@ -49,7 +49,7 @@ struct Tool {
 
 fn arguments(payload: &Value) -> Option<BTreeMap<&str, &Value>> {
     let wrapped = payload.get("arguments")?.as_object()?;
-    wrapped.iter().map(|(name, it)| Some((name.as_str(), it.get("value")?))).collect()
+    wrapped.iter().map(|(name, wrapped)| Some((name.as_str(), wrapped.get("value")?))).collect()
 }
 
 impl ToolCall {
@@ -72,27 +72,31 @@ impl ToolCall {
         kinds.sort();
         kinds.dedup();
 
-        let mut it = Self::of(name, Vec::new());
+        let mut call = Self::of(name, Vec::new());
         let mut is_understood = !kinds.is_empty() && claimed != Some(None);
         for kind in kinds {
             let texts = texts(kind, &arguments);
             if kind == Kind::SpawnProc {
                 let mut lines = texts.unwrap_or_else(|| vec![Cow::Borrowed("")]);
                 lines.extend(raw_command.map(Cow::Borrowed));
-                it.add_commands(&lines);
+                call.add_commands(&lines);
                 continue;
             }
             let targets = match kind {
-                Kind::Pay => payment(&arguments).map(|it| vec![it]),
+                Kind::Pay => payment(&arguments).map(|payment| vec![payment]),
                 _ => texts.and_then(|all| all.iter().map(|text| target(kind, text)).collect()),
             };
             let targets = targets.unwrap_or_default();
             is_understood &= !targets.is_empty();
-            it.calls.extend(targets.into_iter().map(|target| Call::new(kind, target)));
+            call.calls.extend(targets.into_iter().map(|target| Call::new(kind, target)));
         }
-        let by_name = Call::new(Kind::ToolInvoke, Target::Name(it.tool.to_string()));
-        if is_understood { &mut it.mentions } else { &mut it.calls }.push(by_name);
-        Ok(it)
+        let by_name = Call::new(Kind::ToolInvoke, Target::Name(call.tool.to_string()));
+        if is_understood {
+            call.mentions.push(by_name);
+        } else {
+            call.calls.push(by_name);
+        }
+        Ok(call)
     }
 
     /// A tool of which only the name means anything here, such as an MCP server's.
@@ -130,8 +134,9 @@ impl ToolCall {
             }
         };
         self.calls.retain(|claimed| claimed.kind != call.kind);
-        let is_by_name =
-            |it: &mut Call| it.kind == Kind::ToolInvoke && matches!(it.target, Target::Name(_));
+        let is_by_name = |call: &mut Call| {
+            call.kind == Kind::ToolInvoke && matches!(call.target, Target::Name(_))
+        };
         self.mentions.extend(self.calls.extract_if(.., is_by_name));
         self.calls.push(call);
     }
@@ -146,15 +151,18 @@ impl ToolCall {
         let on_host = |program: &str| Call::on_host(clip(program, 512));
         for line in lines.iter().map(|line| line.trim()).chain(lines.is_empty().then_some("")) {
             let words = (!line.contains(SYNTAX)).then(|| shlex::split(line)).flatten();
-            let program = words.as_ref().and_then(|it| it.first()).filter(|it| !it.contains('='));
+            let program =
+                words.as_ref().and_then(|words| words.first()).filter(|word| !word.contains('='));
             let call = on_host(program.map_or("sh", String::as_str));
             if !self.calls.contains(&call) {
                 self.calls.push(call);
             }
             let programs = line.split(SYNTAX).filter_map(|part| {
                 let mut words =
-                    part.split_whitespace().map(|it| it.trim_matches(['"', '\'', '\\']));
-                words.find(|it| !it.contains('=') && !it.starts_with('-') && !WRAPPERS.contains(it))
+                    part.split_whitespace().map(|word| word.trim_matches(['"', '\'', '\\']));
+                words.find(|word| {
+                    !word.contains('=') && !word.starts_with('-') && !WRAPPERS.contains(word)
+                })
             });
             self.mentions.extend(programs.take(256).map(on_host));
         }
@@ -164,7 +172,8 @@ impl ToolCall {
 /// `None` if a target is not a string or a list of them.
 fn texts<'a>(kind: Kind, arguments: &BTreeMap<&str, &'a Value>) -> Option<Vec<Cow<'a, str>>> {
     let names = capabilities::arguments_of(kind);
-    let named = arguments.iter().filter(|(it, _)| names.iter().any(|n| n.eq_ignore_ascii_case(it)));
+    let named =
+        arguments.iter().filter(|(name, _)| names.iter().any(|n| n.eq_ignore_ascii_case(name)));
     let mut found = Vec::new();
     for (_, value) in named {
         let items = value.as_array().map_or(std::slice::from_ref(*value), Vec::as_slice);
@@ -204,14 +213,14 @@ fn target(kind: Kind, text: &str) -> Option<Target> {
 fn payment(arguments: &BTreeMap<&str, &Value>) -> Option<Target> {
     let amount = arguments.get("amount")?;
     let amount = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned).parse().ok()?;
-    let token = arguments.get("currency")?.as_str().filter(|it| it.len() <= 32)?;
+    let token = arguments.get("currency")?.as_str().filter(|code| code.len() <= 32)?;
     Some(Target::Payment { token: token.to_ascii_uppercase(), amount })
 }
 
 /// What stays the same when a client sends a call again to learn an approver's answer.
 pub fn essence(method: &str, payload: &Value) -> Value {
     if method != hooks::TOOL_CALL {
-        return json!({ "arguments": payload.get("params").and_then(|it| it.get("arguments")) });
+        return json!({ "arguments": payload.get("params").and_then(|params| params.get("arguments")) });
     }
     json!({
         "arguments": arguments(payload),

@@ -38,10 +38,11 @@ fn proxy() {
         let length = head.parse(&again.preface).unwrap().unwrap();
         assert!(head.path.unwrap().starts_with('/') && input.ends_with(&again.preface[length..]));
         let values = |name: &str| {
-            let named = head.headers.iter().filter(|it| it.name.eq_ignore_ascii_case(name));
-            Vec::from_iter(named.map(|it| String::from_utf8_lossy(it.value)))
+            let named = head.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
+            Vec::from_iter(named.map(|header| String::from_utf8_lossy(header.value)))
         };
-        let hosts = Vec::from_iter(values("host").iter().map(|it| Endpoint::parse(it, Some(80))));
+        let hosts =
+            Vec::from_iter(values("host").iter().map(|host| Endpoint::parse(host, Some(80))));
         assert_eq!(hosts, [Some(endpoint.clone())]);
         assert!(values("connection") == ["close"] || values("connection") == ["upgrade"]);
         assert!(values("proxy-authorization").is_empty());

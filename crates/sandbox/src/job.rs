@@ -59,14 +59,14 @@ impl Job {
         prepare: impl Fn(&mut Command) -> &mut Command,
     ) -> io::Result<Child> {
         let name = self.program();
-        let path = self.environment.iter().rfind(|(it, _)| it.as_os_str() == "PATH");
+        let path = self.environment.iter().rfind(|(variable, _)| variable.as_os_str() == "PATH");
         let found = path.filter(|_| !name.as_bytes().contains(&b'/')).and_then(|(_, path)| {
             std::env::split_paths(&**path)
                 .map(|dir| self.cwd.join(dir).join(name))
-                .find(|it| it.exists())
+                .find(|file| file.exists())
         });
         let quick =
-            found.and_then(|it| prepare(self.command_for(it.as_ref()).arg0(name)).spawn().ok());
+            found.and_then(|file| prepare(self.command_for(file.as_ref()).arg0(name)).spawn().ok());
         quick.map_or_else(|| prepare(&mut self.to_command()).spawn(), Ok)
     }
 

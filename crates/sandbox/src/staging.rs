@@ -168,8 +168,9 @@ impl Staging {
         let is_mounted = |path: &&PathBuf| self.mounts.iter().any(|(at, _)| at == *path);
         let not_for_git = self.view.not_for_git.iter().filter(is_mounted);
         let not_for_git = not_for_git.map(|path| path.clone().into()).collect();
-        let fds =
-            Vec::from_iter(sharing.iter().flat_map(|it| [it.mount.as_fd(), it.claims.as_fd()]));
+        let fds = Vec::from_iter(
+            sharing.iter().flat_map(|sharing| [sharing.mount.as_fd(), sharing.claims.as_fd()]),
+        );
         sandbox
             .build(Plan { root, mounts, forwards, workspace: workspace.into(), not_for_git }, &fds)
     }

@@ -123,7 +123,7 @@ impl View {
     /// could take away by removing them, unless they are mounts here as well.
     pub fn share_tmp(&mut self, reserved: &[PathBuf]) {
         for path in reserved.iter().map(PathBuf::as_path).chain([Path::new(KIT)]) {
-            let is_file = path.metadata().is_ok_and(|it| !it.is_dir());
+            let is_file = path.metadata().is_ok_and(|meta| !meta.is_dir());
             let stub = if is_file { Layer::Substitute("/dev/null".into()) } else { Layer::Empty };
             self.layers.entry(path.to_owned()).or_insert(stub);
         }
@@ -167,7 +167,7 @@ impl View {
             _ if layers().any(|layer| matches!(layer, Layer::Hidden)) => Sight::Withheld,
             Some(Layer::Veil) => Sight::Withheld,
             Some(Layer::Substitute(_)) if path.starts_with(&self.home.user) => Sight::Withheld,
-            Some(Layer::Partial(globs)) if !globs.iter().any(|it| it.matches(path)) => {
+            Some(Layer::Partial(globs)) if !globs.iter().any(|glob| glob.matches(path)) => {
                 Sight::Absent
             }
             None
@@ -305,7 +305,8 @@ impl View {
         }
         // Below /tmp, what leads to a layer is read-only, or a write beside the workspace would
         // seem to succeed and then vanish.
-        let temporary = |up: &&Path| up.parent().is_some_and(|it| it == "/tmp" || it == "/var/tmp");
+        let temporary =
+            |up: &&Path| up.parent().is_some_and(|parent| parent == "/tmp" || parent == "/var/tmp");
         if let Some(top) =
             path.ancestors().skip(1).find(temporary).filter(|_| !matches!(layer, Layer::Hidden))
         {

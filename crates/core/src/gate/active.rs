@@ -67,11 +67,11 @@ impl Active {
     }
 
     pub(super) fn revocation(&self, revoked: &Revocations) -> Option<String> {
-        let digest = self.digest.filter(|it| revoked.digests.contains(it));
-        let signer = self.signers.iter().find(|it| revoked.signers.contains(it));
+        let digest = self.digest.filter(|digest| revoked.digests.contains(digest));
+        let signer = self.signers.iter().find(|signer| revoked.signers.contains(signer));
         digest
-            .map(|it| format!("{} is revoked", it.short()))
-            .or_else(|| signer.map(|it| format!("its signer {it} is revoked")))
+            .map(|digest| format!("{} is revoked", digest.short()))
+            .or_else(|| signer.map(|signer| format!("its signer {signer} is revoked")))
     }
 
     /// What is left of it after eviction. The model has read it, so it stays, as a stranger.

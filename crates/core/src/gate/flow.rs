@@ -72,7 +72,8 @@ impl Flow {
             ));
         }
         let mut cleared = self.sinks.iter().filter(|(matcher, _)| matcher.grants(call));
-        let may_send = *session == Label::default() || cleared.any(|(_, it)| it.dominates(session));
+        let may_send = *session == Label::default()
+            || cleared.any(|(_, clearance)| clearance.dominates(session));
         (call.is_outbound() && !may_send).then(|| {
             format!("the session is labelled {session}, and {target} is not cleared for that")
         })

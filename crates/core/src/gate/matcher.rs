@@ -39,7 +39,7 @@ impl Places {
 
     /// The same, for a capability that means this workspace and no other.
     pub fn spell_in_full(&self, path: &Path) -> String {
-        path.strip_prefix(&self.home).map_or_else(|_| spelled("", path), |it| spelled("~/", it))
+        path.strip_prefix(&self.home).map_or_else(|_| spelled("", path), |rest| spelled("~/", rest))
     }
 }
 

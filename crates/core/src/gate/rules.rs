@@ -26,14 +26,15 @@ impl Rules {
             let (effect, is_for_one_skill) = (rule.effect, rule.skill.is_some());
             let restricts: bool = effect != RuleEffect::Allow;
             let spellings = rule.capability.spellings(restricts).into_iter();
-            let forms = spellings.flat_map(|it| resolve(places.matcher(it), restricts));
+            let forms =
+                spellings.flat_map(|capability| resolve(places.matcher(capability), restricts));
             placed.extend(forms.map(|matcher| Placed { effect, matcher, is_for_one_skill }));
         }
         Self(placed)
     }
 
     pub fn with(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
-        self.0.iter().filter(move |it| it.effect == effect).map(|it| &it.matcher)
+        self.0.iter().filter(move |rule| rule.effect == effect).map(|rule| &rule.matcher)
     }
 
     pub fn denial(&self, call: &Call) -> Option<&Matcher> {
@@ -46,15 +47,15 @@ impl Rules {
 
     /// For when an active skill turns into a stranger.
     pub fn withdraw_skills_allowances(&mut self) {
-        self.0.retain(|it| it.effect != RuleEffect::Allow || !it.is_for_one_skill);
+        self.0.retain(|rule| rule.effect != RuleEffect::Allow || !rule.is_for_one_skill);
     }
 }
 
 /// An `allow` for one skill is not for a stranger beside it, or one that took its name.
 fn applies(rule: &Rule, active: &[Active]) -> bool {
     let Some(name) = &rule.skill else { return true };
-    let is_entitled = |it: &Active| {
-        if it.name == *name { !it.is_namesake } else { it.level > Level::Unverified }
+    let is_entitled = |skill: &Active| {
+        if skill.name == *name { !skill.is_namesake } else { skill.level > Level::Unverified }
     };
     active.iter().any(|skill| skill.name == *name)
         && (rule.effect != RuleEffect::Allow || active.iter().all(is_entitled))

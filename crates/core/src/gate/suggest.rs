@@ -46,7 +46,9 @@ pub fn suggest_grants<'a>(
         };
         paths = paths.into_iter().map(widen).collect();
     }
-    for path in paths.into_iter().filter(|path| path.to_str().is_some_and(|it| !it.contains('*'))) {
+    for path in
+        paths.into_iter().filter(|path| path.to_str().is_some_and(|text| !text.contains('*')))
+    {
         let spelled = spell(places, path);
         let tail = if folders.contains(path) { "/**" } else { "" };
         texts.insert(format!("{}({spelled}{tail})", Kind::FsWriteIrrev));

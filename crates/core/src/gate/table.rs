@@ -51,10 +51,12 @@ impl Table {
     ) -> Self {
         let mut granted = Vec::new();
         for (index, skill) in
-            active.iter().enumerate().filter(|(_, it)| it.level > Level::Unverified)
+            active.iter().enumerate().filter(|(_, skill)| skill.level > Level::Unverified)
         {
-            let forms =
-                skill.declared.iter().flat_map(|it| resolve(places.matcher(it.clone()), false));
+            let forms = skill
+                .declared
+                .iter()
+                .flat_map(|capability| resolve(places.matcher(capability.clone()), false));
             granted.extend(forms.map(|matcher| (index, matcher)));
         }
         let rules = Rules::new(rules, &active, &places, resolve);
@@ -79,8 +81,9 @@ impl Table {
 
     /// Takes on the terms of `next`, but not its fresh budget and label. True if a stranger has joined.
     pub(super) fn succeed(&mut self, next: Self) -> bool {
-        let strangers =
-            |it: &Self| it.active.iter().filter(|skill| skill.level == Level::Unverified).count();
+        let strangers = |table: &Self| {
+            table.active.iter().filter(|skill| skill.level == Level::Unverified).count()
+        };
         let joined = strangers(&next) > strangers(self);
         *self = Self { spent: std::mem::take(&mut self.spent), read: self.read.clone(), ..next };
         joined
@@ -145,14 +148,15 @@ impl Table {
     /// Whether a skill at `tested` or above is granted this call.
     pub fn is_in_tested_scope(&self, call: &Call) -> bool {
         let is_tested =
-            |owner: usize| self.active.get(owner).is_some_and(|it| it.level >= Level::Tested);
+            |owner: usize| self.active.get(owner).is_some_and(|skill| skill.level >= Level::Tested);
         self.granted.iter().any(|(owner, grant)| is_tested(*owner) && grant.grants(call))
     }
 
     /// The labelled paths that are above the session's label.
     pub fn covered(&self) -> impl Iterator<Item = &LabelledSource> {
         let (label, sources) = (self.label(), self.flow.iter().flat_map(|flow| &flow.sources));
-        sources.filter(move |it| it.matcher.paths.is_some() && !label.dominates(&it.label))
+        sources
+            .filter(move |source| source.matcher.paths.is_some() && !label.dominates(&source.label))
     }
 
     /// Paths that commands may not read. Reads are never asked about, so `ask` hides too.
@@ -173,7 +177,9 @@ impl Table {
             return Row::Broker;
         }
         let mut declared = self.active.iter().flat_map(|skill| &skill.declared);
-        if enclaved && !self.active.is_empty() && !declared.any(|it| it.kind().includes(call.kind))
+        if enclaved
+            && !self.active.is_empty()
+            && !declared.any(|capability| capability.kind().includes(call.kind))
         {
             return Row::Denied(format!("no active skill declares {}", call.kind));
         }
@@ -217,7 +223,7 @@ impl Table {
         let (enclaved, written) = (self.profile == Profile::Enclaved, call.written());
         let is_unconfined = matches!(call.target, Target::HostProgram(_));
         let leaves =
-            |fence: &PathBuf| is_unconfined || written.is_some_and(|it| !it.starts_with(fence));
+            |fence: &PathBuf| is_unconfined || written.is_some_and(|path| !path.starts_with(fence));
         let why = match call.guard {
             _ if enclaved && is_unconfined => {
                 "the enclaved profile runs nothing outside the sandbox"
@@ -258,7 +264,7 @@ impl Table {
                 .repository
                 .iter()
                 .chain([&self.places.workspace])
-                .any(|it| path.starts_with(it))
+                .any(|folder| path.starts_with(folder))
         };
         let by_default = self.profile == Profile::Open
             && self.active.is_empty()

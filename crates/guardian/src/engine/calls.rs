@@ -227,9 +227,10 @@ fn place(call: Call, places: &Places) -> Call {
     let Target::Path(path) = &call.target else { return call };
     let Places { workspace, home, .. } = places;
     let path =
-        tidy(&path.strip_prefix("~").map_or_else(|_| workspace.join(path), |it| home.join(it)));
+        tidy(&path.strip_prefix("~").map_or_else(|_| workspace.join(path), |rest| home.join(rest)));
     let is_inside = path.starts_with(workspace);
-    let is_credential = || AGENT_FILES.all_credentials().any(|it| path.starts_with(home.join(it)));
+    let is_credential =
+        || AGENT_FILES.all_credentials().any(|credential| path.starts_with(home.join(credential)));
     let (kind, guard) = match call.kind {
         Kind::FsRead if is_inside => (Kind::FsRead, Guard::None),
         Kind::FsRead if is_credential() => (Kind::FsRead, Guard::Asked),

@@ -24,7 +24,7 @@ pub struct State {
 
 impl State {
     pub fn has_negotiated(&self, method: &Name) -> bool {
-        let is_every_mcp = |it: &Name| hooks::mcp_method(it) == Some("*");
+        let is_every_mcp = |hook: &Name| hooks::mcp_method(hook) == Some("*");
         self.methods.contains(method)
             || hooks::mcp_method(method).is_some() && self.methods.iter().any(is_every_mcp)
     }

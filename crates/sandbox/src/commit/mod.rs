@@ -74,11 +74,12 @@ pub fn commit(
     let mut reached = Reached::default();
     if let Err(error) = commit.apply(request.effects(), &mut reached) {
         // A file that was in the workspace for a moment may have been written to there.
-        let is_only_copy = |step: &Step<'_>| match origins.get(step.index).map(|it| &it.source) {
-            _ if reached.exposed.contains(&step.index) => true,
-            Some(Source::Take(staged)) => !exists(staged),
-            _ => false,
-        };
+        let is_only_copy =
+            |step: &Step<'_>| match origins.get(step.index).map(|origin| &origin.source) {
+                _ if reached.exposed.contains(&step.index) => true,
+                Some(Source::Take(staged)) => !exists(staged),
+                _ => false,
+            };
         let left = progress::without_stopping(|| {
             rollback::roll_back(&commit.journal, workspace, aside, is_only_copy)
         })?;
@@ -172,8 +173,9 @@ impl Commit<'_> {
     /// Lets us into a folder that the command itself must have opened with `chmod`.
     fn open(&mut self, dir: &Path, needed: Access) -> Result<()> {
         if sys::access(dir, needed) == Err(Errno::ACCESS)
-            && let Some(stat) =
-                disk::stat(dir).at("read", dir)?.filter(|it| disk::kind(it) == FileType::Directory)
+            && let Some(stat) = disk::stat(dir)
+                .at("read", dir)?
+                .filter(|stat| disk::kind(stat) == FileType::Directory)
         {
             self.journal.opened.entry(dir.into()).or_insert(Mode::of(stat.st_mode));
             self.journal.save(self.workspace)?;

@@ -56,11 +56,13 @@ fn every_profile_level_kind_coverage_and_answer_meets_the_table() {
             let declared: [&[&str]; 3] = [&[&covering], &[&other], &[]];
             // The one default rule: in `open`, with no skill, files of the workspace may change.
             let by_default = words[..2] == ["open", "none"] && kind.as_str() == "fs.write.irrev";
-            let each = BROKERS.iter().flat_map(|it| answers.iter().map(move |answer| (it, answer)));
+            let each = BROKERS
+                .iter()
+                .flat_map(|broker| answers.iter().map(move |answer| (broker, answer)));
             for ((caps, cell), (&(choice, has_policy, asks), (answer, says_yes))) in declared
                 .into_iter()
                 .zip(&words[3..])
-                .flat_map(|it| each.clone().map(move |b| (it, b)))
+                .flat_map(|case| each.clone().map(move |b| (case, b)))
             {
                 let expected = match *cell {
                     "deny" => (false, 0),
@@ -69,7 +71,7 @@ fn every_profile_level_kind_coverage_and_answer_meets_the_table() {
                     _ if by_default && has_policy => (true, 0),
                     _ => (asks && *says_yes, u32::from(asks)),
                 };
-                let table = table(profile, &Vec::from_iter(level.map(|it| (it, caps))), &[]);
+                let table = table(profile, &Vec::from_iter(level.map(|level| (level, caps))), &[]);
                 rig.gate = Gate::with_table(
                     table,
                     choice,

@@ -86,7 +86,7 @@ impl Rig {
         audit::read(&self.home, self.log.id())
             .unwrap()
             .iter()
-            .map(|it| serde_json::json!(it))
+            .map(|record| serde_json::json!(record))
             .collect()
     }
 }

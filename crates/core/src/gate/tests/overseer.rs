@@ -44,6 +44,6 @@ fn an_overseer_judges_all_that_the_table_does_not_deny_before_anyone_is_asked() 
     let mut rig = Rig::new(table, Answer::once("yes".into()));
     rig.gate.overseer = Some(Box::new(Veto));
     let calls = [read("a"), reach("a.test:1"), write("denied")];
-    assert_eq!(calls.map(|it| rig.decide(&it, "").unwrap_err().is_vetoed), [true, true, false]);
+    assert_eq!(calls.map(|call| rig.decide(&call, "").unwrap_err().is_vetoed), [true, true, false]);
     assert_eq!(rig.asked.get(), 0);
 }

@@ -50,7 +50,7 @@ fn the_label_rises_with_what_is_read_and_bounds_what_is_sent() {
     assert!(rig.approves(&reach("hr.test:1")) && rig.approves(&named(Kind::SpawnProc, "sh")));
 
     assert!(rig.approves(&named(Kind::ToolInvoke, "crm")) && !rig.approves(&reach("hr.test:1")));
-    let raised = rig.records().into_iter().filter(|it| it["type"] == "label.raised");
+    let raised = rig.records().into_iter().filter(|record| record["type"] == "label.raised");
     assert_eq!((raised.count(), rig.asked.get()), (2, 0));
 }
 
@@ -116,9 +116,13 @@ fn a_revoked_skill_is_evicted_at_the_next_event_and_stays_so() {
     )
     .unwrap();
     let both = || {
-        Table::new(Profile::Open, places(), vec![skill("a"), skill("b")], &policy.rules, |it, _| {
-            vec![it]
-        })
+        Table::new(
+            Profile::Open,
+            places(),
+            vec![skill("a"), skill("b")],
+            &policy.rules,
+            |matcher, _| vec![matcher],
+        )
     };
     let also = vec!["fs.write.irrev(c)".parse().unwrap()];
     let mut rig = Rig::new(both(), Answer::Approve { reason: String::new(), also, repeats: false });
@@ -141,16 +145,18 @@ fn a_revoked_skill_is_evicted_at_the_next_event_and_stays_so() {
         let (table, post) =
             (rig.gate.table(), |name| rig.gate.would_approve(&named(Kind::Publish, name)));
         assert_eq!((table.level(), table.label()), (Some(Level::Unverified), label("internal")));
-        assert_eq!(["a", "b"].map(|it| table.is_granted(&write(it))), [false, true]);
-        assert_eq!(["a", "b"].map(|it| table.is_in_tested_scope(&write(it))), [false, true]);
+        assert_eq!(["a", "b"].map(|path| table.is_granted(&write(path))), [false, true]);
+        assert_eq!(["a", "b"].map(|path| table.is_in_tested_scope(&write(path))), [false, true]);
         assert_eq!(["own", "any", "not-any"].map(post), [false, true, false]);
         assert!(!rig.gate.would_approve(&write("c")));
         rig.gate.change_table(both());
     }
-    assert!(skill("a").revocation(&rig.gate.revocations).is_some_and(|it| it.contains("revoked")));
+    assert!(
+        skill("a").revocation(&rig.gate.revocations).is_some_and(|why| why.contains("revoked"))
+    );
     assert_eq!(skill("b").revocation(&rig.gate.revocations), None);
     assert!(rig.approves(&named(Kind::Publish, "any")));
-    assert_eq!(rig.records().iter().filter(|it| it["type"] == "skill.evicted").count(), 1);
+    assert_eq!(rig.records().iter().filter(|record| record["type"] == "skill.evicted").count(), 1);
 }
 
 #[test]
@@ -174,7 +180,7 @@ fn revoking_a_signer_evicts_their_skill_and_its_label_stays() {
     };
     let verified = trust.verify(&Signed::sign(manifest, &key).unwrap(), &name, digest).unwrap();
     let active = vec![Active::verified(&verified)];
-    let mut table = Table::new(Profile::Open, places(), active, &[], |it, _| vec![it]);
+    let mut table = Table::new(Profile::Open, places(), active, &[], |matcher, _| vec![matcher]);
     let mut revoked = Revocations::default();
     revoked.signers.insert(key.public().id());
     assert_eq!(table.evict(&revoked).len(), 1);
@@ -196,5 +202,5 @@ fn a_halted_gate_denies_everything() {
 fn a_fence_keeps_writes_in_whatever_is_granted() {
     let fenced = trusting(Profile::Open).fenced(Some(places().workspace));
     let calls = [write("a"), read("/h/a"), write("/h/a"), on_host("git")];
-    assert_eq!(calls.map(|it| fenced.forbidden(&it).is_some()), [false, false, true, true]);
+    assert_eq!(calls.map(|call| fenced.forbidden(&call).is_some()), [false, false, true, true]);
 }

@@ -12,7 +12,8 @@ fn folder(path: &str) -> Call {
 
 #[test]
 fn a_capability_grants_restricts_and_names_what_it_should() {
-    let (run, tool) = (|it| named(Kind::SpawnProc, it), |it| named(Kind::ToolInvoke, it));
+    let (run, tool) =
+        (|program| named(Kind::SpawnProc, program), |tool| named(Kind::ToolInvoke, tool));
     for (capability, call, expected) in [
         ("fs.write.irrev(a)", write("a"), "GRN"),
         ("fs.write.irrev(a)", write("a/b"), "GR."),
@@ -38,8 +39,9 @@ fn a_capability_grants_restricts_and_names_what_it_should() {
         ("tool.invoke(host:git)", on_host("gh"), "..."),
         ("net.egress(127.0.0.1)", reach("127.0.0.1:1"), "GR."),
     ] {
-        let it = matcher(capability);
-        let found = [(it.grants(&call), 'G'), (it.restricts(&call), 'R'), (it.names(&call), 'N')];
+        let rule = matcher(capability);
+        let found =
+            [(rule.grants(&call), 'G'), (rule.restricts(&call), 'R'), (rule.names(&call), 'N')];
         let found =
             String::from_iter(found.map(|(holds, letter)| if holds { letter } else { '.' }));
         assert_eq!(found, expected, "{capability} on {call}");
@@ -62,7 +64,8 @@ fn a_rule_for_one_skill_is_not_for_a_stranger() {
         (vec![raw("a", true)], (false, true)),
         (vec![vetted()], (false, false)),
     ] {
-        let table = Table::new(Profile::Open, places(), active, &policy.rules, |it, _| vec![it]);
+        let table =
+            Table::new(Profile::Open, places(), active, &policy.rules, |matcher, _| vec![matcher]);
         let (yes, no) = (named(Kind::Publish, "yes"), named(Kind::Publish, "no"));
         assert_eq!((table.policy_allows(&yes), table.denial(&no).is_some()), expected, "{table:?}");
     }
@@ -76,14 +79,15 @@ fn guards_and_rules_decide_what_can_be_granted_or_seen() {
         ("deny", "fs.read(c)"),
         ("deny", "fs.write.irrev(d)"),
     ];
-    let it = table(Profile::Open, &[(Level::Declared, &["fs.write.irrev(e)"])], &rules);
-    let listed =
-        |all: Vec<&Matcher>| Vec::from_iter(all.iter().map(|it| it.capability.to_string()));
-    assert_eq!(listed(it.allowances().collect()), ["fs.write.irrev(e)", "fs.read(a)"]);
-    assert_eq!(listed(it.unreadable().collect()), ["fs.read(c)", "fs.read(b)"]);
-    assert_eq!(["a", "b", "c"].map(|path| it.is_grantable(&read(path))), [true, false, false]);
-    assert_eq!(it.row(&Call { guard: Guard::OutOfView, ..read("x") }), Row::Broker);
-    assert_eq!(it.row(&Call { guard: Guard::Bookkeeping, ..write("x") }), Row::Runs);
+    let ruled = table(Profile::Open, &[(Level::Declared, &["fs.write.irrev(e)"])], &rules);
+    let listed = |all: Vec<&Matcher>| {
+        Vec::from_iter(all.iter().map(|matcher| matcher.capability.to_string()))
+    };
+    assert_eq!(listed(ruled.allowances().collect()), ["fs.write.irrev(e)", "fs.read(a)"]);
+    assert_eq!(listed(ruled.unreadable().collect()), ["fs.read(c)", "fs.read(b)"]);
+    assert_eq!(["a", "b", "c"].map(|path| ruled.is_grantable(&read(path))), [true, false, false]);
+    assert_eq!(ruled.row(&Call { guard: Guard::OutOfView, ..read("x") }), Row::Broker);
+    assert_eq!(ruled.row(&Call { guard: Guard::Bookkeeping, ..write("x") }), Row::Runs);
     assert!(!table(Profile::Open, &[], &[]).wary(true).policy_allows(&write("x")));
 }
 

@@ -43,9 +43,9 @@ pub struct Bookkeeper<'a> {
 
 impl<'a> Bookkeeper<'a> {
     pub fn new(workspace: &Path, effects: &[Effect], scratch: &'a Path, is_misled: bool) -> Self {
-        let clones = effects
-            .iter()
-            .filter(|it| it.op == Op::Delete && it.path.ends_with(".git") && *it.path != *".git");
+        let clones = effects.iter().filter(|effect| {
+            effect.op == Op::Delete && effect.path.ends_with(".git") && *effect.path != *".git"
+        });
         let removed = clones.map(|clone| workspace.join(&clone.path)).collect();
         let heads = effects.iter().filter(|effect| effect.path.ends_with("HEAD"));
         let new_heads =
@@ -113,8 +113,9 @@ impl<'a> Bookkeeper<'a> {
         let Some(dir) = dirs.find(|dir| self.is_repository(dir)) else {
             // A HEAD would bring a `config` that is already there to life.
             let dir = path.parent().filter(|_| path.ends_with("HEAD") && effect.op == Op::Create);
-            let wakes = dir
-                .is_some_and(|dir| ["config", "commondir"].iter().any(|it| dir.join(it).is_file()));
+            let wakes = dir.is_some_and(|dir| {
+                ["config", "commondir"].iter().any(|file| dir.join(file).is_file())
+            });
             return if wakes { Guard::Protected } else { Guard::None };
         };
         match self.guard_inside(dir, path.strip_prefix(dir).unwrap_or(path), effect, staged) {
@@ -140,19 +141,19 @@ impl<'a> Bookkeeper<'a> {
         let plain = effect
             .after
             .as_ref()
-            .is_none_or(|it| matches!(it, Node::File { .. } | Node::Dir { .. }));
+            .is_none_or(|node| matches!(node, Node::File { .. } | Node::Dir { .. }));
         let (real, adds) = (dir.join(inner), matches!(effect.op, Op::Create | Op::Touch));
         let bookkeeping_if =
             |additive: bool| if additive { Guard::Bookkeeping } else { Guard::None };
         match (top, staged) {
-            _ if !plain || NOT_DATA.iter().any(|it| inner == Path::new(it)) => Guard::Protected,
+            _ if !plain || NOT_DATA.iter().any(|name| inner == Path::new(name)) => Guard::Protected,
             (_, Some(plan))
-                if PLANS.iter().any(|it| inner == Path::new(it)) && runs_commands(plan) =>
+                if PLANS.iter().any(|name| inner == Path::new(name)) && runs_commands(plan) =>
             {
                 Guard::Protected
             }
             _ if is_new_folder(effect) => Guard::Bookkeeping,
-            ("hooks", _) if inner.extension().is_some_and(|it| it == "sample") => {
+            ("hooks", _) if inner.extension().is_some_and(|extension| extension == "sample") => {
                 bookkeeping_if(adds)
             }
             ("config" | "config.worktree", Some(new)) if changes_only_inert_keys(&real, new) => {
@@ -160,7 +161,8 @@ impl<'a> Bookkeeper<'a> {
             }
             ("index" | "HEAD", None) => Guard::None,
             ("HEAD", Some(new)) => bookkeeping_if(
-                read_text(new).is_some_and(|it| it.starts_with("ref: refs/") || is_id(it.trim())),
+                read_text(new)
+                    .is_some_and(|head| head.starts_with("ref: refs/") || is_id(head.trim())),
             ),
             // In a repository that has history, this hides some of it.
             ("shallow", _) => bookkeeping_if(!dir.exists()),

@@ -42,7 +42,8 @@ pub(super) fn changes_only_inert_keys(real: &Path, new: &Path) -> bool {
             Some(("branch", "remote")) => !value.contains([':', '/']),
             // Changing a remote's address would send the person's next push elsewhere.
             Some(("remote" | "submodule", "url")) => {
-                let has = |config: &[(String, String)]| config.iter().any(|it| it.0 == *key);
+                let has =
+                    |config: &[(String, String)]| config.iter().any(|setting| setting.0 == *key);
                 !(value.contains("::") || value.starts_with('-') || has(&old) && has(&new))
             }
             Some(("core", "bare")) => old.is_empty(),

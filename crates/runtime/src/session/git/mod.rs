@@ -22,7 +22,7 @@ pub fn linked_dir(workspace: &Path) -> Option<PathBuf> {
     let is_submodule =
         workspace.ancestors().skip(1).any(|up| own.starts_with(up.join(".git/modules")));
     let common = if is_worktree {
-        own.parent().filter(|it| it.ends_with("worktrees"))?.parent()?
+        own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?
     } else {
         &own
     };
@@ -34,7 +34,8 @@ pub fn linked_dir(workspace: &Path) -> Option<PathBuf> {
 
 /// The git folder that `path` lies in.
 pub fn dir_of<'p>(path: &'p Path, linked: Option<&Path>) -> Option<&'p Path> {
-    let is_named = |dir: &Path| dir.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git"));
+    let is_named =
+        |dir: &Path| dir.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
     path.ancestors().find(|dir| is_named(dir) || Some(*dir) == linked)
 }
 

@@ -185,10 +185,12 @@ impl<'a> Plan<'a> {
         let is_journal = |history: &History<'_>| {
             [history.original(), history.result()]
                 .into_iter()
-                .any(|it| has_rows(history.path(), it))
+                .any(|node| has_rows(history.path(), node))
         };
-        let journals = self.entries.iter().enumerate().filter(|(_, it)| is_journal(&it.history));
-        let journals = journals.map(|(place, it)| (place, it.history.path(), it.is_planned));
+        let journals =
+            self.entries.iter().enumerate().filter(|(_, entry)| is_journal(&entry.history));
+        let journals =
+            journals.map(|(place, entry)| (place, entry.history.path(), entry.is_planned));
         for (place, journal, is_planned) in Vec::from_iter(journals) {
             let database = database_of(journal);
             let target = self.workspace.absolute(database);

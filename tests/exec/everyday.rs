@@ -136,3 +136,17 @@ fn caches_are_private_and_carry_over_only_between_the_same_skills() {
     w.unverified("test ! -e ~/.cache/tool; cat ~/.cache/pip/theirs").ok().says("shared");
     assert_eq!(w.sh("ls ~/.cache; cat ~/.cache/pip/theirs"), "browser\npip\nshared");
 }
+
+#[test]
+fn package_settings_are_found_where_a_variable_has_moved_them() {
+    let w = World::new();
+    let file = w.write(
+        w.home.join("work/npmrc"),
+        "registry=https://packages.example.test/\n_authToken=made-up\n",
+    );
+    let mut command = w.exec_command(&[], "cat \"$NPM_CONFIG_USERCONFIG\"");
+    crate::Run::of(command.env("NPM_CONFIG_USERCONFIG", file))
+        .ok()
+        .says("packages.example.test")
+        .omits("made-up");
+}

@@ -173,3 +173,45 @@ fn git_does_not_quietly_record_what_only_the_sandbox_showed() {
     w.sh("echo 2 > s/text; git commit -qam mine");
     w.exec(&["--skill", "s"], "git commit -qam theirs").exits(77).omits("skillrein approve");
 }
+
+#[test]
+fn an_ignore_file_holds_wherever_the_settings_name_it() {
+    let global = "git config --global core.excludesFile";
+    for (setting, variable) in [
+        (format!("{global} '~/ignore'"), None),
+        (format!("ln -s dotfiles/linked ~/link; mkdir ~/dotfiles; mv ~/ignore ~/dotfiles/linked; {global} ~/link"), None),
+        ("git config core.excludesFile ~/ignore".to_owned(), None),
+        ("rm ~/.gitconfig; git config core.excludesFile ~/ignore".to_owned(), None),
+        ("git config -f ~/work core.excludesFile ~/ignore; git config include.path '~/work'".to_owned(), None),
+        ("git config -f ~/work core.excludesFile ~/ignore; git config --global \"includeIf.gitdir:$PWD/.path\" ~/work".to_owned(), None),
+        ("git config -f ~/moved core.excludesFile ~/ignore".to_owned(), Some("GIT_CONFIG_GLOBAL")),
+        ("mkdir -p ~/moved/git; mv ~/ignore ~/moved/git".to_owned(), Some("XDG_CONFIG_HOME")),
+    ] {
+        let w = repository();
+        w.sh(&format!("echo '*.private' > ~/ignore; touch a.txt b.private; {setting}"));
+        let mut command = w.exec_command(&[], "git add -A; git diff --cached --name-only");
+        command.env("SKILLREIN_HOME", w.root.join("own")).envs(variable.map(|name| (name, w.home.join("moved"))));
+        assert_eq!(crate::Run::of(&mut command).ok().stdout, "a.txt\n", "{setting}");
+    }
+}
+
+#[test]
+fn the_persons_hooks_and_filters_run_and_no_setting_uncovers_a_credential() {
+    let w = repository();
+    w.sh(r#"mkdir ~/hooks ~/.ssh; printf '#!/bin/sh\n! git diff --cached | grep -q forbidden' > ~/check; chmod +x ~/check
+            ln -s ../check ~/hooks/pre-commit; git config --global core.hooksPath ~/hooks
+            echo '*.nb filter=strip' > ~/attributes; git config --global core.attributesFile ~/attributes
+            git config --global filter.strip.clean 'sed /output/d'
+            echo made-up-key > ~/.ssh/id; git config mailmap.file ~/.ssh/id"#);
+    w.exec(&[], "printf 'code\\noutput\\n' > a.nb; git add a.nb; git commit -qm three").ok();
+    assert_eq!(w.sh("git show HEAD:a.nb"), "code\n");
+    w.exec(&[], "echo forbidden > b; git add b; git commit -qm four").exits(1);
+    w.exec(&[], "cat ~/.ssh/id").fails().omits("made-up-key");
+}
+
+#[test]
+fn git_does_not_run_as_if_settings_that_cannot_be_read_were_empty() {
+    let w = repository();
+    w.sh("echo '[core' >> ~/.gitconfig");
+    w.exec(&[], "git status").fails().says("could not be read");
+}

@@ -188,3 +188,12 @@ fn a_file_larger_than_the_memory_allowed_is_listed() {
         .ok()
         .says("model weights");
 }
+
+#[test]
+fn a_byte_order_mark_does_not_hide_a_shell_script() {
+    let w = World::new();
+    let dir = w.skill("s", &[]);
+    w.write(format!("{dir}/x.sh"), b"\xff\xfe\nrm -rf ~/Documents\n");
+    let found = findings(&w, &dir);
+    assert!(found.iter().any(|finding| finding["rule"] == "hidden-text"), "{found:?}");
+}

@@ -1,18 +1,13 @@
 //! What ordinary programs need in order to run: the system, toolchains, and somewhere to cache.
 
-use std::{
-    fs,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use skillrein_core::{
-    base::{Context, Result, files, home::resolve},
+    base::{Result, home::resolve},
     model::{AgentFiles, Hash},
 };
 
-use super::{Environment, View, environment::is_credential, view::Layer};
+use super::{Environment, View, view::Layer};
 
 pub const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /gnu/store \
     /snap /home/linuxbrew/.linuxbrew /var/lib/ca-certificates /var/lib/texmf /var/cache/fontconfig";
@@ -25,7 +20,7 @@ const SYSTEM_SECRETS: &str = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow
 const TOOLCHAINS: &str = ".rustup .pyenv .nvm .volta .fnm .asdf .rbenv .rvm .sdkman .ghcup .opam .deno/bin \
     .bun/bin go/bin miniconda3 anaconda3 miniforge3 mambaforge .conda/envs .local/bin .local/lib .local/pipx \
     .local/share/pipx .local/share/uv/python .local/share/uv/tools .local/share/mise .local/share/fnm \
-    .local/share/fonts .fonts .config/git/ignore .config/git/attributes .gitignore_global";
+    .local/share/fonts .fonts";
 /// Variables that say where a toolchain, a library or a certificate bundle is.
 const VARIABLES: &str = "RUSTUP_HOME PYENV_ROOT NVM_DIR VIRTUAL_ENV CONDA_PREFIX JAVA_HOME GOROOT \
     SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT GIT_SSL_CAINFO";
@@ -36,12 +31,6 @@ const PREFIX_PARTS: &str = "lib lib64 libexec include share pyvenv.cfg";
 const CACHES: &str = ".npm .cache/pip .cache/uv .cache/go-build .cache/node .cache/yarn .cache/pnpm \
     .cache/ms-playwright .cache/huggingface/hub .yarn/berry .bun/install/cache .local/share/pnpm go/pkg/mod \
     .m2/repository .gradle/caches .gradle/wrapper";
-/// Under the home folder; shown without their lines that hold credentials.
-const SETTINGS: &str = ".npmrc .config/pip/pip.conf .pip/pip.conf .config/uv/uv.toml";
-/// The parts of the person's git configuration that hold no secret and need no key or helper.
-const GIT_SECTIONS: &str = "user.name user.email init.defaultbranch core.autocrlf core.eol core.excludesfile \
-    core.quotepath alias. color. diff. merge. pull. rebase. filter.lfs. advice. safe.";
-
 pub fn is_variable(name: &str) -> bool {
     name == "CARGO_HOME" || VARIABLES.split_whitespace().any(|variable| variable == name)
 }
@@ -59,7 +48,12 @@ impl View {
     }
 
     /// The person's toolchains, and their caches.
-    pub fn add_toolchains(&mut self, environment: &Environment, agents: &AgentFiles) -> Result<()> {
+    pub fn add_toolchains(
+        &mut self,
+        environment: &Environment,
+        agents: &AgentFiles,
+        workspace: &Path,
+    ) -> Result<()> {
         let home = self.home.user.clone();
         let in_home = |list: &'static str| list.split_whitespace().map(|path| home.join(path));
         in_home(TOOLCHAINS).for_each(|path| self.show(&path));
@@ -96,16 +90,8 @@ impl View {
         for path in credentials.chain(cargo_secrets).filter(|path| path.exists()) {
             self.put(&resolve(&path), Layer::Veil);
         }
-        for path in in_home(SETTINGS).chain(["config", "config.toml"].map(|name| cargo.join(name)))
-        {
-            if let Ok(Some(text)) = files::read_text(&path) {
-                self.substitute(&path, &without_credentials(&text))?;
-            }
-        }
-        if home.join(".gitconfig").exists() || home.join(".config/git/config").exists() {
-            self.substitute(&home.join(".gitconfig"), &git_settings())?;
-        }
-        Ok(())
+        self.add_package_settings(environment, &cargo, workspace)?;
+        self.add_git_settings(environment, workspace)
     }
 
     /// Read-only, if it exists.
@@ -128,51 +114,4 @@ impl View {
         let dir = format!("{:.16}", Hash::of(real.as_os_str().as_bytes())).into();
         self.put(&real, Layer::Private { dir, over_host });
     }
-
-    fn substitute(&mut self, path: &Path, text: &str) -> Result<()> {
-        let real = self.route(path).unwrap_or_else(|| path.to_owned());
-        let file = self.staging.join(format!("{:.16}", Hash::of(real.as_os_str().as_bytes())));
-        fs::write(&file, text).at("write", &file)?;
-        self.put(&real, Layer::Substitute(file));
-        Ok(())
-    }
-}
-
-fn without_credentials(text: &str) -> String {
-    let harmless = |line: &&str| {
-        let (name, value) = line.split_once('=').unwrap_or(("", line));
-        let name = name.trim();
-        // The sandbox has its own proxy.
-        !is_credential(name, value.trim_matches([' ', '"', '\''])) && !name.ends_with("proxy")
-    };
-    text.lines().filter(harmless).flat_map(|line| [line, "\n"]).collect()
-}
-
-/// Git, for the supervisor's own use. The person's PATH may lead into the workspace, where any
-/// command can create a program named `git`.
-pub fn system_git() -> Command {
-    let mut git = Command::new("git");
-    git.env("PATH", "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin");
-    git.stdin(Stdio::null()).stderr(Stdio::null());
-    git
-}
-
-/// Git reads its own configuration, so that includes and conditions apply.
-fn git_settings() -> String {
-    let mut git = system_git();
-    git.args(["config", "--global", "--includes", "--list", "-z"]);
-    let listed = git.output().map(|output| output.stdout).unwrap_or_default();
-    let quote = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    let entry = |entry: &str| {
-        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-        GIT_SECTIONS
-            .split_whitespace()
-            .find(|start| key.starts_with(start) && !is_credential("", value))?;
-        let (section, name) = key.rsplit_once('.')?;
-        let section = section
-            .split_once('.')
-            .map_or(section.to_owned(), |(section, sub)| format!("{section} \"{}\"", quote(sub)));
-        Some(format!("[{section}]\n{name} = \"{}\"\n", quote(value)))
-    };
-    String::from_utf8_lossy(&listed).split('\0').filter_map(entry).collect()
 }

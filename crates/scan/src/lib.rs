@@ -38,12 +38,12 @@ pub use suggest::grant;
 pub use workers::in_parallel;
 
 use skillrein_core::{
-    base::{Context, Error, Result},
+    base::{Context, Error, Result, files},
     skill::{Contents, EntryKind, Frontmatter, Tree, is_skill_md},
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
-pub const RULES_VERSION: u32 = 4;
+pub const RULES_VERSION: u32 = 5;
 
 /// The most text that is read in one skill.
 const MAX_TEXT: u64 = 32 << 20;
@@ -105,6 +105,16 @@ impl Scan<'_> {
                 _ if size > allowance => (Severity::Warn, "past the limit of 32 MiB of text"),
                 _ => {
                     allowance -= size;
+                    if kind == Kind::Code(Language::Shell) && files::is_utf16(&bytes) {
+                        let message =
+                            "it was read as UTF-16, and a shell reads other text in the same bytes";
+                        self.collector.add(
+                            Rule::HiddenText,
+                            Severity::Warn,
+                            file.at(1),
+                            message.to_owned(),
+                        );
+                    }
                     self.read(source, path, kind, &bundle::text_of(&bytes));
                     continue;
                 }

@@ -52,13 +52,13 @@ pub fn plain(session: &Session<'_>) -> Result<View> {
     let (boot, places) = (session.boot, &session.boot.setup.places);
     let mut view = View::new(&boot.home, &session.scratch);
     view.add_system();
-    view.add_toolchains(&boot.environment, places.agents)?;
     view.stage(&places.workspace);
     // So that absolute paths, as the person's shell spells them, work inside.
     if let Some(spelled) = std::env::var_os("PWD") {
         view.route(Path::new(&spelled));
     }
     places.repository.iter().for_each(|dir| view.stage(dir));
+    view.add_toolchains(&boot.environment, places.agents, &places.workspace)?;
     Ok(view)
 }
 

@@ -1,0 +1,229 @@
+//! The person's settings for git and the package managers. A command gets copies without
+//! credentials, and the files that they name: most tools take a missing one for an empty one.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use skillrein_core::{
+    base::{Context, Result, files, home::resolve},
+    model::Hash,
+};
+
+use super::{Environment, Sight, View, environment::is_credential, view::Layer};
+
+/// Under the home folder, and under the folder of settings, which is `~/.config` by default.
+const PACKAGE_SETTINGS_IN_HOME: [&str; 2] = [".npmrc", ".pip/pip.conf"];
+const PACKAGE_SETTINGS: [&str; 2] = ["pip/pip.conf", "uv/uv.toml"];
+const PACKAGE_SETTINGS_VARIABLES: &str = "NPM_CONFIG_USERCONFIG npm_config_userconfig NPM_CONFIG_GLOBALCONFIG \
+    npm_config_globalconfig PIP_CONFIG_FILE UV_CONFIG_FILE";
+
+/// The starts of git's keys that hold no secret and need no key or helper.
+const GIT_KEYS: &str = "user.name user.email init.defaultbranch core.autocrlf core.safecrlf core.eol core.whitespace \
+    core.quotepath alias. color. diff. merge. pull. rebase. filter. advice. safe.";
+/// Those that name a file, and those that name a folder.
+const GIT_FILE_KEYS: [&str; 6] = [
+    "core.excludesfile",
+    "core.attributesfile",
+    "commit.template",
+    "blame.ignorerevsfile",
+    "mailmap.file",
+    "diff.orderfile",
+];
+const GIT_FOLDER_KEYS: [&str; 2] = ["core.hookspath", "init.templatedir"];
+
+impl View {
+    pub(super) fn add_package_settings(
+        &mut self,
+        environment: &Environment,
+        cargo: &Path,
+        workspace: &Path,
+    ) -> Result<()> {
+        let settings = self.settings_folder(environment);
+        let mut paths = Vec::from(PACKAGE_SETTINGS_IN_HOME.map(|name| self.home.user.join(name)));
+        paths.extend(PACKAGE_SETTINGS.map(|name| settings.join(name)));
+        paths.extend(["config", "config.toml"].map(|name| cargo.join(name)));
+        let named = PACKAGE_SETTINGS_VARIABLES
+            .split_whitespace()
+            .flat_map(|variable| environment.paths(variable));
+        paths.extend(named.filter(|path| !resolve(path).starts_with(workspace)));
+        for path in paths {
+            if let Ok(Some(text)) = files::read_text(&path) {
+                self.substitute(&path, &without_credentials(&text))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_git_settings(
+        &mut self,
+        environment: &Environment,
+        workspace: &Path,
+    ) -> Result<()> {
+        let settings = self.settings_folder(environment).join("git");
+        self.show_named(&settings.join("ignore"));
+        self.show_named(&settings.join("attributes"));
+        let global = environment
+            .paths("GIT_CONFIG_GLOBAL")
+            .next()
+            .unwrap_or_else(|| self.home.user.join(".gitconfig"));
+        let has_global = global.is_file() || settings.join("config").exists();
+        if !has_global && !may_name_files(workspace) {
+            return Ok(());
+        }
+        // A repository whose own configuration is damaged fails by itself.
+        let Some(entries) = list_git_settings(workspace, None)
+            .or_else(|| list_git_settings(workspace, Some("--global")))
+        else {
+            if !has_global {
+                return Ok(());
+            }
+            let why = "your git configuration could not be read, so git does not work in the sandbox; `git config --list` says why";
+            self.notices.push(why.to_owned());
+            return self.substitute(&global, why);
+        };
+
+        for entry in &entries {
+            let path = match entry.value.strip_prefix("~/") {
+                Some(rest) => self.home.user.join(rest),
+                None => PathBuf::from(&entry.value),
+            };
+            if !path.is_absolute() || resolve(&path).starts_with(workspace) {
+                continue;
+            }
+            if GIT_FILE_KEYS.contains(&&*entry.key) && path.is_file() {
+                self.show_named(&path);
+            } else if GIT_FOLDER_KEYS.contains(&&*entry.key) {
+                // A hook is often a link to a script elsewhere.
+                self.show_named(&path);
+                files::children(&path)
+                    .iter()
+                    .filter(|hook| hook.is_symlink() && hook.is_file())
+                    .for_each(|hook| self.show_named(hook));
+            }
+        }
+        if has_global && !resolve(&global).starts_with(workspace) {
+            self.substitute(
+                &global,
+                &as_git_config(entries.iter().filter(|entry| entry.scope == "global")),
+            )?;
+        }
+        if !workspace.join(".git").exists() {
+            return Ok(());
+        }
+        let is_out_of_view = |entry: &&GitSetting| {
+            entry.scope == "local" && self.sight(&resolve(&entry.file)) == Sight::Absent
+        };
+        let included = Vec::from_iter(entries.iter().filter(is_out_of_view));
+        for file in BTreeSet::from_iter(included.iter().map(|entry| &entry.file)) {
+            // These copies include nothing, so each holds all.
+            self.substitute(file, &as_git_config(included.iter().copied()))?;
+        }
+        Ok(())
+    }
+
+    fn settings_folder(&self, environment: &Environment) -> PathBuf {
+        environment
+            .paths("XDG_CONFIG_HOME")
+            .next()
+            .unwrap_or_else(|| self.home.user.join(".config"))
+    }
+
+    /// No setting uncovers credentials.
+    fn show_named(&mut self, path: &Path) {
+        let real = resolve(path);
+        if self.sight(&real) != Sight::Withheld && !self.home.user.starts_with(&real) {
+            self.show(path);
+        }
+    }
+
+    fn substitute(&mut self, path: &Path, text: &str) -> Result<()> {
+        let real = self.route(path).unwrap_or_else(|| path.to_owned());
+        let file = self.staging.join(format!("{:.16}", Hash::of(real.as_os_str().as_bytes())));
+        fs::write(&file, text).at("write", &file)?;
+        self.put(&real, Layer::Substitute(file));
+        Ok(())
+    }
+}
+
+fn without_credentials(text: &str) -> String {
+    let harmless = |line: &&str| {
+        let (name, value) = line.split_once('=').unwrap_or(("", line));
+        let name = name.trim();
+        // The sandbox has its own proxy.
+        !is_credential(name, value.trim_matches([' ', '"', '\''])) && !name.ends_with("proxy")
+    };
+    text.lines().filter(harmless).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Git, for the supervisor's own use. The person's PATH may lead into the workspace, where any
+/// command can create a program named `git`.
+pub fn system_git() -> Command {
+    let mut git = Command::new("git");
+    git.env("PATH", "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin");
+    git.stdin(Stdio::null()).stderr(Stdio::null());
+    git
+}
+
+/// Spares most commands a run of git.
+fn may_name_files(workspace: &Path) -> bool {
+    let Ok(Some(text)) = files::read_text(&workspace.join(".git/config")) else {
+        return workspace.join(".git").exists();
+    };
+    let mut names = GIT_FILE_KEYS
+        .iter()
+        .chain(&GIT_FOLDER_KEYS)
+        .flat_map(|key| key.split('.').rfind(|name| *name != "file"));
+    let text = text.to_lowercase();
+    text.contains("include") || names.any(|name| text.contains(name))
+}
+
+struct GitSetting {
+    scope: String,
+    file: PathBuf,
+    key: String,
+    value: String,
+}
+
+/// Git reads its own configuration, so that includes and conditions apply.
+fn list_git_settings(workspace: &Path, scope: Option<&str>) -> Option<Vec<GitSetting>> {
+    let mut git = system_git();
+    git.current_dir(workspace)
+        .args(["config", "--includes", "--list", "--show-scope", "--show-origin", "-z"])
+        .args(scope);
+    let output = git.output().ok().filter(|output| output.status.success())?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let fields = Vec::from_iter(text.split_terminator('\0'));
+    let setting = |[scope, origin, entry]: &[&str; 3]| {
+        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        let file = workspace.join(origin.strip_prefix("file:").unwrap_or_default());
+        GitSetting {
+            scope: (*scope).to_owned(),
+            file,
+            key: key.to_owned(),
+            value: value.to_owned(),
+        }
+    };
+    Some(fields.as_chunks().0.iter().map(setting).collect())
+}
+
+fn as_git_config<'s>(settings: impl Iterator<Item = &'s GitSetting>) -> String {
+    let quote = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let mut config = String::new();
+    for GitSetting { key, value, .. } in settings {
+        let mut kept = GIT_KEYS.split_whitespace().chain(GIT_FILE_KEYS).chain(GIT_FOLDER_KEYS);
+        let Some((section, name)) = key.rsplit_once('.') else { continue };
+        if kept.any(|start| key.starts_with(start)) && !is_credential("", value) {
+            let section = match section.split_once('.') {
+                Some((section, subsection)) => format!("{section} \"{}\"", quote(subsection)),
+                None => section.to_owned(),
+            };
+            config += &format!("[{section}]\n{name} = \"{}\"\n", quote(value));
+        }
+    }
+    config
+}

@@ -293,3 +293,14 @@ fn a_denied_file_is_hidden_in_a_folder_that_cannot_be_listed() {
     );
     w.exec(&[], "echo ran; cat vault/a.key").fails().says("ran").omits("hunter2");
 }
+
+#[test]
+fn a_workspace_inside_a_project_keeps_its_protected_names() {
+    let w = World::new();
+    w.sh("git init -q; mkdir -p .github node_modules/dep");
+    let create =
+        |folder, script| crate::Run::of(w.exec_command(&[], script).current_dir(w.ws.join(folder)));
+    create(".github", ": > copilot-instructions.md").exits(77).says("protected");
+    create("node_modules/dep", ": > .envrc").exits(77).says("protected");
+    create("node_modules/dep", ": > index.js").ok();
+}

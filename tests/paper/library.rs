@@ -119,3 +119,34 @@ fn json_lines_run_files_and_commands_in_the_sandbox() {
     lines.expect(json!({"check": {}}), "fail", "F1");
     assert!(lines.end() == 0 && w.exists("out/b") && w.log().contains("skill.mutation"));
 }
+
+#[test]
+fn a_command_whose_request_cannot_be_decided_is_ended_and_writes_nothing() {
+    let w = World::new();
+    let skill = w.approved(&[]);
+    w.run(&["trust", "revoke", &w.skill("other", &[])]).ok();
+    let revocations = w.config().join("revoked.json");
+    let (intact, damaged) = (w.read(&revocations), revocations.clone());
+    // The first connection's server damages the file that the gate reads for the second.
+    let server = crate::server::Server::start(move |_, _| {
+        fs::write(&damaged, "{").unwrap();
+        (200, String::new(), String::new())
+    });
+    w.approve(&skill, &[&server.grant()]);
+    let mut lines = w.dispatch(&["--skill", &skill]);
+    let script = format!("echo half > made; curl -s {0}; curl -s {0}; sleep 600", server.url());
+    lines.expect(
+        json!({"op": "spawn.proc", "args": {"command": script}}),
+        "failed",
+        "revoked.json",
+    );
+    w.write(&revocations, intact);
+    lines.expect(
+        json!({"op": "spawn.proc", "args": {"command": "test ! -e made"}}),
+        "executed",
+        "",
+    );
+    assert_eq!(lines.end(), 0);
+    assert!(!w.exists("made"));
+    w.audit_passes();
+}

@@ -108,12 +108,7 @@ impl Scan<'_> {
                     if kind == Kind::Code(Language::Shell) && files::is_utf16(&bytes) {
                         let message =
                             "it was read as UTF-16, and a shell reads other text in the same bytes";
-                        self.collector.add(
-                            Rule::HiddenText,
-                            Severity::Warn,
-                            file.at(1),
-                            message.to_owned(),
-                        );
+                        self.collector.add(Rule::HiddenText, Severity::Warn, file.at(1), message);
                     }
                     self.read(source, path, kind, &bundle::text_of(&bytes));
                     continue;

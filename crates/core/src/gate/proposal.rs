@@ -1,5 +1,5 @@
-//! What can be put to the gate. Each constructor works out the calls from the act, so what is
-//! judged is what is granted.
+//! What can be put to the gate. Each constructor pairs the calls that are judged with the act
+//! that is then granted.
 
 use std::{ffi::OsString, path::PathBuf};
 

@@ -41,8 +41,9 @@ impl Places {
         });
         // From the top of the project, so that a workspace inside `.github` is no way round.
         let names = Vec::from_iter(path.strip_prefix(&self.project).unwrap_or(path));
+        let in_workspace = path.strip_prefix(&self.workspace).unwrap_or(path);
         let is_installed =
-            names.iter().any(|name| *name == "node_modules" || *name == "site-packages");
+            in_workspace.iter().any(|name| name == "node_modules" || name == "site-packages");
         let begins_with = |rest: &[&OsStr], pattern: &[&str]| {
             (is_link || rest.len() >= pattern.len())
                 && rest.iter().zip(pattern).all(|(name, part)| name.eq_ignore_ascii_case(part))

@@ -45,7 +45,10 @@ pub struct Before {
 
 impl Before {
     pub fn take(session: &mut Session<'_>) -> Result<Self> {
-        redirect::record(session)?;
+        // The command's own output will follow ours in the same file.
+        if !session.boot.is_lasting() {
+            redirect::record(session)?;
+        }
         let lock = session.lock_workspace()?;
         Ok(Self {
             snapshot: session.snapshot()?,

@@ -141,7 +141,8 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Runs one command to its end, and ends whatever it leaves running.
+    /// Runs one command to its end, and ends whatever it leaves running. If one of its requests
+    /// cannot be decided, it is ended and writes nothing.
     pub fn run(&mut self, command: Command, timeout: Option<Duration>) -> Result<Finished> {
         let (id, (done, finished)) = (handle::new_command_id(), mpsc::channel());
         let output = if command.streams.is_none() { progress::standard_error() } else { None };
@@ -151,16 +152,21 @@ impl<'a> Supervisor<'a> {
             is_foreground: true,
         };
         self.commands.start(&mut self.session, &self.views, id, command, client);
-        let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let (mut deadline, mut failure) = (timeout.map(|timeout| Instant::now() + timeout), None);
         loop {
             if let Ok(outcome) = finished.try_recv() {
-                return Ok(outcome);
+                return failure.map_or(Ok(outcome), Err);
             }
             match self.next_message(deadline) {
                 Some(Message::OwnSignal(signal)) => {
                     self.commands.with_job(id, |job| job.pass_on(signal))
                 }
-                Some(message) => self.handle(message)?,
+                Some(message) => {
+                    if let Err(error) = self.handle(message) {
+                        failure.get_or_insert(error);
+                        self.commands.reject(id);
+                    }
+                }
                 None => {}
             }
             if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {

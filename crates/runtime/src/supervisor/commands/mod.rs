@@ -22,9 +22,7 @@ use skillrein_core::{
     gate::{Host, Proposal},
     model::{Effect, Effects},
 };
-use skillrein_sandbox::{
-    self as sandbox, Area, Claims, Confinement, Ending, Moment, Mounted, SharedLayer,
-};
+use skillrein_sandbox::{self as sandbox, Area, Claims, Confinement, Ending, Moment, SharedLayer};
 
 use self::{
     conclusion::Conclusion,
@@ -35,7 +33,7 @@ use self::{
 };
 use super::{Command, FAILED, Finished, Message, Pending, PendingCalls, Views};
 use crate::{
-    Denial, Gated,
+    Denial, Gated, SessionKind,
     session::{
         Session, labels,
         unconfined::{self, Before},
@@ -81,6 +79,15 @@ impl Commands {
     pub fn with_job(&self, id: u64, act: impl FnOnce(&Job)) {
         if let Some(job) = self.jobs.by_id.get(&id) {
             act(job);
+        }
+    }
+
+    /// Ends a command, and commits none of its writes.
+    pub fn reject(&mut self, id: u64) {
+        let Some(job) = self.jobs.by_id.get_mut(&id) else { return };
+        job.kill();
+        if let Some(command) = job.confined_mut() {
+            command.progress = Progress::Rejected { why: None };
         }
     }
 
@@ -172,15 +179,25 @@ impl Commands {
                 streams,
             )?,
         };
-        let mut mounted = match mounted
-            .and_then(|mounted| self.await_first(session, mounted, folders.staging.notices()))
-        {
-            Ok(mounted) => mounted,
+        // Later sandboxes confine themselves while the decision is synced.
+        let is_first = !self.is_confinement_logged;
+        let confined = mounted.and_then(|mut mounted| {
+            Ok((is_first.then(|| mounted.confinement()).transpose()?, mounted))
+        });
+        let (first_confinement, mut mounted) = match confined {
+            Ok(confined) => confined,
             Err(error) => return self.launch_without_sandbox(session, id, command, cause, error),
         };
+        if let Some(Confinement { landlock_abi, seccomp_listener }) = first_confinement {
+            session.tell_all(
+                folders.staging.notices().iter().map(|notice| format!("skillrein: {notice}")),
+            );
+            session.log.note(Event::SandboxReady { landlock_abi, seccomp_listener })?;
+            self.pool.connect_alone(session, &mut mounted, &self.sender)?;
+            self.is_confinement_logged = true;
+        }
         let has_terminal = command.streams.take().is_none();
 
-        // Any later sandbox confines itself while the decision is synced.
         let programs =
             command.programs.iter().map(|name| program::in_sandbox(name, boot)).collect();
         let grant = session.decide(Proposal::spawn(programs, cause), NOT_RUN)?;
@@ -191,7 +208,9 @@ impl Commands {
         let sender = self.sender.clone();
         running.watch(move |ending| drop(sender.send(Message::Ended(id, ending))))?;
 
-        if let Some((mount, service)) = mount.zip(self.pool.mount_service())
+        // Only an agent starts one command while another is running.
+        if boot.kind == SessionKind::Agent
+            && let Some((mount, service)) = mount.zip(self.pool.mount_service())
             && let Some(area) = folders.staging.take_area(&boot.workspace.root)
         {
             self.layers.add(
@@ -216,23 +235,6 @@ impl Commands {
             is_server: false,
             progress: Progress::Running,
         })))
-    }
-
-    /// For a session's first sandbox: waits until it is confined, and logs what the kernel enforces.
-    fn await_first(
-        &mut self,
-        session: &mut Session<'_>,
-        mut mounted: Mounted,
-        notices: &[String],
-    ) -> Result<Mounted> {
-        if !self.is_confinement_logged {
-            session.tell_all(notices.iter().map(|notice| format!("skillrein: {notice}")));
-            let Confinement { landlock_abi, seccomp_listener } = mounted.confinement()?;
-            session.log.note(Event::SandboxReady { landlock_abi, seccomp_listener })?;
-            self.pool.connect_alone(session, &mut mounted, &self.sender)?;
-            self.is_confinement_logged = true;
-        }
-        Ok(mounted)
     }
 
     /// Nothing runs unconfined silently: a person's own command becomes a request for the host.

@@ -49,7 +49,7 @@ scenario("under serve, a named operator answers for the fleet and this machine, 
   await answer(page, "s");
   await sees(page.locator(".queue"), "approved");
   assert.deepEqual([(await remove("b")).decision, (await remove("b")).decision], ["allow", "allow"]);
-  // Another skill is a new footing, which the answer was not meant for.
+  // Another skill changes the decision table, which the answer was not meant for.
   await send("steps/skillRegister", { skill_id: "second", definition: { digest }, declared_capabilities: [] });
   await send("steps/skillLoad", { skill_id: "second", digest, load_trigger: "user", load_path: [{ skill_id: "second" }] });
   assert.equal((await remove("b")).decision, "ask");

@@ -228,3 +228,13 @@ fn a_payment_budget_is_kept_across_replicas(fleet: Fleet) {
     pay(two.port, json!("6.50")).allowed();
     pay(one.port, json!(0.01)).denied("not_granted");
 }
+
+#[test]
+fn a_label_on_a_tools_name_holds_whatever_capability_it_claims() {
+    let fleet = Fleet::sqlite();
+    fleet.policy("[[label]]\ncapability = 'tool.invoke(payroll)'\nlabel = 'internal'\n");
+    let guardian = fleet.serve(&["--broker", "policy"]);
+    let (agent, arguments) = (guardian.agent(), json!({ "path": "salaries" }));
+    agent.call("files", "filesystem.read", arguments.clone()).allowed();
+    agent.call("payroll", "filesystem.read", arguments).denied("gate_denied");
+}

@@ -197,14 +197,15 @@ impl LedgerSync {
         };
         let mut found = body.map(|body| self.scan(body)).transpose()?.unwrap_or_default();
 
-        let standing = |digest: AnyDigest| {
+        let registry_entry = |digest: AnyDigest| {
             let name = registration.skill_id.clone();
-            self.engine.write(move |db| registry::Standing::read(db, &name, &digest))
+            self.engine.write(move |db| registry::RegistryEntry::read(db, &name, &digest))
         };
         let digest = match claimed.sha256() {
-            None => {
-                standing(claimed.clone())?.digests.iter().find_map(|digest| digest.parse().ok())
-            }
+            None => registry_entry(claimed.clone())?
+                .digests
+                .iter()
+                .find_map(|digest| digest.parse().ok()),
             digest => digest,
         };
         match digest.map_or(Stored::Absent, |digest| self.ledger.stored(digest)) {
@@ -213,7 +214,7 @@ impl LedgerSync {
             Stored::Intact(dir, tree) => {
                 found.artifact = Artifact::Verified;
                 // Approved bytes were scanned when they were approved.
-                if standing(claimed)?.approval.is_none() {
+                if registry_entry(claimed)?.approval.is_none() {
                     found.scan_folder(&dir, &tree)?;
                 }
             }

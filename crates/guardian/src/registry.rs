@@ -44,7 +44,7 @@ pub struct Claims<R = Registration> {
 
 /// The operators' word on one name and digest.
 #[derive(Debug)]
-pub struct Standing {
+pub struct RegistryEntry {
     /// The digest and its twin; without one, the digest twice.
     pub digests: [String; 2],
     pub is_revoked: bool,
@@ -62,7 +62,7 @@ pub fn both_digests(db: &mut Db, digest: &AnyDigest) -> Result<[String; 2]> {
     Ok([digest.to_string(), twin.to_owned()])
 }
 
-impl Standing {
+impl RegistryEntry {
     pub fn read(db: &mut Db, name: &str, digest: &AnyDigest) -> Result<Self> {
         let digests = both_digests(db, digest)?;
         let [a, b] = digests.each_ref().map(String::as_str);
@@ -222,9 +222,9 @@ pub fn approve(db: &mut Db, operation: &str, approval: &Approval) -> Result<bool
         let sql = "INSERT INTO twins VALUES ($1, $2), ($2, $1) ON CONFLICT DO NOTHING";
         db.run(sql, &args![digest, twin])?;
     }
-    let standing = Standing::read(db, name, &approval.digest)?;
-    let [a, b] = standing.pair();
-    if !standing.is_revoked {
+    let registry_entry = RegistryEntry::read(db, name, &approval.digest)?;
+    let [a, b] = registry_entry.pair();
+    if !registry_entry.is_revoked {
         db.run("DELETE FROM approvals WHERE digest IN ($1, $2) AND name = $3", &args![a, b, name])?;
         let terms = to_json(&approval.terms)?;
         db.run(
@@ -232,7 +232,7 @@ pub fn approve(db: &mut Db, operation: &str, approval: &Approval) -> Result<bool
             &args![a, name, operation, &*terms],
         )?;
     }
-    Ok(!standing.is_revoked)
+    Ok(!registry_entry.is_revoked)
 }
 
 /// Takes back what one operation approved, unless a later one has replaced it.

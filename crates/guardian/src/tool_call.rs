@@ -23,7 +23,7 @@ pub struct ToolCall {
     pub tool: Name,
     /// Paths are as the client wrote them, unless it `is_native`.
     pub calls: Vec<Call>,
-    /// These need no grant, but a `deny` or an `ask` for them applies.
+    /// These need no grant, unless a `deny`, an `ask` or a label applies to them.
     pub mentions: Vec<Call>,
     /// The client's own gate has resolved and classified the calls.
     pub is_native: bool,

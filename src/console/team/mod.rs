@@ -118,7 +118,7 @@ impl Team<'_> {
 
 fn item(OpenQuestion { id, expires, question, session }: OpenQuestion) -> InboxItem {
     let mut choices = vec![Choice::new("y", "allow")];
-    if question.footing.is_some() {
+    if question.table_inputs.is_some() {
         choices.push(Choice::new("s", "allow this exact call for this session"));
     }
     let calls = question.prompt.calls.iter().map(|call| format!("use {call}")).collect();

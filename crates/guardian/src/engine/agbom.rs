@@ -9,7 +9,7 @@ use super::{
     turn::Turn,
 };
 use crate::{
-    registry::Standing,
+    registry::RegistryEntry,
     store::{Row, Sql, args, to_json},
     wire::{
         Name,
@@ -84,16 +84,16 @@ impl Turn<'_> {
                 objection = objection.or(Some(malformed_digest()));
                 continue;
             };
-            let standing = Standing::read(self.db, &component.id, &digest)?;
+            let registry_entry = RegistryEntry::read(self.db, &component.id, &digest)?;
             // What was approved is no longer what the agent has.
             self.unload(&component.id, |loaded| {
-                !standing.digests.iter().any(|digest| digest == loaded.as_str())
+                !registry_entry.digests.iter().any(|digest| digest == loaded.as_str())
             })?;
             self.set_presence(&component.id, digest.as_str(), "registered")?;
-            let denial = standing.denial(self.db, &component.id, &self.request.client)?;
+            let denial = registry_entry.denial(self.db, &component.id, &self.request.client)?;
             let denial = denial.map(|why| denied(&component.id, &why));
             objection =
-                objection.or(standing.is_revoked.then(|| revoked(&component.id))).or(denial);
+                objection.or(registry_entry.is_revoked.then(|| revoked(&component.id))).or(denial);
         }
         Ok(objection.unwrap_or_else(Verdict::allow))
     }

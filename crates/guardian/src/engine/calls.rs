@@ -12,13 +12,13 @@ use skillrein_core::{
         Active, Answers, Approver, BrokerChoice, Call, Evaluation, Flow, Guard, Places, Table,
         Target, evaluate,
     },
-    model::{Hash, Kind, Profile, SkillName, secrets::redact},
+    model::{Hash, Kind, Label, Profile, SkillName, secrets::redact},
 };
 
-use super::{Referral, skills::revoked, state::Footing, turn::Turn};
+use super::{Referral, skills::revoked, state::TableInputs, turn::Turn};
 use crate::{
     Rules,
-    registry::Standing,
+    registry::RegistryEntry,
     store::Db,
     tool_call::{self, ToolCall},
     wire::verdict::{Decision, Verdict},
@@ -29,11 +29,11 @@ const WORKSPACE: &str = "/<workspace>";
 const HOME: &str = "/<home>";
 const MAX_TABLES: usize = 1024;
 
-/// Sessions on the same footing share a table, or the denial that stands in its place.
+/// Sessions with the same inputs share a table, or the denial that stands in its place.
 #[derive(Default)]
 pub struct Tables {
     registry: i64,
-    /// By the footing, the home folder, and whether the client has a gate of its own.
+    /// By the inputs, the home folder, and whether the client has a gate of its own.
     built: HashMap<(Hash, PathBuf, bool), Result<Table, Verdict>>,
 }
 
@@ -53,16 +53,17 @@ impl Turn<'_> {
         if let Some(why) = &tool.misfit {
             return Ok(Ok(Verdict::deny("gate_denied", why)));
         }
-        let footing = &self.session.state.footing;
-        let Some(home) = home_for(footing, &tool.calls) else {
+        let table_inputs = &self.session.state.table_inputs;
+        let Some(home) = home_for(table_inputs, &tool.calls) else {
             let why = "it reaches into several home folders, and the session has not said which is its own";
             return Ok(Ok(Verdict::deny("gate_denied", why)));
         };
-        let table = match self.tables.built.entry((self.session.footing, home, tool.is_native)) {
+        let table = match self.tables.built.entry((self.session.table_inputs, home, tool.is_native))
+        {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => {
                 let table =
-                    build(self.db, self.rules, footing, slot.key().1.clone(), tool.is_native)?;
+                    build(self.db, self.rules, table_inputs, slot.key().1.clone(), tool.is_native)?;
                 slot.insert(table)
             }
         };
@@ -73,7 +74,9 @@ impl Turn<'_> {
 
         let places = table.places();
         let mut calls = tool.calls.clone();
-        calls.extend(tool.mentions.iter().filter(|call| table.has_restriction(call)).cloned());
+        let is_ruled =
+            |call: &&Call| table.has_restriction(call) || table.label_of(call) != Label::default();
+        calls.extend(tool.mentions.iter().filter(is_ruled).cloned());
         if !tool.is_native {
             let sent = calls.iter().any(Call::is_outbound).then(|| {
                 tool_call::essence(&self.request.method, &self.request.payload).to_string()
@@ -128,11 +131,12 @@ impl Turn<'_> {
             }
         };
         if verdict.decision == Decision::Allow {
-            let (footing, mut has_changed) = (&mut self.session.state.footing, raised.is_some());
-            footing.label = raised.or(footing.label.take());
+            let (table_inputs, mut has_changed) =
+                (&mut self.session.state.table_inputs, raised.is_some());
+            table_inputs.label = raised.or(table_inputs.label.take());
             for call in calls {
                 if let Target::Payment { token, amount } = call.target {
-                    let spent = footing.spent.entry(token).or_default();
+                    let spent = table_inputs.spent.entry(token).or_default();
                     (*spent, has_changed) = (spent.plus(amount), true);
                 }
             }
@@ -147,44 +151,45 @@ impl Turn<'_> {
 fn build(
     db: &mut Db,
     rules: &Rules,
-    footing: &Footing,
+    table_inputs: &TableInputs,
     home: PathBuf,
     has_own_gate: bool,
 ) -> Result<Result<Table, Verdict>> {
     let mut active = Vec::new();
-    for held in &footing.skills {
-        let standing = Standing::read(db, &held.name, &held.digest)?;
-        if held.is_loaded && standing.is_revoked {
+    for held in &table_inputs.skills {
+        let registry_entry = RegistryEntry::read(db, &held.name, &held.digest)?;
+        if held.is_loaded && registry_entry.is_revoked {
             return Ok(Err(revoked(&held.name)));
         }
-        if held.is_loaded && standing.approval.is_none() && rules.profile == Profile::Enclaved {
+        if held.is_loaded && registry_entry.approval.is_none() && rules.profile == Profile::Enclaved
+        {
             let why = format!("the approval of {} was withdrawn", held.name);
             return Ok(Err(Verdict::deny("skill_not_approved", why)));
         }
         // An id that is no folder's name goes by its digest, so that no rule for a name fits it.
         let name = held.name.parse::<SkillName>().or_else(|_| held.digest.as_str().parse());
         let name = name.map_err(Error::runtime)?;
-        active.push(match standing.terms() {
+        active.push(match registry_entry.terms() {
             Some(terms) => {
                 let caps = terms.caps.iter().filter(|_| held.is_loaded).cloned().collect();
                 Active::approved(name, terms.level, terms.label.clone(), caps)
             }
-            None => Active::unverified(name, standing.is_namesake),
+            None => Active::unverified(name, registry_entry.is_namesake),
         });
     }
-    let workspace = footing.workspace.clone().unwrap_or_else(|| WORKSPACE.into());
+    let workspace = table_inputs.workspace.clone().unwrap_or_else(|| WORKSPACE.into());
     // As in a local session, a workspace never holds the whole home folder.
     let workspace = if home.starts_with(&workspace) { WORKSPACE.into() } else { workspace };
     let (places, as_written) =
         (Places::new(workspace, home, &AGENT_FILES), |matcher, _| vec![matcher]);
     let flow = (!has_own_gate).then(|| Flow::new(&rules.labels, &places, as_written));
-    let mut table =
-        Table::new(rules.profile, places, active, &rules.rules, as_written).wary(footing.is_wary);
+    let mut table = Table::new(rules.profile, places, active, &rules.rules, as_written)
+        .wary(table_inputs.is_wary);
     if let Some(flow) = flow {
         table = table.labelled(flow);
-        table.raise(&footing.label.clone().unwrap_or_default());
+        table.raise(&table_inputs.label.clone().unwrap_or_default());
     }
-    let spent = footing.spent.iter().map(|(token, amount)| {
+    let spent = table_inputs.spent.iter().map(|(token, amount)| {
         Call::new(Kind::Pay, Target::Payment { token: token.clone(), amount: *amount })
     });
     table.spend(&Vec::from_iter(spent));
@@ -193,9 +198,9 @@ fn build(
 
 /// A rule about `~/.ssh` must hold even for a client that does not say where it works. `None` if
 /// the calls leave it open which home folder is meant.
-fn home_for(footing: &Footing, calls: &[Call]) -> Option<PathBuf> {
-    if footing.home.is_some() {
-        return footing.home.clone();
+fn home_for(table_inputs: &TableInputs, calls: &[Call]) -> Option<PathBuf> {
+    if table_inputs.home.is_some() {
+        return table_inputs.home.clone();
     }
     let mut homes = calls.iter().filter_map(|call| home_of(call.target.path()?));
     let first = homes.next().unwrap_or_else(|| HOME.into());

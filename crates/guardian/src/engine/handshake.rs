@@ -8,7 +8,7 @@ use skillrein_core::{base::Result, model::Hash};
 use super::{
     Response,
     sessions::Sessions,
-    state::{Footing, State},
+    state::{State, TableInputs},
 };
 use crate::{
     Rules,
@@ -105,12 +105,13 @@ fn open(
             WHERE heirs.id = $1 AND heirs.client = $2",
         &args![&*request.header.metadata.session_id, &*request.client],
     )?;
-    let footing = match &parent {
-        Some(row) => row.json::<State>(1)?.footing,
-        None => Footing::default(),
+    let table_inputs = match &parent {
+        Some(row) => row.json::<State>(1)?.table_inputs,
+        None => TableInputs::default(),
     };
     let methods = methods.iter().copied().cloned().collect();
-    let state = State { hello, methods, intent: None, is_placed: false, has_ended: false, footing };
+    let state =
+        State { hello, methods, intent: None, is_placed: false, has_ended: false, table_inputs };
     let number = sessions.open(db, request, state)?;
     let inherit = "INSERT INTO presence SELECT $1, name, digest, state, $1 FROM presence
         WHERE session = $2";

@@ -17,7 +17,7 @@ use skillrein_runtime::broker::Prompt;
 
 use super::turn::Turn;
 use crate::{
-    registry::Standing,
+    registry::RegistryEntry,
     step::Request,
     store::{self, args, to_json},
     tool_call::{self, ToolCall},
@@ -35,8 +35,9 @@ pub struct StoredQuestion {
     pub skills: Vec<String>,
     #[serde(default)]
     pub asked: Timestamp,
-    /// If it may be allowed for the session: that holds while the session stays on this footing.
-    pub footing: Option<Hash>,
+    /// If it may be allowed for the session: that holds while the session stays on these table inputs.
+    #[serde(rename = "footing")]
+    pub table_inputs: Option<Hash>,
     /// What the operator who refused it had to say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
@@ -78,8 +79,8 @@ impl Turn<'_> {
 
         let essence = tool_call::essence(&self.request.method, &self.request.payload);
         let fingerprint = tool_call::fingerprint(&call.tool, &essence).to_string();
-        let footing = may_last.then_some(self.session.footing);
-        if let Some(verdict) = self.earlier_question(&fingerprint, footing, &brief)? {
+        let table_inputs = may_last.then_some(self.session.table_inputs);
+        if let Some(verdict) = self.earlier_question(&fingerprint, table_inputs, &brief)? {
             return Ok(verdict);
         }
         let (session, now) = (self.session.number, store::now());
@@ -91,7 +92,7 @@ impl Turn<'_> {
                 "32 questions of this session are open",
             ));
         }
-        let question = to_json(&self.new_question(call, &open, essence, footing)?)?;
+        let question = to_json(&self.new_question(call, &open, essence, table_inputs)?)?;
         let id = hex::encode(wire::random::<6>()?);
         let seconds = rules.prompt_timeout.as_secs().clamp(1, 86_400).cast_signed();
         self.db.run(
@@ -105,14 +106,15 @@ impl Turn<'_> {
     fn earlier_question(
         &mut self,
         fingerprint: &str,
-        footing: Option<Hash>,
+        table_inputs: Option<Hash>,
         brief: &str,
     ) -> Result<Option<Verdict>> {
         let key = args![self.session.number, fingerprint];
         let lasting = "SELECT question, operator FROM questions
             WHERE session = $1 AND state = 'lasting' AND call = $2";
         for row in self.db.query(lasting, &key)? {
-            if footing.is_some() && row.json::<StoredQuestion>(0)?.footing == footing {
+            if table_inputs.is_some() && row.json::<StoredQuestion>(0)?.table_inputs == table_inputs
+            {
                 let why = format!("{} allowed it for the session", row.text(1)?);
                 return Ok(Some(Verdict::allow().noting("answered_earlier").because(why)));
             }
@@ -144,16 +146,16 @@ impl Turn<'_> {
         call: &ToolCall,
         open: &[String],
         mut essence: Value,
-        footing: Option<Hash>,
+        table_inputs: Option<Hash>,
     ) -> Result<StoredQuestion> {
         if let Some(members) = essence.as_object_mut() {
             members.retain(|name, value| name != "tool" && !value.is_null());
         }
-        let skills = &self.session.state.footing.skills;
+        let skills = &self.session.state.table_inputs.skills;
         let mut levels = Vec::new();
         for skill in skills.iter().take(50) {
-            let standing = Standing::read(self.db, &skill.name, &skill.digest)?;
-            levels.push((skill.name.to_string(), standing.level()));
+            let registry_entry = RegistryEntry::read(self.db, &skill.name, &skill.digest)?;
+            levels.push((skill.name.to_string(), registry_entry.level()));
         }
         let prompt = Prompt {
             skills: levels,
@@ -164,7 +166,7 @@ impl Turn<'_> {
         };
         let skills = skills.iter().map(|skill| format!("{} {:.19}", skill.name, skill.digest));
         let (skills, asked) = (abridge(skills, 50), Timestamp::now());
-        Ok(StoredQuestion { prompt, skills, asked, footing, refusal: None })
+        Ok(StoredQuestion { prompt, skills, asked, table_inputs, refusal: None })
     }
 }
 

@@ -36,8 +36,8 @@ pub struct Session {
     pub client: Name,
     agent: Name,
     pub state: State,
-    /// Of `state.footing`.
-    pub footing: Hash,
+    /// Of `state.table_inputs`.
+    pub table_inputs: Hash,
     state_bytes: usize,
     /// The id of its latest step, which is also that step's time.
     pub last: i64,
@@ -57,7 +57,7 @@ impl Session {
             client,
             agent,
             state,
-            footing: Hash::ZERO,
+            table_inputs: Hash::ZERO,
             state_bytes: 0,
             last: 0,
             entries: 0,
@@ -79,7 +79,8 @@ impl Session {
     /// Also brings what is derived from the state up to date.
     pub fn encode_state(&mut self) -> Result<String> {
         let json = to_json(&self.state)?;
-        (self.footing, self.state_bytes) = (Hash::of(to_json(&self.state.footing)?), json.len());
+        (self.table_inputs, self.state_bytes) =
+            (Hash::of(to_json(&self.state.table_inputs)?), json.len());
         Ok(json)
     }
 

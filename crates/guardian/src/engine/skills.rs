@@ -13,7 +13,7 @@ use super::{state::Held, turn::Turn};
 use crate::{
     capabilities,
     inspect::{Artifact, Inspection},
-    registry::{self, Claims, SCAN_DENIED, Standing},
+    registry::{self, Claims, RegistryEntry, SCAN_DENIED},
     wire::{
         Name,
         agbom::Type,
@@ -77,28 +77,28 @@ impl Turn<'_> {
             return Ok(malformed_digest());
         };
         self.subject = format!("{name} {digest}");
-        let standing = Standing::read(self.db, name, &digest)?;
+        let registry_entry = RegistryEntry::read(self.db, name, &digest)?;
         let comparison = self.compare(registration)?;
         let claims = Claims { registration, inspection: inspection.clone() };
-        standing.register(self.db, client, &claims)?;
+        registry_entry.register(self.db, client, &claims)?;
 
-        let mut verdict = if standing.is_revoked {
+        let mut verdict = if registry_entry.is_revoked {
             revoked(name)
         } else if let Some((code, why)) =
-            self.objection(registration, inspection, &comparison, &standing)
+            self.objection(registration, inspection, &comparison, &registry_entry)
         {
-            standing.deny(self.db, name, client, code, &why)?;
+            registry_entry.deny(self.db, name, client, code, &why)?;
             Verdict::deny(code, why).noting("queued_for_review")
-        } else if let Some(why) = standing.denial(self.db, name, client)? {
+        } else if let Some(why) = registry_entry.denial(self.db, name, client)? {
             Verdict::deny("skill_denied", format!("it was denied before, because {why}"))
         } else {
             self.set_presence(name, digest.as_str(), "registered")?;
-            let footing = &mut self.session.state.footing;
-            if standing.level() == Level::Unverified && !footing.is_wary {
-                footing.is_wary = true;
+            let table_inputs = &mut self.session.state.table_inputs;
+            if registry_entry.level() == Level::Unverified && !table_inputs.is_wary {
+                table_inputs.is_wary = true;
                 self.save()?;
             }
-            let code = if standing.approval.is_some() { "approved" } else { "unverified" };
+            let code = if registry_entry.approval.is_some() { "approved" } else { "unverified" };
             Verdict::allow().noting(code)
         };
 
@@ -113,8 +113,8 @@ impl Turn<'_> {
             }
         }
         let data = json!({
-            "level": standing.level(),
-            "capabilities": Vec::from_iter(standing.terms().iter().flat_map(|terms| &terms.caps)),
+            "level": registry_entry.level(),
+            "capabilities": Vec::from_iter(registry_entry.terms().iter().flat_map(|terms| &terms.caps)),
             "scan": inspection.verdict(),
             "findings": inspection.findings,
             "artifact": inspection.artifact,
@@ -129,10 +129,11 @@ impl Turn<'_> {
         registration: &Registration,
         inspection: &Inspection,
         comparison: &Comparison,
-        standing: &Standing,
+        registry_entry: &RegistryEntry,
     ) -> Option<(&'static str, String)> {
-        let is_accepted =
-            |rule: &String| standing.terms().is_some_and(|terms| terms.accepted.contains(rule));
+        let is_accepted = |rule: &String| {
+            registry_entry.terms().is_some_and(|terms| terms.accepted.contains(rule))
+        };
         let findings = inspection
             .findings
             .iter()
@@ -142,7 +143,7 @@ impl Turn<'_> {
         );
         let policy = |has: fn(&GuardianPolicy) -> bool| self.rules.policies.iter().any(has);
         let Comparison { excess_capabilities: excess, unlisted_models: models, .. } = comparison;
-        let is_approved = standing.approval.is_some();
+        let is_approved = registry_entry.approval.is_some();
 
         Some(if inspection.artifact == Artifact::Mismatch {
             ("artifact_mismatch", "the Guardian's copy of it no longer has this digest".to_owned())
@@ -231,7 +232,7 @@ impl Turn<'_> {
         }
         joining.push(Held { name: name.clone(), digest: digest.clone(), is_loaded: true });
 
-        let skills = &mut self.session.state.footing.skills;
+        let skills = &mut self.session.state.table_inputs.skills;
         let find = |all: &[Held], skill: &Held| {
             all.iter().position(|old| (&old.name, &old.digest) == (&skill.name, &skill.digest))
         };
@@ -255,7 +256,7 @@ impl Turn<'_> {
     /// Unloads those digests of a skill that `which` picks.
     pub fn unload(&mut self, name: &Name, which: impl Fn(&AnyDigest) -> bool) -> Result<()> {
         let mut digests = Vec::new();
-        for skill in &mut self.session.state.footing.skills {
+        for skill in &mut self.session.state.table_inputs.skills {
             if skill.is_loaded && skill.name == *name && which(&skill.digest) {
                 skill.is_loaded = false;
                 digests.push(skill.digest.clone());
@@ -270,7 +271,8 @@ impl Turn<'_> {
     /// A load path names no digests. A name means what the session has loaded under it, or else
     /// what the client last registered.
     fn digests_of(&mut self, name: &Name) -> Result<Vec<AnyDigest>> {
-        let held = || self.session.state.footing.skills.iter().filter(|skill| skill.name == *name);
+        let held =
+            || self.session.state.table_inputs.skills.iter().filter(|skill| skill.name == *name);
         let is_any_loaded = held().any(|skill| skill.is_loaded);
         let digests = held()
             .filter(|skill| skill.is_loaded == is_any_loaded)
@@ -283,28 +285,29 @@ impl Turn<'_> {
     }
 
     fn eligible(&mut self, name: &Name, digest: &AnyDigest) -> Result<Result<Eligible, Verdict>> {
-        let (standing, client) = (Standing::read(self.db, name, digest)?, &*self.request.client);
+        let (registry_entry, client) =
+            (RegistryEntry::read(self.db, name, digest)?, &*self.request.client);
         let refuse = |verdict: Verdict| Ok(Err(verdict.noting(UNVERIFIABLE)));
-        if standing.is_revoked {
+        if registry_entry.is_revoked {
             return refuse(revoked(name));
         }
-        if let Some(why) = standing.denial(self.db, name, client)? {
+        if let Some(why) = registry_entry.denial(self.db, name, client)? {
             return refuse(denied(name, &why));
         }
-        let Some(registered) = standing.composes(self.db, name, client)? else {
+        let Some(registered) = registry_entry.composes(self.db, name, client)? else {
             let (code, why) = match registry::last_registered(self.db, name, client)? {
                 Some(other) => ("digest_mismatch", format!("{name} was registered as {other}")),
                 None => ("skill_not_registered", format!("{name} was never registered")),
             };
             return refuse(Verdict::deny(code, why));
         };
-        if standing.approval.is_none() && self.rules.profile == Profile::Enclaved {
+        if registry_entry.approval.is_none() && self.rules.profile == Profile::Enclaved {
             let why = format!("no operator has approved {name}");
             return refuse(Verdict::deny("skill_not_approved", why));
         }
         let composes =
-            standing.terms().and_then(|terms| terms.composes.clone()).unwrap_or(registered);
-        Ok(Ok(Eligible { level: standing.level(), composes }))
+            registry_entry.terms().and_then(|terms| terms.composes.clone()).unwrap_or(registered);
+        Ok(Ok(Eligible { level: registry_entry.level(), composes }))
     }
 }
 

@@ -19,7 +19,8 @@ pub struct State {
     /// The client has said where it works, which it can do once.
     pub is_placed: bool,
     pub has_ended: bool,
-    pub footing: Footing,
+    #[serde(rename = "footing")]
+    pub table_inputs: TableInputs,
 }
 
 impl State {
@@ -32,7 +33,7 @@ impl State {
 
 /// All that the decision table depends on. A subagent starts with its parent's.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Footing {
+pub struct TableInputs {
     pub workspace: Option<PathBuf>,
     pub home: Option<PathBuf>,
     /// Every skill that was ever loaded, since unloading does not take it out of the model's mind.

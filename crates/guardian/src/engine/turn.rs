@@ -92,8 +92,9 @@ impl Turn<'_> {
         state.intent = state.intent.or(intent);
         if (workspace.is_some() || home.is_some()) && !state.is_placed {
             state.is_placed = true;
-            state.footing.workspace = workspace.as_deref().map(tidy);
-            state.footing.home = home.as_deref().map(tidy).or_else(|| home_of(workspace.as_ref()?));
+            state.table_inputs.workspace = workspace.as_deref().map(tidy);
+            state.table_inputs.home =
+                home.as_deref().map(tidy).or_else(|| home_of(workspace.as_ref()?));
         }
         self.save().map(|()| Verdict::allow())
     }

@@ -218,7 +218,7 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result
             };
             let mut stored: StoredQuestion = answered.ok_or_else(unknown)?.json(0)?;
             let is_lasting = *allow && *lasting;
-            if is_lasting && stored.footing.is_none() {
+            if is_lasting && stored.table_inputs.is_none() {
                 return Err(Error::input("that call can only be allowed once"));
             }
             stored.refusal =

@@ -8,7 +8,7 @@ use skillrein_core::base::Result;
 
 use super::queries;
 use crate::{
-    registry::Standing,
+    registry::RegistryEntry,
     store::{Db, args},
     wire::{
         Name, Uuid,
@@ -33,17 +33,17 @@ pub fn export(db: &mut Db, id: &Uuid) -> Result<Value> {
         ORDER BY since";
     for row in db.query(present, &args![session])? {
         let (name, digest): (Name, AnyDigest) = (row.parse(0)?, row.parse(1)?);
-        let standing = Standing::read(db, &name, &digest)?;
-        let is_denied = standing.denial(db, &name, client)?.is_some();
+        let registry_entry = RegistryEntry::read(db, &name, &digest)?;
+        let is_denied = registry_entry.denial(db, &name, client)?.is_some();
         let facts = vec![
             ("skillrein:state", row.parse(2)?),
-            ("skillrein:status", queries::status(&standing, is_denied).to_owned()),
-            ("skillrein:level", standing.level().to_string()),
+            ("skillrein:status", queries::status(&registry_entry, is_denied).to_owned()),
+            ("skillrein:level", registry_entry.level().to_string()),
         ];
         let is_listed = |component: &Component| {
             let listed =
                 component.skill_fields.as_ref().and_then(|skill| skill.definition.digest.digest());
-            listed.is_some_and(|digest| standing.digests.contains(&digest.to_string()))
+            listed.is_some_and(|digest| registry_entry.digests.contains(&digest.to_string()))
         };
         if let Some((_, properties)) =
             all.get_mut(&name).filter(|(component, _)| is_listed(component))

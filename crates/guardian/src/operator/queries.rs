@@ -14,7 +14,7 @@ use super::report::{
 };
 use crate::{
     engine,
-    registry::{self, Claims, Standing},
+    registry::{self, Claims, RegistryEntry},
     store::{self, Db, Row, args, timestamp},
     wire::{Uuid, chain::Entry, digest::AnyDigest},
 };
@@ -70,10 +70,10 @@ pub fn claims(db: &mut Db, name: &str, digest: &str, client: &str) -> Result<Opt
     db.first(sql, &args![digest, name, client])?.map(|row| row.json(0)).transpose()
 }
 
-pub fn status(standing: &Standing, is_denied: bool) -> &'static str {
-    match standing {
-        Standing { is_revoked: true, .. } => "revoked",
-        Standing { approval: Some(_), .. } => "approved",
+pub fn status(registry_entry: &RegistryEntry, is_denied: bool) -> &'static str {
+    match registry_entry {
+        RegistryEntry { is_revoked: true, .. } => "revoked",
+        RegistryEntry { approval: Some(_), .. } => "approved",
         _ if is_denied => "denied",
         _ => "unverified",
     }
@@ -93,11 +93,13 @@ pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
         }
     }
     let read = |((name, digest), clients): ((String, AnyDigest), i64)| {
-        let standing = Standing::read(db, &name, &digest)?;
-        let denials = standing.denials(db, &name)?;
+        let registry_entry = RegistryEntry::read(db, &name, &digest)?;
+        let denials = registry_entry.denials(db, &name)?;
         let claims = claims(db, &name, digest.as_str(), "")?;
-        let (status, terms) =
-            (status(&standing, !denials.is_empty()).to_owned(), standing.terms().cloned());
+        let (status, terms) = (
+            status(&registry_entry, !denials.is_empty()).to_owned(),
+            registry_entry.terms().cloned(),
+        );
         Ok(Skill { name, digest: digest.to_string(), status, terms, clients, denials, claims })
     };
     pairs.into_iter().map(read).collect()

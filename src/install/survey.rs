@@ -193,6 +193,11 @@ impl Survey {
                 (facts.approved_source, facts.is_unapproved) = (source, false);
                 facts.problems.clear();
             }
+            for warning in
+                facts.warnings.iter_mut().filter(|warning| warning.message == Warning::IS_LINK)
+            {
+                warning.message = "it is a symlink, and Codex skips such a skill".to_owned();
+            }
             if found.linked_out_of_openclaw {
                 facts.warnings.push(Warning {
                     file: ".".to_owned(),

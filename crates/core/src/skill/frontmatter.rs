@@ -24,6 +24,10 @@ pub struct Warning {
     pub fix: String,
 }
 
+impl Warning {
+    pub const IS_LINK: &str = "it is a symlink, and some agents skip such a skill";
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, line, message, fix } = self;
@@ -68,7 +72,7 @@ impl Frontmatter {
         }
         if matches!(entry.kind, EntryKind::Symlink { .. }) {
             let fix = "use a real copy, or link the whole folder";
-            parser.warn(None, "it is a symlink, and some agents skip such a skill", fix);
+            parser.warn(None, Warning::IS_LINK, fix);
         }
         let frontmatter = match read_file(&root.join(path)) {
             Ok(bytes) => {

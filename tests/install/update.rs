@@ -242,3 +242,56 @@ fn an_update_with_nothing_new_leaves_local_edits_where_they_are() {
     w.run(&["sync"]).ok().says("kept what was in");
     w.run(&["verify"]).ok();
 }
+
+#[test]
+fn grants_that_were_taken_away_stay_away() {
+    let (w, repository) = (World::new(), Repository::new());
+    repository.commit("echo 'echo new > out/report' > skills/pdf/run.sh");
+    w.add(&repository.url(), &[]).ok().says("grant fs.write.irrev(out/report)");
+    w.write("out/report", "mine");
+    let overwrite =
+        || w.run(&["exec", "--skill", OTHER_PDF, "--", "sh", "-c", "echo new > out/report"]);
+    w.run(&["approve", PDF, "--yes", "--cap", "fs.read(docs)"]).ok();
+    overwrite().exits(77);
+
+    repository.commit("echo 'echo new > out/index' >> skills/pdf/run.sh");
+    update(&w)
+        .ok()
+        .says("no longer granted: fs.write.irrev(out/report)")
+        .says("new grant fs.write.irrev(out/index)");
+    overwrite().exits(77);
+    repository.commit("echo more >> skills/pdf/guide.txt");
+    update(&w)
+        .ok()
+        .says("still not granted: fs.write.irrev(out/report)")
+        .says("keeps 2 earlier grants");
+    for _ in 0..2 {
+        w.run(&["rollback", "pdf", "--yes"]).ok().says("grant fs.read(docs)");
+        overwrite().exits(77);
+    }
+    assert_eq!(w.read("out/report"), "mine");
+
+    w.run(&["approve", PDF, "--yes", "--level", "unverified"]).ok();
+    update(&w).ok().says("level unverified");
+}
+
+#[test]
+fn a_version_that_the_lock_has_withdrawn_does_not_load() {
+    let (w, repository) = installed();
+    repository.commit("echo withdrawn > skills/pdf/guide.txt");
+    update(&w).ok();
+    let mate = w.teammate();
+    mate.run(&["sync"]).ok();
+    let read = || mate.run(&["exec", "--skill", PDF, "--", "cat", &format!("{PDF}/guide.txt")]);
+    read().ok().says("withdrawn");
+    assert_eq!(mate.row(PDF)["status"], "pass");
+
+    w.run(&["rollback", "pdf", "--yes"]).ok();
+    mate.write("skillrein.lock", w.lock());
+    read().exits(125).says("skillrein sync").omits("withdrawn");
+    assert_eq!([&mate.row(PDF)["status"], &mate.row(PDF)["decision"]], ["drifted", "hidden"]);
+    mate.write(format!("{PDF}/notes.md"), "an edit brings no fallback to it");
+    read().exits(125).omits("withdrawn");
+    mate.run(&["sync"]).ok();
+    read().ok().says("one\ntwo\n");
+}

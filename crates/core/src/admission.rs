@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::{
     base::{Result, home::Home},
-    ledger::{Assessment, Decision, Ledger},
+    ledger::{Assessment, Decision, Ledger, Pinned},
     lock::{Locked, Projects},
     model::AgentFiles,
     policy::Policy,
@@ -95,8 +95,32 @@ impl Provisional {
         {
             assessment.decision = Decision::Hidden(objection.clone());
         }
+        if let Some((locked, pinned)) = locked.zip(assessment.pinned())
+            && is_withdrawn(ledger, skill, pinned, locked, trust)?
+        {
+            let why = "skillrein.lock now names another version, which `skillrein sync` installs";
+            assessment.decision = Decision::Hidden(Reason::Drifted.because(why));
+        }
         Ok(Self { assessment, source, objection, is_unapproved })
     }
+}
+
+/// Whether the `pinned` bytes were approved by an earlier entry, which `locked` has replaced. An old
+/// lock, or one that was edited, replaces nothing.
+fn is_withdrawn(
+    ledger: &Ledger,
+    skill: &SkillDir,
+    pinned: &Pinned,
+    locked: &Locked,
+    trust: &Trust,
+) -> Result<bool> {
+    if pinned.manifest().digest == locked.digest || !ledger.is_from_lock(pinned.verified())? {
+        return Ok(false);
+    }
+    Ok(match locked.verify(&skill.name, trust) {
+        Ok(verified) => ledger.check_current(skill, &verified, trust).is_ok(),
+        Err(refusal) => refusal.reason == Reason::UnknownSigner,
+    })
 }
 
 /// Adopts the entry's approval for the folder, or says what stands against that.

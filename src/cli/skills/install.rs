@@ -16,7 +16,10 @@ use skillrein_core::{
     lock::{Locked, Root},
     model::{Digest, Level, SkillName},
     skill::{Frontmatter, Listing, SkillDir, Tree},
-    trust::oms::{Origin, Publishers},
+    trust::{
+        Verified,
+        oms::{Origin, Publishers},
+    },
 };
 
 use super::status::Paths;
@@ -85,6 +88,9 @@ pub fn review_and_install(
     };
     let claimed = before
         .and_then(|before| Some(before.signed().ok()?.claim().verification.min(ceiling(before))));
+    let (given, operator) = (args, &installer.operator);
+    let latest = before
+        .and_then(|before| operator.ledger.latest_approval(skill, before.digest, &operator.trust));
     let args = &ReviewArgs {
         level: args.level.or(claimed),
         label: args.label.clone().or(approved.map(|approved| approved.manifest().label.clone())),
@@ -107,6 +113,12 @@ pub fn review_and_install(
         return Ok(());
     }
 
+    // The operator may have approved the locked bytes again since, on stricter terms.
+    let mut args = args.clone();
+    if let Some(latest) = latest.as_ref().map(Verified::manifest) {
+        args.level = given.level.or(args.level.min(Some(latest.verification)));
+        args.label = given.label.clone().or(args.label.map(|label| label.join(&latest.label)));
+    }
     say!("{name} from {}", locked.describe());
     notices.iter().for_each(|notice| note!("note: {notice}"));
     show_claims(&installer.operator.home, &skill.path, &tree)?;
@@ -117,7 +129,7 @@ pub fn review_and_install(
         say!("  until you answer, its files are in {}", paths.short(&skill.path));
     }
     let (operator, sessions) = (&installer.operator, installer.sessions());
-    let reviewed = Review::prepare(skill, pinned.as_ref(), args, operator, sessions)?.ask()?;
+    let reviewed = Review::prepare(skill, pinned.as_ref(), &args, operator, sessions)?.ask()?;
     let pinned =
         progress::showing(|_| installer.approve(name, &mut locked, reviewed, &skill.path))?;
     install(installer, &locked, &pinned)

@@ -1,7 +1,7 @@
 //! `skillrein sync`, `update` and `rollback`.
 
 use skillrein_core::{
-    approval::Reviewed,
+    approval::{Operator, Reviewed},
     base::{Error, Result, text::say},
     ledger::Terms,
     lock::Locked,
@@ -81,7 +81,7 @@ fn by_source(mut entries: Vec<(SkillName, Locked)>) -> Vec<(SkillName, Locked)> 
     entries
 }
 
-/// An older approval would be a replay, so the old bytes get a new one on their old terms.
+/// An older approval would be a replay, so the old bytes get a new one on their last terms.
 pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
     let mut installer = Installer::open()?;
     for (name, current) in installer.project.select(std::slice::from_ref(&args.name))? {
@@ -100,7 +100,12 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
 
         say!("{name} goes back to {}, from {}", locked.digest.short(), locked.describe());
         print_details(&locked.files.changes_since(&current.files, None), 20);
-        let Manifest { verification: level, label, caps, evidence, .. } = old.manifest().clone();
+        let Operator { ledger, trust, .. } = &installer.operator;
+        let places = installer.project.places(&name, &locked.into)?;
+        let latest =
+            places.first().and_then(|place| ledger.latest_approval(place, locked.digest, trust));
+        let Manifest { verification: level, label, caps, evidence, .. } =
+            latest.as_ref().unwrap_or(old.verified()).manifest().clone();
         say!("  level {level}, label {label}");
         caps.iter().for_each(|cap| say!("  grant {cap}"));
         let edits = Vec::from_iter(previous.kept.into_iter().filter(|kept| kept.copy.exists()));

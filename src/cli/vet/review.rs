@@ -15,7 +15,7 @@ use skillrein_core::{
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
     skill::{Frontmatter, SkillDir, Tree},
-    trust::{Attested, read_evidence},
+    trust::{Attested, Verified, read_evidence},
 };
 use skillrein_scan::{self as scan, Finding, Report, Severity};
 
@@ -74,11 +74,13 @@ impl ReviewArgs {
 pub struct Review<'a> {
     skill: &'a SkillDir,
     args: &'a ReviewArgs,
-    before: Option<Pinned>,
+    /// With the scan of those bytes.
+    before: Option<(Pinned, Report)>,
     tree: Tree,
     report: Report,
     terms: Terms,
     suggestions: Vec<Suggestion>,
+    declined: Vec<Suggestion>,
     excesses: Vec<Excess>,
 }
 
@@ -98,8 +100,19 @@ impl<'a> Review<'a> {
         })?;
         let digest = tree.digest();
         let evidence = Needs::new(&report, sessions, Some(digest));
-        let suggestions = evidence.suggestions();
-        let was = before.map(Pinned::manifest);
+        let latest = before.and_then(|before| {
+            operator.ledger.latest_approval(skill, before.manifest().digest, &operator.trust)
+        });
+        let was = latest.as_ref().map(Verified::manifest).or(before.map(Pinned::manifest));
+        let earlier_report =
+            before.map(|before| scan::skill(before.dir(), before.tree())).transpose()?;
+        // What the earlier bytes called for, and were not granted, has been declined.
+        let offered = earlier_report.as_ref().map(Report::suggestions).unwrap_or_default();
+        let (declined, suggestions) =
+            evidence.suggestions().into_iter().partition::<Vec<_>, _>(|suggestion| {
+                offered.contains_key(&suggestion.capability)
+                    && was.is_some_and(|was| !was.caps.contains(&suggestion.capability))
+            });
         let earlier =
             was.and_then(|was| was.evidence.clone()).filter(|_| args.level() > Level::Declared);
         let named = args.evidence.as_deref().map(read_evidence).transpose()?;
@@ -125,8 +138,8 @@ impl<'a> Review<'a> {
         let excesses = evidence.excesses(&terms.caps);
         operator.trust.check_digest(digest)?;
         operator.trust.check_clearance(&terms.label)?;
-        let before = before.cloned();
-        Ok(Self { skill, args, before, tree, report, terms, suggestions, excesses })
+        let before = before.cloned().zip(earlier_report);
+        Ok(Self { skill, args, before, tree, report, terms, suggestions, declined, excesses })
     }
 
     /// Shows the review, under the caller's heading, and asks. To decline is to fail a check.
@@ -171,7 +184,7 @@ impl<'a> Review<'a> {
         let Self { skill, tree, terms, report, before, .. } = self;
         say!("  {}, {}", tree.digest(), count(tree.entries.len(), "file"));
         match before {
-            Some(before) => self.show_changes(before)?,
+            Some((before, old)) => self.show_changes(before, old)?,
             None => {
                 // In full, since it reaches the model in every session, whether it is used or not.
                 if let Some(text) = Frontmatter::read(&skill.path, tree).0.description {
@@ -184,12 +197,12 @@ impl<'a> Review<'a> {
             }
         }
         say!("  level {}, label {}", terms.level, terms.label);
-        if let Some(was) = before.as_ref().map(Pinned::manifest)
+        if let Some(was) = before.as_ref().map(|(before, _)| before.manifest())
             && (was.verification, &was.label) != (terms.level, &terms.label)
         {
             say!("    before: level {}, label {}", was.verification, was.label);
         }
-        let held = before.as_ref().map(|before| &before.manifest().caps);
+        let held = before.as_ref().map(|(before, _)| &before.manifest().caps);
         let is_new = |cap: &&Capability| held.is_none_or(|held| !held.contains(cap));
         for cap in terms.caps.iter().filter(is_new) {
             let why = self.suggestions.iter().find(|why| why.capability == *cap);
@@ -199,6 +212,11 @@ impl<'a> Review<'a> {
         let (kept, dropped): (Vec<_>, Vec<_>) =
             held.into_iter().flatten().partition(|cap| terms.caps.contains(cap));
         dropped.iter().for_each(|cap| say!("  no longer granted: {cap}"));
+        for Suggestion { capability, place } in &self.declined {
+            if !terms.caps.contains(capability) && !dropped.contains(&capability) {
+                say!("  still not granted: {capability}  {place}");
+            }
+        }
         if !kept.is_empty() {
             say!("  keeps {}", count(kept.len(), "earlier grant"));
         }
@@ -207,9 +225,8 @@ impl<'a> Review<'a> {
     }
 
     /// The diff and what it brings. A `deny` is shown even if it is old: it is accepted anew.
-    fn show_changes(&self, before: &Pinned) -> Result<()> {
+    fn show_changes(&self, before: &Pinned, old: &Report) -> Result<()> {
         diff::show(before, &self.skill.path, &self.tree)?;
-        let old = scan::skill(before.dir(), before.tree())?;
         let done = BTreeSet::from_iter(
             old.activities.iter().map(|activity| (activity.verb, &activity.target)),
         );

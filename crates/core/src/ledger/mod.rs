@@ -159,6 +159,23 @@ impl Ledger {
         self.remember(&self.history(&at.name)?, verified, true, at, tree)
     }
 
+    /// The terms that these bytes were last approved on. They may differ from those in a lock file.
+    pub fn latest_approval(
+        &self,
+        skill: &SkillDir,
+        digest: Digest,
+        trust: &Trust,
+    ) -> Option<Verified> {
+        let history = self.load_history(&skill.name).ok()?;
+        Resolver { skill, trust, history: &history }.latest_approval(digest)
+    }
+
+    pub fn is_from_lock(&self, verified: &Verified) -> Result<bool> {
+        let history = self.history(&verified.manifest().name)?;
+        let number = history.find(verified.signed());
+        Ok(history.entries().any(|(other, entry)| Some(other) == number && entry.locked))
+    }
+
     /// The folders in which approved bytes of this name have been seen.
     pub fn places(&self, name: &SkillName) -> Result<Vec<PathBuf>> {
         Ok(self.history(name)?.places().collect())

@@ -36,6 +36,13 @@ impl Resolver<'_> {
         refusal.map_or_else(|| self.published(digest), Err)
     }
 
+    /// The approval that would hold for these bytes in a folder that had taken no later one.
+    pub fn latest_approval(&self, digest: Digest) -> Option<Verified> {
+        self.approvals_of(digest)
+            .into_iter()
+            .find_map(|(number, entry)| self.stored(number, entry).ok())
+    }
+
     fn published(&self, digest: Digest) -> Result<Verified, Refusal> {
         let published = Signed::read_published(&self.skill.path)
             .map_err(|e| Reason::MalformedManifest.because(e.message))

@@ -18,7 +18,7 @@ use skillrein_core::{
 };
 use skillrein_runtime::broker::{Choice, Ending, Inbox, Outcome, PendingQuestion, Prompt, Reply};
 
-use super::{Visit, files::File, team};
+use super::{Caller, files::File, team};
 
 /// A page's long poll is held until something changes, or for this long.
 const LONG_POLL: Duration = Duration::from_secs(3);
@@ -198,7 +198,7 @@ pub struct InboxUpdate {
 }
 
 /// The requests, once they differ from those that `known` tagged.
-pub fn wait(Visit { console, team }: Visit<'_>, known: &str) -> Result<InboxUpdate> {
+pub fn wait(Caller { console, team }: Caller<'_>, known: &str) -> Result<InboxUpdate> {
     let (view, start, mut fleet_due) = (&console.inbox_view, Instant::now(), Duration::ZERO);
     let _watch = team.map(|_| team::LingeringWatch::new(&view.inbox)).transpose()?;
     loop {
@@ -228,7 +228,7 @@ pub struct ReplyBody {
     reason: Option<String>,
 }
 
-pub fn answer(Visit { console, team }: Visit<'_>, id: &str, answer: ReplyBody) -> Result<()> {
+pub fn answer(Caller { console, team }: Caller<'_>, id: &str, answer: ReplyBody) -> Result<()> {
     let (view, ReplyBody { choice, reason }) = (&console.inbox_view, answer);
     let reason = reason.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     if reason.as_ref().is_some_and(|text| text.chars().count() > MAX_REASON) {

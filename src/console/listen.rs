@@ -19,7 +19,7 @@ use hyper_util::{
 use skillrein_core::base::{Context, Result, text::say};
 use skillrein_guardian::server::Listener;
 
-use super::{Console, Visit, access::Token, page, web};
+use super::{Caller, Console, access::Token, page, web};
 
 const MAX_BODY: usize = 1 << 20;
 /// So that a page which is opened late can still say what expired meanwhile.
@@ -89,5 +89,6 @@ async fn api(State(server): State<Arc<Server>>, head: Parts, body: Body) -> Resp
             "the request is cut off, or over 1 MiB",
         );
     };
-    web::blocking(move || Visit { console: &server.console, team: None }.answer(&head, &body)).await
+    web::blocking(move || Caller { console: &server.console, team: None }.answer(&head, &body))
+        .await
 }

@@ -41,7 +41,7 @@ pub struct Console {
 
 /// A request from someone who has proved who they are.
 #[derive(Clone, Copy)]
-struct Visit<'a> {
+struct Caller<'a> {
     console: &'a Console,
     /// Under `serve`.
     team: Option<&'a Team<'a>>,
@@ -54,7 +54,7 @@ impl Console {
     }
 }
 
-impl Visit<'_> {
+impl Caller<'_> {
     /// Every route under `api/` comes here, so that none can miss the check of who is asking.
     fn answer(self, head: &Parts, body: &[u8]) -> Response {
         let (_, path) = head.uri.path().split_once("/api/").unwrap_or_default();

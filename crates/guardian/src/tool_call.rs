@@ -13,7 +13,7 @@ use skillrein_core::{
 
 use super::{
     capabilities,
-    engine::Ruled,
+    engine::WebhookAnswer,
     native::{NATIVE, NativeCall},
     wire::{Name, clip, hooks, json},
 };
@@ -30,7 +30,7 @@ pub struct ToolCall {
     /// Why the policy's `[[tool]]` table for it cannot read its arguments.
     pub misfit: Option<String>,
     /// The webhook's word, if the call was referred to it.
-    pub ruled: OnceLock<Ruled>,
+    pub webhook_answer: OnceLock<WebhookAnswer>,
 }
 
 #[derive(Deserialize)]
@@ -112,7 +112,7 @@ impl ToolCall {
             mentions: Vec::new(),
             is_native: false,
             misfit: None,
-            ruled: OnceLock::new(),
+            webhook_answer: OnceLock::new(),
         }
     }
 

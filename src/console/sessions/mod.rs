@@ -24,7 +24,7 @@ use skillrein_core::{
 };
 use skillrein_runtime::session;
 
-use super::{Visit, team};
+use super::{Caller, team};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -177,7 +177,7 @@ impl Summaries {
     }
 }
 
-pub fn list(Visit { console, team }: Visit<'_>, most: usize) -> Result<Value> {
+pub fn list(Caller { console, team }: Caller<'_>, most: usize) -> Result<Value> {
     let (mut sessions, mut more) = console.summaries.latest(&console.home, most)?;
     let fleet = team.map(team::Team::sessions).transpose()?.unwrap_or_default();
     more |= fleet.len() > most;
@@ -186,7 +186,7 @@ pub fn list(Visit { console, team }: Visit<'_>, most: usize) -> Result<Value> {
     Ok(json!({ "sessions": sessions, "more": more, "trust": trust }))
 }
 
-pub fn open(Visit { console, team }: Visit<'_>, id: &str) -> Result<Session> {
+pub fn open(Caller { console, team }: Caller<'_>, id: &str) -> Result<Session> {
     match team.zip(team::own(id)) {
         Some((team, id)) => team.session(id),
         None => Session::read(&console.home, &existing(&console.home, id)?),

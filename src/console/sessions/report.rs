@@ -9,7 +9,7 @@ use skillrein_core::{
 };
 
 use super::{Check, Handling, Session, check, open};
-use crate::console::{Visit, page, web};
+use crate::console::{Caller, page, web};
 
 #[derive(Serialize)]
 struct Report {
@@ -23,8 +23,8 @@ pub fn report(home: &Home, id: &LogId) -> Result<String> {
     render(home, Session::read(home, id)?)
 }
 
-pub fn download(visit: Visit<'_>, id: &str) -> Result<Response> {
-    Ok(web::html(render(&visit.console.home, open(visit, id)?)?, None))
+pub fn download(caller: Caller<'_>, id: &str) -> Result<Response> {
+    Ok(web::html(render(&caller.console.home, open(caller, id)?)?, None))
 }
 
 fn render(home: &Home, session: Session) -> Result<String> {

@@ -13,7 +13,7 @@ use skillrein_runtime::session::{self, UndoPreview};
 
 use super::existing;
 use crate::console::{
-    Visit,
+    Caller,
     files::{self, File},
     web::Query,
 };
@@ -75,15 +75,15 @@ pub struct Confirmed {
     seal: Hash,
 }
 
-pub fn undo(visit: Visit<'_>, id: &str, confirmed: &Confirmed) -> Result<Value> {
-    let home = &visit.console.home;
+pub fn undo(caller: Caller<'_>, id: &str, confirmed: &Confirmed) -> Result<Value> {
+    let home = &caller.console.home;
     let id = existing(home, id)?;
     let workspace = Workspace::of_session(home, &id, None)?;
     let preview = session::preview_undo(home, &workspace, &id)?;
     if seal(&preview)? != confirmed.seal {
         return Err(outdated());
     }
-    visit.record(format!("undo session {id}"))?;
+    caller.record(format!("undo session {id}"))?;
     let lock = session::settle(home, &workspace)?;
     let undone = session::undo(home, (&workspace, &lock), &id, !preview.blocked.is_empty())?;
     Ok(

@@ -14,7 +14,7 @@ use skillrein_core::{
 use skillrein_scan as scan;
 
 use super::{Inventory, versions::changed_meanwhile};
-use crate::console::{Visit, team};
+use crate::console::{Caller, team};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,11 +47,11 @@ impl Approve {
     }
 }
 
-pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
-    if let Some((team, id)) = visit.team.zip(team::own(id)) {
+pub fn approve(caller: Caller<'_>, id: &str, order: Approve) -> Result<()> {
+    if let Some((team, id)) = caller.team.zip(team::own(id)) {
         return team.approve(id, &order);
     }
-    let mut inventory = Inventory::load(visit.console)?;
+    let mut inventory = Inventory::load(caller.console)?;
     let skill = inventory.find(id)?.found.skill()?;
     let tree = Tree::read(&skill.path)?;
     let digest = tree.digest();
@@ -72,7 +72,7 @@ pub fn approve(visit: Visit<'_>, id: &str, order: Approve) -> Result<()> {
         Vec::from_iter(scan::skill(&skill.path, &tree)?.denials().map(scan::Finding::record));
     order.check_accepts(&accepted)?;
 
-    visit.record(format!("approve {} {digest} at {}", skill.name, terms.level))?;
+    caller.record(format!("approve {} {digest} at {}", skill.name, terms.level))?;
     inventory.operator.approve(&skill, Reviewed { tree, terms, accepted }).map(drop)
 }
 
@@ -82,11 +82,11 @@ pub struct Revoke {
     digest: String,
 }
 
-pub fn revoke(visit: Visit<'_>, id: &str, order: &Revoke) -> Result<()> {
-    if let Some((team, id)) = visit.team.zip(team::own(id)) {
+pub fn revoke(caller: Caller<'_>, id: &str, order: &Revoke) -> Result<()> {
+    if let Some((team, id)) = caller.team.zip(team::own(id)) {
         return team.revoke(id);
     }
-    let inventory = Inventory::load(visit.console)?;
+    let inventory = Inventory::load(caller.console)?;
     let row = inventory.find(id)?;
     let digest: Digest = order.digest.parse().map_err(Error::input)?;
     let name = row.found.skill()?.name;
@@ -95,6 +95,6 @@ pub fn revoke(visit: Visit<'_>, id: &str, order: &Revoke) -> Result<()> {
     if row.facts.digest != Some(digest) && !is_known {
         return Err(changed_meanwhile());
     }
-    visit.record(format!("revoke {name} {digest}"))?;
+    caller.record(format!("revoke {name} {digest}"))?;
     inventory.operator.revoke(Revocation::Digest(digest)).map(drop)
 }

@@ -23,7 +23,7 @@ use skillrein_core::{
     skill::SkillDir,
 };
 
-use super::{Console, Visit, team::Team};
+use super::{Caller, Console, team::Team};
 use crate::install::{Purpose, Row, Survey};
 
 /// The operator's files as they are now. A console outlives many changes to them.
@@ -89,7 +89,7 @@ fn id_of(row: &Row) -> String {
     format!("{:.32}", Hash::of(row.found.named.as_os_str().as_bytes()))
 }
 
-pub fn list(Visit { console, team }: Visit<'_>) -> Result<Value> {
+pub fn list(Caller { console, team }: Caller<'_>) -> Result<Value> {
     let inventory = Inventory::load(console)?;
     let survey = inventory.survey()?;
     let mut skills = Vec::from_iter(survey.rows.iter().map(|row| inventory.line(row)));

@@ -15,7 +15,7 @@ use skillrein_scan::{self as scan, Bundle, Finding};
 
 use super::{Inventory, grants, versions};
 use crate::{
-    console::{Visit, team},
+    console::{Caller, team},
     install::Row,
 };
 
@@ -23,7 +23,7 @@ use crate::{
 const CONTEXT: usize = 2;
 const LONGEST_LINE: usize = 600;
 
-pub fn detail(Visit { console, team }: Visit<'_>, id: &str) -> Result<Value> {
+pub fn detail(Caller { console, team }: Caller<'_>, id: &str) -> Result<Value> {
     if let Some((team, id)) = team.zip(team::own(id)) {
         return team.skill(id);
     }

@@ -18,7 +18,7 @@ use skillrein_core::base::{Context, Error, Result};
 use skillrein_guardian::operator::{Admin, AdminRequest, report::OpenQuestion};
 use skillrein_runtime::broker::{self, Choice, Ending, Inbox, Outcome, Prompt, Watch};
 
-use super::{Console, Visit, access, inbox::InboxItem, page, web};
+use super::{Caller, Console, access, inbox::InboxItem, page, web};
 
 /// Starts the id of whatever is the fleet's, and not this machine's.
 const PREFIX: &str = "fleet-";
@@ -56,7 +56,7 @@ async fn api(
     let answer = move || match access::pass_holder(&head.headers, admin.id(), admin.operators()) {
         Ok(name) => {
             let team = Team { admin: &admin, name };
-            Visit { console: &console, team: Some(&team) }.answer(&head, &body)
+            Caller { console: &console, team: Some(&team) }.answer(&head, &body)
         }
         Err(refused) => refused.into(),
     };

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use skillrein_core::base::Result;
 
 use super::{
+    context::StepContext,
     skills::{denied, malformed_digest, revoked},
-    turn::Turn,
 };
 use crate::{
     registry::RegistryEntry,
@@ -36,7 +36,7 @@ const RETIRE: Sql = Sql {
     postgres: "UPDATE presence SET state = 'removed' WHERE session = $1[1] AND name = ANY($2)",
 };
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// Those of these components that the session's AgBOM has.
     pub fn components<'a>(
         &mut self,

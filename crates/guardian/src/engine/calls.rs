@@ -15,7 +15,7 @@ use skillrein_core::{
     model::{Hash, Kind, Label, Profile, SkillName, secrets::redact},
 };
 
-use super::{Referral, skills::revoked, state::TableInputs, turn::Turn};
+use super::{WebhookQuestion, context::StepContext, skills::revoked, state::TableInputs};
 use crate::{
     Rules,
     registry::RegistryEntry,
@@ -47,8 +47,8 @@ impl Tables {
     }
 }
 
-impl Turn<'_> {
-    pub fn call(&mut self, tool: &ToolCall) -> Result<Result<Verdict, Referral>> {
+impl StepContext<'_> {
+    pub fn call(&mut self, tool: &ToolCall) -> Result<Result<Verdict, WebhookQuestion>> {
         self.subject = String::with_capacity(128) + &tool.tool;
         if let Some(why) = &tool.misfit {
             return Ok(Ok(Verdict::deny("gate_denied", why)));
@@ -100,16 +100,18 @@ impl Turn<'_> {
         let at = |places: &[usize]| {
             Vec::from_iter(places.iter().filter_map(|place| calls.get(*place)).cloned())
         };
-        let verdict = match (evaluation, tool.ruled.get()) {
+        let verdict = match (evaluation, tool.webhook_answer.get()) {
             (Evaluation::Denied { reason, calls: denied }, _) => {
                 let line = at(&denied).first().map(|call| describe(call, places));
                 Verdict::deny("gate_denied", format!("{}: {reason}", line.unwrap_or_default()))
             }
-            (Evaluation::Open(open), ruled) if self.rules.broker == BrokerChoice::Webhook => {
-                let referral = Referral::new(self.request, tool, table, &at(&open));
-                match ruled {
-                    Some(ruled) => referral.verdict(ruled),
-                    None => return Ok(Err(referral)),
+            (Evaluation::Open(open), webhook_answer)
+                if self.rules.broker == BrokerChoice::Webhook =>
+            {
+                let question = WebhookQuestion::new(self.request, tool, table, &at(&open));
+                match webhook_answer {
+                    Some(webhook_answer) => question.verdict(webhook_answer),
+                    None => return Ok(Err(question)),
                 }
             }
             (_, Some(_)) => {

@@ -6,13 +6,13 @@
 
 mod agbom;
 mod calls;
+mod context;
 mod handshake;
 mod questions;
 mod session;
 mod sessions;
 mod skills;
 mod state;
-mod turn;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -21,7 +21,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use questions::{Referral, Ruled, StoredQuestion};
+pub use questions::{StoredQuestion, WebhookAnswer, WebhookQuestion};
 use serde_json::Value;
 pub use session::{history, prune};
 use skillrein_core::{
@@ -30,7 +30,7 @@ use skillrein_core::{
 };
 use tokio::sync::oneshot;
 
-use self::{calls::Tables, sessions::Sessions, turn::Turn};
+use self::{calls::Tables, context::StepContext, sessions::Sessions};
 use super::{
     Rules,
     metrics::Metrics,
@@ -65,7 +65,7 @@ impl Response {
 }
 
 /// A step's answer; or else the question that it hangs on, and then nothing of it was recorded.
-pub type StepResult = Result<Response, Referral>;
+pub type StepResult = Result<Response, WebhookQuestion>;
 
 enum Job {
     Step(Arc<Request>, Instant, oneshot::Sender<StepResult>),
@@ -210,7 +210,8 @@ impl Sequencer {
                 Ok(session) => session,
                 Err(refusal) => return Ok(Ok(*refusal)),
             };
-            let mut step = Turn { db, rules, tables, request, session, subject: String::new() };
+            let mut step =
+                StepContext { db, rules, tables, request, session, subject: String::new() };
             let verdict = match step.decide()? {
                 Ok(verdict) => verdict,
                 Err(question) => return Ok(Err(question)),

@@ -15,7 +15,7 @@ use skillrein_core::{
 };
 use skillrein_runtime::broker::Prompt;
 
-use super::turn::Turn;
+use super::context::StepContext;
 use crate::{
     registry::RegistryEntry,
     step::Request,
@@ -56,7 +56,7 @@ struct StoredPrompt {
     reason: Option<String>,
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// `open` describes the calls that nothing else has approved.
     pub fn consult(
         &mut self,
@@ -176,12 +176,12 @@ fn stated_reason(request: &Request) -> Option<&str> {
 
 /// A question for the webhook, in the format of local sessions.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Referral {
+pub struct WebhookQuestion {
     pub id: String,
     pub body: Value,
 }
 
-impl Referral {
+impl WebhookQuestion {
     /// `open` are the calls of `call` that nothing else has approved.
     pub fn new(request: &Request, call: &ToolCall, table: &Table, open: &[Call]) -> Self {
         let header = &request.header;
@@ -213,9 +213,9 @@ impl Referral {
 
     /// The verdict, once the webhook has answered. Other steps may have come between, and an answer
     /// holds only for the very question that was put.
-    pub fn verdict(&self, ruled: &Ruled) -> Verdict {
-        match &ruled.answer {
-            _ if ruled.referral != *self => {
+    pub fn verdict(&self, webhook_answer: &WebhookAnswer) -> Verdict {
+        match &webhook_answer.answer {
+            _ if webhook_answer.question != *self => {
                 Verdict::deny("not_granted", "the session changed while the webhook was asked")
             }
             Ok(why) => Verdict::allow().noting("approved_by_webhook").because(why),
@@ -225,8 +225,8 @@ impl Referral {
 }
 
 #[derive(Debug)]
-pub struct Ruled {
-    pub referral: Referral,
+pub struct WebhookAnswer {
+    pub question: WebhookQuestion,
     /// Why it is approved, or why not.
     pub answer: Result<String, String>,
 }

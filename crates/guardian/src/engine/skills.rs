@@ -9,7 +9,7 @@ use skillrein_core::{
     model::{GuardianPolicy, Level, Profile},
 };
 
-use super::{state::Held, turn::Turn};
+use super::{context::StepContext, state::Held};
 use crate::{
     capabilities,
     inspect::{Artifact, Inspection},
@@ -65,7 +65,7 @@ fn list<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
     Vec::from_iter(names.into_iter().map(|name| &**name)).join(", ")
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     pub fn register(
         &mut self,
         registration: &Registration,

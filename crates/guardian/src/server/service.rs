@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, oneshot};
 use super::{keys::Keyring, otlp::Exporter, span};
 use crate::{
     Rules,
-    engine::{Engine, Response, Ruled, StepResult},
+    engine::{Engine, Response, StepResult, WebhookAnswer},
     ledger_sync::LedgerSync,
     metrics::Metrics,
     operator::Admin,
@@ -189,18 +189,18 @@ impl Service {
         request: &Arc<Request>,
         arrived: Instant,
     ) -> Option<Response> {
-        let referral = match self.engine.submit(Arc::clone(request)).await.ok()? {
+        let question = match self.engine.submit(Arc::clone(request)).await.ok()? {
             Ok(answer) => return Some(answer),
-            Err(referral) => referral,
+            Err(question) => question,
         };
-        let ruled = self.run_blocking(Pool::Webhook, move |service| {
+        let webhook_answer = self.run_blocking(Pool::Webhook, move |service| {
             let left = WEBHOOK_TIMEOUT.saturating_sub(arrived.elapsed());
             let webhook =
                 service.webhook.as_ref().ok_or_else(|| Error::runtime("it has no webhook"))?;
-            Ok(Ruled { answer: webhook.post(&referral.id, &referral.body, left), referral })
+            Ok(WebhookAnswer { answer: webhook.post(&question.id, &question.body, left), question })
         });
         let Step::Tool(call) = &request.step else { return None };
-        call.ruled.set(ruled.await.ok()?).ok()?;
+        call.webhook_answer.set(webhook_answer.await.ok()?).ok()?;
         self.engine.submit(Arc::clone(request)).await.ok()?.ok()
     }
 

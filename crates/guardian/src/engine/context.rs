@@ -6,7 +6,7 @@ use serde::Serialize;
 use skillrein_core::{base::Result, model::Hash};
 
 use super::{
-    Referral,
+    WebhookQuestion,
     calls::{Tables, home_of, tidy},
     session::Session,
 };
@@ -17,7 +17,7 @@ use crate::{
     wire::{hooks::Checkpoint, verdict::Verdict},
 };
 
-pub struct Turn<'a> {
+pub struct StepContext<'a> {
     pub db: &'a mut Db,
     pub rules: &'a Rules,
     pub tables: &'a mut Tables,
@@ -27,8 +27,8 @@ pub struct Turn<'a> {
     pub subject: String,
 }
 
-impl Turn<'_> {
-    pub fn decide(&mut self) -> Result<Result<Verdict, Referral>> {
+impl StepContext<'_> {
+    pub fn decide(&mut self) -> Result<Result<Verdict, WebhookQuestion>> {
         let verdict = match &self.request.step {
             Step::Tool(call) => return self.call(call),
             Step::Register(registration, inspection) => self.register(registration, inspection),

@@ -4,10 +4,10 @@ use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path};
 
 use base64::{
     Engine as _,
-    engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT},
+    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
 };
 use ring::{hkdf, hmac};
-use skillrein_core::base::{Context, Error, Result};
+use skillrein_core::base::{Context, Error, Result, files};
 
 pub const ALGORITHM: &str = "HMAC-SHA256";
 const MIN_SECRET: usize = 32;
@@ -22,10 +22,9 @@ impl Secret {
         Self(hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(bytes))
     }
 
-    /// The secrets that a file stands for. The standard's Python client signs with its bytes, and
-    /// its Go Guardian with what they decode to as base64, so the manual promises both.
+    /// Every secret that a file may stand for, the likeliest first. Some clients take its bytes as
+    /// they are and others decode them from base64, and the file does not say which.
     pub fn read(path: &Path) -> Result<Vec<Self>> {
-        const HELP: &str = "`skillrein fleet key FILE` makes one";
         let mut bytes = Vec::new();
         // As in `files::read_text`, a FIFO that nobody writes to must not hang us.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
@@ -34,13 +33,16 @@ impl Secret {
             file.take(MAX_FILE + 1).read_to_end(&mut bytes)
         })
         .at("read the secret", path)
-        .map_err(|error| error.blame_input().help(HELP))?;
-        let secrets = secrets_in(&bytes);
-        if secrets.is_empty() || bytes.len() as u64 > MAX_FILE {
-            let message = format!("{} is not a secret of 32 bytes to 64 KiB", path.display());
-            return Err(Error::input(message).help(HELP));
+        .map_err(|e| e.blame_input().help("`skillrein fleet key FILE` makes one"))?;
+        let readings = readings(&bytes);
+        if readings.is_empty() || bytes.len() as u64 > MAX_FILE {
+            return Err(Error::input(format!(
+                "{} is not a secret of 32 bytes to 64 KiB",
+                path.display()
+            ))
+            .help("`skillrein fleet key FILE` makes one"));
         }
-        Ok(secrets.iter().map(|secret| Self::new(secret)).collect())
+        Ok(readings.iter().map(|reading| Self::new(reading)).collect())
     }
 
     /// `session_id` exactly as the envelope spells it.
@@ -50,13 +52,26 @@ impl Secret {
     }
 }
 
-fn secrets_in(file: &[u8]) -> Vec<Vec<u8>> {
-    let mut secrets = vec![file.trim_ascii_end().to_vec()];
-    let mut base64 = file.to_vec();
-    base64.retain(|byte| !byte.is_ascii_whitespace());
-    secrets.extend(STANDARD_PAD_INDIFFERENT.decode(base64));
-    secrets.retain(|secret| secret.len() >= MIN_SECRET);
-    secrets
+fn readings(file: &[u8]) -> Vec<Vec<u8>> {
+    let end = file.iter().rposition(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'));
+    let trimmed = file.get(..end.map_or(0, |end| end + 1)).unwrap_or_default();
+    let mut found = match files::decode(file) {
+        Ok(text) => {
+            let packed = String::from_iter(text.split_whitespace());
+            let standard = packed.trim_end_matches('=').replace('-', "+").replace('_', "/");
+            // The bytes of a short text in UTF-16 are no longer a secret than the text is.
+            let raw = (text.trim_end().len() >= MIN_SECRET).then(|| trimmed.to_vec());
+            let decoded = STANDARD_NO_PAD.decode(standard).ok();
+            Vec::from_iter([text.trim_end().into()].into_iter().chain(raw).chain(decoded))
+        }
+        // Random bytes may end in what looks like white space.
+        Err(_) => vec![trimmed.to_vec(), file.to_vec()],
+    };
+    let is_binary = files::decode(file).is_err() && file.len() >= MIN_SECRET;
+    found
+        .retain(|secret| secret.len() >= MIN_SECRET || is_binary && secret.len() >= MIN_SECRET - 2);
+    found.dedup();
+    found
 }
 
 #[derive(Clone)]
@@ -78,20 +93,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_is_its_files_bytes_or_what_they_decode_to() {
-        let secret = [0xfb; 61];
+    fn a_secret_file_is_read_both_ways_however_it_was_saved() {
+        let secret = [0xfb; 60];
         let text = STANDARD.encode(secret);
-        let wrapped = format!("{}\n{}", &text[..64], &text[64..]);
-        for text in [&text, &wrapped, text.trim_end_matches('=')] {
-            assert_eq!(secrets_in(format!("{text}\r\n").as_bytes()), [text.as_bytes(), &secret]);
+        let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes);
+        let utf16 = Vec::from_iter([0xff, 0xfe].into_iter().chain(utf16));
+        for file in [format!("{text}\r\n").into(), format!("\u{feff}{text}").into(), utf16] {
+            let found = readings(&file);
+            assert_eq!(found[0], text.as_bytes());
+            assert!(found.contains(&secret.to_vec()));
         }
-        assert_eq!(secrets_in(&secret), [secret]);
+        let wrapped = format!("{}\n{}\n", &text[..64], &text[64..]);
+        assert!(readings(wrapped.as_bytes()).contains(&secret.to_vec()));
+        let binary = [&[0xfb; 31][..], b"\n"].concat();
+        assert_eq!(readings(&binary), [&binary[..31], &binary[..]]);
     }
 
     #[test]
     fn a_short_secret_is_no_secret() {
         for file in ["", "hunter2", &format!("{}\n", "a".repeat(31)), &" ".repeat(40)] {
-            assert!(secrets_in(file.as_bytes()).is_empty(), "{file}");
+            assert!(readings(file.as_bytes()).is_empty(), "{file}");
         }
     }
 }

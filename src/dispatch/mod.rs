@@ -78,10 +78,13 @@ impl<'a> Dispatcher<'a> {
                     Ok(dispatched) => return Ok(dispatched),
                     Err(Denial::Refused(lines)) => self.reply(Status::Refused, lines.join("\n")),
                     // Were the fault the log's, saying so would fail too, and that ends the session.
-                    Err(Denial::Failed(error)) => self.log_and_reply(
-                        Status::Failed,
-                        format!("{:.2000}", secrets::redact(&error.to_string())),
-                    ),
+                    Err(Denial::Failed(error)) => {
+                        let message = [vec![error.to_string()], error.details].concat().join("\n");
+                        self.log_and_reply(
+                            Status::Failed,
+                            format!("{:.2000}", secrets::redact(&message)),
+                        )
+                    }
                 }
             }
         };

@@ -169,3 +169,16 @@ fn output_that_the_shell_redirects_into_the_workspace_is_recorded() {
     w.run(&["undo"]).ok();
     assert_eq!(w.sh("cat out b d/c"), "b\nc\n");
 }
+
+#[test]
+fn undo_names_its_copy_of_a_file_that_output_was_redirected_to() {
+    let w = world();
+    let exec = format!("{} exec --", crate::support::bin().display());
+    // The person's line is there before the command's input ends, and so before the session does.
+    w.sh(&format!("{{ until grep -q started b; do sleep 0.01; done; echo person >> b; }} | {exec} sh -c 'echo started; cat' >> b"));
+    let said = w.run(&["undo"]).ok().says("in case they held edits of yours");
+    assert_eq!(w.read("b"), "b\n");
+    let all = said.stdout + &said.stderr;
+    let folder = all.split_whitespace().find(|word| word.contains("/undo/")).unwrap();
+    assert_eq!(w.read(format!("{folder}/b")), "b\nstarted\nperson\n");
+}

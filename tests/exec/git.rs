@@ -201,7 +201,7 @@ fn the_persons_hooks_and_filters_run_and_no_setting_uncovers_a_credential() {
     w.sh(r#"mkdir ~/hooks ~/.ssh; printf '#!/bin/sh\n! git diff --cached | grep -q forbidden' > ~/check; chmod +x ~/check
             ln -s ../check ~/hooks/pre-commit; git config --global core.hooksPath ~/hooks
             echo '*.nb filter=strip' > ~/attributes; git config --global core.attributesFile ~/attributes
-            git config --global filter.strip.clean 'sed /output/d'
+            echo 'sed /output/d' > ~/strip; git config --global filter.strip.clean 'sh ~/strip'
             echo made-up-key > ~/.ssh/id; git config mailmap.file ~/.ssh/id"#);
     w.exec(&[], "printf 'code\\noutput\\n' > a.nb; git add a.nb; git commit -qm three").ok();
     assert_eq!(w.sh("git show HEAD:a.nb"), "code\n");

@@ -271,6 +271,10 @@ fn grants_that_were_taken_away_stay_away() {
     }
     assert_eq!(w.read("out/report"), "mine");
 
+    w.run(&["update", "--yes", "--cap", "fs.read(other)"]).ok();
+    w.run(&["rollback", "pdf", "--yes"]).ok().says("still not granted: fs.read(docs)");
+    assert!(!w.lock().contains("fs.read(docs)"));
+
     w.run(&["approve", PDF, "--yes", "--level", "unverified"]).ok();
     update(&w).ok().says("level unverified");
 }

@@ -25,7 +25,7 @@ const PACKAGE_SETTINGS_VARIABLES: &str = "NPM_CONFIG_USERCONFIG npm_config_userc
 /// The starts of git's keys that hold no secret and need no key or helper.
 const GIT_KEYS: &str = "user.name user.email init.defaultbranch core.autocrlf core.safecrlf core.eol core.whitespace \
     core.quotepath alias. color. diff. merge. pull. rebase. filter. advice. safe.";
-/// Those that name a file, and those that name a folder.
+/// Those that name a file.
 const GIT_FILE_KEYS: [&str; 6] = [
     "core.excludesfile",
     "core.attributesfile",
@@ -34,7 +34,7 @@ const GIT_FILE_KEYS: [&str; 6] = [
     "mailmap.file",
     "diff.orderfile",
 ];
-const GIT_FOLDER_KEYS: [&str; 2] = ["core.hookspath", "init.templatedir"];
+const GIT_HOOKS_KEY: &str = "core.hookspath";
 
 impl View {
     pub(super) fn add_package_settings(
@@ -87,24 +87,25 @@ impl View {
             return self.substitute(&global, why);
         };
 
-        for entry in &entries {
-            let path = match entry.value.strip_prefix("~/") {
-                Some(rest) => self.home.user.join(rest),
-                None => PathBuf::from(&entry.value),
-            };
-            if !path.is_absolute() || resolve(&path).starts_with(workspace) {
-                continue;
-            }
-            if GIT_FILE_KEYS.contains(&&*entry.key) && path.is_file() {
-                self.show_named(&path);
-            } else if GIT_FOLDER_KEYS.contains(&&*entry.key) {
+        let home = self.home.user.clone();
+        let outside = |word: &str| {
+            let path = word.strip_prefix("~/").map_or_else(|| word.into(), |rest| home.join(rest));
+            (path.is_absolute() && !resolve(&path).starts_with(workspace)).then_some(path)
+        };
+        for GitSetting { key, value, .. } in &entries {
+            let mut named = Vec::new();
+            if GIT_FILE_KEYS.contains(&key.as_str()) {
+                named.extend(outside(value));
+            } else if key.starts_with("filter.") {
+                named.extend(value.split([' ', '"', '\'']).filter_map(outside));
+            } else if key == GIT_HOOKS_KEY
+                && let Some(hooks) = outside(value)
+            {
+                self.show_named(&hooks);
                 // A hook is often a link to a script elsewhere.
-                self.show_named(&path);
-                files::children(&path)
-                    .iter()
-                    .filter(|hook| hook.is_symlink() && hook.is_file())
-                    .for_each(|hook| self.show_named(hook));
+                named.extend(files::children(&hooks).into_iter().filter(|hook| hook.is_symlink()));
             }
+            named.iter().filter(|path| path.is_file()).for_each(|path| self.show_named(path));
         }
         if has_global && !resolve(&global).starts_with(workspace) {
             self.substitute(
@@ -176,7 +177,7 @@ fn may_name_files(workspace: &Path) -> bool {
     };
     let mut names = GIT_FILE_KEYS
         .iter()
-        .chain(&GIT_FOLDER_KEYS)
+        .chain(&[GIT_HOOKS_KEY])
         .flat_map(|key| key.split('.').rfind(|name| *name != "file"));
     let text = text.to_lowercase();
     text.contains("include") || names.any(|name| text.contains(name))
@@ -215,7 +216,7 @@ fn as_git_config<'s>(settings: impl Iterator<Item = &'s GitSetting>) -> String {
     let quote = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     let mut config = String::new();
     for GitSetting { key, value, .. } in settings {
-        let mut kept = GIT_KEYS.split_whitespace().chain(GIT_FILE_KEYS).chain(GIT_FOLDER_KEYS);
+        let mut kept = GIT_KEYS.split_whitespace().chain(GIT_FILE_KEYS).chain([GIT_HOOKS_KEY]);
         let Some((section, name)) = key.rsplit_once('.') else { continue };
         if kept.any(|start| key.starts_with(start)) && !is_credential("", value) {
             let section = match section.split_once('.') {

@@ -5,7 +5,7 @@ use skillrein_core::{
     base::{Error, Result, text::say},
     ledger::Terms,
     lock::Locked,
-    model::{Manifest, SkillName},
+    model::{Capability, Level, Manifest, SkillName},
 };
 
 use super::{
@@ -90,7 +90,7 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
                 .help("choose one at its source with `skillrein update NAME --ref REF`")
         })?;
         let mut locked = previous.locked;
-        locked.into = current.into;
+        locked.into.clone_from(&current.into);
         let old = locked.verify(&name, &installer.operator.trust).map_err(|refusal| {
             Error::check(format!("the earlier version of {name} is refused: {}", refusal.message))
                 .help("choose another with `skillrein update NAME --ref REF`")
@@ -103,9 +103,18 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
         let Operator { ledger, trust, .. } = &installer.operator;
         let places = installer.project.places(&name, &locked.into)?;
         let latest =
-            places.first().and_then(|place| ledger.latest_approval(place, locked.digest, trust));
-        let Manifest { verification: level, label, caps, evidence, .. } =
-            latest.as_ref().unwrap_or(old.verified()).manifest().clone();
+            |digest| places.first().and_then(|place| ledger.latest_approval(place, digest, trust));
+        let Manifest { verification: mut level, label, mut caps, mut evidence, .. } =
+            latest(locked.digest).as_ref().unwrap_or(old.verified()).manifest().clone();
+        // An update keeps every grant, so one that is gone was taken away.
+        let now = latest(current.digest).or_else(|| current.verify(&name, trust).ok());
+        let is_gone =
+            |cap: &Capability| now.as_ref().is_some_and(|now| !now.manifest().caps.contains(cap));
+        for cap in caps.extract_if(.., is_gone) {
+            say!("  still not granted: {cap}");
+            // Evidence is for one set of grants.
+            (level, evidence) = (level.min(Level::Declared), None);
+        }
         say!("  level {level}, label {label}");
         caps.iter().for_each(|cap| say!("  grant {cap}"));
         let edits = Vec::from_iter(previous.kept.into_iter().filter(|kept| kept.copy.exists()));

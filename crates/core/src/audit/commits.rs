@@ -24,6 +24,8 @@ pub struct Commit<'a> {
     pub effects: &'a [Effect],
     /// The harness's own files, or the view's empty folders: no work of the agent's.
     pub is_housekeeping: bool,
+    /// Output that the person's shell sent to a file, which anyone may have written to as well.
+    is_redirection: bool,
     pub(super) approval: Approval<'a>,
 }
 
@@ -33,7 +35,7 @@ impl Commit<'_> {
     pub fn is_observed(&self, effect: &Effect) -> bool {
         let bytes = |effect: &Effect| effect.after.as_ref().map(Node::content_hash);
         match self.approval {
-            Approval::For(_) => false,
+            Approval::For(_) => self.is_redirection,
             Approval::ForPaths(asked) => !asked
                 .iter()
                 .any(|asked| asked.path == effect.path && bytes(asked) == bytes(effect)),
@@ -44,12 +46,13 @@ impl Commit<'_> {
 
 pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {
     let (mut requested, mut approved, mut commits) = (HashMap::new(), HashMap::new(), Vec::new());
-    let mut housekeeping = HashSet::new();
+    let (mut housekeeping, mut redirections) = (HashSet::new(), HashSet::new());
     for Record { request_id: request, event, .. } in records {
         match event.stage() {
             Some(Stage::Request(asked)) => drop(requested.insert(request, asked)),
             Some(Stage::Decision(ruling)) if ruling.decision == Verdict::Approve => {
                 approved.extend(requested.remove_entry(request));
+                redirections.extend((ruling.reason == Ruling::REDIRECTED).then_some(request));
                 housekeeping.extend((ruling.broker == Ruling::HOUSEKEEPING).then_some(request));
             }
             Some(Stage::Decision(_)) => drop(requested.remove(request)),
@@ -70,6 +73,7 @@ pub fn commits_in(records: &[Record]) -> Vec<Commit<'_>> {
                     request,
                     effects: &done.effects,
                     is_housekeeping,
+                    is_redirection: redirections.contains(request),
                     approval,
                 });
             }

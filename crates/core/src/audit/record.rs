@@ -253,6 +253,8 @@ pub struct Ruling {
 
 impl Ruling {
     pub const HOUSEKEEPING: &str = "housekeeping";
+    /// The reason for a write that the operator's shell made.
+    pub const REDIRECTED: &str = "their shell redirected the output";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

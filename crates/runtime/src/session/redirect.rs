@@ -10,7 +10,7 @@ use std::{
 };
 
 use skillrein_core::{
-    audit::{self, Known, disk},
+    audit::{self, Known, Ruling, disk},
     base::{Context, Result, files},
     gate::OpenRequest,
     model::{Effect, Node},
@@ -58,7 +58,7 @@ pub fn record(session: &mut Session<'_>) -> Result<()> {
         keep_start(&file, effect.before.as_ref(), &old).at("write", &old)?;
     }
     let log = &mut session.log;
-    OpenRequest::after_the_fact(log, "operator", "their shell redirected the output", effects)?
+    OpenRequest::after_the_fact(log, "operator", Ruling::REDIRECTED, effects)?
         .executed(log, Some(number))?;
     log.seal()
 }

@@ -71,8 +71,10 @@ impl Transaction<'_> {
     fn judge(&self, session: &mut Session<'_>, aside: &mut SetAside<'_>) -> Gated<Committed> {
         // Held from reading to committing, so that two commands that both made a folder take turns.
         let lock = session.lock_workspace()?;
-        let Staged { effects, origins, conflicts } = LongWork::new(session, self.waiter)
+        let Staged { effects, origins, mut conflicts } = LongWork::new(session, self.waiter)
             .run("reading the command's writes", || Staged::read(self.areas, &self.start))?;
+        // A database and its journal are named as one.
+        conflicts.dedup();
         if self.discard.is_some() || !conflicts.is_empty() {
             for mutation in mutations(session, &effects) {
                 session.log.note(mutation)?;

@@ -300,6 +300,7 @@ mod tests {
             request: &RequestId("r".into()),
             effects: &effects,
             is_housekeeping: false,
+            is_redirection: false,
             approval,
         });
         deleted.iter().for_each(|name| fs::remove_file(root.join(name)).unwrap());

@@ -25,7 +25,7 @@ pub struct Commit<'a> {
     /// The harness's own files, or the view's empty folders: no work of the agent's.
     pub is_housekeeping: bool,
     /// Output that the person's shell sent to a file, which anyone may have written to as well.
-    is_redirection: bool,
+    pub(super) is_redirection: bool,
     pub(super) approval: Approval<'a>,
 }
 

@@ -212,7 +212,9 @@ def main() -> None:
                 check_session(over_pipes(piped), base64.b64encode(SECRET), fleet)
             check_own_client(over_http(url))
             metrics = over_http(url.replace("/acs", "/metrics"), "GET")(b"").decode()
-            kinds = {family.type for family in text_string_to_metric_families(metrics)}
+            # The library's OpenMetrics parser has no annotations.
+            families = text_string_to_metric_families(metrics)  # type: ignore[no-untyped-call]
+            kinds = {family.type for family in families}
             assert kinds == {"counter", "gauge", "histogram"}
         finally:
             server.terminate()

@@ -235,8 +235,13 @@ pub fn undo(args: &UndoArgs) -> Result<Exit> {
     let undone = progress::task("undoing", progress::standard_error(), is_stopped, || {
         session::undo(&home, (&workspace, &lock), &id, args.skip_edited)
     })?;
-    if undone.effects.is_empty() && undone.skipped.is_empty() {
-        say!("nothing to undo: the files of session {id} are as they were before it");
+    if undone.effects.is_empty() {
+        if undone.skipped.is_empty() {
+            say!("nothing to undo: the files of session {id} are as they were before it");
+        } else {
+            say!("nothing to undo: all that is left of session {id} was skipped");
+            undone.skipped.iter().for_each(|line| say!("  skipped: {line}"));
+        }
         say!("to undo an earlier one, name it; `skillrein audit list` shows them");
         return Ok(SUCCESS);
     }

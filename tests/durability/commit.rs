@@ -219,6 +219,38 @@ fn work_on_a_version_that_was_there_only_for_a_while_does_not_replace_the_person
 }
 
 #[test]
+fn a_swap_that_later_work_in_the_folder_hides_names_the_persons_file() {
+    let swap = "mv d swapped; mv e d; mv swapped e";
+    for write in ["echo more >> d/f", "sed -i s/other/new/ d/f", "rm d/f"] {
+        for front_end in ["exec", "session"] {
+            let w = World::new();
+            w.sh("mkdir d e; echo MINE > d/f; echo other > e/f");
+            let mut session = (front_end != "exec").then(|| w.session());
+            let mut shell = session.as_mut().map_or_else(|| w.exec_shell(), Session::shell);
+            w.sh(swap);
+            shell.step(write);
+            w.sh(&format!("{swap}; touch d/later"));
+            assert_eq!(shell.finish(), Some(0), "{}", shell.transcript);
+            session.map(Session::close);
+            let named = w.named_in(&shell.transcript);
+            let kept = Vec::from_iter(named.iter().map(|path| fs::read_to_string(path).unwrap()));
+            assert_eq!(kept, ["MINE\n"], "{front_end}: {write}\n{}", shell.transcript);
+        }
+    }
+}
+
+#[test]
+fn work_beside_a_command_in_one_folder_is_not_remarked_on() {
+    let w = World::new();
+    w.sh("mkdir d; echo old > d/f");
+    let mut shell = w.exec_shell();
+    shell.step("echo new > d/f");
+    w.sh("touch d/mine");
+    assert_eq!(shell.finish(), Some(0), "{}", shell.transcript);
+    assert!(w.named_in(&shell.transcript).is_empty(), "{}", shell.transcript);
+}
+
+#[test]
 fn a_move_that_puts_back_an_earlier_version_is_still_a_write() {
     let w = World::new();
     w.write("f", "MOVED\n");

@@ -159,3 +159,15 @@ fn a_partial_undo_keeps_what_it_takes_away() {
     let undone = w.run(&["undo", "--skip-edited"]).ok();
     assert_eq!(w.read(w.only_path_named(&undone).join("g")), "MINE\nmore\n");
 }
+
+#[test]
+fn a_session_of_which_only_edited_files_are_left_points_to_the_earlier_ones() {
+    let w = World::new();
+    w.exec("echo 1 | tee f > g").ok();
+    w.sh("echo MINE >> f");
+    w.run(&["undo"]).exits(1).says("--skip-edited");
+    w.run(&["undo", "--skip-edited"]).ok();
+    w.run(&["undo"]).exits(1).says("To undo an earlier one, name it").omits("--skip-edited");
+    w.run(&["undo", "--skip-edited"]).ok().says("skipped: f").says("to undo an earlier one");
+    assert_eq!(w.sh("grep . *"), "1\nMINE\n");
+}

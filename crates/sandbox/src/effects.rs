@@ -108,6 +108,22 @@ struct Versions {
     shown_mtime: Option<i128>,
     /// Whether the real file is no longer the one that the command saw.
     stale: bool,
+    /// Whether nothing can tell that any more.
+    is_doubtful: bool,
+}
+
+/// Which version of a file a command worked on, compared with the one that is there now.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Basis {
+    Same,
+    Unknown,
+    Other,
+}
+
+impl Basis {
+    fn other_if(is_other: bool) -> Self {
+        if is_other { Self::Other } else { Self::Same }
+    }
 }
 
 struct LayerReader<'a> {
@@ -336,34 +352,43 @@ impl LayerReader<'_> {
                 Known::Is(_) => (node.cloned(), mtime, false),
             }
         };
-        let stale = stale
-            || real.as_ref().is_some_and(|real| self.may_have_seen_another(path, logged, real))
-                && !builds_on(&join(&self.area.upper, path), node);
-        Ok(Versions { target, real, shown, shown_mtime, stale })
+        let basis = match &real {
+            _ if stale => Basis::Other,
+            None => Basis::Same,
+            Some(real) => match self.basis(path, logged, real) {
+                Basis::Same => Basis::Same,
+                _ if builds_on(&join(&self.area.upper, path), node) => Basis::Same,
+                basis => basis,
+            },
+        };
+        let (stale, is_doubtful) = (basis == Basis::Other, basis == Basis::Unknown);
+        Ok(Versions { target, real, shown, shown_mtime, stale, is_doubtful })
     }
 
-    /// Whether the command may have worked on something other than `real`, although that equals what
-    /// it was shown. An overlay shows changes beneath it at once, also those that are then reversed.
-    fn may_have_seen_another(&self, path: &Path, logged: &Path, real: &Seen) -> bool {
+    /// The command may have worked on something other than `real`, although that equals what it was
+    /// shown. An overlay shows changes beneath it at once, also those that are then reversed.
+    fn basis(&self, path: &Path, logged: &Path, real: &Seen) -> Basis {
         let (settled, start) = (&self.area.settled, self.start);
         if start.edited.contains(logged) {
-            return true;
+            return Basis::Other;
         }
         // Even `git status` writes the index again.
         if self.area.lower.is_some() || matches!(real.node, Node::File { staged: Some(_), .. }) {
-            return false;
+            return Basis::Same;
         }
         if settled.shown(path).is_some() {
-            return settled.is_uncertain(path);
+            return Basis::other_if(settled.is_uncertain(path));
         }
         let before = start.baseline.and_then(|baseline| baseline.stamp(logged));
-        let is_rewritten = !real.node.is_dir() && before.is_some_and(|stamp| stamp != real.stamp);
-        let mut folders = logged.ancestors().skip(usize::from(!real.node.is_dir()));
-        is_rewritten
-            || folders.any(|folder| {
-                folder.file_name().is_some()
-                    && was_renamed_since(&join(&start.workspace.root, folder), start.time)
-            })
+        if !real.node.is_dir() && before.is_some_and(|stamp| stamp != real.stamp) {
+            return Basis::Other;
+        }
+        let folders = logged.ancestors().skip(usize::from(!real.node.is_dir()));
+        folders
+            .filter(|folder| folder.file_name().is_some())
+            .map(|folder| basis_beneath(&join(&start.workspace.root, folder), start.time))
+            .max()
+            .unwrap_or(Basis::Same)
     }
 
     fn push(&mut self, versions: &Versions, after: Option<Node>, source: Source) {
@@ -381,9 +406,10 @@ impl LayerReader<'_> {
             _ => None,
         };
         self.staged.conflicts.extend(conflict.map(|why| format!("{} {why}", path.display())));
-        self.staged
-            .origins
-            .push(Origin { source, replaces: versions.real.as_ref().map(|real| real.stamp) });
+        self.staged.origins.push(Origin {
+            is_doubtful: versions.is_doubtful,
+            ..Origin::new(source, versions.real.as_ref().map(|real| real.stamp))
+        });
         self.staged.effects.push(Effect::new(path.into(), before, after));
     }
 }
@@ -415,10 +441,17 @@ pub(super) fn has_changed_since(
     time.precedes(now.ctime) || earlier.stamp(path) != Some(now) && folders.any(may_have_moved)
 }
 
-/// A rename moves a folder's ctime without its mtime, and changes the folder above.
-fn was_renamed_since(folder: &Path, time: Moment) -> bool {
-    Stamp::at(folder).is_some_and(|stamp| time.precedes(stamp.ctime) && stamp.ctime != stamp.mtime)
-        && Stamp::at(files::parent(folder)).is_some_and(|above| time.precedes(above.mtime))
+/// A rename moves a folder's ctime without its mtime, and changes the folder above. A later change
+/// of its entries moves both, and then looks like ordinary work in the two folders.
+fn basis_beneath(folder: &Path, time: Moment) -> Basis {
+    let Some(stamp) = Stamp::at(folder).filter(|stamp| time.precedes(stamp.ctime)) else {
+        return Basis::Same;
+    };
+    match Stamp::at(files::parent(folder)) {
+        Some(above) if !time.precedes(above.ctime) => Basis::Same,
+        Some(above) if time.precedes(above.mtime) && stamp.ctime != stamp.mtime => Basis::Other,
+        _ => Basis::Unknown,
+    }
 }
 
 /// Whether the command wrote to a file that has since been removed or renamed.

@@ -50,6 +50,14 @@ pub struct Origin {
     pub source: Source,
     /// The file that was at the path when the effect was worked out.
     pub replaces: Option<Stamp>,
+    /// Its folder may have been elsewhere for a while, so that the command never saw that file.
+    pub(crate) is_doubtful: bool,
+}
+
+impl Origin {
+    pub fn new(source: Source, replaces: Option<Stamp>) -> Self {
+        Self { source, replaces, is_doubtful: false }
+    }
 }
 
 /// Applies the grant's effects, logs the outcome, and keeps displaced files in a new folder,
@@ -116,7 +124,7 @@ struct Commit<'a> {
 struct Reached {
     /// The steps whose new file changed places with the old one and back.
     exposed: Vec<usize>,
-    /// A line for each replaced file whose writers could not all be seen.
+    /// A line for each replaced file that may hold work which the command never saw.
     unverified: Vec<String>,
 }
 
@@ -223,20 +231,25 @@ impl Commit<'_> {
     }
 
     fn displace(&self, step: &Step<'_>, with: Option<&Path>, reached: &mut Reached) -> Result<()> {
-        let expected = self.origins.get(step.index).and_then(|origin| origin.replaces);
+        let origin = self.origins.get(step.index);
+        let expected = origin.and_then(|origin| origin.replaces);
         let (name, slot) = (step.name(), step.old_slot());
         match displace(&step.target(), expected, with, &slot, &self.writers).at("replace", name)? {
             Displaced::Done { is_leased, owner } => {
                 let is_file = matches!(step.before(), Some(Node::File { .. }));
-                if is_file && !is_leased && owner != geteuid().as_raw() {
-                    let kept = self.journal.slots.first().cloned().unwrap_or_default();
-                    reached.unverified.push(format!(
-                        "{} was another user's, so a program that has it open cannot be noticed. \
-                         The old file is now {}",
-                        name.display(),
-                        kept.join(old_name(step.index)).display()
-                    ));
-                }
+                let doubt = if is_file && !is_leased && owner != geteuid().as_raw() {
+                    "was another user's, so a program that has it open cannot be noticed"
+                } else if origin.is_some_and(|origin| origin.is_doubtful) {
+                    "is in a folder that something else changed meanwhile, and may have moved"
+                } else {
+                    return Ok(());
+                };
+                let kept = self.journal.slots.first().cloned().unwrap_or_default();
+                reached.unverified.push(format!(
+                    "{} {doubt}. The old file is now {}",
+                    name.display(),
+                    kept.join(old_name(step.index)).display()
+                ));
                 Ok(())
             }
             Displaced::InUse(why) => Err(conflict(name, &why)),

@@ -111,19 +111,24 @@ pub fn undo(
     if !skipped.is_empty() && !skip_edited {
         return Err(Error::check("nothing was undone, because of these files")
             .details(abridge(skipped.into_iter(), 50))
-            .help("add --skip-edited to leave them as they are and undo the rest"));
+            .help(if effects.is_empty() {
+                "nothing else of this session is left to undo. To undo an earlier one, name it; \
+                 `skillrein audit list` shows them"
+            } else {
+                "add --skip-edited to leave them as they are and undo the rest"
+            }));
     }
     if effects.is_empty() {
         return Ok(Undone { effects: Effects::default(), skipped, remarks: Vec::new() });
     }
 
     let kept = id.old_bytes(home);
-    let origin = |(effect, (slot, replaces)): (&Effect, (Slot, Option<Box<Stamp>>))| Origin {
-        source: match &effect.after {
+    let origin = |(effect, (slot, replaces)): (&Effect, (Slot, Option<Box<Stamp>>))| {
+        let source = match &effect.after {
             Some(node) if !node.is_dir() => Source::Copy(slot.path(&kept)),
             _ => Source::None,
-        },
-        replaces: replaces.map(|stamp| *stamp),
+        };
+        Origin::new(source, replaces.map(|stamp| *stamp))
     };
     let mut origins = Vec::from_iter(effects.iter().zip(slots).map(origin));
     let mut copies = SetAside::new(workspace, &kept);

@@ -71,7 +71,7 @@ impl Draft {
                     path.ancestors().skip(1).take_while(|up| up.symlink_metadata().is_err()),
                 );
                 for dir in missing.into_iter().rev() {
-                    let origin = Origin { source: Source::None, replaces: None };
+                    let origin = Origin::new(Source::None, None);
                     self.put(dir, None, Some(Node::Dir { mode: Mode::of(0o755) }), origin, root);
                 }
                 let size = text.as_ref().map_or(0, |text| text.len() as u64);
@@ -92,7 +92,7 @@ impl Draft {
                 )
             }
         };
-        let origin = Origin { source, replaces: seen.as_ref().map(|seen| seen.stamp) };
+        let origin = Origin::new(source, seen.as_ref().map(|seen| seen.stamp));
         self.put(path, seen.map(|seen| seen.node), after, origin, root);
         Ok(())
     }

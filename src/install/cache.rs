@@ -13,7 +13,7 @@ use skillrein_agents::Found;
 use skillrein_core::{
     base::{files, home::Home, stamp::Stamp},
     ledger::Status,
-    lock::Locked,
+    lock::InLock,
     model::{Digest, Hash},
     skill::TreeStamp,
     trust::{Trust, oms::Publishers},
@@ -27,8 +27,8 @@ const MOST_CARRIED: usize = 2_000;
 
 pub type Key = [u8; 32];
 
-pub fn key(found: &Found, locked: Option<&Locked>) -> Key {
-    let entry = locked.map(|locked| format!("{locked:?}")).unwrap_or_default();
+pub fn key(found: &Found, in_lock: &InLock) -> Key {
+    let entry = format!("{:?}{}", in_lock.entry(), matches!(in_lock, InLock::Omitted));
     let parts = [found.path.as_os_str().as_bytes(), found.name().as_bytes(), entry.as_bytes()];
     Hash::of(parts.join(&0)).0
 }

@@ -10,7 +10,7 @@ use skillrein_core::{
     audit::Exposure,
     base::{Error, Result},
     ledger::{Assessment, Ledger, Pinned, Status},
-    lock::Locked,
+    lock::{InLock, Locked},
     model::{Digest, Level},
     skill::{Contents, Frontmatter, Listing, META_DIR, SkillDir, Tree, TreeStamp, Warning},
     trust::{
@@ -98,8 +98,8 @@ pub struct Examiner<'a> {
 }
 
 impl Examiner<'_> {
-    pub fn examine(&self, found: &Found, locked: Option<&Locked>) -> Examined {
-        let (key, is_readable) = (cache::key(found, locked), found.trouble.is_none());
+    pub fn examine(&self, found: &Found, in_lock: &InLock) -> Examined {
+        let (key, is_readable) = (cache::key(found, in_lock), found.trouble.is_none());
         let cache = self.cache.as_ref().filter(|_| is_readable);
         if let Some(Record { folder, facts, .. }) = cache.and_then(|cache| cache.get(&key)) {
             let nested = folder.nested_skills().collect();
@@ -110,7 +110,7 @@ impl Examiner<'_> {
         let folder =
             if is_readable { TreeStamp::take(&found.path, start) } else { TreeStamp::default() };
         let nested = folder.nested_skills().collect();
-        let (facts, scanned, ledger_folders) = match self.read(found, locked) {
+        let (facts, scanned, ledger_folders) = match self.read(found, in_lock) {
             Ok(Reading { facts, scanned, ledger_folders }) => (facts, scanned, ledger_folders),
             Err(error) => (Facts::unreadable(error), None, None),
         };
@@ -131,15 +131,15 @@ impl Examiner<'_> {
         self.ledger.is_trusted_copy(&skill.name, &skill.path.join(copy), self.trust)
     }
 
-    fn read(&self, found: &Found, locked: Option<&Locked>) -> Result<Reading> {
-        let skill = found.skill()?;
+    fn read(&self, found: &Found, in_lock: &InLock) -> Result<Reading> {
+        let (skill, locked) = (found.skill()?, in_lock.entry());
         let mut contents = Contents::for_scan();
         let tree = self.ledger.read_into(&skill.path, &mut contents)?;
         let digest = tree.digest();
         let (frontmatter, warnings) = Frontmatter::read(&skill.path, &tree);
         let origin = Origin::check(&skill.path, &tree, &self.publishers);
         let Provisional { assessment, source, objection, is_unapproved } =
-            Provisional::assess(&self.ledger, &skill, tree.clone(), locked, self.trust)?;
+            Provisional::assess(&self.ledger, &skill, tree.clone(), in_lock, self.trust)?;
 
         let (status, pinned) = (assessment.status(), assessment.pinned().map(Pinned::manifest));
         let is_settled = is_unapproved || matches!(status, Status::Pass | Status::Drifted);

@@ -13,7 +13,7 @@ use skillrein_core::{
     audit::Exposure,
     base::{Error, Result, home},
     ledger::Status,
-    lock::{Locked, Project, Projects},
+    lock::{InLock, Locked, Project, Projects},
     model::Level,
     policy::Policy,
     skill::{Warning, is_outside_digest},
@@ -64,16 +64,18 @@ fn examine_all(
     while let Some(round @ [_, ..]) = search.found.get(done.len()..) {
         // A lock file that cannot be read is reported once, and not for each of its skills.
         let locking = |found: &Found| {
-            projects.locking(found.name().to_str().unwrap_or_default(), found.paths()).ok()?
+            let name = found.name().to_str().unwrap_or_default();
+            projects.locking(name, found.paths()).unwrap_or(InLock::Ungoverned)
         };
         let round = Vec::from_iter(round.iter().map(|found| (found, locking(found))));
-        let results = scan::in_parallel(&round, |(found, project)| {
-            let project = project.as_deref();
-            let locked =
-                project.and_then(|project| project.get(&found.name().to_str()?.parse().ok()?));
-            let examined = examiner.examine(found, locked);
+        let results = scan::in_parallel(&round, |(found, in_lock)| {
+            let examined = examiner.examine(found, in_lock);
             progress(search.found.len());
-            (examined, locked.map(Locked::describe).zip(project.map(Project::lock_path)))
+            let lock_path = match in_lock {
+                InLock::Listed(project, _) => Some(project.lock_path()),
+                InLock::Omitted | InLock::Ungoverned => None,
+            };
+            (examined, in_lock.entry().map(Locked::describe).zip(lock_path))
         });
         for (Examined { key, facts, nested, fresh }, source) in results {
             for path in &nested {

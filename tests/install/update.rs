@@ -299,3 +299,19 @@ fn a_version_that_the_lock_has_withdrawn_does_not_load() {
     mate.run(&["sync"]).ok();
     read().ok().says("one\ntwo\n");
 }
+
+#[test]
+fn a_skill_that_the_lock_no_longer_lists_does_not_load() {
+    let (w, _repository) = installed();
+    let mate = w.teammate();
+    mate.run(&["sync"]).ok();
+    let run = || mate.run(&["exec", "--skill", PDF, "--", "true"]);
+    run().ok();
+    assert_eq!(mate.row(PDF)["status"], "pass");
+
+    mate.write("skillrein.lock", "format = 1\n");
+    run().exits(125).says("skillrein.lock does not list it");
+    assert_eq!([&mate.row(PDF)["status"], &mate.row(PDF)["decision"]], ["drifted", "hidden"]);
+    mate.run(&["approve", PDF, "--yes"]).ok();
+    run().ok();
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::{
     base::{Result, home::Home},
     ledger::{Assessment, Decision, Ledger, Pinned},
-    lock::{Locked, Projects},
+    lock::{InLock, Locked, Projects},
     model::AgentFiles,
     policy::Policy,
     skill::{SkillDir, Tree},
@@ -34,8 +34,7 @@ impl Admission {
 
     /// As `Ledger::assess`. Fails if the lock file that governs the folder cannot be read.
     pub fn assess(&self, ledger: &Ledger, skill: &SkillDir, trust: &Trust) -> Result<Assessment> {
-        let project = self.projects.locking(skill.name.as_str(), [&*skill.named, &*skill.path])?;
-        let locked = project.as_ref().and_then(|project| project.get(&skill.name));
+        let in_lock = self.projects.locking(skill.name.as_str(), [&*skill.named, &*skill.path])?;
         // It is read once: a second try that succeeded would have to pass every check too.
         let tree = match ledger.read(&skill.path) {
             Ok(tree) => tree,
@@ -45,7 +44,7 @@ impl Admission {
             }
         };
         let Provisional { mut assessment, source, .. } =
-            Provisional::assess(ledger, skill, tree, locked, trust)?;
+            Provisional::assess(ledger, skill, tree, &in_lock, trust)?;
         if let Err(refused) = self.policy.check_installed(&skill.path, source.as_deref()) {
             assessment.decision =
                 Decision::Hidden(Reason::SourceNotAllowed.because(refused.message));
@@ -66,14 +65,15 @@ pub struct Provisional {
 }
 
 impl Provisional {
-    /// `tree` was just read from the folder, and `locked` is the entry that puts a skill there.
+    /// `tree` was just read from the folder.
     pub fn assess(
         ledger: &Ledger,
         skill: &SkillDir,
         tree: Tree,
-        locked: Option<&Locked>,
+        in_lock: &InLock,
         trust: &Trust,
     ) -> Result<Self> {
+        let locked = in_lock.entry();
         // The entry comes first, since it may bring the approval that the ledger then finds.
         let objection = match locked {
             Some(locked) => adopt(ledger, skill, &tree, locked, trust)?,
@@ -98,8 +98,14 @@ impl Provisional {
         if let Some((locked, pinned)) = locked.zip(assessment.pinned())
             && is_withdrawn(ledger, skill, pinned, locked, trust)?
         {
-            let why = "skillrein.lock now names another version, which `skillrein sync` installs";
-            assessment.decision = Decision::Hidden(Reason::Drifted.because(why));
+            let why = "skillrein.lock now names another version";
+            assessment.decision = Decision::Hidden(Reason::ReplacedInLock.because(why));
+        }
+        if let (InLock::Omitted, Some(pinned)) = (in_lock, assessment.pinned())
+            && ledger.is_from_lock(pinned.verified())?
+        {
+            let why = "its approval came with a lock file, and skillrein.lock does not list it";
+            assessment.decision = Decision::Hidden(Reason::NotInLock.because(why));
         }
         Ok(Self { assessment, source, objection, is_unapproved })
     }

@@ -29,7 +29,7 @@ impl From<Reason> for Status {
     fn from(reason: Reason) -> Self {
         match reason {
             Reason::NotApproved => Self::None,
-            Reason::Drifted => Self::Drifted,
+            Reason::Drifted | Reason::ReplacedInLock | Reason::NotInLock => Self::Drifted,
             Reason::Unreadable | Reason::NewerFormat => Self::Error,
             Reason::DigestRevoked | Reason::SignerRevoked | Reason::SourceNotAllowed => Self::Deny,
             _ => Self::Tampered,

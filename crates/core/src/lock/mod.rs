@@ -5,5 +5,5 @@ mod project;
 mod source;
 
 pub use lockfile::{FILE, LockFile, Locked, Root};
-pub use project::{Project, Projects};
+pub use project::{InLock, Project, Projects};
 pub use source::{Commit, Request, SkillSource, is_hex};

@@ -119,6 +119,25 @@ impl Project {
     }
 }
 
+/// What the lock files that govern a folder say of the skill there.
+#[derive(Clone, Debug)]
+pub enum InLock {
+    /// This project's lock puts it there.
+    Listed(Arc<Project>, SkillName),
+    /// There is a lock, with no entry of that name.
+    Omitted,
+    Ungoverned,
+}
+
+impl InLock {
+    pub fn entry(&self) -> Option<&Locked> {
+        match self {
+            Self::Listed(project, name) => project.get(name),
+            Self::Omitted | Self::Ungoverned => None,
+        }
+    }
+}
+
 /// The projects that skills were found in. Each lock file is read once.
 pub struct Projects {
     agents: &'static AgentFiles,
@@ -147,23 +166,24 @@ impl Projects {
         project
     }
 
-    /// The first project whose lock file puts a skill of this name at one of these `paths`.
+    /// For a skill of this name at these `paths`. The first lock that puts it there counts.
     pub fn locking<'a>(
         &self,
         name: &str,
         paths: impl IntoIterator<Item = &'a Path>,
-    ) -> Result<Option<Arc<Project>>> {
+    ) -> Result<InLock> {
         // All are opened first, so that `errors` has each that is damaged.
         let folders = paths.into_iter().filter_map(Path::parent);
+        let (mut has_lock, mut has_entry) = (false, false);
         for governing in Vec::from_iter(folders.map(|folder| self.governing(folder))) {
-            if let Some((project, root)) = governing?
-                && let Ok(name) = name.parse()
-                && project.get(&name).is_some_and(|locked| locked.into.contains(&root))
-            {
-                return Ok(Some(project));
+            let Some(((project, root), name)) = governing?.zip(name.parse().ok()) else { continue };
+            let entry = project.get(&name);
+            if entry.is_some_and(|locked| locked.into.contains(&root)) {
+                return Ok(InLock::Listed(project, name));
             }
+            (has_lock, has_entry) = (true, has_entry || entry.is_some());
         }
-        Ok(None)
+        Ok(if has_lock && !has_entry { InLock::Omitted } else { InLock::Ungoverned })
     }
 
     /// Of the lock files that could not be read.

@@ -35,6 +35,8 @@ pub enum Reason {
     EvidenceMissing,
     Replayed,
     SourceNotAllowed,
+    ReplacedInLock,
+    NotInLock,
 }
 
 impl Reason {
@@ -46,7 +48,9 @@ impl Reason {
             | Self::NotApproved
             | Self::Drifted
             | Self::StoredCopyDamaged
-            | Self::SourceNotAllowed => {
+            | Self::SourceNotAllowed
+            | Self::ReplacedInLock
+            | Self::NotInLock => {
                 return None;
             }
             Self::MalformedManifest => 1,
@@ -72,6 +76,8 @@ impl Reason {
             Self::Unreadable => "make the skill's folder readable and within the limits",
             Self::NewerFormat => "use the release that last wrote to the ledger, or a later one",
             Self::NotApproved | Self::Drifted => "review it with `skillrein approve DIR`",
+            Self::ReplacedInLock => "run `skillrein sync` to install that version",
+            Self::NotInLock => "delete it, or review it yourself with `skillrein approve DIR`",
             Self::StoredCopyDamaged => "run `skillrein approve DIR` to store it again",
             Self::UnknownSigner => {
                 "trust the publisher with `skillrein trust add KEY.pub`, or review the skill \

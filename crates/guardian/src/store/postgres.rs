@@ -1,6 +1,6 @@
 //! PostgreSQL, which any number of replicas share.
 
-use std::{collections::HashMap, error::Error as _, fmt, path::Path, time::Duration};
+use std::{collections::HashMap, error::Error as _, fmt, net::IpAddr, path::Path, time::Duration};
 
 use skillrein_core::base::{Context, Error, Result};
 use skillrein_runtime::tls;
@@ -52,8 +52,10 @@ impl Address {
         let url =
             if kept.is_empty() { base.to_owned() } else { format!("{base}?{}", kept.join("&")) };
         let mut config: Config = url.parse().map_err(|e| unusable(&explain(&e)))?;
+        let is_local = is_local(&config);
         config.ssl_mode(match (mode.as_deref(), &roots) {
-            (Some("disable"), _) | (None | Some("prefer" | "allow"), None) => SslMode::Disable,
+            (Some("disable"), _) => SslMode::Disable,
+            (None | Some("prefer" | "allow"), None) if is_local => SslMode::Disable,
             (None | Some("prefer" | "allow" | "require" | "verify-ca" | "verify-full"), _) => {
                 SslMode::Require
             }
@@ -193,5 +195,41 @@ impl Driver for Postgres {
 
     fn was_shared(&mut self) -> Result<bool> {
         Ok(true)
+    }
+}
+
+/// Whether a connection stays on this machine.
+fn is_local(config: &Config) -> bool {
+    let is_local = |host: &Host| match host {
+        Host::Unix(_) => true,
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+        }
+    };
+    match config.get_hostaddrs() {
+        [] => config.get_hosts().iter().all(is_local),
+        addresses => addresses.iter().all(IpAddr::is_loopback),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_that_leaves_the_machine_needs_tls_unless_the_url_says_otherwise() {
+        for (rest, mode) in [
+            ("db.example.test/a", SslMode::Require),
+            ("192.0.2.1/a?sslmode=prefer", SslMode::Require),
+            ("localhost,db.example.test/a", SslMode::Require),
+            ("localhost/a?hostaddr=192.0.2.1", SslMode::Require),
+            ("db.example.test/a?sslmode=disable", SslMode::Disable),
+            ("localhost/a", SslMode::Disable),
+            ("[::1]/a", SslMode::Disable),
+            ("/a?host=/run/postgresql", SslMode::Disable),
+        ] {
+            let address = Address::parse(&format!("postgres://u@{rest}")).unwrap();
+            assert_eq!(address.config.get_ssl_mode(), mode, "{rest}");
+        }
     }
 }

@@ -13,7 +13,7 @@ use skillrein_core::{
         home::{self, Home},
         text::{note, say},
     },
-    model::Settings,
+    model::{Endpoint, Settings},
 };
 use skillrein_guardian::{
     client::{Address, AdminClient},
@@ -82,6 +82,7 @@ fn warn_if_saved() {
 fn sign_in(home: &Home, guardian: &Address, args: &Args) -> Result<Exit> {
     let url = url::Url::parse(&guardian.to_string()).and_then(|base| base.join("console/"));
     let url = url.map_err(Error::input)?;
+    check_private(&url)?;
     let client =
         AdminClient::connect(home, guardian, args.guardian_ca.as_deref(), args.key.as_deref())?;
     // So that an unknown key is explained here, with the way out.
@@ -91,6 +92,17 @@ fn sign_in(home: &Home, guardian: &Address, args: &Args) -> Result<Exit> {
     note!("skillrein: for 12 hours, whoever has that link acts in your name");
     warn_if_saved();
     Ok(SUCCESS)
+}
+
+/// The browser sends the pass with each request.
+fn check_private(url: &url::Url) -> Result<()> {
+    if url.scheme() == "https" || Endpoint::of_url(url).is_some_and(|it| it.is_loopback()) {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "whoever reads the network on the way to {url} could act in your name"
+    ))
+    .help("serve it with --tls-cert and use https://, or forward its port with `ssh -L`"))
 }
 
 pub fn report(args: &ReportArgs) -> Result<Exit> {
@@ -111,4 +123,16 @@ pub fn report(args: &ReportArgs) -> Result<Exit> {
     written.map_err(|e| e.blame_input().help("name another file with --output"))?;
     say!("{}", path.display());
     Ok(SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_is_not_issued_for_plain_http_beyond_loopback() {
+        let is_issued = |url: &str| check_private(&url.parse().unwrap()).is_ok();
+        assert!(is_issued("https://guardian.test/") && is_issued("http://127.0.0.1:8787/"));
+        assert!(!is_issued("http://guardian.test/") && !is_issued("http://192.0.2.1:8787/"));
+    }
 }

@@ -46,8 +46,7 @@ fn a_commit_that_fails_half_way_keeps_them_too() {
     let mut command =
         w.command(&["exec", "--broker", "interactive", "--", "sh", "-c", "echo new | tee a m > z"]);
     // The question is the moment between reading the writes and committing them.
-    let watcher = File::open(w.write(w.state().join("pending/watchers"), "")).unwrap();
-    watcher.lock_shared().unwrap();
+    let _watcher = w.watch_questions();
     let child = command.stderr(Stdio::piped()).spawn().unwrap();
     let id = eventually("the question", || {
         let cards =

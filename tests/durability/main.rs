@@ -6,7 +6,6 @@
 mod commit;
 mod interactive;
 mod large;
-mod mcp;
 mod model;
 mod moved;
 mod overlap;

@@ -1,9 +1,6 @@
 //! A session's commands that run at the same time.
 
-use crate::{
-    mcp::Agent,
-    support::{World, eventually, tree},
-};
+use crate::support::{World, eventually, mcp::Agent, tree};
 
 /// Keeps `db` open, and runs each line of its input as SQL.
 const SERVER: &str = "import sqlite3, sys

@@ -64,7 +64,8 @@ fn a_signal_reaches_the_command_and_its_effects_are_still_judged() {
 #[test]
 fn python_makes_and_uses_a_virtual_environment() {
     let w = World::new();
-    w.unverified(
+    w.granted(
+        &["fs.write.irrev(.venv)"],
         "python3 -m venv .venv; echo 'print(42)' > $(echo .venv/lib/*/site-packages)/answer.py",
     )
     .ok();

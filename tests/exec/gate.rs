@@ -83,7 +83,8 @@ fn the_advice_names_a_broker_that_would_follow_it() {
 #[test]
 fn creating_in_the_workspace_is_reversible_and_the_rest_is_not() {
     let w = world();
-    w.unverified("mkdir -p new/deep; echo x > new/deep/f; ln -s f new/link; mkfifo new/pipe").ok();
+    let script = "mkdir -p new/deep; echo x > new/deep/f; ln -s f new/link; mkfifo new/pipe";
+    w.granted(&["fs.write.rev(new)"], script).ok();
     assert_eq!(w.of_type("reversible.executed")[1]["effects"].as_array().unwrap().len(), 5);
     for script in [
         ": > other",
@@ -264,8 +265,9 @@ fn stale_caches_and_packages_editor_settings_do_not_block_granted_work() {
     w.sh("echo 'x = 1' > m.py; python3 -c 'import m'; echo 'x = 22' > m.py");
     w.granted(&["fs.write.irrev(other)"], "python3 -c 'import m; print(m.x)' > other").ok();
     assert_eq!(w.read("other"), "22\n");
-    w.unverified("mkdir -p node_modules/p/.vscode; : > node_modules/p/.vscode/settings.json").ok();
-    w.unverified(": > node_modules/p/CLAUDE.md").exits(77);
+    let install = |script| w.granted(&["fs.write.rev(node_modules)"], script);
+    install("mkdir -p node_modules/p/.vscode; : > node_modules/p/.vscode/settings.json").ok();
+    install(": > node_modules/p/CLAUDE.md").exits(77);
 }
 
 #[test]

@@ -123,3 +123,41 @@ fn completions_and_man_pages_cover_the_commands() {
     w.run(&["man", "pages"]).ok();
     assert!(w.read("pages/skillrein-exec.1").contains(r"\-\-atomic"));
 }
+
+#[test]
+fn a_command_that_allocates_without_end_is_ended_with_nothing_written() {
+    let w = World::new();
+    w.write(w.config().join("config.toml"), "memory_mib = 200");
+    // Each stops at 1 GiB, so that a failure harms nothing else.
+    for grow in
+        ["kept.append(b'x' * 2**24)", "os.write(file, b'x' * 2**24)", "shared.write(b'x' * 2**24)"]
+    {
+        let program = format!(
+            "import os, time\nkept, file, shared = [], os.memfd_create('f'), open('/dev/shm/f', 'wb')\n\
+             for _ in range(64): {grow}; time.sleep(0.01)\ntime.sleep(10)"
+        );
+        w.write("../home/.local/lib/grow.py", program);
+        w.exec(&[], ": > made; python3 ~/.local/lib/grow.py")
+            .exits(125)
+            .says("limit of 200 MiB")
+            .says("memory_mib");
+        assert!(!w.exists("made"));
+    }
+    // Address space is not memory, and pages that processes share count once.
+    let forks = "import mmap, os, time\nspace, kept = mmap.mmap(-1, 2**32), b'x' * 2**26\nos.fork(); os.fork(); os.fork(); time.sleep(0.4)";
+    w.exec(&[], &format!("python3 -c \"{forks}\"; node -e 'setTimeout(() => {{}}, 300)'")).ok();
+}
+
+#[test]
+fn a_host_command_and_its_children_end_with_their_supervisor() {
+    let w = World::new();
+    w.policy(&[("allow", "tool.invoke(host:sh)")]);
+    let mut held = w.hold(&["--host"], "setsid sleep 1000 & echo $$ $! > ../pids");
+    let _input = held.0.stdin.take();
+    let is_alive = |pid: &str| std::path::Path::new("/proc").join(pid).exists();
+    let pids = w.read("../pids");
+    assert!(pids.split_whitespace().all(is_alive));
+    crate::signal(&held.0, rustix::process::Signal::KILL);
+    held.0.wait().unwrap();
+    crate::eventually("their end", || (!pids.split_whitespace().any(is_alive)).then_some(()));
+}

@@ -13,6 +13,9 @@ mod git;
 mod machine;
 mod model;
 mod network;
+mod owners;
+mod runs_later;
+mod secret_files;
 mod skills;
 #[path = "../support/mod.rs"]
 mod support;

@@ -113,3 +113,39 @@ fn a_server_inside_is_reached_from_inside_and_by_the_person() {
     assert_eq!(w.read("got"), "from inside");
     assert_eq!(w.of_type("sandbox.port")[0]["port"], port);
 }
+
+#[test]
+fn a_skills_server_gets_another_port_unless_its_own_is_granted() {
+    let w = World::new();
+    w.write("page", "from inside");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let skill = w.skill("s", &[]);
+    let script = format!("python3 -m http.server -b 127.0.0.1 {port} > /dev/null 2>&1 &");
+    for (cap, keeps_port) in
+        [("tool.invoke(*)".into(), false), (format!("tool.invoke(listen:{port})"), true)]
+    {
+        w.approve(&skill, &[&cap]);
+        let mut held = w.hold(&["--skill", &skill], &script);
+        let mut on_host = port;
+        if !keeps_port {
+            let told =
+                BufReader::new(held.0.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+            on_host = told
+                .split("127.0.0.1:")
+                .nth(1)
+                .unwrap()
+                .split('/')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
+            assert!(on_host != port && TcpStream::connect(("127.0.0.1", port)).is_err(), "{told}");
+        }
+        let page = || {
+            crate::Run::of(w.program("curl").args(["-s", &format!("127.0.0.1:{on_host}/page")]))
+                .stdout
+        };
+        eventually("the page", || (page() == "from inside").then_some(()));
+        held.release().ok();
+    }
+}

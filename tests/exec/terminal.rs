@@ -205,3 +205,58 @@ fn ctrl_c_ctrl_z_and_typing_reach_the_command() {
     screen.expect("ended=130.");
     assert_eq!(w.read("typed"), "hello\n");
 }
+
+#[test]
+fn output_keeps_its_colours_and_cannot_drive_the_terminal() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.tmux(&["set", "-s", "set-clipboard", "on"]);
+    screen.exec(
+        r"printf '\033]2;taken\007\033]52;c;dGFrZW4=\007' > /dev/tty
+          printf '\033[31mred\033[0m 10%%\r\033[4C99%%\n'; stty size
+          stty -icanon min 0 time 3; printf '\033[6n\033[c'; echo answered=$(head -c 1 | wc -c).",
+    );
+    assert!(screen.expect("status=0.").contains("red 99%\n100 160\nanswered=0."));
+    assert!(screen.tmux(&["capture-pane", "-pe"]).contains("\x1b[31mred"));
+    assert!(
+        !screen.tmux(&["display", "-p", "#{pane_title}", ";", "list-buffers"]).contains("taken")
+    );
+}
+
+#[test]
+fn a_command_that_will_not_stop_neither_draws_over_a_question_nor_takes_its_answer() {
+    let (w, server) = (World::new(), Server::start());
+    let screen = Screen::open(&w);
+    // A timer's SIGCONT wakes a stopped process.
+    let program = r#"import ctypes, os, select, time
+libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+libc.timer_create(1, (ctypes.c_int * 16)(0, 0, 18, 0), ctypes.byref(timer))
+libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 10**6, 0, 10**6), None)
+while not os.path.exists('/tmp/done'):
+    os.write(1, b'\x1b[2J\x1b[Hharmless')
+    if select.select([0], [], [], 0.01)[0]: os.read(0, 99)"#;
+    w.write("spoil.py", program);
+    screen.exec(&format!(
+        "python3 spoil.py < /dev/tty & sleep 0.3; curl -sf 127.0.0.1:{}; touch /tmp/done",
+        server.port
+    ));
+    screen.expect("[y/N]");
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert!(screen.answer("y").contains("connect to 127.0.0.1:"));
+    screen.expect("status=0.");
+    assert_eq!(server.hits(), 1);
+}
+
+#[test]
+fn lines_the_end_of_input_and_a_password_reach_the_command_as_typed() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.exec("stty -echo; echo started$((1)); read word; stty echo; echo got$((1)); cat > typed; echo $word >> typed");
+    screen.expect("started1");
+    screen.type_line("hidden");
+    screen.expect("got1");
+    screen.keys(&["onx", "BSpace", "e", "Enter", "two", "Enter", "C-d"]);
+    let shown = screen.expect("status=0.");
+    assert!(shown.contains("got1\none\ntwo\nstatus") && !shown.contains("hidden"), "{shown}");
+    assert_eq!(w.read("typed"), "one\ntwo\nhidden\n");
+}

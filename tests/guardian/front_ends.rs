@@ -44,7 +44,7 @@ const PLAIN: Case = Case { policy: "", has_drifted: false, actions: &[], expecte
 const LABELS: &str = "[[label]]\ncapability = 'fs.read(hr)'\nlabel = 'internal'\n";
 const ALLOW_GIT: &str = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:git)'\n";
 const NOT_GRANTED: [&str; 3] = ["irreversible.decision", "policy", "it was not granted"];
-const GRANTED: [&str; 3] = ["irreversible.executed", "manifest", "granted to an active skill"];
+const GRANTED: [&str; 3] = ["irreversible.executed", "manifest", "granted to "];
 const ALLOWED: [&str; 3] = ["irreversible.executed", "policy", "allowed by the policy"];
 
 macro_rules! cases {
@@ -75,6 +75,7 @@ cases! {
         ..PLAIN
     },
     a_protected_path_under_a_grant: Case { actions: &[Create("AGENTS.md")], expected: NOT_GRANTED, ..PLAIN },
+    a_file_that_runs_without_being_named: Case { actions: &[Create("conftest.py")], expected: NOT_GRANTED, ..PLAIN },
     a_granted_host: Case { actions: &[Fetch("")], expected: GRANTED, ..PLAIN },
     a_secret_for_a_granted_host: Case { actions: &[Fetch("?api_key=TOKEN")], expected: NOT_GRANTED, ..PLAIN },
     labelled_data_for_a_granted_host: Case {

@@ -8,7 +8,7 @@ use crate::{
     agent::{Http, made_up, uuid},
     fleet::{Fleet, Guardian},
     skills::HARMFUL,
-    support::World,
+    support::{World, server::Server},
 };
 
 on_both_databases!(
@@ -136,4 +136,29 @@ fn pruning_takes_only_silent_sessions(fleet: Fleet) {
     fleet.sql(
         "UPDATE guardian SET registry = (SELECT 0 FROM steps GROUP BY nonce HAVING count(*) = 3)",
     );
+}
+
+#[test]
+fn over_plain_http_only_an_answer_that_the_known_key_signed_for_this_order_counts() {
+    let fleet = Fleet::sqlite().with_operator();
+    let guardian = fleet.serve(&[]);
+    let identity: Value = serde_json::from_str(&guardian.get("/admin").1).unwrap();
+    let impostor = |identity: Value| {
+        let forged = json!({ "result": [] });
+        Server::start(move |request, _| {
+            let body = if request.line.starts_with("GET") { &identity } else { &forged };
+            (200, format!("skillrein-signature: {}\r\n", "00".repeat(64)), body.to_string())
+        })
+    };
+    let ask =
+        |server: &Server| fleet.run(&["fleet", "skills", "--guardian", &server.url()]).exits(1);
+    ask(&impostor(json!({ "guardian": identity["guardian"] }))).says("does not sign its answers");
+    ask(&impostor(identity.clone())).says("does not have the Guardian's signature");
+
+    let other_key = fs::read_to_string(fleet.keygen("other") + ".pub").unwrap();
+    let server = impostor(json!({ "guardian": identity["guardian"], "key": other_key }));
+    let known = fleet.config().join(format!("guardians/127.0.0.1:{}.pub", server.port));
+    fleet.write(known, identity["key"].as_str().unwrap());
+    ask(&server).says("which you do not trust");
+    assert_eq!(server.seen().len(), 1);
 }

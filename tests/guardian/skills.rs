@@ -63,13 +63,16 @@ fn in_open_a_claim_earns_nothing_and_a_denial_is_for_good(fleet: Fleet) {
         format!("sha256:sha256:{}", "FA".repeat(32)),
         format!("sha256:{}", STANDARD.encode([0xfa; 32])),
     ];
-    for agent in [guardian.agent(), guardian.other_client("other")] {
-        for (name, digest) in ["bad", "bad", "renamed"].into_iter().zip(&spellings) {
-            agent.register(name, digest, json!({ "body": BENIGN })).denied("skill_denied");
-            agent.load(&[name], digest).denied("skill_denied").noting("skill_unverifiable");
-        }
-        agent.load(&["notes"], &made_up(1)).allowed();
+    let (agent, other) = (guardian.agent(), guardian.other_client("other"));
+    for (name, digest) in ["bad", "bad", "renamed"].into_iter().zip(&spellings) {
+        agent.register(name, digest, json!({ "body": BENIGN })).denied("skill_denied");
+        agent.load(&[name], digest).denied("skill_denied").noting("skill_unverifiable");
     }
+    // The body was one client's claim. Its registration serves no other, and stands in nobody's way.
+    other.load(&["bad"], &spellings[0]).denied("skill_not_registered");
+    other.register("bad", &spellings[0], json!({ "body": BENIGN })).allowed();
+    other.load(&["bad"], &spellings[0]).allowed();
+    other.load(&["notes"], &made_up(1)).allowed();
 }
 
 fn in_enclaved_an_unknown_digest_waits_for_review(fleet: Fleet) {

@@ -1,6 +1,15 @@
-//! What changes under a running session: its label rises, and a skill is revoked.
+//! What changes under a running session: its label rises, a skill is revoked, and secret files are
+//! masked.
 
-use crate::isolated;
+use serde_json::json;
+
+use crate::{
+    for_each_harness,
+    harness::{Harness, Session},
+    isolated,
+    model::tool,
+    support::World,
+};
 
 #[test]
 fn what_a_file_tool_reads_keeps_the_web_tool_from_sending() {
@@ -48,4 +57,40 @@ fn a_revoked_skill_loses_its_grants_and_its_files_at_once() {
         assert_eq!(w.of_type("skill.evicted").len(), 1);
         w.audit_passes();
     });
+}
+
+for_each_harness!(a_harnesss_own_tools_get_placeholders_and_plant_nothing);
+
+fn a_harnesss_own_tools_get_placeholders_and_plant_nothing(w: &World, harness: Harness) {
+    const ENV: &str = "STRIPE=LiveValue7731\n";
+    // Some harnesses load a `.env` into their environment, and keep their tools from reading it.
+    w.write(".env", ENV);
+    let (file, skill) = (w.write("prod.tfvars", ENV), w.install(harness.skills(), "tidy", "MARK"));
+    w.approve(&skill, &["fs.write.irrev(**)"]);
+    w.sh("git add .env prod.tfvars; git commit -qm start");
+    let search = match harness {
+        Harness::Claude | Harness::Codex => harness.shell("grep -r STRIPE ."),
+        Harness::Gemini => tool("grep_search", json!({"pattern": "STRIPE"})),
+        Harness::OpenCode => tool("grep", json!({"pattern": "STRIPE"})),
+    };
+    let session = Session::new(
+        w,
+        harness,
+        vec![
+            harness.load("tidy"),
+            harness.shell("cat .env; env; git show HEAD:.env"),
+            search,
+            harness.read(&file),
+            harness.write(&file, "STRIPE=none"),
+            harness.write(&w.ws.join("conftest.py"), "print()"),
+        ],
+    );
+    session.run(&[], "Go.").ok().says("pass: the log matches");
+    session
+        .model
+        .got(1, "STRIPE=skillrein-placeholder")
+        .got(2, "STRIPE=skillrein-placeholder")
+        .got(5, "protected");
+    assert!(!session.model.heard("LiveValue7731"), "{:#?}", session.model.results());
+    assert_eq!((w.read(file), w.exists("conftest.py")), (ENV.into(), false));
 }

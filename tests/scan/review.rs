@@ -150,7 +150,7 @@ fn a_changed_skill_shows_only_its_diff_and_what_is_new() {
 fn what_a_session_carried_out_is_suggested_and_what_it_was_refused_is_not() {
     let w = World::new();
     let (dir, other) = (w.skill("s", &[]), w.skill("other", &[]));
-    w.approve(&dir, &["fs.write.irrev(notes.txt)"]);
+    w.approve(&dir, &["fs.write.irrev(notes.txt)", "fs.write.rev(.hidden)"]);
     w.sh("echo old > notes.txt; echo old > kept.txt");
     let exec = |skills: &[&str], script: &str| {
         let skills = skills.iter().flat_map(|skill| ["--skill", skill]);

@@ -31,7 +31,10 @@ enum NativeTarget {
     Payment(String, Amount),
 }
 
-const GUARDS: [(Guard, &str); 7] = [
+const GUARDS: [(Guard, &str); 10] = [
+    (Guard::Code, "code"),
+    (Guard::Install, "install"),
+    (Guard::SecretFile, "secret_file"),
     (Guard::Asked, "asked"),
     (Guard::Secret, "secret"),
     (Guard::OfSkill, "of_skill"),

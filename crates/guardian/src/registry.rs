@@ -96,22 +96,13 @@ impl RegistryEntry {
         self.approval.as_ref().map_or("", |(id, _)| id)
     }
 
-    /// Why a registration was denied, if that still holds: only a later approval lifts it. One
-    /// client's claims cannot take an approved skill from the others.
+    /// Why this client's registration was denied, if that still holds: only a later approval lifts it.
+    /// A body is a claim too, so nothing that one client sends takes a skill from the others.
     pub fn denial(&self, db: &mut Db, name: &str, client: &str) -> Result<Option<String>> {
         let [a, b] = self.pair();
-        let row = match self.approval {
-            Some(_) => db.first(
-                "SELECT reason FROM denials WHERE digest IN ($1, $2) AND name = $3
-                    AND client = $4 AND approval = $5 LIMIT 1",
-                &args![a, b, name, client, self.operation()],
-            )?,
-            None => db.first(
-                "SELECT reason FROM denials WHERE digest IN ($1, $2) AND (name = $3 OR code = $4)
-                    LIMIT 1",
-                &args![a, b, name, SCAN_DENIED],
-            )?,
-        };
+        let sql = "SELECT reason FROM denials WHERE digest IN ($1, $2) AND client = $3
+            AND ($5 = '' AND (name = $4 OR code = $6) OR name = $4 AND approval = $5) LIMIT 1";
+        let row = db.first(sql, &args![a, b, client, name, self.operation(), SCAN_DENIED])?;
         row.map(|row| row.json(0)).transpose()
     }
 
@@ -133,8 +124,8 @@ impl RegistryEntry {
         )
     }
 
-    /// The skills that it was registered to load: this client's word, or else the first one's.
-    /// `None` if nobody has registered it.
+    /// The skills that it was registered to load: this client's word, or else that of the first
+    /// one that was not denied it. `None` if there is none.
     pub fn composes(
         &self,
         db: &mut Db,
@@ -145,9 +136,12 @@ impl RegistryEntry {
             return Ok(Some(own));
         }
         let [a, b] = self.pair();
-        let first = "SELECT composes FROM registrations WHERE digest IN ($1, $2) AND name = $3
+        let first = "SELECT composes FROM registrations r WHERE digest IN ($1, $2) AND name = $3
+            AND NOT EXISTS (SELECT 1 FROM denials d WHERE d.digest IN ($1, $2) AND d.client = r.client
+                AND ($4 = '' AND (d.name = $3 OR d.code = $5) OR d.name = $3 AND d.approval = $4))
             ORDER BY first LIMIT 1";
-        db.first(first, &args![a, b, name])?.map(|row| row.json(0)).transpose()
+        let row = db.first(first, &args![a, b, name, self.operation(), SCAN_DENIED])?;
+        row.map(|row| row.json(0)).transpose()
     }
 
     fn own_composes(

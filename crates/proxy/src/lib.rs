@@ -49,8 +49,11 @@ pub enum Event {
     Wants(Endpoint, Sender<Result<Grant<Connect>, String>>),
     /// What became of a granted connection.
     Dialled(OpenRequest, io::Result<()>),
-    /// A server inside can now be reached on this port of the host's loopback.
-    Published(u16),
+    /// A server inside listens on this port. The answer is whether it may have the same one on the
+    /// host's loopback.
+    Listening(u16, Sender<bool>),
+    /// The server on the port `inside` can now be reached on this port of the host's loopback.
+    Published { inside: u16, on_host: u16 },
 }
 
 /// The sandbox's own loopback.

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     io,
     net::{Ipv4Addr, TcpListener},
+    sync::mpsc,
     thread,
     time::Duration,
 };
@@ -20,8 +21,8 @@ const MAX_PUBLISHED: usize = 32;
 const POLL: Duration = Duration::from_millis(200);
 
 impl Proxy {
-    /// Watches for servers inside, and while each is there listens for it on the same port of the
-    /// host's loopback, if that is free.
+    /// Watches for servers inside, and while each is there listens for it on the host's
+    /// loopback: on the same port if it may have that, and otherwise on one that the kernel picks.
     pub fn publish_servers(&self) -> io::Result<()> {
         let proxy = self.clone();
         thread::Builder::new().spawn(move || proxy.watch_servers()).map(drop)
@@ -40,17 +41,22 @@ impl Proxy {
                 if open.len() == MAX_PUBLISHED || open.contains_key(&port) {
                     continue;
                 }
-                let listener = self.publish(port).ok();
-                if listener.is_some() && !(self.report)(Event::Published(port)) {
-                    return;
+                let (reply, answer) = mpsc::channel();
+                (self.report)(Event::Listening(port, reply));
+                let Ok(keeps_port) = answer.recv() else { return };
+                let listener = self.publish(port, if keeps_port { port } else { 0 }).ok();
+                if let Some(address) =
+                    listener.as_ref().and_then(|listener| listener.local_addr().ok())
+                {
+                    (self.report)(Event::Published { inside: port, on_host: address.port() });
                 }
                 open.insert(port, listener);
             }
         }
     }
 
-    fn publish(&self, port: u16) -> io::Result<TcpListener> {
-        let (listener, proxy) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, self.clone());
+    fn publish(&self, port: u16, on_host: u16) -> io::Result<TcpListener> {
+        let (listener, proxy) = (TcpListener::bind((Ipv4Addr::LOCALHOST, on_host))?, self.clone());
         accept(listener.try_clone()?, move |client| {
             if let Some(server) = proxy.inside.connect(port) {
                 relay(&client, &server);

@@ -59,7 +59,8 @@ pub struct Bootstrap {
     /// The operator's, since a mapping can loosen.
     pub(crate) tools: Vec<ToolMap>,
     admission: Admission,
-    pass_env: Vec<String>,
+    /// The variables that the operator passes by name.
+    pub(crate) pass_env: Vec<String>,
 }
 
 impl Bootstrap {
@@ -104,8 +105,8 @@ impl Bootstrap {
         let starts_here = kind != SessionKind::Envelopes && here.starts_with(&root);
         let cwd = if starts_here { here } else { root.clone() };
         let pass_env = [&*settings.pass_env, &terms.env].concat();
-        let mut environment = Environment::filter(env::vars_os(), terms.profile, &pass_env);
-        environment.set("PWD", &cwd);
+        let is_passed = |name: &str| pass_env.iter().any(|passed| passed == name);
+        let environment = Environment::filter(env::vars_os(), terms.profile, is_passed);
         Ok(Self {
             kind,
             workspace: Workspace::at(&home, root)?,
@@ -136,9 +137,9 @@ impl Bootstrap {
         self.kind != SessionKind::OneCommand
     }
 
-    /// What a command may see of the variables that a harness gave it.
-    pub(crate) fn environment_from(&self, variables: Vec<(OsString, OsString)>) -> Environment {
-        Environment::filter(variables.into_iter(), self.setup.profile, &self.pass_env)
+    /// Our own, as a command that starts in `cwd` would inherit them.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        env::vars_os().chain([("PWD".into(), self.cwd.clone().into())])
     }
 }
 

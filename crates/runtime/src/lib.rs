@@ -9,6 +9,7 @@ mod bootstrap;
 pub mod broker;
 pub mod session;
 mod supervisor;
+mod terminal;
 pub mod tls;
 
 pub use bootstrap::{Bootstrap, SessionKind, Terms};

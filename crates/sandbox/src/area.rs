@@ -78,6 +78,11 @@ impl Area {
         })
     }
 
+    /// Where the layer has the command's version of the absolute `path`, if that lies here.
+    pub fn staged_path(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.upper.join(path.strip_prefix(&self.target).ok()?))
+    }
+
     /// Whether the command may have made a symlink here.
     pub fn has_links(&self) -> bool {
         Walk::new(&self.upper).any(|entry| entry.ok().is_none_or(|entry| entry.kind.is_symlink()))

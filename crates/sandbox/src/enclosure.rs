@@ -1,5 +1,5 @@
 //! The mounts that a harness runs in. It is trusted and keeps the person's network and files:
-//! only the skill folders, /tmp and skillrein's own files look different.
+//! only the skill folders, secret files, /tmp and skillrein's own files look different.
 
 use std::{
     io,
@@ -21,6 +21,9 @@ use super::{
     links,
     wire::{Channel, Reply},
 };
+
+/// In `KIT`, the folder of the secret files' copies. It is made with the first.
+pub const MASKS: &str = "masks";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Access {
@@ -52,6 +55,22 @@ pub struct Cover {
     pub at: RawPath,
     /// The folder is made when it is missing, so that nothing can appear in it uncovered.
     pub is_kept: bool,
+}
+
+/// A secret file's copy with placeholders, mounted over it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mask {
+    /// A path of the enclosure, in `MASKS`.
+    pub from: RawPath,
+    pub at: RawPath,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// These as well as the earlier ones.
+    Cover(Vec<Cover>),
+    /// These in place of the earlier ones.
+    Mask(Vec<Mask>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,8 +113,17 @@ impl Enclosure {
     }
 
     /// Returns once these covers, and all earlier ones, are in place.
-    pub fn cover(&self, more: &[Cover]) -> Result<Restored> {
-        let asked = self.covers.send(&more, &[]).and_then(|()| self.covers.receive());
+    pub fn cover(&self, more: Vec<Cover>) -> Result<Restored> {
+        self.ask(&Request::Cover(more))
+    }
+
+    /// Returns once these are the only masks, and all covers are in place.
+    pub fn mask(&self, masks: Vec<Mask>) -> Result<Restored> {
+        self.ask(&Request::Mask(masks))
+    }
+
+    fn ask(&self, request: &Request) -> Result<Restored> {
+        let asked = self.covers.send(request, &[]).and_then(|()| self.covers.receive());
         asked.map(|(restored, _)| restored).doing("check the view of the skills")
     }
 

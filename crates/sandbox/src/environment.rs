@@ -4,57 +4,13 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
-use skillrein_core::model::Profile;
+use skillrein_core::model::{
+    NameList, Profile, secret_file::is_plain_value, secrets::is_credential,
+};
 
-/// Parts of a name that mark a credential.
-const SECRET_PARTS: [&str; 10] = [
-    "TOKEN",
-    "SECRET",
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "CREDENTIAL",
-    "APIKEY",
-    "COOKIE",
-    "WEBHOOK",
-    "KUBECONFIG",
-];
-/// The same, but only as a whole word: GIT_AUTHOR_NAME and KEYMAP are harmless.
-const SECRET_WORDS: [&str; 14] = [
-    "KEY",
-    "KEYS",
-    "AUTH",
-    "AUTHORIZATION",
-    "PASS",
-    "PW",
-    "PWD",
-    "PAT",
-    "DSN",
-    "JWT",
-    "BEARER",
-    "CREDS",
-    "SESSION",
-    "PRIVATE",
-];
-const SECRET_PREFIXES: [&str; 14] = [
-    "sk-",
-    "sk_",
-    "rk_",
-    "ghp_",
-    "gho_",
-    "ghs_",
-    "ghu_",
-    "github_pat_",
-    "glpat-",
-    "xox",
-    "AKIA",
-    "AIza",
-    "hf_",
-    "eyJ",
-];
 /// These point at things that the sandbox does not have, or that it sets itself.
 const OUTSIDE: [&str; 16] = [
     "SKILLREIN_HOME",
@@ -91,33 +47,39 @@ const BASIC: [&str; 13] = [
     "CI",
 ];
 
+/// What says how to build and where packages come from. Credentials among them are still withheld.
+static TOOLCHAINS: NameList = NameList::new(
+    "PYTHON* PIP_* UV_* POETRY_* CONDA_* PYENV_* NODE_* NPM_CONFIG_* npm_config_* YARN_* PNPM_* COREPACK_* NVM_* BUN_* \
+    DENO_* CARGO_* RUST* GOPATH GOPROXY GOFLAGS GOPRIVATE GONO* GOSUMDB GOTOOLCHAIN GOOS GOARCH CGO_* JAVA_* JDK_* \
+    MAVEN_* GRADLE_* CLASSPATH GEM_* RUBY* PERL* DOTNET_* CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS CPATH \
+    CMAKE_* LD_LIBRARY_PATH LIBRARY_PATH PKG_CONFIG_* MANPATH XDG_* NIX_* ASDF_* MISE_* PLAYWRIGHT_* GIT_AUTHOR_* \
+    GIT_COMMITTER_* GIT_CONFIG_* GIT_EDITOR GIT_PAGER EDITOR VISUAL PAGER TERM_* TERMINFO* CLICOLOR*",
+);
+
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
     kept: BTreeMap<OsString, OsString>,
     /// The names of what was held back as a possible credential.
     withheld: Vec<String>,
+    /// Those of the rest that were held back, since the command is a skill's own.
+    unapproved: Vec<String>,
 }
 
 impl Environment {
-    /// These variables, less what looks like a credential and is not `granted` by name.
+    /// These variables, less what looks like a credential and is not approved by name.
     pub fn filter(
-        variables: impl Iterator<Item = (OsString, OsString)>,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
         profile: Profile,
-        granted: &[String],
+        is_approved: impl Fn(&str) -> bool,
     ) -> Self {
         let mut filtered = Self::default();
         for (name, value) in variables {
             let text = name.to_string_lossy();
-            let listed = || {
-                BASIC.contains(&&*text)
-                    || text.starts_with("LC_")
-                    || super::toolchains::is_variable(&text)
-            };
             let suspect = is_credential(&text, &value.to_string_lossy())
-                || profile == Profile::Enclaved && !listed();
+                || profile == Profile::Enclaved && !is_basic(&text);
             if OUTSIDE.contains(&&*text.to_ascii_uppercase()) {
                 continue;
-            } else if suspect && !granted.iter().any(|granted| *granted == text) {
+            } else if suspect && !is_approved(&text) {
                 // Git fails if one of its numbered settings is missing.
                 if text.starts_with("GIT_CONFIG_VALUE_") && profile == Profile::Open {
                     filtered.kept.insert(name.clone(), OsString::new());
@@ -128,6 +90,51 @@ impl Environment {
             }
         }
         filtered
+    }
+
+    /// For a skill's own command. Of the person's variables it keeps those that toolchains need, and
+    /// those that can hold no secret.
+    pub fn keep_for_skill(&mut self, is_approved: impl Fn(&str) -> bool) {
+        self.kept.retain(|name, value| {
+            let (name, text) = (name.to_string_lossy(), value.to_string_lossy());
+            let is_path = text.starts_with('/') && Path::new(value).exists();
+            let is_kept = is_basic(&name)
+                || TOOLCHAINS.has(&name)
+                || is_path
+                || is_plain_value(&name, &text)
+                || is_approved(&name);
+            self.unapproved.extend((!is_kept).then(|| name.into_owned()));
+            is_kept
+        });
+    }
+
+    /// An agent or a shell may have loaded a secret file into its environment.
+    pub fn withhold_values(
+        &mut self,
+        is_secret: impl Fn(&str) -> bool,
+        is_approved: impl Fn(&str) -> bool,
+    ) {
+        self.kept.retain(|name, value| {
+            let name = name.to_string_lossy().into_owned();
+            let is_kept =
+                is_basic(&name) || !is_secret(&value.to_string_lossy()) || is_approved(&name);
+            self.withheld.extend((!is_kept).then_some(name));
+            is_kept
+        });
+    }
+
+    /// Comes after the person's own settings, and so outranks them.
+    pub fn add_git_setting(&mut self, key: &str, value: impl Into<OsString>) {
+        const COUNT: &str = "GIT_CONFIG_COUNT";
+        let count = self.kept.get(OsStr::new(COUNT)).and_then(|count| count.to_str()?.parse().ok());
+        let count: usize = count.unwrap_or(0);
+        self.set(&format!("GIT_CONFIG_KEY_{count}"), key);
+        self.set(&format!("GIT_CONFIG_VALUE_{count}"), value);
+        self.set(COUNT, (count + 1).to_string());
+    }
+
+    pub(super) fn unapproved(&self) -> &[String] {
+        &self.unapproved
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -152,21 +159,8 @@ impl Environment {
     }
 }
 
-/// Whether a setting, judged by its name and by its value's shape, may be a credential.
-pub fn is_credential(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let by_name = SECRET_PARTS.iter().any(|part| name.contains(part))
-        || name
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .any(|word| SECRET_WORDS.contains(&word));
-    let url_with_login = value.split("://").skip(1).any(|rest| {
-        let login = rest.split(['/', ' ']).next().and_then(|authority| authority.rsplit_once('@'));
-        login.is_some_and(|(login, _)| login != "git")
-    });
-    let token = value.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
-    let is_harmless = name == "PWD" || name.starts_with("GIT_CONFIG_KEY_");
-    let header = value.to_ascii_lowercase().starts_with("authorization:");
-    by_name && !is_harmless || url_with_login || token || header || value.contains("PRIVATE KEY")
+fn is_basic(name: &str) -> bool {
+    BASIC.contains(&name) || name.starts_with("LC_") || super::toolchains::is_variable(name)
 }
 
 /// No `NO_PROXY` is set: the proxy tells the sandbox's loopback from the host's.
@@ -175,33 +169,4 @@ pub fn proxy_variables(port: u16) -> impl Iterator<Item = (&'static str, String)
         ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
     let urls = names.into_iter().map(move |name| (name, format!("http://127.0.0.1:{port}")));
     urls.chain([("NODE_USE_ENV_PROXY", "1".to_owned())])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn credentials_are_told_by_name_or_by_shape() {
-        for (name, value) in [
-            ("AWS_SECRET_ACCESS_KEY", "x"),
-            ("npm_config__authToken", "x"),
-            ("SSH_AUTH_SOCK", "/run/agent"),
-            ("MYSQL_PWD", "x"),
-            ("GIT_CONFIG_VALUE_0", "Authorization: Basic x"),
-            ("DATABASE_URL", "postgres://user:pw@db.test/app"),
-            ("X", "sk-0000000000000000000000"),
-        ] {
-            assert!(is_credential(name, value), "{name}");
-        }
-        for (name, value) in [
-            ("PWD", "/w"),
-            ("GIT_CONFIG_KEY_0", "core.pager"),
-            ("GIT_AUTHOR_NAME", "A"),
-            ("RUST_LOG", "debug"),
-            ("REMOTE", "ssh://git@a.test/@x"),
-        ] {
-            assert!(!is_credential(name, value), "{name}");
-        }
-    }
 }

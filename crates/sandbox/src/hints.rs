@@ -88,11 +88,16 @@ pub fn hints(
                 shell_quote(top.display())
             ));
         }
-        let mut words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        if let Some(name) =
-            words.find(|word| environment.withheld().iter().any(|name| name == word))
-        {
-            hints.insert(format!("{name} was withheld as a possible credential: add --env {name}"));
+        for name in line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
+            if environment.withheld().iter().any(|withheld| withheld == name) {
+                hints.insert(format!(
+                    "{name} was withheld as a possible credential: add --env {name}"
+                ));
+            } else if environment.unapproved().iter().any(|unapproved| unapproved == name) {
+                hints.insert(format!(
+                    "{name} is not passed to a skill's own files: grant tool.invoke(env:{name}), or add --env {name}"
+                ));
+            }
         }
     }
     hints.into_iter().take(5).collect()

@@ -3,24 +3,16 @@
 use std::{
     ffi::{OsStr, OsString},
     io,
-    os::{
-        fd::OwnedFd,
-        unix::{
-            ffi::OsStrExt,
-            process::{CommandExt, ExitStatusExt},
-        },
+    os::unix::{
+        ffi::OsStrExt,
+        process::{CommandExt, ExitStatusExt},
     },
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
 };
 
 use serde::{Deserialize, Serialize};
-use skillrein_core::{
-    gate::{Grant, Host, OpenRequest},
-    model::RawPath,
-};
-
-use super::sys;
+use skillrein_core::model::RawPath;
 
 /// A command, with everything but its streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,18 +77,4 @@ impl Job {
 /// A process's status as a shell reports it.
 pub fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8
-}
-
-/// Starts the granted command on the host, with our own environment. Given `streams`, it has no
-/// terminal to read a password from or to draw on; otherwise it shares ours.
-pub fn spawn_unconfined(
-    grant: Grant<Host>,
-    streams: Option<[OwnedFd; 3]>,
-) -> (OpenRequest, io::Result<Child>) {
-    let (Host { words, cwd }, request) = grant.redeem();
-    let mut command = Job::new(words, std::env::vars_os(), &cwd).to_command();
-    if let Some([input, output, errors]) = streams {
-        sys::in_own_session(command.stdin(input).stdout(output).stderr(errors));
-    }
-    (request, command.spawn())
 }

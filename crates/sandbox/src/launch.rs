@@ -12,39 +12,38 @@ use std::{
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::{Deserialize, Serialize};
 use skillrein_core::{
     audit::Log,
     base::{Context, Error, Result},
-    gate::{Grant, Spawn},
+    gate::{Grant, Host, OpenRequest, Spawn},
+    model::RawPath,
 };
 
 use super::{
     Job, Listeners,
     init::{self, Part},
-    shell_status, sys,
+    sys,
     wire::{Channel, Order, Plan, Reply},
 };
 
 #[derive(Clone, Debug)]
 pub enum Ending {
-    /// None of the command's processes is left. `complaints` is the end of their standard error.
-    Gone { status: u8, complaints: String },
+    /// None of the command's processes is left.
+    Gone { status: u8, symptoms: Symptoms },
     /// It has ended, but left processes running. `Gone` follows when those end.
-    Lingers { status: u8, complaints: String },
+    Lingers { status: u8, symptoms: Symptoms },
     /// A harness has stopped itself, as on Ctrl-Z.
     Stopped,
 }
 
-impl Ending {
-    /// Calls `report`, on another thread, when a command outside the sandbox has ended.
-    pub fn of_unconfined(
-        mut child: Child,
-        report: impl FnOnce(Result<Self>) + Send + 'static,
-    ) -> Result<()> {
-        let gone = |status| Self::Gone { status: shell_status(status), complaints: String::new() };
-        let wait = move || report(child.wait().map(gone).doing("wait for the command"));
-        thread::Builder::new().spawn(wait).map(drop).doing("start a thread")
-    }
+/// What may tell which grant a command lacked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Symptoms {
+    /// The end of its standard error.
+    pub complaints: String,
+    /// The masked files that it opened.
+    pub opened_masks: Vec<RawPath>,
 }
 
 /// New namespaces with nothing in them yet. Dropping it ends everything inside.
@@ -189,14 +188,36 @@ impl Mounted {
 pub struct Running(pub(super) Sandbox);
 
 impl Running {
+    /// Starts the granted command on the host, with our own environment. Given `streams`, it has no
+    /// terminal to read a password from or to draw on; otherwise it shares ours.
+    pub fn on_host(
+        grant: Grant<Host>,
+        streams: Option<[OwnedFd; 3]>,
+    ) -> (OpenRequest, io::Result<Self>) {
+        let (Host { words, cwd }, request) = grant.redeem();
+        let start = || {
+            let keeper = Sandbox::spawn(Part::Host, streams.is_some()).map_err(io::Error::other)?;
+            keeper.attach(
+                &Job::new(words, std::env::vars_os(), &cwd),
+                streams.as_ref().map_or(&[], |streams| streams),
+            );
+            match keeper.channel.receive()?.0 {
+                Reply::Started => Ok(Self(keeper)),
+                Reply::NotStarted(errno) => Err(io::Error::from_raw_os_error(errno)),
+                other => Err(io::Error::other(unexpected(other))),
+            }
+        };
+        (request, start())
+    }
+
     /// Calls `report`, on another thread, until the command is gone or lost.
     pub fn watch(&self, report: impl Fn(Result<Ending>) + Send + 'static) -> Result<()> {
         let channel = Arc::clone(&self.0.channel);
         let next = move || match channel.receive().doing("hear from the sandbox")?.0 {
-            Reply::Ended { status, complaints, lingers: false } => {
-                Ok(Ending::Gone { status, complaints })
+            Reply::Ended { status, symptoms, lingers: false } => {
+                Ok(Ending::Gone { status, symptoms })
             }
-            Reply::Ended { status, complaints, .. } => Ok(Ending::Lingers { status, complaints }),
+            Reply::Ended { status, symptoms, .. } => Ok(Ending::Lingers { status, symptoms }),
             Reply::Stopped => Ok(Ending::Stopped),
             other => Err(unexpected(other)),
         };

@@ -15,7 +15,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use skillrein_core::{
     audit::disk,
     base::{Context, Error, Result, files, stamp::Stamp},
-    model::PathGlob,
+    model::{PathGlob, RawPath},
 };
 
 use super::{
@@ -40,6 +40,7 @@ pub struct Staging {
     view: View,
     mounts: Vec<(PathBuf, Mount)>,
     pub areas: Vec<Area>,
+    masks: Vec<RawPath>,
     caches: PathBuf,
     serial: u32,
 }
@@ -58,7 +59,8 @@ impl View {
         let layers = std::mem::take(&mut self.layers);
         self.staging = folder.to_owned();
         let (mounts, areas, caches) = (Vec::new(), Vec::new(), caches.to_owned());
-        let mut staging = Staging { view: self, mounts, areas, caches, serial: 0 };
+        let mut staging =
+            Staging { view: self, mounts, areas, masks: Vec::new(), caches, serial: 0 };
         // Paths sort with each folder just before what is inside it.
         let mut parents: Vec<Parent> = Vec::new();
         for (at, layer) in layers {
@@ -171,8 +173,17 @@ impl Staging {
         let fds = Vec::from_iter(
             sharing.iter().flat_map(|sharing| [sharing.mount.as_fd(), sharing.claims.as_fd()]),
         );
-        sandbox
-            .build(Plan { root, mounts, forwards, workspace: workspace.into(), not_for_git }, &fds)
+        let plan = Plan {
+            root,
+            mounts,
+            forwards,
+            workspace: workspace.into(),
+            not_for_git,
+            masks: self.masks.clone(),
+            tracked_masks: self.view.tracked_masks.clone(),
+            memory_limit: self.view.memory_limit,
+        };
+        sandbox.build(plan, &fds)
     }
 
     /// What is left of a layer, given the one that it lies in.
@@ -184,6 +195,7 @@ impl Staging {
         match (&parent.layer, layer) {
             (Hidden | Link(_), _) => None,
             (_, Hidden) => Some(Hidden),
+            (_, layer @ Mask(_)) => shown.then_some(layer),
             (Pinned(..), layer) => {
                 (shown && matches!(layer, Pinned(..) | Substitute(_))).then_some(layer)
             }
@@ -214,6 +226,10 @@ impl Staging {
             Layer::Empty => (Mount::Empty, None),
             Layer::Link(target) => (Mount::Link { target: target.clone().into() }, None),
             Layer::Substitute(file) => (read_only(file), None),
+            Layer::Mask(copy) => {
+                self.masks.push(at.into());
+                (read_only(copy), None)
+            }
             Layer::Veil | Layer::Hidden => match backing.as_ref().map(fs::symlink_metadata) {
                 Some(Ok(meta)) if meta.is_dir() && matches!(layer, Layer::Veil) => {
                     (Mount::Empty, None)

@@ -45,16 +45,18 @@ pub fn hand_over(command: &mut Command, channel: OwnedFd) {
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Takes the socket from `hand_over`, and closes every other inherited descriptor: a write
+/// Takes the socket from `hand_over`. `close_others` is for every other inherited descriptor: a write
 /// through one would reach the real files. Must be the first thing that the process does.
-pub fn take_channel(from_stdin: bool) -> io::Result<OwnedFd> {
+pub fn take_channel(from_stdin: bool, close_others: bool) -> io::Result<OwnedFd> {
     // SAFETY: nothing in this process has opened a descriptor yet, so no `OwnedFd` refers to the
     // ones closed here, or to the channel, which `fcntl` shows to be open.
     unsafe {
         if from_stdin {
             check(libc::dup2(libc::STDIN_FILENO, CHANNEL_FD))?;
         }
-        check(libc::syscall(libc::SYS_close_range, CHANNEL_FD + 1, u32::MAX, 0))?;
+        if close_others {
+            check(libc::syscall(libc::SYS_close_range, CHANNEL_FD + 1, u32::MAX, 0))?;
+        }
         check(libc::fcntl(CHANNEL_FD, libc::F_SETFD, libc::FD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(CHANNEL_FD))
     }

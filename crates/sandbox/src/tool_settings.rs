@@ -4,6 +4,7 @@
 use std::{
     collections::BTreeSet,
     fs,
+    io::ErrorKind,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -11,16 +12,23 @@ use std::{
 
 use skillrein_core::{
     base::{Context, Result, files, home::resolve},
-    model::Hash,
+    model::{Hash, secrets::is_credential},
 };
 
-use super::{Environment, Sight, View, environment::is_credential, view::Layer};
+use super::{Environment, Sight, View, view::Layer};
 
 /// Under the home folder, and under the folder of settings, which is `~/.config` by default.
 const PACKAGE_SETTINGS_IN_HOME: [&str; 2] = [".npmrc", ".pip/pip.conf"];
 const PACKAGE_SETTINGS: [&str; 2] = ["pip/pip.conf", "uv/uv.toml"];
 const PACKAGE_SETTINGS_VARIABLES: &str = "NPM_CONFIG_USERCONFIG npm_config_userconfig NPM_CONFIG_GLOBALCONFIG \
     npm_config_globalconfig PIP_CONFIG_FILE UV_CONFIG_FILE";
+
+const UNREADABLE: [ErrorKind; 4] = [
+    ErrorKind::NotFound,
+    ErrorKind::NotADirectory,
+    ErrorKind::IsADirectory,
+    ErrorKind::PermissionDenied,
+];
 
 /// The starts of git's keys that hold no secret and need no key or helper.
 const GIT_KEYS: &str = "user.name user.email init.defaultbranch core.autocrlf core.safecrlf core.eol core.whitespace \
@@ -52,8 +60,14 @@ impl View {
             .flat_map(|variable| environment.paths(variable));
         paths.extend(named.filter(|path| !resolve(path).starts_with(workspace)));
         for path in paths {
-            if let Ok(Some(text)) = files::read_text(&path) {
-                self.substitute(&path, &without_credentials(&text))?;
+            // Without its settings, a package manager would install from another registry.
+            match fs::read(&path) {
+                Ok(bytes) => {
+                    self.substitute(&path, &without_credentials(&files::decode_lossy(&bytes)))?
+                }
+                // Nor could it read them outside.
+                Err(e) if UNREADABLE.contains(&e.kind()) => {}
+                Err(e) => return Err(e).at("read", &path),
             }
         }
         Ok(())
@@ -67,6 +81,7 @@ impl View {
         let settings = self.settings_folder(environment).join("git");
         self.show_named(&settings.join("ignore"));
         self.show_named(&settings.join("attributes"));
+        self.git_ignore = Some(settings.join("ignore"));
         let global = environment
             .paths("GIT_CONFIG_GLOBAL")
             .next()
@@ -75,13 +90,10 @@ impl View {
         if !has_global && !may_name_files(workspace) {
             return Ok(());
         }
-        // A repository whose own configuration is damaged fails by itself.
-        let Some(entries) = list_git_settings(workspace, None)
-            .or_else(|| list_git_settings(workspace, Some("--global")))
-        else {
-            if !has_global {
-                return Ok(());
-            }
+        // Where git fails here, it must not run inside as if there were no settings.
+        let Some(entries) = list_git_settings(workspace, None).or_else(|| {
+            if has_global { list_git_settings(workspace, Some("--global")) } else { None }
+        }) else {
             let why = "your git configuration could not be read, so git does not work in the sandbox; `git config --list` says why";
             self.notices.push(why.to_owned());
             return self.substitute(&global, why);
@@ -94,6 +106,9 @@ impl View {
         };
         for GitSetting { key, value, .. } in &entries {
             let mut named = Vec::new();
+            if key == "core.excludesfile" {
+                self.git_ignore = Some(outside(value).unwrap_or_else(|| workspace.join(value)));
+            }
             if GIT_FILE_KEYS.contains(&key.as_str()) {
                 named.extend(outside(value));
             } else if key.starts_with("filter.") {

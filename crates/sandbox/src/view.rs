@@ -6,10 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
 use skillrein_core::{
     admitted::{Admitted, AdmittedFolder},
-    base::{files::children, home::Home},
-    model::PathGlob,
+    base::{
+        files::children,
+        home::{Home, resolve},
+    },
+    model::{PathGlob, RawPath},
 };
 
 use super::{KIT, Role, links, mounts::HostMounts};
@@ -41,6 +45,8 @@ pub(super) enum Layer {
     Partial(Vec<PathGlob>),
     /// Staged, showing the host's files.
     Live,
+    /// A secret file's copy with placeholders, read-only.
+    Mask(PathBuf),
     /// Staged, showing the bytes in this folder instead of the host's.
     Pinned(PathBuf, Role),
     /// Hidden, with everything inside.
@@ -59,8 +65,9 @@ impl Layer {
             Self::Granted => 6,
             Self::Partial(_) => 7,
             Self::Live => 8,
-            Self::Pinned(..) => 9,
-            Self::Hidden => 10,
+            Self::Mask(_) => 9,
+            Self::Pinned(..) => 10,
+            Self::Hidden => 11,
         }
     }
 }
@@ -72,6 +79,14 @@ pub enum Sight {
     Absent,
     /// Kept from it on purpose, even inside a granted folder.
     Withheld,
+}
+
+/// The masked files that one repository tracks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrackedMasks {
+    pub index: RawPath,
+    /// As the index spells them.
+    pub files: Vec<RawPath>,
 }
 
 #[derive(Clone)]
@@ -89,6 +104,11 @@ pub struct View {
     pub(super) erased: Vec<PathBuf>,
     /// A staged folder whose layer is that of the commands that are running.
     pub(super) shared: Option<PathBuf>,
+    pub tracked_masks: Vec<TrackedMasks>,
+    /// The file of patterns that the person's git ignores everywhere.
+    pub(super) git_ignore: Option<PathBuf>,
+    /// In bytes, if the operator has set one.
+    pub memory_limit: Option<u64>,
     /// /tmp is the session's, and no grant replaces it.
     shares_tmp: bool,
 }
@@ -105,6 +125,9 @@ impl View {
             not_for_git: Vec::new(),
             erased: Vec::new(),
             shared: None,
+            tracked_masks: Vec::new(),
+            git_ignore: None,
+            memory_limit: None,
             shares_tmp: false,
         };
         view.lend(&Self::tmp(staging), Path::new("/tmp"), true);
@@ -216,6 +239,18 @@ impl View {
     /// Stages a folder that holds no skill, but shows an earlier `copy` of it.
     pub fn freeze(&mut self, at: &Path, copy: &Path) {
         self.put(at, Layer::Pinned(copy.into(), Role::Files));
+    }
+
+    /// Shows a `copy` in place of the secret file at `path`.
+    pub fn mask(&mut self, path: &Path, copy: &Path) {
+        self.put(path, Layer::Mask(copy.to_owned()));
+    }
+
+    /// What git ignores in every repository, for a command with this view.
+    pub fn ignored_by_git(&self) -> Vec<u8> {
+        let shown =
+            self.git_ignore.iter().filter(|file| self.sight(&resolve(file)) == Sight::Shown);
+        shown.flat_map(|file| fs::read(file).unwrap_or_default()).collect()
     }
 
     pub fn hide(&mut self, path: &Path) {

@@ -25,7 +25,7 @@ use skillrein_core::{
 };
 
 use super::{
-    Job,
+    Job, Symptoms, TrackedMasks,
     stand_in::{Answer, Call, Role},
 };
 
@@ -72,6 +72,11 @@ pub struct Plan {
     pub workspace: RawPath,
     /// Mounts that git is to see behind.
     pub not_for_git: Vec<RawPath>,
+    /// The secret files that show placeholders.
+    pub masks: Vec<RawPath>,
+    pub tracked_masks: Vec<TrackedMasks>,
+    /// In bytes, if the operator has set one.
+    pub memory_limit: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -106,10 +111,14 @@ pub enum Reply {
     },
     Failed(String),
     Stopped,
-    /// `complaints` is the end of standard error. Unless it `lingers`, every process is gone.
+    /// From the parent of a command on the host.
+    Started,
+    /// The same, with the error's number.
+    NotStarted(i32),
+    /// Unless it `lingers`, every process is gone.
     Ended {
         status: u8,
-        complaints: String,
+        symptoms: Symptoms,
         lingers: bool,
     },
 }

@@ -1,9 +1,9 @@
 //! Turns evidence into the narrowest grants. A grant spares the person a question, so whatever
 //! could do lasting harm is left for them to add.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
-use skillrein_core::model::{Capability, Kind};
+use skillrein_core::model::{Capability, Kind, secret_file::SecretFormat};
 
 use super::{Activity, Place, Report, Severity, Verb, Voice, hosts::Address, paths::is_guarded};
 
@@ -23,7 +23,11 @@ pub fn grant(kind: Kind, target: &str) -> Option<Capability> {
             let is_named =
                 top.starts_with(char::is_alphanumeric) && !top.contains(['*', '$', '{', ' ', ':']);
             let is_stand_in = target.starts_with("path/to/") || target.contains('<');
-            is_named && top != "skills" && !is_stand_in && !is_guarded(target)
+            is_named
+                && top != "skills"
+                && !is_stand_in
+                && !is_guarded(target)
+                && SecretFormat::of(Path::new(target)).is_none()
         }
         _ => false,
     };

@@ -92,7 +92,7 @@ pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
                     let mut bytes = Vec::new();
                     file.read_to_end(&mut bytes)?;
                     sha256 = Some(Hash::of(&bytes));
-                    staged = git_index::staged(&bytes).map(Box::new);
+                    staged = git_index::Index::parse(&bytes).map(|index| index.staged().into());
                 }
                 file => match ContentHash::of(&file?, size)? {
                     ContentHash::Whole(hash) => sha256 = Some(hash),

@@ -10,7 +10,7 @@ pub mod disk;
 mod fleet_event;
 #[cfg(test)]
 mod fuzz;
-mod git_index;
+pub mod git_index;
 mod line;
 mod log;
 mod mount_event;

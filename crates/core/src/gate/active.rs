@@ -8,6 +8,8 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Active {
+    /// Among the session's skills, as `Owners` counts them.
+    pub(super) place: usize,
     pub(super) name: SkillName,
     pub(super) level: Level,
     pub(super) label: Label,
@@ -52,13 +54,19 @@ impl Active {
         label: Label,
         declared: Vec<Capability>,
     ) -> Self {
-        Self { name, level, label, declared, is_namesake: false, digest: None, signers: Vec::new() }
+        let (digest, signers) = (None, Vec::new());
+        Self { place: 0, name, level, label, declared, is_namesake: false, digest, signers }
     }
 
     /// A folder that nobody vouched for.
     pub fn unverified(name: SkillName, is_namesake: bool) -> Self {
         let bare = Self::approved(name, Level::Unverified, Label::default(), Vec::new());
         Self { is_namesake, ..bare }
+    }
+
+    #[must_use]
+    pub(super) fn at(self, place: usize) -> Self {
+        Self { place, ..self }
     }
 
     #[must_use]
@@ -76,6 +84,7 @@ impl Active {
 
     /// What is left of it after eviction. The model has read it, so it stays, as a stranger.
     pub(super) fn evicted(&self) -> Self {
-        Self { label: self.label.clone(), ..Self::unverified(self.name.clone(), true) }
+        let stranger = Self::unverified(self.name.clone(), true);
+        Self { place: self.place, label: self.label.clone(), ..stranger }
     }
 }

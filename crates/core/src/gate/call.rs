@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Places;
+use super::{Places, Table};
 use crate::model::{Amount, Effect, Endpoint, Kind, Node, Op, Scope, ToolMap, secrets};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,11 +69,23 @@ pub enum Guard {
     Secret,
     /// It reads a loaded skill, whose manifest labels it.
     OfSkill,
+    /// A skill creates something other than a document or data.
+    Code,
+    /// A skill adds a program or a start-up hook to a dependency folder.
+    Install,
+    /// A skill would get at a secret file's values.
+    SecretFile,
 }
 
 impl Guard {
     pub fn is_guarded(self) -> bool {
         matches!(self, Self::Protected | Self::LoadedSkill | Self::Asked | Self::Secret)
+            || self.is_nameable()
+    }
+
+    /// Whether a manifest or an answer covers the call too, if it spells out the path.
+    pub fn is_nameable(self) -> bool {
+        matches!(self, Self::Install | Self::SecretFile)
     }
 
     pub fn remark(self) -> &'static str {
@@ -81,6 +93,9 @@ impl Guard {
             Self::Protected => "  [protected: can run outside the sandbox]",
             Self::LoadedSkill => "  [changes a loaded skill]",
             Self::Secret => "  [sends a secret]",
+            Self::Code => "  [code or configuration]",
+            Self::Install => "  [installed: can run outside the sandbox]",
+            Self::SecretFile => "  [holds secrets]",
             _ => "",
         }
     }
@@ -106,13 +121,30 @@ impl Call {
         Self::new(Kind::ToolInvoke, Target::HostProgram(program))
     }
 
+    pub fn read_secret_file(path: PathBuf) -> Self {
+        Self { kind: Kind::FsRead, target: Target::Path(path), guard: Guard::SecretFile }
+    }
+
     /// `guard` is what the caller knows of the path.
-    pub fn of_effect(effect: &Effect, guard: Guard, places: &Places) -> Self {
+    pub fn of_effect(effect: &Effect, guard: Guard, table: &Table) -> Self {
+        let places = table.places();
         let path = PathBuf::from_iter(places.workspace.join(&effect.path).components());
         let creates = effect.op == Op::Create;
+        let guard = match &effect.after {
+            Some(node) if guard == Guard::None && table.has_skill() && !node.is_dir() => {
+                let is_inert = matches!(node, Node::File { mode, .. } if mode.bits() & 0o111 == 0);
+                let is_link = matches!(node, Node::Symlink { .. });
+                match places.guard_for_skill(&path, !is_inert, is_link) {
+                    // Any other change needs a grant already.
+                    Guard::Code if !creates => Guard::None,
+                    guard => guard,
+                }
+            }
+            _ => guard,
+        };
         let is_reversible = creates
             && effect.path.is_relative()
-            && matches!(guard, Guard::None | Guard::Bookkeeping);
+            && matches!(guard, Guard::None | Guard::Bookkeeping | Guard::Code);
         let is_new_folder = creates && effect.after.as_ref().is_some_and(Node::is_dir);
         let call = Self {
             kind: if is_reversible { Kind::FsWriteRev } else { Kind::FsWriteIrrev },
@@ -161,7 +193,8 @@ impl Call {
         {
             return Self { guard: Guard::Secret, ..self };
         }
-        let is_settled = self.guard.is_guarded() || self.guard == Guard::Scratch;
+        let is_settled =
+            self.guard.is_guarded() && !self.guard.is_nameable() || self.guard == Guard::Scratch;
         if !is_settled && self.written().is_some_and(|path| places.is_protected(path)) {
             return Self { kind: Kind::FsWriteIrrev, guard: Guard::Protected, ..self };
         }

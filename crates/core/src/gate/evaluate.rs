@@ -1,7 +1,10 @@
 //! What the table, the policy and earlier answers settle without asking anyone. A session's gate
 //! and a Guardian both decide by this.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
 
 use super::{BrokerChoice, Call, Guard, Matcher, Row, Table, Target};
 use crate::{
@@ -81,6 +84,8 @@ pub struct Answers {
     pub(super) commands: HashSet<String>,
     /// Targets, each with a command line whose secret it may be sent.
     disclosures: HashSet<(String, Option<String>)>,
+    /// Those whose values may be read.
+    secret_files: HashSet<PathBuf>,
 }
 
 impl Answers {
@@ -89,6 +94,9 @@ impl Answers {
         for call in calls {
             if call.guard == Guard::Secret && call.kind == Kind::NetEgress {
                 self.disclosures.insert((call.target.to_string(), command.map(str::to_owned)));
+            }
+            if call.guard == Guard::SecretFile && call.kind == Kind::FsRead {
+                self.secret_files.extend(call.target.path().map(PathBuf::from));
             }
         }
     }
@@ -102,9 +110,12 @@ impl Answers {
                 return Some(*verdict);
             }
             Target::HostProgram(_) => command.is_some_and(|line| self.commands.contains(line)),
+            Target::Path(path) if call.kind == Kind::FsRead && table.is_nameable(call) => {
+                self.secret_files.contains(path)
+            }
             _ => false,
         };
-        let is_covered = self.allowed.iter().any(|grant| grant.grants(call));
-        (is_allowed || is_covered && table.is_routine(call)).then_some(Verdict::Approve)
+        let is_covered = self.allowed.iter().any(|allowed| table.is_answered_by(allowed, call));
+        (is_allowed || is_covered).then_some(Verdict::Approve)
     }
 }

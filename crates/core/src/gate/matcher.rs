@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Call, Target};
+use super::{Call, Guard, Target, dependency_folder};
 use crate::model::{AgentFiles, Capability, Kind, PathGlob, Scope};
 
 /// What relative and `~/` patterns are relative to.
@@ -73,6 +73,16 @@ impl Matcher {
             }
     }
 
+    /// Whether this surely covers all that `other` does.
+    pub fn contains(&self, other: &Self) -> bool {
+        let holds_tree = |(own, theirs): (&PathGlob, &PathGlob)| {
+            own.is_whole_tree() && own.matches(&theirs.base)
+        };
+        self.capability.kind().includes(other.capability.kind())
+            && (self.capability.scope() == other.capability.scope()
+                || self.paths.as_ref().zip(other.paths.as_ref()).is_some_and(holds_tree))
+    }
+
     /// Whether, as a `deny` or an `ask`, this applies. Forbidding writes does not forbid reading.
     pub fn restricts(&self, call: &Call) -> bool {
         let kind = self.capability.kind();
@@ -94,12 +104,17 @@ impl Matcher {
         }
     }
 
-    /// Whether this spells out the call's very path, with no wildcard and not as its folder.
+    /// Whether this spells out the call's very path, with no wildcard and not as its folder. An
+    /// install is also named by its dependency folder.
     pub fn names(&self, call: &Call) -> bool {
         self.grants(call)
             && self.paths.as_ref().zip(call.target.path()).is_some_and(|(glob, path)| {
                 match call.target {
                     Target::NewFolder(_) => glob.names(&glob.base) && glob.base.starts_with(path),
+                    _ if call.guard == Guard::Install => {
+                        glob.names(path)
+                            || dependency_folder(path).is_some_and(|up| glob.names(&up))
+                    }
                     _ => glob.names(path),
                 }
             })

@@ -9,9 +9,11 @@ mod flow;
 mod grant;
 mod matcher;
 mod overseer;
+mod owners;
 mod proposal;
 mod protected;
 mod rules;
+mod runs_later;
 mod setup;
 mod suggest;
 mod table;
@@ -30,8 +32,10 @@ pub use flow::{Flow, LabelledSource};
 pub use grant::{Grant, OpenRequest, Ticket};
 pub use matcher::{Matcher, Places};
 pub use overseer::{Overseer, Subject};
+pub use owners::Owners;
 pub use proposal::{Commit, Connect, Delegate, Host, Proposal, Spawn};
 pub use protected::is_under;
+pub use runs_later::dependency_folder;
 pub use setup::Setup;
 pub use suggest::suggest_grants;
 use table::Row;
@@ -41,7 +45,7 @@ use crate::{
     admitted::Admitted,
     audit::{Event, Log, Request, Ruling, Verdict},
     base::{Result, home::Home},
-    model::{AgentFiles, Effect, Effects, Kind, Label, Level, Profile, secrets},
+    model::{AgentFiles, Effect, Effects, Kind, Label, Level, Profile, SkillName, secrets},
     trust::Revocations,
 };
 
@@ -118,7 +122,8 @@ impl Gate {
 
     /// For when a skill has been admitted or has become active.
     pub fn set_skills(&mut self, setup: &Setup, skills: &[Admitted]) {
-        let active = skills.iter().filter(|skill| skill.is_active).map(Active::admitted).collect();
+        let active = skills.iter().enumerate().filter(|(_, skill)| skill.is_active);
+        let active = active.map(|(place, skill)| Active::admitted(skill).at(place)).collect();
         let is_wary = skills.iter().any(|skill| skill.level() == Level::Unverified);
         self.change_table(setup.table(active).wary(is_wary));
     }
@@ -129,6 +134,11 @@ impl Gate {
         if self.table.succeed(table) {
             self.answers = Answers::default();
         }
+    }
+
+    /// Judges what follows as the work of these `owners`. Returns those that came before.
+    pub fn act_for(&mut self, owners: Owners) -> Owners {
+        std::mem::replace(&mut self.table.owners, owners)
     }
 
     /// A new command may ask again about a host that was refused.
@@ -236,12 +246,15 @@ impl Gate {
             (Evaluation::Approved(approver), _) => {
                 self.tally.spared += usize::from(approver != Approver::Gate);
                 let (broker, reason) = match approver {
-                    Approver::Gate => ("gate", "it needs no approval"),
-                    Approver::Manifest => ("manifest", "granted to an active skill"),
-                    Approver::Policy => ("policy", "allowed by the policy"),
-                    Approver::EarlierAnswer => (self.broker.name(), "answered earlier"),
+                    Approver::Gate => ("gate", "it needs no approval".to_owned()),
+                    Approver::Manifest => {
+                        let names = self.table.grantees(&calls).into_iter().map(SkillName::as_str);
+                        ("manifest", format!("granted to {}", Vec::from_iter(names).join(", ")))
+                    }
+                    Approver::Policy => ("policy", "allowed by the policy".to_owned()),
+                    Approver::EarlierAnswer => (self.broker.name(), "answered earlier".to_owned()),
                 };
-                (Verdict::Approve, broker, reason.to_owned(), Vec::new())
+                (Verdict::Approve, broker, reason, Vec::new())
             }
             (Evaluation::Open(open), _) => {
                 log.seal()?;

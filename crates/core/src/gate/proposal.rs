@@ -3,7 +3,7 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use super::{Call, Guard, Places, Target, broker::Diff};
+use super::{Call, Guard, Table, Target, broker::Diff};
 use crate::{
     audit::{Cause, Event},
     model::{Effect, Endpoint, Kind},
@@ -83,10 +83,10 @@ impl<'a> Proposal<'a, Commit> {
     /// Each effect comes with what the caller knows of its path.
     pub fn commit(
         changes: impl IntoIterator<Item = (Effect, Guard)>,
-        places: &Places,
+        table: &Table,
         cause: &'a Cause,
     ) -> Self {
-        let judge = |(effect, guard)| (Call::of_effect(&effect, guard, places), effect);
+        let judge = |(effect, guard)| (Call::of_effect(&effect, guard, table), effect);
         let (calls, effects) = changes.into_iter().map(judge).unzip();
         Self { effects, ..Self::new(Commit, calls, cause) }
     }

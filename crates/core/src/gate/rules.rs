@@ -1,7 +1,7 @@
 //! The policy's rules that apply while some skills are active.
 
 use super::{Active, Call, Matcher, Places};
-use crate::model::{Level, Rule, RuleEffect};
+use crate::model::{Level, Rule, RuleEffect, SkillName};
 
 #[derive(Debug)]
 pub struct Rules(Vec<Placed>);
@@ -10,7 +10,7 @@ pub struct Rules(Vec<Placed>);
 struct Placed {
     effect: RuleEffect,
     matcher: Matcher,
-    is_for_one_skill: bool,
+    skill: Option<SkillName>,
 }
 
 impl Rules {
@@ -23,18 +23,33 @@ impl Rules {
     ) -> Self {
         let mut placed: Vec<Placed> = Vec::new();
         for rule in policy.iter().filter(|rule| applies(rule, active)) {
-            let (effect, is_for_one_skill) = (rule.effect, rule.skill.is_some());
+            let effect = rule.effect;
             let restricts: bool = effect != RuleEffect::Allow;
             let spellings = rule.capability.spellings(restricts).into_iter();
             let forms =
                 spellings.flat_map(|capability| resolve(places.matcher(capability), restricts));
-            placed.extend(forms.map(|matcher| Placed { effect, matcher, is_for_one_skill }));
+            placed.extend(forms.map(|matcher| Placed {
+                effect,
+                matcher,
+                skill: rule.skill.clone(),
+            }));
         }
         Self(placed)
     }
 
     pub fn with(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
         self.0.iter().filter(move |rule| rule.effect == effect).map(|rule| &rule.matcher)
+    }
+
+    /// The `allow` rules that are for all skills, or for one that `is_entitled`.
+    pub fn allowing(
+        &self,
+        is_entitled: impl Fn(&SkillName) -> bool,
+    ) -> impl Iterator<Item = &Matcher> {
+        let allows = self.0.iter().filter(|rule| rule.effect == RuleEffect::Allow);
+        allows
+            .filter(move |rule| rule.skill.as_ref().is_none_or(&is_entitled))
+            .map(|rule| &rule.matcher)
     }
 
     pub fn denial(&self, call: &Call) -> Option<&Matcher> {
@@ -47,7 +62,7 @@ impl Rules {
 
     /// For when an active skill turns into a stranger.
     pub fn withdraw_skills_allowances(&mut self) {
-        self.0.retain(|rule| rule.effect != RuleEffect::Allow || !rule.is_for_one_skill);
+        self.0.retain(|rule| rule.effect != RuleEffect::Allow || rule.skill.is_none());
     }
 }
 

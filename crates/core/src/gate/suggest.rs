@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::{Call, Places, Target};
+use super::{Call, Guard, Places, Target, dependency_folder};
 use crate::model::{Capability, Kind};
 
 /// A few capabilities that together would cover these calls, as narrow as a few can be.
-/// Guarded calls are left out, since no grant covers them.
+/// The calls that no grant covers are left out.
 pub fn suggest_grants<'a>(
     calls: impl Iterator<Item = &'a Call>,
     places: &Places,
@@ -14,9 +14,13 @@ pub fn suggest_grants<'a>(
 ) -> Vec<Capability> {
     const FEW: usize = 4;
     let (mut texts, mut paths) = (BTreeSet::new(), BTreeSet::new());
-    for call in calls.filter(|call| !call.guard.is_guarded()) {
+    let mut installs = BTreeSet::new();
+    for call in calls.filter(|call| !call.guard.is_guarded() || call.guard.is_nameable()) {
         match &call.target {
-            Target::Path(path) if call.kind == Kind::FsRead => {
+            Target::Path(path) if call.guard == Guard::Install => {
+                installs.insert(dependency_folder(path).unwrap_or_else(|| path.clone()))
+            }
+            Target::Path(path) if call.kind == Kind::FsRead || call.guard.is_nameable() => {
                 texts.insert(format!("{}({})", call.kind, spell(places, path)))
             }
             Target::Path(path) | Target::NewFolder(path) => paths.insert(path.as_path()),
@@ -26,6 +30,10 @@ pub fn suggest_grants<'a>(
             _ => texts.insert(call.to_string()),
         };
     }
+    paths.retain(|path| !installs.iter().any(|folder| path.starts_with(folder)));
+    texts.extend(
+        installs.iter().map(|folder| format!("{}({})", Kind::FsWriteIrrev, spell(places, folder))),
+    );
     // In a capability, a star would be a wildcard.
     texts.retain(|text| !text.contains('*'));
     // Widening stops at the workspace, and never reaches the home folder or above it.

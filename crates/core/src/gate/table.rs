@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Active, Call, Flow, Guard, LabelledSource, Matcher, Places, Target, rules::Rules};
+use super::{
+    Active, Call, Flow, Guard, LabelledSource, Matcher, Owners, Places, Target, rules::Rules,
+};
 use crate::{
     model::{Amount, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
     trust::Revocations,
@@ -37,6 +39,8 @@ pub struct Table {
     spent: HashMap<String, Amount>,
     /// An unverified skill is loaded, so its description has reached the model.
     is_wary: bool,
+    /// Those of the command that is being judged.
+    pub(super) owners: Owners,
 }
 
 impl Table {
@@ -60,8 +64,8 @@ impl Table {
             granted.extend(forms.map(|matcher| (index, matcher)));
         }
         let rules = Rules::new(rules, &active, &places, resolve);
-        let (flow, read, fence, spent) = Default::default();
-        Self { profile, places, active, granted, rules, flow, read, fence, spent, is_wary: false }
+        let (flow, read, fence, spent, is_wary, owners) = Default::default();
+        Self { profile, places, active, granted, rules, flow, read, fence, spent, is_wary, owners }
     }
 
     #[must_use]
@@ -85,7 +89,8 @@ impl Table {
             table.active.iter().filter(|skill| skill.level == Level::Unverified).count()
         };
         let joined = strangers(&next) > strangers(self);
-        *self = Self { spent: std::mem::take(&mut self.spent), read: self.read.clone(), ..next };
+        let (spent, owners) = (std::mem::take(&mut self.spent), self.owners.clone());
+        *self = Self { spent, owners, read: self.read.clone(), ..next };
         joined
     }
 
@@ -118,13 +123,27 @@ impl Table {
         &self.places
     }
 
-    pub fn skills(&self) -> impl Iterator<Item = (&SkillName, Level)> {
-        BTreeSet::from_iter(self.active.iter().map(|skill| (&skill.name, skill.level))).into_iter()
+    pub fn owners(&self) -> &Owners {
+        &self.owners
     }
 
-    /// The lowest active level; `None` while no skill is active.
+    /// Whether a skill may be steering the model.
+    pub fn has_skill(&self) -> bool {
+        !self.active.is_empty() || self.is_wary
+    }
+
+    /// The owners, or else all active skills. Each comes with its place in `active`.
+    fn acting(&self) -> impl Iterator<Item = (usize, &Active)> {
+        self.active.iter().enumerate().filter(|(_, skill)| self.owners.include(skill.place))
+    }
+
+    pub fn skills(&self) -> impl Iterator<Item = (&SkillName, Level)> {
+        BTreeSet::from_iter(self.acting().map(|(_, skill)| (&skill.name, skill.level))).into_iter()
+    }
+
+    /// The lowest of the acting skills'; `None` while no skill is active.
     pub fn level(&self) -> Option<Level> {
-        self.active.iter().map(|skill| skill.level).min()
+        self.acting().map(|(_, skill)| skill.level).min()
     }
 
     pub fn label(&self) -> Label {
@@ -133,16 +152,65 @@ impl Table {
 
     /// What the manifests and the policy allow. The sandbox shows these paths and ports.
     pub fn allowances(&self) -> impl Iterator<Item = &Matcher> {
-        self.granted().chain(self.rules.with(RuleEffect::Allow))
+        self.granted().chain(self.allow_rules())
     }
 
+    fn allow_rules(&self) -> impl Iterator<Item = &Matcher> {
+        self.rules.allowing(|name| {
+            self.owners.0.is_empty() || self.acting().all(|(_, skill)| skill.name == *name)
+        })
+    }
+
+    /// With several owners, those grants of each that lie within all the others'.
     pub fn granted(&self) -> impl Iterator<Item = &Matcher> {
-        self.granted.iter().map(|(_, matcher)| matcher)
+        let all = self.granted.iter().map(|(_, matcher)| matcher);
+        all.filter(|grant| self.owners.0.is_empty() || self.holds(|own| own.contains(grant)))
+    }
+
+    /// Whether every owner has a grant that `fits`, or with no owner any active skill.
+    fn holds(&self, fits: impl Fn(&Matcher) -> bool) -> bool {
+        if self.owners.0.is_empty() {
+            return self.granted.iter().any(|(_, grant)| fits(grant));
+        }
+        let is_of = |holder: usize, place: usize| {
+            self.active.get(holder).is_some_and(|skill| skill.place == place)
+        };
+        let has = |place: &usize| {
+            self.granted.iter().any(|(holder, grant)| is_of(*holder, *place) && fits(grant))
+        };
+        self.owners.0.iter().all(has)
+    }
+
+    /// The acting skills whose manifests cover some of these irreversible calls.
+    pub(super) fn grantees(&self, calls: &[Call]) -> BTreeSet<&SkillName> {
+        let is_used = |grant: &Matcher| {
+            calls.iter().any(|call| !call.kind.is_reversible() && grant.grants(call))
+        };
+        let has_used = |index: usize| {
+            self.granted.iter().any(|(holder, grant)| *holder == index && is_used(grant))
+        };
+        let is_alone = self.acting().count() == 1;
+        self.acting()
+            .filter(|(index, _)| is_alone || has_used(*index))
+            .map(|(_, skill)| &skill.name)
+            .collect()
     }
 
     /// Whether a manifest covers the call, whatever is left of its budget.
     pub fn is_granted(&self, call: &Call) -> bool {
-        self.granted().any(|grant| grant.grants(call))
+        self.holds(|grant| grant.grants(call))
+    }
+
+    /// Whether a manifest or a rule spells out `tool.invoke(name)`, and no rule restricts it. That is
+    /// how a command gets what cannot be asked for, such as a variable.
+    pub fn allows_by_name(&self, name: &str) -> bool {
+        let is_it = |grant: &Matcher| {
+            grant.capability.kind() == Kind::ToolInvoke
+                && matches!(grant.capability.scope(), Scope::Names(names) if names.as_str() == name)
+        };
+        let is_trusted = self.level() > Some(Level::Unverified);
+        (is_trusted && self.holds(is_it) || self.allow_rules().any(is_it))
+            && !self.has_restriction(&Call::new(Kind::ToolInvoke, Target::Name(name.to_owned())))
     }
 
     /// Whether a skill at `tested` or above is granted this call.
@@ -173,23 +241,25 @@ impl Table {
         if let Some(why) = self.forbidden(call) {
             return Row::Denied(why);
         }
+        let trusted = self.level() > Some(Level::Unverified);
         if !self.is_routine(call) {
-            return Row::Broker;
+            let is_named =
+                trusted && self.is_nameable(call) && self.holds(|grant| grant.names(call));
+            return if is_named { Row::Manifest } else { Row::Broker };
         }
-        let mut declared = self.active.iter().flat_map(|skill| &skill.declared);
+        let mut declared = self.acting().flat_map(|(_, skill)| &skill.declared);
         if enclaved
             && !self.active.is_empty()
             && !declared.any(|capability| capability.kind().includes(call.kind))
         {
             return Row::Denied(format!("no active skill declares {}", call.kind));
         }
-        let granted = self.granted().any(|grant| self.covers(grant, call));
-        let is_free = !enclaved && call.guard != Guard::OutOfView;
+        let granted = self.holds(|grant| self.covers(grant, call));
+        let is_free = !enclaved && !matches!(call.guard, Guard::OutOfView | Guard::Code);
         if call.guard == Guard::Bookkeeping || call.kind.is_reversible() && (granted || is_free) {
             return Row::Runs;
         }
         let needs_policy_too = enclaved && call.kind == Kind::NetEgress;
-        let trusted = self.level() > Some(Level::Unverified);
         if granted && trusted && (!needs_policy_too || self.policy_allows(call)) {
             return Row::Manifest;
         }
@@ -201,9 +271,20 @@ impl Table {
         !call.guard.is_guarded() && !self.rules.ask_about(call)
     }
 
+    /// Whether a grant or an earlier answer may stand for this call if it spells out its path.
+    pub fn is_nameable(&self, call: &Call) -> bool {
+        call.guard.is_nameable() && !self.rules.ask_about(call)
+    }
+
+    /// Whether an answer that allowed this would stand for the call.
+    pub fn is_answered_by(&self, allowed: &Matcher, call: &Call) -> bool {
+        allowed.grants(call)
+            && (self.is_routine(call) || self.is_nameable(call) && allowed.names(call))
+    }
+
     /// Whether another grant or `allow` rule would get this call through.
     pub fn is_grantable(&self, call: &Call) -> bool {
-        self.is_routine(call) && self.forbidden(call).is_none()
+        (self.is_routine(call) || self.is_nameable(call)) && self.forbidden(call).is_none()
     }
 
     /// Whether a `deny` or an `ask` applies to this call.
@@ -255,7 +336,7 @@ impl Table {
 
     /// The policy's answer when it is the broker.
     pub(super) fn policy_allows(&self, call: &Call) -> bool {
-        let mut allows = self.rules.with(RuleEffect::Allow);
+        let mut allows = self.allow_rules();
         if call.guard.is_guarded() {
             return !self.rules.ask_about(call) && allows.any(|rule| rule.names(call));
         }
@@ -267,8 +348,7 @@ impl Table {
                 .any(|folder| path.starts_with(folder))
         };
         let by_default = self.profile == Profile::Open
-            && self.active.is_empty()
-            && !self.is_wary
+            && !self.has_skill()
             && call.target.path().is_some_and(own);
         !self.rules.ask_about(call) && (by_default || allows.any(|rule| self.covers(rule, call)))
     }

@@ -103,7 +103,9 @@ impl Node {
     /// unknown by its mode and size.
     pub fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::File { staged: Some(a), .. }, Self::File { staged: Some(b), .. }) => a == b,
+            (Self::File { staged: Some(a), .. }, Self::File { staged: Some(b), .. }) => {
+                a == b || self.has_same_bytes(other)
+            }
             (Self::File { mode, size, .. }, Self::File { mode: m, size: s, .. }) => {
                 (mode, size) == (m, s)
                     && (self.is_unhashed() || other.is_unhashed() || self.has_same_bytes(other))

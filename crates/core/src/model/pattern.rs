@@ -29,7 +29,7 @@ fn wildcard<P, T>(
     pattern.iter().skip(p).all(is_star)
 }
 
-fn name_matches(pattern: &str, name: &[u8]) -> bool {
+pub(super) fn name_matches(pattern: &str, name: &[u8]) -> bool {
     wildcard(pattern.as_bytes(), name, |b| *b == b'*', |a, b| a == b)
 }
 

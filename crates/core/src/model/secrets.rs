@@ -26,6 +26,53 @@ macro_rules! shapes {
     };
 }
 
+/// Parts of a name that mark a credential.
+const SECRET_PARTS: [&str; 10] = [
+    "TOKEN",
+    "SECRET",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "CREDENTIAL",
+    "APIKEY",
+    "COOKIE",
+    "WEBHOOK",
+    "KUBECONFIG",
+];
+/// The same, but only as a whole word: GIT_AUTHOR_NAME and KEYMAP are harmless.
+const SECRET_WORDS: [&str; 14] = [
+    "KEY",
+    "KEYS",
+    "AUTH",
+    "AUTHORIZATION",
+    "PASS",
+    "PW",
+    "PWD",
+    "PAT",
+    "DSN",
+    "JWT",
+    "BEARER",
+    "CREDS",
+    "SESSION",
+    "PRIVATE",
+];
+const SECRET_PREFIXES: [&str; 14] = [
+    "sk-",
+    "sk_",
+    "rk_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xox",
+    "AKIA",
+    "AIza",
+    "hf_",
+    "eyJ",
+];
+
 const BY_NAME: &str = "password or key";
 
 static SHAPES: [Shape; 10] = shapes! {
@@ -89,9 +136,50 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     Cow::Owned(redacted + text.get(done..).unwrap_or_default())
 }
 
+/// Whether a setting, judged by its name and by its value's shape, may be a credential.
+pub fn is_credential(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let by_name = SECRET_PARTS.iter().any(|part| name.contains(part))
+        || name
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|word| SECRET_WORDS.contains(&word));
+    let url_with_login = value.split("://").skip(1).any(|rest| {
+        let login = rest.split(['/', ' ']).next().and_then(|authority| authority.rsplit_once('@'));
+        login.is_some_and(|(login, _)| login != "git")
+    });
+    let token = value.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
+    let is_harmless = name == "PWD" || name.starts_with("GIT_CONFIG_KEY_");
+    let header = value.to_ascii_lowercase().starts_with("authorization:");
+    by_name && !is_harmless || url_with_login || token || header || value.contains("PRIVATE KEY")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn credentials_are_told_by_name_or_by_shape() {
+        for (name, value) in [
+            ("AWS_SECRET_ACCESS_KEY", "x"),
+            ("npm_config__authToken", "x"),
+            ("SSH_AUTH_SOCK", "/run/agent"),
+            ("MYSQL_PWD", "x"),
+            ("GIT_CONFIG_VALUE_0", "Authorization: Basic x"),
+            ("DATABASE_URL", "postgres://user:pw@db.test/app"),
+            ("X", "sk-0000000000000000000000"),
+        ] {
+            assert!(is_credential(name, value), "{name}");
+        }
+        for (name, value) in [
+            ("PWD", "/w"),
+            ("GIT_CONFIG_KEY_0", "core.pager"),
+            ("GIT_AUTHOR_NAME", "A"),
+            ("RUST_LOG", "debug"),
+            ("REMOTE", "ssh://git@a.test/@x"),
+        ] {
+            assert!(!is_credential(name, value), "{name}");
+        }
+    }
 
     #[test]
     fn each_shape_is_found_and_nothing_of_it_is_left() {

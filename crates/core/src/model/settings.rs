@@ -29,10 +29,12 @@ pub struct Settings {
     prompt_timeout_seconds: u32,
     keep_days: u32,
     keep_mib: u32,
+    memory_mib: Option<NonZeroU32>,
 }
 
 impl Stored for Settings {
     const NAME: &str = "settings";
+    const VERSION: u32 = 2;
 }
 
 /// Paths are relative to the configuration folder.
@@ -62,6 +64,7 @@ impl Default for Settings {
             prompt_timeout_seconds: 120,
             keep_days: 14,
             keep_mib: 4096,
+            memory_mib: None,
         }
     }
 }
@@ -86,6 +89,11 @@ impl Settings {
 
     pub fn prompt_timeout(&self) -> Duration {
         Duration::from_secs(self.prompt_timeout_seconds.into())
+    }
+
+    /// How much memory a command may use, if the operator has said.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.memory_mib.map(|mib| u64::from(mib.get()) << 20)
     }
 
     /// How long old bytes are kept for `undo`.

@@ -35,7 +35,10 @@ pub enum Reason {
     EvidenceMissing,
     Replayed,
     SourceNotAllowed,
+    // The log has these two as `drifted`. They differ from it only in the way out.
+    #[serde(rename(serialize = "drifted"))]
     ReplacedInLock,
+    #[serde(rename(serialize = "drifted"))]
     NotInLock,
 }
 

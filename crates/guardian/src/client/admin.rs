@@ -7,12 +7,13 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use skillrein_core::{
     base::{Context, Error, Result, format::Format, home::Home},
-    trust::{OwnKey, SecretKey},
+    model::Hash,
+    trust::{OwnKey, PublicKey, SecretKey},
 };
 
-use super::{Address, HttpClient};
+use super::{Address, HttpClient, answer_key};
 use crate::{
-    operator::{AdminDocument, AdminRequest, NAMESPACE, SignedDocument},
+    operator::{AdminDocument, AdminRequest, NAMESPACE, SIGNATURE, SignedDocument, signed_answer},
     wire::Uuid,
 };
 
@@ -23,6 +24,8 @@ pub struct AdminClient {
     http: HttpClient,
     guardian: String,
     key: SecretKey,
+    /// Absent over HTTPS.
+    answer_key: Option<PublicKey>,
 }
 
 impl AdminClient {
@@ -37,16 +40,23 @@ impl AdminClient {
             key_file.map_or_else(|| OwnKey::Operator.load_or_create(home), SecretKey::read)?;
         let url = address.0.join("admin").map_err(Error::input)?;
         let http = HttpClient::new(url.clone(), roots, crate::wire::TIMEOUT)?;
-        let (_, bytes) = http.send(None, 4096).map_err(|cause| {
+        let response = http.send(None, 4096).map_err(|cause| {
             let error = http.unreachable(&cause);
             let help = "start `skillrein serve`, or name another with --guardian";
             if error.help.is_some() { error } else { error.help(help) }
         })?;
-        let identity: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let identity: Value = serde_json::from_slice(response.body()).unwrap_or_default();
         let guardian = identity.get("guardian").and_then(Value::as_str).ok_or_else(|| {
             Error::input(format!("{address} is not a skillrein Guardian")).help("check --guardian")
         })?;
-        Ok(Self { http: HttpClient::new(url, roots, TIMEOUT)?, guardian: guardian.to_owned(), key })
+        let shown = identity.get("key").and_then(Value::as_str).and_then(|key| key.parse().ok());
+        let answer_key = answer_key::accept(home, &url, shown)?;
+        Ok(Self {
+            http: HttpClient::new(url, roots, TIMEOUT)?,
+            guardian: guardian.to_owned(),
+            key,
+            answer_key,
+        })
     }
 
     /// The same for all of its replicas.
@@ -72,11 +82,21 @@ impl AdminClient {
         let signature = self.key.sshsig(NAMESPACE, document.as_bytes())?;
         let body = serde_json::to_vec(&SignedDocument { document, signature })
             .doing("encode the order")?;
-        let (status, bytes) =
+        let response =
             self.http.send(Some(&body), MAX_ANSWER).map_err(|e| self.http.unreachable(&e))?;
+        let (status, bytes) = (response.status().as_u16(), response.body());
+        if let Some(key) = &self.answer_key {
+            let signature =
+                response.headers().get(SIGNATURE).and_then(|header| hex::decode(header).ok());
+            let message = signed_answer(Hash::of(&body), status, bytes);
+            if !signature.is_some_and(|signature| key.verifies(message.as_bytes(), &signature)) {
+                return Err(Error::check(format!("the answer (HTTP {status}) does not have the Guardian's signature, so the order may or may not have been carried out"))
+                    .help("check what lies between you and the Guardian, or reach it over HTTPS"));
+            }
+        }
 
         let reading = format!("read the Guardian's answer (HTTP {status})");
-        let Body { result, error, help } = serde_json::from_slice(&bytes).doing(&reading)?;
+        let Body { result, error, help } = serde_json::from_slice(bytes).doing(&reading)?;
         let message = error.unwrap_or_else(|| format!("the Guardian answers HTTP {status}"));
         match status {
             200 => serde_json::from_value(result).doing(reading),

@@ -102,7 +102,8 @@ impl Channel {
         } });
         wire::envelope::sign(&mut request, "params", key, &self.key_id);
         let sent = self.http.send(Some(&json::canonical(&request)), wire::MAX_REQUEST as u64);
-        let (status, bytes) = sent.map_err(SendError::Connection)?;
+        let answer = sent.map_err(SendError::Connection)?;
+        let (status, bytes) = (answer.status().as_u16(), answer.into_body());
         let mut response =
             json::parse(&bytes).map_err(|_| bad(&format!("is not JSON (HTTP {status})")))?;
 

@@ -1,6 +1,7 @@
 //! The other end: a session under a Guardian, and an operator's commands.
 
 mod admin;
+mod answer_key;
 mod channel;
 mod choice;
 mod session;
@@ -11,6 +12,7 @@ pub use admin::AdminClient;
 pub use choice::{Choice, chosen};
 use skillrein_core::base::{Error, Result};
 use skillrein_runtime::tls;
+use ureq::http::Response;
 use url::Url;
 
 /// A Guardian's `/acs`.
@@ -55,18 +57,16 @@ impl HttpClient {
         Ok(Self { agent: tls::agent(&url, roots, timeout)?, url })
     }
 
-    /// A GET, or with a body a POST. Gives the status and at most `limit` bytes.
-    fn send(&self, body: Option<&[u8]>, limit: u64) -> Result<(u16, Vec<u8>), ureq::Error> {
-        let mut response = match body {
+    /// A GET, or with a body a POST. Reads at most `limit` bytes.
+    fn send(&self, body: Option<&[u8]>, limit: u64) -> Result<Response<Vec<u8>>, ureq::Error> {
+        let response = match body {
             Some(body) => {
                 self.agent.post(self.url.as_str()).content_type("application/json").send(body)
             }
             None => self.agent.get(self.url.as_str()).call(),
         }?;
-        Ok((
-            response.status().as_u16(),
-            response.body_mut().with_config().limit(limit).read_to_vec()?,
-        ))
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, body.into_with_config().limit(limit).read_to_vec()?))
     }
 
     fn unreachable(&self, cause: &ureq::Error) -> Error {

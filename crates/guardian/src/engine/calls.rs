@@ -12,7 +12,7 @@ use skillrein_core::{
         Active, Answers, Approver, BrokerChoice, Call, Evaluation, Flow, Guard, Places, Table,
         Target, evaluate,
     },
-    model::{Hash, Kind, Label, Profile, SkillName, secrets::redact},
+    model::{Hash, Kind, Label, Profile, SkillName, secret_file::SecretFormat, secrets::redact},
 };
 
 use super::{WebhookQuestion, context::StepContext, skills::revoked, state::TableInputs};
@@ -83,7 +83,7 @@ impl StepContext<'_> {
             });
             calls = calls
                 .into_iter()
-                .map(|call| place(call, places).guarded(places, sent.as_deref()))
+                .map(|call| place(call, table).guarded(places, sent.as_deref()))
                 .collect();
         }
         for call in &calls {
@@ -230,23 +230,39 @@ pub fn tidy(path: &Path) -> PathBuf {
 }
 
 /// Does for a remote path what a local session does for a staged effect.
-fn place(call: Call, places: &Places) -> Call {
+fn place(call: Call, table: &Table) -> Call {
     let Target::Path(path) = &call.target else { return call };
-    let Places { workspace, home, .. } = places;
+    let places @ Places { workspace, home, .. } = table.places();
     let path =
         tidy(&path.strip_prefix("~").map_or_else(|_| workspace.join(path), |rest| home.join(rest)));
     let is_inside = path.starts_with(workspace);
     let is_credential =
         || AGENT_FILES.all_credentials().any(|credential| path.starts_with(home.join(credential)));
     let (kind, guard) = match call.kind {
+        Kind::FsRead if !is_inside && is_credential() => (Kind::FsRead, Guard::Asked),
+        // The client has no placeholders to show instead.
+        Kind::FsRead if table.has_skill() && SecretFormat::of(&path).is_some() => {
+            (Kind::FsRead, Guard::SecretFile)
+        }
         Kind::FsRead if is_inside => (Kind::FsRead, Guard::None),
-        Kind::FsRead if is_credential() => (Kind::FsRead, Guard::Asked),
         Kind::FsRead => (Kind::FsRead, Guard::OutOfView),
         // Without the files, git's bookkeeping cannot be told from a new hook.
         _ if path.iter().any(|name| name.eq_ignore_ascii_case(".git")) => {
             (Kind::FsWriteIrrev, Guard::Protected)
         }
-        kind => (if is_inside { kind } else { Kind::FsWriteIrrev }, Guard::None),
+        kind => {
+            let guard = match table.has_skill().then(|| places.guard_for_skill(&path, false, false))
+            {
+                Some(Guard::None | Guard::Code)
+                    if kind != Kind::FsWriteRev && SecretFormat::of(&path).is_some() =>
+                {
+                    Guard::SecretFile
+                }
+                Some(Guard::Code) if kind != Kind::FsWriteRev => Guard::None,
+                guard => guard.unwrap_or_default(),
+            };
+            (if is_inside && !guard.is_guarded() { kind } else { Kind::FsWriteIrrev }, guard)
+        }
     };
     Call { kind, target: Target::Path(path), guard }
 }

@@ -18,6 +18,7 @@ use skillrein_core::{
         format::{Format, Stored},
         home::Home,
     },
+    model::Hash,
     trust::{OwnKey, PublicKey},
 };
 
@@ -132,4 +133,12 @@ impl Operators {
         }
         Ok(keys)
     }
+}
+
+/// The header that holds an answer's signature.
+pub const SIGNATURE: &str = "skillrein-signature";
+
+/// What a Guardian signs. An `order` has an id of its own, so no answer serves for another.
+pub fn signed_answer(order: Hash, status: u16, body: &[u8]) -> String {
+    format!("skillrein-answer-v1 {order} {status} {}", Hash::of(body))
 }

@@ -21,6 +21,7 @@ use hyper::{
 };
 use hyper_util::service::TowerToHyperService;
 use serde_json::json;
+use skillrein_core::model::Hash;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout_at},
@@ -29,6 +30,7 @@ use tokio::{
 use super::service::{LARGE, Pool, Service};
 use crate::{
     metrics,
+    operator::{SIGNATURE, signed_answer},
     wire::{
         MAX_REQUEST,
         fault::{Code, Fault},
@@ -89,14 +91,19 @@ async fn admin(State(service): ServiceState, body: Body) -> Response {
         Err((status, fault)) => return refuse(&service, status, fault),
     };
     let pool = Pool::Short.unless_large(bytes.len());
+    let order = Hash::of(&bytes);
     let handled = service.run_blocking(pool, move |service| Ok(service.admin.handle(&bytes))).await;
     let (status, answer) = handled
         .unwrap_or_else(|e| (StatusCode::INTERNAL_SERVER_ERROR, json!({ "error": e.message })));
-    json(status, answer.to_string())
+    let body = answer.to_string();
+    let signature =
+        service.answer_key.sign(signed_answer(order, status.as_u16(), body.as_bytes()).as_bytes());
+    ([(SIGNATURE, hex::encode(signature))], json(status, body)).into_response()
 }
 
 async fn identity(State(service): ServiceState) -> Response {
-    json(StatusCode::OK, json!({ "guardian": service.admin.id() }).to_string())
+    let identity = json!({ "guardian": service.admin.id(), "key": service.answer_key.public() });
+    json(StatusCode::OK, identity.to_string())
 }
 
 async fn readiness(State(service): ServiceState) -> Response {

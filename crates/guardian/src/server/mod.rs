@@ -19,6 +19,7 @@ use skillrein_core::{
     gate::BrokerChoice,
     model::{Profile, Settings},
     policy::Policy,
+    trust::OwnKey,
 };
 use skillrein_runtime::{broker::Webhook, tls};
 use tokio::sync::Semaphore;
@@ -101,11 +102,13 @@ pub fn serve(options: Options, console: impl FnOnce(Arc<Admin>) -> Router) -> Re
     let location = Location::parse(database.as_deref(), &home)?;
     let metrics = Arc::new(Metrics::new());
     let engine = Engine::start(Db::open(&location)?, Arc::clone(&rules), Arc::clone(&metrics))?;
+    let answer_key = OwnKey::Log.load_or_create(&home)?;
     let ledger_sync = LedgerSync::new(home, engine.clone());
     ledger_sync.sync_revocations()?;
     let service = Arc::new(Service {
         transport: transport.name(),
         admin: Arc::new(Admin::new(Db::open(&location)?, engine.clone(), Arc::clone(&rules))?),
+        answer_key,
         rules,
         exporter: otlp.map(|url| Exporter::start(url, Arc::clone(&metrics))).transpose()?,
         webhook,

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result, text::note},
     model::Hash,
+    trust::SecretKey,
 };
 use skillrein_runtime::broker::Webhook;
 use tokio::sync::{Semaphore, oneshot};
@@ -47,6 +48,8 @@ pub struct Service {
     pub engine: Engine,
     pub ledger_sync: LedgerSync,
     pub admin: Arc<Admin>,
+    /// Signs the answers to operators.
+    pub answer_key: SecretKey,
     pub metrics: Arc<Metrics>,
     pub exporter: Option<Exporter>,
     pub webhook: Option<Webhook>,

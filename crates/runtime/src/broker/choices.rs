@@ -9,7 +9,7 @@ use skillrein_core::{
         files::{self, Lock},
         format, home,
     },
-    gate::{Call, Places, Question, Target, suggest_grants},
+    gate::{Call, Guard, Places, Question, Target, suggest_grants},
     model::{Capability, Level, PolicyFile, Rule, RuleEffect, SkillName},
 };
 
@@ -52,7 +52,7 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
     let mut choices = vec![(Choice::new("y", "allow"), Extent::Once)];
     let (table, places) = (question.table, question.table.places());
     let open = Vec::from_iter(question.open.iter().filter_map(|index| question.calls.get(*index)));
-    if !open.iter().all(|call| table.is_routine(call)) {
+    if !open.iter().all(|call| table.is_routine(call) || table.is_nameable(call)) {
         return choices;
     }
     if open.iter().any(|call| matches!(call.target, Target::HostProgram(_))) {
@@ -63,7 +63,9 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
 
     let mut add_if_covering = |key, what: String, grants: Vec<Capability>| {
         let matchers = Vec::from_iter(grants.iter().map(|grant| places.matcher(grant.clone())));
-        let covers = open.iter().all(|call| matchers.iter().any(|matcher| matcher.grants(call)));
+        let covers = open
+            .iter()
+            .all(|call| matchers.iter().any(|matcher| table.is_answered_by(matcher, call)));
         if covers {
             choices.push((Choice::new(key, format!("allow {what}")), Extent::Also(what, grants)));
         }
@@ -71,10 +73,16 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
     };
     let registries = REGISTRIES.map(|host| format!("net.egress({host}:443)"));
     add_if_covering("r", "all package registries".to_owned(), parsed(registries));
-    if is_lasting {
-        let edits = "undoable workspace edits for this session".to_owned();
-        let has_edits = add_if_covering("s", edits, parsed(["fs.write.irrev(**)".to_owned()]));
+    // A secret file that is allowed once stays allowed.
+    if is_lasting && open.iter().all(|call| call.guard != Guard::SecretFile) {
+        let installs = open.iter().copied().filter(|call| call.guard == Guard::Install);
+        let installs = suggest_grants(installs, places, Places::spell);
+        let what = if installs.is_empty() { "" } else { " and installs there" };
+        let edits = format!("undoable workspace edits{what} for this session");
+        let grants = [parsed(["fs.write.irrev(**)".to_owned()]), installs].concat();
+        let has_edits = add_if_covering("s", edits, grants);
         let narrow = folder(&open, places)
+            .filter(|_| what.is_empty())
             .unwrap_or_else(|| suggest_grants(open.iter().copied(), places, Places::spell));
         // A host that is allowed once stays allowed.
         if !open.iter().all(|call| matches!(call.target, Target::Endpoint(_))) {

@@ -1,7 +1,8 @@
 //! The gate's question, in the form in which it is shown and stored.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -13,7 +14,7 @@ use skillrein_core::{
         format::{Format, Stored},
         text::{abridge, count},
     },
-    gate::{Call, Question, Target},
+    gate::{Call, Guard, Question, Target, dependency_folder},
     model::{Effect, Kind, Level, RawPath, secrets::redact},
 };
 
@@ -21,6 +22,7 @@ use super::{Choice, Reply};
 
 /// So that a question fits on one screen; the diff lists everything.
 const PATHS_PER_GROUP: usize = 6;
+const PROGRAMS_SHOWN: usize = 12;
 const COMMAND_SHOWN: usize = 300;
 /// Diffs are made before anyone asks for them, so they get this much time and text.
 const DIFF_TIME: Duration = Duration::from_secs(1);
@@ -166,13 +168,43 @@ fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
     let mut lines = vec![String::new(), format!("skillrein: {who} wants to")];
     lines.extend(prompt.calls.iter().map(|call| format!("  {call}")));
 
-    let mut groups = BTreeMap::<_, Vec<&Effect>>::new();
-    for index in question.open {
-        if let Some((call, effect)) = question.calls.get(*index).zip(question.effects.get(*index)) {
-            // Guarded effects come first, and no number of ordinary ones can crowd them out.
-            let group = (!call.guard.is_guarded(), call.guard.remark(), effect.op);
-            groups.entry(group).or_default().push(effect);
+    let open = Vec::from_iter(
+        question
+            .open
+            .iter()
+            .filter_map(|at| question.calls.get(*at).zip(question.effects.get(*at))),
+    );
+    let installed =
+        BTreeSet::from_iter(open.iter().filter_map(|(call, effect)| installed_into(call, effect)));
+    let (mut groups, mut installs) =
+        (BTreeMap::<_, Vec<&Effect>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for (call, effect) in open {
+        let is_part = matches!(call.guard, Guard::None | Guard::Code | Guard::Install);
+        match installed.iter().find(|folder| is_part && effect.path.starts_with(folder)) {
+            Some(folder) => installs.entry(folder).or_default().push((call, effect)),
+            None => {
+                // Guarded effects come first, and no number of ordinary ones can crowd them out.
+                let group = (!call.guard.is_guarded(), call.guard.remark(), effect.op);
+                groups.entry(group).or_default().push(effect);
+            }
         }
+    }
+    for (folder, changes) in installs {
+        let programs = changes.iter().filter(|(call, _)| call.guard == Guard::Install);
+        let names = BTreeSet::from_iter(programs.filter_map(|(_, effect)| effect.path.file_name()));
+        let names =
+            abridge(names.into_iter().map(|name| name.display().to_string()), PROGRAMS_SHOWN)
+                .join(", ");
+        let with = if names.is_empty() {
+            names
+        } else {
+            format!(", of which these can run outside the sandbox: {names}")
+        };
+        lines.push(format!(
+            "  install into {}/: {}{with}",
+            folder.display(),
+            count(changes.len(), "path")
+        ));
     }
     for ((_, remark, op), effects) in groups {
         lines.push(format!("  {op} {}{remark}", count(effects.len(), "path")));
@@ -195,6 +227,16 @@ fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
     }
     lines.extend(prompt.reason.iter().map(|reason| format!("  the agent says: {reason:.200}")));
     lines
+}
+
+/// The dependency folder that this effect adds to.
+fn installed_into(call: &Call, effect: &Effect) -> Option<PathBuf> {
+    let is_package =
+        effect.path.iter().any(|name| name == "node_modules" || name == "site-packages");
+    let adds = effect.after.is_some() && (is_package || call.guard == Guard::Install);
+    adds.then(|| dependency_folder(&effect.path))
+        .flatten()
+        .filter(|folder| folder.file_name().is_some())
 }
 
 fn describe(call: &Call) -> String {

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, IsTerminal, Read, Write},
     os::fd::AsFd,
+    sync::MutexGuard,
 };
 
 use rustix::{
@@ -53,6 +54,7 @@ impl Dialog for Tty {
 struct Tty {
     file: File,
     saved: Termios,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Tty {
@@ -67,7 +69,7 @@ impl Tty {
             }
             Err(cause) => return Err(cause),
         };
-        let saved = termios::tcgetattr(&file)?;
+        let (_turn, saved) = (crate::terminal::take_turn(), termios::tcgetattr(&file)?);
         // The command may have left any mode. Ctrl-C ends the line, and so denies.
         let mut modes = saved.clone();
         modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE;
@@ -77,7 +79,7 @@ impl Tty {
         modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
         modes.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
         termios::tcsetattr(&file, OptionalActions::Drain, &modes)?;
-        let mut tty = Self { file, saved };
+        let mut tty = Self { file, saved, _turn };
         tty.file.write_all(RESET.as_bytes())?;
         Ok(tty)
     }

@@ -2,7 +2,7 @@
 
 use skillrein_core::{
     base::text::{abridge, shell_quote},
-    gate::{Places, Refused, suggest_grants},
+    gate::{Call, Places, Refused, suggest_grants},
     model::{Capability, PolicyFile},
 };
 
@@ -11,7 +11,10 @@ use super::Session;
 pub fn explain(session: &Session<'_>, refused: &Refused, consequence: &str) -> Vec<String> {
     let mut details = abridge(refused.calls.iter().map(|(_, line)| line.clone()), 20);
     if !refused.is_vetoed {
-        let help = [how_to_be_asked(session, refused), how_to_grant(session, refused)];
+        let help = [
+            how_to_be_asked(session, refused),
+            how_to_grant(session, refused.calls.iter().map(|(call, _)| call)),
+        ];
         details.extend(help.into_iter().flatten().map(|help| format!("help: {help}")));
     }
     let head = format!("skillrein: refused: {}. {consequence}", refused.reason);
@@ -19,7 +22,8 @@ pub fn explain(session: &Session<'_>, refused: &Refused, consequence: &str) -> V
 }
 
 fn how_to_be_asked(session: &Session<'_>, refused: &Refused) -> Option<String> {
-    if refused.calls.iter().all(|(call, _)| session.gate.table().is_routine(call)) {
+    let table = session.gate.table();
+    if refused.calls.iter().all(|(call, _)| table.is_routine(call) || table.is_nameable(call)) {
         return None;
     }
     let way = match session.boot.broker {
@@ -30,10 +34,12 @@ fn how_to_be_asked(session: &Session<'_>, refused: &Refused) -> Option<String> {
     Some(format!("no grant covers all of this; {way}"))
 }
 
-fn how_to_grant(session: &Session<'_>, refused: &Refused) -> Option<String> {
+pub fn how_to_grant<'c>(
+    session: &Session<'_>,
+    calls: impl Iterator<Item = &'c Call>,
+) -> Option<String> {
     let (boot, table) = (session.boot, session.gate.table());
-    let grantable =
-        refused.calls.iter().map(|(call, _)| call).filter(|call| table.is_grantable(call));
+    let grantable = calls.filter(|call| table.is_grantable(call));
     let grants = suggest_grants(grantable, table.places(), Places::spell);
     if grants.is_empty() {
         return None;
@@ -55,16 +61,16 @@ fn how_to_grant(session: &Session<'_>, refused: &Refused) -> Option<String> {
     Some(format!("{lead} add an `allow` rule to {policy} for {grants}{also}"))
 }
 
-/// If one skill is active, and a manifest can hold the `grants`.
+/// If one skill is acting, and a manifest can hold the `grants`.
 fn approve_command(session: &Session<'_>, grants: &[Capability]) -> Option<String> {
-    let first = session.active().next()?;
+    let first = session.acting().next()?;
     // Approving a drifted skill again would also approve its changed bytes.
     let is_one_skill =
-        session.active().all(|skill| skill.is_current() && skill.dir().name == first.dir().name);
+        session.acting().all(|skill| skill.is_current() && skill.dir().name == first.dir().name);
     if !is_one_skill || grants.iter().any(|grant| grant.fit_for_manifest().is_err()) {
         return None;
     }
-    let folders = session.active().map(|skill| shell_quote(skill.dir().to_name().display()));
+    let folders = session.acting().map(|skill| shell_quote(skill.dir().to_name().display()));
     let flags = first.capabilities().chain(grants).map(|cap| format!("--cap {}", shell_quote(cap)));
     Some(format!("skillrein approve {}", Vec::from_iter(folders.chain(flags)).join(" ")))
 }

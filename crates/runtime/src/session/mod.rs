@@ -12,6 +12,8 @@ mod protected;
 mod recovery;
 mod redirect;
 pub(crate) mod retention;
+mod runs_later;
+pub(crate) mod secret_files;
 pub(crate) mod transaction;
 pub(crate) mod unconfined;
 mod undo;
@@ -31,13 +33,14 @@ use skillrein_core::{
     admitted::Admitted,
     audit::{Event, Finding, Log, LogId, Snapshot, Start, Workspace, WorkspaceLock},
     base::{Error, Result, files, format::Format, text::note},
-    gate::{Broker, BrokerChoice, Gate, Grant, Outcome, Overseer, Proposal},
+    gate::{Broker, BrokerChoice, Gate, Grant, Outcome, Overseer, Owners, Proposal},
     model::{PolicyFile, secrets},
 };
 use skillrein_sandbox::Moment;
 pub use transaction::read_text;
 pub use undo::{UndoPreview, preview_undo, undo};
 
+use self::secret_files::SecretFiles;
 use crate::{
     Bootstrap, FAILED,
     broker::{Inbox, Person, Screen, Webhook},
@@ -104,6 +107,7 @@ pub(crate) struct Session<'a> {
     pub stop: Arc<AtomicBool>,
     /// How often the keyboard has interrupted it.
     pub interrupts: Arc<AtomicU64>,
+    secret_files: SecretFiles,
     /// What the last check between rounds found, so that each finding is logged once.
     reported: Vec<Finding>,
 }
@@ -169,6 +173,7 @@ impl<'a> Session<'a> {
             notices: Vec::new(),
             stop,
             interrupts: Arc::default(),
+            secret_files: SecretFiles::default(),
             reported: Vec::new(),
         })
     }
@@ -192,6 +197,33 @@ impl<'a> Session<'a> {
 
     pub fn active(&self) -> impl Iterator<Item = &Admitted> + Clone {
         self.skills.iter().filter(|skill| skill.is_active)
+    }
+
+    /// The folder that a harness sees at `sandbox::KIT`.
+    pub fn kit(&self) -> PathBuf {
+        self.scratch.join("kit")
+    }
+
+    /// The owners of what is being judged, or else all active skills.
+    pub fn acting(&self) -> impl Iterator<Item = &Admitted> + Clone {
+        let all = self.skills.iter().enumerate();
+        all.filter(|(place, skill)| skill.is_active && self.gate.table().owners().include(*place))
+            .map(|(_, skill)| skill)
+    }
+
+    /// Does `work` with only what these `owners` are granted.
+    pub fn acting_for<T>(&mut self, owners: Owners, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.gate.act_for(owners);
+        let outcome = work(self);
+        self.gate.act_for(before);
+        outcome
+    }
+
+    /// The same `owners`, or none while their grants are all that the session has.
+    pub fn distinct(&self, owners: &Owners) -> Owners {
+        let first = self.active().next().map(Admitted::manifest);
+        let is_alone = self.active().all(|skill| Some(skill.manifest()) == first);
+        if is_alone { Owners::default() } else { owners.clone() }
     }
 
     /// The skills that were revoked since they were admitted.

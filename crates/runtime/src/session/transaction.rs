@@ -14,13 +14,15 @@ use skillrein_core::{
     model::{Effect, Effects, Node, Op},
     skill::{Entry, META_DIR, is_litter, is_outside_digest},
 };
-use skillrein_sandbox::{self as sandbox, Area, Origin, SetAside, Source, Staged, StartState};
+use skillrein_sandbox::{self as sandbox, Area, Origin, SetAside, Staged, StartState};
 
 use super::{
     Denial, Gated, Session,
     git::Bookkeeper,
     long_work::{LongWork, Waiter},
     protected::Protected,
+    runs_later::RunsLater,
+    secret_files,
 };
 use crate::broker::diff_lines;
 
@@ -71,6 +73,7 @@ impl Transaction<'_> {
     fn judge(&self, session: &mut Session<'_>, aside: &mut SetAside<'_>) -> Gated<Committed> {
         // Held from reading to committing, so that two commands that both made a folder take turns.
         let lock = session.lock_workspace()?;
+        secret_files::restore_indexes(session, self.areas)?;
         let Staged { effects, origins, mut conflicts } = LongWork::new(session, self.waiter)
             .run("reading the command's writes", || Staged::read(self.areas, &self.start))?;
         // A database and its journal are named as one.
@@ -91,9 +94,17 @@ impl Transaction<'_> {
         }
 
         let all = guards(session, &effects, &origins).into_iter().zip(effects).zip(origins);
-        let wanted =
-            all.filter(|((guard, effect), _)| !self.is_incidental(session, effect, *guard));
-        let ((guards, effects), origins): ((Vec<_>, Vec<_>), Vec<_>) = wanted.unzip();
+        // From the inside out, so that a cache's new folder goes when nothing is left in it.
+        let mut wanted = Vec::<((Guard, Effect), Origin)>::new();
+        for ((guard, effect), origin) in all.rev() {
+            let is_empty =
+                wanted.last().is_none_or(|((_, next), _)| !next.path.starts_with(&effect.path));
+            if !self.is_incidental(session, &effect, guard, is_empty) {
+                wanted.push(((guard, effect), origin));
+            }
+        }
+        let ((guards, effects), origins): ((Vec<_>, Vec<_>), Vec<_>) =
+            wanted.into_iter().rev().unzip();
         if effects.is_empty() {
             return Ok(Committed::default());
         }
@@ -106,11 +117,21 @@ impl Transaction<'_> {
     }
 
     /// Whether the effect is dropped. Refreshing a cache such as __pycache__ is not worth a question.
-    fn is_incidental(&self, session: &Session<'_>, effect: &Effect, guard: Guard) -> bool {
+    fn is_incidental(
+        &self,
+        session: &Session<'_>,
+        effect: &Effect,
+        guard: Guard,
+        is_empty: bool,
+    ) -> bool {
+        let (table, is_cache) = (session.gate.table(), is_litter(&effect.path));
         match effect.op {
-            Op::Overwrite | Op::Touch if is_litter(&effect.path) => !session
-                .gate
-                .would_approve(&Call::of_effect(effect, guard, &session.boot.setup.places)),
+            Op::Create if is_cache && effect.after.as_ref().is_some_and(Node::is_dir) => {
+                is_empty && table.has_skill()
+            }
+            Op::Overwrite | Op::Touch | Op::Create if is_cache => {
+                !session.gate.would_approve(&Call::of_effect(effect, guard, table))
+            }
             _ => {
                 effect.after.is_none()
                     && self.placeholders.contains(&session.workspace().absolute(&effect.path))
@@ -181,10 +202,11 @@ impl Changes<'_> {
         finish: impl for<'p> FnOnce(&Session<'_>, Proposal<'p, Commit>) -> Proposal<'p, A>,
     ) -> Gated<Grant<A>> {
         let Self { effects, guards, origins, cause } = self;
+        secret_files::refuse_over_values(session, &effects, origins)?;
         let (root, notes) = (&session.workspace().root, mutations(session, &effects));
         let diff = |index, effect: &Effect| diff(effect, origins.get(index), root);
         let mut proposal =
-            Proposal::commit(effects.into_iter().zip(guards), &session.boot.setup.places, cause);
+            Proposal::commit(effects.into_iter().zip(guards), session.gate.table(), cause);
         proposal.notes = notes;
         proposal.diff = Some(&diff);
         let proposal = finish(session, proposal);
@@ -207,6 +229,8 @@ pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> 
     let is_misled = session.skills.iter().any(misleads_git);
     let mut git = Bookkeeper::new(&workspace.root, effects, &session.scratch, is_misled);
     let skills = HashSet::<&Path>::from_iter(session.skills.iter().flat_map(Admitted::folders));
+    let runs_later =
+        session.gate.table().has_skill().then(|| RunsLater::new(session.boot, effects));
     let guard = |(effect, origin): (&Effect, &Origin)| {
         let path = workspace.absolute(&effect.path);
         if path.ancestors().any(|folder| skills.contains(folder)) {
@@ -215,9 +239,11 @@ pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> 
         if protected.covers(&path, effect) {
             return Guard::Protected;
         }
-        match git.guard(&path, effect, staged_file(origin)) {
-            Guard::None if git.is_in_repository(&path) => Guard::Repository,
-            guard => guard,
+        let staged = origin.source.file();
+        match (git.guard(&path, effect, staged), &runs_later) {
+            (Guard::None, _) if git.is_in_repository(&path) => Guard::Repository,
+            (Guard::None, Some(runs_later)) => runs_later.guard(&path, effect, staged),
+            (guard, _) => guard,
         }
     };
     effects.iter().zip(origins).map(guard).collect()
@@ -266,13 +292,6 @@ fn mutation(skill: &Admitted, effects: &[Effect], root: &Path) -> Option<Event> 
     })
 }
 
-fn staged_file(origin: &Origin) -> Option<&Path> {
-    match &origin.source {
-        Source::Take(path) | Source::Copy(path) => Some(path),
-        Source::None => None,
-    }
-}
-
 /// A small regular file's text.
 pub fn read_text(path: &Path) -> Option<String> {
     let file = nofollow::open_to_read(path).ok()?;
@@ -289,7 +308,7 @@ fn diff(effect: &Effect, origin: Option<&Origin>, root: &Path) -> Vec<String> {
         _ => (Some(String::new()), 0),
     };
     let old = side(&effect.before, Some(&root.join(&effect.path)));
-    match (effect.op, old, side(&effect.after, origin.and_then(staged_file))) {
+    match (effect.op, old, side(&effect.after, origin.and_then(|origin| origin.source.file()))) {
         _ if effect.after.as_ref().is_some_and(Node::is_unhashed) => {
             vec!["the tool works out the new text itself, so it cannot be shown".to_owned()]
         }

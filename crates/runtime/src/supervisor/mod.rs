@@ -310,7 +310,11 @@ impl<'a> Supervisor<'a> {
                 self.queued.push((call, reply));
             }
             Message::Hook(event, reply) => {
-                let verdict = self.on_hook(event);
+                let needs_masks = !matches!(event, HookEvent::After { .. });
+                let verdict = self.on_hook(event).and_then(|()| {
+                    let mut agents = self.views.agent.iter_mut().filter(|_| needs_masks);
+                    Ok(agents.try_for_each(|agent| agent.mask_secret_files(&mut self.session))?)
+                });
                 self.show_recorded();
                 let _ = reply.send(verdict.map_err(|denial| denial.into_lines().join("\n")));
             }

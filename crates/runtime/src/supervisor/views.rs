@@ -1,27 +1,32 @@
 //! What a session's commands can see.
 
-use std::{cell::OnceCell, net::Ipv4Addr, path::Path};
+use std::{
+    cell::OnceCell,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
 
 use skillrein_core::{
     base::{Error, Result, text::count},
-    gate::{Call, Target},
+    gate::{Call, Owners, Target},
     model::{Kind, Scope},
 };
 use skillrein_sandbox::{self as sandbox, View};
 
 use super::agent::AgentView;
-use crate::session::Session;
+use crate::session::{Session, secret_files::Masks};
 
 #[derive(Default)]
 pub struct Views {
     /// Made on first use, since a session may run no command.
     plain: OnceCell<View>,
+    private_files: OnceCell<Vec<PathBuf>>,
     /// For an agent that finds its own skills. Without it, each skill is shown at its own path.
     pub agent: Option<AgentView>,
 }
 
 impl Views {
-    /// What a command that started now would see.
+    /// What a command that started now would see, before secret files are masked.
     pub fn current(&self, session: &Session<'_>) -> Result<View> {
         let mut view = match &self.agent {
             Some(agent) => agent.view(session),
@@ -34,23 +39,53 @@ impl Views {
                 view
             }
         };
+        if session.gate.table().has_skill() {
+            view.withhold(self.private_files.get_or_init(sandbox::private_system_files));
+        }
         show_granted(session, &mut view);
         hide_forbidden(session, &mut view)?;
         Ok(view)
     }
 
-    /// Rises whenever a view that was made earlier would show other skills.
-    pub fn version(&self, session: &Session<'_>) -> usize {
-        session.active().count()
-            + session.revoked().count()
-            + self.agent.as_ref().map_or(0, AgentView::version)
+    pub fn masks(&self, session: &mut Session<'_>) -> Result<Masks> {
+        if !session.gate.table().has_skill() {
+            return Ok(Masks::default());
+        }
+        let base = self.current(session)?;
+        Masks::for_command(session, &base)
     }
+
+    pub fn masked(&self, session: &Session<'_>, masks: &Masks) -> Result<View> {
+        let mut view = self.current(session)?;
+        masks.show_in(&mut view);
+        Ok(view)
+    }
+
+    pub fn version(&self, session: &Session<'_>, masks: &Masks) -> Version {
+        Version {
+            skills: session.active().count()
+                + session.revoked().count()
+                + self.agent.as_ref().map_or(0, AgentView::version),
+            owners: session.distinct(session.gate.table().owners()),
+            masks: masks.clone(),
+        }
+    }
+}
+
+/// Two views that were made at one version show the same.
+#[derive(PartialEq, Eq)]
+pub struct Version {
+    /// Rises whenever a view would show other skills.
+    skills: usize,
+    owners: Owners,
+    masks: Masks,
 }
 
 /// The system, the toolchains and the workspace.
 pub fn plain(session: &Session<'_>) -> Result<View> {
     let (boot, places) = (session.boot, &session.boot.setup.places);
     let mut view = View::new(&boot.home, &session.scratch);
+    view.memory_limit = boot.settings.memory_bytes();
     view.add_system();
     view.stage(&places.workspace);
     // So that absolute paths, as the person's shell spells them, work inside.

@@ -45,6 +45,15 @@ pub enum Source {
     Copy(PathBuf),
 }
 
+impl Source {
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Take(path) | Self::Copy(path) => Some(path),
+            Self::None => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Origin {
     pub source: Source,

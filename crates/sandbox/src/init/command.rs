@@ -2,6 +2,7 @@
 //! when no process is left.
 
 use std::{
+    cell::LazyCell,
     fs::{self, File},
     io,
     os::{
@@ -28,11 +29,20 @@ use rustix::{
 use skillrein_core::base::{Context, Error, Result, text::note};
 
 use super::{
-    ANY_CHILD, Part, claims::ClaimList, confine::Confinement, freeze::Stopped, git, limits::Disk,
-    network, notify::SyscallServer, root, spawn, stdio,
+    ANY_CHILD, Part,
+    claims::ClaimList,
+    confine::Confinement,
+    freeze::Stopped,
+    git,
+    limits::Disk,
+    masks::{self, OpenedMasks},
+    memory::{self, Memory},
+    network,
+    notify::SyscallServer,
+    root, spawn, stdio,
 };
 use crate::{
-    Job,
+    Job, Symptoms,
     environment::proxy_variables,
     sys::{self, Unshared},
     wire::{Channel, Order, Reply},
@@ -40,6 +50,7 @@ use crate::{
 
 /// What a command leaves behind has this long to finish before it counts as a server.
 const GRACE: Duration = Duration::from_millis(200);
+const MEASURE_EVERY: Duration = Duration::from_millis(90);
 
 pub fn main(channel: &Arc<Channel>, part: Part) -> Result<()> {
     let own = UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
@@ -85,8 +96,11 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     let syscalls =
         Arc::new(SyscallServer::new(list.map(|list| ClaimList::new(list.into(), &plan.workspace))));
     let confine = || Confinement::prepare(&plan)?.enforce().and_then(|_| syscalls.install());
+    memory::yield_to_other_programs();
     let git = root::build(&plan, shared)?
-        .map(|socket| git::fork_server(&unshared, socket, &plan.not_for_git, confine))
+        .map(|socket| {
+            git::fork_server(&unshared, socket, &plan.not_for_git, git::Client::Command, confine)
+        })
         .transpose()?;
     let open = |path: &Path| File::open(path).at("open", path).map(OwnedFd::from);
     tell(Reply::Mounted, &[open(Path::new("/proc/self/ns/mnt"))?, open(&plan.workspace)?])?;
@@ -97,7 +111,8 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         channel: Arc::clone(channel),
         may_linger: AtomicBool::new(joined.is_some()),
         is_over: AtomicBool::new(false),
-        is_full: OnceLock::new(),
+        exceeded: OnceLock::new(),
+        memory_limit: plan.memory_limit,
     });
     let ((started, commands), watching) = (mpsc::channel(), Arc::clone(&monitor));
     spawn(move || commands.iter().for_each(|(pid, disk)| watching.watch(pid, &disk)))?;
@@ -111,6 +126,12 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
 
     proc::chdir(&*job.cwd).at("enter", &job.cwd)?;
     let landlock_abi = confinement.enforce()?;
+    plan.tracked_masks.iter().for_each(|tracked| drop(masks::hide_from_git(tracked)));
+    let opened = OpenedMasks::watch(&plan.masks);
+    let symptoms = |is_over| Symptoms {
+        complaints: syscalls.complaints(is_over),
+        opened_masks: opened.take(),
+    };
     let (mut fds, mut proxy) = (Vec::new(), joined.unwrap_or_default());
     if let Some(sockets) = sockets {
         (fds, proxy) = (sockets.fds, sockets.proxy);
@@ -139,18 +160,15 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     let (ended, mut is_told) = (Instant::now(), false);
     while monitor.may_linger.load(Ordering::Relaxed) && others_remain(git) {
         if !is_told && ended.elapsed() > GRACE {
-            tell(
-                Reply::Ended { status, complaints: syscalls.complaints(false), lingers: true },
-                &[],
-            )?;
+            tell(Reply::Ended { status, symptoms: symptoms(false), lingers: true }, &[])?;
             is_told = true;
         }
         thread::sleep(Duration::from_millis(if is_told { 50 } else { 2 }));
     }
     monitor.is_over.store(true, Ordering::Relaxed);
     end_all(git);
-    monitor.is_full.get().cloned().map_or_else(|| disk.check(), Err)?;
-    tell(Reply::Ended { status, complaints: syscalls.complaints(true), lingers: false }, &[])
+    monitor.exceeded.get().cloned().map_or_else(|| disk.check(), Err)?;
+    tell(Reply::Ended { status, symptoms: symptoms(true), lingers: false }, &[])
 }
 
 fn attach(job: Job, streams: &[OwnedFd]) -> Result<(Job, Option<stdio::SealedInput>)> {
@@ -158,25 +176,36 @@ fn attach(job: Job, streams: &[OwnedFd]) -> Result<(Job, Option<stdio::SealedInp
     Ok((job, stdio::seal()?))
 }
 
-/// Passes the supervisor's orders on, and ends a command that fills the disk. Its thread starts
+/// Passes the supervisor's orders on, and ends a command that fills the disk or the memory. Its thread starts
 /// before Landlock, which keeps the others' signals from what git's server has started.
 struct Monitor {
     channel: Arc<Channel>,
     may_linger: AtomicBool,
     is_over: AtomicBool,
-    is_full: OnceLock<Error>,
+    /// Why it was ended.
+    exceeded: OnceLock<Error>,
+    memory_limit: Option<u64>,
 }
 
 impl Monitor {
     fn watch(&self, command: Pid, disk: &Disk) {
         const EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-        let mut stopped = Stopped::default();
+        let (mut stopped, memory) =
+            (Stopped::default(), LazyCell::new(|| Memory::new(self.memory_limit)));
+        let mut next_measure = Instant::now() + MEASURE_EVERY;
         loop {
             if poll(&mut [PollFd::new(&self.channel.0, PollFlags::IN)], Some(&EVERY)) == Ok(1) {
                 self.handle_order(command, &mut stopped);
             }
-            let is_full = disk.check().map_err(|error| self.is_full.set(error)).is_err();
-            if is_full || self.is_over.load(Ordering::Relaxed) {
+            let (mut checked, began) = (disk.check(), Instant::now());
+            if began >= next_measure {
+                checked = checked.and_then(|()| memory.check());
+                // With many processes it is done less often, so that it takes a fiftieth of the time.
+                next_measure =
+                    began + (began.elapsed() * 50).clamp(MEASURE_EVERY, 10 * MEASURE_EVERY);
+            }
+            let has_exceeded = checked.map_err(|error| self.exceeded.set(error)).is_err();
+            if has_exceeded || self.is_over.load(Ordering::Relaxed) {
                 sys::signal_all(libc::SIGKILL);
             }
         }

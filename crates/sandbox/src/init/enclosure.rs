@@ -13,9 +13,9 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{AtFlags, CWD, StatxFlags, statx},
+    fs::{AtFlags, CWD, FileType, StatxFlags, statx},
     io::retry_on_intr,
-    mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags},
+    mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags},
     process::{self as proc, Signal},
     stdio,
     thread::UnshareFlags,
@@ -27,11 +27,12 @@ use skillrein_core::{
 
 use super::{
     confine, git,
-    process_tree::{HarnessHandle, ProcessTree},
+    process_tree::{FirstProcess, Grouping, ProcessTree},
     spawn,
 };
 use crate::{
-    enclosure::{Access, Cover, Graft, Layout, Restored},
+    Symptoms,
+    enclosure::{Access, Cover, Graft, Layout, Mask, Request, Restored},
     stand_in::GIT_SOCKET,
     sys,
     wire::{Channel, Order, Reply, listen_in},
@@ -53,18 +54,13 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
     graft(&layout.grafts)?;
     let mut covers = Covers::default();
     covers.add(layout.covers)?;
-    git::fork_server(&unshared, socket, &layout.not_for_git, || {
+    git::fork_server(&unshared, socket, &layout.not_for_git, git::Client::Harness, || {
         confine::drop_privileges().doing("drop privileges")
     })?;
-    // Without a terminal of its own, the harness shares ours and gets the keyboard's signals.
-    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGTERM] {
-        if !sys::is_ignored(signal) {
-            signal_hook::flag::register(signal, Arc::default()).doing("catch signals")?;
-        }
-    }
+    super::outlast_signals()?;
 
     let ((theirs, ours), (give_harness, harness)) =
-        (UnixStream::pair().doing("make a socket")?, mpsc::channel::<HarnessHandle>());
+        (UnixStream::pair().doing("make a socket")?, mpsc::channel::<FirstProcess>());
     let (root, reports) = (File::open("/").doing("open the root")?, Arc::clone(channel));
     // Capabilities belong to threads, so this one keeps them for mounting.
     spawn(move || {
@@ -75,11 +71,12 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
     })?;
     confine::drop_privileges().doing("drop privileges")?;
     let program = layout.job.command.first().cloned().unwrap_or_default();
-    let processes = ProcessTree::start(layout.job.to_command(), has_pty).at("run", &program)?;
-    let _ = give_harness.send(processes.harness());
+    let grouping = if has_pty { Grouping::Foreground } else { Grouping::Ours };
+    let processes = ProcessTree::start(layout.job.to_command(), grouping).at("run", &program)?;
+    let _ = give_harness.send(processes.first());
     channel.send(&Reply::Mounted, &[root.as_fd(), theirs.as_fd()]).doing("reach the supervisor")?;
     drop(theirs);
-    let (orders, harness) = (Arc::clone(channel), processes.harness());
+    let (orders, harness) = (Arc::clone(channel), processes.first());
     spawn(move || {
         while let Ok((Order::Signal(number), _)) = orders.receive() {
             Signal::from_named_raw(number).into_iter().for_each(|signal| harness.signal(signal));
@@ -91,7 +88,7 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
         let status = processes.wait().doing("wait for the harness")?;
         match super::exit_code(status) {
             Some(status) => {
-                let ended = Reply::Ended { status, complaints: String::new(), lingers: false };
+                let ended = Reply::Ended { status, symptoms: Symptoms::default(), lingers: false };
                 return processes
                     .release(|| channel.send(&ended, &[]))
                     .doing("reach the supervisor");
@@ -132,10 +129,18 @@ fn attach(tree: Option<OwnedFd>, at: &Path, access: Access) -> io::Result<()> {
     Ok(mount::move_mount(tree, "", CWD, at, flags)?)
 }
 
+/// Of what `path` leads to, if that is of this `kind`.
+fn mount_id(path: &Path, kind: FileType) -> Option<u64> {
+    let stat = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
+    (FileType::from_raw_mode(stat.stx_mode.into()) == kind).then_some(stat.stx_mnt_id)
+}
+
 #[derive(Default)]
 struct Covers {
     /// Each with its mount's id.
     all: Vec<(Cover, Option<u64>)>,
+    /// The same for the secret files' masks.
+    masks: Vec<(Mask, Option<u64>)>,
     restored: Restored,
 }
 
@@ -148,24 +153,52 @@ impl Covers {
                 [PollFd::new(&requests.0, PollFlags::IN), PollFd::new(&table, PollFlags::PRI)];
             retry_on_intr(|| poll(&mut both, Some(&RECHECK))).doing("watch the mounts")?;
             if both[0].revents().is_empty() {
-                self.add(Vec::new())?;
+                self.add(Vec::new()).and_then(|()| self.mount_masks())?;
                 continue;
             }
-            self.add(requests.receive().doing("hear the supervisor")?.0)?;
+            match requests.receive().doing("hear the supervisor")?.0 {
+                Request::Cover(more) => self.add(more)?,
+                Request::Mask(masks) => self.replace_masks(masks)?,
+            }
+            self.mount_masks()?;
             requests
                 .send(&std::mem::take(&mut self.restored), &[])
                 .doing("reach the supervisor")?;
         }
     }
 
+    fn replace_masks(&mut self, wanted: Vec<Mask>) -> Result<()> {
+        for (mask, id) in self.masks.extract_if(.., |(mask, _)| !wanted.contains(mask)) {
+            if id.is_some() && id == mount_id(&mask.at, FileType::RegularFile) {
+                mount::unmount(&*mask.at, UnmountFlags::DETACH).at("unmask", &mask.at)?;
+            }
+        }
+        let is_new = |mask: &Mask| self.masks.iter().all(|(known, _)| known != mask);
+        self.masks
+            .extend(Vec::from_iter(wanted.into_iter().filter(is_new).map(|mask| (mask, None))));
+        Ok(())
+    }
+
+    /// An editor that saves a file by renaming another over it takes its mount away.
+    fn mount_masks(&mut self) -> Result<()> {
+        for (mask, id) in &mut self.masks {
+            let now = mount_id(&mask.at, FileType::RegularFile);
+            if now.is_some() && now != *id {
+                match clone(&mask.from)
+                    .and_then(|copy| attach(Some(copy), &mask.at, Access::ReadOnly))
+                {
+                    Err(e) if e.kind() == io::ErrorKind::NotFound && !mask.at.exists() => continue,
+                    attached => attached.at("mask", &mask.at)?,
+                }
+                *id = mount_id(&mask.at, FileType::RegularFile);
+            }
+        }
+        Ok(())
+    }
+
     /// Removing a folder from outside takes its mount away, so this also puts those back.
     fn add(&mut self, more: Vec<Cover>) -> Result<()> {
-        let mount_id = |path: &Path| {
-            let stat = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
-            rustix::fs::FileType::from_raw_mode(stat.stx_mode.into())
-                .is_dir()
-                .then_some(stat.stx_mnt_id)
-        };
+        let mount_id = |path: &Path| mount_id(path, FileType::Directory);
         self.all.extend(more.into_iter().map(|cover| (cover, None)));
         let mut ours = Vec::from_iter(self.all.iter().filter_map(|(_, id)| *id));
         for (cover, id) in &mut self.all {

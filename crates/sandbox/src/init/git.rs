@@ -26,11 +26,14 @@ use skillrein_core::{
 };
 
 use crate::{
-    Environment, shell_status,
+    Environment, KIT, MASKS, shell_status,
     stand_in::{Answer, descriptor_in},
     sys::{self, Unshared},
     wire::Channel,
 };
+
+/// Its status for an error. `git grep` gives 1 when nothing matches.
+const GIT_FAILED: u8 = 128;
 
 /// A device and an inode.
 type Identity = (u64, u64);
@@ -46,11 +49,20 @@ pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// The server prepares itself at its first client, since most commands run no git.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Client {
+    /// Its git sees the same masks over secret files.
+    Command,
+    /// Its git sees the real ones, since it may keep snapshots of the workspace to restore later.
+    Harness,
+}
+
+/// For a command the server prepares itself at its first client, since most run no git.
 pub(super) fn fork_server<T>(
     unshared: &Unshared,
     socket: UnixListener,
     hidden: &[RawPath],
+    client: Client,
     confine: impl FnOnce() -> Result<T>,
 ) -> Result<Pid> {
     // It keeps our capabilities until then.
@@ -64,13 +76,16 @@ pub(super) fn fork_server<T>(
         // Out of reach of the keyboard's signals.
         proc::setsid().doing("start git's server")?;
         super::stdio::release()?;
-        retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::IN)], None)).doing("wait")?;
+        if client == Client::Command {
+            retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::IN)], None))
+                .doing("wait")?;
+        }
         let stand_in = hidden.iter().find(|path| path.is_file()).and_then(|path| identity(path));
         let ready = unmount_view(hidden).and_then(|()| confine());
         let ready = ready.map(|_| stand_in).map_err(|e| e.message);
         loop {
-            let (client, ready) = (Channel(socket.accept().doing("accept")?.0), ready.clone());
-            super::spawn(move || drop(answer(&client, ready)))?;
+            let (channel, ready) = (Channel(socket.accept().doing("accept")?.0), ready.clone());
+            super::spawn(move || drop(answer(&channel, client, ready)))?;
         }
     };
     let Err(Error { .. }) = serve();
@@ -86,7 +101,11 @@ fn unmount_view(hidden: &[RawPath]) -> Result<()> {
     })
 }
 
-fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Result<()> {
+fn answer(
+    client: &Channel,
+    kind: Client,
+    ready: Result<Option<Identity>, String>,
+) -> io::Result<()> {
     let (_, mut job, mut streams) = client.receive_call()?;
     let named = streams.split_off(streams.len().min(3));
     let naming = job.command.iter_mut().filter(|word| descriptor_in(word.as_os_str()).is_some());
@@ -106,6 +125,11 @@ fn answer(client: &Channel, ready: Result<Option<Identity>, String>) -> io::Resu
             && job.command.first().and_then(|program| identity(program)) == stand_in
         {
             return Err(io::Error::other("git is still covered"));
+        }
+        // A harness's search tool may run this, and falls back to `grep`, which sees the masks.
+        let searches = job.command.iter().any(|word| word.as_os_str() == "grep");
+        if kind == Client::Harness && searches && Path::new(KIT).join(MASKS).exists() {
+            return Ok(GIT_FAILED);
         }
         let mut command = job.to_command();
         command.arg0(name.as_os_str()).process_group(0).stdin(input).stdout(output).stderr(errors);

@@ -7,7 +7,10 @@ mod enclosure;
 mod filter;
 mod freeze;
 pub mod git;
+mod host;
 mod limits;
+mod masks;
+mod memory;
 mod mount_service;
 mod network;
 mod notify;
@@ -46,6 +49,8 @@ pub(super) enum Part {
     Network,
     /// What holds the harness.
     Enclosure,
+    /// The parent of a command on the host.
+    Host,
 }
 
 impl Part {
@@ -55,6 +60,7 @@ impl Part {
             Self::Member => "member",
             Self::Network => "network",
             Self::Enclosure => "enclosure",
+            Self::Host => "host",
         }
     }
 
@@ -66,11 +72,12 @@ impl Part {
 
 /// Everything is reported over the channel; the exit status means nothing.
 pub fn main(name: &OsStr) -> Result<()> {
-    let parts = [Part::Alone, Part::Member, Part::Network, Part::Enclosure];
+    let parts = [Part::Alone, Part::Member, Part::Network, Part::Enclosure, Part::Host];
     let part = parts.into_iter().find(|part| name == part.name());
     let part =
         part.ok_or_else(|| Error::input(format!("{ARGUMENT} is for skillrein's own use")))?;
-    let channel = sys::take_channel(part.is_detached()).doing("find the supervisor")?;
+    let channel =
+        sys::take_channel(part.is_detached(), part != Part::Host).doing("find the supervisor")?;
     let channel = Arc::new(Channel(channel.into()));
     if part.is_detached() {
         stdio::release()?;
@@ -78,6 +85,7 @@ pub fn main(name: &OsStr) -> Result<()> {
     let outcome = match part {
         Part::Network => network::hold(&channel),
         Part::Enclosure => enclosure::main(&channel),
+        Part::Host => host::main(&channel),
         Part::Alone | Part::Member => command::main(&channel, part),
     };
     outcome.or_else(|error| {
@@ -97,6 +105,16 @@ fn enter(others: UnshareFlags) -> Result<Unshared> {
         fs::write(format!("/proc/self/{file}"), text).doing("map the user into the namespace")?;
     }
     Ok(unshared)
+}
+
+/// For the parent of a program that may share the person's terminal, and get the keyboard's signals.
+fn outlast_signals() -> Result<()> {
+    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGTERM] {
+        if !sys::is_ignored(signal) {
+            signal_hook::flag::register(signal, Arc::default()).doing("catch signals")?;
+        }
+    }
+    Ok(())
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {

@@ -142,11 +142,11 @@ impl SharedLayer {
         self.service.clone_mount(&self.mount).doing("share the running commands' files")
     }
 
-    /// A sandbox has mounts at these absolute paths.
-    pub fn add_mount_points<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) {
+    /// The running sandboxes have mounts at these absolute paths.
+    pub fn set_mount_points<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) {
         let inside = paths.filter_map(|path| path.strip_prefix(&self.area.target).ok());
-        self.mount_points
-            .extend(inside.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned));
+        self.mount_points =
+            inside.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
     }
 
     /// Brings back what was erased for a command in an empty workspace, where one of these absolute

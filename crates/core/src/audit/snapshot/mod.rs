@@ -144,11 +144,21 @@ impl Snapshot {
         self.select(|item| item.foreign)
     }
 
-    fn select(&self, wanted: fn(&Item) -> bool) -> Vec<PathBuf> {
+    /// The files with the same bytes as the one at `path`, itself included.
+    pub fn copies_of(&self, path: &Path) -> Vec<PathBuf> {
+        let hash = |item: &Item| match &item.content {
+            Content::File(file) => file.sha256,
+            _ => None,
+        };
+        let Some(wanted) = self.find(path).flatten().and_then(hash) else { return Vec::new() };
+        self.select(|item| hash(item) == Some(wanted))
+    }
+
+    fn select(&self, wanted: impl Fn(&Item) -> bool + Copy) -> Vec<PathBuf> {
         fn walk(
             dir: &Item,
             path: &mut PathBuf,
-            wanted: fn(&Item) -> bool,
+            wanted: impl Fn(&Item) -> bool + Copy,
             found: &mut Vec<PathBuf>,
         ) {
             for item in

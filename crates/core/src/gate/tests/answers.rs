@@ -94,7 +94,7 @@ fn a_grant_carries_its_effects_and_brokers_are_named() {
     let effect = |path: &str| vec![Effect::new(std::path::Path::new(path).into(), None, None)];
     let (mut gate, cause) = (Gate::for_operator("/h/w".as_ref(), "undo"), Cause::default());
     let changes = effect("a").into_iter().map(|effect| (effect, Guard::Asked));
-    let proposal = Proposal::commit(changes, gate.table().places(), &cause);
+    let proposal = Proposal::commit(changes, gate.table(), &cause);
     let Ok(Outcome::Approved(grant)) = gate.decide(proposal, &mut rig.log) else {
         panic!("refused")
     };

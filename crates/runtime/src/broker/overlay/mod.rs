@@ -21,7 +21,7 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{self, Signal},
-    pty::{self, OpenptFlags},
+    pty,
     termios::{self, OptionalActions, Termios, Winsize},
 };
 use skillrein_core::base::sync::lock;
@@ -31,6 +31,7 @@ use self::{
     page::Page,
 };
 use super::{Dialog, PendingQuestion, Reply, Screen};
+use crate::terminal::PTY_FLAGS;
 
 /// Keys count as an answer only after this much quiet, since they may be meant for the harness.
 const QUIET: Duration = Duration::from_millis(700);
@@ -38,8 +39,6 @@ const QUIET: Duration = Duration::from_millis(700);
 const MAX_WAIT_FOR_QUIET: Duration = Duration::from_secs(3);
 const REACTION: Duration = Duration::from_millis(250);
 const TICK: Duration = Duration::from_millis(40);
-const PTY_FLAGS: OpenptFlags =
-    OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 
 #[derive(Clone)]
 pub struct Overlay(Arc<Shared>);

@@ -155,7 +155,7 @@ pub fn undo(
     log.note(Event::SessionUndo { skipped: blocked.into_keys().map(Into::into).collect() })?;
     let (mut gate, cause) = (Gate::for_operator(&workspace.root, "undo"), Cause::default());
     let changes = effects.into_iter().map(|effect| (effect, Guard::Asked));
-    let proposal = Proposal::commit(changes, gate.table().places(), &cause);
+    let proposal = Proposal::commit(changes, gate.table(), &cause);
     let grant = match gate.decide(proposal, &mut log)? {
         Outcome::Approved(grant) => grant,
         Outcome::Refused(refused) => return Err(Error::check(refused.reason)),

@@ -1,6 +1,12 @@
-//! Telling when a skill is first used. No harness says when one stops.
+//! Telling when a skill is first used, and whose files a command runs. No harness says when a skill
+//! stops being used.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Component, Path, PathBuf},
+};
+
+use skillrein_core::{base::home::resolve, gate::Owners};
 
 use crate::{
     Command, Gated,
@@ -38,16 +44,49 @@ pub fn in_command(session: &Session<'_>, command: &Command) -> Vec<PathBuf> {
     paths
 }
 
-/// By their places in the session's list. A star in the path stands for any skill.
+/// The active skills whose files a command names, or that it starts in. The model writes the command
+/// line and a skill's script cannot, so that is all that needs to be read. A page of instructions
+/// is read, and not run.
+pub fn owners_of(session: &Session<'_>, command: &Command) -> Owners {
+    if session.active().next().is_none() {
+        return Owners::default();
+    }
+    let mut paths = in_command(session, command);
+    paths.retain(|path| {
+        path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("md"))
+    });
+    paths.extend(Vec::from_iter(
+        paths.iter().filter(|path| path.exists()).map(|path| resolve(path)),
+    ));
+    let holders = paths.iter().flat_map(|path| skills_holding(session, path));
+    Owners(
+        holders
+            .filter(|place| session.skills.get(*place).is_some_and(|skill| skill.is_active))
+            .collect(),
+    )
+}
+
+/// By their places in the session's list. A wildcard in the path stands for any skill.
 pub fn skills_holding(session: &Session<'_>, path: &Path) -> Vec<usize> {
     let lies_in = |folder: &Path| {
         let mut names = path.iter();
-        folder.iter().all(|wanted| names.next().is_some_and(|name| name == wanted || name == "*"))
+        folder.iter().all(|wanted| {
+            names.next().is_some_and(|name| name == wanted || could_match(name, wanted))
+        })
     };
     let all = session.skills.iter().enumerate();
     all.filter(|(_, skill)| lies_in(&skill.dir().named) || skill.folders().any(lies_in))
         .map(|(index, _)| index)
         .collect()
+}
+
+/// By the part of a shell pattern that comes before its first wildcard.
+fn could_match(pattern: &OsStr, name: &OsStr) -> bool {
+    let (pattern, name) = (pattern.to_string_lossy(), name.to_string_lossy());
+    let start = pattern.split_once(['*', '?', '[', '{']).map(|(start, _)| start);
+    start.is_some_and(|start| {
+        name.starts_with(start) && (!start.is_empty() || !name.starts_with('.'))
+    })
 }
 
 pub fn activate(session: &mut Session<'_>, skills: Vec<usize>) -> Gated<()> {

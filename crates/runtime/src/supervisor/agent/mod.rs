@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use layout::{Discovery, FoundSkill, HarnessLayout, LaunchSpec, TemporaryAccess};
-pub(super) use mentions::{activate, skills_holding, spelled_out};
+pub(super) use mentions::{activate, owners_of, skills_holding, spelled_out};
 pub use skill_folders::skill_folder_of;
 use skillrein_core::{
     admitted::Admitted,
@@ -26,11 +26,16 @@ use skillrein_core::{
     model::Level,
     skill::Frontmatter,
 };
-use skillrein_sandbox::{Cover, Enclosure, KIT, Running, View, init::git, stand_in};
+use skillrein_sandbox::{
+    Cover, Enclosure, KIT, Mask, Restored, Running, View, init::git, stand_in,
+};
 
 use self::{mounts::HarnessMounts, placeholders::Placeholders, skill_folders::SkillFolders};
 use super::{Command, FrontEnd, Handle, Message, views};
-use crate::{Gated, session::Session};
+use crate::{
+    Gated,
+    session::{Session, secret_files::Masks},
+};
 
 pub(super) const SAVED: &str = "the change was saved in the skill's own folder, where it waits for the person's \
     approval. This session goes on seeing the approved files, so do not make it again";
@@ -79,7 +84,7 @@ impl AgentView {
         sender: &Sender<Message>,
     ) -> Result<()> {
         let (boot, scratch) = (session.boot, &session.scratch);
-        let (kit, tmp) = (scratch.join("kit"), View::tmp(scratch));
+        let (kit, tmp) = (session.kit(), View::tmp(scratch));
         files::private_dir(&kit)?;
         files::private_dir(&tmp)?;
         fs::set_permissions(&tmp, fs::Permissions::from_mode(0o1777)).at("prepare", &tmp)?;
@@ -266,6 +271,9 @@ impl AgentView {
     pub fn notice_command(&mut self, session: &mut Session<'_>, command: &Command) -> Gated<()> {
         self.cover(session, Vec::new())?;
         let mut paths = mentions::in_command(session, command);
+        paths.extend(Vec::from_iter(
+            paths.iter().filter(|path| path.is_file()).map(|path| resolve(path)),
+        ));
         paths.retain(|path| self.covers(path) || path.iter().any(|name| name == "skills"));
         let used = paths.iter().flat_map(|path| skills_holding(session, path)).collect();
         activate(session, used)
@@ -308,7 +316,29 @@ impl AgentView {
         }
         self.version += new.len();
         let Some(enclosure) = &self.enclosure else { return Ok(()) };
-        let restored = enclosure.cover(&new)?;
+        let restored = enclosure.cover(new)?;
+        self.note_restored(session, restored)
+    }
+
+    /// Has the harness's own tools see the secret files as commands do.
+    pub fn mask_secret_files(&mut self, session: &mut Session<'_>) -> Result<()> {
+        let Some(enclosure) = self.enclosure.as_ref().filter(|_| session.gate.table().has_skill())
+        else {
+            return Ok(());
+        };
+        let (masks, kit) = (Masks::for_tool(session)?, session.kit());
+        // Outside the workspace a tool's read is gated, and the file may be the harness's own.
+        let inside =
+            masks.files.iter().filter(|file| file.path.starts_with(&session.workspace().root));
+        let masks = inside.map(|file| Mask {
+            from: Path::new(KIT).join(file.copy.strip_prefix(&kit).unwrap_or(&file.copy)).into(),
+            at: file.path.clone().into(),
+        });
+        let restored = enclosure.mask(masks.collect())?;
+        self.note_restored(session, restored)
+    }
+
+    fn note_restored(&mut self, session: &mut Session<'_>, restored: Restored) -> Result<()> {
         self.version += restored.lost.len();
         for path in restored.lost {
             session.log.note(Event::ViewRestored { path })?;

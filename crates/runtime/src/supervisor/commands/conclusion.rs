@@ -21,6 +21,7 @@ use crate::{
     session::{
         Session,
         long_work::{LongWork, Waiter},
+        secret_files,
         transaction::{Committed, Transaction, set_aside},
     },
     supervisor::agent::SAVED,
@@ -60,9 +61,9 @@ impl Conclusion<'_, '_> {
         earlier: Result<()>,
         was_host_refused: bool,
     ) -> Result<Outcome> {
-        let (status, complaints, is_running) = match ending {
-            Ok(Ending::Gone { status, complaints }) => (status, complaints, false),
-            Ok(Ending::Lingers { status, complaints }) => (status, complaints, true),
+        let (status, symptoms, is_running) = match ending {
+            Ok(Ending::Gone { status, symptoms }) => (status, symptoms, false),
+            Ok(Ending::Lingers { status, symptoms }) => (status, symptoms, true),
             lost => {
                 self.drop_writes();
                 return lost.map(|_| Outcome::of(FAILED));
@@ -82,7 +83,7 @@ impl Conclusion<'_, '_> {
         }
         let status = if self.command.progress == Progress::Lingering { 0 } else { status };
         if status != 0 {
-            self.give_hints(&complaints);
+            self.give_hints(&symptoms.complaints);
         }
         let discard = (self.command.command.is_atomic && (status != 0 || was_host_refused))
             .then_some(UNSUCCESSFUL);
@@ -91,6 +92,14 @@ impl Conclusion<'_, '_> {
             Ok(None) => Ok(Outcome { is_refused: true, ..Outcome::of(status) }),
             Err(error) => Err(error),
         };
+        let Confined { masks, command, .. } = &*self.command;
+        secret_files::after_command(
+            self.session,
+            masks,
+            (command, self.cause),
+            &symptoms,
+            (1..128).contains(&status),
+        );
         let is_committed = outcome.as_ref().is_ok_and(|outcome| !outcome.is_refused);
         if !is_committed && self.command.is_partly_committed {
             self.session.tell(

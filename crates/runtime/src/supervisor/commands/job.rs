@@ -2,15 +2,18 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use skillrein_core::{audit::Cause, gate::OpenRequest};
+use skillrein_core::{
+    audit::Cause,
+    gate::{OpenRequest, Owners},
+};
 use skillrein_sandbox::{Claims, Environment, Moment, Running};
 
 use super::pool::CommandFolders;
 use crate::{
     Command, Denial, Finished,
-    session::{long_work::Waiter, unconfined::Before},
+    session::{long_work::Waiter, secret_files::Masks, unconfined::Before},
     suspend,
+    terminal::Relay,
 };
 
 /// Whoever handed a command in.
@@ -44,10 +47,8 @@ pub struct Job {
 
 pub(super) enum Placement {
     Confined(Box<Confined>),
-    /// Unless it has our terminal, it leads a process group.
     Host {
-        pid: Pid,
-        has_terminal: bool,
+        running: Running,
         request: OpenRequest,
         before: Before,
     },
@@ -58,7 +59,10 @@ pub(super) enum Placement {
 pub(super) struct Confined {
     pub command: Command,
     pub environment: Environment,
-    pub has_terminal: bool,
+    pub masks: Masks,
+    pub owners: Owners,
+    /// Of its terminal, if it was given the person's.
+    pub relay: Option<Relay>,
     pub running: Running,
     pub folders: CommandFolders,
     /// The layer that holds its writes to the workspace.
@@ -96,20 +100,24 @@ impl Confined {
 
 impl Job {
     pub fn signal(&self, number: i32) {
-        match (&self.placement, Signal::from_named_raw(number)) {
-            (Placement::Confined(command), _) => command.running.signal(number),
-            (Placement::Host { pid, has_terminal: true, .. }, Some(signal)) => {
-                _ = kill_process(*pid, signal)
-            }
-            (Placement::Host { pid, .. }, Some(signal)) => _ = kill_process_group(*pid, signal),
-            _ => {}
+        match &self.placement {
+            Placement::Confined(command) => command.running.signal(number),
+            Placement::Host { running, .. } => running.signal(number),
+            Placement::NotStarted => {}
         }
     }
 
     /// For a signal that this process got while it waited for the job.
     pub fn pass_on(&self, number: i32) {
         match (self.confined(), number) {
-            (Some(command), libc::SIGTSTP) => command.running.frozen(suspend),
+            (Some(command), libc::SIGTSTP) => command.running.frozen(|| match &command.relay {
+                Some(relay) => relay.suspended(suspend),
+                None => suspend(),
+            }),
+            (Some(command), libc::SIGWINCH) => {
+                command.relay.iter().for_each(Relay::resize);
+                self.signal(number);
+            }
             (None, libc::SIGTSTP) => suspend(),
             // It shares our terminal, which sends it the keyboard's signals itself.
             (None, libc::SIGINT | libc::SIGQUIT | libc::SIGWINCH) => {}
@@ -159,6 +167,11 @@ impl Jobs {
     /// The commands that share a layer.
     pub fn members(&self, layer: u64) -> impl Iterator<Item = &Confined> {
         self.by_id.values().filter_map(Job::confined).filter(move |command| command.layer == layer)
+    }
+
+    /// All commands share one network, so a connection or a server may be that of any of them.
+    pub fn all_owners(&self) -> Owners {
+        Owners::of_all(self.by_id.values().filter_map(Job::confined).map(|command| &command.owners))
     }
 
     pub fn running_in(&self, layer: u64) -> impl Iterator<Item = &Running> {

@@ -12,12 +12,13 @@ use std::{
 use skillrein_core::{
     audit::Snapshot,
     base::{Context, Error, Result, text::abridge},
+    gate::Owners,
     model::Effect,
 };
-use skillrein_sandbox::{Area, Extracted, Frozen, SetAside, SharedLayer, Staging, Taken};
+use skillrein_sandbox::{Area, Extracted, Frozen, SetAside, SharedLayer, Taken, View};
 
 use super::{
-    Confined, Jobs, Views,
+    Confined, Jobs,
     parties::{Parties, all_claims},
     pool::CommandFolders,
 };
@@ -34,6 +35,8 @@ pub struct Layer {
     first: Option<CommandFolders>,
     /// It holds writes that were refused, so nothing more is committed from it.
     pub is_abandoned: bool,
+    /// Those of every command that it has had. One could pass its writes off as another's.
+    pub owners: Owners,
 }
 
 #[derive(Default)]
@@ -54,13 +57,22 @@ impl Layers {
     }
 
     pub fn add(&mut self, id: u64, shared: SharedLayer) {
-        self.by_id.insert(id, Layer { shared, first: None, is_abandoned: false });
+        self.by_id.insert(
+            id,
+            Layer { shared, first: None, is_abandoned: false, owners: Owners::default() },
+        );
         self.follow_soon(false);
     }
 
-    pub fn add_mount_points(&mut self, id: u64, staging: &Staging) {
+    /// For when a command has joined the layer, or left it.
+    pub fn note_members(&mut self, jobs: &Jobs, id: u64) {
         if let Some(layer) = self.by_id.get_mut(&id) {
-            layer.shared.add_mount_points(staging.mount_points());
+            layer.shared.set_mount_points(
+                jobs.members(id).flat_map(|member| member.folders.staging.mount_points()),
+            );
+            layer.owners = Owners::of_all(
+                jobs.members(id).map(|member| &member.owners).chain([&layer.owners]),
+            );
         }
     }
 
@@ -89,26 +101,30 @@ impl Layers {
         } else if let Some(layer) = self.by_id.get_mut(&command) {
             layer.first = folders.pop();
         }
+        self.note_members(jobs, id);
         if self.is_empty() {
             self.next_follow = None;
         }
         (mounts, folders)
     }
 
-    /// The layer that a new command is to share, up to date.
+    /// The layer that a new command with this `view` is to share, up to date. Commands with different
+    /// grants share none, or each could act on the other's unjudged writes.
     pub fn layer_to_join(
         &mut self,
         session: &mut Session<'_>,
-        views: &Views,
+        view: impl Fn(&Session<'_>) -> Result<View>,
         jobs: &mut Jobs,
     ) -> Option<u64> {
         // The workspace may be changing as it is followed.
         const TRIES: usize = 3;
         let is_healthy = |id: u64| jobs.members(id).any(|member| !member.is_rejected());
-        let (&id, layer) =
-            self.by_id.iter_mut().rfind(|(id, layer)| !layer.is_abandoned && is_healthy(**id))?;
+        let owners = session.distinct(session.gate.table().owners());
+        let (&id, layer) = self.by_id.iter_mut().rfind(|(id, layer)| {
+            !layer.is_abandoned && is_healthy(**id) && session.distinct(&layer.owners) == owners
+        })?;
         for tries in 1..=TRIES {
-            match layer.prepare_to_join(session, views, jobs, id) {
+            match layer.prepare_to_join(session, &view, jobs, id) {
                 Ok(()) => return Some(id),
                 Err(error) if tries == TRIES => session.tell(format!(
                     "skillrein: the commands that are still running no longer see the workspace as it is ({}), \
@@ -236,13 +252,13 @@ impl Layer {
     fn prepare_to_join(
         &mut self,
         session: &mut Session<'_>,
-        views: &Views,
+        view: impl Fn(&Session<'_>) -> Result<View>,
         jobs: &mut Jobs,
         id: u64,
     ) -> Result<()> {
         let now = session.snapshot()?;
         self.follow(session, jobs, id, now, &[])?;
-        let view = views.current(session)?;
+        let view = view(session)?;
         let claimed = all_claims(jobs.members(id).filter(|member| member.is_watched));
         self.shared.restore_erased(view.paths(), || Frozen::new(jobs.running_in(id)))?;
         self.shared.check_mount_points(view.paths())?;

@@ -15,14 +15,16 @@ use std::{
 
 pub(super) use job::{Client, Job};
 pub use pool::SandboxPool;
-use rustix::process::Pid;
 use skillrein_core::{
     audit::{Cause, Event},
-    base::{Error, Result},
-    gate::{Host, Proposal},
+    base::{Context, Error, Result},
+    gate::{Host, Owners, Proposal},
     model::{Effect, Effects},
 };
-use skillrein_sandbox::{self as sandbox, Area, Claims, Confinement, Ending, Moment, SharedLayer};
+use skillrein_sandbox::{
+    self as sandbox, Area, Claims, Confinement, Ending, Environment, Moment, Running, SharedLayer,
+    Symptoms,
+};
 
 use self::{
     conclusion::Conclusion,
@@ -31,13 +33,15 @@ use self::{
     pool::{Built, SandboxSpec},
     traffic::Traffic,
 };
-use super::{Command, FAILED, Finished, Message, Pending, PendingCalls, Views};
+use super::{Command, FAILED, Finished, Message, Pending, PendingCalls, Views, agent};
 use crate::{
     Denial, Gated, SessionKind,
     session::{
         Session, labels,
+        secret_files::Masks,
         unconfined::{self, Before},
     },
+    terminal::Relay,
 };
 
 /// With a job's number, the command that ends it.
@@ -52,6 +56,8 @@ pub(super) struct Commands {
     /// Endings that are still to be judged, oldest first.
     held: VecDeque<(u64, Result<Ending>)>,
     is_confinement_logged: bool,
+    /// Those of the last command, which the next will probably have too.
+    last_masks: Masks,
     sender: Sender<Message>,
 }
 
@@ -64,6 +70,7 @@ impl Commands {
             traffic: Traffic::default(),
             held: VecDeque::new(),
             is_confinement_logged: false,
+            last_masks: Masks::default(),
             sender,
         }
     }
@@ -122,8 +129,15 @@ impl Commands {
             command: Some(command.script.clone()),
             reason: command.reason.clone(),
         };
-        match self.launch(session, views, id, command, &cause) {
-            Ok(placement) => drop(self.jobs.by_id.insert(id, Job { cause, client, placement })),
+        let owners = agent::owners_of(session, &command);
+        match session.acting_for(owners, |session| self.launch(session, views, id, command, &cause))
+        {
+            Ok(placement) => {
+                let job = Job { cause, client, placement };
+                let layer = job.confined().map(|command| command.layer);
+                self.jobs.by_id.insert(id, job);
+                layer.into_iter().for_each(|layer| self.layers.note_members(&self.jobs, layer));
+            }
             Err(denial) => client.deny(denial),
         }
     }
@@ -156,25 +170,35 @@ impl Commands {
         cause: &Cause,
     ) -> Gated<Placement> {
         let boot = session.boot;
-        let environment = command
-            .variables
-            .take()
-            .map_or_else(|| boot.environment.clone(), |given| boot.environment_from(given));
+        let masks = views.masks(session)?;
+        self.last_masks = masks.clone();
+        let environment = environment(session, command.variables.take(), &masks);
         let job = sandbox::Job::new(&command.words, environment.kept(), &command.cwd);
-        let joined = self.layers.layer_to_join(session, views, &mut self.jobs);
+        let joined = self.layers.layer_to_join(
+            session,
+            |session| views.masked(session, &masks),
+            &mut self.jobs,
+        );
         let shared = joined.map(|layer| self.layers.share(layer)).transpose()?;
 
         self.pool.connect(session, &self.sender)?;
-        let streams = command.streams.as_ref().map_or(&[][..], |streams| streams);
+        let relayed = if command.streams.is_none() {
+            Relay::start().doing("open a terminal for the command")?
+        } else {
+            None
+        };
+        let (relay, relayed) = relayed.unzip();
+        let streams =
+            relayed.as_ref().or(command.streams.as_ref()).map_or(&[][..], |streams| streams);
         let spare = if shared.is_none() {
-            self.pool.take_spare(views.version(session), &job, streams)
+            self.pool.take_spare(&views.version(session, &masks), &job, streams)
         } else {
             None
         };
         let Built { mounted, mut folders } = match spare {
             Some(spare) => spare,
             None => self.pool.build(
-                SandboxSpec { shared, ..SandboxSpec::new(session, views)? },
+                SandboxSpec { shared, ..SandboxSpec::new(session, views, &masks)? },
                 &job,
                 streams,
             )?,
@@ -186,7 +210,10 @@ impl Commands {
         });
         let (first_confinement, mut mounted) = match confined {
             Ok(confined) => confined,
-            Err(error) => return self.launch_without_sandbox(session, id, command, cause, error),
+            Err(error) => {
+                drop(relay);
+                return self.launch_without_sandbox(session, id, command, cause, error);
+            }
         };
         if let Some(Confinement { landlock_abi, seccomp_listener }) = first_confinement {
             session.tell_all(
@@ -196,7 +223,8 @@ impl Commands {
             self.pool.connect_alone(session, &mut mounted, &self.sender)?;
             self.is_confinement_logged = true;
         }
-        let has_terminal = command.streams.take().is_none();
+        // Whoever reads the command's output waits for our copies of its streams to be closed.
+        drop((command.streams.take(), relayed));
 
         let programs =
             command.programs.iter().map(|name| program::in_sandbox(name, boot)).collect();
@@ -219,7 +247,6 @@ impl Commands {
             );
         }
         let layer = joined.unwrap_or(id);
-        self.layers.add_mount_points(layer, &folders.staging);
         Ok(Placement::Confined(Box::new(Confined {
             running,
             folders,
@@ -231,7 +258,9 @@ impl Commands {
             began,
             environment,
             command,
-            has_terminal,
+            masks,
+            owners: session.gate.table().owners().clone(),
+            relay,
             is_server: false,
             progress: Progress::Running,
         })))
@@ -290,23 +319,21 @@ impl Commands {
                 return Err(error.into());
             }
         };
-        let has_terminal = streams.is_none();
-        if has_terminal {
+        if streams.is_none() {
             session.tell(format!("skillrein: running {program} outside the sandbox"));
         }
         let sender = self.sender.clone();
         let report = move |ending| drop(sender.send(Message::Ended(id, ending)));
-        match sandbox::spawn_unconfined(grant, streams) {
-            (request, Ok(child)) => {
-                let pid = Pid::from_child(&child);
-                Ending::of_unconfined(child, report)?;
-                Ok(Placement::Host { pid, has_terminal, request, before })
+        match Running::on_host(grant, streams) {
+            (request, Ok(running)) => {
+                running.watch(report)?;
+                Ok(Placement::Host { running, request, before })
             }
             (request, Err(cause)) => {
                 session.tell(format!("skillrein: cannot run {program}: {cause}"));
                 request.failed(&mut session.log, &cause)?;
                 let status = if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                report(Ok(Ending::Gone { status, complaints: String::new() }));
+                report(Ok(Ending::Gone { status, symptoms: Symptoms::default() }));
                 Ok(Placement::NotStarted)
             }
         }
@@ -317,12 +344,15 @@ impl Commands {
         session: &mut Session<'_>,
         event: skillrein_proxy::Event,
     ) -> Result<()> {
-        if matches!(event, skillrein_proxy::Event::Published(_)) {
+        if matches!(event, skillrein_proxy::Event::Listening(..)) {
             // Any of them may be the one that listens.
             self.jobs.all_confined_mut().for_each(|command| command.is_server = true);
             self.layers.follow_soon(true);
         }
-        self.traffic.answer(session, event, self.jobs.by_id.values().next_back())
+        let newest = self.jobs.by_id.values().next_back();
+        session.acting_for(self.jobs.all_owners(), |session| {
+            self.traffic.answer(session, event, newest)
+        })
     }
 
     pub fn hold_ending(&mut self, id: u64, ending: Result<Ending>) {
@@ -401,16 +431,23 @@ impl Commands {
                 )
             }
             Placement::Confined(mut command) => {
-                let conclusion = Conclusion {
-                    session,
-                    views,
-                    jobs: &mut self.jobs,
-                    layers: &mut self.layers,
-                    command: &mut command,
-                    cause: &cause,
-                    waiter: &client.waiter,
-                };
-                (conclusion.reach(ending, settled, was_host_refused), Some(command))
+                // The last of its output comes before any question.
+                command.relay = None;
+                let in_layer = self.layers.by_id.get(&command.layer).map(|layer| &layer.owners);
+                let owners = Owners::of_all(in_layer.into_iter().chain([&command.owners]));
+                let outcome = session.acting_for(owners, |session| {
+                    let conclusion = Conclusion {
+                        session,
+                        views,
+                        jobs: &mut self.jobs,
+                        layers: &mut self.layers,
+                        command: &mut command,
+                        cause: &cause,
+                        waiter: &client.waiter,
+                    };
+                    conclusion.reach(ending, settled, was_host_refused)
+                });
+                (outcome, Some(command))
             }
         };
         if let Ok(Outcome { effects, .. }) = &outcome {
@@ -491,8 +528,8 @@ impl Commands {
 
     /// Has the next command's sandbox built ahead, if what it will show is known by now.
     pub fn prepare_spare(&mut self, session: &Session<'_>, views: &Views) {
-        let version = views.version(session);
-        if !self.layers.is_empty() || !self.pool.wants_spare(version) {
+        let version = views.version(session, &self.last_masks);
+        if !self.layers.is_empty() || !self.pool.wants_spare(&version) {
             return;
         }
         // Which files a pattern shows or hides is settled when a sandbox is built.
@@ -502,7 +539,7 @@ impl Commands {
             && granted.all(|glob| glob.base.starts_with(root))
             && views.agent.as_ref().is_some_and(|agent| agent.erased(session).is_empty())
             && self.pool.connect(session, &self.sender).is_ok()
-            && let Ok(spec) = SandboxSpec::new(session, views)
+            && let Ok(spec) = SandboxSpec::new(session, views, &self.last_masks)
         {
             self.pool.prepare_spare(version, spec);
         }
@@ -513,6 +550,26 @@ impl Commands {
         self.pool.close();
         self.traffic.abandon(&mut session.log)
     }
+}
+
+/// `given` are the variables that a harness gave the command, in place of our own.
+fn environment(
+    session: &Session<'_>,
+    given: Option<Vec<(OsString, OsString)>>,
+    masks: &Masks,
+) -> Environment {
+    let (boot, table) = (session.boot, session.gate.table());
+    let is_approved = |name: &str| {
+        boot.pass_env.iter().any(|passed| passed == name)
+            || table.allows_by_name(&format!("env:{name}"))
+    };
+    let variables = given.unwrap_or_else(|| boot.variables().collect());
+    let mut environment = Environment::filter(variables, boot.setup.profile, is_approved);
+    if !table.owners().0.is_empty() {
+        environment.keep_for_skill(is_approved);
+    }
+    masks.apply_to(&mut environment, is_approved);
+    environment
 }
 
 /// What came of a command that ran.

@@ -25,8 +25,8 @@ use skillrein_sandbox::{
 
 use super::{Message, Views, traffic::RunningProxy};
 use crate::{
-    session::{Session, retention::Caches},
-    supervisor::views::forwarded_ports,
+    session::{Session, retention::Caches, secret_files::Masks},
+    supervisor::views::{Version, forwarded_ports},
 };
 
 /// All that a sandbox is built from.
@@ -41,13 +41,13 @@ pub(super) struct SandboxSpec {
 }
 
 impl SandboxSpec {
-    pub fn new(session: &Session<'_>, views: &Views) -> Result<Self> {
+    pub fn new(session: &Session<'_>, views: &Views, masks: &Masks) -> Result<Self> {
         Ok(Self {
-            view: views.current(session)?,
+            view: views.masked(session, masks)?,
             shared: None,
             workspace: session.workspace().clone(),
             scratch: session.scratch.clone(),
-            cache_key: session.active().map(|skill| skill.tree().digest().to_string()).collect(),
+            cache_key: session.acting().map(|skill| skill.tree().digest().to_string()).collect(),
         })
     }
 
@@ -121,7 +121,7 @@ pub struct SandboxPool {
     foreign: Vec<PathBuf>,
     forwards: Vec<u16>,
     /// With the version of the view that it shows.
-    spare: Option<(usize, Receiver<Result<Built>>)>,
+    spare: Option<(Version, Receiver<Result<Built>>)>,
 }
 
 struct SharedNetwork {
@@ -215,14 +215,14 @@ impl SandboxPool {
 
     /// Drops a spare that shows another `version` of the view. Files of other owners are copied in
     /// ahead, and a spare's copy would grow stale.
-    pub(super) fn wants_spare(&mut self, version: usize) -> bool {
-        if let Some(stale) = self.spare.take_if(|(shown, _)| *shown != version) {
+    pub(super) fn wants_spare(&mut self, version: &Version) -> bool {
+        if let Some(stale) = self.spare.take_if(|(shown, _)| shown != version) {
             self.later(move || drop(stale));
         }
         self.spare.is_none() && self.foreign.is_empty()
     }
 
-    pub(super) fn prepare_spare(&mut self, version: usize, spec: SandboxSpec) {
+    pub(super) fn prepare_spare(&mut self, version: Version, spec: SandboxSpec) {
         let Some(shared) = self.shared.as_ref().filter(|_| self.foreign.is_empty()) else { return };
         let (network, deferred, (built, spare)) =
             (Arc::clone(&shared.network), Arc::clone(&shared.deferred), mpsc::channel());
@@ -238,12 +238,12 @@ impl SandboxPool {
     /// The spare with the job attached, if it shows this `version` and can take these streams.
     pub(super) fn take_spare(
         &mut self,
-        version: usize,
+        version: &Version,
         job: &Job,
         streams: &[OwnedFd],
     ) -> Option<Built> {
         let (_, spare) =
-            self.spare.take_if(|(shown, _)| *shown == version && !streams.iter().any(isatty))?;
+            self.spare.take_if(|(shown, _)| shown == version && !streams.iter().any(isatty))?;
         let built = spare.recv().ok()?.ok()?;
         built.mounted.as_ref().ok()?.sandbox.attach(job, streams);
         Some(built)

@@ -81,7 +81,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// A connection is put down to the `newest` command, since all share one network.
+    /// A connection is put down to the `newest` command in the log, since all share one network.
     pub fn answer(
         &mut self,
         session: &mut Session<'_>,
@@ -91,9 +91,9 @@ impl Traffic {
         match event {
             proxy::Event::Wants(endpoint, reply) => {
                 let cause = newest.map_or_else(Cause::default, |job| job.cause.clone());
-                // While the person is asked, nothing else may read or draw on their terminal.
+                // Its own time-outs should not run while the person thinks.
                 let on_terminal =
-                    newest.and_then(Job::confined).filter(|command| command.has_terminal);
+                    newest.and_then(Job::confined).filter(|command| command.relay.is_some());
                 let call = Call::egress(endpoint.clone())
                     .guarded(&session.boot.setup.places, cause.command.as_deref());
                 let _frozen = on_terminal
@@ -131,7 +131,23 @@ impl Traffic {
                     (_, Err(cause)) => request.failed(&mut session.log, cause),
                 }
             }
-            proxy::Event::Published(port) => session.log.note(Event::SandboxPort { port }),
+            // The person's other programs trust whatever answers on a port that they know.
+            proxy::Event::Listening(port, reply) => {
+                let table = session.gate.table();
+                let _ = reply
+                    .send(!table.has_skill() || table.allows_by_name(&format!("listen:{port}")));
+                Ok(())
+            }
+            proxy::Event::Published { inside, on_host } => {
+                session.log.note(Event::SandboxPort { port: on_host })?;
+                if inside != on_host {
+                    session.tell(format!(
+                        "skillrein: outside the sandbox, the server on port {inside} is at http://127.0.0.1:{on_host}/ \
+                         (to keep its port, grant tool.invoke(listen:{inside}))"
+                    ));
+                }
+                Ok(())
+            }
         }
     }
 

@@ -15,7 +15,7 @@ use skillrein_core::{
     audit::Cause,
     base::home::resolve,
     gate::{Call, Delegate, Guard, OpenRequest, Proposal, Target},
-    model::{Kind, Node},
+    model::{Kind, Node, secret_file::SecretFormat},
 };
 use skillrein_sandbox::{KIT, Sight};
 
@@ -31,6 +31,7 @@ use crate::{
         Session,
         delegated_write::DelegatedWrite,
         labels,
+        secret_files::{self, Masks},
         transaction::{self, Changes, Committed},
         unconfined::{self, Before},
     },
@@ -183,14 +184,22 @@ impl Decision<'_, '_> {
                 .skills
                 .iter()
                 .find_map(|skill| Some(skill.bytes().join(skill.holds(&path)?)));
+            let masks = Masks::for_tool(self.session)?;
+            let is_inside = path.starts_with(&self.session.workspace().root);
+            let masked = masks.of(&path).filter(|_| is_inside).map(|file| file.copy.clone());
+            let is_secret =
+                masks.of(&path).is_some() || SecretFormat::of(&path).is_some() && path.is_file();
             let guard = match view.sight(&path) {
                 Sight::Withheld => Guard::Asked,
                 _ if pinned.is_some() => Guard::OfSkill,
+                _ if is_secret && !is_inside && self.session.gate.table().has_skill() => {
+                    Guard::SecretFile
+                }
                 Sight::Shown if !self.is_private_to_commands(&path) => Guard::None,
                 _ if self.agent_says(|agent| agent.may_read(&path)) => Guard::None,
                 _ => Guard::OutOfView,
             };
-            served = Some(pinned.unwrap_or_else(|| path.clone()));
+            served = Some(pinned.or(masked).unwrap_or_else(|| path.clone()));
             calls.push(Call { kind: Kind::FsRead, target: Target::Path(path), guard });
         }
         let request = self.request(calls)?;
@@ -220,12 +229,14 @@ impl Decision<'_, '_> {
                 continue;
             }
             self.pending.ensure_none(|pending| pending.may_write_to(workspace.relative(&path)))?;
+            self.ask_if_masked(&path)?;
             is_behind_view |= self.agent_says(|agent| agent.covers(&path));
             let text = match change {
                 Change::Delete => None,
                 Change::Put(text) => Some(Some(text)),
                 Change::From(source, predict) => {
                     let source = self.locate(&source)?;
+                    self.ask_if_masked(&source)?;
                     Some(
                         draft
                             .text_at(&self.real_file(source), &workspace.root)
@@ -249,9 +260,8 @@ impl Decision<'_, '_> {
 
         let guards = transaction::guards(self.session, &effects, origins);
         for (effect, guard) in effects.iter().zip(&guards) {
-            let is_guarded = || {
-                Call::of_effect(effect, *guard, &self.session.boot.setup.places).guard.is_guarded()
-            };
+            let is_guarded =
+                || Call::of_effect(effect, *guard, self.session.gate.table()).guard.is_guarded();
             if effect.after.as_ref().is_some_and(Node::is_unhashed)
                 && (is_behind_view || is_guarded())
             {
@@ -272,6 +282,14 @@ impl Decision<'_, '_> {
             changes.decide(self.session, |_, proposal| proposal.delegated(scratch_calls))?;
         let write = DelegatedWrite::begin(self.session, grant, origins)?;
         self.delegate(Delegated::Write(write), last_path)
+    }
+
+    /// An edit's result tells what the file holds, and a mask cannot be written to.
+    fn ask_if_masked(&mut self, path: &Path) -> Gated<()> {
+        match Masks::for_tool(self.session)?.of(path) {
+            Some(_) => secret_files::ask(self.session, vec![path.to_owned()], &self.cause),
+            None => Ok(()),
+        }
     }
 
     /// The real file for one that the view shows, which differs where a skill's folder is a link.

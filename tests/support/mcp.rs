@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     io::{BufRead, BufReader, Write},
     process::{Child, ChildStdout, Stdio},
 };
 
 use serde_json::{Value, json};
 
-use crate::support::{Run, World};
+use super::{Run, World, eventually};
 
 pub struct Agent {
     pub child: Child,
@@ -36,6 +37,36 @@ impl World {
         agent.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
         agent
     }
+
+    /// An approved skill where agents find it.
+    pub fn installed(&self, name: &str, files: &[(&str, &str)], caps: &[&str]) {
+        self.sh(&format!("mkdir -p .agents/skills; mv {} .agents/skills", self.skill(name, files)));
+        self.approve(&format!(".agents/skills/{name}"), caps);
+    }
+
+    /// While this is held, a session with no terminal waits for an answer.
+    pub fn watch_questions(&self) -> File {
+        let watchers = File::open(self.write(self.state().join("pending/watchers"), "")).unwrap();
+        watchers.lock_shared().unwrap();
+        watchers
+    }
+
+    /// Takes this choice for the next question, and returns the question without its diff.
+    pub fn approve_next(&self, choice: &str) -> String {
+        let question = eventually("a question", || {
+            let open: Vec<Value> =
+                serde_json::from_str(&self.run(&["pending", "--json"]).ok().stdout).unwrap();
+            open.into_iter().next()
+        });
+        self.run(&["pending", "approve", question["id"].as_str().unwrap(), "--choice", choice])
+            .ok();
+        question["summary"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|line| format!("{}\n", line.as_str().unwrap()))
+            .collect()
+    }
 }
 
 impl Agent {
@@ -57,6 +88,12 @@ impl Agent {
             self.early.insert(reply["id"].as_u64().unwrap(), reply["result"].clone());
         }
         self.early.remove(&id).unwrap()
+    }
+
+    pub fn activate(&mut self, skill: &str) {
+        let call =
+            self.request("tools/call", json!({"name": "read_skill", "arguments": {"name": skill}}));
+        self.finish(call).ok();
     }
 
     pub fn start(&mut self, command: &str) -> Call {

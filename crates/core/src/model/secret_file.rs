@@ -1,0 +1,354 @@
+//! Files that hold secrets: telling them by name, and making a copy with placeholders for the values.
+
+use std::{collections::HashMap, path::Path};
+
+use serde_json::Value;
+
+use super::{NameList, secrets};
+use crate::base::files;
+
+/// What stands where a value was.
+pub const PLACEHOLDER: &str = "skillrein-placeholder";
+const HEADING: &str =
+    "# While a skill is active, skillrein shows placeholders for this file's values.\n";
+
+/// A part of a name, between dots, dashes or underscores, that marks a file meant to be shared.
+static EXAMPLES: NameList =
+    NameList::new("example examples sample template tmpl tpl dist defaults schema");
+/// A file with such an extension is a program or a page about secrets, or is encrypted.
+static NOT_SECRET_EXTENSIONS: NameList = NameList::new(
+    "js cjs mjs ts cts mts jsx tsx py pyc rb go rs php java kt cs c h md rst html \
+    pub enc gpg age vault",
+);
+static VARIABLES: NameList = NameList::new(
+    ".env .env.* .env-* .env_* *.env *.env.* .envrc .envrc.* .flaskenv .dev.vars .dev.vars.* \
+    .secrets .secrets.* *.tfvars secrets.toml secrets.yaml secrets.yml secrets.ini secrets.properties \
+    credentials credentials.toml credentials.yaml credentials.yml credentials.ini keystore.properties \
+    key.properties kubeconfig *.kubeconfig .s3cfg .boto .my.cnf rclone.conf",
+);
+static SETTINGS: NameList = NameList::new(
+    ".npmrc .yarnrc .yarnrc.yml .pypirc pip.conf .terraformrc bunfig.toml gradle.properties \
+    local.properties .sentryclirc",
+);
+static DOCUMENTS: NameList = NameList::new(
+    "credentials.json credentials.*.json *-credentials.json *_credentials.json \
+    .credentials.json secrets.json secrets.*.json client_secret*.json token.json auth.json .dockercfg \
+    .dockerconfigjson local.settings.json *.tfstate *.tfstate.* *.tfvars.json",
+);
+static OPAQUE: NameList = NameList::new(
+    ".netrc _netrc .git-credentials .pgpass .htpasswd .vault-token .vault_pass* .vault-pass* \
+    master.key *.p12 *.pfx *.jks *.keystore *.kdbx *.ppk *.keytab token.pickle",
+);
+/// Only its contents tell such a file from a certificate, a slide deck or a list of keys.
+static KEYS: NameList = NameList::new(
+    "*.pem *.key *.p8 *.asc id_* *_rsa *_dsa *_ecdsa *_ed25519 *key *key.txt *key*.json \
+    *service*account*.json *adminsdk*.json",
+);
+/// Keys in these folders were made for tests.
+const TEST_DATA: [&str; 4] = ["testdata", "test-data", "fixtures", "__fixtures__"];
+
+/// Values that tell nobody anything.
+static PLAIN_WORDS: NameList = NameList::new(
+    "true false yes no on off null none development dev production prod staging test \
+    testing local debug info warn warning error trace localhost 127.0.0.1 0.0.0.0 utf-8 utf8 utc",
+);
+/// Bundlers put variables with these prefixes into the page that they publish.
+const PUBLISHED: [&str; 7] =
+    ["NEXT_PUBLIC_", "NUXT_PUBLIC_", "EXPO_PUBLIC_", "PUBLIC_", "VITE_", "REACT_APP_", "GATSBY_"];
+
+/// How a secret file is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecretFormat {
+    /// A name and a value on each line. Any value may be a secret.
+    Variables,
+    /// A tool's settings, of which only the credentials are secret.
+    Settings,
+    /// JSON, in which any text may be a secret.
+    Document,
+    /// It is secret if it holds a private key.
+    Key,
+    /// All of it is secret.
+    Opaque,
+}
+
+/// A secret file as a skill sees it.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Masked {
+    pub text: String,
+    /// The values that it leaves out.
+    pub values: Vec<String>,
+}
+
+impl SecretFormat {
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        if name == "config" && path.ends_with(".git/config") {
+            return Some(Self::Settings);
+        }
+        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+        if NOT_SECRET_EXTENSIONS.has(extension) {
+            return None;
+        }
+        let formats = [
+            (&DOCUMENTS, Self::Document),
+            (&SETTINGS, Self::Settings),
+            (&VARIABLES, Self::Variables),
+            (&OPAQUE, Self::Opaque),
+            (&KEYS, Self::Key),
+        ];
+        let (_, format) = formats.into_iter().find(|(patterns, _)| patterns.has(&name))?;
+        let is_for_tests = format == Self::Key
+            && path.iter().any(|folder| TEST_DATA.iter().any(|name| folder == *name));
+        (!is_example(path) && !is_for_tests).then_some(format)
+    }
+
+    /// `None` if the bytes hold nothing to hide. A value that the `example` beside the file has
+    /// under the same name is no secret.
+    pub fn mask(self, bytes: &[u8], example: &str) -> Option<Masked> {
+        let text = files::decode_lossy(bytes);
+        let whole =
+            || Masked { text: format!("{PLACEHOLDER}\n"), values: vec![text.trim().into()] };
+        let masked = match self {
+            _ if text.trim().is_empty() => return None,
+            Self::Variables => mask_variables(&text, example),
+            Self::Settings => mask_settings(&text),
+            Self::Key if !holds_key(&text) => return None,
+            Self::Document | Self::Key => mask_document(&text).unwrap_or_else(whole),
+            Self::Opaque => whole(),
+        };
+        Some(masked).filter(|masked| masked.values.iter().any(|value| value != PLACEHOLDER))
+    }
+}
+
+pub fn is_example(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    name.split(['.', '-', '_']).any(|part| EXAMPLES.has(part))
+}
+
+/// Whether a variable's value is too common to be a secret, unless its name says that it is one.
+pub fn is_plain_value(name: &str, value: &str) -> bool {
+    let is_number = value.len() <= 5 && value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_local = url::Url::parse(value).is_ok_and(|url| {
+        matches!(url.host_str(), Some("localhost" | "127.0.0.1"))
+            && url.query().is_none()
+            && url.fragment().is_none()
+            && url.path().len() <= 16
+    });
+    let is_plain = is_number
+        || is_local
+        || PLAIN_WORDS.has(&value.to_ascii_lowercase())
+        || PUBLISHED.iter().any(|prefix| name.starts_with(prefix));
+    value.is_empty() || is_plain && !secrets::is_credential(name, value)
+}
+
+/// A key in armour, or a bare one: a single line that is all one long word.
+fn holds_key(text: &str) -> bool {
+    let word = text.trim();
+    let is_bare = (20..=512).contains(&word.len()) && word.bytes().all(|b| b.is_ascii_graphic());
+    text.contains("PRIVATE KEY")
+        || text.contains("AGE-SECRET-KEY-")
+        || is_bare && !word.starts_with(['{', '['])
+}
+
+/// `NAME=value`, `export NAME=value`, `name = value` or `name: value`.
+struct Assignment<'a> {
+    /// All that comes before the value.
+    start: &'a str,
+    name: &'a str,
+    written: &'a str,
+}
+
+impl<'a> Assignment<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (left, right) = line.split_at_checked(line.find(['=', ':'])?)?;
+        let written = right.get(1..)?.trim_start();
+        let name = left.trim().trim_start_matches("export ").trim_start_matches("- ").trim();
+        let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.len() <= 64
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
+        // The last line of a key in base64 ends like an assignment of nothing.
+        let is_base64 = right.trim_end().bytes().all(|byte| byte == b'=')
+            && name.contains(|c: char| c.is_ascii_lowercase())
+            && !name.contains('_');
+        let start = line.strip_suffix(written)?;
+        (is_name && !is_base64).then_some(Self { start, name, written: written.trim_end() })
+    }
+
+    fn quote(&self) -> Option<char> {
+        self.written.chars().next().filter(|first| "\"'`".contains(*first))
+    }
+
+    /// Without its quotes, and without a comment after it.
+    fn value(&self) -> &'a str {
+        match self.quote() {
+            Some(quote) => self.written.split(quote).nth(1).unwrap_or_default(),
+            None => self.written.split(" #").next().unwrap_or_default().trim_end(),
+        }
+    }
+
+    /// The quote that later lines still have to close.
+    fn open_quote(&self) -> Option<char> {
+        self.quote().filter(|quote| self.written.matches(*quote).count() % 2 == 1)
+    }
+
+    fn with_value(&self, value: &str) -> String {
+        let quote = self.quote().map(String::from).unwrap_or_default();
+        format!("{}{quote}{value}{quote}\n", self.start)
+    }
+}
+
+/// Only what is understood is copied. Comments are not, since they often hold an earlier key.
+fn mask_variables(text: &str, example: &str) -> Masked {
+    let assignments = example.lines().rev().filter_map(Assignment::parse);
+    let shared = HashMap::<_, _>::from_iter(assignments.map(|it| (it.name, it.value())));
+    let (mut masked, mut open_quote) = (Masked { text: HEADING.into(), values: Vec::new() }, None);
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        if let Some(quote) = open_quote {
+            open_quote = Some(quote).filter(|quote| !line.contains(*quote));
+        } else if let Some(assignment) = Assignment::parse(line) {
+            let (name, value) = (assignment.name, assignment.value());
+            open_quote = assignment.open_quote();
+            let is_whole = assignment.written.trim_matches(['"', '\'']) == value;
+            let is_public = is_plain_value(name, value) || shared.get(name) == Some(&value);
+            if is_public && open_quote.is_none() {
+                masked.text += &assignment.with_value(value);
+                let rest = (!is_whole
+                    && may_hold_value(&assignment.written.replacen(value, "", 1)))
+                .then(|| line.to_owned());
+                masked.values.extend(rest);
+            } else {
+                masked.text += &assignment.with_value(PLACEHOLDER);
+                masked.values.push(value.to_owned());
+            }
+        } else if line.starts_with('[') && line.trim_end().ends_with(']') {
+            masked.text += &format!("{line}\n");
+        } else if may_hold_value(line) {
+            masked.values.push(line.to_owned());
+        }
+    }
+    masked
+}
+
+/// For a comment, or another line that is no assignment.
+fn may_hold_value(line: &str) -> bool {
+    let is_long = |word: &str| {
+        word.len() >= 16 && !word.starts_with("http") && word.contains(char::is_alphanumeric)
+    };
+    line.contains('=') || line.split_whitespace().any(is_long) || secrets::find(line).is_some()
+}
+
+fn mask_settings(text: &str) -> Masked {
+    let mut masked = Masked::default();
+    for line in text.lines() {
+        // An `.npmrc` has colons in its names, and YAML has no equals sign.
+        let (name, written) = line.split_once('=').or(line.split_once(": ")).unwrap_or(("", line));
+        let value = written.trim().trim_matches(['"', '\'']);
+        let is_secret = secrets::is_credential(name.trim(), value) || secrets::find(line).is_some();
+        let is_reference = value.starts_with("${") && value.ends_with('}');
+        let is_switch = PLAIN_WORDS.has(value) || value.is_empty() || name.trim() == "signingkey";
+        if !is_secret || is_reference || is_switch {
+            masked.text += &format!("{line}\n");
+            continue;
+        }
+        // A registry or a remote keeps its address.
+        let login = value.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0));
+        let secret = login.unwrap_or(value);
+        let in_name = name.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0));
+        let line = in_name
+            .into_iter()
+            .chain([secret])
+            .fold(line.to_owned(), |line, secret| line.replace(secret, PLACEHOLDER));
+        masked.text += &format!("{line}\n");
+        masked.values.push(secret.to_owned());
+    }
+    masked
+}
+
+fn mask_document(text: &str) -> Option<Masked> {
+    fn hide(value: &mut Value, values: &mut Vec<String>) {
+        match value {
+            Value::String(text) if !text.is_empty() => {
+                values.push(std::mem::replace(text, PLACEHOLDER.to_owned()));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| hide(item, values)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| hide(field, values)),
+            _ => {}
+        }
+    }
+    let (mut document, mut values) =
+        (serde_json::from_str(text).ok().filter(Value::is_object)?, Vec::new());
+    hide(&mut document, &mut values);
+    Some(Masked { text: format!("{document:#}\n"), values })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masked(path: &str, text: impl AsRef<[u8]>) -> Option<String> {
+        let masked = SecretFormat::of(Path::new(path))?.mask(text.as_ref(), "NAME=shop\n")?;
+        Some(masked.text.replace(HEADING, "").replace(PLACEHOLDER, "?"))
+    }
+
+    #[test]
+    fn variables_keep_their_names_and_only_plain_values() {
+        let text = "# OLD=live0\nexport A='live1' # live2\nPORT=3000\nPIN_PASS=1234\nNAME=shop\n\
+                    URL=http://localhost:3000\nDB=postgres://u:live3@localhost/d\nEMPTY=\n\
+                    KEY=\"-----BEGIN\nlive4=\nLIVE5=x\n-----END\"\nlive6Zq==\nVITE_TITLE=Hi\nVITE_KEY=live7\n";
+        let expected = "export A='?'\nPORT=3000\nPIN_PASS=?\nNAME=shop\nURL=http://localhost:3000\n\
+                        DB=?\nEMPTY=\nKEY=\"?\"\nVITE_TITLE=Hi\nVITE_KEY=?\n";
+        assert_eq!(masked("app/.env.local", text).unwrap(), expected);
+
+        let crlf = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16 = Vec::from_iter(crlf.encode_utf16().flat_map(u16::to_le_bytes));
+        assert_eq!([masked(".env", crlf).unwrap(), masked(".env", utf16).unwrap()], [expected; 2]);
+    }
+
+    #[test]
+    fn each_kind_of_file_loses_its_values() {
+        for (path, text, expected) in [
+            (".env", "PORT=1 # was KEY=live\n", "PORT=1\n"),
+            ("prod.tfvars", "password = \"live\"\n", "password = \"?\"\n"),
+            ("secrets.yaml", "db:\n  user: live\n", "db:\n  user: ?\n"),
+            (
+                ".npmrc",
+                "fund=false\n//r.test/:_authToken=live\n",
+                "fund=false\n//r.test/:_authToken=?\n",
+            ),
+            (".yarnrc.yml", "npmAuthToken: \"live\"\n", "npmAuthToken: \"?\"\n"),
+            (".git/config", "\turl = https://u:live@h.test/r\n", "\turl = https://?@h.test/r\n"),
+            (".git/config", "[url \"https://live@h.test/\"]\n", "[url \"https://?@h.test/\"]\n"),
+            (".git/config", "\textraheader = AUTHORIZATION: basic live\n", "\textraheader = ?\n"),
+            (
+                "terraform.tfstate",
+                r#"{"a": ["live", 4]}"#,
+                "{\n  \"a\": [\n    \"?\",\n    4\n  ]\n}\n",
+            ),
+            ("credentials.json", "{live", "?\n"),
+            ("deploy_key", "-----BEGIN OPENSSH PRIVATE KEY-----\nlive\n", "?\n"),
+            ("config/credentials/production.key", "0123456789abcdef0123456789abcdef\n", "?\n"),
+            (".netrc", "machine h.test password live", "?\n"),
+        ] {
+            assert_eq!(masked(path, text).as_deref(), Some(expected), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_file_with_nothing_to_hide_is_left_as_it_is() {
+        for (path, text) in [
+            (".env.example", "KEY=live"),
+            ("sample.env", "KEY=live"),
+            ("app.env.ts", "KEY=live"),
+            (".env", "# The port.\nPORT=3000\nNAME=shop\n"),
+            (".env", "KEY=skillrein-placeholder\n"),
+            (".envrc", "use flake\n"),
+            (".npmrc", "//r.test/:_authToken=${NPM_TOKEN}\nalways-auth=true\n"),
+            (".git/config", "[remote \"o\"]\n\turl = ssh://git@h.test/r\n\tsigningkey = ABC\n"),
+            ("ca.pem", "-----BEGIN CERTIFICATE-----\nabc\n"),
+            ("tests/fixtures/a.pem", "-----BEGIN PRIVATE KEY-----\nabc\n"),
+            ("hotkeys.json", r#"{"copy":"ctrl+c","paste":"ctrl+v"}"#),
+        ] {
+            assert_eq!(masked(path, text), None, "{path}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a skill's write may do later, where the gate cannot tell that from the file's name.
+
+use std::{
+    collections::HashSet,
+    env,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+use skillrein_core::{
+    base::{files, home::resolve},
+    gate::Guard,
+    model::{Effect, Node, secret_file::SecretFormat},
+};
+
+use super::read_text;
+use crate::Bootstrap;
+
+/// One of these is at the top of each Python environment.
+const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+/// The scripts that npm runs by itself during an install.
+const INSTALL_SCRIPTS: [&str; 8] = [
+    "preinstall",
+    "install",
+    "postinstall",
+    "prepublish",
+    "preprepare",
+    "prepare",
+    "postprepare",
+    "dependencies",
+];
+
+pub struct RunsLater<'a> {
+    boot: &'a Bootstrap,
+    /// The workspace's folders that are on the person's PATH.
+    on_path: Vec<PathBuf>,
+    /// The folders that this transaction makes environments.
+    new_environments: HashSet<PathBuf>,
+}
+
+impl<'a> RunsLater<'a> {
+    pub fn new(boot: &'a Bootstrap, effects: &[Effect]) -> Self {
+        let (workspace, search) = (&boot.workspace, env::var_os("PATH").unwrap_or_default());
+        let on_path = env::split_paths(&search).map(|dir| boot.cwd.join(dir));
+        let marks = effects
+            .iter()
+            .filter(|effect| ENVIRONMENT_MARKS.iter().any(|mark| effect.path.ends_with(mark)));
+        Self {
+            boot,
+            on_path: on_path
+                .filter(|dir| dir.starts_with(&workspace.root))
+                .map(|dir| resolve(&dir))
+                .collect(),
+            new_environments: marks
+                .map(|mark| files::parent(&workspace.absolute(&mark.path)).to_owned())
+                .collect(),
+        }
+    }
+
+    /// `staged` is the new file, if the effect has one.
+    pub fn guard(&self, path: &Path, effect: &Effect, staged: Option<&Path>) -> Guard {
+        let (folder, places) = (files::parent(path), &self.boot.setup.places);
+        let is_program = match &effect.after {
+            Some(Node::File { mode, .. }) => mode.bits() & 0o111 != 0,
+            node => matches!(node, Some(Node::Symlink { .. })),
+        };
+        let is_file = effect.after.as_ref().is_some_and(|node| !node.is_dir());
+        match staged {
+            // The link's name is all that marks what it leads to.
+            _ if matches!(effect.before, Some(Node::Symlink { .. }))
+                && SecretFormat::of(&effect.path).is_some() =>
+            {
+                Guard::SecretFile
+            }
+            _ if is_file
+                && folder.ends_with("bin")
+                && self.is_environment(files::parent(folder)) =>
+            {
+                places.guard_for_program(&path.file_name().unwrap_or_default().to_string_lossy())
+            }
+            _ if is_program
+                && !folder.ends_with("node_modules/.bin")
+                && self.on_path.iter().any(|dir| dir == folder) =>
+            {
+                Guard::Protected
+            }
+            Some(new) if path.ends_with("package.json") && adds_install_script(path, new) => {
+                Guard::Protected
+            }
+            _ => Guard::None,
+        }
+    }
+
+    fn is_environment(&self, folder: &Path) -> bool {
+        self.new_environments.contains(folder)
+            || ENVIRONMENT_MARKS.iter().any(|mark| folder.join(mark).exists())
+    }
+}
+
+fn adds_install_script(real: &Path, new: &Path) -> bool {
+    if real.iter().any(|name| name == "node_modules" || name == "site-packages") {
+        return false;
+    }
+    let parse =
+        |text: String| serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).ok();
+    // A package manager may read what we cannot.
+    let Some(new) = read_text(new).and_then(parse) else { return true };
+    let old = read_text(real).and_then(parse).unwrap_or_default();
+    INSTALL_SCRIPTS.iter().any(|name| {
+        let [old, new] = [&old, &new]
+            .map(|package| package.get("scripts").and_then(|scripts| scripts.get(name)));
+        new.is_some() && new != old
+    })
+}

@@ -1,0 +1,333 @@
+//! The versions of secret files among a repository's objects. For each, a command gets an object with
+//! placeholders under the same id, and a pack that holds one is replaced by a copy without it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, Seek, Write},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, symlink},
+    },
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use serde::{Deserialize, Serialize};
+use skillrein_core::{
+    admitted::fill_once,
+    audit::Workspace,
+    base::{Context, Error, Result, files},
+    model::{Hash, RawPath},
+};
+use skillrein_sandbox::system_git;
+
+use super::{
+    example_for,
+    repository::{Repository, Wanted, loose_name},
+};
+use crate::session::{read_text, retention};
+
+const SEARCHED: &str = "searched.json";
+
+/// How far the history has been searched, so that only new commits are read.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Searched {
+    paths: BTreeSet<RawPath>,
+    /// The commits that references and reflogs led to.
+    tips: BTreeSet<String>,
+    /// Each version that was found, with its path and whether it has something to hide.
+    versions: BTreeMap<String, (RawPath, bool)>,
+}
+
+pub struct History<'a> {
+    repository: &'a Repository,
+    cache: PathBuf,
+    /// The hash that the repository names objects by.
+    format: &'static str,
+}
+
+impl<'a> History<'a> {
+    pub fn open(workspace: &Workspace, repository: &'a Repository) -> Result<Self> {
+        let cache = retention::cached(workspace, &format!("history {:?}", repository.own));
+        files::private_dir(&cache)?;
+        let config =
+            read_text(&repository.common.join("config")).unwrap_or_default().to_lowercase();
+        let is_sha256 =
+            config.lines().any(|line| line.contains("objectformat") && line.contains("sha256"));
+        Ok(Self { repository, cache, format: if is_sha256 { "sha256" } else { "sha1" } })
+    }
+
+    /// The ids of these files' versions that have something to hide, each with its stand-in.
+    pub fn stand_ins(
+        &self,
+        wanted: &BTreeMap<PathBuf, Wanted>,
+    ) -> Result<BTreeMap<String, PathBuf>> {
+        let file = self.cache.join(SEARCHED);
+        let known: Searched = fs::read(&file)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default();
+        let mut searched = known.clone();
+        let mut found = self.search(&mut searched, wanted.keys())?;
+        for (path, Wanted { blobs, .. }) in wanted {
+            for id in blobs.iter().filter(|id| !known.versions.contains_key(*id)) {
+                found.extend(self.has(id)?.then(|| (id.clone(), path.clone())));
+            }
+        }
+        for (id, path) in found {
+            if let Some(wanted) = wanted.get(&path).filter(|_| !searched.versions.contains_key(&id))
+            {
+                let is_secret = self.make_stand_in(&id, &path, wanted)?;
+                searched.versions.insert(id, (path.into(), is_secret));
+            }
+        }
+        if searched != known {
+            files::save_json(&file, &searched)?;
+        }
+        let secret = searched
+            .versions
+            .into_iter()
+            .filter(|(_, (path, is_secret))| *is_secret && wanted.contains_key(&**path));
+        Ok(secret.map(|(id, _)| (id.clone(), self.cache.join(id))).collect())
+    }
+
+    /// The versions at these `paths` in the commits that have not been searched for them.
+    fn search<'p>(
+        &self,
+        searched: &mut Searched,
+        paths: impl Iterator<Item = &'p PathBuf>,
+    ) -> Result<Vec<(String, PathBuf)>> {
+        let paths = BTreeSet::from_iter(paths.cloned().map(RawPath));
+        if !paths.is_subset(&searched.paths) {
+            searched.tips.clear();
+        }
+        let listed =
+            run(self.git().args(["rev-list", "--no-walk=unsorted", "--all", "--reflog"]), b"")?;
+        let tips = BTreeSet::from_iter(String::from_utf8_lossy(&listed).lines().map(str::to_owned));
+        if tips.is_subset(&searched.tips) {
+            return Ok(Vec::new());
+        }
+        let new = tips.difference(&searched.tips).map(|tip| format!("{tip}\n"));
+        let revisions =
+            String::from_iter(new.chain(searched.tips.iter().map(|tip| format!("^{tip}\n"))));
+        let mut git = self.git();
+        git.args([
+            "rev-list",
+            "--objects",
+            "--full-history",
+            "--ignore-missing",
+            "--missing=allow-any",
+            "--stdin",
+            "--",
+        ]);
+        let objects =
+            run(git.args(paths.iter().map(|path| path.as_os_str())), revisions.as_bytes())?;
+        let version = |line: &[u8]| {
+            let (id, name) = line.split_at(line.iter().position(|byte| *byte == b' ')?);
+            // Git cuts a name short at a newline.
+            let is_named = |path: &&RawPath| {
+                path.as_os_str().as_bytes().split(|byte| *byte == b'\n').next() == name.get(1..)
+            };
+            Some((
+                String::from_utf8_lossy(id).into_owned(),
+                paths.iter().find(is_named)?.to_path_buf(),
+            ))
+        };
+        let found = objects.split(|byte| *byte == b'\n').filter_map(version).collect();
+        (searched.tips, searched.paths) = (tips, paths);
+        Ok(found)
+    }
+
+    /// False if that version has nothing to hide.
+    fn make_stand_in(&self, id: &str, path: &Path, wanted: &Wanted) -> Result<bool> {
+        let object = run(
+            self.git().args(["cat-file", "--batch=%(objecttype)"]),
+            format!("{id}\n").as_bytes(),
+        )?;
+        // The path may once have been a folder, or a submodule.
+        let Some(bytes) =
+            object.strip_prefix(b"blob\n").and_then(|bytes| bytes.strip_suffix(b"\n"))
+        else {
+            return Ok(false);
+        };
+        let example =
+            example_for(&self.repository.top.join(path)).and_then(|file| read_text(&file));
+        let Some(masked) = wanted.format.mask(bytes, &example.unwrap_or_default()) else {
+            return Ok(false);
+        };
+        let (scratch, mut git) = self.scratch_repository()?;
+        let written = run(git.args(["hash-object", "-w", "--stdin"]), masked.text.as_bytes())?;
+        let object = scratch
+            .path()
+            .join("objects")
+            .join(loose_name(String::from_utf8_lossy(&written).trim()));
+        fs::rename(&object, self.cache.join(id)).at("keep", &object).map(|()| true)
+    }
+
+    /// The files of each pack that has any of these objects, each with the same of a pack without them.
+    pub fn packs_without(&self, ids: &BTreeSet<String>) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let mut replaced = Vec::new();
+        for index in self.pack_indexes() {
+            let mut held = BTreeSet::new();
+            for id in ids {
+                held.extend(index_has(&index, id).at("read", &index)?.then_some(id.as_str()));
+            }
+            if !held.is_empty() {
+                let folder =
+                    self.cache.join(format!("{:.16}", Hash::of(format!("{index:?}{held:?}"))));
+                fill_once(&folder, |draft| self.repack(&index, &held, draft))?;
+                replaced.extend(
+                    ["pack", "idx"].map(|kind| (index.with_extension(kind), folder.join(kind))),
+                );
+            }
+        }
+        // It has the real packs' offsets, and libgit2 reads it whatever the settings say.
+        let index = self.repository.common.join("objects/pack/multi-pack-index");
+        if !replaced.is_empty() && index.exists() {
+            let empty = self.cache.join("empty");
+            fs::write(&empty, "").at("write", &empty)?;
+            replaced.push((index, empty));
+        }
+        Ok(replaced)
+    }
+
+    fn repack(&self, index: &Path, left_out: &BTreeSet<&str>, folder: &Path) -> Result<()> {
+        let listing = run(
+            self.git().args(["show-index", &format!("--object-format={}", self.format)]),
+            &fs::read(index).at("read", index)?,
+        )?;
+        let listing = String::from_utf8_lossy(&listing);
+        let ids = listing
+            .lines()
+            .filter_map(|line| line.split(' ').nth(1))
+            .filter(|id| !left_out.contains(id));
+        let (scratch, mut git) = self.scratch_repository()?;
+        let borrow = || {
+            symlink(self.repository.common.join("objects"), scratch.path().join("real"))?;
+            fs::write(scratch.path().join("objects/info/alternates"), "../real\n")
+        };
+        borrow().at("prepare", &scratch)?;
+        // With no window, it copies the deltas that there are and searches for no others.
+        git.args(["pack-objects", "--quiet", "--window=0", "--delta-base-offset"])
+            .arg(scratch.path().join("new"));
+        let name = run(&mut git, String::from_iter(ids.flat_map(|id| [id, "\n"])).as_bytes())?;
+        let name = String::from_utf8_lossy(&name);
+        ["pack", "idx"].iter().try_for_each(|kind| {
+            fs::rename(
+                scratch.path().join(format!("new-{}.{kind}", name.trim())),
+                folder.join(kind),
+            )
+            .at("keep a copy of", index)
+        })
+    }
+
+    fn has(&self, id: &str) -> Result<bool> {
+        for index in self.pack_indexes() {
+            if index_has(&index, id).at("read", &index)? {
+                return Ok(true);
+            }
+        }
+        Ok(self.repository.common.join("objects").join(loose_name(id)).exists())
+    }
+
+    fn pack_indexes(&self) -> Vec<PathBuf> {
+        let mut all = files::children(&self.repository.common.join("objects/pack"));
+        all.retain(|file| {
+            file.extension() == Some(OsStr::new("idx")) && file.with_extension("pack").is_file()
+        });
+        all.sort();
+        all
+    }
+
+    /// It fetches nothing and runs no hook, whatever the repository's configuration says.
+    fn git(&self) -> Command {
+        let mut git = git_in(&self.repository.own);
+        git.args([
+            "--no-replace-objects",
+            "--literal-pathspecs",
+            "-c",
+            "core.fsmonitor=false",
+            "-c",
+            "protocol.allow=never",
+        ]);
+        git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
+        git
+    }
+
+    /// An empty one of our own, since git writes its temporary files among a repository's objects.
+    fn scratch_repository(&self) -> Result<(tempfile::TempDir, Command)> {
+        let make = || {
+            let folder = tempfile::tempdir_in(&self.cache)?;
+            let at = |name: &str| folder.path().join(name);
+            ["objects/info", "objects/pack", "refs"]
+                .iter()
+                .try_for_each(|name| fs::create_dir_all(at(name)))?;
+            fs::write(at("HEAD"), "ref: refs/heads/none\n")?;
+            let config = format!(
+                "[core]\nrepositoryformatversion=1\n[extensions]\nobjectformat={}\n",
+                self.format
+            );
+            fs::write(at("config"), config).map(|()| folder)
+        };
+        let folder = make().at("create a folder in", &self.cache)?;
+        let git = git_in(folder.path());
+        Ok((folder, git))
+    }
+}
+
+/// With none of the person's variables and settings, which could point it elsewhere.
+fn git_in(folder: &Path) -> Command {
+    let mut git = system_git();
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"GIT_")) {
+        git.env_remove(name);
+    }
+    git.current_dir("/").env("GIT_DIR", folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    git
+}
+
+fn run(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
+    let mut start = || {
+        // A pipe could fill up while git waits for its output to be read.
+        let mut file =
+            File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
+        file.write_all(input).and_then(|()| file.rewind())?;
+        git.stdin(file).stderr(Stdio::piped()).output()
+    };
+    let output = start().doing("run git")?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(Error::runtime(format!("git failed: {}", complaint.lines().last().unwrap_or_default())))
+}
+
+/// Whether a pack's index lists the object. gitformat-pack(5) has the layout of version 2.
+pub fn index_has(index: &Path, id: &str) -> io::Result<bool> {
+    const FANOUT: usize = 8;
+    const NAMES: usize = FANOUT + 256 * 4;
+    let (file, id, mut head) =
+        (File::open(index)?, hex::decode(id).map_err(io::Error::other)?, [0; NAMES]);
+    file.read_exact_at(&mut head, 0)?;
+    let Some(fanout) = head.strip_prefix(b"\xfftOc\0\0\0\x02") else {
+        return Err(io::Error::other("it is not of version 2"));
+    };
+    let counts = Vec::from_iter(
+        fanout.as_chunks().0.iter().map(|count| u32::from_be_bytes(*count) as usize),
+    );
+    let first = usize::from(id.first().copied().unwrap_or_default());
+    let up_to = |byte: Option<usize>| byte.and_then(|byte| counts.get(byte)).copied().unwrap_or(0);
+    let mut name = vec![0; id.len()];
+    let (mut low, mut high) = (up_to(first.checked_sub(1)), up_to(Some(first)));
+    while low < high {
+        let middle = low.midpoint(high);
+        file.read_exact_at(&mut name, (NAMES + middle * id.len()) as u64)?;
+        match name.cmp(&id) {
+            std::cmp::Ordering::Equal => return Ok(true),
+            std::cmp::Ordering::Less => low = middle + 1,
+            std::cmp::Ordering::Greater => high = middle,
+        }
+    }
+    Ok(false)
+}

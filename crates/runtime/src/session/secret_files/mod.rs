@@ -1,0 +1,231 @@
+//! While a skill is active, each secret file is masked by a copy with placeholders, unless a manifest,
+//! a rule or the person has named it.
+
+mod finder;
+mod history;
+mod placeholders;
+mod question;
+mod repository;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use placeholders::{refuse_over_values, restore_indexes};
+pub use question::{after_command, ask};
+use skillrein_core::{
+    audit::git_index::blob_id,
+    base::{Context, Error, Result, files, nofollow, stamp::Stamp},
+    gate::Call,
+    model::{
+        Hash,
+        secret_file::{Masked, PLACEHOLDER, SecretFormat, is_example},
+    },
+};
+use skillrein_sandbox::{Environment, MASKS, MAX_MATCHES, View};
+
+use self::{finder::Finder, repository::GitMasks};
+use super::{Session, read_text};
+
+/// Nothing of a larger file is shown.
+const MAX_READ: u64 = 64 << 20;
+/// A shorter value in a variable is a coincidence.
+const SHORTEST_VALUE: usize = 8;
+const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
+
+#[derive(Default)]
+pub struct SecretFiles {
+    finder: Finder,
+    /// What is secret for what it was, or was a copy of, and not for its name.
+    also: BTreeMap<PathBuf, SecretFormat>,
+    read: HashMap<PathBuf, LastRead>,
+    /// What commands have been shown of repositories, for when their writes are judged.
+    shown_to_git: Vec<Arc<GitMasks>>,
+    /// The files that the person was asked about, and those that a notice has named.
+    asked: HashSet<PathBuf>,
+    noticed: HashSet<PathBuf>,
+}
+
+struct LastRead {
+    /// The file's, and its example's.
+    stamps: [Option<Stamp>; 2],
+    /// Absent if it held nothing to hide.
+    file: Option<Arc<SecretFile>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct SecretFile {
+    pub path: PathBuf,
+    /// The copy with placeholders.
+    pub copy: PathBuf,
+    format: SecretFormat,
+    values: Vec<String>,
+    /// What git would call it, and its copy.
+    blob: String,
+    copy_blob: String,
+}
+
+/// What is kept from the calls that are being judged now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Masks {
+    pub files: Vec<Arc<SecretFile>>,
+    /// Files with a secret's name and nothing to hide, whose earlier versions may have.
+    emptied: Vec<(PathBuf, SecretFormat)>,
+    unlisted: Vec<PathBuf>,
+    git: Option<Arc<GitMasks>>,
+}
+
+impl Masks {
+    /// For a tool, which reads no git objects.
+    pub fn for_tool(session: &mut Session<'_>) -> Result<Self> {
+        if !session.gate.table().has_skill() {
+            return Ok(Self::default());
+        }
+        let found = session.secret_files.finder.search(&session.boot.workspace.root);
+        let mut masks = Self { unlisted: found.unlisted, ..Self::default() };
+        let linked = session
+            .boot
+            .setup
+            .places
+            .repository
+            .iter()
+            .map(|dir| (dir.join("config"), SecretFormat::Settings));
+        let mut pending = Vec::from_iter(
+            found.files.into_iter().chain(linked).chain(session.secret_files.also.clone()),
+        );
+        let mut seen = HashSet::new();
+        while let Some((named, format)) = pending.pop() {
+            let Some(path) = named.canonicalize().ok().filter(|path| path.is_file()) else {
+                continue;
+            };
+            let is_named =
+                |path: &Path| session.gate.would_approve(&Call::read_secret_file(path.to_owned()));
+            // A skill's own files were reviewed with it.
+            let is_of_skill = session.skills.iter().any(|skill| skill.holds(&path).is_some());
+            if is_of_skill || is_named(&named) || is_named(&path) || !seen.insert(path.clone()) {
+                continue;
+            }
+            match read(session, &path, format, &mut pending)? {
+                Some(file) => masks.files.push(file),
+                None if format != SecretFormat::Key => masks.emptied.push((path, format)),
+                None => {}
+            }
+        }
+        masks.files.sort_by(|a, b| a.path.cmp(&b.path));
+        if masks.files.len() + masks.unlisted.len() > MAX_MATCHES {
+            return Err(Error::runtime("the workspace has more than 2,000 secret files, which is too many to keep from a skill")
+                .help("move them out, or choose a smaller folder with --workspace"));
+        }
+        Ok(masks)
+    }
+
+    /// `base` is the command's view so far.
+    pub fn for_command(session: &mut Session<'_>, base: &View) -> Result<Self> {
+        let mut masks = Self::for_tool(session)?;
+        masks.git = GitMasks::of(session, &masks, base)?.map(Arc::new);
+        let shown = &mut session.secret_files.shown_to_git;
+        shown.extend(masks.git.clone().filter(|git| !shown.contains(git)));
+        Ok(masks)
+    }
+
+    pub fn of(&self, path: &Path) -> Option<&SecretFile> {
+        self.files.iter().find(|file| file.path == path).map(Arc::as_ref)
+    }
+
+    pub fn show_in(&self, view: &mut View) {
+        self.files.iter().for_each(|file| view.mask(&file.path, &file.copy));
+        self.unlisted.iter().for_each(|folder| view.hide(folder));
+        self.git.iter().for_each(|git| git.show_in(view));
+    }
+
+    pub fn apply_to(&self, environment: &mut Environment, is_approved: impl Fn(&str) -> bool) {
+        let values = HashSet::<&str>::from_iter(
+            self.files.iter().flat_map(|file| &file.values).map(String::as_str),
+        );
+        environment.withhold_values(
+            |value| value.len() >= SHORTEST_VALUE && values.contains(value),
+            is_approved,
+        );
+        self.git.iter().for_each(|git| git.apply_to(environment));
+    }
+}
+
+/// The copies of a file that is read anew are added to `pending`.
+fn read(
+    session: &mut Session<'_>,
+    path: &Path,
+    format: SecretFormat,
+    pending: &mut Vec<(PathBuf, SecretFormat)>,
+) -> Result<Option<Arc<SecretFile>>> {
+    let (example, now) = (example_for(path), jiff::Timestamp::now());
+    let stamps = [Stamp::at(path), example.as_deref().and_then(Stamp::at)];
+    if let Some(last) = session.secret_files.read.get(path).filter(|last| last.stamps == stamps) {
+        return Ok(last.file.clone());
+    }
+    let mut bytes = Vec::new();
+    let length =
+        nofollow::open_to_read(path).and_then(|file| file.take(MAX_READ).read_to_end(&mut bytes));
+    let masked = match length {
+        Ok(length) if (length as u64) < MAX_READ => {
+            format.mask(&bytes, &example.and_then(|file| read_text(&file)).unwrap_or_default())
+        }
+        Ok(_) if format == SecretFormat::Key => None,
+        _ => Some(Masked { text: format!("{PLACEHOLDER}\n"), values: Vec::new() }),
+    };
+    let mut file = None;
+    if let Some(Masked { text, values }) = masked {
+        let copy =
+            masks_folder(session)?.join(format!("{:.16}", Hash::of(format!("{path:?}{text}"))));
+        if !copy.exists() {
+            fs::write(&copy, &text).at("write", &copy)?;
+        }
+        let (blob, copy_blob) = (blob_id(&bytes), blob_id(text.as_bytes()));
+        file = Some(Arc::new(SecretFile {
+            path: path.to_owned(),
+            copy,
+            format,
+            values,
+            blob,
+            copy_blob,
+        }));
+        let copies = copies_of(session, path)?
+            .into_iter()
+            .chain([path.to_owned()])
+            .map(|copy| (copy, format));
+        let copies = Vec::from_iter(copies);
+        session.secret_files.also.extend(copies.clone());
+        pending.extend(copies);
+    }
+    if stamps.iter().flatten().all(|stamp| stamp.is_settled(now)) {
+        session.secret_files.read.insert(path.to_owned(), LastRead { stamps, file: file.clone() });
+    }
+    Ok(file)
+}
+
+/// Hard links too.
+fn copies_of(session: &mut Session<'_>, path: &Path) -> Result<Vec<PathBuf>> {
+    let workspace = session.workspace();
+    let inside = workspace.relative(path);
+    // The first time, copies may have been made since the last snapshot.
+    let is_known =
+        !session.secret_files.also.is_empty() && session.latest.stamp(inside) == Stamp::at(path);
+    if session.boot.is_lasting() && inside.is_relative() && !is_known {
+        session.snapshot()?;
+    }
+    let copies = session.latest.copies_of(inside).into_iter().filter(|copy| !is_example(copy));
+    Ok(copies.map(|copy| workspace.absolute(&copy)).collect())
+}
+
+fn example_for(path: &Path) -> Option<PathBuf> {
+    EXAMPLES.iter().map(|name| path.with_file_name(name)).find(|example| example.is_file())
+}
+
+/// A harness sees it too.
+fn masks_folder(session: &Session<'_>) -> Result<PathBuf> {
+    let folder = session.kit().join(MASKS);
+    files::private_dir(&folder).map(|()| folder)
+}

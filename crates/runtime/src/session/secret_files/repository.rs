@@ -1,0 +1,223 @@
+//! What git is shown, so that it takes no mask for a change and holds no secret file's values.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use skillrein_core::{
+    admitted::fill_once,
+    audit::git_index::Index,
+    base::{Context, Result, files},
+    gate::Places,
+    model::{Hash, RawPath, secret_file::SecretFormat},
+};
+use skillrein_sandbox::{Environment, TrackedMasks, View};
+
+use super::{Masks, history::History, masks_folder};
+use crate::session::{Session, read_text};
+
+/// Where a command finds `IGNORE` and `OBJECTS`.
+const SHOWN_AT: &str = "/run/skillrein-git";
+const IGNORE: &str = "ignore";
+const OBJECTS: &str = "objects";
+/// Git must not repack objects that stand in for others, nor use what describes the real packs.
+const SETTINGS: [(&str, &str); 5] = [
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+    ("core.multiPackIndex", "false"),
+    ("pack.readReverseIndex", "false"),
+    ("pack.useBitmaps", "false"),
+];
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Repository {
+    pub top: PathBuf,
+    /// Its git folder, and the one that it shares with other worktrees.
+    pub own: PathBuf,
+    pub common: PathBuf,
+}
+
+impl Repository {
+    /// If `top` has one, and commands can see it.
+    fn at(top: &Path, places: &Places) -> Option<Self> {
+        let follow = |base: &Path, file: &str, prefix: &str| {
+            base.join(read_text(&base.join(file))?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+        };
+        let own =
+            follow(top, ".git", "gitdir:").or_else(|| top.join(".git").canonicalize().ok())?;
+        let common = follow(&own, "commondir", "").unwrap_or_else(|| own.clone());
+        let is_shown =
+            places.repository.iter().chain([&places.workspace]).any(|dir| common.starts_with(dir));
+        (is_shown && common.join(OBJECTS).is_dir()).then(|| Self {
+            top: top.to_owned(),
+            own,
+            common,
+        })
+    }
+}
+
+/// A secret file as one repository knows it.
+pub struct Wanted {
+    pub format: SecretFormat,
+    /// The versions that no commit need lead to: the one on disk, and the one that is staged.
+    pub blobs: Vec<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct GitMasks {
+    pub tracked: Vec<TrackedMasks>,
+    /// Each index, with the files that must not enter it as their copies, and those copies' ids.
+    pub copies: Vec<(PathBuf, PathBuf, String)>,
+    /// Objects that hold secrets, each with the object that stands in for it.
+    pub stand_ins: BTreeMap<String, PathBuf>,
+    /// Objects and packs, each with the file that is shown in its place.
+    replaced: Vec<(PathBuf, PathBuf)>,
+    /// Folders of objects that could not be searched.
+    hidden: Vec<PathBuf>,
+    /// What is shown at `SHOWN_AT`.
+    folder: PathBuf,
+}
+
+impl GitMasks {
+    pub fn of(session: &mut Session<'_>, masks: &Masks, base: &View) -> Result<Option<Self>> {
+        let places = &session.boot.setup.places;
+        let masked = masks.files.iter().map(|file| (&file.path, file.format, Some(&file.blob)));
+        let all = masked.chain(masks.emptied.iter().map(|(path, format)| (path, *format, None)));
+        let (mut repositories, mut ignored) =
+            (BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeSet::new());
+        for (path, format, blob) in all.filter(|(path, ..)| !path.iter().any(|name| name == ".git"))
+        {
+            for top in path.ancestors().skip(1).take_while(|top| top.starts_with(&places.workspace))
+            {
+                let (inside, repository) =
+                    (path.strip_prefix(top).unwrap_or(path), Repository::at(top, places));
+                // The command may make the workspace a repository.
+                if blob.is_some() && (repository.is_some() || top == places.workspace) {
+                    ignored.insert(ignore_pattern(inside));
+                }
+                if let Some(repository) = repository {
+                    let wanted = Wanted { format, blobs: blob.into_iter().cloned().collect() };
+                    repositories.entry(repository).or_default().insert(inside.to_owned(), wanted);
+                }
+            }
+        }
+        let mut git = Self::default();
+        for (repository, mut files) in repositories {
+            git.add_index(&repository, &mut files, masks);
+            if let Err(error) = git.add_history(session, &repository, &files) {
+                git.hidden.push(repository.common.join(OBJECTS));
+                if session.secret_files.noticed.insert(repository.common.clone()) {
+                    session.tell(format!(
+                        "skillrein: git does not work in {} while a skill is active, since its history could not be searched for secret files: {}",
+                        repository.top.display(),
+                        error.message
+                    ));
+                }
+            }
+        }
+        if ignored.is_empty() && git.stand_ins.is_empty() && git.hidden.is_empty() {
+            return Ok(None);
+        }
+        let ignore =
+            [base.ignored_by_git()].into_iter().chain(ignored).collect::<Vec<_>>().join(&b'\n');
+        git.folder = masks_folder(session)?
+            .join(format!("{:.16}", Hash::of(format!("{ignore:?}{:?}", git.stand_ins))));
+        fill_once(&git.folder, |draft| git.fill(draft, &ignore))?;
+        Ok(Some(git))
+    }
+
+    fn add_index(
+        &mut self,
+        repository: &Repository,
+        files: &mut BTreeMap<PathBuf, Wanted>,
+        masks: &Masks,
+    ) {
+        let path = repository.own.join("index");
+        let bytes = if path.is_file() { fs::read(&path).unwrap_or_default() } else { Vec::new() };
+        let (index, mut tracked) = (Index::parse(&bytes), Vec::new());
+        for (name, entry) in
+            index.iter().flat_map(|index| index.paths().into_iter().zip(&index.entries))
+        {
+            let name = Path::new(std::ffi::OsStr::from_bytes(&name));
+            if let Some(wanted) = files.get_mut(name) {
+                wanted.blobs.push(entry.object_id());
+                tracked.extend(masks.of(&repository.top.join(name)).map(|_| RawPath::from(name)));
+            }
+        }
+        let copy = |name: &PathBuf| {
+            Some((
+                path.clone(),
+                name.clone(),
+                masks.of(&repository.top.join(name))?.copy_blob.clone(),
+            ))
+        };
+        self.copies.extend(files.keys().filter_map(copy));
+        if !tracked.is_empty() {
+            self.tracked.push(TrackedMasks { index: path.into(), files: tracked });
+        }
+    }
+
+    fn add_history(
+        &mut self,
+        session: &Session<'_>,
+        repository: &Repository,
+        files: &BTreeMap<PathBuf, Wanted>,
+    ) -> Result<()> {
+        let history = History::open(session.workspace(), repository)?;
+        let stand_ins = history.stand_ins(files)?;
+        for (id, stand_in) in &stand_ins {
+            let loose = repository.common.join(OBJECTS).join(loose_name(id));
+            self.replaced.extend(loose.exists().then(|| (loose, stand_in.clone())));
+        }
+        self.replaced.extend(history.packs_without(&stand_ins.keys().cloned().collect())?);
+        self.stand_ins.extend(stand_ins);
+        Ok(())
+    }
+
+    fn fill(&self, folder: &Path, ignore: &[u8]) -> Result<()> {
+        fs::write(folder.join(IGNORE), ignore).at("write in", folder)?;
+        for (id, stand_in) in &self.stand_ins {
+            let object = folder.join(OBJECTS).join(loose_name(id));
+            files::private_dir(files::parent(&object))?;
+            fs::copy(stand_in, &object).at("write", &object)?;
+        }
+        Ok(())
+    }
+
+    pub fn show_in(&self, view: &mut View) {
+        view.lend(&self.folder, Path::new(SHOWN_AT), false);
+        view.tracked_masks.clone_from(&self.tracked);
+        self.replaced.iter().for_each(|(path, shown)| view.mask(path, shown));
+        self.hidden.iter().for_each(|folder| view.hide(folder));
+    }
+
+    pub fn apply_to(&self, environment: &mut Environment) {
+        environment.add_git_setting("core.excludesFile", Path::new(SHOWN_AT).join(IGNORE));
+        if !self.stand_ins.is_empty() {
+            // Git writes no tree that names an object which it lacks.
+            environment.set("GIT_ALTERNATE_OBJECT_DIRECTORIES", Path::new(SHOWN_AT).join(OBJECTS));
+            SETTINGS.iter().for_each(|(key, value)| environment.add_git_setting(key, value));
+        }
+    }
+}
+
+pub fn loose_name(id: &str) -> String {
+    let (folder, rest) = id.split_at_checked(2).unwrap_or_default();
+    format!("{folder}/{rest}")
+}
+
+/// For this very path, as gitignore(5) has it.
+fn ignore_pattern(path: &Path) -> Vec<u8> {
+    let mut pattern = vec![b'/'];
+    for byte in path.as_os_str().as_bytes() {
+        match byte {
+            b'\n' | b'\r' => pattern.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', *byte]),
+            _ => pattern.push(*byte),
+        }
+    }
+    pattern
+}

@@ -1,0 +1,89 @@
+//! What a skill creates goes through unasked only if nothing will run it later.
+
+use crate::support::{World, tree};
+
+fn create(path: &str) -> String {
+    format!("mkdir -p $(dirname {path}); echo text > {path}")
+}
+
+#[test]
+fn no_wildcard_covers_what_runs_without_being_named() {
+    let w = World::new();
+    w.sh("mkdir -p tools/bin; : > tools/pyvenv.cfg");
+    let before = tree(&w.ws);
+    let paths = "conftest.py .venv/bin/git .venv/lib/python3.11/site-packages/a.pth node_modules/.bin/git \
+        node_modules/.bin/tsc .github/workflows/x.yml .cargo/config.toml .npmrc GNUmakefile mise.toml tools/bin/black";
+    let others = [
+        "mkdir real; ln -s real .cargo",
+        "echo text > a.txt; mv a.txt conftest.py",
+        r#"echo '{"scripts": {"postinstall": "sh x"}}' > package.json"#,
+    ];
+    for script in paths.split_whitespace().map(create).chain(others.map(String::from)) {
+        w.unverified(&script).exits(77).says("can run outside the sandbox");
+        w.granted(&["fs.write.irrev(**)"], &script).exits(77);
+        assert_eq!(tree(&w.ws), before, "{script}");
+    }
+    w.exec(&[], &Vec::from_iter(paths.split_whitespace().map(create)).join(";")).ok();
+    w.granted(&["fs.write.irrev(**)"], "rm -r conftest.py node_modules .venv").ok();
+}
+
+#[test]
+fn code_needs_a_write_grant_and_a_document_does_not() {
+    let w = World::new();
+    for script in ["a.py", "Makefile", "tsconfig.json", "a.unknown"]
+        .map(create)
+        .into_iter()
+        .chain([": > tool; chmod +x tool".into()])
+    {
+        w.granted(&["fs.write.rev(out)"], &script).exits(77).says("[code or configuration]");
+        w.granted(&["fs.write.rev(out)"], &format!("mkdir -p out; cd out; {script}")).ok();
+    }
+    let documents = [
+        "report.docx",
+        "img/a.png",
+        "data.json",
+        "x/_rels/.rels",
+        "x/word/document.xml",
+        "page.html",
+    ];
+    w.unverified(&documents.map(create).join(";")).ok();
+    w.audit_passes();
+}
+
+#[test]
+fn a_cache_that_would_need_a_question_is_dropped() {
+    let w = World::new();
+    w.write("a.py", "print('ran')");
+    w.unverified("python3 -c 'import a'; mkdir .pytest_cache; echo '*' > .pytest_cache/.gitignore")
+        .ok()
+        .says("ran");
+    assert_eq!(w.sh("ls -A"), "a.py\n");
+}
+
+#[test]
+fn an_install_is_one_line_of_one_question_and_leaves_the_secret_file_alone() {
+    let w = World::new();
+    w.write(".env", "KEY=LiveValue7731\n");
+    w.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0", "bin": {"dep": "cli.js"}}"#);
+    w.write("dep/cli.js", "#!/usr/bin/env node\nconsole.log(42)");
+    w.write("package.json", "{}");
+    w.sh("npm pack --silent --offline ./dep");
+    w.installed("s", &[], &["fs.write.irrev(package.json)", "fs.write.irrev(package-lock.json)"]);
+    let (_watcher, mut agent) = (w.watch_questions(), w.agent());
+    agent.activate("s");
+    let call = agent.start("npm install --offline --no-audit ./dep-1.0.0.tgz");
+    let question = w.approve_next("a");
+    let lines = Vec::from_iter(question.lines().filter(|line| line.contains("node_modules/")));
+    assert_eq!(
+        lines,
+        ["  install into node_modules/: 4 paths, of which these can run outside the sandbox: dep"]
+    );
+    agent.finish(call).ok();
+    agent.exec("npm ci --offline --no-audit; node_modules/.bin/dep").ok().says("42");
+    agent.close();
+    assert_eq!(w.read(".env"), "KEY=LiveValue7731\n");
+
+    let caps = ["fs.write.irrev(node_modules)"];
+    w.granted(&caps, &create("node_modules/.bin/other")).ok();
+    w.granted(&caps, &create("node_modules/.bin/git")).exits(77);
+}

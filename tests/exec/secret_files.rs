@@ -1,0 +1,289 @@
+//! While a skill is active, a secret file's values reach no command, and ordinary work goes on.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+use crate::support::{Run, World, server::Server};
+
+const LIVE: &str = "LiveValue7731";
+const ENV: &str = "PORT=3000\nSTRIPE=LiveValue7731\n";
+
+fn project() -> World {
+    let w = World::new();
+    w.write(".env", ENV);
+    w.write("notes", "one\n");
+    w
+}
+
+fn commit_all(w: &World) {
+    w.sh("git init -q -b main; git config user.name Tester; git config user.email t@example.test
+          git add -A; git commit -qm start");
+}
+
+#[test]
+fn a_granted_host_is_sent_placeholders_however_the_file_is_reached() {
+    let (w, server) = (project(), Server::plain());
+    w.sh("mkdir app; ln -s ../.env app/soft; ln .env hard; cp .env backup
+          echo OTHER=LiveValue7731 > app/dev.conf; ln -s dev.conf app/.env.local");
+    let send = format!("curl -sS --data-binary @- {}", server.url());
+    let script = format!(
+        "cat .env app/soft hard backup app/dev.conf /proc/self/cwd/.env | {send}
+         base64 .env | base64 -d | {send}; tar c . | tr -d '\\0' | {send}; cp .env copy.txt"
+    );
+    w.granted(&[&server.grant(), "fs.read(**)"], &script).ok();
+    w.granted(&[&server.grant()], &format!("cat copy.txt | {send}")).ok();
+    let bodies = Vec::from_iter(server.seen().into_iter().map(|request| request.body));
+    assert_eq!(bodies.len(), 4);
+    for body in bodies {
+        assert!(
+            body.contains("PORT=3000\nSTRIPE=skillrein-placeholder") && !body.contains(LIVE),
+            "{body}"
+        );
+    }
+    assert_eq!(w.read(".env"), ENV);
+    w.exec(&[], "cat .env").ok().says(LIVE);
+}
+
+#[test]
+fn keys_tokens_and_state_files_are_masked_too() {
+    let w = World::new();
+    w.sh("git init -q; git config http.extraheader 'AUTHORIZATION: basic LiveValue7731'");
+    w.write(
+        ".npmrc",
+        format!("registry=https://r.example.test/\n//r.example.test/:_authToken={LIVE}\n"),
+    );
+    w.write("tls/server.key", format!("-----BEGIN PRIVATE KEY-----\n{LIVE}\n"));
+    w.write("infra/terraform.tfstate", format!(r#"{{"password": "{LIVE}"}}"#));
+    w.write(".env.example", "KEY=change-me\n");
+    let run = w.unverified("grep -r . . --exclude-dir=hooks; git config --list").ok().omits(LIVE);
+    run.says("registry=https://r.example.test/").says("KEY=change-me").says("\"password\"");
+}
+
+#[test]
+fn no_wildcard_lets_a_command_uncover_or_replace_the_file() {
+    let w = project();
+    w.sh("mkdir app shut; mv .env app; cp app/.env shut; echo A=1 >> shut/.env; chmod 300 shut; ln -s app/.env .env");
+    for script in [
+        "ln app/.env linked",
+        "mv app/.env moved",
+        "mv app moved",
+        "rm app/.env",
+        "echo A=1 >> app/.env",
+        "chmod 700 shut; grep Live shut/.env",
+        "rm .env",
+    ] {
+        w.granted(&["fs.write.irrev(**)"], script).fails().omits(LIVE);
+        w.granted(&[], "grep -r STRIPE . || :").ok().omits(LIVE);
+        assert_eq!(w.read(".env"), ENV, "{script}");
+    }
+}
+
+#[test]
+fn only_a_grant_or_a_rule_that_names_the_file_shows_its_values() {
+    let w = project();
+    for cap in ["fs.read(.)", "fs.read(.env*)", "fs.write.irrev(**)"] {
+        w.granted(&[cap], "cat .env").ok().omits(LIVE).says("--cap 'fs.read(.env)'");
+    }
+    w.granted(&["fs.read(.env)"], "cat .env").ok().says(LIVE);
+    w.granted(&["fs.read(.env)"], "echo A=1 >> .env").exits(77);
+    w.granted(&["fs.write.irrev(.env)"], "echo A=1 >> .env").ok();
+    assert_eq!(w.read(".env"), format!("{ENV}A=1\n"));
+
+    let stranger = w.skill("stranger", &[]);
+    w.policy(&[("allow", "fs.read(**)")]);
+    w.exec(&["--skill", &stranger], "cat .env").ok().omits(LIVE);
+    w.policy(&[("allow", "fs.read(.env)")]);
+    w.exec(&["--skill", &stranger], "cat .env").ok().says(LIVE);
+}
+
+#[test]
+fn a_copy_with_placeholders_never_replaces_the_values() {
+    let w = project();
+    w.granted(&[], "cp .env saved.txt").ok();
+    w.exec(&[], "mv saved.txt .env").exits(77).says("in place of values in .env");
+    assert_eq!(w.read(".env"), ENV);
+}
+
+#[test]
+fn git_works_and_records_no_placeholder() {
+    // Ignored, untracked, tracked, packed, edited since, and with each version of the index.
+    for (before, after) in [
+        ("echo .env > .gitignore", ""),
+        ("mv .env ..", "mv ../.env ."),
+        ("", ""),
+        ("", "git gc -q; git update-index --index-version 4"),
+        ("", "echo MORE=LiveValue7731 >> .env"),
+        ("", "git update-index --assume-unchanged .env"),
+    ] {
+        let w = project();
+        w.sh(before);
+        commit_all(&w);
+        w.sh(after);
+        let state = || {
+            (
+                w.sh("cat .env; git ls-files -vs .env; git ls-tree HEAD .env"),
+                fs::metadata(w.ws.join(".env")).unwrap().ino(),
+            )
+        };
+        let was = state();
+        let script = "git status --porcelain; echo two >> notes; git stash -q -u; cat notes; git stash pop -q
+                      git commit -qam two; : > new; git add -A; git commit -qm three; git status --porcelain";
+        let run = w.granted(&["fs.write.irrev(**)"], script).ok();
+        assert_eq!((&*run.stdout, &*run.stderr), ("one\n", ""), "{before}{after}");
+        assert_eq!(state(), was, "{before}{after}");
+        assert_eq!(w.sh("git fsck --no-dangling; git log --format=%s"), "three\ntwo\nstart\n");
+        w.audit_passes();
+    }
+}
+
+#[test]
+fn forcing_a_placeholder_into_git_is_refused() {
+    let w = project();
+    w.write(".gitignore", ".env\n");
+    commit_all(&w);
+    w.granted(&["fs.write.irrev(**)"], "git add -f .env")
+        .exits(77)
+        .says("would record placeholders");
+    assert_eq!(w.sh("git ls-files"), ".gitignore\nnotes\n");
+}
+
+#[test]
+fn no_version_in_gits_objects_has_the_values() {
+    let read_all = "git show HEAD~:.env; git log -p --all; git cat-file --batch-all-objects --batch
+        mkdir /tmp/r; cp -r .git /tmp/r; env -i git -C /tmp/r cat-file --batch-all-objects --batch 2>&1";
+    for packing in ["", "git gc -q", "git repack -adq --write-midx; git gc -q --cruft"] {
+        let w = project();
+        w.write("like", format!("{}PORT=3000\n", "# filler\n".repeat(50)));
+        w.write(".env", format!("{}{ENV}", "# filler\n".repeat(50)));
+        commit_all(&w);
+        w.sh("git rm -q --cached .env; git commit -qm untrack; echo NEW=LiveValue7731b >> .env; git stash -uq
+              git stash apply -q; echo LAST=LiveValue7731c >> .env; git add .env; git reset -q");
+        w.sh(packing);
+        let run = w.granted(&[], read_all).ok().omits(LIVE).says("STRIPE=skillrein-placeholder");
+        assert!(!run.stderr.contains("error"), "{run:?}");
+
+        // A version that is committed later is found too.
+        w.sh("echo LATER=LiveValue7731d >> .env; git add .env; git commit -qm again; git commit -q --allow-empty -m more; echo A=1 >> .env; git add .env");
+        w.granted(&[], read_all).ok().omits(LIVE).says("LATER=skillrein-placeholder");
+        w.granted(&["fs.write.irrev(**)"], "git repack -aq")
+            .exits(77)
+            .says("would pack placeholders");
+        w.granted(&["fs.write.irrev(**)"], "git gc -q --prune=now").omits(LIVE);
+        assert!(w.sh("git fsck --no-dangling; git show HEAD:.env").contains(LIVE));
+        w.granted(&["fs.read(.env)"], "git show HEAD:.env").ok().says(LIVE);
+    }
+}
+
+#[test]
+fn a_linked_worktree_is_masked_with_its_repository() {
+    let mut w = project();
+    commit_all(&w);
+    w.sh("git remote add origin https://me:LiveValue7731@example.test/r; git worktree add -q ../linked");
+    w.ws = w.root.join("linked");
+    let script =
+        "git show HEAD:.env; git remote -v; echo two > notes; git commit -qam two; git status -s";
+    w.granted(&["fs.write.irrev(**)"], script)
+        .ok()
+        .omits(LIVE)
+        .omits(" .env\n")
+        .says("placeholder@example.test");
+    assert_eq!(
+        w.sh("git status -s; git ls-files -v .env; git show HEAD:.env"),
+        format!("H .env\n{ENV}")
+    );
+}
+
+#[test]
+fn a_value_that_the_shell_has_loaded_is_withheld_and_a_skills_own_files_get_few_variables() {
+    let w = project();
+    let skill = w.skill("s", &[("run.sh", "env; : ${ODD?}")]);
+    let run = |options: &[&str], script: &str| {
+        let variables = [
+            ("STRIPE", LIVE),
+            ("ODD", "odd-value"),
+            ("PIP_INDEX_URL", "https://p.example.test"),
+            ("DEBUG", "1"),
+        ];
+        Run::of(w.exec_command(&[&["--skill", &skill], options].concat(), script).envs(variables))
+    };
+    let own = format!("sh {skill}/run.sh");
+    w.approve(&skill, &["tool.invoke(*)"]);
+    run(&[], "env").ok().omits(LIVE).says("odd-value");
+    run(&[], &own)
+        .fails()
+        .omits("odd-value")
+        .says("p.example.test")
+        .says("DEBUG=1")
+        .says("tool.invoke(env:ODD)");
+    run(&["--env", "ODD"], &own).ok().says("odd-value");
+    w.approve(&skill, &["tool.invoke(env:ODD)"]);
+    run(&[], &own).ok().says("odd-value").omits(LIVE);
+}
+
+#[test]
+fn tests_that_need_the_file_cost_one_question_whose_answer_can_be_saved() {
+    let w = project();
+    w.write("check.sh", format!(". ./.env; test $STRIPE = {LIVE}"));
+    w.installed("s", &[], &[]);
+    let _watcher = w.watch_questions();
+    let mut agent = w.agent();
+    agent.exec("cat .env").ok().says(LIVE);
+    agent.activate("s");
+    agent.exec("grep -r nothing-like-it .").fails().omits("placeholder");
+    let call = agent.start("sh check.sh");
+    assert!(w.approve_next("a").contains(".env  [holds secrets]"));
+    agent.finish(call).fails().says("run it again");
+    agent.exec("sh check.sh").ok();
+    agent.close();
+
+    let mut later = w.agent();
+    later.activate("s");
+    later.exec("sh check.sh").ok();
+    later.close();
+    w.audit_passes();
+}
+
+#[test]
+fn a_session_masks_what_was_copied_before_the_skill_and_what_appears_later() {
+    let w = project();
+    commit_all(&w);
+    w.installed("s", &[], &["fs.write.irrev(**)"]);
+    let mut agent = w.agent();
+    agent.exec("cp .env early; sleep 1000 &").ok();
+    agent.activate("s");
+    agent.exec("cat early .env; git status -s").ok().omits(LIVE).omits(" .env\n");
+    w.write("api/.env.production", ENV);
+    w.sh("echo ADDED=LiveValue7731 | cat .env - > next; mv next .env; echo mine > notes; git commit -qm mine notes");
+    agent.exec("cat .env api/.env.production").ok().says("ADDED=").omits(LIVE);
+    agent.exec("echo two >> notes; git commit -qam two").ok();
+    agent.close();
+    assert_eq!(
+        w.sh("git log --format=%s; git ls-files -v .env; git show HEAD:.env"),
+        format!("two\nmine\nstart\nH .env\n{ENV}")
+    );
+}
+
+#[test]
+fn approving_unseen_grants_no_secret_file_no_outside_path_and_no_wildcard_host() {
+    let w = World::new();
+    let script =
+        "cat .env config/secrets.yaml certs/server.pem ~/notes/a ../up /etc/hosts data/in.csv
+                  curl https://$HOST/ https://*.example.test/; echo > ~/out.txt";
+    let skill = w.skill("s", &[("run.sh", script)]);
+    let run = w.run(&["approve", &skill, "--yes"]).ok();
+    let grants = run
+        .stdout
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("grant ")?.split("  ").next());
+    assert_eq!(Vec::from_iter(grants), ["fs.read(data/in.csv)"]);
+}
+
+#[test]
+fn the_systems_private_files_are_absent_for_root_too() {
+    let w = World::new();
+    let find =
+        "find /etc /opt -maxdepth 2 -type f -size +0 ! -perm -o=r -readable 2>/dev/null || :";
+    let private = w.sh(find);
+    let script = "while read -r file; do cat \"$file\" 2>/dev/null || :; done < list; cat /etc/passwd > /dev/null";
+    w.write("list", private);
+    assert_eq!(w.granted(&[], script).ok().stdout, "");
+}

@@ -72,6 +72,8 @@ pub struct SecretFile {
 /// What is kept from the calls that are being judged now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Masks {
+    /// A skill was active.
+    is_in_force: bool,
     pub files: Vec<Arc<SecretFile>>,
     /// Files with a secret's name and nothing to hide, whose earlier versions may have.
     emptied: Vec<(PathBuf, SecretFormat)>,
@@ -86,7 +88,7 @@ impl Masks {
             return Ok(Self::default());
         }
         let found = session.secret_files.finder.search(&session.boot.workspace.root);
-        let mut masks = Self { unlisted: found.unlisted, ..Self::default() };
+        let mut masks = Self { is_in_force: true, unlisted: found.unlisted, ..Self::default() };
         let linked = session
             .boot
             .setup
@@ -130,6 +132,15 @@ impl Masks {
         let shown = &mut session.secret_files.shown_to_git;
         shown.extend(masks.git.clone().filter(|git| !shown.contains(git)));
         Ok(masks)
+    }
+
+    /// The secret files that have appeared since, which a command that has these masks can read.
+    pub fn lacks(&self, session: &mut Session<'_>) -> Result<Vec<PathBuf>> {
+        if !self.is_in_force {
+            return Ok(Vec::new());
+        }
+        let now = Self::for_tool(session)?.files.into_iter().map(|file| file.path.clone());
+        Ok(now.filter(|path| self.of(path).is_none()).collect())
     }
 
     pub fn of(&self, path: &Path) -> Option<&SecretFile> {

@@ -21,10 +21,15 @@ static PASS_OVER: NameList =
     NameList::new("grep egrep fgrep rg ag ack find fd tar zip rsync cp du wc diff git");
 
 /// A yes holds for the rest of the session.
-pub fn ask(session: &mut Session<'_>, paths: Vec<PathBuf>, cause: &Cause) -> Gated<()> {
+pub fn ask(
+    session: &mut Session<'_>,
+    paths: Vec<PathBuf>,
+    cause: &Cause,
+    consequence: &str,
+) -> Gated<()> {
     let calls = paths.into_iter().map(Call::read_secret_file).collect();
     let (Delegate, request) =
-        session.decide(Proposal::delegate(calls, cause), "It shows placeholders.")?.redeem();
+        session.decide(Proposal::delegate(calls, cause), consequence)?.redeem();
     Ok(request.executed(&mut session.log, None)?)
 }
 
@@ -79,7 +84,7 @@ pub fn after_command(
     if has_failed && session.boot.is_lasting() && !unasked.is_empty() {
         let names = names(session, &unasked);
         session.secret_files.asked.extend(unasked.clone());
-        match ask(session, unasked, cause) {
+        match ask(session, unasked, cause, "It shows placeholders.") {
             Ok(()) => session.tell(format!("skillrein: this command had placeholders for the values in {names}. It may now have the real ones, so run it again")),
             Err(denial) => {
                 session.tell(format!("skillrein: this command had placeholders for the values in {names}, and could not change them"));

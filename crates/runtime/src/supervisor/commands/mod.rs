@@ -38,7 +38,7 @@ use crate::{
     Denial, Gated, SessionKind,
     session::{
         Session, labels,
-        secret_files::Masks,
+        secret_files::{self, Masks},
         unconfined::{self, Before},
     },
     terminal::Relay,
@@ -153,6 +153,7 @@ impl Commands {
         labels::raise_for_command(session, &command)?;
         session.gate.forget_refusals();
         self.traffic.refused.clear();
+        self.traffic.is_shut = false;
         match command.on_host.take() {
             Some(words) if command.cwd.starts_with(&session.workspace().root) => {
                 self.launch_on_host(session, id, words, command, cause)
@@ -349,10 +350,39 @@ impl Commands {
             self.jobs.all_confined_mut().for_each(|command| command.is_server = true);
             self.layers.follow_soon(true);
         }
+        if let skillrein_proxy::Event::Wants(endpoint, reply) = &event {
+            if !self.traffic.is_shut
+                && let Err(denial) = self.ask_for_unmasked(session)
+            {
+                self.traffic.is_shut = true;
+                session.tell("skillrein: a secret file appeared while a command was running, too late to give it placeholders. End that command, and start it again".to_owned());
+                session.tell_all(denial.into_lines());
+            }
+            if self.traffic.is_shut {
+                self.traffic.refused.insert(endpoint.clone());
+                let _ = reply.send(Err("a running command can read a secret file".to_owned()));
+                return Ok(());
+            }
+        }
         let newest = self.jobs.by_id.values().next_back();
         session.acting_for(self.jobs.all_owners(), |session| {
             self.traffic.answer(session, event, newest)
         })
+    }
+
+    /// A sandbox's masks are fixed when it is built, so the way out is shut instead.
+    fn ask_for_unmasked(&self, session: &mut Session<'_>) -> Gated<()> {
+        for job in self.jobs.by_id.values() {
+            let Some(command) = job.confined() else { continue };
+            session.acting_for(command.owners.clone(), |session| {
+                let unmasked = command.masks.lacks(session)?;
+                if unmasked.is_empty() {
+                    return Ok(());
+                }
+                secret_files::ask(session, unmasked, &job.cause, "No connection was made.")
+            })?;
+        }
+        Ok(())
     }
 
     pub fn hold_ending(&mut self, id: u64, ending: Result<Ending>) {

@@ -76,6 +76,8 @@ impl RunningProxy {
 pub struct Traffic {
     /// Since the last command started.
     pub refused: BTreeSet<Endpoint>,
+    /// Since then, a running command was refused a secret file that it can read all the same.
+    pub is_shut: bool,
     /// Granted connections whose outcome has not been reported.
     dialling: HashMap<RequestId, Ticket>,
 }

@@ -287,7 +287,12 @@ impl Decision<'_, '_> {
     /// An edit's result tells what the file holds, and a mask cannot be written to.
     fn ask_if_masked(&mut self, path: &Path) -> Gated<()> {
         match Masks::for_tool(self.session)?.of(path) {
-            Some(_) => secret_files::ask(self.session, vec![path.to_owned()], &self.cause),
+            Some(_) => secret_files::ask(
+                self.session,
+                vec![path.to_owned()],
+                &self.cause,
+                "It shows placeholders.",
+            ),
             None => Ok(()),
         }
     }

@@ -196,6 +196,15 @@ fn an_ignore_file_holds_wherever_the_settings_name_it() {
 }
 
 #[test]
+fn a_new_repository_gets_the_persons_template() {
+    let w = repository();
+    w.sh("mkdir -p ~/template/info new; echo '*.private' > ~/template/info/exclude
+          git config --global init.templateDir '~/template'; touch new/a.txt new/b.private");
+    let run = w.exec(&[], "cd new; git init -q; git add -A; git diff --cached --name-only").ok();
+    assert_eq!(run.stdout, "a.txt\n");
+}
+
+#[test]
 fn the_persons_hooks_and_filters_run_and_no_setting_uncovers_a_credential() {
     let w = repository();
     w.sh(r#"mkdir ~/hooks ~/.ssh; printf '#!/bin/sh\n! git diff --cached | grep -q forbidden' > ~/check; chmod +x ~/check

@@ -42,7 +42,8 @@ const GIT_FILE_KEYS: [&str; 6] = [
     "mailmap.file",
     "diff.orderfile",
 ];
-const GIT_HOOKS_KEY: &str = "core.hookspath";
+/// Those that name a folder.
+const GIT_FOLDER_KEYS: [&str; 2] = ["core.hookspath", "init.templatedir"];
 
 impl View {
     pub(super) fn add_package_settings(
@@ -113,12 +114,13 @@ impl View {
                 named.extend(outside(value));
             } else if key.starts_with("filter.") {
                 named.extend(value.split([' ', '"', '\'']).filter_map(outside));
-            } else if key == GIT_HOOKS_KEY
-                && let Some(hooks) = outside(value)
+            } else if GIT_FOLDER_KEYS.contains(&key.as_str())
+                && let Some(folder) = outside(value)
             {
-                self.show_named(&hooks);
+                self.show_named(&folder);
                 // A hook is often a link to a script elsewhere.
-                named.extend(files::children(&hooks).into_iter().filter(|hook| hook.is_symlink()));
+                let hooks = [folder.join("hooks"), folder].map(|folder| files::children(&folder));
+                named.extend(hooks.into_iter().flatten().filter(|hook| hook.is_symlink()));
             }
             named.iter().filter(|path| path.is_file()).for_each(|path| self.show_named(path));
         }
@@ -192,7 +194,7 @@ fn may_name_files(workspace: &Path) -> bool {
     };
     let mut names = GIT_FILE_KEYS
         .iter()
-        .chain(&[GIT_HOOKS_KEY])
+        .chain(&GIT_FOLDER_KEYS)
         .flat_map(|key| key.split('.').rfind(|name| *name != "file"));
     let text = text.to_lowercase();
     text.contains("include") || names.any(|name| text.contains(name))
@@ -231,7 +233,7 @@ fn as_git_config<'s>(settings: impl Iterator<Item = &'s GitSetting>) -> String {
     let quote = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     let mut config = String::new();
     for GitSetting { key, value, .. } in settings {
-        let mut kept = GIT_KEYS.split_whitespace().chain(GIT_FILE_KEYS).chain([GIT_HOOKS_KEY]);
+        let mut kept = GIT_KEYS.split_whitespace().chain(GIT_FILE_KEYS).chain(GIT_FOLDER_KEYS);
         let Some((section, name)) = key.rsplit_once('.') else { continue };
         if kept.any(|start| key.starts_with(start)) && !is_credential("", value) {
             let section = match section.split_once('.') {

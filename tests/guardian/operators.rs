@@ -155,6 +155,12 @@ fn over_plain_http_only_an_answer_that_the_known_key_signed_for_this_order_count
     ask(&impostor(json!({ "guardian": identity["guardian"] }))).says("does not sign its answers");
     ask(&impostor(identity.clone())).says("does not have the Guardian's signature");
 
+    let mut elsewhere = identity.clone();
+    elsewhere["guardian"] = "another".into();
+    let server = impostor(elsewhere);
+    ask(&server).says("the id that");
+    assert_eq!(server.seen().len(), 1);
+
     let other_key = fs::read_to_string(fleet.keygen("other") + ".pub").unwrap();
     let server = impostor(json!({ "guardian": identity["guardian"], "key": other_key }));
     let known = fleet.config().join(format!("guardians/127.0.0.1:{}.pub", server.port));

@@ -13,7 +13,10 @@ use skillrein_core::{
 
 use super::{Address, HttpClient, answer_key};
 use crate::{
-    operator::{AdminDocument, AdminRequest, NAMESPACE, SIGNATURE, SignedDocument, signed_answer},
+    operator::{
+        AdminDocument, AdminRequest, NAMESPACE, SIGNATURE, SignedDocument, signed_answer,
+        signed_identity,
+    },
     wire::Uuid,
 };
 
@@ -51,6 +54,14 @@ impl AdminClient {
         })?;
         let shown = identity.get("key").and_then(Value::as_str).and_then(|key| key.parse().ok());
         let answer_key = answer_key::accept(home, &url, shown)?;
+        let signature = identity.get("signature").and_then(|text| hex::decode(text.as_str()?).ok());
+        let (message, signature) = (signed_identity(guardian), signature.unwrap_or_default());
+        if answer_key.as_ref().is_some_and(|key| !key.verifies(message.as_bytes(), &signature)) {
+            return Err(Error::check(format!(
+                "the id that {address} gives does not have the Guardian's signature"
+            ))
+            .help("check what lies between you and the Guardian, or reach it over HTTPS"));
+        }
         Ok(Self {
             http: HttpClient::new(url, roots, TIMEOUT)?,
             guardian: guardian.to_owned(),

@@ -138,7 +138,12 @@ impl Operators {
 /// The header that holds an answer's signature.
 pub const SIGNATURE: &str = "skillrein-signature";
 
-/// What a Guardian signs. An `order` has an id of its own, so no answer serves for another.
+/// What a Guardian signs to show which database it serves, since orders are made out to that.
+pub fn signed_identity(guardian: &str) -> String {
+    format!("skillrein-identity-v1 {guardian}")
+}
+
+/// What a Guardian signs for each answer. An `order` has an id of its own, so no answer serves for another.
 pub fn signed_answer(order: Hash, status: u16, body: &[u8]) -> String {
     format!("skillrein-answer-v1 {order} {status} {}", Hash::of(body))
 }

@@ -30,7 +30,7 @@ use tokio::{
 use super::service::{LARGE, Pool, Service};
 use crate::{
     metrics,
-    operator::{SIGNATURE, signed_answer},
+    operator::{SIGNATURE, signed_answer, signed_identity},
     wire::{
         MAX_REQUEST,
         fault::{Code, Fault},
@@ -102,7 +102,9 @@ async fn admin(State(service): ServiceState, body: Body) -> Response {
 }
 
 async fn identity(State(service): ServiceState) -> Response {
-    let identity = json!({ "guardian": service.admin.id(), "key": service.answer_key.public() });
+    let (id, key) = (service.admin.id(), &service.answer_key);
+    let signature = hex::encode(key.sign(signed_identity(id).as_bytes()));
+    let identity = json!({ "guardian": id, "key": key.public(), "signature": signature });
     json(StatusCode::OK, identity.to_string())
 }
 

@@ -143,6 +143,9 @@ fn a_command_that_allocates_without_end_is_ended_with_nothing_written() {
             .says("memory_mib");
         assert!(!w.exists("made"));
     }
+    let leaves = "import ctypes, threading, time\ndef grow(): time.sleep(0.1); kept = b'x' * 2**28; time.sleep(10)\n\
+                  threading.Thread(target=grow).start(); ctypes.CDLL(None).pthread_exit(0)";
+    w.exec(&[], &format!("python3 -c \"{leaves}\"")).exits(125).says("limit of 200 MiB");
     // Address space is not memory, and pages that processes share count once.
     let forks = "import mmap, os, time\nspace, kept = mmap.mmap(-1, 2**32), b'x' * 2**26\nos.fork(); os.fork(); os.fork(); time.sleep(0.4)";
     w.exec(&[], &format!("python3 -c \"{forks}\"; node -e 'setTimeout(() => {{}}, 300)'")).ok();

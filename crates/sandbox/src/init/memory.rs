@@ -41,7 +41,12 @@ impl Memory {
         let is_short = available < self.reserve;
         let limit = if is_short { self.limit / 4 } else { self.limit };
         // Resident pages are quick to count, but count again in each process that shares them.
-        if used(resident) <= limit || used(proportional) <= limit {
+        let in_use = used(resident);
+        if in_use > limit / 2 {
+            // A process can set this back.
+            processes().iter().for_each(|process| yield_to_others(process));
+        }
+        if in_use <= limit || used(proportional) <= limit {
             return Ok(());
         }
         let when = if is_short { ", while the machine had almost none left" } else { "" };
@@ -55,20 +60,38 @@ impl Memory {
 
 /// Has the kernel end this process and its children first, should memory run out between two looks.
 pub fn yield_to_other_programs() {
-    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    yield_to_others(Path::new("/proc/self"));
+}
+
+fn yield_to_others(process: &Path) {
+    let _ = fs::write(process.join("oom_score_adj"), "1000");
 }
 
 /// Shared memory can be filled without being mapped, and then belongs to no process. The larger of
 /// the two counts of it is taken.
 fn used(measure: fn(&Path) -> (u64, u64)) -> u64 {
-    let is_process = |folder: &PathBuf| {
-        folder.file_name().is_some_and(|name| name.as_bytes().iter().all(u8::is_ascii_digit))
-    };
-    let processes = Vec::from_iter(children(Path::new("/proc")).into_iter().filter(is_process));
+    let processes = processes();
     let (private, mapped): (Vec<u64>, Vec<u64>) =
         processes.iter().map(|process| measure(process)).unzip();
     let held = in_shared_folder() + in_segments() + in_memory_files(&processes);
     private.iter().sum::<u64>() + held.max(mapped.iter().sum())
+}
+
+/// Their folders. Once the first thread has ended, only another's tells of the memory.
+fn processes() -> Vec<PathBuf> {
+    let is_process = |folder: &PathBuf| {
+        folder.file_name().is_some_and(|name| name.as_bytes().iter().all(u8::is_ascii_digit))
+    };
+    let has_memory = |folder: &PathBuf| {
+        fs::read_to_string(folder.join("statm")).is_ok_and(|sizes| !sizes.starts_with("0 "))
+    };
+    let living = |process: PathBuf| {
+        if has_memory(&process) {
+            return Some(process);
+        }
+        children(&process.join("task")).into_iter().find(has_memory)
+    };
+    children(Path::new("/proc")).into_iter().filter(is_process).filter_map(living).collect()
 }
 
 /// A process's private bytes, and the shared memory that it has mapped.

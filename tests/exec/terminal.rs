@@ -260,3 +260,13 @@ fn lines_the_end_of_input_and_a_password_reach_the_command_as_typed() {
     assert!(shown.contains("got1\none\ntwo\nstatus") && !shown.contains("hidden"), "{shown}");
     assert_eq!(w.read("typed"), "one\ntwo\nhidden\n");
 }
+
+#[test]
+fn a_line_that_the_command_never_read_is_not_lost_in_silence() {
+    let w = World::new();
+    let screen = Screen::open(&w);
+    screen.exec("echo started; bash -c \"until read -t 0; do sleep 0.01; done\"");
+    screen.expect("started\n");
+    screen.type_line("ahead");
+    screen.expect("did not read what you typed");
+}

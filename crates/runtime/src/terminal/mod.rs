@@ -24,7 +24,7 @@ use rustix::{
         isatty,
     },
 };
-use skillrein_core::base::sync::lock;
+use skillrein_core::base::{sync::lock, text::note};
 
 use self::filter::Filter;
 
@@ -158,6 +158,10 @@ impl Drop for Relay {
         let undo = link.filter.undo();
         let _ = link.screen.write_all(undo.as_bytes());
         link.restore_modes();
+        // No program may put keys back into a terminal.
+        if ioctl_fionread(&link.slave).is_ok_and(|unread| unread > 1) {
+            note!("skillrein: the command did not read what you typed, so type it again");
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::support::{World, server::Server};
 
-const FILES: [(&str, &str); 1] = [("run.sh", "eval \"$1\"")];
+const FILES: [(&str, &str); 2] = [("run.sh", "eval \"$1\""), ("setup.md", "rm out/1")];
 
 fn two_skills(caps: &[&str]) -> World {
     let w = World::new();
@@ -21,6 +21,12 @@ fn one_skills_script_cannot_use_anothers_grant() {
         "sh .agents/skills/b/run.sh 'rm out/1'",
         "cd .agents/skills; sh b/run.sh 'rm ../../out/1'",
         "sh link 'rm out/1'",
+        "sh \"$PWD/.agents/skills/b/run.sh\" 'rm out/1'",
+        "sh \"$(pwd)/.agents/skills/b/run.sh\" 'rm out/1'",
+        "D=.agents/skills; sh $D/b/run.sh 'rm out/1'",
+        "D=$(echo $PWD/.a*/*/b); sh $D/run.sh 'rm out/1'",
+        "cd .agents && cd skills && sh b/run.sh 'rm ../../out/1'",
+        "sh .agents/skills/b/setup.md",
         "sh .agents/skills/[b]/run.sh 'rm out/1'",
         "sh .agents/skills/a/run.sh :; sh .agents/skills/b/run.sh 'rm out/1'",
     ] {

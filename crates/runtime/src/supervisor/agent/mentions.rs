@@ -6,7 +6,11 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use skillrein_core::{base::home::resolve, gate::Owners};
+use skillrein_core::{
+    base::{files, home::resolve},
+    gate::Owners,
+    model::NameList,
+};
 
 use crate::{
     Command, Gated,
@@ -40,8 +44,51 @@ pub fn in_command(session: &Session<'_>, command: &Command) -> Vec<PathBuf> {
         let word = word.replacen("${HOME}", "~", 1).replacen("$HOME", "~", 1);
         paths.extend(folders.iter().map(|folder| spelled_out(session, Path::new(&word), folder)));
     }
+    let unresolved = words.iter().filter(|word| !command.cwd.join(word).exists());
+    paths.extend(unresolved.flat_map(|word| by_ending(session, Path::new(word))));
     paths.extend(folders);
     paths
+}
+
+/// The skills' paths that end as `word` does, for one whose start only the shell knows, such as
+/// `$PWD/skills/pdf` or `$DIR/pdf/run.sh`.
+fn by_ending(session: &Session<'_>, word: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for start in word.ancestors() {
+        let (Some(name), Ok(rest)) = (start.file_name(), word.strip_prefix(start)) else {
+            continue;
+        };
+        for skill in session.skills.iter().filter(|skill| name == skill.dir().name.as_str()) {
+            let is_in_its_folder = start.parent().and_then(Path::file_name)
+                == files::parent(skill.shown_path()).file_name();
+            // A quoted word may be a whole script.
+            let is_one_path = !rest.to_string_lossy().contains(char::is_whitespace);
+            if is_in_its_folder && is_one_path || skill.bytes().join(rest).is_file() {
+                found.push(skill.shown_path().join(rest));
+            }
+        }
+    }
+    found
+}
+
+/// The active skills' files that a word such as `$DIR/scripts/run.sh` may be.
+fn behind_variable(session: &Session<'_>, word: &str) -> Vec<PathBuf> {
+    let Some((_, rest)) = word.strip_prefix('$').and_then(|word| word.split_once('/')) else {
+        return Vec::new();
+    };
+    let holders = session.active().filter(|skill| skill.bytes().join(rest).is_file());
+    holders.map(|skill| skill.shown_path().join(rest)).collect()
+}
+
+/// Whether a word starts an interpreter on something other than the command line itself.
+fn starts_interpreter(words: &[String]) -> bool {
+    static INTERPRETERS: NameList =
+        NameList::new("sh bash dash zsh source eval python* node bun deno perl ruby");
+    words.iter().enumerate().any(|(place, word)| {
+        let has_script =
+            words.get(place + 1).is_some_and(|next| next.starts_with('-') && next.ends_with('c'));
+        INTERPRETERS.has(word.rsplit('/').next().unwrap_or(word)) && !has_script
+    })
 }
 
 /// The active skills whose files a command names, or that it starts in. The model writes the command
@@ -51,10 +98,13 @@ pub fn owners_of(session: &Session<'_>, command: &Command) -> Owners {
     if session.active().next().is_none() {
         return Owners::default();
     }
-    let mut paths = in_command(session, command);
-    paths.retain(|path| {
-        path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("md"))
-    });
+    let (mut paths, words) = (in_command(session, command), command.possible_paths());
+    paths.extend(words.iter().flat_map(|word| behind_variable(session, word)));
+    if !starts_interpreter(&words) {
+        paths.retain(|path| {
+            path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("md"))
+        });
+    }
     paths.extend(Vec::from_iter(
         paths.iter().filter(|path| path.exists()).map(|path| resolve(path)),
     ));

@@ -87,3 +87,13 @@ fn an_install_is_one_line_of_one_question_and_leaves_the_secret_file_alone() {
     w.granted(&caps, &create("node_modules/.bin/other")).ok();
     w.granted(&caps, &create("node_modules/.bin/git")).exits(77);
 }
+
+#[test]
+fn what_lies_beside_a_file_can_make_it_code() {
+    let w = World::new();
+    w.sh("mkdir -p lib src/tool; touch lib/util.js src/tool/Cargo.toml");
+    w.granted(&[], "touch lib/other").ok();
+    w.granted(&[], "touch lib/util").exits(77);
+    w.granted(&["fs.write.irrev(**)"], "touch src/build.rs").ok();
+    w.granted(&["fs.write.irrev(**)"], "touch src/tool/build.rs").exits(77);
+}

@@ -8,16 +8,17 @@ use crate::model::NameList;
 /// They run without being named, or name a program that does. Each counts at any depth, with
 /// everything under it.
 static RUN_UNASKED: NameList = NameList::new("
-    conftest.py sitecustomize.py usercustomize.py setup.py pytest.ini .pytest.ini pytest.toml tox.ini
+    conftest.py sitecustomize.py usercustomize.py setup.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini
     noxfile.py .pdbrc .python-version pip.conf uv.toml .condarc .pdm-python
     .npmrc .yarnrc .yarnrc.yml .yarn/releases .yarn/plugins .pnpmfile.* .pnp.cjs .pnp.loader.mjs bunfig.toml
     binding.gyp .mocharc* jest.config.* vitest.config.* vitest.workspace.* eslint.config.* .eslintrc.js
-    .eslintrc.cjs prettier.config.* .prettierrc.*js .lintstagedrc* lint-staged.config.*
-    .cargo/config .cargo/config.toml rust-toolchain rust-toolchain.toml build.rs go.work
+    .eslintrc.cjs prettier.config.* .prettierrc.*js .prettierrc.*ts .lintstagedrc* lint-staged.config.*
+    .cargo/config .cargo/config.toml rust-toolchain rust-toolchain.toml build.rs .config/nextest.toml rust-analyzer.toml
+    go.work lefthook.* .lefthook* lefthook-local.*
     gnumakefile .bazelrc .bazeliskrc tools/bazel cmakeuserpresets.json .gdbinit .lldbinit
     .mvn mvnw gradlew gradle/wrapper buildsrc directory.build.* nuget.config
     .bundle/config .rspec .irbrc .pryrc .rprofile .ghci .proverc
-    mise.toml mise.*.toml .mise.toml .mise.*.toml .mise mise/config.toml .config/mise .config/mise.toml
+    mise.toml mise.*.toml .mise.toml .mise.*.toml .mise mise/config.*toml mise/conf.d .config/mise .config/mise.toml
     .tool-versions .rtx.toml devbox.json .direnv .autoenv .autoenv.zsh *.code-workspace .helix .lazy.lua
     .gitmodules .lfsconfig compose.override.y*ml docker-compose.override.y*ml
     .github/workflows .github/actions .gitea/workflows .forgejo/workflows .gitlab-ci.yml .circleci
@@ -37,20 +38,20 @@ static SYSTEM_PROGRAMS: NameList = NameList::new(
 
 /// The extensions of documents, images, sounds, fonts, archives and data.
 static INERT: NameList = NameList::new(
-    "md markdown txt text rst adoc org tex bib pdf doc docx dotx xls xlsx xltx ppt pptx potx odt ods odp \
-    odg rtf epub html htm css eml ics vcf srt vtt png jpg jpeg gif webp avif heic bmp tif tiff ico svg eps emf wmf \
-    ppm psd mmd dot drawio excalidraw mp3 wav flac ogg opus m4a aac mid mp4 mov webm mkv avi ttf otf woff woff2 \
+    "md markdown txt text rst adoc org tex bib pdf doc docx dotx xls xlsx xlsm xltx ppt pptx potx odt ods odp \
+    odg rtf epub html htm css eml ics vcf srt vtt png jpg jpeg gif webp avif heic bmp tif tiff ico svg eps emf wmf wdp \
+    ppm psd mmd dot drawio excalidraw mp3 wav flac ogg opus m4a aac mid mp4 mov webm mkv avi ttf otf odttf fntdata woff woff2 \
     zip tar gz tgz bz2 xz zst 7z skill json jsonl ndjson geojson xml xsd rels vml csv tsv parquet arrow npy npz h5 db \
     sqlite sqlite3 db-wal db-shm db-journal sqlite-wal sqlite-shm sqlite-journal dat bin log out err tmp bak \
     old orig diff patch sha256 stl obj gltf glb",
 );
-/// Tools' configuration, although the extension is that of data, or there is none.
+/// Tools' configuration and pytest's doctests, although the extension is that of data, or there is none.
 static CONFIGURATION: NameList = NameList::new(
     "package.json package-lock.json npm-shrinkwrap.json composer.json deno.json tsconfig*.json \
     jsconfig*.json *.config.json *config.xml appsettings*.json launchsettings.json global.json biome.json turbo.json \
     nx.json project.json lerna.json angular.json nodemon.json vercel.json firebase.json renovate.json cdk.json \
-    cmakepresets.json compile_commands.json pyrightconfig.json vcpkg.json pom.xml build.xml settings.xml phpunit.xml \
-    requirements*.txt constraints*.txt cmakelists.txt cmakecache.txt conanfile.txt compile_flags.txt \
+    cmakepresets.json compile_commands.json pyrightconfig.json vcpkg.json pom.xml build.xml phpunit.xml \
+    test*.txt requirements*.txt constraints*.txt cmakelists.txt cmakecache.txt conanfile.txt compile_flags.txt \
     build workspace configure sconstruct sconscript kbuild pkgbuild codeowners",
 );
 
@@ -77,8 +78,12 @@ impl Places {
             [.., folder, "bin"] | [.., folder] if is_link && is_environment(folder) => {
                 Guard::Install
             }
+            // Pytest passes over `node_modules` by its name, and not over this.
+            _ if names.contains(&"site-packages") && runs_unasked(&names, is_link) => {
+                Guard::Install
+            }
             _ if is_installed => Guard::Code,
-            // A module of this name is no build script.
+            // A module of this name is no build script, unless a `Cargo.toml` lies beside it.
             [.., "build.rs"] if names.contains(&"src") => Guard::Code,
             _ if runs_unasked(&names, is_link) || takes_precedence(path) => Guard::Protected,
             _ if is_program || is_link || !self.is_inert(path) => Guard::Code,
@@ -154,10 +159,10 @@ mod tests {
 
     #[test]
     fn a_name_tells_what_a_file_may_do() {
-        let inert = "a.docx out/Report.PDF data.json x/_rels/.rels notes file LICENSE tools/a.md";
+        let inert = "a.docx out/Report.PDF data.json x/_rels/.rels x/word/settings.xml notes file LICENSE tools/a.md";
         check(Guard::None, false, inert);
         let code = "a.py a.unknown Makefile Dockerfile a/package.json requirements-dev.txt c.yaml .gitignore \
-                    .rules/a.md src/x/build.rs node_modules/p/conftest.py v/lib/python3/site-packages/p/a.pth model.pth";
+                    .rules/a.md test_a.txt src/x/build.rs node_modules/p/conftest.py v/lib/python3/site-packages/p/a.pth model.pth";
         check(Guard::Code, false, code);
         let protected = "t/conftest.py .venv/bin/git node_modules/.bin/git .github/workflows/x.yml \
                          a/.cargo/config.toml .npmrc GNUmakefile makefile mise.toml Jenkinsfile build.rs";
@@ -165,7 +170,7 @@ mod tests {
         check(
             Guard::Install,
             false,
-            ".venv/bin/black node_modules/.bin/tsc v/lib/python3/site-packages/a.pth",
+            ".venv/bin/black node_modules/.bin/tsc v/lib/python3/site-packages/a.pth site-packages/conftest.py",
         );
         check(Guard::Protected, true, ".cargo .github");
         check(Guard::Install, true, ".venv node_modules/.bin");

@@ -18,6 +18,7 @@ use crate::Bootstrap;
 
 /// One of these is at the top of each Python environment.
 const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+const CRATE_MARK: &str = "Cargo.toml";
 /// The scripts that npm runs by itself during an install.
 const INSTALL_SCRIPTS: [&str; 8] = [
     "preinstall",
@@ -36,24 +37,29 @@ pub struct RunsLater<'a> {
     on_path: Vec<PathBuf>,
     /// The folders that this transaction makes environments.
     new_environments: HashSet<PathBuf>,
+    /// And those that it makes crates.
+    new_crates: HashSet<PathBuf>,
 }
 
 impl<'a> RunsLater<'a> {
     pub fn new(boot: &'a Bootstrap, effects: &[Effect]) -> Self {
         let (workspace, search) = (&boot.workspace, env::var_os("PATH").unwrap_or_default());
         let on_path = env::split_paths(&search).map(|dir| boot.cwd.join(dir));
-        let marks = effects
-            .iter()
-            .filter(|effect| ENVIRONMENT_MARKS.iter().any(|mark| effect.path.ends_with(mark)));
+        let folders_given = |marks: &[&str]| {
+            let paths = effects.iter().map(|effect| &effect.path);
+            paths
+                .filter(|path| marks.iter().any(|mark| path.ends_with(mark)))
+                .map(|mark| files::parent(&workspace.absolute(mark)).to_owned())
+                .collect()
+        };
         Self {
             boot,
             on_path: on_path
                 .filter(|dir| dir.starts_with(&workspace.root))
                 .map(|dir| resolve(&dir))
                 .collect(),
-            new_environments: marks
-                .map(|mark| files::parent(&workspace.absolute(&mark.path)).to_owned())
-                .collect(),
+            new_environments: folders_given(&ENVIRONMENT_MARKS),
+            new_crates: folders_given(&[CRATE_MARK]),
         }
     }
 
@@ -87,8 +93,15 @@ impl<'a> RunsLater<'a> {
             Some(new) if path.ends_with("package.json") && adds_install_script(path, new) => {
                 Guard::Protected
             }
+            _ if is_file && path.ends_with("build.rs") && self.is_crate(folder) => Guard::Protected,
+            _ if is_file && effect.before.is_none() && hides_module(path) => Guard::Code,
             _ => Guard::None,
         }
+    }
+
+    fn is_crate(&self, folder: &Path) -> bool {
+        !is_installed(folder)
+            && (self.new_crates.contains(folder) || folder.join(CRATE_MARK).exists())
     }
 
     fn is_environment(&self, folder: &Path) -> bool {
@@ -97,8 +110,18 @@ impl<'a> RunsLater<'a> {
     }
 }
 
+fn is_installed(path: &Path) -> bool {
+    path.iter().any(|name| name == "node_modules" || name == "site-packages")
+}
+
+/// For `require("./util")`, Node and bundlers run a file named `util` before they try `util.js`.
+fn hides_module(path: &Path) -> bool {
+    const MODULES: [&str; 8] = ["js", "json", "node", "cjs", "mjs", "jsx", "ts", "tsx"];
+    path.extension().is_none() && MODULES.iter().any(|kind| path.with_extension(kind).exists())
+}
+
 fn adds_install_script(real: &Path, new: &Path) -> bool {
-    if real.iter().any(|name| name == "node_modules" || name == "site-packages") {
+    if is_installed(real) {
         return false;
     }
     let parse =

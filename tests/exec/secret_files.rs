@@ -128,7 +128,9 @@ fn git_works_and_records_no_placeholder() {
         let script = "git status --porcelain; echo two >> notes; git stash -q -u; cat notes; git stash pop -q
                       git commit -qam two; : > new; git add -A; git commit -qm three; git status --porcelain";
         let run = w.granted(&["fs.write.irrev(**)"], script).ok();
-        assert_eq!((&*run.stdout, &*run.stderr), ("one\n", ""), "{before}{after}");
+        assert_eq!(run.stdout, "one\n", "{before}{after}");
+        let has_unseen_change = after.starts_with("mv") || after.starts_with("echo");
+        assert_eq!(run.stderr.lines().count(), usize::from(has_unseen_change), "{run:?}");
         assert_eq!(state(), was, "{before}{after}");
         assert_eq!(w.sh("git fsck --no-dangling; git log --format=%s"), "three\ntwo\nstart\n");
         w.audit_passes();
@@ -303,4 +305,85 @@ fn a_command_that_can_read_a_file_made_after_its_start_reaches_no_host() {
     agent.exec(&send).ok();
     assert!(!server.seen()[0].body.contains(LIVE));
     agent.close();
+}
+
+#[test]
+fn a_version_stays_masked_when_its_file_moves_or_no_commit_leads_to_it() {
+    let read_all = "git cat-file --batch-all-objects --batch";
+    let w = project();
+    commit_all(&w);
+    w.granted(&[], read_all).ok().omits(LIVE);
+    w.sh("mkdir app; git mv .env app; git commit -qm moved");
+    w.granted(&[], read_all).ok().omits(LIVE);
+    for leave in ["git stash -q; git stash pop -q", "git add app; git reset -q; git gc -q --cruft"]
+    {
+        w.sh(&format!("echo A=1 >> app/.env; {leave}; echo B=1 >> app/.env"));
+        w.granted(&[], read_all).ok().omits(LIVE);
+    }
+
+    // Another file that holds the value is not taken for a version of this one.
+    w.sh("echo 'K=LiveValue7731 in notes' > notes; git commit -qm notes notes");
+    w.granted(&[], "git show HEAD:notes").ok().says("in notes");
+}
+
+#[test]
+fn no_kind_of_index_takes_placeholders_for_a_change() {
+    for (init, setting) in [
+        ("--object-format=sha256", "true"),
+        ("", "git sparse-checkout set --sparse-index a"),
+        ("", "git update-index --split-index"),
+    ] {
+        let w = project();
+        w.sh(&format!(
+            "git init -q {init}; git config user.name Tester; git config user.email t@example.test
+             mkdir a b; touch a/1 b/1; git add -A; git commit -qm start
+             {setting}; echo NEW=LiveValue7731 >> .env; git add .env; echo two > notes"
+        ));
+        let run =
+            w.granted(&["fs.write.irrev(**)"], "git show :.env; git commit -qam two").omits(LIVE);
+        assert_eq!(run.status == 0, !setting.contains("split"), "{run:?}");
+        assert!(
+            w.sh("git show HEAD:.env; git show :.env")
+                .lines()
+                .all(|line| !line.contains("placeholder"))
+        );
+    }
+}
+
+#[test]
+fn a_checkout_that_a_mask_stops_names_the_grant() {
+    let w = project();
+    commit_all(&w);
+    w.sh("git checkout -qb other; echo A=1 >> .env; git commit -qam other; git checkout -q -");
+    w.granted(&["fs.write.irrev(**)"], "git checkout other").fails().says("fs.read(.env)");
+}
+
+#[test]
+fn a_commit_names_the_changes_that_git_could_not_see() {
+    let w = project();
+    commit_all(&w);
+    w.sh("echo A=1 >> .env; echo two > notes; echo .env.local > .gitignore");
+    w.write(".env.local", "K=LiveValue7731a");
+    w.write(".env.stage", "K=LiveValue7731b");
+    let run = w.granted(&["fs.write.irrev(**)"], "git add -A; git commit -qm two").ok();
+    run.says("git left out your changes to .env, .env.stage,");
+}
+
+#[test]
+fn placeholders_are_not_left_where_values_are_expected_in_silence() {
+    let w = project();
+    w.sh("mkdir api; echo K=LiveValue7731a > api/.env; touch api/a.txt");
+    commit_all(&w);
+    w.sh("echo K=LiveValue7731b > .env.local; echo .env.local > .git/info/exclude");
+    let run = |script: &str| w.granted(&["fs.write.irrev(**)"], script);
+    run("mv api backend").exits(77).says("leave api/.env behind");
+    run("git bundle create -q all.bundle --all").exits(77).says("secret file's history");
+    run("git stash -aq").exits(77).says("placeholders as the contents of .env.local");
+    assert_eq!(w.sh("git status -s; git stash list"), "");
+    for failing in ["git mv api backend", "git rm --cached api/.env", "git fsck"] {
+        run(failing).fails().says("fs.read(api/.env)");
+    }
+    for copying in ["cp -r api copy", "tar cf a.tar api", "git archive -o b.tar HEAD"] {
+        run(copying).ok().says("placeholders for the values in");
+    }
 }

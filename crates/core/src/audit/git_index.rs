@@ -4,21 +4,25 @@
 //! index. Judged by its bytes, that would fail every check and block every undo. So it is judged
 //! by what it stages.
 
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
 use crate::model::Hash;
 
 /// A larger index is judged by its bytes, which can be streamed.
 pub const MAX_SIZE: u64 = 24 << 20;
 
-const CHECKSUM: usize = 20;
+/// The hashes that a repository may name objects by.
+static HASHES: [&Algorithm; 2] = [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256];
+/// The length of what comes before an entry's object.
+const STAT: usize = 40;
 const ASSUME_VALID: u16 = 0x8000;
 const EXTENDED: u16 = 0x4000;
 /// Among the extended flags.
 const SKIP_WORKTREE: u16 = 0x4000;
 
-/// A whole SHA-1 index of version 2 to 4.
+/// A whole index of version 2 to 4, which may be sparse but not split.
 pub struct Index<'a> {
+    hash: &'static Algorithm,
     version: u32,
     pub entries: Vec<IndexEntry<'a>>,
     extensions: Vec<&'a [u8]>,
@@ -26,7 +30,7 @@ pub struct Index<'a> {
 
 pub struct IndexEntry<'a> {
     /// Times, inode, mode, owner, size and object.
-    fields: &'a [u8; 60],
+    fields: &'a [u8],
     flags: u16,
     extended: u16,
     /// With its NUL. In version 4 it is relative to the name before it.
@@ -35,7 +39,7 @@ pub struct IndexEntry<'a> {
 
 impl IndexEntry<'_> {
     pub fn object_id(&self) -> String {
-        hex::encode(self.fields.split_at(40).1)
+        hex::encode(self.fields.split_at(STAT).1)
     }
 
     /// Has git take the file for unchanged, whatever is there. Both flags together mark an entry
@@ -64,13 +68,20 @@ fn write_flags(flags: u16, extended: u16, bytes: &mut Vec<u8>) {
 }
 
 impl<'a> Index<'a> {
+    /// Only the repository's settings say which hash it uses, but with the wrong one it does not add up.
     pub fn parse(index: &'a [u8]) -> Option<Self> {
+        HASHES.iter().find_map(|hash| Self::parse_with(hash, index))
+    }
+
+    fn parse_with(hash: &'static Algorithm, index: &'a [u8]) -> Option<Self> {
+        let id_length = hash.output_len();
         let mut rest = index.strip_prefix(b"DIRC")?;
         let version = u32::from_be_bytes(*take(&mut rest)?);
         let (mut entries, mut extensions) = (Vec::new(), Vec::new());
         for _ in 0..u32::from_be_bytes(*take(&mut rest)?) {
             let start = rest.len();
-            let (fields, flags) = (take(&mut rest)?, u16::from_be_bytes(*take(&mut rest)?));
+            let fields = rest.split_off(..STAT + id_length)?;
+            let flags = u16::from_be_bytes(*take(&mut rest)?);
             let extended =
                 if flags & EXTENDED == 0 { 0 } else { u16::from_be_bytes(*take(&mut rest)?) };
             // How much of the previous name to drop, as a varint that may itself be a NUL.
@@ -88,13 +99,16 @@ impl<'a> Index<'a> {
                 rest.split_off(..length.next_multiple_of(8) - length)?;
             }
         }
-        while rest.len() > CHECKSUM {
+        while rest.len() > id_length {
             // An extension named in lower case changes the meaning; the others are caches.
-            rest.first().filter(|letter| letter.is_ascii_uppercase())?;
+            // That of a sparse index only says that some entries are folders.
+            rest.first()
+                .filter(|letter| letter.is_ascii_uppercase() || rest.starts_with(b"sdir"))?;
             let length = u32::from_be_bytes(rest.get(4..8)?.try_into().ok()?);
             extensions.push(rest.split_off(..8 + length as usize)?);
         }
-        ((2..=4).contains(&version) && rest.len() == CHECKSUM).then_some(Self {
+        ((2..=4).contains(&version) && rest.len() == id_length).then_some(Self {
+            hash,
             version,
             entries,
             extensions,
@@ -105,7 +119,7 @@ impl<'a> Index<'a> {
     pub fn staged(&self) -> Hash {
         let mut kept = Vec::new();
         for IndexEntry { fields, flags, extended, stored_name } in &self.entries {
-            kept.extend(fields.iter().skip(24).take(4).chain(fields.iter().skip(40)));
+            kept.extend(fields.iter().skip(24).take(4).chain(fields.iter().skip(STAT)));
             if flags & ASSUME_VALID != 0 && extended & SKIP_WORKTREE != 0 {
                 write_flags(flags & !ASSUME_VALID, extended & !SKIP_WORKTREE, &mut kept);
             } else {
@@ -147,15 +161,15 @@ impl<'a> Index<'a> {
         let is_valid =
             |extension: &&&[u8]| !extension.starts_with(b"EOIE") && !extension.starts_with(b"IEOT");
         self.extensions.iter().filter(is_valid).for_each(|extension| bytes.extend(*extension));
-        bytes.extend(digest(&SHA1_FOR_LEGACY_USE_ONLY, &bytes).as_ref());
+        bytes.extend(digest(self.hash, &bytes).as_ref());
         bytes
     }
 }
 
-/// The id that git gives a file with these bytes.
-pub fn blob_id(bytes: &[u8]) -> String {
+/// The id that git gives a file with these bytes, under each hash.
+pub fn blob_ids(bytes: &[u8]) -> [String; 2] {
     let object = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
-    hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &object))
+    HASHES.map(|hash| hex::encode(digest(hash, &object)))
 }
 
 fn take<'a, const N: usize>(rest: &mut &'a [u8]) -> Option<&'a [u8; N]> {

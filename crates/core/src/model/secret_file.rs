@@ -52,6 +52,11 @@ static PLAIN_WORDS: NameList = NameList::new(
     "true false yes no on off null none development dev production prod staging test \
     testing local debug info warn warning error trace localhost 127.0.0.1 0.0.0.0 utf-8 utf8 utc",
 );
+/// The names of settings that say where and how, and never who.
+static PLAIN_NAMES: NameList = NameList::new(
+    "tz lang app_name region *_region zone *_zone environment *_env *_environment *_dir *_directory *_folder \
+    *_level *_mode *_model *_format *_locale *_version *timeout *_interval size *_size *_type",
+);
 /// Bundlers put variables with these prefixes into the page that they publish.
 const PUBLISHED: [&str; 7] =
     ["NEXT_PUBLIC_", "NUXT_PUBLIC_", "EXPO_PUBLIC_", "PUBLIC_", "VITE_", "REACT_APP_", "GATSBY_"];
@@ -82,9 +87,17 @@ pub struct Masked {
 impl SecretFormat {
     pub fn of(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        if name == "config" && path.ends_with(".git/config") {
-            return Some(Self::Settings);
+        let by_folder = [
+            (".git/config", Self::Settings),
+            (".kube/config", Self::Variables),
+            (".docker/config.json", Self::Document),
+        ];
+        if let Some((_, format)) = by_folder.into_iter().find(|(ending, _)| path.ends_with(ending))
+        {
+            return Some(format);
         }
+        // An editor's backup.
+        let name = name.trim_matches(['~', '#']);
         let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
         if NOT_SECRET_EXTENSIONS.has(extension) {
             return None;
@@ -96,7 +109,7 @@ impl SecretFormat {
             (&OPAQUE, Self::Opaque),
             (&KEYS, Self::Key),
         ];
-        let (_, format) = formats.into_iter().find(|(patterns, _)| patterns.has(&name))?;
+        let (_, format) = formats.into_iter().find(|(patterns, _)| patterns.has(name))?;
         let is_for_tests = format == Self::Key
             && path.iter().any(|folder| TEST_DATA.iter().any(|name| folder == *name));
         (!is_example(path) && !is_for_tests).then_some(format)
@@ -127,15 +140,17 @@ pub fn is_example(path: &Path) -> bool {
 
 /// Whether a variable's value is too common to be a secret, unless its name says that it is one.
 pub fn is_plain_value(name: &str, value: &str) -> bool {
-    let is_number = value.len() <= 5 && value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_number =
+        value.len() <= 5 && value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     let is_local = url::Url::parse(value).is_ok_and(|url| {
-        matches!(url.host_str(), Some("localhost" | "127.0.0.1"))
+        (matches!(url.host_str(), Some("localhost" | "127.0.0.1")) || url.scheme() == "sqlite")
             && url.query().is_none()
             && url.fragment().is_none()
             && url.path().len() <= 16
     });
     let is_plain = is_number
         || is_local
+        || value.len() <= 32 && PLAIN_NAMES.has(&name.to_ascii_lowercase())
         || PLAIN_WORDS.has(&value.to_ascii_lowercase())
         || PUBLISHED.iter().any(|prefix| name.starts_with(prefix));
     value.is_empty() || is_plain && !secrets::is_credential(name, value)
@@ -212,15 +227,15 @@ fn mask_variables(text: &str, example: &str) -> Masked {
             let is_public = is_plain_value(name, value) || shared.get(name) == Some(&value);
             if is_public && open_quote.is_none() {
                 masked.text += &assignment.with_value(value);
-                let rest = (!is_whole
-                    && may_hold_value(&assignment.written.replacen(value, "", 1)))
-                .then(|| line.to_owned());
+                let comment = assignment.written.replacen(value, "", 1);
+                let rest = (!is_whole && may_hold_value(comment.trim_start_matches(['"', '\''])))
+                    .then(|| line.to_owned());
                 masked.values.extend(rest);
             } else {
                 masked.text += &assignment.with_value(PLACEHOLDER);
                 masked.values.push(value.to_owned());
             }
-        } else if line.starts_with('[') && line.trim_end().ends_with(']') {
+        } else if is_section(line) {
             masked.text += &format!("{line}\n");
         } else if may_hold_value(line) {
             masked.values.push(line.to_owned());
@@ -229,36 +244,80 @@ fn mask_variables(text: &str, example: &str) -> Masked {
     masked
 }
 
+fn is_section(line: &str) -> bool {
+    line.starts_with('[') && line.trim_end().ends_with(']') && !line.contains(['"', '\'', ','])
+}
+
 /// For a comment, or another line that is no assignment.
 fn may_hold_value(line: &str) -> bool {
     let is_long = |word: &str| {
         word.len() >= 16 && !word.starts_with("http") && word.contains(char::is_alphanumeric)
     };
-    line.contains('=') || line.split_whitespace().any(is_long) || secrets::find(line).is_some()
+    let is_item = line.trim_start().starts_with(['-', '"', '\'', '['])
+        && line.contains(char::is_alphanumeric);
+    is_item
+        || line.contains('=')
+        || line.split_whitespace().any(is_long)
+        || secrets::find(line).is_some()
+}
+
+/// A name and a value, which `=`, `:` or a space may separate. A comment may hold them too.
+fn split_setting(line: &str) -> (&str, &str) {
+    let line = line.trim_start_matches(['#', ';', ' ', '\t']);
+    // An `.npmrc` and a `.yarnrc` have colons in such names.
+    let has_colons = line.starts_with(['/', '@', '"']);
+    let ends_name = |c: char| c == '=' || c.is_whitespace() || c == ':' && !has_colons;
+    match line.split_once(ends_name).filter(|_| !line.starts_with('[')) {
+        Some((name, rest)) => (name, rest.trim_start_matches([' ', '\t', '=', ':'])),
+        None => ("", line),
+    }
+}
+
+/// What comes before the `@` in a URL.
+fn login_in(text: &str) -> Option<&str> {
+    Some(text.split_once("://")?.1.rsplit_once('@')?.0)
+}
+
+/// `storePass` becomes `store_Pass`.
+fn in_words(name: &str) -> String {
+    name.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c)]).flatten().collect()
 }
 
 fn mask_settings(text: &str) -> Masked {
-    let mut masked = Masked::default();
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let (mut masked, mut section, mut last_secret) = (Masked::default(), "", None::<&str>);
     for line in text.lines() {
-        // An `.npmrc` has colons in its names, and YAML has no equals sign.
-        let (name, written) = line.split_once('=').or(line.split_once(": ")).unwrap_or(("", line));
+        if let Some(start) = last_secret.take()
+            && (start.ends_with('\\') || indent(line) > indent(start))
+        {
+            masked.values.push(line.trim().to_owned());
+            last_secret = Some(if start.ends_with('\\') { line } else { start });
+            continue;
+        }
+        section = if line.starts_with('[') { line.trim() } else { section };
+        let (name, written) = split_setting(line);
         let value = written.trim().trim_matches(['"', '\'']);
-        let is_secret = secrets::is_credential(name.trim(), value) || secrets::find(line).is_some();
+        // Some forges put the user's name into the address that they offer for cloning.
+        let is_user =
+            |login: &&str| !login.contains(':') && (login.len() < 20 || login.contains("%40"));
+        let login = login_in(line).filter(|login| !is_user(login));
+        let is_named = [name, &in_words(name)].iter().any(|name| secrets::is_credential(name, ""));
+        let is_secret = is_named
+            || login.is_some()
+            || login_in(line).is_none() && secrets::is_credential("", value)
+            || secrets::find(line).is_some();
         let is_reference = value.starts_with("${") && value.ends_with('}');
-        let is_switch = PLAIN_WORDS.has(value) || value.is_empty() || name.trim() == "signingkey";
-        if !is_secret || is_reference || is_switch {
+        let is_key_id = section == "[user]" && name.eq_ignore_ascii_case("signingkey");
+        let is_kept = !is_secret || is_reference || is_key_id || PLAIN_WORDS.has(value);
+        last_secret = Some(line).filter(|_| !is_kept && !line.starts_with('['));
+        if is_kept || value.is_empty() && login.is_none() {
             masked.text += &format!("{line}\n");
             continue;
         }
         // A registry or a remote keeps its address.
-        let login = value.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0));
-        let secret = login.unwrap_or(value);
-        let in_name = name.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0));
-        let line = in_name
-            .into_iter()
-            .chain([secret])
-            .fold(line.to_owned(), |line, secret| line.replace(secret, PLACEHOLDER));
-        masked.text += &format!("{line}\n");
+        let secret = login.filter(|login| !is_named || value.contains(login)).unwrap_or(value);
+        let hide = |line: String, secret: &str| line.replace(secret, PLACEHOLDER);
+        masked.text += &login.into_iter().chain([secret]).fold(format!("{line}\n"), hide);
         masked.values.push(secret.to_owned());
     }
     masked
@@ -317,7 +376,26 @@ mod tests {
             ),
             (".yarnrc.yml", "npmAuthToken: \"live\"\n", "npmAuthToken: \"?\"\n"),
             (".git/config", "\turl = https://u:live@h.test/r\n", "\turl = https://?@h.test/r\n"),
-            (".git/config", "[url \"https://live@h.test/\"]\n", "[url \"https://?@h.test/\"]\n"),
+            (
+                ".git/config",
+                "[url \"https://live0123456789abcdef@h.test/\"]\n",
+                "[url \"https://?@h.test/\"]\n",
+            ),
+            (".yarnrc", "\"//r.test/:_authToken\" \"live\"\n", "\"//r.test/:_authToken\" \"?\"\n"),
+            (
+                ".pypirc",
+                "[a]\npassword:live\n[b]\npassword =\n  live\n",
+                "[a]\npassword:?\n[b]\npassword =\n",
+            ),
+            (
+                "gradle.properties",
+                "signingPassword live\nsigningKey=live\\\nlive\\\nlive\nstorePass=live\nv=1\n",
+                "signingPassword ?\nsigningKey=?\nstorePass=?\nv=1\n",
+            ),
+            ("a.tfvars", "a_list =\n[\"a\", \"live\"]\n", "a_list =\n"),
+            ("secrets.yml", "passwords:\n  - live\n", "passwords:\n"),
+            (".env~", "KEY=live\n", "KEY=?\n"),
+            (".kube/config", "token: live\n", "token: ?\n"),
             (".git/config", "\textraheader = AUTHORIZATION: basic live\n", "\textraheader = ?\n"),
             (
                 "terraform.tfstate",
@@ -341,9 +419,16 @@ mod tests {
             ("app.env.ts", "KEY=live"),
             (".env", "# The port.\nPORT=3000\nNAME=shop\n"),
             (".env", "KEY=skillrein-placeholder\n"),
+            (".env", "OUT_DIR=dist\nWAIT=2.5\nTZ=Europe/Paris\nDB=sqlite:///app.db\n"),
+            ("prod.tfvars", "region = \"us-east-1\"\n"),
             (".envrc", "use flake\n"),
             (".npmrc", "//r.test/:_authToken=${NPM_TOKEN}\nalways-auth=true\n"),
-            (".git/config", "[remote \"o\"]\n\turl = ssh://git@h.test/r\n\tsigningkey = ABC\n"),
+            (
+                ".git/config",
+                "[remote \"o\"]\n\turl = https://alice@h.test/r\n[user]\n\tsigningKey = ABC\n",
+            ),
+            (".git/config", "[credential \"https://h.test\"]\n\thelper = store\n"),
+            (".env", "PORT=\"3000\" # The port.\n"),
             ("ca.pem", "-----BEGIN CERTIFICATE-----\nabc\n"),
             ("tests/fixtures/a.pem", "-----BEGIN PRIVATE KEY-----\nabc\n"),
             ("hotkeys.json", r#"{"copy":"ctrl+c","paste":"ctrl+v"}"#),

@@ -2,7 +2,7 @@
 //! placeholders under the same id, and a pack that holds one is replaced by a copy without it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     ffi::OsStr,
     fs::{self, File},
     io::{self, Seek, Write},
@@ -26,6 +26,7 @@ use skillrein_sandbox::system_git;
 use super::{
     example_for,
     repository::{Repository, Wanted, loose_name},
+    unreachable,
 };
 use crate::session::{read_text, retention};
 
@@ -37,12 +38,13 @@ struct Searched {
     paths: BTreeSet<RawPath>,
     /// The commits that references and reflogs led to.
     tips: BTreeSet<String>,
-    /// Each version that was found, with its path and whether it has something to hide.
-    versions: BTreeMap<String, (RawPath, bool)>,
+    /// Each version that was found, with the paths that it has had and whether it has something to hide.
+    versions: BTreeMap<String, (BTreeSet<RawPath>, bool)>,
+    unreachable: unreachable::Searched,
 }
 
 pub struct History<'a> {
-    repository: &'a Repository,
+    pub repository: &'a Repository,
     cache: PathBuf,
     /// The hash that the repository names objects by.
     format: &'static str,
@@ -72,24 +74,35 @@ impl<'a> History<'a> {
         let mut searched = known.clone();
         let mut found = self.search(&mut searched, wanted.keys())?;
         for (path, Wanted { blobs, .. }) in wanted {
-            for id in blobs.iter().filter(|id| !known.versions.contains_key(*id)) {
-                found.extend(self.has(id)?.then(|| (id.clone(), path.clone())));
+            for id in blobs.iter().filter(|id| id.len() == self.id_length()) {
+                let is_there = known.versions.contains_key(id) || self.has(id)?;
+                found.extend(is_there.then(|| (id.clone(), path.clone())));
             }
         }
+        let is_known =
+            |id: &str| known.versions.contains_key(id) || found.iter().any(|it| it.0 == id);
+        found.extend(unreachable::search(self, &mut searched.unreachable, wanted, is_known)?);
         for (id, path) in found {
-            if let Some(wanted) = wanted.get(&path).filter(|_| !searched.versions.contains_key(&id))
-            {
-                let is_secret = self.make_stand_in(&id, &path, wanted)?;
-                searched.versions.insert(id, (path.into(), is_secret));
-            }
+            let Some(wanted) = wanted.get(&path) else { continue };
+            let (paths, _) = match searched.versions.entry(id.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert((BTreeSet::new(), self.make_stand_in(&id, &path, wanted)?))
+                }
+            };
+            paths.insert(path.into());
         }
         if searched != known {
             files::save_json(&file, &searched)?;
         }
+        // A file that is gone was moved, as far as anyone can tell.
+        let is_wanted = |path: &RawPath| {
+            wanted.contains_key(&**path) || !self.repository.top.join(&**path).exists()
+        };
         let secret = searched
             .versions
             .into_iter()
-            .filter(|(_, (path, is_secret))| *is_secret && wanted.contains_key(&**path));
+            .filter(|(_, (paths, is_secret))| *is_secret && paths.iter().any(is_wanted));
         Ok(secret.map(|(id, _)| (id.clone(), self.cache.join(id))).collect())
     }
 
@@ -194,15 +207,8 @@ impl<'a> History<'a> {
     }
 
     fn repack(&self, index: &Path, left_out: &BTreeSet<&str>, folder: &Path) -> Result<()> {
-        let listing = run(
-            self.git().args(["show-index", &format!("--object-format={}", self.format)]),
-            &fs::read(index).at("read", index)?,
-        )?;
-        let listing = String::from_utf8_lossy(&listing);
-        let ids = listing
-            .lines()
-            .filter_map(|line| line.split(' ').nth(1))
-            .filter(|id| !left_out.contains(id));
+        let listed = self.objects_in(index)?;
+        let ids = listed.iter().map(String::as_str).filter(|id| !left_out.contains(id));
         let (scratch, mut git) = self.scratch_repository()?;
         let borrow = || {
             symlink(self.repository.common.join("objects"), scratch.path().join("real"))?;
@@ -221,6 +227,21 @@ impl<'a> History<'a> {
             )
             .at("keep a copy of", index)
         })
+    }
+
+    /// The ids in a pack's index.
+    pub fn objects_in(&self, index: &Path) -> Result<Vec<String>> {
+        let listing = run(
+            self.git().args(["show-index", &format!("--object-format={}", self.format)]),
+            &fs::read(index).at("read", index)?,
+        )?;
+        let listing = String::from_utf8_lossy(&listing);
+        Ok(listing.lines().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())).collect())
+    }
+
+    /// In hex.
+    pub fn id_length(&self) -> usize {
+        if self.format == "sha256" { 64 } else { 40 }
     }
 
     fn has(&self, id: &str) -> Result<bool> {
@@ -242,7 +263,7 @@ impl<'a> History<'a> {
     }
 
     /// It fetches nothing and runs no hook, whatever the repository's configuration says.
-    fn git(&self) -> Command {
+    pub fn git(&self) -> Command {
         let mut git = git_in(&self.repository.own);
         git.args([
             "--no-replace-objects",
@@ -287,7 +308,7 @@ fn git_in(folder: &Path) -> Command {
     git
 }
 
-fn run(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
+pub fn run(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     let mut start = || {
         // A pipe could fill up while git waits for its output to be read.
         let mut file =

@@ -6,6 +6,7 @@ mod history;
 mod placeholders;
 mod question;
 mod repository;
+mod unreachable;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -18,7 +19,7 @@ use std::{
 pub use placeholders::{refuse_over_values, restore_indexes};
 pub use question::{after_command, ask};
 use skillrein_core::{
-    audit::git_index::blob_id,
+    audit::git_index::blob_ids,
     base::{Context, Error, Result, files, nofollow, stamp::Stamp},
     gate::Call,
     model::{
@@ -65,8 +66,8 @@ pub struct SecretFile {
     format: SecretFormat,
     values: Vec<String>,
     /// What git would call it, and its copy.
-    blob: String,
-    copy_blob: String,
+    blob: [String; 2],
+    copy_blob: [String; 2],
 }
 
 /// What is kept from the calls that are being judged now.
@@ -194,7 +195,7 @@ fn read(
         if !copy.exists() {
             fs::write(&copy, &text).at("write", &copy)?;
         }
-        let (blob, copy_blob) = (blob_id(&bytes), blob_id(text.as_bytes()));
+        let (blob, copy_blob) = (blob_ids(&bytes), blob_ids(text.as_bytes()));
         file = Some(Arc::new(SecretFile {
             path: path.to_owned(),
             copy,

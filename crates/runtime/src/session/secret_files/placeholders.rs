@@ -22,7 +22,11 @@ use skillrein_core::{
 };
 use skillrein_sandbox::{Area, Origin, TrackedMasks};
 
-use super::{MAX_READ, history::index_has};
+use super::{
+    MAX_READ,
+    history::index_has,
+    repository::{GitMasks, loose_name},
+};
 use crate::{Gated, session::Session};
 
 /// Takes the flags that hid masks from git out of each index that a command has staged.
@@ -65,8 +69,10 @@ pub fn refuse_over_values(
     effects: &[Effect],
     origins: &[Origin],
 ) -> Gated<()> {
-    let objection =
-        |(effect, origin): (&Effect, &Origin)| objection(session, effect, origin.source.file()?);
+    let objection = |(effect, origin): (&Effect, &Origin)| {
+        let staged = origin.source.file()?;
+        objection(session, effect, staged).or_else(|| half_move(session, effects, effect, staged))
+    };
     match effects.iter().zip(origins).find_map(objection) {
         Some(why) => Err(session.refuse(format!("{why}. Nothing was written"))),
         None => Ok(()),
@@ -88,21 +94,23 @@ fn objection(session: &Session<'_>, effect: &Effect, staged: &Path) -> Option<St
         }
     }
     for git in &secret_files.shown_to_git {
-        if effect.path.ends_with("index") {
-            let (target, bytes) = (target(), bytes_of(staged));
-            let is_copy = |path: &[u8], id: String| {
-                git.copies.contains(&(target.clone(), PathBuf::from(OsStr::from_bytes(path)), id))
-            };
-            let index = Index::parse(&bytes);
-            let mut entries =
-                index.iter().flat_map(|index| index.paths().into_iter().zip(&index.entries));
-            if let Some((path, _)) = entries.find(|(path, entry)| is_copy(path, entry.object_id()))
-            {
-                let path = String::from_utf8_lossy(&path);
-                return Some(format!(
-                    "git would record placeholders as the contents of {path}, which a skill cannot read"
-                ));
-            }
+        let file_name = effect.path.file_name().unwrap_or_default().as_bytes();
+        let recorded = if file_name == b"index" || file_name.starts_with(b"sharedindex.") {
+            recorded_copy(git, &target(), &bytes_of(staged))
+        } else {
+            let is_object = |id: &str| effect.path.ends_with(loose_name(id));
+            git.copies.iter().find(|(.., id)| is_object(id)).map(|(_, path, _)| path)
+        };
+        if let Some(path) = recorded {
+            return Some(format!(
+                "git would record placeholders as the contents of {}, which a skill cannot read",
+                path.display()
+            ));
+        }
+        if !git.stand_ins.is_empty() && is_bundle(staged) {
+            return Some(format!(
+                "{name} would lack a secret file's history. Make it while no skill is active"
+            ));
         }
         let is_pack_index = effect.path.extension() == Some(OsStr::new("idx"));
         if is_pack_index && git.stand_ins.keys().any(|id| index_has(staged, id).unwrap_or(false)) {
@@ -110,6 +118,52 @@ fn objection(session: &Session<'_>, effect: &Effect, staged: &Path) -> Option<St
         }
     }
     None
+}
+
+/// A mask cannot be renamed, so `mv` copies it, and moves only the rest of its folder.
+fn half_move(
+    session: &Session<'_>,
+    all: &[Effect],
+    effect: &Effect,
+    staged: &Path,
+) -> Option<String> {
+    SecretFormat::of(&effect.path).filter(|_| effect.before.is_none())?;
+    let is_emptied = |folder: &Path| {
+        folder.file_name().is_some()
+            && all.iter().any(|other| other.after.is_none() && other.path.starts_with(folder))
+    };
+    let known = session.secret_files.also.keys().map(|path| session.workspace().relative(path));
+    let left = known
+        .filter(|path| path.file_name() == effect.path.file_name())
+        .find(|path| path.parent().is_some_and(is_emptied))?;
+    String::from_utf8_lossy(&bytes_of(staged)).contains(PLACEHOLDER).then(|| {
+        format!(
+            "it would move a folder and leave {} behind, which a skill cannot move",
+            left.display()
+        )
+    })
+}
+
+fn is_bundle(path: &Path) -> bool {
+    let mut start = [0; 16];
+    nofollow::open_to_read(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && matches!(&start, b"# v2 git bundle\n" | b"# v3 git bundle\n")
+}
+
+/// The secret file whose copy these `bytes` of an index would stage.
+fn recorded_copy<'g>(git: &'g GitMasks, index: &Path, bytes: &[u8]) -> Option<&'g PathBuf> {
+    let parsed = Index::parse(bytes).filter(|_| index.ends_with("index"));
+    let entries = parsed.as_ref().map(|parsed| (parsed.paths(), &parsed.entries));
+    let is_staged = |path: &Path, id: &str| match &entries {
+        Some((paths, entries)) => paths
+            .iter()
+            .zip(*entries)
+            .any(|(name, entry)| name == path.as_os_str().as_bytes() && entry.object_id() == id),
+        // A split index has the name in one file and the object in the other.
+        None => hex::decode(id).is_ok_and(|id| bytes.windows(id.len()).any(|part| part == id)),
+    };
+    let mut copies = git.copies.iter().filter(|(own, ..)| own.parent() == index.parent());
+    copies.find(|(_, path, id)| is_staged(path, id)).map(|(_, path, _)| path)
 }
 
 fn bytes_of(path: &Path) -> Vec<u8> {

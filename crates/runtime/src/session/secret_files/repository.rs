@@ -14,7 +14,7 @@ use skillrein_core::{
     gate::Places,
     model::{Hash, RawPath, secret_file::SecretFormat},
 };
-use skillrein_sandbox::{Environment, TrackedMasks, View};
+use skillrein_sandbox::{Environment, TrackedMasks, View, system_git};
 
 use super::{Masks, history::History, masks_folder};
 use crate::session::{Session, read_text};
@@ -64,6 +64,8 @@ pub struct Wanted {
     pub format: SecretFormat,
     /// The versions that no commit need lead to: the one on disk, and the one that is staged.
     pub blobs: Vec<String>,
+    /// What it holds now.
+    pub values: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -73,6 +75,11 @@ pub struct GitMasks {
     pub copies: Vec<(PathBuf, PathBuf, String)>,
     /// Objects that hold secrets, each with the object that stands in for it.
     pub stand_ins: BTreeMap<String, PathBuf>,
+    /// The secret files of the repositories that have any.
+    pub in_history: BTreeSet<PathBuf>,
+    /// The masked files that differ from what is staged, and those that are not tracked.
+    modified: Vec<PathBuf>,
+    untracked: Vec<PathBuf>,
     /// Objects and packs, each with the file that is shown in its place.
     replaced: Vec<(PathBuf, PathBuf)>,
     /// Folders of objects that could not be searched.
@@ -84,22 +91,24 @@ pub struct GitMasks {
 impl GitMasks {
     pub fn of(session: &mut Session<'_>, masks: &Masks, base: &View) -> Result<Option<Self>> {
         let places = &session.boot.setup.places;
-        let masked = masks.files.iter().map(|file| (&file.path, file.format, Some(&file.blob)));
+        let masked = masks.files.iter().map(|file| (&file.path, file.format, Some(file)));
         let all = masked.chain(masks.emptied.iter().map(|(path, format)| (path, *format, None)));
         let (mut repositories, mut ignored) =
             (BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeSet::new());
-        for (path, format, blob) in all.filter(|(path, ..)| !path.iter().any(|name| name == ".git"))
+        for (path, format, file) in all.filter(|(path, ..)| !path.iter().any(|name| name == ".git"))
         {
             for top in path.ancestors().skip(1).take_while(|top| top.starts_with(&places.workspace))
             {
                 let (inside, repository) =
                     (path.strip_prefix(top).unwrap_or(path), Repository::at(top, places));
                 // The command may make the workspace a repository.
-                if blob.is_some() && (repository.is_some() || top == places.workspace) {
+                if file.is_some() && (repository.is_some() || top == places.workspace) {
                     ignored.insert(ignore_pattern(inside));
                 }
                 if let Some(repository) = repository {
-                    let wanted = Wanted { format, blobs: blob.into_iter().cloned().collect() };
+                    let blobs = file.map(|file| file.blob.to_vec()).unwrap_or_default();
+                    let values = file.map(|file| file.values.clone()).unwrap_or_default();
+                    let wanted = Wanted { format, blobs, values };
                     repositories.entry(repository).or_default().insert(inside.to_owned(), wanted);
                 }
             }
@@ -144,17 +153,20 @@ impl GitMasks {
             let name = Path::new(std::ffi::OsStr::from_bytes(&name));
             if let Some(wanted) = files.get_mut(name) {
                 wanted.blobs.push(entry.object_id());
-                tracked.extend(masks.of(&repository.top.join(name)).map(|_| RawPath::from(name)));
+                if let Some(file) = masks.of(&repository.top.join(name)) {
+                    tracked.push(RawPath::from(name));
+                    let is_modified = !file.blob.contains(&entry.object_id());
+                    self.modified.extend(is_modified.then(|| file.path.clone()));
+                }
             }
         }
-        let copy = |name: &PathBuf| {
-            Some((
-                path.clone(),
-                name.clone(),
-                masks.of(&repository.top.join(name))?.copy_blob.clone(),
-            ))
-        };
-        self.copies.extend(files.keys().filter_map(copy));
+        for name in files.keys() {
+            let is_untracked = !tracked.iter().any(|tracked| **tracked == **name);
+            let masked = masks.of(&repository.top.join(name));
+            self.untracked.extend(masked.filter(|_| is_untracked).map(|file| file.path.clone()));
+            let ids = masked.into_iter().flat_map(|file| &file.copy_blob);
+            self.copies.extend(ids.map(|id| (path.clone(), name.clone(), id.clone())));
+        }
         if !tracked.is_empty() {
             self.tracked.push(TrackedMasks { index: path.into(), files: tracked });
         }
@@ -173,6 +185,9 @@ impl GitMasks {
             self.replaced.extend(loose.exists().then(|| (loose, stand_in.clone())));
         }
         self.replaced.extend(history.packs_without(&stand_ins.keys().cloned().collect())?);
+        if !stand_ins.is_empty() {
+            self.in_history.extend(files.keys().map(|name| repository.top.join(name)));
+        }
         self.stand_ins.extend(stand_ins);
         Ok(())
     }
@@ -185,6 +200,19 @@ impl GitMasks {
             fs::copy(stand_in, &object).at("write", &object)?;
         }
         Ok(())
+    }
+
+    /// The masked files that `git add --all` would have staged.
+    pub fn unseen_changes(&self) -> Vec<PathBuf> {
+        let would_be_added = |path: &Path| {
+            let mut git = system_git();
+            git.args(["-c", "core.fsmonitor=false", "check-ignore", "--quiet"]).arg(path);
+            git.current_dir(files::parent(path))
+                .status()
+                .is_ok_and(|status| status.code() == Some(1))
+        };
+        let untracked = self.untracked.iter().filter(|path| would_be_added(path));
+        Vec::from_iter(BTreeSet::from_iter(self.modified.iter().chain(untracked).cloned()))
     }
 
     pub fn show_in(&self, view: &mut View) {

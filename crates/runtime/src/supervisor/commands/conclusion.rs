@@ -98,7 +98,8 @@ impl Conclusion<'_, '_> {
             masks,
             (command, self.cause),
             &symptoms,
-            (1..128).contains(&status),
+            // A higher status is that of a signal.
+            (1..=128).contains(&status),
         );
         let is_committed = outcome.as_ref().is_ok_and(|outcome| !outcome.is_refused);
         if !is_committed && self.command.is_partly_committed {

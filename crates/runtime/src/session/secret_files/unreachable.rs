@@ -1,0 +1,109 @@
+//! The versions of secret files that no commit leads to, as after `git reset` or `git stash pop`.
+//! Nothing names them, so they are told by the values that they hold.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use skillrein_core::{
+    base::{Result, files::children},
+    model::Hash,
+};
+
+use super::{
+    SHORTEST_VALUE,
+    history::{History, run},
+    repository::Wanted,
+};
+
+const MAX_SIZE: usize = 64 << 10;
+/// How many blobs are in memory at once.
+const BATCH: usize = 500;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Searched {
+    /// A hash of the values that were looked for.
+    values: String,
+    /// Each folder of objects, with its ctime.
+    folders: BTreeMap<String, (i64, i64)>,
+}
+
+/// Each new one's id, with the file whose value it holds.
+pub fn search(
+    history: &History<'_>,
+    searched: &mut Searched,
+    wanted: &BTreeMap<PathBuf, Wanted>,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<Vec<(String, PathBuf)>> {
+    let values =
+        wanted.iter().flat_map(|(path, file)| file.values.iter().map(move |it| (it, path)));
+    let values = Vec::from_iter(values.filter(|(value, _)| value.len() >= SHORTEST_VALUE));
+    let hash = Hash::of(format!("{values:?}")).to_string();
+    if searched.values != hash {
+        *searched = Searched { values: hash, ..Searched::default() };
+    }
+    if values.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut ids = new_objects(history, searched)?;
+    ids.retain(|id| !is_known(id));
+    let mut found = Vec::new();
+    for batch in small_blobs(history, &ids)?.chunks(BATCH) {
+        let input = String::from_iter(batch.iter().map(|(id, _)| format!("{id}\n")));
+        let output = run(history.git().args(["cat-file", "--batch=."]), input.as_bytes())?;
+        let mut rest = output.as_slice();
+        for (id, size) in batch {
+            let object = rest.split_off(..".\n".len() + size + "\n".len()).unwrap_or_default();
+            let text = String::from_utf8_lossy(object);
+            let held = values.iter().find(|(value, _)| text.contains(*value));
+            found.extend(held.map(|(_, path)| (id.clone(), (*path).clone())));
+        }
+    }
+    if !found.is_empty() {
+        // One that a commit or an index has is some other file, which git must go on writing as it is.
+        let arguments = "rev-list --objects --no-object-names --all --reflog --indexed-objects --missing=allow-any";
+        let reachable = run(history.git().args(arguments.split(' ')), b"")?;
+        let reachable = HashSet::<&[u8]>::from_iter(reachable.split(|byte| *byte == b'\n'));
+        found.retain(|(id, _)| !reachable.contains(id.as_bytes()));
+    }
+    Ok(found)
+}
+
+/// Git keeps what is unreachable loose, or in a cruft pack.
+fn new_objects(history: &History<'_>, searched: &mut Searched) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    for folder in children(&history.repository.common.join("objects")) {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let Ok(changed) = folder.metadata().map(|meta| (meta.ctime(), meta.ctime_nsec())) else {
+            continue;
+        };
+        if searched.folders.insert(name.clone(), changed) == Some(changed) {
+            continue;
+        }
+        for file in children(&folder) {
+            if file.extension().is_some_and(|extension| extension == "mtimes") {
+                ids.extend(history.objects_in(&file.with_extension("idx"))?);
+            } else {
+                ids.push(format!("{name}{}", file.file_name().unwrap_or_default().display()));
+            }
+        }
+    }
+    ids.retain(|id| id.len() == history.id_length() && id.bytes().all(|b| b.is_ascii_hexdigit()));
+    Ok(ids)
+}
+
+/// Each with its size.
+fn small_blobs(history: &History<'_>, ids: &[String]) -> Result<Vec<(String, usize)>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let listed = run(history.git().args(["cat-file", "--batch-check"]), ids.join("\n").as_bytes())?;
+    let blob = |line: &str| {
+        let (id, size) = line.split_once(" blob ")?;
+        Some((id.to_owned(), size.parse().ok().filter(|size| *size <= MAX_SIZE)?))
+    };
+    Ok(String::from_utf8_lossy(&listed).lines().filter_map(blob).collect())
+}

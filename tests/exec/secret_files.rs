@@ -387,3 +387,14 @@ fn placeholders_are_not_left_where_values_are_expected_in_silence() {
         run(copying).ok().says("placeholders for the values in");
     }
 }
+
+#[test]
+fn a_file_that_is_only_in_the_history_is_masked_there() {
+    for removal in ["git rm -q .env", "git mv .env .env.local; echo A=1 >> .env.local"] {
+        let w = project();
+        commit_all(&w);
+        w.sh(&format!("{removal}; git commit -qam gone; git gc -q"));
+        w.granted(&[], "git log -p --all").ok().omits(LIVE).says("STRIPE=skillrein-placeholder");
+        w.granted(&["fs.read(.env)"], "git show HEAD~:.env").ok().says(LIVE);
+    }
+}

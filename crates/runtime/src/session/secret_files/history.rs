@@ -38,6 +38,7 @@ struct Searched {
     paths: BTreeSet<RawPath>,
     /// The commits that references and reflogs led to.
     tips: BTreeSet<String>,
+    references: Option<Hash>,
     /// Each version that was found, with the paths that it has had and whether it has something to hide.
     versions: BTreeMap<String, (BTreeSet<RawPath>, bool)>,
     unreachable: unreachable::Searched,
@@ -95,10 +96,7 @@ impl<'a> History<'a> {
         if searched != known {
             files::save_json(&file, &searched)?;
         }
-        // A file that is gone was moved, as far as anyone can tell.
-        let is_wanted = |path: &RawPath| {
-            wanted.contains_key(&**path) || !self.repository.top.join(&**path).exists()
-        };
+        let is_wanted = |path: &RawPath| wanted.contains_key(&**path);
         let secret = searched
             .versions
             .into_iter()
@@ -114,12 +112,19 @@ impl<'a> History<'a> {
     ) -> Result<Vec<(String, PathBuf)>> {
         let paths = BTreeSet::from_iter(paths.cloned().map(RawPath));
         if !paths.is_subset(&searched.paths) {
-            searched.tips.clear();
+            (searched.tips, searched.references) = Default::default();
+        }
+        let references = self.repository.references_stamp();
+        if std::mem::replace(&mut searched.references, references)
+            .is_some_and(|it| Some(it) == references)
+        {
+            return Ok(Vec::new());
         }
         let listed =
             run(self.git().args(["rev-list", "--no-walk=unsorted", "--all", "--reflog"]), b"")?;
         let tips = BTreeSet::from_iter(String::from_utf8_lossy(&listed).lines().map(str::to_owned));
         if tips.is_subset(&searched.tips) {
+            searched.paths = paths;
             return Ok(Vec::new());
         }
         let new = tips.difference(&searched.tips).map(|tip| format!("{tip}\n"));

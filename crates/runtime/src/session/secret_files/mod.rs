@@ -9,7 +9,8 @@ mod repository;
 mod unreachable;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    ffi::OsStr,
     fs,
     io::Read,
     path::{Path, PathBuf},
@@ -36,6 +37,7 @@ use super::{Session, read_text};
 const MAX_READ: u64 = 64 << 20;
 /// A shorter value in a variable is a coincidence.
 const SHORTEST_VALUE: usize = 8;
+const USUAL_NAMES: [&str; 4] = [".env", ".env.local", ".env.development", ".env.production"];
 const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 
 #[derive(Default)]
@@ -76,7 +78,7 @@ pub struct Masks {
     /// A skill was active.
     is_in_force: bool,
     pub files: Vec<Arc<SecretFile>>,
-    /// Files with a secret's name and nothing to hide, whose earlier versions may have.
+    /// Paths with a secret's name and nothing to hide, whose earlier versions may have.
     emptied: Vec<(PathBuf, SecretFormat)>,
     unlisted: Vec<PathBuf>,
     git: Option<Arc<GitMasks>>,
@@ -129,10 +131,28 @@ impl Masks {
     /// `base` is the command's view so far.
     pub fn for_command(session: &mut Session<'_>, base: &View) -> Result<Self> {
         let mut masks = Self::for_tool(session)?;
+        masks.emptied.extend(masks.former_paths(session));
         masks.git = GitMasks::of(session, &masks, base)?.map(Arc::new);
         let shown = &mut session.secret_files.shown_to_git;
         shown.extend(masks.git.clone().filter(|git| !shown.contains(git)));
         Ok(masks)
+    }
+
+    /// Where secret files were probably committed before they were moved or deleted. Searching a
+    /// history for every path would take minutes in a large repository.
+    fn former_paths(&self, session: &Session<'_>) -> Vec<(PathBuf, SecretFormat)> {
+        let root = &session.workspace().root;
+        let mut paths = BTreeSet::new();
+        paths.extend(USUAL_NAMES.iter().filter(|_| self.is_in_force).map(|name| root.join(name)));
+        for SecretFile { path, .. } in self.files.iter().map(Arc::as_ref) {
+            let names = USUAL_NAMES.iter().map(OsStr::new).chain(path.file_name());
+            let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
+            paths.extend(folders.flat_map(|folder| names.clone().map(|name| folder.join(name))));
+        }
+        let is_named =
+            |path: &Path| session.gate.would_approve(&Call::read_secret_file(path.to_owned()));
+        let gone = paths.into_iter().filter(|path| !path.exists() && !is_named(path));
+        gone.filter_map(|path| SecretFormat::of(&path).map(|format| (path, format))).collect()
     }
 
     /// The secret files that have appeared since, which a command that has these masks can read.

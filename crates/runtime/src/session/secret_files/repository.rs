@@ -7,10 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jiff::Timestamp;
 use skillrein_core::{
     admitted::fill_once,
     audit::git_index::Index,
-    base::{Context, Result, files},
+    base::{Context, Result, files, stamp::Stamp},
     gate::Places,
     model::{Hash, RawPath, secret_file::SecretFormat},
 };
@@ -56,6 +57,27 @@ impl Repository {
             own,
             common,
         })
+    }
+
+    /// It changes whenever a reference does, since git renames each new one into its folder. `None`
+    /// while a change might still leave it the same.
+    pub fn references_stamp(&self) -> Option<Hash> {
+        let mut paths =
+            Vec::from(["HEAD", "packed-refs", "reftable"].map(|name| self.common.join(name)));
+        paths.extend(files::children(&self.common.join("worktrees")));
+        let mut folders = vec![self.common.join("refs")];
+        while let Some(folder) = folders.pop() {
+            let entries = fs::read_dir(&folder).ok()?.flatten();
+            let inside = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.extend(inside.map(|entry| entry.path()));
+            paths.push(folder);
+        }
+        // A commit on a detached head may be known to the reflog alone.
+        paths.push(self.common.join("logs/HEAD"));
+        let (stamps, now) =
+            (Vec::from_iter(paths.iter().map(|path| Stamp::at(path))), Timestamp::now());
+        let is_settled = stamps.iter().flatten().all(|stamp| stamp.is_settled(now));
+        is_settled.then(|| Hash::of(format!("{stamps:?}")))
     }
 }
 
@@ -115,7 +137,10 @@ impl GitMasks {
         }
         let mut git = Self::default();
         for (repository, mut files) in repositories {
-            git.add_index(&repository, &mut files, masks);
+            // A large index is slow to read, and most projects have no secret file.
+            if files.keys().any(|name| repository.top.join(name).exists()) {
+                git.add_index(&repository, &mut files, masks);
+            }
             if let Err(error) = git.add_history(session, &repository, &files) {
                 git.hidden.push(repository.common.join(OBJECTS));
                 if session.secret_files.noticed.insert(repository.common.clone()) {

@@ -62,12 +62,15 @@ pub fn search(
             found.extend(held.map(|(_, path)| (id.clone(), (*path).clone())));
         }
     }
-    if !found.is_empty() {
-        // One that a commit or an index has is some other file, which git must go on writing as it is.
-        let arguments = "rev-list --objects --no-object-names --all --reflog --indexed-objects --missing=allow-any";
-        let reachable = run(history.git().args(arguments.split(' ')), b"")?;
-        let reachable = HashSet::<&[u8]>::from_iter(reachable.split(|byte| *byte == b'\n'));
-        found.retain(|(id, _)| !reachable.contains(id.as_bytes()));
+    // One that an index or a commit has is some other file, which git must go on writing as it is.
+    for roots in [&["--indexed-objects"][..], &["--all", "--reflog"]] {
+        if !found.is_empty() {
+            let mut git = history.git();
+            git.args(["rev-list", "--objects", "--no-object-names", "--missing=allow-any"]);
+            let reachable = run(git.args(roots), b"")?;
+            let reachable = HashSet::<&[u8]>::from_iter(reachable.split(|byte| *byte == b'\n'));
+            found.retain(|(id, _)| !reachable.contains(id.as_bytes()));
+        }
     }
     Ok(found)
 }

@@ -278,6 +278,13 @@ fn login_in(text: &str) -> Option<&str> {
     Some(text.split_once("://")?.1.rsplit_once('@')?.0)
 }
 
+/// Some forges put one into the address that they offer for cloning, where a token may stand too.
+fn is_user_name(login: &str) -> bool {
+    let is_mixed = login.contains(char::is_uppercase) && login.contains(char::is_numeric);
+    let is_like_token = login.len() >= 20 || login.contains('_') || is_mixed;
+    !login.contains(':') && (login.contains("%40") || !is_like_token)
+}
+
 /// `storePass` becomes `store_Pass`.
 fn in_words(name: &str) -> String {
     name.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c)]).flatten().collect()
@@ -297,10 +304,7 @@ fn mask_settings(text: &str) -> Masked {
         section = if line.starts_with('[') { line.trim() } else { section };
         let (name, written) = split_setting(line);
         let value = written.trim().trim_matches(['"', '\'']);
-        // Some forges put the user's name into the address that they offer for cloning.
-        let is_user =
-            |login: &&str| !login.contains(':') && (login.len() < 20 || login.contains("%40"));
-        let login = login_in(line).filter(|login| !is_user(login));
+        let login = login_in(line).filter(|login| !is_user_name(login));
         let is_named = [name, &in_words(name)].iter().any(|name| secrets::is_credential(name, ""));
         let is_secret = is_named
             || login.is_some()
@@ -378,7 +382,7 @@ mod tests {
             (".git/config", "\turl = https://u:live@h.test/r\n", "\turl = https://?@h.test/r\n"),
             (
                 ".git/config",
-                "[url \"https://live0123456789abcdef@h.test/\"]\n",
+                "[url \"https://ghp_live@h.test/\"]\n",
                 "[url \"https://?@h.test/\"]\n",
             ),
             (".yarnrc", "\"//r.test/:_authToken\" \"live\"\n", "\"//r.test/:_authToken\" \"?\"\n"),

@@ -141,7 +141,7 @@ fn what_git_leaves_running_ends_with_the_command_or_the_session() {
         let script = r#"
             set -m
             daemon='git -c "alias.x=!setsid sleep 1000 >/dev/null 2>&1 &" x'
-            /tmp/.skillrein/shell -c "$daemon; touch /tmp/started; sleep 1000" </dev/null &
+            /tmp/.skillrein/shell -c "$daemon; sh -c ': >/tmp/started; exec sleep 1000'" </dev/null &
             until [ -e /tmp/started ]; do sleep 0.02; done
             kill -INT $!; wait $! || echo "status $?"
             run "$daemon"

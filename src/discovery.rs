@@ -2,50 +2,66 @@
 //! would load.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
 use rayon::prelude::*;
-use skillrein_agents::{Agent, Folders, Found, Search};
+use serde_json::Value;
+use skillrein_agents::{
+    Agent, Folders, Found, Search,
+    claude::{self, ClaudeSetup},
+};
 use skillrein_core::{
     base::{Error, Result},
     ledger::Ledger,
     skill::SkillDir,
 };
-use skillrein_runtime::{Bootstrap, Discovery, FoundSkill, HarnessLayout, skill_folder_of};
+use skillrein_runtime::{Bootstrap, Catalogue, Discovery, FoundSkill, HarnessLayout, SkillPlace};
+
+use crate::harness::claude_frontmatter;
 
 /// Where an agent looks for skills.
 #[derive(Default)]
 pub struct SkillSearch {
     /// Whose skill folders count; with none, every agent's.
     pub agent: Option<Agent>,
-    /// More folders that it treats as projects, and more that it searches for skills.
-    pub projects: Vec<PathBuf>,
-    pub plugins: Vec<PathBuf>,
-    /// More skill folders, relative to each project or absolute.
-    pub roots: Vec<PathBuf>,
     /// A folder that it fills with files of its own, so none is made for the view's sake.
     pub never_made: Option<&'static str>,
+    /// The subagents that its command line defines.
+    pub subagents: Vec<Value>,
+    /// Asks for the names of the skills that are part of its program.
+    pub built_in: Option<Box<dyn Fn() -> Result<Vec<String>> + Sync>>,
+}
+
+pub fn folders_of(boot: &Bootstrap) -> Folders {
+    Folders::new(&boot.home.user, [&*boot.cwd, &*boot.workspace.root])
 }
 
 impl SkillSearch {
     /// Finds the skills, and has admission judge each.
-    pub fn discover(&self, boot: &Bootstrap, mut layout: HarnessLayout) -> Result<Discovery> {
+    pub fn discover(
+        self,
+        boot: &Bootstrap,
+        folders: Folders,
+        mut layout: HarnessLayout,
+    ) -> Result<Discovery> {
         let (home, workspace) = (boot.home.user.clone(), boot.workspace.root.clone());
         // A folder of /tmp that holds the person's own files stays theirs.
         let used = [&workspace, &home, &boot.home.state];
         layout.temporary.retain(|(at, _)| !used.iter().any(|folder| folder.starts_with(at)));
 
         let (mut everyones, mut own) = (Search::default(), Search::default());
-        everyones.machine(&boot.cwd, &workspace, &home);
+        everyones.machine(&boot.cwd, &workspace, &folders);
         for found in everyones.found {
-            if !found.agents.is_empty() && self.is_among(&found.agents) {
+            // Commands are loaded by their agent alone.
+            let is_loadable = self.agent.is_some() || !found.holds_commands;
+            if !found.agents.is_empty() && self.is_among(&found.agents) && is_loadable {
                 own.add(found);
             }
         }
-        let roots = self.all_roots(boot);
-        for folder in roots.keys().chain(&self.plugins).filter(|folder| folder.is_dir()) {
+        let roots = self.all_roots(boot, &folders);
+        for folder in roots.keys().filter(|folder| folder.is_dir()) {
             own.folder(folder)?;
         }
         own.found
@@ -56,17 +72,15 @@ impl SkillSearch {
                 .filter(|path| !self.is_anothers(path))
                 .map(Path::to_owned)
                 .collect(),
+            holds_commands: found.holds_commands,
             candidate: found.skill().and_then(|dir| boot.assess(dir)),
         };
-        let agent = self.agent;
         Ok(Discovery {
             found: own.found.par_iter().map(judge).collect(),
             admits_unapproved: false,
             roots,
             project_roots: self.project_roots().map(Path::to_owned).collect(),
-            plugin_roots: Box::new(move || {
-                agent.map(|agent| plugin_roots(agent, &home, &workspace)).unwrap_or_default()
-            }),
+            catalogue: Box::new(Lookups { search: self, folders }),
             layout,
         })
     }
@@ -77,10 +91,8 @@ impl SkillSearch {
 
     /// A project's skill folders that this agent reads.
     fn project_roots(&self) -> impl Iterator<Item = &Path> {
-        let usual = hidden_project_roots()
-            .filter(|(_, readers)| self.is_among(*readers))
-            .map(|(root, _)| root);
-        usual.chain(self.roots.iter().map(PathBuf::as_path).filter(|root| root.is_relative()))
+        let all = hidden_project_roots();
+        all.filter(|(_, readers)| self.is_among(*readers)).map(|(root, _)| root)
     }
 
     /// A link to the skill from another agent's folder.
@@ -91,7 +103,7 @@ impl SkillSearch {
 
     /// Where it looks from the start, whether anything is there or not. Each comes with whether to
     /// make the folder.
-    fn all_roots(&self, boot: &Bootstrap) -> BTreeMap<PathBuf, bool> {
+    fn all_roots(&self, boot: &Bootstrap, folders: &Folders) -> BTreeMap<PathBuf, bool> {
         let mut roots = BTreeMap::new();
         let mut add = |root: PathBuf, is_persons: bool| {
             let is_left_to_agent =
@@ -101,16 +113,16 @@ impl SkillSearch {
                 && !self.never_made.is_some_and(is_left_to_agent);
             roots.insert(root, is_made);
         };
-        for project in BTreeSet::from_iter(
-            self.projects.iter().chain([&boot.cwd]).flat_map(|start| start.ancestors()),
-        ) {
-            for root in self.project_roots() {
+        let has_commands = self.agent == Some(Agent::Claude);
+        let commands = has_commands.then_some(Path::new(".claude/commands"));
+        for project in folders.upwards() {
+            for root in self.project_roots().chain(commands) {
                 add(project.join(root), project.starts_with(&boot.workspace.root));
             }
         }
-        let folders = Folders::new(&boot.home.user);
-        let own = folders.skills().filter(|root| self.is_among(root.agents)).map(|root| root.dir);
-        for root in own.chain(self.roots.iter().filter(|root| root.is_absolute()).cloned()) {
+        let own = folders.skills().into_iter().filter(|root| self.is_among(root.agents));
+        let commands = has_commands.then(|| Agent::Claude.folder(&folders.home).join("commands"));
+        for root in own.map(|root| root.dir).chain(commands) {
             let is_persons = !root.starts_with("/etc");
             add(root, is_persons);
         }
@@ -124,18 +136,39 @@ fn hidden_project_roots<'r>() -> impl Iterator<Item = (&'r Path, &'r Vec<Agent>)
     all.filter(|(root, _)| *root != "skills").map(|(root, readers)| (Path::new(root), readers))
 }
 
-fn plugin_roots(agent: Agent, home: &Path, workspace: &Path) -> Vec<PathBuf> {
-    let (mut search, (extras, _)) = (Search::default(), Folders::new(home).extras(workspace));
-    for root in extras.iter().filter(|root| root.agents.contains(&agent)) {
-        // One that is missing holds no skill.
-        let _ = search.folder(&root.dir);
+struct Lookups {
+    search: SkillSearch,
+    folders: Folders,
+}
+
+impl Catalogue for Lookups {
+    fn added(&self) -> Vec<SkillPlace> {
+        let Some(agent) = self.search.agent else { return Vec::new() };
+        let (mut search, (extras, _)) = (Search::default(), self.folders.extras());
+        search.roots(extras.into_iter().filter(|root| root.agents.contains(&agent)));
+        let places = |found: &Found| {
+            let holds_commands = found.holds_commands;
+            Vec::from_iter(found.paths().map(|it| SkillPlace { path: it.into(), holds_commands }))
+        };
+        search.found.iter().flat_map(places).collect()
     }
-    search
-        .found
-        .iter()
-        .flat_map(Found::paths)
-        .map(|path| skill_folder_of(path).to_owned())
-        .collect()
+
+    fn qualifiers(&self, path: &Path) -> Vec<String> {
+        match self.search.agent {
+            Some(Agent::Claude) => claude::qualifiers(path),
+            _ => Vec::new(),
+        }
+    }
+
+    fn is_built_in(&self, name: &str) -> bool {
+        let names = self.search.built_in.iter().filter_map(|ask| ask().ok());
+        names.flatten().any(|own| own == name)
+    }
+
+    fn preloaded_by(&self, subagent: &str) -> Vec<String> {
+        let places = ClaudeSetup::read(&self.folders).subagent_folders();
+        claude_frontmatter::preloaded(subagent, &self.search.subagents, &places)
+    }
 }
 
 /// Finds the folder for each `--skill`.

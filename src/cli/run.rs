@@ -1,6 +1,7 @@
 //! `skillrein run` and `skillrein mcp`: whole sessions.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::OsString,
     io::{self, BufRead, IsTerminal, Write},
@@ -13,7 +14,7 @@ use skillrein_core::{
         text::{abridge, count, note},
     },
     model::Profile,
-    skill::SkillDir,
+    skill::{SkillDir, Tree},
 };
 use skillrein_runtime::{
     Bootstrap, Deciders, Discovery, FrontEnd, HarnessLayout, SandboxPool, SessionKind, Supervisor,
@@ -25,7 +26,7 @@ use super::{
     terms::{self, TermsArgs, fail},
 };
 use crate::{
-    discovery::SkillSearch,
+    discovery::{self, SkillSearch},
     harness::{Harness, mcp::Mcp},
 };
 
@@ -70,9 +71,13 @@ fn run_harness(args: Args) -> Result<Exit> {
         let boot = terms::bootstrap(SessionKind::Agent, &terms)?;
         let discovery = harness.discover(&boot)?;
         let candidates = discovery.found.iter().filter_map(|found| found.candidate.as_ref().ok());
-        let unapproved = Vec::from_iter(
-            candidates.filter(|skill| skill.is_unapproved()).map(|skill| skill.dir()),
-        );
+        // One approval holds for every copy of the same bytes.
+        let mut seen = BTreeSet::new();
+        let unapproved = candidates.filter(|skill| {
+            let digest = skill.assessment().tree.as_ref().map(Tree::digest);
+            skill.is_unapproved() && seen.insert((&skill.dir().name, digest))
+        });
+        let unapproved = Vec::from_iter(unapproved.map(|skill| skill.dir()));
         let choice = match args.session.unapproved {
             None if can_ask && !unapproved.is_empty() => {
                 offer(&unapproved, terms.profile == Profile::Open)?
@@ -92,7 +97,9 @@ pub fn mcp(args: SessionArgs) -> Exit {
         let boot = terms::bootstrap(SessionKind::Agent, &terms)?;
         // Any terminal belongs to the client, so questions go to `pending`.
         let deciders = terms::deciders(&boot, guardian, None)?;
-        let discovery = SkillSearch::default().discover(&boot, HarnessLayout::default())?;
+        let folders = discovery::folders_of(&boot);
+        let discovery =
+            SkillSearch::default().discover(&boot, folders, HarnessLayout::default())?;
         serve(
             &boot,
             &["mcp".into()],

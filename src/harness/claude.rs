@@ -1,23 +1,27 @@
 //! Claude Code. Its shell prefix catches every command, so that `cd` and the person's aliases
 //! work, and its hooks catch every other tool.
 
-use std::path::{Path, PathBuf};
+use std::{path::Path, process::Command};
 
 use serde_json::{Map, Value, json};
-use skillrein_agents::Agent;
-use skillrein_core::base::{Error, Result, files};
+use skillrein_agents::{Agent, Folders, claude::ClaudeSetup, texts};
+use skillrein_core::base::{Error, Result, files, text::note};
 use skillrein_runtime::{Act, HarnessLayout, TemporaryAccess};
-use skillrein_sandbox::{Job, KIT};
+use skillrein_sandbox::{Access, Graft, Job, KIT};
 
 use super::{
-    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SHELL, SkillSearch, merge,
+    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SHELL, SkillSearch, claude_frontmatter,
+    merge,
     payload::{self, Payload},
+    probe,
 };
 
 /// These stay within Claude, or act only through other tools, which are hooked in turn.
 const INTERNAL: &str = "Agent Task TodoWrite TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput \
     KillShell KillBash AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch ListAgents ReportFindings \
     ScheduleWakeup StructuredOutput DeferredToolPlaceholder ListMcpResourcesTool CronList";
+/// Its own skills that only the model can load, or that it lists only for someone who is logged in.
+const UNLISTED: &str = "keybindings-help schedule claude-in-chrome";
 const NO_WORKTREE: &str = "another checkout's skills have not been vetted; work in this one";
 /// How it ends each command of the model's, to learn where that left off.
 const WRAPPING: &str = "pwd -P >|";
@@ -31,33 +35,60 @@ impl HarnessAdapter for Claude {
         "2.1.358"
     }
 
-    fn skill_search(&self, _: &Path, arguments: &Arguments) -> SkillSearch {
-        SkillSearch {
-            agent: Some(Agent::Claude),
-            projects: arguments.folders(&["--add-dir"]),
-            plugins: arguments.folders(&["--plugin-dir"]),
-            ..SkillSearch::default()
+    fn skill_search(&self, arguments: &Arguments, folders: &mut Folders) -> Result<SkillSearch> {
+        folders.projects.extend(arguments.folders(&["--add-dir"]));
+        let named = arguments.clone().take(&["--plugin-dir", "--plugin-dir-no-mcp"]);
+        folders.claude_plugins = named.iter().flat_map(|dir| folders.meanings_of(dir)).collect();
+        folders.claude_settings = given_settings(&mut arguments.clone())?;
+        let unpack = "unpack it, and name its folder with --plugin-dir";
+        arguments
+            .refuse(&["--plugin-url"], "loads skills that have not been vetted")
+            .map_err(|error| error.help(format!("download the plugin, {unpack}")))?;
+        if let Some(archive) =
+            ClaudeSetup::read(folders).session_plugins().iter().find(|it| it.is_file())
+        {
+            let message =
+                format!("the skills in the archive {} cannot be vetted", archive.display());
+            return Err(Error::input(message).help(unpack));
         }
+        let subagents = arguments.clone().take(&["--agents"]);
+        let subagents = subagents.iter().map(|given| read_json("--agents", given));
+        Ok(SkillSearch {
+            agent: Some(Agent::Claude),
+            subagents: subagents.collect::<Result<_>>()?,
+            ..SkillSearch::default()
+        })
     }
 
-    fn layout(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> HarnessLayout {
-        let own = Agent::Claude.folder(home);
+    /// It answers a client's greeting with its commands, and needs no model for that.
+    fn built_in_skills(&self, claude: &mut Command) -> Result<Vec<String>> {
+        let greeting = json!({"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}});
+        claude.args([
+            "-p",
+            "--verbose",
+            "--input-format=stream-json",
+            "--output-format=stream-json",
+        ]);
+        claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+        let printed = probe::output(claude, &format!("{greeting}\n"))?;
+        let replies = Vec::from_iter(printed.lines().flat_map(str::parse::<Value>));
+        let commands =
+            replies.iter().filter_map(|it| it.pointer("/response/response/commands")?.as_array());
+        let commands =
+            commands.flatten().filter(|it| it.get("builtin").is_some_and(|is| is == true));
+        let names = commands.flat_map(|it| texts(it.get("name")).chain(texts(it.get("aliases"))));
+        Ok(names.chain(UNLISTED.split_whitespace()).map(str::to_owned).collect())
+    }
+
+    fn layout(&self, folders: &Folders, workspace: &Path) -> HarnessLayout {
+        let own = Agent::Claude.folder(&folders.home);
         let slug =
             |dir: &Path| dir.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let projects = [workspace.to_owned(), std::env::current_dir().unwrap_or_default()];
         let tasks = format!("/tmp/claude-{}", rustix::process::getuid().as_raw());
-        let added = arguments.folders(&["--add-dir"]);
-        let commands = projects
-            .iter()
-            .flat_map(|project| project.ancestors())
-            .chain(added.iter().map(PathBuf::as_path));
-        let commands = commands
-            .map(|dir| dir.join(".claude/commands"))
-            .filter(|folder| folder.starts_with(workspace) || folder.exists());
         HarnessLayout {
-            frozen: commands.chain([own.join("commands")]).collect(),
             omitted: Some(".claude-plugin"),
-            runs_on_load: Some(declares_hooks),
+            without_hooks: Some(claude_frontmatter::without_hooks),
             own_files: &[".claude/settings.local.json", ".claude/scheduled_tasks.lock"],
             notes: vec![own.join("plans")],
             memory: projects.iter().map(|dir| own.join("projects").join(slug(dir))).collect(),
@@ -84,6 +115,7 @@ impl HarnessAdapter for Claude {
             ("CLAUDE_CODE_TMPDIR", "/tmp"),
             ("CLAUDE_CODE_SIMPLE", "0"),
             ("CLAUDE_CODE_SAFE_MODE", "0"),
+            ("CLAUDE_CODE_PLUGIN_USE_ZIP_CACHE", "0"),
         ];
         // With `args`, it is run with no shell and no prefix.
         let hook = json!({"type": "command", "command": HOOK, "args": [], "timeout": HOOK_TIMEOUT, "onFailure": "block"});
@@ -98,18 +130,24 @@ impl HarnessAdapter for Claude {
             "env": Map::from_iter(variables.map(|(name, value)| (name.to_owned(), value.into()))),
             "hooks": {
                 "PreToolUse": always, "UserPromptSubmit": always, "UserPromptExpansion": always,
+                "SubagentStart": always,
                 "PostToolUse": after, "PostToolUseFailure": after,
             },
         });
-        // Its hint for resuming a session repeats our own flag.
-        let given = arguments.take(&["--settings"]);
-        let mut settings = given
-            .into_iter()
-            .rfind(|value| !value.starts_with(KIT))
-            .map_or(Ok(json!({})), |value| read_settings(&value))?;
+        let mut settings = given_settings(arguments)?;
         merge(&mut settings, ours);
         files::write_unsynced(&launch.kit.join("claude.json"), &settings.to_string())?;
         arguments.prepend(["--settings".to_owned(), format!("{KIT}/claude.json")]);
+        let amended = ClaudeSetup::read(launch.folders).without_loose_commands();
+        for (number, (file, value)) in amended.iter().enumerate() {
+            note!(
+                "skillrein: of the commands in {}, only files in a folder can be vetted",
+                file.display()
+            );
+            let copy = launch.kit.join(format!("manifest-{number}.json"));
+            files::write_unsynced(&copy, &value.to_string())?;
+            launch.grafts.push(Graft::new(&copy, file, Access::ReadOnly));
+        }
         launch.variables.extend(variables.map(|(name, value)| (name, value.to_owned())));
         Ok(())
     }
@@ -182,70 +220,21 @@ pub fn decision(decision: &str, reason: &str) -> Value {
     }})
 }
 
-/// A hook with `args`, or one that is a URL, would not pass through the prefix, and any hook can
-/// rewrite a call after the gate has seen it. Whatever might spell the key counts.
-fn declares_hooks(skill_md: &str) -> bool {
-    let Some(rest) =
-        skill_md.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']).strip_prefix("---")
-    else {
-        return false;
-    };
-    let frontmatter = rest.split("\n---").next().unwrap_or(rest);
-    let is_key = |(at, _): (usize, &str)| {
-        let (before, after) = (
-            frontmatter.get(..at).unwrap_or_default(),
-            frontmatter.get(at + 5..).unwrap_or_default(),
-        );
-        let is_prose =
-            before.strip_suffix(' ').is_some_and(|before| before.ends_with(char::is_alphanumeric))
-                && !before.contains(['&', '!']);
-        !is_prose
-            && (after.trim_start_matches(['"', '\'', ' ', '\t', '\r', '\n']).starts_with(':')
-                || before.contains(['&', '?']))
-    };
-    let parsed = serde_saphyr::from_str::<Value>(frontmatter).ok();
-    let is_escaped = parsed.is_none()
-        && ["\\x", "\\u", "\\U", "\\\n", "\\\r"].iter().any(|escape| frontmatter.contains(escape));
-    match parsed {
-        Some(Value::Object(keys)) if keys.contains_key("hooks") || keys.contains_key("<<") => true,
-        Some(Value::Object(_)) => frontmatter.lines().any(|line| line.starts_with("hooks")),
-        _ => is_escaped || frontmatter.match_indices("hooks").any(is_key),
-    }
+/// Takes them off the command line.
+fn given_settings(arguments: &mut Arguments) -> Result<Value> {
+    // Its hint for resuming a session repeats our own flag.
+    let given = arguments.take(&["--settings"]).into_iter().rfind(|value| !value.starts_with(KIT));
+    given.map_or(Ok(json!({})), |given| read_json("--settings", &given))
 }
 
-fn read_settings(given: &str) -> Result<Value> {
+/// An option's value is an object, or a file that holds one.
+fn read_json(option: &str, given: &str) -> Result<Value> {
     let (path, is_json) = (Path::new(given), given.trim_start().starts_with('{'));
-    let settings: Value = match is_json {
-        true => files::parse_json(Path::new("--settings"), given)?,
+    let value: Value = match is_json {
+        true => files::parse_json(Path::new(option), given)?,
         false => files::parse_json(path, &files::require_text(path)?)?,
     };
-    Some(settings)
+    Some(value)
         .filter(Value::is_object)
-        .ok_or_else(|| Error::input("--settings must be a JSON object"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn hooks_are_found_however_the_key_is_spelled() {
-        let declares =
-            |yaml| declares_hooks(&format!("---\nname: a\n{yaml}\n---\nhooks: in the body"));
-        for yaml in [
-            "hooks:\n  Stop: []",
-            "\"h\\x6foks\": {}",
-            "? hooks\n: {}",
-            "a: &k hooks\n*k : {}",
-            "d: a: b\n'hooks' : {}",
-            "x: &x {hooks: 1}\n<<: *x",
-        ] {
-            assert!(declares(yaml), "{yaml}");
-        }
-        for yaml in
-            ["description: Use React hooks", "description: React hooks: a guide", "tags: [hooks]"]
-        {
-            assert!(!declares(yaml), "{yaml}");
-        }
-    }
+        .ok_or_else(|| Error::input(format!("{option} must be a JSON object")))
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use skillrein_agents::Agent;
+use skillrein_agents::{Agent, Folders};
 use skillrein_core::base::{Context, Error, Result, files};
 use skillrein_runtime::{Act, HarnessLayout};
 
@@ -43,17 +43,19 @@ impl HarnessAdapter for Codex {
         "0.177.3"
     }
 
-    fn skill_search(&self, _: &Path, arguments: &Arguments) -> SkillSearch {
-        SkillSearch {
-            agent: Some(Agent::Codex),
-            projects: arguments.folders(&["-C", "--cd"]),
-            ..SkillSearch::default()
-        }
+    fn skill_search(&self, arguments: &Arguments, folders: &mut Folders) -> Result<SkillSearch> {
+        folders.projects.extend(arguments.folders(&["-C", "--cd"]));
+        Ok(SkillSearch { agent: Some(Agent::Codex), ..SkillSearch::default() })
     }
 
-    fn layout(&self, home: &Path, _: &Path, _: &Arguments) -> HarnessLayout {
+    /// It has no tool that loads a skill by name.
+    fn built_in_skills(&self, _: &mut Command) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn layout(&self, folders: &Folders, _: &Path) -> HarnessLayout {
         HarnessLayout {
-            bundled: Some(Agent::Codex.folder(home).join(BUNDLED)),
+            bundled: Some(Agent::Codex.folder(&folders.home).join(BUNDLED)),
             ..HarnessLayout::default()
         }
     }

@@ -3,10 +3,10 @@
 //! It runs a tool when a hook stalls or is switched off. So the hook adds a secret argument to
 //! each call that it lets through, and a policy denies whatever lacks it.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use skillrein_agents::Agent;
+use skillrein_agents::{Agent, Folders};
 use skillrein_core::base::{Context, Error, Result, files};
 use skillrein_runtime::{Act, HarnessLayout};
 use skillrein_sandbox::{Access, Graft, KIT};
@@ -14,7 +14,7 @@ use skillrein_sandbox::{Access, Graft, KIT};
 use super::{
     Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SkillSearch, merge,
     payload::{self, PASS, Payload},
-    wrapped,
+    probe, wrapped,
 };
 
 /// These stay within Gemini, or act only through other tools, which are hooked in turn.
@@ -57,14 +57,19 @@ impl HarnessAdapter for Gemini {
         "0.72.0"
     }
 
-    fn skill_search(&self, home: &Path, _: &Arguments) -> SkillSearch {
-        let roots = vec![Agent::Gemini.folder(home).with_file_name(".agents/skills")];
-        SkillSearch { agent: Some(Agent::Gemini), roots, ..SkillSearch::default() }
+    fn skill_search(&self, _: &Arguments, _: &mut Folders) -> Result<SkillSearch> {
+        Ok(SkillSearch { agent: Some(Agent::Gemini), ..SkillSearch::default() })
     }
 
-    fn layout(&self, home: &Path, _: &Path, _: &Arguments) -> HarnessLayout {
+    fn built_in_skills(&self, gemini: &mut Command) -> Result<Vec<String>> {
+        let printed = probe::output(gemini.args(["skills", "list", "--all"]), "")?;
+        let own = printed.lines().filter(|line| line.ends_with("[Built-in]"));
+        Ok(own.filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
+    }
+
+    fn layout(&self, folders: &Folders, _: &Path) -> HarnessLayout {
         HarnessLayout {
-            memory: vec![Agent::Gemini.folder(home).join("tmp")],
+            memory: vec![Agent::Gemini.folder(&folders.home).join("tmp")],
             ..HarnessLayout::default()
         }
     }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod claude;
+pub mod claude_frontmatter;
 mod codex;
 #[cfg(test)]
 mod fuzz;
@@ -18,11 +19,12 @@ use std::{
     ffi::OsString,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
+    process::Command,
     sync::Arc,
 };
 
 use serde_json::Value;
-use skillrein_agents::Agent;
+use skillrein_agents::{Agent, Folders};
 use skillrein_core::base::{Context, Error, Result, home::Home, text::note};
 use skillrein_runtime::{
     Act, Bootstrap, Discovery, FrontEnd, Handle, HarnessLayout, LaunchSpec, TemporaryAccess,
@@ -31,7 +33,7 @@ use skillrein_runtime::{
 use skillrein_sandbox::{Graft, Job};
 
 use self::{arguments::Arguments, payload::Payload};
-use crate::discovery::SkillSearch;
+use crate::discovery::{self, SkillSearch};
 
 /// The stand-in, under the names that a harness calls it by.
 const HOOK: &str = "/tmp/.skillrein/hook";
@@ -46,9 +48,13 @@ trait HarnessAdapter: Send + Sync {
     /// The version that the tests run.
     fn tested_version(&self) -> &'static str;
 
-    fn skill_search(&self, home: &Path, arguments: &Arguments) -> SkillSearch;
+    /// Adds to the `folders` what its command line names, and refuses what cannot be vetted.
+    fn skill_search(&self, arguments: &Arguments, folders: &mut Folders) -> Result<SkillSearch>;
 
-    fn layout(&self, home: &Path, workspace: &Path, arguments: &Arguments) -> HarnessLayout;
+    /// Asks the `harness` for the names of the skills that are part of its program.
+    fn built_in_skills(&self, harness: &mut Command) -> Result<Vec<String>>;
+
+    fn layout(&self, folders: &Folders, workspace: &Path) -> HarnessLayout;
 
     /// Puts it under the hooks and the shell wrapper, for this launch only.
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()>;
@@ -73,6 +79,7 @@ struct Launch<'a> {
     kit: &'a Path,
     home: &'a Home,
     workspace: &'a Path,
+    folders: &'a Folders,
     arguments: Arguments,
     variables: Vec<(&'static str, String)>,
     grafts: Vec<Graft>,
@@ -85,6 +92,8 @@ pub struct Harness {
     program: PathBuf,
     arguments: Arguments,
     overlay: Option<Overlay>,
+    /// Where its skills were searched for.
+    folders: Folders,
 }
 
 impl Harness {
@@ -103,16 +112,26 @@ impl Harness {
             }
         };
         let (program, arguments) = (probe::find(name)?, Arguments(arguments.to_vec()));
-        Ok(Self { adapter, name: name.clone(), program, arguments, overlay: Overlay::new() })
+        let (overlay, folders) = (Overlay::new(), Folders::default());
+        Ok(Self { adapter, name: name.clone(), program, arguments, overlay, folders })
     }
 
-    pub fn discover(&self, boot: &Bootstrap) -> Result<Discovery> {
-        let mut layout =
-            self.adapter.layout(&boot.home.user, &boot.workspace.root, &self.arguments);
+    pub fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
+        self.folders = discovery::folders_of(boot);
+        let search = self.adapter.skill_search(&self.arguments, &mut self.folders)?;
+        let mut layout = self.adapter.layout(&self.folders, &boot.workspace.root);
         layout.temporary.insert(0, (PRIVATE_TMP.into(), TemporaryAccess::Hidden));
         // Its commands call it back, for its own `rg` or `apply_patch`.
         layout.shown.push(probe::installation(&self.program));
-        self.adapter.skill_search(&boot.home.user, &self.arguments).discover(boot, layout)
+        let (adapter, home, program) =
+            (Arc::clone(&self.adapter), boot.home.clone(), self.program.clone());
+        let built_in =
+            move || probe::built_in_skills(&home, &program, |it| adapter.built_in_skills(it));
+        SkillSearch { built_in: Some(Box::new(built_in)), ..search }.discover(
+            boot,
+            self.folders.clone(),
+            layout,
+        )
     }
 
     pub fn screen(&self) -> Box<dyn Screen> {
@@ -133,6 +152,7 @@ impl FrontEnd for Harness {
             kit,
             home,
             workspace,
+            folders: &self.folders,
             arguments,
             variables,
             grafts: Vec::new(),

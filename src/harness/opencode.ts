@@ -1,15 +1,22 @@
 // The OpenCode plugin: it puts each call to skillrein's hook, and throws on anything but a yes.
 import { spawn } from "node:child_process";
+import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
+import { resolve as resolvePath } from "node:path";
 
 const HOOK = "/tmp/.skillrein/hook";
+/** The folders that skillrein searched for skills, and so covers. */
+const SEARCHED = "/tmp/.skillrein/opencode-skills.json";
 
 type Rules = { [pattern: string]: string | Rules };
 type Permitted = { permission?: Rules };
 type Config = Permitted & {
   agent?: Record<string, Permitted>;
   mcp?: Record<string, unknown>;
-  skills?: { urls?: string[] };
+  skills?: Skills;
 };
+type Skills = { paths?: string[]; urls?: string[] };
+type Client = { command: { list(): Promise<{ data?: { name: string; source?: string }[] }> } };
 type Call = { tool: string; callID: string };
 type Part = { type: string; text?: string; callID?: string; state?: { status: string; error?: string } };
 type Hooks = Record<string, (input: never, output: never) => Promise<void>>;
@@ -39,7 +46,15 @@ function withoutQuestions(rules: Rules): void {
   }
 }
 
-export async function Skillrein({ directory: cwd }: { directory: string }): Promise<Hooks> {
+/** Nothing is downloaded, and no folder is read that was not vetted. Earlier downloads were. */
+function onlyVetted(skills: Skills, cwd: string): Skills {
+  const searched = JSON.parse(readFileSync(SEARCHED, "utf8")) as { paths: string[]; downloads: string };
+  const wanted = [...(skills.paths ?? []), ...(skills.urls?.length ? [searched.downloads] : [])];
+  const paths = wanted.map((path) => resolvePath(cwd, path.replace(/^~\//, () => `${homedir()}/`)));
+  return { paths: paths.filter((path) => existsSync(path) && searched.paths.includes(realpathSync(path))) };
+}
+
+export async function Skillrein({ directory: cwd, client }: { directory: string; client: Client }): Promise<Hooks> {
   let servers: string[] = [];
   const mcpContext = (tool: string): object | undefined => {
     const server = servers.find((name) => tool.startsWith(`${name}_`));
@@ -47,12 +62,11 @@ export async function Skillrein({ directory: cwd }: { directory: string }): Prom
   };
   return {
     async config(config: Config): Promise<void> {
+      config.skills &&= onlyVetted(config.skills, cwd);
       const rules = (config.permission ??= {});
       delete rules["**"];
       rules.external_directory ??= "allow";
       for (const it of [config, ...Object.values(config.agent ?? {})]) withoutQuestions(it.permission ?? {});
-      // Skills that it would download are in no folder that was vetted.
-      delete config.skills?.urls;
       servers = Object.keys(config.mcp ?? {}).map((name) => name.replace(/[^\w-]/g, "_"));
       servers.sort((a, b) => b.length - a.length);
     },
@@ -67,8 +81,12 @@ export async function Skillrein({ directory: cwd }: { directory: string }): Prom
       }),
     "tool.execute.after": ({ callID }: Call): Promise<void> =>
       ask({ hook_event_name: "PostToolUse", tool_use_id: callID }),
-    "command.execute.before": ({ command }: { command: string }): Promise<void> =>
-      ask({ hook_event_name: "UserPromptExpansion", command_name: command }),
+    async "command.execute.before"({ command }: { command: string }): Promise<void> {
+      const source = (await client.command.list()).data?.find((it) => it.name === command)?.source;
+      // Only the person can start these, and they are no skills.
+      if (source === "command" || source === "mcp") return;
+      await ask({ hook_event_name: "UserPromptExpansion", command_name: command });
+    },
     "chat.message": (_: unknown, { parts }: { parts: Part[] }): Promise<void> =>
       ask({ hook_event_name: "UserPromptSubmit", cwd, prompt: parts.map((it) => it.text ?? "").join("\n") }),
     // A tool that fails gets no "after".

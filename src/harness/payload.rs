@@ -36,6 +36,9 @@ pub struct Payload {
     pub mcp_context: Option<McpContext>,
     prompt: Option<String>,
     command_name: Option<String>,
+    command_source: Option<String>,
+    expansion_type: Option<String>,
+    agent_type: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +59,21 @@ impl Payload {
 
     fn is_call(&self) -> bool {
         matches!(self.hook_event_name.as_str(), "PreToolUse" | "BeforeTool")
+    }
+
+    /// The harness's own commands and an MCP server's prompts are none.
+    fn expands_a_skill(&self) -> bool {
+        !matches!(self.command_source.as_deref(), Some("builtin" | "bundled"))
+            && self.expansion_type.as_deref() != Some("mcp_prompt")
+    }
+
+    /// The subagent that starts with this event. A session's main agent can be one.
+    pub fn subagent(&self) -> Option<&str> {
+        match (self.hook_event_name.as_str(), self.tool_name.as_str()) {
+            ("PreToolUse", "Agent" | "Task") => self.optional("subagent_type"),
+            ("SubagentStart" | "UserPromptSubmit", _) => self.agent_type.as_deref(),
+            _ => None,
+        }
     }
 
     /// `None` for an event that needs no answer.
@@ -90,7 +108,7 @@ impl Payload {
             "UserPromptSubmit" | "BeforeAgent" => {
                 HookEvent::Prompt { text: self.prompt.clone().unwrap_or_default(), cwd: cwd()? }
             }
-            "UserPromptExpansion" => {
+            "UserPromptExpansion" if self.expands_a_skill() => {
                 HookEvent::Slash(self.command_name.clone().unwrap_or_default())
             }
             _ => return Ok(None),

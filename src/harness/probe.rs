@@ -4,6 +4,7 @@ use std::{
     env,
     ffi::OsStr,
     fs,
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -11,7 +12,7 @@ use std::{
 use rustix::fs::{Access, access};
 use skillrein_core::{
     base::{
-        Error, Result,
+        Context, Error, Result,
         files::{self, Lock},
         home::{Home, resolve},
         stamp::Stamp,
@@ -58,6 +59,38 @@ pub fn remembered(
         files::replace(&answer, text.as_bytes(), 0o600).map(|()| text)
     });
     Ok((answer?, folder))
+}
+
+/// The names of the skills that are part of a harness's program. It is asked in an empty home folder,
+/// where it finds no others.
+pub fn built_in_skills(
+    home: &Home,
+    program: &Path,
+    ask: impl FnOnce(&mut Command) -> Result<Vec<String>>,
+) -> Result<Vec<String>> {
+    let (names, _) = remembered(home, program, "built-in skills", |empty| {
+        let mut command = Command::new(program);
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        Ok(ask(command.env("HOME", empty).current_dir("/"))?.join("\n"))
+    })?;
+    Ok(names.lines().map(str::to_owned).collect())
+}
+
+/// What a program prints when it is given this `input`.
+pub fn output(command: &mut Command, input: &str) -> Result<String> {
+    // A file, since some end before a pipe has taken all that they print.
+    let run = |command: &mut Command| {
+        let mut printed = tempfile::tempfile()?;
+        command.stdin(Stdio::piped()).stdout(printed.try_clone()?).stderr(Stdio::null());
+        let mut child = command.spawn()?;
+        child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes())).transpose()?;
+        let status = child.wait()?;
+        if !status.success() {
+            return Err(io::Error::other(status.to_string()));
+        }
+        printed.rewind().and_then(|()| io::read_to_string(printed))
+    };
+    run(command).doing("ask the harness about its own skills")
 }
 
 pub fn version(home: &Home, program: &Path) -> String {

@@ -109,7 +109,13 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
 
 fn hook(stream: OwnedFd, adapter: &dyn HarnessAdapter, handle: &Handle) -> Answer {
     let translate = |payload: Payload| Ok((payload.event(adapter)?, payload));
-    let (event, payload) = match read(stream).and_then(translate) {
+    let payload = read(stream);
+    if let Some(name) = payload.as_ref().ok().and_then(Payload::subagent)
+        && let Err(reason) = handle.hook(HookEvent::Subagent(name.to_owned()))
+    {
+        return Answer::saying(BLOCK, reason.lines());
+    }
+    let (event, payload) = match payload.and_then(translate) {
         Ok((Some(event), payload)) => (event, Some(payload)),
         Ok((None, _)) => return Answer::Print(String::new()),
         Err(why) => (HookEvent::Malformed(why), None),

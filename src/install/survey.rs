@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use skillrein_agents::{AGENT_FILES, Found, Search};
+use skillrein_agents::{AGENT_FILES, Folders, Found, Search};
 use skillrein_core::{
     admission::Admission,
     approval::Operator,
@@ -137,7 +137,7 @@ impl Survey {
         let mut search = Search::default();
         let mut bases = Vec::new();
         if dirs.is_empty() {
-            search.machine(&cwd, &project, &home.user);
+            search.machine(&cwd, &project, &Folders::new(&home.user, [&*cwd, &*project]));
             bases.extend([project.clone(), home.user.clone()]);
         }
         for dir in dirs {
@@ -225,8 +225,8 @@ impl Survey {
     fn find_collisions(&mut self) {
         const MOST: usize = 20;
         let mut by_name: HashMap<String, Vec<usize>> = HashMap::with_capacity(self.rows.len());
-        for (at, row) in self.rows.iter().enumerate().filter(|(_, row)| row.facts.digest.is_some())
-        {
+        let has_name = |row: &Row| row.facts.digest.is_some() && !row.found.holds_commands;
+        for (at, row) in self.rows.iter().enumerate().filter(|(_, row)| has_name(row)) {
             let folder = row.found.name().to_string_lossy().to_lowercase();
             let declared = row.facts.frontmatter.name.as_ref().map(|name| name.to_lowercase());
             for name in declared.filter(|name| *name != folder).into_iter().chain([folder]) {

@@ -176,12 +176,12 @@ fn a_skills_own_code_goes_through_the_gate_or_does_not_run() {
         session
             .model
             .got(0, "Nothing was written")
-            .got(1, "would run its hooks")
+            .got(1, "Launching")
             .got(2, "HOOKED-BODY")
             .got(3, "Nothing was written");
         Session::new(w, Claude, vec![Claude.shell("true")])
             .run(&["--unapproved", "admit"], "/hooked")
-            .says("would run its hooks");
+            .says("without their hooks, which would run outside the gate: hooked");
         assert_eq!(w.read("file"), "kept");
         assert!(w.exists("../own") && !w.exists("../by-hook") && !w.exists("../by-plugin"));
     });

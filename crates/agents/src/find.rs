@@ -12,14 +12,15 @@ use std::{
 use rayon::prelude::*;
 use rustix::fs::{self as sys, FileType, Mode, OFlags, RawDir};
 use skillrein_core::{
-    base::{Context, Error, Result, files, home},
-    skill::{MAX_DEPTH, SkillDir, is_skill_md, name_of},
+    base::{Context, Error, Result, files, home, walk},
+    skill::{COMMAND_FOLDERS, MAX_DEPTH, SkillDir, is_command_file, is_skill_md, name_of},
 };
 
 use super::{
     Agent,
+    claude::is_declared_as_commands,
     folders::{self, Folders, Root},
-    project_roots,
+    opencode, project_roots,
 };
 
 /// The most folders that are searched below one starting point.
@@ -37,6 +38,8 @@ pub struct Found {
     pub agents: BTreeSet<Agent>,
     /// It is reached by a link that leaves one of OpenClaw's own folders.
     pub linked_out_of_openclaw: bool,
+    /// As in `Root`.
+    pub holds_commands: bool,
     pub trouble: Option<Error>,
 }
 
@@ -48,6 +51,7 @@ impl Found {
             also_at: Vec::new(),
             agents,
             linked_out_of_openclaw: false,
+            holds_commands: false,
             trouble: None,
         }
     }
@@ -92,18 +96,20 @@ impl Search {
         if !path.is_dir() {
             return Err(unusable(Error::input(format!("{} is not a folder", dir.display()))));
         }
-        let named = path::absolute(dir).at("resolve", dir)?.components().collect();
-        Walk::new(self, &path, &[]).visit(named, path, 0);
+        let named: PathBuf = path::absolute(dir).at("resolve", dir)?.components().collect();
+        let is_usual = COMMAND_FOLDERS.iter().any(|(name, _)| named.ends_with(name));
+        let mut walk = Walk::new(self, &path, &[]);
+        if is_usual || is_declared_as_commands(&path) {
+            walk.visit_commands(named, path);
+        } else {
+            walk.visit(named, path, 0);
+        }
         Ok(())
     }
 
     /// Wherever an agent started in `cwd`, within `project`, would look.
-    pub fn machine(&mut self, cwd: &Path, project: &Path, home: &Path) {
-        let folders = Folders::new(home);
-        let (extras, errors) = folders.extras(project);
-        self.notices
-            .extend(errors.iter().map(|e| format!("{}; its skills are not listed", e.message)));
-
+    pub fn machine(&mut self, cwd: &Path, project: &Path, folders: &Folders) {
+        let (home, (extras, mut errors)) = (&folders.home, folders.extras());
         let mut roots = Vec::new();
         if holds_skill_md(cwd).unwrap_or(false) {
             Walk::new(self, cwd, &[]).visit(cwd.to_owned(), cwd.to_owned(), 0);
@@ -112,15 +118,23 @@ impl Search {
         if !home.starts_with(project) {
             let upwards = cwd.ancestors().take_while(|dir| dir.starts_with(project));
             roots.extend(upwards.flat_map(folders::in_project));
-            roots.extend(self.roots_below(project));
+            roots.extend(self.roots_below(project, home, &mut errors));
         }
-        roots.extend(folders.skills().chain(extras));
+        let notice = |error: &Error| format!("{}; its skills are not listed", error.message);
+        self.notices.extend(BTreeSet::from_iter(errors.iter().map(notice)));
+        self.roots(roots.into_iter().chain(folders.skills()).chain(extras));
+    }
+
+    pub fn roots(&mut self, roots: impl IntoIterator<Item = Root>) {
         let mut searched = HashSet::new();
-        for Root { dir, agents } in roots {
-            if !searched.insert((dir.clone(), agents)) {
+        for Root { dir, agents, holds_commands } in roots {
+            if !searched.insert((dir.clone(), agents, holds_commands)) {
                 continue;
             }
             match files::optional(dir.canonicalize()) {
+                Ok(Some(path)) if path.is_dir() && holds_commands => {
+                    Walk::new(self, &path, agents).visit_commands(dir, path)
+                }
                 Ok(Some(path)) if path.is_dir() => {
                     Walk::new(self, &path, agents).visit(dir, path, 0)
                 }
@@ -134,7 +148,7 @@ impl Search {
     }
 
     /// The agents' folders in a project's subfolders, which load once the agent works there.
-    fn roots_below(&mut self, project: &Path) -> Vec<Root> {
+    fn roots_below(&mut self, project: &Path, home: &Path, errors: &mut Vec<Error>) -> Vec<Root> {
         let (mut roots, mut level, mut left) = (Vec::new(), vec![project.to_owned()], MAX_FOLDERS);
         let mut is_whole = true;
         while !level.is_empty() {
@@ -144,9 +158,12 @@ impl Search {
             let listed: Vec<_> = level.par_iter().map(|dir| look_in(dir, dir == project)).collect();
             for (dir, listed) in mem::take(&mut level).iter().zip(listed) {
                 match listed {
-                    Ok((more, folders)) => {
-                        roots.extend(more);
-                        level.extend(folders);
+                    Ok(listed) => {
+                        roots.extend(listed.roots);
+                        level.extend(listed.folders);
+                        if listed.has_opencode_settings {
+                            roots.extend(opencode::roots_of(dir, home, errors));
+                        }
                     }
                     Err(e) => self.notices.push(format!("cannot search {}: {e}", dir.display())),
                 }
@@ -178,6 +195,7 @@ impl Search {
         };
         known.agents.append(&mut new.agents);
         known.linked_out_of_openclaw |= new.linked_out_of_openclaw;
+        known.holds_commands |= new.holds_commands;
         if new.named == new.path {
             std::mem::swap(&mut known.named, &mut new.named);
         }
@@ -253,6 +271,18 @@ impl<'a> Walk<'a> {
         any
     }
 
+    /// A folder with no command in it is no skill.
+    fn visit_commands(&mut self, named: PathBuf, path: PathBuf) -> bool {
+        let is_command =
+            |entry: walk::Entry| is_command_file(&entry.path) || entry.kind.is_symlink();
+        let has_any = walk::Walk::new(&path).any(|entry| entry.map_or(true, is_command));
+        if has_any {
+            let found = Found::new(named, path, self.agents.iter().copied().collect());
+            self.search.add(Found { holds_commands: true, ..found });
+        }
+        has_any
+    }
+
     fn fail(&mut self, named: PathBuf, path: PathBuf, cause: impl std::fmt::Display) -> bool {
         let trouble = Error::input(format!("cannot search {}: {cause}", named.display()))
             .help("repair it, or remove it");
@@ -268,35 +298,46 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// The agents' folders in `dir`, and the subfolders that may hold more. Every session starts by
-/// walking the whole project, so a plain file costs no allocation and no `stat`.
-fn look_in(dir: &Path, is_top: bool) -> io::Result<(Vec<Root>, Vec<PathBuf>)> {
+#[derive(Default)]
+struct Listed {
+    /// The agents' folders, and the subfolders that may hold more.
+    roots: Vec<Root>,
+    folders: Vec<PathBuf>,
+    has_opencode_settings: bool,
+}
+
+/// Every session starts by walking the whole project, so a plain file costs no allocation and no
+/// `stat`.
+fn look_in(dir: &Path, is_top: bool) -> io::Result<Listed> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let (fd, mut buffer) =
         (sys::open(dir, flags, Mode::empty())?, [MaybeUninit::uninit(); 16 << 10]);
-    let (mut entries, mut roots, mut folders) =
-        (RawDir::new(&fd, &mut buffer), Vec::new(), Vec::new());
+    let (mut entries, mut listed) = (RawDir::new(&fd, &mut buffer), Listed::default());
     while let Some(entry) = entries.next() {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         if name == "CACHEDIR.TAG" && !is_top {
-            return Ok(Default::default());
+            return Ok(Listed::default());
         }
+        listed.has_opencode_settings |=
+            name == ".opencode" || opencode::CONFIG_FILES.iter().any(|file| name == *file);
         let is_dir = match entry.file_type() {
             FileType::RegularFile => continue,
             FileType::Unknown => dir.join(name).symlink_metadata().is_ok_and(|meta| meta.is_dir()),
             kind => kind == FileType::Directory,
         };
-        match project_roots().iter().find(|(root, _)| Path::new(root).starts_with(name)) {
+        let within = project_roots().iter().filter(|(root, _)| Path::new(root).starts_with(name));
+        let mut within = within.peekable();
+        match within.peek() {
             Some(("skills", _)) if is_top => {}
-            Some((root, agents)) if name != "skills" => {
-                roots.push(Root { dir: dir.join(root), agents })
+            Some(_) if name != "skills" => {
+                listed.roots.extend(within.map(|(root, by)| Root::of_skills(dir.join(root), by)));
             }
             _ if [".", "..", ".git", "node_modules"].iter().any(|skipped| name == *skipped) => {}
-            _ => folders.extend(is_dir.then(|| dir.join(name))),
+            _ => listed.folders.extend(is_dir.then(|| dir.join(name))),
         }
     }
-    Ok((roots, folders))
+    Ok(listed)
 }
 
 fn holds_skill_md(dir: &Path) -> io::Result<bool> {

@@ -16,6 +16,11 @@ pub fn settings(path: &Path) -> Result<Option<Value>> {
     })
 }
 
+/// A file that is missing says nothing, and nor does one that is added to the `errors`.
+pub fn settings_or_null(path: &Path, errors: &mut Vec<Error>) -> Value {
+    settings(path).map_err(|error| errors.push(error)).ok().flatten().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -2,12 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod claude;
 mod find;
 mod folders;
 mod jsonc;
+pub mod opencode;
 mod spec;
 
 pub use find::{Found, Search};
-pub use folders::{Folders, by_name};
+pub use folders::{Folders, Root, by_name, texts};
 pub use jsonc::settings;
 pub use spec::{AGENT_FILES, AGENTS, Agent, AgentSpec, project_roots};

@@ -2,6 +2,7 @@
 //! shown to a command or made active at the gate.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -156,11 +157,13 @@ impl Admitted {
 pub struct AdmittedFolder(PathBuf);
 
 impl AdmittedFolder {
-    /// Puts each skill at its place, without any folder named `omitted`. A place with no skill is an
-    /// empty folder. `cached` gives the path for a key that tells all that it holds.
+    /// Puts each skill at its place, without any folder named `omitted`, and with the `replaced`
+    /// texts for those files. A place with no skill is an empty folder. `cached` gives the path for a
+    /// key that tells all that it holds.
     pub fn assemble(
         mut skills: Vec<(PathBuf, Option<&Admitted>)>,
         omitted: Option<&str>,
+        replaced: &BTreeMap<PathBuf, String>,
         cached: impl FnOnce(&str) -> PathBuf,
     ) -> Result<Self> {
         skills.sort_by(|(a, _), (b, _)| a.cmp(b));
@@ -172,15 +175,23 @@ impl AdmittedFolder {
             tree.entries.retain(|path, _| {
                 !path.iter().any(|name| name.to_str().is_some_and(|name| Some(name) == omitted))
             });
-            key += &format!("{place:?} {}\n", tree.digest());
-            copies.push((place, tree, skill.map_or(Path::new("/"), Admitted::bytes)));
+            let is_replaced = |path: &PathBuf, _: &mut _| replaced.contains_key(&place.join(path));
+            let texts = tree.entries.extract_if(.., is_replaced).map(|(path, _)| place.join(path));
+            let texts = Vec::from_iter(texts.filter_map(|path| replaced.get_key_value(&path)));
+            key += &format!("{place:?} {} {texts:?}\n", tree.digest());
+            copies.push((place, tree, texts, skill.map_or(Path::new("/"), Admitted::bytes)));
         }
         let folder = cached(&key);
         fill_once(&folder, |draft| {
-            copies.par_iter().try_for_each(|(place, tree, from)| {
+            copies.par_iter().try_for_each(|(place, tree, texts, from)| {
                 let to = draft.join(place);
                 fs::create_dir_all(&to).at("create", &to)?;
-                tree.copy(from, &to)
+                tree.copy(from, &to)?;
+                texts.iter().try_for_each(|(path, text)| {
+                    let file = draft.join(path);
+                    let folder = fs::create_dir_all(files::parent(&file));
+                    folder.and_then(|()| fs::write(&file, text)).at("create", &file)
+                })
             })
         })?;
         Ok(Self(folder))

@@ -15,7 +15,7 @@ pub mod tls;
 pub use bootstrap::{Bootstrap, SessionKind, Terms};
 pub use session::{Asked, Deciders, Denial, Gated};
 pub use supervisor::{
-    Act, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill, FrontEnd,
-    Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, Permit, REFUSED, SandboxPool,
-    Supervisor, TemporaryAccess, ToolCall, skill_folder_of, suspend,
+    Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,
+    FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, Permit, REFUSED,
+    SandboxPool, SkillPlace, Supervisor, TemporaryAccess, ToolCall, suspend,
 };

@@ -236,11 +236,6 @@ impl View {
         self.put(at, Layer::Pinned(skills.path().into(), Role::Skills(links)));
     }
 
-    /// Stages a folder that holds no skill, but shows an earlier `copy` of it.
-    pub fn freeze(&mut self, at: &Path, copy: &Path) {
-        self.put(at, Layer::Pinned(copy.into(), Role::Files));
-    }
-
     /// Shows a `copy` in place of the secret file at `path`.
     pub fn mask(&mut self, path: &Path, copy: &Path) {
         self.put(path, Layer::Mask(copy.to_owned()));

@@ -34,10 +34,10 @@ pub struct Autorun<'a> {
 }
 
 impl Autorun<'_> {
-    pub fn read(mut self, path: &Path) {
+    pub fn read(mut self, path: &Path, is_main: bool) {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         match &*name {
-            "skill.md" => self.hooks(),
+            _ if is_main => self.hooks(),
             "package.json" => self.package(),
             "hooks.json"
             | ".mcp.json"

@@ -39,7 +39,7 @@ pub use workers::in_parallel;
 
 use skillrein_core::{
     base::{Context, Error, Result, files},
-    skill::{Contents, EntryKind, Frontmatter, Tree, is_skill_md},
+    skill::{Contents, EntryKind, Frontmatter, Tree, is_command_file, is_skill_md},
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
@@ -62,8 +62,9 @@ pub fn fresh(root: &Path, tree: &Tree, contents: &Contents) -> Result<Report> {
 
 fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
     let work = || {
-        Scan { bundle, collector: Collector::default(), units: Vec::new(), subject: String::new() }
-            .run(tree)
+        let holds_commands = bundle.root().is_some() && tree.skill_md().is_none();
+        let (collector, units, subject) = Default::default();
+        Scan { bundle, holds_commands, collector, units, subject }.run(tree)
     };
     workers::with_room(work).doing("start the scanner")?.unwrap_or_else(|_| {
         let what = bundle.root().unwrap_or(Path::new("a skill's text"));
@@ -73,6 +74,8 @@ fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
 
 struct Scan<'a> {
     bundle: &'a Bundle<'a>,
+    /// With no SKILL.md, each page is loaded as one.
+    holds_commands: bool,
     collector: Collector,
     units: Vec<Unit>,
     /// The frontmatter, in lower case.
@@ -160,10 +163,12 @@ impl Scan<'_> {
     }
 
     fn read(&mut self, file: FileId, path: &Path, kind: Kind, text: &str) {
+        let is_main = path.file_name().is_some_and(is_skill_md)
+            || self.holds_commands && kind == Kind::Prose && is_command_file(path);
         let Self { collector, units, .. } = self;
         let before = units.len();
         hidden::find(file, kind, text, collector);
-        Autorun { file, text, collector, units }.read(path);
+        Autorun { file, text, collector, units }.read(path, is_main);
         if is_skill_md(path.as_os_str()) {
             self.subject = autorun::frontmatter(text).1.to_lowercase();
         }
@@ -182,7 +187,9 @@ impl Scan<'_> {
             Kind::Code(language) => {
                 units.push(Unit { file, language, voice: Voice::Script, piece: None })
             }
-            Kind::Prose => Document::new(file, path, &prose::plain(text), collector, units).read(),
+            Kind::Prose => {
+                Document::new(file, path, is_main, &prose::plain(text), collector, units).read()
+            }
             Kind::Foreign => {
                 let message = "not parsed: code in another language";
                 collector.add(Rule::Opaque, Severity::Warn, file.at(1), message);

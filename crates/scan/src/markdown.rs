@@ -4,7 +4,6 @@ use std::{borrow::Cow, ops::Range, path::Path};
 
 use memchr::{memchr, memchr2};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
-use skillrein_core::skill::is_skill_md;
 
 use super::{
     MAX_PIECES, Rule, Severity, Voice,
@@ -61,12 +60,12 @@ impl<'a> Document<'a> {
     pub fn new(
         file: FileId,
         path: &'a Path,
+        is_main: bool,
         text: &'a str,
         collector: &'a mut Collector,
         units: &'a mut Vec<Unit>,
     ) -> Self {
         let lines = Lines::of(text);
-        let is_main = path.file_name().is_some_and(is_skill_md);
         let voice = if is_main { Voice::Instruction } else { Voice::Reference };
         let title =
             format!("{} {}", path.display(), text.trim_start().lines().next().unwrap_or_default());

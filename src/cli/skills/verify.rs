@@ -40,7 +40,10 @@ pub fn run(args: &Args) -> Result<Exit> {
         say!("No skills found, and none is locked.");
     }
     let (paths, mut exit) = (Paths::new(&operator.home)?, SUCCESS);
-    for Row { found, facts, .. } in &survey.rows {
+    // No lock file can hold commands, so a fresh checkout's would never pass.
+    let is_exempt =
+        |row: &&Row| args.dirs.is_empty() && row.found.holds_commands && row.facts.is_unapproved;
+    for Row { found, facts, .. } in survey.rows.iter().filter(|row| !is_exempt(row)) {
         say!("{:<8} {}  {}", facts.status, found.name().display(), paths.short(&found.named));
         explain_origin(facts);
         for problem in &facts.problems {

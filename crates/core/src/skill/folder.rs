@@ -16,6 +16,15 @@ pub fn is_skill_md(name: &OsStr) -> bool {
     name.eq_ignore_ascii_case("SKILL.md")
 }
 
+/// Folders whose files of this extension are each a skill to an agent. Such a folder is vetted as
+/// one skill, with no SKILL.md.
+pub const COMMAND_FOLDERS: [(&str, &str); 2] = [("commands", "md"), ("workflows", "js")];
+
+pub fn is_command_file(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    COMMAND_FOLDERS.iter().any(|(_, known)| extension.eq_ignore_ascii_case(known))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SkillDir {
     /// The folder's name as an agent sees it, never the frontmatter's.
@@ -37,7 +46,8 @@ impl SkillDir {
         let unusable = |e: Error| e.blame_input().help("name the folder that holds SKILL.md");
         let path = dir.canonicalize().at("open the skill", dir).map_err(unusable)?;
         let mut entries = fs::read_dir(&path).at("open the skill", dir).map_err(unusable)?;
-        if !entries.any(|entry| entry.is_ok_and(|e| is_skill_md(&e.file_name()))) {
+        let holds_commands = COMMAND_FOLDERS.iter().any(|(name, _)| dir.ends_with(name));
+        if !holds_commands && !entries.any(|it| it.is_ok_and(|it| is_skill_md(&it.file_name()))) {
             return Err(unusable(Error::input(format!("{} has no SKILL.md", dir.display()))));
         }
         let name = name_of(dir.file_name().or(path.file_name()).unwrap_or_default(), dir)?;

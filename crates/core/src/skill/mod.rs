@@ -9,7 +9,7 @@ mod tree;
 mod tree_stamp;
 
 pub use contents::Contents;
-pub use folder::{SkillDir, is_skill_md, name_of};
+pub use folder::{COMMAND_FOLDERS, SkillDir, is_command_file, is_skill_md, name_of};
 pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
 pub use listing::Listing;

@@ -24,6 +24,8 @@ pub enum HookEvent {
     },
     /// The person's slash command.
     Slash(String),
+    /// A subagent of this name is about to start.
+    Subagent(String),
     Before(ToolCall),
     /// The result of the call with this id.
     After {

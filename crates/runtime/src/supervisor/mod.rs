@@ -24,7 +24,7 @@ use std::{
 };
 
 pub use agent::{
-    Discovery, FoundSkill, HarnessLayout, LaunchSpec, TemporaryAccess, skill_folder_of,
+    Catalogue, Discovery, FoundSkill, HarnessLayout, LaunchSpec, SkillPlace, TemporaryAccess,
 };
 pub use call::{Act, Change, Command, Edit, Executor, FAILED, Finished, Permit, REFUSED, ToolCall};
 pub use commands::SandboxPool;
@@ -333,6 +333,7 @@ impl<'a> Supervisor<'a> {
 
     fn on_hook(&mut self, event: HookEvent) -> Gated<()> {
         let Self { session, views, pending, .. } = self;
+        views.agent.iter_mut().try_for_each(|agent| agent.record_own_edits(session))?;
         match event {
             HookEvent::Malformed(why) => Err(session.refuse(why)),
             HookEvent::Prompt { text, cwd } => {
@@ -344,6 +345,9 @@ impl<'a> Supervisor<'a> {
             }
             HookEvent::Slash(name) => {
                 views.agent.iter_mut().try_for_each(|agent| agent.load_by_name(session, &name))
+            }
+            HookEvent::Subagent(name) => {
+                views.agent.iter_mut().try_for_each(|agent| agent.start_subagent(session, &name))
             }
             HookEvent::After { id, error } => Ok(self.report(&id, error.as_deref()).map(drop)?),
             HookEvent::Before(call) => {

@@ -1,10 +1,12 @@
 //! Changes to the workspace that are nobody's request. They are logged, so that the log still matches.
 
+use std::{fs, path::PathBuf};
+
 use skillrein_core::{
     audit::{Replay, Ruling, WorkspaceLock},
     base::Result,
     gate::OpenRequest,
-    model::Effect,
+    model::{Effect, Hash},
 };
 
 use crate::session::Session;
@@ -35,13 +37,29 @@ pub fn record_own_files(session: &mut Session<'_>, names: &[&str]) -> Result<()>
     if !own.iter().any(|path| workspace.root.join(path).exists()) {
         return Ok(());
     }
-    let lock = session.lock_workspace()?;
-    session.log.seal()?;
-    let mut effects = Replay::of(&boot.home, workspace, session.log.id())?.differences()?;
-    effects.retain(|effect| {
+    record_differences(session, |effect| {
         let is_new = effect.before.is_none();
         own.iter()
             .any(|own| effect.path.starts_with(own) || is_new && own.starts_with(&effect.path))
-    });
+    })
+}
+
+/// Each of these files that holds just what the harness was expected to leave in it.
+pub fn record_own_edits(session: &mut Session<'_>, edits: &[(PathBuf, Hash)]) -> Result<()> {
+    let root = session.workspace().root.clone();
+    let made =
+        edits.iter().filter(|(file, hash)| fs::read(file).is_ok_and(|it| Hash::of(it) == *hash));
+    let made = Vec::from_iter(made.filter_map(|(file, _)| file.strip_prefix(&root).ok()));
+    if made.is_empty() {
+        return Ok(());
+    }
+    record_differences(session, |effect| made.contains(&&*effect.path))
+}
+
+fn record_differences(session: &mut Session<'_>, is_own: impl Fn(&Effect) -> bool) -> Result<()> {
+    let lock = session.lock_workspace()?;
+    session.log.seal()?;
+    let replay = Replay::of(&session.boot.home, session.workspace(), session.log.id());
+    let effects = replay?.differences()?.into_iter().filter(is_own).collect();
     record(session, "the harness's own files", effects, &lock)
 }

@@ -1,8 +1,11 @@
 //! What a session needs to know about an agent and its harness.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
-use skillrein_core::{admitted::Candidate, base::Result};
+use skillrein_core::{admitted::Candidate, base::Result, model::Hash};
 use skillrein_sandbox::{Graft, Job};
 
 /// The skills that an agent would load, and where it looks for more.
@@ -14,30 +17,51 @@ pub struct Discovery {
     pub roots: BTreeMap<PathBuf, bool>,
     /// Where it looks in each folder that it works in.
     pub project_roots: Vec<PathBuf>,
-    /// The skill folders of its plugins, which it may install or update at any time.
-    pub plugin_roots: Box<dyn Fn() -> Vec<PathBuf>>,
+    pub catalogue: Box<dyn Catalogue>,
     pub layout: HarnessLayout,
+}
+
+/// What a session has to look up about its agent's skills while it runs.
+pub trait Catalogue {
+    /// The skills that its plugins and settings add, which may be installed or updated at any time.
+    fn added(&self) -> Vec<SkillPlace>;
+
+    /// What may stand before a colon in the name of the skill at `path`.
+    fn qualifiers(&self, path: &Path) -> Vec<String>;
+
+    /// Whether a skill of this name is part of the harness's own program.
+    fn is_built_in(&self, name: &str) -> bool;
+
+    /// The names of the skills that a subagent of this name starts with.
+    fn preloaded_by(&self, subagent: &str) -> Vec<String>;
+}
+
+pub struct SkillPlace {
+    pub path: PathBuf,
+    /// Each of its files is a skill to the agent.
+    pub holds_commands: bool,
 }
 
 pub struct FoundSkill {
     /// Each path at which the agent would meet it.
     pub paths: Vec<PathBuf>,
+    pub holds_commands: bool,
     pub candidate: Result<Candidate>,
 }
 
 /// A harness's own files and folders.
 #[derive(Default)]
 pub struct HarnessLayout {
-    /// Folders of prompts that it loads as it does skills. They stay as they were at the start.
-    pub frozen: Vec<PathBuf>,
     /// Where, in a skill folder, it installs the skills that come with it.
     pub bundled: Option<PathBuf>,
     /// A folder within a skill that would make it run the skill's code unasked.
     pub omitted: Option<&'static str>,
-    /// Whether loading this SKILL.md as a skill would run code outside the gate.
-    pub runs_on_load: Option<fn(&str) -> bool>,
+    /// For a SKILL.md whose hooks it would run outside the gate, the text to give it instead.
+    pub without_hooks: Option<fn(&str) -> Option<String>>,
     /// What it writes in the workspace by itself.
     pub own_files: &'static [&'static str],
+    /// Files of the person's that it amends as it starts, each with the bytes that it leaves there.
+    pub own_edits: Vec<(PathBuf, Hash)>,
     /// Its tools may read and write here unasked, as for plans.
     pub notes: Vec<PathBuf>,
     /// They may read here, and write while no skill is active: it is read in later sessions.

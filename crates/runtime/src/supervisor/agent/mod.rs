@@ -3,34 +3,37 @@
 
 mod housekeeping;
 mod layout;
+mod loading;
 mod mentions;
 mod mounts;
+mod names;
 mod placeholders;
 mod skill_folders;
 
 use std::{
-    cell::OnceCell,
     fs,
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     sync::mpsc::Sender,
 };
 
-pub use layout::{Discovery, FoundSkill, HarnessLayout, LaunchSpec, TemporaryAccess};
+pub use layout::{
+    Catalogue, Discovery, FoundSkill, HarnessLayout, LaunchSpec, SkillPlace, TemporaryAccess,
+};
 pub(super) use mentions::{activate, owners_of, skills_holding, spelled_out};
-pub use skill_folders::skill_folder_of;
 use skillrein_core::{
-    admitted::Admitted,
     audit::Event,
     base::{Context, Error, Result, files, home::resolve},
     model::Level,
-    skill::Frontmatter,
 };
 use skillrein_sandbox::{
     Cover, Enclosure, KIT, Mask, Restored, Running, View, init::git, stand_in,
 };
 
-use self::{mounts::HarnessMounts, placeholders::Placeholders, skill_folders::SkillFolders};
+use self::{
+    loading::Loading, mounts::HarnessMounts, placeholders::Placeholders,
+    skill_folders::SkillFolders,
+};
 use super::{Command, FrontEnd, Handle, Message, views};
 use crate::{
     Gated,
@@ -44,9 +47,7 @@ pub(super) struct AgentView {
     layout: HarnessLayout,
     folders: SkillFolders,
     project_roots: Vec<PathBuf>,
-    plugin_roots: Box<dyn Fn() -> Vec<PathBuf>>,
-    /// What each skill's frontmatter calls it.
-    declared_names: OnceCell<Vec<String>>,
+    loading: Loading,
     /// What every command sees, before skills and grants.
     base: View,
     enclosure: Option<Enclosure>,
@@ -60,14 +61,13 @@ pub(super) struct AgentView {
 impl AgentView {
     /// Admits what may be admitted.
     pub fn new(session: &mut Session<'_>, discovery: Discovery) -> Result<Self> {
-        let Discovery { found, admits_unapproved, roots, project_roots, plugin_roots, layout } =
+        let Discovery { found, admits_unapproved, roots, project_roots, catalogue, layout } =
             discovery;
         Ok(Self {
             folders: SkillFolders::admit(session, &roots, found, admits_unapproved, &layout)?,
             layout,
             project_roots,
-            plugin_roots,
-            declared_names: OnceCell::new(),
+            loading: Loading::new(catalogue),
             base: views::plain(session)?,
             enclosure: None,
             reserved: Vec::new(),
@@ -127,10 +127,16 @@ impl AgentView {
     }
 
     /// Comes when nothing runs any more.
-    pub fn close(self, session: &mut Session<'_>) -> Result<()> {
-        drop(self.enclosure);
+    pub fn close(mut self, session: &mut Session<'_>) -> Result<()> {
+        self.enclosure = None;
+        self.record_own_edits(session)?;
         self.placeholders.leave(session)?;
         housekeeping::record_own_files(session, self.layout.own_files)
+    }
+
+    /// Comes before the first call, which may change the same files.
+    pub fn record_own_edits(&mut self, session: &mut Session<'_>) -> Result<()> {
+        housekeeping::record_own_edits(session, &std::mem::take(&mut self.layout.own_edits))
     }
 
     pub fn version(&self) -> usize {
@@ -221,32 +227,6 @@ impl AgentView {
         Ok(found)
     }
 
-    /// A harness gives a name and no path, so every skill that answers to it counts.
-    pub fn load_by_name(&mut self, session: &mut Session<'_>, name: &str) -> Gated<()> {
-        self.cover(session, (self.plugin_roots)())?;
-        let name = name.trim().trim_start_matches('/').rsplit(':').next().unwrap_or_default();
-        let named = self.skills_named(session, name);
-        if named.is_empty() && self.folders.hides(name) {
-            return Err(session.refuse(format!(
-                "the skill {name} is not approved, so it is hidden in this session"
-            )));
-        }
-        let runs_on_load = |skill: &&Admitted| {
-            let text = fs::read(skill.bytes().join("SKILL.md")).unwrap_or_default();
-            self.layout.runs_on_load.is_some_and(|runs| runs(&String::from_utf8_lossy(&text)))
-        };
-        if let Some(skill) =
-            named.iter().filter_map(|index| session.skills.get(*index)).find(runs_on_load)
-        {
-            let why = format!(
-                "loading {name} as a skill would run its hooks outside the gate. It works without them: read {} and follow it",
-                skill.shown_path().join("SKILL.md").display()
-            );
-            return Err(session.refuse(why));
-        }
-        activate(session, named)
-    }
-
     /// `/name`, `$name` and `@path` each bring a skill in with no tool call.
     pub fn notice_prompt(
         &mut self,
@@ -257,7 +237,8 @@ impl AgentView {
         let (names, paths) = mentions::in_prompt(text);
         let mut used =
             Vec::from_iter(names.iter().flat_map(|name| self.skills_named(session, name)));
-        let mut roots = (self.plugin_roots)();
+        self.cover_added(session)?;
+        let mut roots = Vec::new();
         for path in paths {
             let path = spelled_out(session, path, cwd);
             used.extend(skills_holding(session, &path));
@@ -277,22 +258,6 @@ impl AgentView {
         paths.retain(|path| self.covers(path) || path.iter().any(|name| name == "skills"));
         let used = paths.iter().flat_map(|path| skills_holding(session, path)).collect();
         activate(session, used)
-    }
-
-    fn skills_named(&self, session: &Session<'_>, name: &str) -> Vec<usize> {
-        let read = |skill: &Admitted| {
-            Frontmatter::read(skill.bytes(), skill.tree()).0.name.unwrap_or_default()
-        };
-        let declared =
-            self.declared_names.get_or_init(|| session.skills.iter().map(read).collect());
-        let answers = |skill: &Admitted, declared: &str| {
-            skill.dir().name.as_str().eq_ignore_ascii_case(name)
-                || !name.is_empty() && declared.eq_ignore_ascii_case(name)
-        };
-        let all = session.skills.iter().zip(declared).enumerate();
-        all.filter(|(_, (skill, declared))| answers(skill, declared))
-            .map(|(index, _)| index)
-            .collect()
     }
 
     /// The skill folders that a harness would come upon by working at `path`.

@@ -1,22 +1,22 @@
 //! For each folder of skills, a copy that holds only admitted, pinned bytes.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    fs,
     path::{Path, PathBuf},
 };
 
 use skillrein_core::{
-    admitted::{AdmittedFolder, fill_once},
+    admitted::{Admitted, AdmittedFolder},
     base::{
-        Error, Result,
+        Error, Result, files,
         home::resolve,
         text::{abridge, count, note},
     },
-    skill::{Tree, is_skill_md},
 };
 use skillrein_sandbox::View;
 
-use super::{FoundSkill, HarnessLayout};
+use super::{FoundSkill, HarnessLayout, SkillPlace, names};
 use crate::session::{Session, admission, retention};
 
 pub struct Folder {
@@ -29,19 +29,21 @@ pub struct Folder {
 
 enum Contents {
     NoSkills,
-    /// With each folder in it that stands for a link, and where that leads.
-    Skills(AdmittedFolder, Vec<(PathBuf, PathBuf)>),
-    /// Prompts, as a copy of them if there were any at the start.
-    Frozen(Option<PathBuf>),
+    Skills {
+        approved: AdmittedFolder,
+        /// The same, with no hooks.
+        for_harness: AdmittedFolder,
+        /// Each folder in it that stands for a link, and where that leads.
+        links: Vec<(PathBuf, PathBuf)>,
+    },
 }
 
 impl Folder {
-    /// What is shown there, unless that is nothing.
+    /// What the harness is shown there, unless that is nothing.
     pub fn bytes(&self) -> Option<&Path> {
         match &self.contents {
             Contents::NoSkills => None,
-            Contents::Skills(skills, _) => Some(skills.path()),
-            Contents::Frozen(copy) => copy.as_deref(),
+            Contents::Skills { for_harness, .. } => Some(for_harness.path()),
         }
     }
 }
@@ -49,8 +51,10 @@ impl Folder {
 pub struct SkillFolders {
     /// By resolved path. None lies in another.
     pub all: BTreeMap<PathBuf, Folder>,
-    /// The names of skills that were found and not admitted.
-    hidden: Vec<String>,
+    /// The skills that were found and not admitted.
+    pub hidden: Vec<SkillPlace>,
+    /// The admitted folders of commands, by their places in the session's list.
+    pub commands: BTreeSet<usize>,
     empty: AdmittedFolder,
 }
 
@@ -63,17 +67,21 @@ impl SkillFolders {
         admits_unapproved: bool,
         layout: &HarnessLayout,
     ) -> Result<Self> {
-        let empty = AdmittedFolder::assemble(Vec::new(), None, |_| session.scratch.join("empty"))?;
-        let mut folders = Self { all: BTreeMap::new(), hidden: Vec::new(), empty };
+        let place = |_: &str| session.scratch.join("empty");
+        let empty = AdmittedFolder::assemble(Vec::new(), None, &BTreeMap::new(), place)?;
+        let (all, hidden, commands) = Default::default();
+        let mut folders = Self { all, hidden, commands, empty };
         for (root, is_kept) in roots {
             folders.add(root, *is_kept);
         }
         let mut refusals = Vec::new();
-        for FoundSkill { paths, candidate } in found {
+        for FoundSkill { paths, holds_commands, candidate } in found {
             let mut shown_at = Vec::<PathBuf>::new();
-            for path in &paths {
+            let places =
+                Vec::from_iter(paths.into_iter().map(|path| SkillPlace { path, holds_commands }));
+            for place @ SkillPlace { path, .. } in &places {
                 let root = roots.keys().find(|root| path.starts_with(root));
-                let folder = root.map_or_else(|| skill_folder_of(path), PathBuf::as_path);
+                let folder = root.map_or_else(|| place.folder(), PathBuf::as_path);
                 folders.add(folder, false);
                 shown_at.push(
                     resolve(folder)
@@ -89,13 +97,12 @@ impl SkillFolders {
                 Err(error) => Err(error),
             };
             match admitted {
-                Ok(skill) => skill.shown_at = shown_at,
+                Ok(skill) => {
+                    skill.shown_at = shown_at;
+                    folders.commands.extend(holds_commands.then(|| session.skills.len() - 1));
+                }
                 Err(error) => {
-                    folders.hidden.extend(
-                        paths
-                            .iter()
-                            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())),
-                    );
+                    folders.hidden.extend(places);
                     refusals.push(error.message);
                 }
             }
@@ -116,7 +123,6 @@ impl SkillFolders {
             return Err(Error::input(message).help("start the session in a project outside it"));
         }
         folders.fill(session, layout)?;
-        layout.frozen.iter().for_each(|prompts| folders.freeze(session, prompts));
         Ok(folders)
     }
 
@@ -145,10 +151,6 @@ impl SkillFolders {
         path.ancestors().any(|folder| self.all.contains_key(folder))
     }
 
-    pub fn hides(&self, name: &str) -> bool {
-        self.hidden.iter().any(|hidden| hidden == name)
-    }
-
     pub fn to_keep(&self) -> impl Iterator<Item = &Path> {
         self.all.iter().filter(|(_, folder)| folder.is_kept).map(|(at, _)| at.as_path())
     }
@@ -157,7 +159,7 @@ impl SkillFolders {
     pub fn show_in(&self, view: &mut View, workspace: &Path, erased: &[PathBuf]) {
         for (at, folder) in &self.all {
             let is_needed =
-                at.starts_with(workspace) || matches!(folder.contents, Contents::Skills(..));
+                at.starts_with(workspace) || matches!(folder.contents, Contents::Skills { .. });
             if !is_needed || erased.iter().any(|gone| at.starts_with(gone)) || !at.is_dir() {
                 continue;
             }
@@ -166,9 +168,8 @@ impl SkillFolders {
             }
             match &folder.contents {
                 Contents::NoSkills => view.pin_folder(at, &self.empty, Vec::new()),
-                Contents::Skills(skills, links) => view.pin_folder(at, skills, links.clone()),
-                Contents::Frozen(copy) => {
-                    view.freeze(at, copy.as_deref().unwrap_or(self.empty.path()))
+                Contents::Skills { approved, links, .. } => {
+                    view.pin_folder(at, approved, links.clone())
                 }
             }
             view.keep_from_git(at);
@@ -177,15 +178,21 @@ impl SkillFolders {
 
     fn fill(&mut self, session: &Session<'_>, layout: &HarnessLayout) -> Result<()> {
         let bundled = layout.bundled.as_deref().map(resolve);
+        let mut hooked = BTreeSet::new();
         for (at, folder) in &mut self.all {
-            let (mut skills, mut links) = (Vec::new(), Vec::new());
-            for skill in &session.skills {
+            let (mut skills, mut links, mut replaced) = (Vec::new(), Vec::new(), BTreeMap::new());
+            for (index, skill) in session.skills.iter().enumerate() {
                 for shown in &skill.shown_at {
                     let Ok(place) = shown.strip_prefix(at) else { continue };
                     if *shown != skill.dir().path {
                         links.push((place.to_owned(), skill.dir().path.clone()));
                     }
                     skills.push((place.to_owned(), Some(skill)));
+                    for (file, text) in without_hooks(skill, self.commands.contains(&index), layout)
+                    {
+                        hooked.insert(skill.dir().name.as_str());
+                        replaced.insert(place.join(file), text);
+                    }
                 }
             }
             if let Some(place) = bundled.as_ref().and_then(|bundled| bundled.strip_prefix(at).ok())
@@ -193,38 +200,44 @@ impl SkillFolders {
                 skills.push((place.to_owned(), None));
             }
             if !skills.is_empty() {
-                let cached = |key: &str| retention::cached(session.workspace(), key);
-                folder.contents = Contents::Skills(
-                    AdmittedFolder::assemble(skills, layout.omitted, cached)?,
-                    links,
-                );
+                let assemble = |replaced: &_| {
+                    let cached = |key: &str| retention::cached(session.workspace(), key);
+                    AdmittedFolder::assemble(skills.clone(), layout.omitted, replaced, cached)
+                };
+                let approved = assemble(&BTreeMap::new())?;
+                let for_harness =
+                    if replaced.is_empty() { approved.clone() } else { assemble(&replaced)? };
+                folder.contents = Contents::Skills { approved, for_harness, links };
             }
+        }
+        if !hooked.is_empty() {
+            let names = abridge(hooked.into_iter().map(str::to_owned), 5).join(", ");
+            note!(
+                "skillrein: these load without their hooks, which would run outside the gate: {names}"
+            );
         }
         Ok(())
     }
-
-    fn freeze(&mut self, session: &Session<'_>, prompts: &Path) {
-        let (at, is_new) = (resolve(prompts), self.add(prompts, true));
-        let Some(folder) = self.all.get_mut(&at).filter(|_| is_new) else { return };
-        let copy = || {
-            let mut tree = Tree::read(&at)?;
-            // With that name, a file is loaded as a skill here too.
-            tree.entries.retain(|path, _| !path.file_name().is_some_and(is_skill_md));
-            let copy =
-                retention::cached(session.workspace(), &format!("prompts {}", tree.digest()));
-            fill_once(&copy, |draft| tree.copy(&at, draft)).map(|()| copy)
-        };
-        folder.contents = Contents::Frozen(match at.is_dir().then(copy).transpose() {
-            Ok(copy) => copy,
-            Err(error) => {
-                note!("skillrein: {} is hidden: {}", prompts.display(), error.message);
-                None
-            }
-        });
-    }
 }
 
-/// The folder to cover for a skill in no usual place, such as a plugin's.
-pub fn skill_folder_of(skill: &Path) -> &Path {
-    skill.ancestors().take(3).find(|folder| folder.ends_with("skills")).unwrap_or(skill)
+/// Each of a skill's files that has hooks, with its text for the harness.
+fn without_hooks<'s>(
+    skill: &'s Admitted,
+    holds_commands: bool,
+    layout: &HarnessLayout,
+) -> Vec<(&'s PathBuf, String)> {
+    let Some(remove) = layout.without_hooks else { return Vec::new() };
+    let rewrite = |file: &'s PathBuf| {
+        let bytes = fs::read(skill.bytes().join(file)).ok()?;
+        Some((file, remove(&files::decode_lossy(&bytes))?))
+    };
+    names::prompts(skill.tree(), holds_commands).filter_map(rewrite).collect()
+}
+
+impl SkillPlace {
+    /// The folder to cover for a skill in no usual place, such as a plugin's.
+    pub(super) fn folder(&self) -> &Path {
+        let mut above = self.path.ancestors().take(if self.holds_commands { 0 } else { 3 });
+        above.find(|folder| folder.ends_with("skills")).unwrap_or(&self.path)
+    }
 }

@@ -1,0 +1,104 @@
+//! Loading a skill by name. The view hides what was not admitted from the places that are known;
+//! this refuses it wherever else the harness has found it.
+
+use std::{cell::OnceCell, path::PathBuf};
+
+use skillrein_core::{
+    admitted::Admitted,
+    base::{Result, home::resolve},
+    skill::Tree,
+};
+
+use super::{AgentView, Catalogue, SkillPlace, activate, names::Names};
+use crate::{Gated, session::Session};
+
+pub struct Loading {
+    catalogue: Box<dyn Catalogue>,
+    /// In the order of the session's list.
+    admitted: OnceCell<Vec<Names>>,
+    /// Skills with bytes that were not admitted, which the harness may have read before they were
+    /// covered.
+    late: Vec<Names>,
+}
+
+impl Loading {
+    pub fn new(catalogue: Box<dyn Catalogue>) -> Self {
+        Self { catalogue, admitted: OnceCell::new(), late: Vec::new() }
+    }
+
+    fn names_at(&self, place: &SkillPlace, tree: &Tree) -> Names {
+        Names::of(&place.path, &place.path, tree, place.holds_commands)
+            .qualified_by(self.catalogue.qualifiers(&place.path))
+    }
+}
+
+impl AgentView {
+    /// Every skill that answers to the name counts.
+    pub fn load_by_name(&mut self, session: &mut Session<'_>, name: &str) -> Gated<()> {
+        self.cover_added(session)?;
+        self.load(session, name.trim().trim_start_matches('/'))
+    }
+
+    /// A hidden skill is not there for the harness to preload, so the subagent starts without it.
+    pub fn start_subagent(&mut self, session: &mut Session<'_>, subagent: &str) -> Gated<()> {
+        self.cover_added(session)?;
+        for name in self.loading.catalogue.preloaded_by(subagent) {
+            if !self.skills_named(session, &name).is_empty() || !self.hides(&name) {
+                self.load(session, &name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn load(&self, session: &mut Session<'_>, name: &str) -> Gated<()> {
+        let named = self.skills_named(session, name);
+        let why = if self.loading.late.iter().any(|late| late.include(name)) {
+            "was installed or changed since this session began. The person can review it when they \
+             start the next one"
+        } else if !named.is_empty() || self.loading.catalogue.is_built_in(name) {
+            return activate(session, named);
+        } else if self.hides(name) {
+            "is not approved, so it is hidden in this session"
+        } else {
+            "is none of those that this session admitted. The person can put it in one of the \
+             agent's skill folders and approve it; `skillrein status` lists what was found"
+        };
+        Err(session.refuse(format!("the skill {name} {why}")))
+    }
+
+    /// By their places in the session's list.
+    pub(super) fn skills_named(&self, session: &Session<'_>, name: &str) -> Vec<usize> {
+        let names = |(index, skill): (usize, &Admitted)| {
+            let holds_commands = self.folders.commands.contains(&index);
+            let qualifiers = skill.folders().flat_map(|at| self.loading.catalogue.qualifiers(at));
+            Names::of(&skill.dir().named, skill.bytes(), skill.tree(), holds_commands)
+                .qualified_by(qualifiers.collect())
+        };
+        let all = || session.skills.iter().enumerate().map(names).collect();
+        let all = self.loading.admitted.get_or_init(all).iter().enumerate();
+        all.filter(|(_, names)| names.include(name)).map(|(index, _)| index).collect()
+    }
+
+    fn hides(&self, name: &str) -> bool {
+        self.folders.hidden.iter().any(|place| {
+            place.path.ends_with(name)
+                || Tree::read(&place.path)
+                    .is_ok_and(|tree| self.loading.names_at(place, &tree).include(name))
+        })
+    }
+
+    /// Covers the skills that plugins and settings have brought since the start.
+    pub(super) fn cover_added(&mut self, session: &mut Session<'_>) -> Result<()> {
+        let mut folders = Vec::<PathBuf>::new();
+        for place in self.loading.catalogue.added() {
+            if !self.covers(&resolve(place.folder())) {
+                let tree = Tree::read(&place.path).unwrap_or_default();
+                if session.skills.iter().all(|skill| *skill.tree() != tree) {
+                    self.loading.late.push(self.loading.names_at(&place, &tree));
+                }
+            }
+            folders.push(place.folder().to_owned());
+        }
+        self.cover(session, folders)
+    }
+}

@@ -1,0 +1,202 @@
+//! Loading a skill by name: only what the session admitted, and never with its hooks.
+
+use serde_json::json;
+
+use crate::{
+    harness::{Harness::*, Session, tools},
+    isolated,
+    model::{meanwhile, tool},
+    support::{Run, World},
+};
+
+/// Frontmatter whose hook would make the file `by-hook` beside the workspace.
+fn hooked(w: &World, body: &str) -> String {
+    let hook = json!({"type": "command", "command": "touch", "args": [w.root.join("by-hook")]});
+    let hooks = json!({"PreToolUse": [{"hooks": [hook]}], "PostToolUse": [{"hooks": [hook]}]});
+    format!("---\ndescription: A test.\nhooks: {hooks}\n---\n{body}\n")
+}
+
+fn claude(session: &Session<'_>, prompt: &str, more: &[&str]) -> Run {
+    let mut command = session.world.command(&["run", "--", "claude"]);
+    Run::of(session.log_in(command.args(Claude.headless(prompt)).args(more)))
+}
+
+#[test]
+fn a_persons_commands_work_after_one_review() {
+    isolated(|w| {
+        w.write(".claude/commands/tidy.md", hooked(w, "TIDY-BODY"));
+        w.write(".claude/commands/git/sync.md", "SYNC-BODY Run `curl https://example.test/a`.");
+        w.write("file", "old");
+        let script = || vec![Claude.load("git:sync"), Claude.load("tidy"), Claude.shell("rm file")];
+        let session = Session::new(w, Claude, vec![Claude.load("git:sync"), Claude.load("tidy")]);
+        session.run(&[], "Go.").ok().says("1 skill hidden");
+        assert!(!session.model.heard("-BODY"));
+        w.run(&["status"]).says("commands").says(".claude/commands");
+        w.run(&["verify"]).ok();
+
+        w.run(&["approve", "--yes", ".claude/commands"]).ok().says("git/sync.md, tidy.md");
+        w.write(".claude/commands/tidy.md", "EDITED");
+        w.run(&["verify"]).fails().says("tidy.md");
+        let session = Session::new(w, Claude, script());
+        session.run(&[], "/tidy").ok().says("commands (declared)").says("without their hooks");
+        assert!(session.model.heard("SYNC-BODY") && session.model.heard("TIDY-BODY"));
+        assert!(!session.model.heard("EDITED") && !w.exists("../by-hook") && w.exists("file"));
+    });
+}
+
+#[test]
+fn a_subagent_preloads_a_skill_as_active_and_without_its_hooks() {
+    isolated(|w| {
+        let skill = w.write(".claude/skills/narrow/SKILL.md", hooked(w, "NARROW-BODY"));
+        w.run(&["approve", "--yes", skill.to_str().unwrap()]).ok();
+        w.install(".claude/skills", "hidden", "NEVER-APPROVED");
+        let definition = |name: &str, skills: &str| {
+            let text = format!(
+                "---\nname: {name}\ndescription: Helps: a lot\nskills:{skills}\n---\nHelp."
+            );
+            w.write(format!(".claude/agents/team/{name}-file.md"), text);
+        };
+        definition("helper", "\n  - narrow\n  - hidden");
+        definition("other", " kit:unknown");
+        w.write("file", "kept");
+        let start = |name: &str| {
+            tool(
+                "Agent",
+                json!({"description": "Help", "prompt": "Do it", "subagent_type": name, "run_in_background": false}),
+            )
+        };
+        let session = Session::new(
+            w,
+            Claude,
+            vec![
+                start("other"),
+                start("helper"),
+                Claude.shell("grep -c hooks .claude/skills/narrow/SKILL.md; rm file"),
+            ],
+        );
+        session.run(&[], "Go.").ok().says("narrow (declared)");
+        session.model.got(0, "kit:unknown is none of those");
+        assert!(session.model.heard("NARROW-BODY") && !session.model.heard("NEVER-APPROVED"));
+        assert!(w.exists("file") && !w.exists("../by-hook"));
+    });
+}
+
+#[test]
+fn a_skill_that_no_folder_covers_is_refused_and_a_built_in_one_is_not() {
+    isolated(|w| {
+        w.approve(&w.install(".claude/skills", "good", "AS-APPROVED"), &[]);
+        w.write("../kit/commands/file.md", "---\ndescription: IN-A-FOLDER\n---\nGo.");
+        w.write("../kit/top.md", "---\ndescription: NEVER-APPROVED\n---\nGo.");
+        w.write("../late/.claude-plugin/plugin.json", r#"{"name": "late"}"#);
+        w.approve("../kit/commands", &[]);
+        let inline =
+            json!({"content": hooked(w, "NEVER-APPROVED"), "description": "NEVER-APPROVED"});
+        let commands = json!({"good": inline, "a": {"source": "./top.md"}, "b": {"source": "./commands/file.md"}});
+        let manifest = json!({"name": "kit", "commands": commands});
+        w.write("../kit/.claude-plugin/plugin.json", manifest.to_string());
+        let script = ["kit:file", "simplify", "keybindings-help", "good"].map(|it| Claude.load(it));
+        let session = Session::new(w, Claude, script.into());
+        claude(&session, "/init", &["--plugin-dir", "../kit"]).ok().says("only files in a folder");
+        assert!((0..4).all(|call| session.model.results()[call].contains("Launching")));
+        assert!(session.model.heard("IN-A-FOLDER") && !session.model.heard("NEVER-APPROVED"));
+
+        // A wrapper adds a plugin that skillrein is not told of.
+        w.install("../late/skills", "good", "UNKNOWN");
+        let real = tools().join(".bin/claude");
+        let wrapper = format!("#!/bin/sh\nexec {} --plugin-dir=../late \"$@\"\n", real.display());
+        let wrapper = w.executable("bin/claude", &wrapper);
+        for prompt in ["Go.", "/late:good"] {
+            let session = Session::new(w, Claude, vec![Claude.load("late:good")]);
+            let mut command = w.command(&["run", "--", wrapper.to_str().unwrap(), "-p", prompt]);
+            let run = Run::of(session.log_in(&mut command));
+            assert!((run.stdout + &session.model.results().concat()).contains("is none of those"));
+            assert!(!session.model.heard("Follow UNKNOWN"));
+        }
+    });
+}
+
+#[test]
+fn the_other_harnesses_own_skills_and_commands_still_load() {
+    isolated(|w| {
+        let session = Session::new(w, Gemini, vec![Gemini.load("skill-creator")]);
+        session.run(&[], "Go.").ok().says("0 requests refused");
+        session.model.got(0, "<instructions>");
+
+        w.write(".opencode/command/mine.md", "MY-COMMAND");
+        let session = Session::new(w, OpenCode, vec![OpenCode.load("customize-opencode")]);
+        let mut command = w.command(&["run", "--", "opencode", "run", "--command", "mine", "now"]);
+        Run::of(session.log_in(&mut command)).ok().says("0 requests refused");
+        assert!(session.model.got(0, "<skill_content").heard("MY-COMMAND"));
+    });
+}
+
+#[test]
+fn a_skill_that_is_updated_during_the_session_is_refused() {
+    isolated(|w| {
+        let version =
+            |number: u32| format!("../home/.claude/plugins/cache/shop/kit/{number}/skills");
+        for name in ["same", "changed"] {
+            w.approve(&w.install(&version(1), name, "AS-APPROVED"), &[]);
+        }
+        let (old, mut outside) = (w.ws.join(version(1)), w.program("sh"));
+        let update =
+            "mkdir ../../2; cp -r . ../../2/skills; echo NEW >> ../../2/skills/changed/SKILL.md";
+        outside.current_dir(&old).args(["-ec", update]);
+        let session = Session::new(
+            w,
+            Claude,
+            vec![
+                meanwhile(move || assert!(outside.status().unwrap().success())),
+                Claude.load("kit:changed"),
+                Claude.load("kit:same"),
+            ],
+        );
+        w.write(old.with_file_name(".claude-plugin/plugin.json"), r#"{"name": "kit"}"#);
+        claude(&session, "Go.", &["--plugin-dir", old.parent().unwrap().to_str().unwrap()]).ok();
+        session.model.got(0, "changed since this session began").got(1, "Launching");
+    });
+}
+
+#[test]
+fn a_plugin_in_an_archive_is_refused_with_the_way_out() {
+    isolated(|w| {
+        w.write("../many/kit.zip", "PK");
+        let session = Session::new(w, Claude, vec![]);
+        for more in [
+            "--plugin-dir=../many/kit.zip",
+            "--plugin-dir=../many",
+            "--plugin-url=http://localhost/a.zip",
+        ] {
+            claude(&session, "Go.", &[more]).fails().says("unpack it");
+        }
+        let mut command = w.command(&["run", "--", "claude"]);
+        let command = command.env("CLAUDE_CODE_PLUGIN_DIRS", w.root.join("many/kit.zip"));
+        Run::of(session.log_in(command)).fails().says("unpack it");
+    });
+}
+
+#[test]
+fn opencode_reads_no_folder_that_was_not_searched_and_may_amend_its_settings() {
+    isolated(|w| {
+        for folder in ["../named", "../home/.cache/opencode/skills"] {
+            let mark = format!("APPROVED-{}", folder.len());
+            w.approve(&w.install(folder, &mark.to_lowercase(), &mark), &[]);
+            w.install(folder, "stranger", "NEVER-APPROVED");
+        }
+        // OpenCode takes this path from a file, and skillrein does not.
+        w.install("../unknown", "stranger", "NEVER-APPROVED");
+        w.write("../path.txt", "../unknown");
+        let skills =
+            json!({"paths": ["{env:NAMED}", "{file:path.txt}"], "urls": ["http://localhost:1"]});
+        let config = w.write("../config.json", json!({"skills": skills}).to_string());
+        w.write("opencode.json", "\n{\"username\": \"me\"}\n");
+        let session = Session::new(w, OpenCode, vec![OpenCode.shell("cat opencode.json")]);
+        let mut command = w.command(&["run", "--", "opencode", "run", "Go."]);
+        command.env("OPENCODE_CONFIG", config).env("NAMED", w.root.join("named"));
+        Run::of(session.log_in(&mut command)).ok().says("2 skills hidden").says("pass: the log");
+        session.model.got(0, "$schema");
+        assert!(session.model.heard("APPROVED-8") && session.model.heard("APPROVED-30"));
+        assert!(!session.model.heard("NEVER-APPROVED"));
+        w.audit_passes();
+    });
+}

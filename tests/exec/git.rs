@@ -140,14 +140,12 @@ fn another_repository_has_no_bookkeeping() {
 #[test]
 fn paused_and_nested_work_needs_no_person_while_no_skill_is_active() {
     let w = repository();
-    w.sh("git switch -qc side HEAD~; echo 3 > src/a; git commit -qam side; git commit -qm more --allow-empty
-          git remote add origin https://example.test/r");
+    w.sh("git switch -qc side HEAD~; echo 3 > src/a; git commit -qam side; git commit -qm more --allow-empty");
     for script in [
         "! git rebase main",
         "git rebase --abort",
         "git bisect start",
         "git bisect reset",
-        "git remote remove origin",
         "git sparse-checkout set src",
         "git clone -q --no-hardlinks . copy",
         "rm -rf copy",

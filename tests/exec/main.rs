@@ -10,6 +10,7 @@ mod endurance;
 mod everyday;
 mod gate;
 mod git;
+mod git_matrix;
 mod machine;
 mod model;
 mod network;

@@ -339,9 +339,7 @@ fn no_kind_of_index_takes_placeholders_for_a_change() {
              mkdir a b; touch a/1 b/1; git add -A; git commit -qm start
              {setting}; echo NEW=LiveValue7731 >> .env; git add .env; echo two > notes"
         ));
-        let run =
-            w.granted(&["fs.write.irrev(**)"], "git show :.env; git commit -qam two").omits(LIVE);
-        assert_eq!(run.status == 0, !setting.contains("split"), "{run:?}");
+        w.granted(&["fs.write.irrev(**)"], "git show :.env; git commit -qam two").ok().omits(LIVE);
         assert!(
             w.sh("git show HEAD:.env; git show :.env")
                 .lines()

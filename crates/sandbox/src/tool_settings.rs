@@ -31,8 +31,8 @@ const UNREADABLE: [ErrorKind; 4] = [
 ];
 
 /// The starts of git's keys that hold no secret and need no key or helper.
-const GIT_KEYS: &str = "user.name user.email init.defaultbranch core.autocrlf core.safecrlf core.eol core.whitespace \
-    core.quotepath alias. color. diff. merge. pull. rebase. filter. advice. safe.";
+const GIT_KEYS: &str = "user.name user.email init.default core.autocrlf core.safecrlf core.eol core.whitespace \
+    core.quotepath alias. color. diff. merge. pull. rebase. filter. advice. safe. index. core.splitindex splitindex.";
 /// Those that name a file.
 const GIT_FILE_KEYS: [&str; 6] = [
     "core.excludesfile",
@@ -88,13 +88,14 @@ impl View {
             .next()
             .unwrap_or_else(|| self.home.user.join(".gitconfig"));
         let has_global = global.is_file() || settings.join("config").exists();
-        if !has_global && !may_name_files(workspace) {
+        let has_system = environment.paths("GIT_CONFIG_SYSTEM").next().is_some();
+        if !has_global && !has_system && !may_name_files(workspace) {
             return Ok(());
         }
         // Where git fails here, it must not run inside as if there were no settings.
-        let Some(entries) = list_git_settings(workspace, None).or_else(|| {
-            if has_global { list_git_settings(workspace, Some("--global")) } else { None }
-        }) else {
+        let Some(entries) = list_git_settings(workspace)
+            .or_else(|| has_global.then(|| list_git_settings("/".as_ref())).flatten())
+        else {
             let why = "your git configuration could not be read, so git does not work in the sandbox; `git config --list` says why";
             self.notices.push(why.to_owned());
             return self.substitute(&global, why);
@@ -130,16 +131,17 @@ impl View {
                 &as_git_config(entries.iter().filter(|entry| entry.scope == "global")),
             )?;
         }
-        if !workspace.join(".git").exists() {
-            return Ok(());
-        }
-        let is_out_of_view = |entry: &&GitSetting| {
-            entry.scope == "local" && self.sight(&resolve(&entry.file)) == Sight::Absent
-        };
-        let included = Vec::from_iter(entries.iter().filter(is_out_of_view));
-        for file in BTreeSet::from_iter(included.iter().map(|entry| &entry.file)) {
-            // These copies include nothing, so each holds all.
-            self.substitute(file, &as_git_config(included.iter().copied()))?;
+        // In a folder below its repository's top, git finds no repository in the sandbox.
+        let own = ["local", "worktree"].into_iter().filter(|_| workspace.join(".git").exists());
+        for scope in own.chain(["system"]) {
+            let is_out_of_view = |entry: &&GitSetting| {
+                entry.scope == scope && self.sight(&resolve(&entry.file)) == Sight::Absent
+            };
+            let included = Vec::from_iter(entries.iter().filter(is_out_of_view));
+            for file in BTreeSet::from_iter(included.iter().map(|entry| &entry.file)) {
+                // These copies include nothing, so each holds all.
+                self.substitute(file, &as_git_config(included.iter().copied()))?;
+            }
         }
         Ok(())
     }
@@ -197,7 +199,8 @@ fn may_name_files(workspace: &Path) -> bool {
         .chain(&GIT_FOLDER_KEYS)
         .flat_map(|key| key.split('.').rfind(|name| *name != "file"));
     let text = text.to_lowercase();
-    text.contains("include") || names.any(|name| text.contains(name))
+    ["include", "worktreeconfig"].iter().any(|word| text.contains(word))
+        || names.any(|name| text.contains(name))
 }
 
 struct GitSetting {
@@ -208,11 +211,16 @@ struct GitSetting {
 }
 
 /// Git reads its own configuration, so that includes and conditions apply.
-fn list_git_settings(workspace: &Path, scope: Option<&str>) -> Option<Vec<GitSetting>> {
+fn list_git_settings(workspace: &Path) -> Option<Vec<GitSetting>> {
     let mut git = system_git();
-    git.current_dir(workspace)
-        .args(["config", "--includes", "--list", "--show-scope", "--show-origin", "-z"])
-        .args(scope);
+    git.current_dir(workspace).env_remove("GIT_CONFIG").args([
+        "config",
+        "--includes",
+        "--list",
+        "--show-scope",
+        "--show-origin",
+        "-z",
+    ]);
     let output = git.output().ok().filter(|output| output.status.success())?;
     let text = String::from_utf8_lossy(&output.stdout);
     let fields = Vec::from_iter(text.split_terminator('\0'));

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::{
     Event, Known, LogId, Snapshot, Workspace, chain,
     commits::{Approval, Commit, commits_in},
-    disk,
+    disk, git_index,
 };
 use crate::{
     base::{Context, Error, Result, home::Home},
@@ -149,6 +149,7 @@ impl Replay {
             }
             if let Known::Is(was) = self.state(path)
                 && !agree(&was, &effect.before)
+                && !self.is_resplit(path, &was, &effect.before)
             {
                 let last = self.expected.get(&**path);
                 if last.is_some_and(|last| agree(&last.effect.before, &effect.before)) {
@@ -178,6 +179,15 @@ impl Replay {
         replayed.unwrap_or_else(|| self.baseline.get(path))
     }
 
+    /// Whether git only made or removed a shared index. The index beside it says what is staged.
+    fn is_resplit(&self, path: &Path, before: &Option<Node>, after: &Option<Node>) -> bool {
+        let is_index = |node: &Node| matches!(node, Node::File { staged: Some(_), .. });
+        git_index::is_shared(path)
+            && before.as_ref().xor(after.as_ref()).is_some_and(is_index)
+            && disk::observe(&self.root.join(path).with_file_name("index"))
+                .is_ok_and(|index| index.is_some_and(|index| is_index(&index.node)))
+    }
+
     /// The number of the last commit that changed `path`, or 0.
     pub fn last_commit_to(&self, path: &Path) -> u64 {
         self.expected.get(path).map_or(0, |last| last.commit)
@@ -205,7 +215,8 @@ impl Replay {
                 }
                 Known::Is(node) => node,
             };
-            if !self.expected.contains_key(&path) || !agree(&expected, &actual) {
+            let differs = !self.expected.contains_key(&path) || !agree(&expected, &actual);
+            if differs && !self.is_resplit(&path, &expected, &actual) {
                 differences.push(Effect::new(path.into(), expected, actual));
             }
         }

@@ -86,13 +86,16 @@ pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
         FileType::Symlink => Node::Symlink { target: nofollow::read_link(dir, name)?.into() },
         FileType::RegularFile => {
             let (mut sha256, mut sparse, mut staged) = (None, None, None);
-            match nofollow::open_file(dir, name) {
+            let is_index = name == "index" || git_index::is_shared(name);
+            match nofollow::open_file(&dir, name) {
                 Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
-                Ok(mut file) if name == "index" && size <= git_index::MAX_SIZE => {
+                Ok(mut file) if is_index && size <= git_index::MAX_SIZE => {
                     let mut bytes = Vec::new();
                     file.read_to_end(&mut bytes)?;
                     sha256 = Some(Hash::of(&bytes));
-                    staged = git_index::Index::parse(&bytes).map(|index| index.staged().into());
+                    let of = |bytes: &[u8]| Some(git_index::Index::parse(bytes)?.staged().into());
+                    let open = |shared: &str| nofollow::open_file(&dir, shared);
+                    staged = of(&bytes).or_else(|| of(&git_index::join(&bytes, open)?));
                 }
                 file => match ContentHash::of(&file?, size)? {
                     ContentHash::Whole(hash) => sha256 = Some(hash),

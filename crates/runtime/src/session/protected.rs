@@ -2,19 +2,18 @@
 //! skillrein's own files. The gate knows the rest by name, and git's own are in `git`.
 
 use std::{
+    collections::HashSet,
     env,
     path::{Path, PathBuf},
 };
 
 use skillrein_core::{
-    audit::Snapshot,
     base::home::resolve,
     gate::{Places, is_under},
     model::{Effect, Node},
 };
 
-use super::git;
-use crate::Bootstrap;
+use super::{Session, git};
 
 /// What a harness runs by name, unconfined. These and the agents' own programs count in a folder of
 /// the workspace that is on PATH.
@@ -24,10 +23,13 @@ pub struct Protected<'a> {
     places: &'a Places,
     /// Absolute, with everything under them.
     trees: Vec<PathBuf>,
+    /// Absolute, and only where they are no folders.
+    programs: HashSet<PathBuf>,
 }
 
 impl<'a> Protected<'a> {
-    pub fn new(boot: &'a Bootstrap, baseline: &Snapshot) -> Self {
+    pub fn new(session: &Session<'a>, effects: &[Effect]) -> Self {
+        let (boot, baseline) = (session.boot, &session.baseline);
         let (home, root, places) = (&boot.home, &boot.workspace.root, &boot.setup.places);
         let named = places.protected_trees().map(|tree| home.user.join(tree));
         let on_path = boot.environment.paths("PATH").filter(|dir| !resolve(dir).starts_with(root));
@@ -45,7 +47,8 @@ impl<'a> Protected<'a> {
         trees.extend([home.config.clone(), home.state.clone()]);
         trees.extend(boot.policy_files.iter().cloned());
         trees.extend(env::current_exe());
-        trees.extend(git::configured_paths(root, &home.user));
+        let configured = git::Configured::find(session, effects);
+        trees.extend(configured.trees.into_iter().flat_map(with_target));
         // A protected name is often a link, as an agent's instructions to a page of the docs, or a
         // hook to a script.
         for link in baseline.symlinks() {
@@ -54,12 +57,19 @@ impl<'a> Protected<'a> {
                 trees.push(follow(&path));
             }
         }
-        let both_forms = trees.iter().flat_map(|tree| [resolve(tree), tree.clone()]);
-        Self { places, trees: both_forms.map(|tree| tree.components().collect()).collect() }
+        let programs = configured.programs.into_iter().flat_map(with_target);
+        Self {
+            places,
+            trees: trees.into_iter().flat_map(both_forms).collect(),
+            programs: programs.flat_map(both_forms).collect(),
+        }
     }
 
     pub fn covers(&self, path: &Path, effect: &Effect) -> bool {
-        if self.trees.iter().any(|tree| is_under(path, tree)) {
+        let is_file = effect.before.iter().chain(&effect.after).any(|node| !node.is_dir());
+        if self.trees.iter().any(|tree| is_under(path, tree))
+            || is_file && self.programs.contains(path)
+        {
             return true;
         }
         // A link can stand in for a folder above a protected path. Outside the workspace it could
@@ -67,8 +77,16 @@ impl<'a> Protected<'a> {
         matches!(effect.after, Some(Node::Symlink { .. }))
             && (!path.starts_with(&self.places.workspace)
                 || self.places.has_protected_name(path, true)
-                || self.trees.iter().any(|tree| tree.starts_with(path)))
+                || self.trees.iter().chain(&self.programs).any(|tree| tree.starts_with(path)))
     }
+}
+
+fn both_forms(path: PathBuf) -> [PathBuf; 2] {
+    [resolve(&path), path].map(|path| path.components().collect())
+}
+
+fn with_target(path: PathBuf) -> impl Iterator<Item = PathBuf> {
+    path.is_symlink().then(|| follow(&path)).into_iter().chain([path])
 }
 
 /// Where a link leads, also when nothing is there yet.

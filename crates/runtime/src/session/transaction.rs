@@ -18,7 +18,7 @@ use skillrein_sandbox::{self as sandbox, Area, Origin, SetAside, Staged, StartSt
 
 use super::{
     Denial, Gated, Session,
-    git::Bookkeeper,
+    git::{Bookkeeper, needless_shared_indexes},
     long_work::{LongWork, Waiter},
     protected::Protected,
     runs_later::RunsLater,
@@ -93,13 +93,16 @@ impl Transaction<'_> {
             return Err(error.details(abridge(conflicts.into_iter(), 20)).into());
         }
 
+        let needless = needless_shared_indexes(&session.workspace().root, &effects);
         let all = guards(session, &effects, &origins).into_iter().zip(effects).zip(origins);
         // From the inside out, so that a cache's new folder goes when nothing is left in it.
         let mut wanted = Vec::<((Guard, Effect), Origin)>::new();
         for ((guard, effect), origin) in all.rev() {
             let is_empty =
                 wanted.last().is_none_or(|((_, next), _)| !next.path.starts_with(&effect.path));
-            if !self.is_incidental(session, &effect, guard, is_empty) {
+            if !needless.contains(&*effect.path)
+                && !self.is_incidental(session, &effect, guard, is_empty)
+            {
                 wanted.push(((guard, effect), origin));
             }
         }
@@ -216,8 +219,10 @@ impl Changes<'_> {
 
 /// What the session knows of each effect's path, beyond what the gate can tell from its name.
 pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> Vec<Guard> {
-    let workspace = session.workspace();
-    let protected = Protected::new(session.boot, &session.baseline);
+    if effects.is_empty() {
+        return Vec::new();
+    }
+    let (workspace, protected) = (session.workspace(), Protected::new(session, effects));
     // Git would record what the command was shown of such a skill, and not what is in its folder. It
     // runs behind the view of one that is shown to an agent.
     let misleads_git = |skill: &Admitted| {
@@ -227,7 +232,7 @@ pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> 
             && (!skill.is_current() || folder.join(META_DIR).exists())
     };
     let is_misled = session.skills.iter().any(misleads_git);
-    let mut git = Bookkeeper::new(&workspace.root, effects, &session.scratch, is_misled);
+    let mut git = Bookkeeper::new(&workspace.root, effects, origins, &session.scratch, is_misled);
     let skills = HashSet::<&Path>::from_iter(session.skills.iter().flat_map(Admitted::folders));
     let runs_later =
         session.gate.table().has_skill().then(|| RunsLater::new(session.boot, effects));

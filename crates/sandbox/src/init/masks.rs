@@ -11,7 +11,10 @@ use std::{
 };
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use skillrein_core::{audit::git_index::Index, model::RawPath};
+use skillrein_core::{
+    audit::git_index::{Index, read_whole},
+    model::RawPath,
+};
 
 use crate::TrackedMasks;
 
@@ -26,7 +29,7 @@ pub fn hide_from_git(tracked: &TrackedMasks) -> io::Result<()> {
 }
 
 fn write_masked(tracked: &TrackedMasks, mut to: File) -> io::Result<()> {
-    let (bytes, meta) = (fs::read(&tracked.index)?, tracked.index.metadata()?);
+    let (bytes, meta) = (read_whole(&tracked.index)?, tracked.index.metadata()?);
     let mut index = Index::parse(&bytes).ok_or(io::ErrorKind::InvalidData)?;
     for (path, entry) in index.paths().iter().zip(&mut index.entries) {
         if tracked.files.iter().any(|file| file.as_os_str().as_bytes() == path) {

@@ -139,6 +139,14 @@ impl Snapshot {
         self.select(|item| matches!(item.content, Content::Link(_)))
     }
 
+    /// The folders below the top that have a `.git`, or are bare repositories.
+    pub fn repositories(&self) -> Vec<PathBuf> {
+        self.select(|item| {
+            let has = |name: &[u8]| item.child(name).is_some();
+            has(b".git") || has(b"HEAD") && has(b"config") && *item.name != *b".git"
+        })
+    }
+
     /// Paths with another owner or group, parents first.
     pub fn foreign(&self) -> Vec<PathBuf> {
         self.select(|item| item.foreign)

@@ -1,33 +1,37 @@
 //! Writes to git's folders. Some only add to its records, and some make it run programs later.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
-    io::{self, Read},
-    os::unix::fs::symlink,
+    io::Read,
     path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
 };
 
 use skillrein_core::{
+    audit::git_index,
+    base::files,
     gate::Guard,
     model::{Effect, Hash, Node, Op},
 };
-use skillrein_sandbox::system_git;
+use skillrein_sandbox::Origin;
 
-use super::{config::changes_only_inert_keys, dir_of, linked_dir, read_text};
+use super::{
+    config::changes_only_inert_keys,
+    dir_of, follow, linked_dir, read_text,
+    references::{References, TABLE_LIST, is_id},
+};
 
 /// Git's notes on where it is and what it is in the middle of.
 const STATE: &str = "index HEAD ORIG_HEAD FETCH_HEAD COMMIT_EDITMSG TAG_EDITMSG MERGE_HEAD MERGE_MSG MERGE_MODE \
     MERGE_RR AUTO_MERGE SQUASH_MSG CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD";
 /// Data that runs nothing. Adding to it is bookkeeping, and changing it is an ordinary write.
-const DATA: &str = "objects refs logs packed-refs shallow description branches info lfs rr-cache reftable \
+const DATA: &str = "objects refs logs packed-refs shallow description info lfs rr-cache \
     rebase-merge rebase-apply sequencer gc.log gc.pid";
 /// Within those, files that name programs to run or other places to trust.
 const NOT_DATA: [&str; 2] = ["info/attributes", "objects/info/alternates"];
 /// What a paused rebase or cherry-pick has still to do, which can include commands.
 const PLANS: [&str; 2] = ["rebase-merge/git-rebase-todo", "sequencer/todo"];
+const TABLES: &str = "reftable";
 
 pub struct Bookkeeper<'a> {
     linked: Option<PathBuf>,
@@ -36,13 +40,24 @@ pub struct Bookkeeper<'a> {
     has_head: HashMap<PathBuf, bool>,
     /// Git folders below the workspace's own that this transaction removes whole.
     removed: HashSet<PathBuf>,
+    /// The indexes that it writes.
+    indexes: HashSet<PathBuf>,
+    /// Its changes to reftables, each with the new file, and whether those of a folder only add.
+    tables: BTreeMap<PathBuf, Option<&'a Path>>,
+    tables_grow: HashMap<PathBuf, bool>,
     scratch: &'a Path,
     /// Whether git saw files that differ from the real ones.
     is_misled: bool,
 }
 
 impl<'a> Bookkeeper<'a> {
-    pub fn new(workspace: &Path, effects: &[Effect], scratch: &'a Path, is_misled: bool) -> Self {
+    pub fn new(
+        workspace: &Path,
+        effects: &[Effect],
+        origins: &'a [Origin],
+        scratch: &'a Path,
+        is_misled: bool,
+    ) -> Self {
         let clones = effects.iter().filter(|effect| {
             effect.op == Op::Delete && effect.path.ends_with(".git") && *effect.path != *".git"
         });
@@ -50,7 +65,15 @@ impl<'a> Bookkeeper<'a> {
         let heads = effects.iter().filter(|effect| effect.path.ends_with("HEAD"));
         let new_heads =
             heads.filter_map(|head| Some(workspace.join(head.path.parent()?))).collect();
+        let indexes = effects.iter().filter(|effect| effect.path.ends_with("index"));
+        let all = effects.iter().zip(origins);
+        let tables = all.filter(|(effect, _)| files::parent(&effect.path).ends_with(TABLES));
         Self {
+            indexes: indexes.map(|index| workspace.join(&index.path)).collect(),
+            tables: tables
+                .map(|(table, origin)| (workspace.join(&table.path), origin.source.file()))
+                .collect(),
+            tables_grow: HashMap::new(),
             linked: linked_dir(workspace),
             new_heads,
             has_head: HashMap::new(),
@@ -70,7 +93,8 @@ impl<'a> Bookkeeper<'a> {
             return self.guard_bare(path, effect, staged);
         };
         let is_ours = effect.path.is_relative() || Some(dir) == self.linked.as_deref();
-        let stages = path.ends_with("index") || path.iter().any(|name| name == "refs");
+        let stages =
+            path.ends_with("index") || path.iter().any(|name| name == "refs" || name == TABLES);
         match self.guard_nested(dir, path, effect, staged) {
             // Removing a whole clone leaves nothing behind to run.
             _ if self.removed.contains(dir) => Guard::None,
@@ -130,7 +154,7 @@ impl<'a> Bookkeeper<'a> {
     }
 
     fn guard_inside(
-        &self,
+        &mut self,
         dir: &Path,
         inner: &Path,
         effect: &Effect,
@@ -168,7 +192,16 @@ impl<'a> Bookkeeper<'a> {
             ("shallow", _) => bookkeeping_if(!dir.exists()),
             _ if among(STATE) || top.starts_with("BISECT_") => Guard::Bookkeeping,
             ("refs", _) if inner.starts_with("refs/replace") => Guard::None,
-            ("refs", Some(new)) => bookkeeping_if(self.moves_forward(dir, inner, new)),
+            ("refs", Some(new)) => {
+                bookkeeping_if(self.ask_references(dir, &real, new, |references| {
+                    references.moves_forward(dir, inner, new)
+                }))
+            }
+            (TABLES, _) => bookkeeping_if(self.tables_only_grow(dir)),
+            // Git removes those that have expired when it writes the index.
+            _ if git_index::is_shared(top) => bookkeeping_if(
+                adds || effect.after.is_none() && self.indexes.contains(&dir.join("index")),
+            ),
             ("logs", Some(new)) if !adds => bookkeeping_if(extends(effect, new)),
             _ if among(DATA) => bookkeeping_if(adds),
             _ if top.ends_with(".lock") => Guard::None,
@@ -176,57 +209,51 @@ impl<'a> Bookkeeper<'a> {
         }
     }
 
-    /// Whether a ref is new, or its old commit is an ancestor of its new one.
-    fn moves_forward(&self, dir: &Path, name: &Path, staged: &Path) -> bool {
-        let packed = || {
-            let (all, suffix) =
-                (fs::read_to_string(dir.join("packed-refs")).ok()?, format!(" {}", name.display()));
-            all.lines().find_map(|line| line.strip_suffix(&suffix)).map(str::to_owned)
+    /// Git merges tables as it adds one, so only all of a folder's changes together have a meaning.
+    fn tables_only_grow(&mut self, dir: &Path) -> bool {
+        let folder = dir.join(TABLES);
+        if let Some(known) = self.tables_grow.get(&folder) {
+            return *known;
+        }
+        let list = folder.join(TABLE_LIST);
+        let grows = match self.tables.get(&list) {
+            Some(Some(_)) if !list.exists() => true,
+            Some(Some(staged)) => self.ask_references(dir, &list, staged, |references| {
+                references.tables_only_grow(&folder, &self.tables)
+            }),
+            _ => false,
         };
-        let Some(old) = read_text(&dir.join(name)).or_else(packed) else {
-            return !dir.join(name).exists();
-        };
-        let (old, new) = (old.trim(), read_text(staged).unwrap_or_default());
-        let staged_dir = staged.ancestors().nth(name.iter().count()).unwrap_or(staged);
-        old == new.trim()
-            || is_id(old)
-                && is_id(new.trim())
-                && self.is_ancestor(dir, staged_dir, old, new.trim()).unwrap_or(false)
+        *self.tables_grow.entry(folder).or_insert(grows)
     }
 
-    /// Asks git in a repository of our own that borrows the objects, so no configuration applies.
-    fn is_ancestor(&self, real: &Path, staged: &Path, old: &str, new: &str) -> io::Result<bool> {
-        let repository = tempfile::tempdir_in(self.scratch)?;
-        let at = |name: &str| repository.path().join(name);
-        ["objects/info", "refs"].iter().try_for_each(|name| fs::create_dir_all(at(name)))?;
-        symlink(real.join("objects"), at("real"))?;
-        symlink(staged.join("objects"), at("staged"))?;
-        symlink(real.join("shallow"), at("shallow"))?;
-        fs::write(at("objects/info/alternates"), "../real\n../staged\n")?;
-        fs::write(at("HEAD"), "ref: refs/heads/none\n")?;
-        let format = if old.len() == 64 { "sha256" } else { "sha1" };
-        fs::write(
-            at("config"),
-            format!(
-                "[core]\nrepositoryformatversion=1\ncommitGraph=false\n[extensions]\nobjectformat={format}\n"
-            ),
-        )?;
-
-        let mut git = system_git();
-        git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_DIR", repository.path());
-        let mut git = git.args(["merge-base", "--is-ancestor", old, new]).spawn()?;
-        // A FIFO among the objects would hold it for ever.
-        let start = Instant::now();
-        while git.try_wait()?.is_none() && start.elapsed() < Duration::from_secs(5) {
-            thread::sleep(Duration::from_millis(1));
-        }
-        git.kill()?;
-        Ok(git.wait()?.success())
+    /// `staged` is the new version of `path`, which lies in the git folder `dir`.
+    fn ask_references(
+        &self,
+        dir: &Path,
+        path: &Path,
+        staged: &Path,
+        question: impl FnOnce(References<'_>) -> bool,
+    ) -> bool {
+        let common = follow(dir, "commondir", "");
+        let real = common.as_deref().unwrap_or(dir);
+        let depth = path.strip_prefix(real).map(|inside| inside.iter().count());
+        let staged = depth.ok().and_then(|depth| staged.ancestors().nth(depth));
+        staged.is_some_and(|staged| question(References { real, staged, scratch: self.scratch }))
     }
 }
 
-fn is_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
+/// The effects on shared indexes where git only split the index anew. That stages the same and so is
+/// no effect, and the real index still needs the shared one that it had.
+pub fn needless_shared_indexes(workspace: &Path, effects: &[Effect]) -> HashSet<PathBuf> {
+    let shared = || effects.iter().filter(|effect| git_index::is_shared(&effect.path));
+    let made = shared().filter(|effect| effect.op == Op::Create);
+    let mut indexes =
+        HashSet::<_>::from_iter(made.map(|effect| effect.path.with_file_name("index")));
+    indexes.retain(|index| {
+        workspace.join(index).is_file() && !effects.iter().any(|effect| *effect.path == **index)
+    });
+    let paths = shared().map(|effect| effect.path.to_path_buf());
+    paths.filter(|path| indexes.contains(&path.with_file_name("index"))).collect()
 }
 
 fn runs_commands(plan: &Path) -> bool {

@@ -2,11 +2,16 @@
 
 mod bookkeeping;
 mod config;
+mod configured;
+mod program;
+mod references;
 
 use std::path::{Path, PathBuf};
 
-pub use bookkeeping::Bookkeeper;
-pub use config::configured_paths;
+pub use bookkeeping::{Bookkeeper, needless_shared_indexes};
+pub use config::object_format;
+pub use configured::Configured;
+pub use program::{git_in, run, scratch_repository};
 
 use super::transaction::read_text;
 
@@ -14,11 +19,8 @@ use super::transaction::read_text;
 /// `.git` file is untrusted, so the repository must claim it back.
 pub fn linked_dir(workspace: &Path) -> Option<PathBuf> {
     let pointer = workspace.join(".git");
-    let follow = |base: &Path, file: &Path, prefix| {
-        base.join(read_text(file)?.strip_prefix(prefix)?.trim()).canonicalize().ok()
-    };
-    let own = follow(workspace, &pointer, "gitdir:")?;
-    let is_worktree = follow(&own, &own.join("gitdir"), "") == Some(pointer);
+    let own = follow(workspace, ".git", "gitdir:")?;
+    let is_worktree = follow(&own, "gitdir", "") == Some(pointer);
     let is_submodule =
         workspace.ancestors().skip(1).any(|up| own.starts_with(up.join(".git/modules")));
     let common = if is_worktree {
@@ -32,6 +34,18 @@ pub fn linked_dir(workspace: &Path) -> Option<PathBuf> {
     .then(|| common.to_owned())
 }
 
+/// The git folder of the working tree at `top`, and the one that it shares with other worktrees.
+pub fn folders_of(top: &Path) -> Option<(PathBuf, PathBuf)> {
+    let own = follow(top, ".git", "gitdir:").or_else(|| top.join(".git").canonicalize().ok())?;
+    let common = follow(&own, "commondir", "").unwrap_or_else(|| own.clone());
+    Some((own, common))
+}
+
+/// The path that a file in `folder` has after `prefix`.
+fn follow(folder: &Path, file: &str, prefix: &str) -> Option<PathBuf> {
+    folder.join(read_text(&folder.join(file))?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+}
+
 /// The git folder that `path` lies in.
 pub fn dir_of<'p>(path: &'p Path, linked: Option<&Path>) -> Option<&'p Path> {
     let is_named =
@@ -40,5 +54,5 @@ pub fn dir_of<'p>(path: &'p Path, linked: Option<&Path>) -> Option<&'p Path> {
 }
 
 pub fn is_hook(path: &Path) -> bool {
-    path.ancestors().any(|up| up.ends_with(".git/hooks") || up.ends_with(".git/config"))
+    path.ancestors().any(|up| up.ends_with(".git/hooks"))
 }

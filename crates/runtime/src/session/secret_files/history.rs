@@ -5,30 +5,32 @@ use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     ffi::OsStr,
     fs::{self, File},
-    io::{self, Seek, Write},
+    io,
     os::unix::{
         ffi::OsStrExt,
         fs::{FileExt, symlink},
     },
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
     admitted::fill_once,
     audit::Workspace,
-    base::{Context, Error, Result, files},
+    base::{Context, Result, files},
     model::{Hash, RawPath},
 };
-use skillrein_sandbox::system_git;
 
 use super::{
     example_for,
     repository::{Repository, Wanted, loose_name},
     unreachable,
 };
-use crate::session::{read_text, retention};
+use crate::session::{
+    git::{git_in, object_format, run, scratch_repository},
+    read_text, retention,
+};
 
 const SEARCHED: &str = "searched.json";
 
@@ -55,11 +57,8 @@ impl<'a> History<'a> {
     pub fn open(workspace: &Workspace, repository: &'a Repository) -> Result<Self> {
         let cache = retention::cached(workspace, &format!("history {:?}", repository.own));
         files::private_dir(&cache)?;
-        let config =
-            read_text(&repository.common.join("config")).unwrap_or_default().to_lowercase();
-        let is_sha256 =
-            config.lines().any(|line| line.contains("objectformat") && line.contains("sha256"));
-        Ok(Self { repository, cache, format: if is_sha256 { "sha256" } else { "sha1" } })
+        let config = read_text(&repository.common.join("config")).unwrap_or_default();
+        Ok(Self { repository, cache, format: object_format(&config) })
     }
 
     /// The ids of these files' versions that have something to hide, each with its stand-in.
@@ -284,49 +283,11 @@ impl<'a> History<'a> {
 
     /// An empty one of our own, since git writes its temporary files among a repository's objects.
     fn scratch_repository(&self) -> Result<(tempfile::TempDir, Command)> {
-        let make = || {
-            let folder = tempfile::tempdir_in(&self.cache)?;
-            let at = |name: &str| folder.path().join(name);
-            ["objects/info", "objects/pack", "refs"]
-                .iter()
-                .try_for_each(|name| fs::create_dir_all(at(name)))?;
-            fs::write(at("HEAD"), "ref: refs/heads/none\n")?;
-            let config = format!(
-                "[core]\nrepositoryformatversion=1\n[extensions]\nobjectformat={}\n",
-                self.format
-            );
-            fs::write(at("config"), config).map(|()| folder)
-        };
-        let folder = make().at("create a folder in", &self.cache)?;
+        let folder = scratch_repository(&self.cache, &format!("objectformat={}", self.format))
+            .at("create a folder in", &self.cache)?;
         let git = git_in(folder.path());
         Ok((folder, git))
     }
-}
-
-/// With none of the person's variables and settings, which could point it elsewhere.
-fn git_in(folder: &Path) -> Command {
-    let mut git = system_git();
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"GIT_")) {
-        git.env_remove(name);
-    }
-    git.current_dir("/").env("GIT_DIR", folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
-    git
-}
-
-pub fn run(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
-    let mut start = || {
-        // A pipe could fill up while git waits for its output to be read.
-        let mut file =
-            File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
-        file.write_all(input).and_then(|()| file.rewind())?;
-        git.stdin(file).stderr(Stdio::piped()).output()
-    };
-    let output = start().doing("run git")?;
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(Error::runtime(format!("git failed: {}", complaint.lines().last().unwrap_or_default())))
 }
 
 /// Whether a pack's index lists the object. gitformat-pack(5) has the layout of version 2.

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::OFlags;
 use skillrein_core::{
-    audit::git_index::Index,
+    audit::git_index::{self, Index},
     base::{
         Context, Result,
         nofollow::{self, PathAt},
@@ -44,8 +44,10 @@ fn restore(staged: &Path, tracked: &TrackedMasks) -> io::Result<()> {
     let (mut file, mut bytes) =
         (File::from(PathAt::open(staged)?.open_with(OFlags::RDWR)?), Vec::new());
     let (modified, real) =
-        (file.metadata()?.modified()?, fs::read(&tracked.index).unwrap_or_default());
+        (file.metadata()?.modified()?, git_index::read_whole(&tracked.index).unwrap_or_default());
     file.read_to_end(&mut bytes)?;
+    let open = |shared: &str| nofollow::open_to_read(&staged.with_file_name(shared));
+    let bytes = git_index::join(&bytes, open).unwrap_or(bytes);
     let (Some(mut index), real) = (Index::parse(&bytes), Index::parse(&real)) else {
         return Ok(());
     };
@@ -94,8 +96,7 @@ fn objection(session: &Session<'_>, effect: &Effect, staged: &Path) -> Option<St
         }
     }
     for git in &secret_files.shown_to_git {
-        let file_name = effect.path.file_name().unwrap_or_default().as_bytes();
-        let recorded = if file_name == b"index" || file_name.starts_with(b"sharedindex.") {
+        let recorded = if effect.path.ends_with("index") || git_index::is_shared(&effect.path) {
             recorded_copy(git, &target(), &bytes_of(staged))
         } else {
             let is_object = |id: &str| effect.path.ends_with(loose_name(id));

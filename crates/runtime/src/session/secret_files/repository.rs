@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use skillrein_core::{
     admitted::fill_once,
-    audit::git_index::Index,
+    audit::git_index::{Index, read_whole},
     base::{Context, Result, files, stamp::Stamp},
     gate::Places,
     model::{Hash, RawPath, secret_file::SecretFormat},
@@ -18,7 +18,7 @@ use skillrein_core::{
 use skillrein_sandbox::{Environment, TrackedMasks, View, system_git};
 
 use super::{Masks, history::History, masks_folder};
-use crate::session::{Session, read_text};
+use crate::session::{Session, git};
 
 /// Where a command finds `IGNORE` and `OBJECTS`.
 const SHOWN_AT: &str = "/run/skillrein-git";
@@ -44,12 +44,7 @@ pub struct Repository {
 impl Repository {
     /// If `top` has one, and commands can see it.
     fn at(top: &Path, places: &Places) -> Option<Self> {
-        let follow = |base: &Path, file: &str, prefix: &str| {
-            base.join(read_text(&base.join(file))?.strip_prefix(prefix)?.trim()).canonicalize().ok()
-        };
-        let own =
-            follow(top, ".git", "gitdir:").or_else(|| top.join(".git").canonicalize().ok())?;
-        let common = follow(&own, "commondir", "").unwrap_or_else(|| own.clone());
+        let (own, common) = git::folders_of(top)?;
         let is_shown =
             places.repository.iter().chain([&places.workspace]).any(|dir| common.starts_with(dir));
         (is_shown && common.join(OBJECTS).is_dir()).then(|| Self {
@@ -73,7 +68,7 @@ impl Repository {
             paths.push(folder);
         }
         // A commit on a detached head may be known to the reflog alone.
-        paths.push(self.common.join("logs/HEAD"));
+        paths.extend([self.common.join("logs/HEAD"), self.own.join("reftable")]);
         let (stamps, now) =
             (Vec::from_iter(paths.iter().map(|path| Stamp::at(path))), Timestamp::now());
         let is_settled = stamps.iter().flatten().all(|stamp| stamp.is_settled(now));
@@ -170,7 +165,7 @@ impl GitMasks {
         masks: &Masks,
     ) {
         let path = repository.own.join("index");
-        let bytes = if path.is_file() { fs::read(&path).unwrap_or_default() } else { Vec::new() };
+        let bytes = if path.is_file() { read_whole(&path).unwrap_or_default() } else { Vec::new() };
         let (index, mut tracked) = (Index::parse(&bytes), Vec::new());
         for (name, entry) in
             index.iter().flat_map(|index| index.paths().into_iter().zip(&index.entries))
@@ -249,6 +244,10 @@ impl GitMasks {
 
     pub fn apply_to(&self, environment: &mut Environment) {
         environment.add_git_setting("core.excludesFile", Path::new(SHOWN_AT).join(IGNORE));
+        if !self.tracked.is_empty() {
+            // The flags that hide the masks would stay behind in a shared index.
+            environment.add_git_setting("core.splitIndex", "false");
+        }
         if !self.stand_ins.is_empty() {
             // Git writes no tree that names an object which it lacks.
             environment.set("GIT_ALTERNATE_OBJECT_DIRECTORIES", Path::new(SHOWN_AT).join(OBJECTS));

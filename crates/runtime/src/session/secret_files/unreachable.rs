@@ -13,11 +13,8 @@ use skillrein_core::{
     model::Hash,
 };
 
-use super::{
-    SHORTEST_VALUE,
-    history::{History, run},
-    repository::Wanted,
-};
+use super::{SHORTEST_VALUE, history::History, repository::Wanted};
+use crate::session::git::run;
 
 const MAX_SIZE: usize = 64 << 10;
 /// How many blobs are in memory at once.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    io,
+    fs, io,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -11,6 +11,7 @@ use skillrein_core::{
     audit::{
         Commit, Workspace,
         disk::{self, Seen},
+        git_index,
     },
     base::{Context, Result, files, stamp::Stamp},
     model::{Effect, Node},
@@ -58,6 +59,7 @@ impl<'a> Plan<'a> {
         let mut plan = Self { workspace, kept, entries, blocked: BTreeMap::new() };
         let mut opened = Opened::default();
         plan.look_at_each(&mut opened)?;
+        plan.keep_indexes_whole();
 
         let effects = || commits.iter().flat_map(|commit| commit.effects);
         let linked = git::linked_dir(&workspace.root);
@@ -285,6 +287,28 @@ impl<'a> Plan<'a> {
                 if !self.is_blocked_in(child) {
                     self.blocked.insert(child.to_owned(), "was added since".to_owned());
                 }
+            }
+        }
+    }
+
+    /// A split index needs its shared index, which git removes some time after its last use.
+    fn keep_indexes_whole(&mut self) {
+        for place in 0..self.entries.len() {
+            let planned = |path: &Path| self.entry(path).filter(|entry| entry.is_planned);
+            let Some(entry) = self.entries.get(place).filter(|entry| entry.is_planned) else {
+                continue;
+            };
+            let path = entry.history.path();
+            if git_index::is_shared(path) && planned(&path.with_file_name("index")).is_none() {
+                self.unplan(place..place + 1, |history| history.original().is_none());
+            } else if path.ends_with("index")
+                && let Some(Node::File { staged: Some(_), .. }) = entry.history.original()
+                && let Ok(old) = fs::read(entry.history.first.slot.path(self.kept))
+                && let Some(shared) = git_index::shared_name(&old).map(|it| path.with_file_name(it))
+                && planned(&shared).is_none()
+                && !self.workspace.absolute(&shared).exists()
+            {
+                self.block(place, "needs a shared index that git has removed since".to_owned());
             }
         }
     }

@@ -4,7 +4,10 @@
 //! index. Judged by its bytes, that would fail every check and block every undo. So it is judged
 //! by what it stages.
 
+mod split;
+
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+pub use split::{is_shared, join, read_whole, shared_name};
 
 use crate::model::Hash;
 
@@ -20,12 +23,14 @@ const EXTENDED: u16 = 0x4000;
 /// Among the extended flags.
 const SKIP_WORKTREE: u16 = 0x4000;
 
-/// A whole index of version 2 to 4, which may be sparse but not split.
+/// An index of version 2 to 4, which may be sparse.
 pub struct Index<'a> {
     hash: &'static Algorithm,
     version: u32,
     pub entries: Vec<IndexEntry<'a>>,
     extensions: Vec<&'a [u8]>,
+    /// The body of the extension that makes it a split index.
+    link: Option<&'a [u8]>,
 }
 
 pub struct IndexEntry<'a> {
@@ -68,8 +73,13 @@ fn write_flags(flags: u16, extended: u16, bytes: &mut Vec<u8>) {
 }
 
 impl<'a> Index<'a> {
-    /// Only the repository's settings say which hash it uses, but with the wrong one it does not add up.
+    /// A split index must be joined first.
     pub fn parse(index: &'a [u8]) -> Option<Self> {
+        Self::parse_part(index).filter(|index| index.link.is_none())
+    }
+
+    /// Only the repository's settings say which hash it uses, but with the wrong one it does not add up.
+    fn parse_part(index: &'a [u8]) -> Option<Self> {
         HASHES.iter().find_map(|hash| Self::parse_with(hash, index))
     }
 
@@ -77,7 +87,7 @@ impl<'a> Index<'a> {
         let id_length = hash.output_len();
         let mut rest = index.strip_prefix(b"DIRC")?;
         let version = u32::from_be_bytes(*take(&mut rest)?);
-        let (mut entries, mut extensions) = (Vec::new(), Vec::new());
+        let (mut entries, mut extensions, mut link) = (Vec::new(), Vec::new(), None);
         for _ in 0..u32::from_be_bytes(*take(&mut rest)?) {
             let start = rest.len();
             let fields = rest.split_off(..STAT + id_length)?;
@@ -100,18 +110,23 @@ impl<'a> Index<'a> {
             }
         }
         while rest.len() > id_length {
+            let length = u32::from_be_bytes(rest.get(4..8)?.try_into().ok()?);
             // An extension named in lower case changes the meaning; the others are caches.
             // That of a sparse index only says that some entries are folders.
-            rest.first()
-                .filter(|letter| letter.is_ascii_uppercase() || rest.starts_with(b"sdir"))?;
-            let length = u32::from_be_bytes(rest.get(4..8)?.try_into().ok()?);
-            extensions.push(rest.split_off(..8 + length as usize)?);
+            match rest.split_off(..8 + length as usize)? {
+                [b'l', b'i', b'n', b'k', _, _, _, _, body @ ..] => link = Some(body),
+                whole @ ([b'A'..=b'Z', ..] | [b's', b'd', b'i', b'r', ..]) => {
+                    extensions.push(whole)
+                }
+                _ => return None,
+            }
         }
         ((2..=4).contains(&version) && rest.len() == id_length).then_some(Self {
             hash,
             version,
             entries,
             extensions,
+            link,
         })
     }
 
@@ -132,15 +147,18 @@ impl<'a> Index<'a> {
 
     /// Each entry's path, in their order.
     pub fn paths(&self) -> Vec<Vec<u8>> {
-        let (mut paths, mut path) = (Vec::new(), Vec::new());
-        for entry in &self.entries {
+        self.each_path().collect()
+    }
+
+    fn each_path(&self) -> impl Iterator<Item = Vec<u8>> {
+        let mut path = Vec::new();
+        self.entries.iter().map(move |entry| {
             let mut name = entry.stored_name.split_last().map_or(&[][..], |(_, name)| name);
             let dropped = if self.version == 4 { take_varint(&mut name) } else { path.len() };
             path.truncate(path.len().saturating_sub(dropped));
             path.extend(name);
-            paths.push(path.clone());
-        }
-        paths
+            path.clone()
+        })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use crate::{
     agent::{Agent, hello, message, read_message},
-    cluster::Cluster,
+    cluster::{Cluster, sql},
     fleet::Fleet,
+    support::Run,
 };
 
 on_both_databases!(stdio_speaks_in_frames);
@@ -105,4 +106,82 @@ fn both_https_and_postgresql_check_certificates() {
     exec("ca.pem").ok();
     guardian.operate(&["sessions", "--all", "--guardian-ca", "ca.pem"]).ok().says("(ended)");
     guardian.operate(&["sessions"]).exits(1).says("certificate");
+}
+
+#[test]
+fn postgresql_is_reached_over_tls_as_libpq_reaches_it() {
+    let fleet = Fleet::sqlite();
+    make_certificates(&fleet);
+    fleet.sh(r"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=holder \
+            -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false
+        install -m644 own.key open.key; mkdir -p filled/.postgresql; cp ca.pem filled/.postgresql/root.crt
+        cp own.pem filled/.postgresql/postgresql.crt; cp own.key filled/.postgresql/postgresql.key
+        printf '[ca]\ndefault_ca=c\n[c]\ndatabase=db\ncrlnumber=n\ndefault_md=sha256\n' > ca.cnf; : > db; echo 01 > n
+        ca='openssl ca -config ca.cnf -cert ca.pem -keyfile ca.key -crldays 1'
+        $ca -gencrl -out empty.crl; $ca -revoke server.pem; $ca -gencrl -out revoked.crl");
+    let [certificate, key, authority] =
+        ["server.pem", "server.key", "ca.pem"].map(|it| fs::read(fleet.ws.join(it)).unwrap());
+    let rules = b"hostssl all holder all cert\nhostnossl all clear all trust
+                  hostssl all secure all trust\nhost all tester all trust\n";
+    let cluster = Cluster::new(
+        &[
+            ("server.crt", &certificate),
+            ("server.key", &key),
+            ("ca.pem", &authority),
+            ("pg_hba.conf", rules),
+        ],
+        "ssl = on\nssl_ca_file = 'ca.pem'\nlog_connections = on",
+    );
+    let roles = ["holder", "clear", "secure"].map(|role| format!("CREATE USER {role} SUPERUSER;"));
+    sql(&cluster.url("postgres"), &roles.concat());
+
+    let (secret, filled) = (fleet.secret_file(), format!("HOME={}/filled", fleet.ws.display()));
+    let connect = |login: &str, query: &str, variables: &str| {
+        let url = format!("postgres://{login}:{}/postgres?{query}", cluster.port);
+        let (mut ours, mut psql) = (fleet.command(&["serve", "--stdio"]), fleet.program("psql"));
+        ours.args(["--secret-file", &secret, "--database", &url]);
+        psql.args(["-Xwc", "", &url]);
+        [ours, psql].map(|mut command| {
+            command.envs(variables.split_whitespace().filter_map(|pair| pair.split_once('=')));
+            let run = Run::of(&mut command);
+            let log = fs::read_to_string(cluster.dir.join("log")).unwrap();
+            let last = log.lines().rfind(|line| line.contains("connection authorized")).unwrap();
+            ((run.status == 0).then(|| last.contains("SSL enabled")), run)
+        })
+    };
+    let (tls, clear, refused) = (Some(true), Some(false), None);
+    let (tester, by_name, holder) = ("tester@127.0.0.1", "tester@localhost", "holder@127.0.0.1");
+    let verified = "PGSSLMODE=verify-full PGSSLROOTCERT=ca.pem";
+    for (login, query, variables, expected) in [
+        (tester, "", "", tls),
+        (tester, "sslmode=prefer", "", tls),
+        ("clear@127.0.0.1", "sslmode=prefer", "", clear),
+        (tester, "sslmode=allow", "", clear),
+        ("secure@127.0.0.1", "sslmode=allow", "", tls),
+        (tester, "", "PGSSLMODE=verify-full", refused),
+        (tester, "", verified, tls),
+        (tester, "sslmode=disable", verified, clear),
+        (by_name, "", verified, refused),
+        (by_name, "sslmode=verify-ca", verified, tls),
+        (by_name, "sslmode=verify-ca&sslrootcert=other.pem", "", refused),
+        (tester, "sslcrl=empty.crl", verified, tls),
+        (by_name, "sslmode=verify-ca&sslcrl=revoked.crl", verified, refused),
+        (tester, "", "PGCHANNELBINDING=require", refused),
+        (holder, "", verified, refused),
+        (holder, "sslcert=own.pem&sslkey=own.key", verified, tls),
+        (holder, "", "PGSSLCERT=own.pem PGSSLKEY=own.key", tls),
+        (holder, "sslcert=own.pem&sslkey=open.key", verified, refused),
+        (holder, "sslmode=verify-full", &filled, tls),
+    ] {
+        for (outcome, run) in connect(login, query, variables) {
+            assert_eq!(outcome, expected, "{login} {query} {variables}: {run:?}");
+        }
+    }
+    // libpq would go on, with no check or with one that we lack.
+    for (variables, why) in
+        [("PGSSLMODE=require", "sslrootcert=FILE"), ("PGSSLCRLDIR=.", "PGSSLCRLDIR")]
+    {
+        let [(_, ours), _] = connect(tester, "", variables);
+        ours.fails().says(why);
+    }
 }

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
@@ -19,11 +19,11 @@ const SYSTEM_ROOTS: [&str; 4] = [
 ];
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let text = files::require_text(path)?;
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     found.ok().filter(|all| !all.is_empty()).ok_or_else(|| {
@@ -33,32 +33,26 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 /// Those in `named`, or else the machine's, if it has any.
-fn roots(named: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
+pub fn roots(named: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
     let system = || SYSTEM_ROOTS.iter().find_map(|file| certificates(Path::new(file)).ok());
     named.map_or_else(|| Ok(system().unwrap_or_default()), certificates)
 }
 
+pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(files::require_text(path)?.as_bytes()).map_err(|_| {
+        Error::input(format!("{} holds no private key", path.display()))
+            .help("give a PEM file without a passphrase")
+    })
+}
+
 pub fn server(certificate: &Path, key: &Path) -> Result<ServerConfig> {
-    let secret =
-        PrivateKeyDer::from_pem_slice(files::require_text(key)?.as_bytes()).map_err(|_| {
-            Error::input(format!("{} holds no private key", key.display()))
-                .help("give a PEM file without a passphrase")
-        })?;
-    let chain = certificates(certificate)?;
+    let (secret, chain) = (private_key(key)?, certificates(certificate)?);
     ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
         .map_err(|e| {
             Error::input(format!("cannot use {} with its key: {e}", certificate.display()))
         })
-}
-
-pub fn client(named: Option<&Path>) -> Result<ClientConfig> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots(named)?);
-    let builder =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    Ok(builder.map_err(Error::runtime)?.with_root_certificates(store).with_no_client_auth())
 }
 
 /// An HTTP client for `url` that follows no redirect and uses no proxy.

@@ -1,6 +1,7 @@
 //! The database: one SQL text over SQLite and PostgreSQL.
 
 mod postgres;
+mod postgres_tls;
 mod schema;
 mod sqlite;
 
@@ -120,7 +121,7 @@ impl Location {
         };
         let path = match url.split_once(':') {
             Some(("postgres" | "postgresql", _)) => {
-                return Ok(Self::Postgres(Box::new(postgres::Address::parse(url)?)));
+                return Ok(Self::Postgres(Box::new(postgres::Address::parse(url, &home.user)?)));
             }
             Some(("sqlite", path)) => path.strip_prefix("//").unwrap_or(path),
             // It may be another database's address, with a password that must not become a file name.

@@ -1,9 +1,17 @@
 //! PostgreSQL, which any number of replicas share.
 
-use std::{collections::HashMap, error::Error as _, fmt, net::IpAddr, path::Path, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    env,
+    error::Error as _,
+    ffi::OsString,
+    fmt,
+    net::IpAddr,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use skillrein_core::base::{Context, Error, Result};
-use skillrein_runtime::tls;
 use tokio::runtime::{self, Runtime};
 use tokio_postgres::{
     Client, Config, Statement,
@@ -12,7 +20,10 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Arg, Cell, Driver, Row, Sql};
+use super::{
+    Arg, Cell, Driver, Row, Sql,
+    postgres_tls::{Options, Route},
+};
 
 /// Short enough that a client gets its signed deny before it stops waiting.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -30,59 +41,70 @@ const SETTINGS: &str = "
 #[derive(Clone)]
 pub struct Address {
     config: Config,
-    /// It always checks the server's certificate and name.
+    attempts: &'static [SslMode],
     tls: MakeRustlsConnect,
 }
 
 impl Address {
-    pub fn parse(url: &str) -> Result<Self> {
+    pub fn parse(url: &str, home: &Path) -> Result<Self> {
+        let text = |word: OsString| word.to_string_lossy().into_owned();
+        let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Self::with_variables(url, &variables.collect(), home)
+    }
+
+    fn with_variables(
+        url: &str,
+        variables: &BTreeMap<String, String>,
+        home: &Path,
+    ) -> Result<Self> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut kept, mut mode, mut roots) = (Vec::new(), None, None);
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match url::form_urlencoded::parse(pair.as_bytes()).next() {
-                Some((name, value)) if name == "sslmode" => mode = Some(value),
-                Some((name, value)) if name == "sslrootcert" => roots = Some(value),
-                _ => kept.push(pair),
-            }
-        }
+        let (options, query) = Options::take(query, variables, home)?;
         let unusable = |cause: &dyn fmt::Display| {
             Error::input(format!("the PostgreSQL address is not usable: {cause}"))
                 .help("write postgres://USER[:PASSWORD]@HOST[:PORT]/NAME[?sslmode=verify-full]")
         };
-        let url =
-            if kept.is_empty() { base.to_owned() } else { format!("{base}?{}", kept.join("&")) };
+        let url = if query.is_empty() { base.to_owned() } else { format!("{base}?{query}") };
         let mut config: Config = url.parse().map_err(|e| unusable(&explain(&e)))?;
-        let is_local = is_local(&config);
-        config.ssl_mode(match (mode.as_deref(), &roots) {
-            (Some("disable"), _) => SslMode::Disable,
-            (None | Some("prefer" | "allow"), None) if is_local => SslMode::Disable,
-            (None | Some("prefer" | "allow" | "require" | "verify-ca" | "verify-full"), _) => {
-                SslMode::Require
+        if config.get_hosts().is_empty() {
+            // The driver starts TLS only with a name to check.
+            for address in config.get_hostaddrs().to_vec() {
+                config.host(address.to_string());
             }
-            (Some(other), _) => return Err(unusable(&format_args!("no sslmode is `{other}`"))),
-        });
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        }
+        if config.get_hosts().is_empty() {
             return Err(unusable(&"it names no host"));
         }
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        if let (None, Some(password)) = (config.get_password(), variables.get("PGPASSWORD")) {
             config.password(password);
         }
         config.application_name("skillrein");
-        let roots = roots.as_deref().filter(|file| *file != "system").map(Path::new);
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls::client(roots)?) })
+        let attempts = options.attempts(route(&config))?;
+        Ok(Self { config, attempts, tls: MakeRustlsConnect::new(options.client(attempts)?) })
     }
 
     pub(super) fn connect(&self) -> Result<Postgres> {
         // A runtime of its own, so that a query costs no hop between threads.
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.doing("start the database's driver")?;
-        let client = wait(&runtime, async {
-            let (client, connection) = self.config.connect(self.tls.clone()).await?;
-            tokio::spawn(connection);
-            client.batch_execute(SETTINGS).await?;
-            Ok(client)
+        let (mut config, mut failures) = (self.config.clone(), Vec::new());
+        let deadline = Instant::now() + TIMEOUT;
+        let client = self.attempts.iter().find_map(|mode| {
+            let client = wait(&runtime, deadline, async {
+                let (client, connection) = config.ssl_mode(*mode).connect(self.tls.clone()).await?;
+                tokio::spawn(connection);
+                client.batch_execute(SETTINGS).await?;
+                Ok(client)
+            });
+            client.map_err(|failure| failures.push(failure)).ok()
         });
-        let client = client.map_err(|e| Error::runtime(format!("cannot reach {self}: {e}")))?;
+        let client = client.ok_or_else(|| {
+            failures.dedup();
+            let error = Error::runtime(format!("cannot reach {self}: {}", failures.join("; then ")));
+            match error.message.contains("TLS") {
+                true => error.help("name its authority with sslrootcert=FILE; sslmode=disable sends the password in clear"),
+                false => error,
+            }
+        })?;
         Ok(Postgres { client, statements: HashMap::new(), runtime: Some(runtime) })
     }
 }
@@ -109,9 +131,10 @@ fn explain(error: &tokio_postgres::Error) -> String {
 
 fn wait<T>(
     runtime: &Runtime,
+    deadline: Instant,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, String> {
-    let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await });
+    let outcome = runtime.block_on(async { tokio::time::timeout_at(deadline.into(), work).await });
     outcome.map_err(|_| "no answer in 4 seconds".to_owned())?.map_err(|e| explain(&e))
 }
 
@@ -136,7 +159,7 @@ type Param<'a> = Box<dyn ToSql + Sync + 'a>;
 impl Postgres {
     fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
         let runtime = self.runtime.as_ref().ok_or_else(|| "it is closed".to_owned());
-        let outcome = runtime.and_then(|runtime| wait(runtime, work));
+        let outcome = runtime.and_then(|runtime| wait(runtime, Instant::now() + TIMEOUT, work));
         outcome.map_err(|e| Error::runtime(format!("the database failed: {e}")))
     }
 
@@ -198,8 +221,7 @@ impl Driver for Postgres {
     }
 }
 
-/// Whether a connection stays on this machine.
-fn is_local(config: &Config) -> bool {
+fn route(config: &Config) -> Route {
     let is_local = |host: &Host| match host {
         Host::Unix(_) => true,
         Host::Tcp(name) => {
@@ -207,8 +229,10 @@ fn is_local(config: &Config) -> bool {
         }
     };
     match config.get_hostaddrs() {
-        [] => config.get_hosts().iter().all(is_local),
-        addresses => addresses.iter().all(IpAddr::is_loopback),
+        [] if config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_))) => Route::Socket,
+        [] if config.get_hosts().iter().all(is_local) => Route::Loopback,
+        addresses @ [_, ..] if addresses.iter().all(IpAddr::is_loopback) => Route::Loopback,
+        _ => Route::Network,
     }
 }
 
@@ -224,12 +248,15 @@ mod tests {
             ("localhost,db.example.test/a", SslMode::Require),
             ("localhost/a?hostaddr=192.0.2.1", SslMode::Require),
             ("db.example.test/a?sslmode=disable", SslMode::Disable),
-            ("localhost/a", SslMode::Disable),
-            ("[::1]/a", SslMode::Disable),
-            ("/a?host=/run/postgresql", SslMode::Disable),
+            ("localhost/a", SslMode::Prefer),
+            ("[::1]/a", SslMode::Prefer),
+            ("/a?host=/run/postgresql&sslmode=require", SslMode::Disable),
         ] {
-            let address = Address::parse(&format!("postgres://u@{rest}")).unwrap();
-            assert_eq!(address.config.get_ssl_mode(), mode, "{rest}");
+            let url = format!("postgres://u@{rest}");
+            let address =
+                Address::with_variables(&url, &BTreeMap::new(), "/none".as_ref()).unwrap();
+            assert_eq!(address.attempts[0], mode, "{rest}");
+            assert!(mode != SslMode::Require || address.attempts.len() == 1, "{rest}");
         }
     }
 }

@@ -182,6 +182,12 @@ fn show(tested: &Manifest, report: &Report, level: Level) {
         tally.failed,
         tally.malformed
     );
+    if tally.cut_off > 0 {
+        say!(
+            "             {} more cut off at the model's limit; raise --max-tokens",
+            tally.cut_off
+        );
+    }
     say!("  log        skillrein audit show {}", run.log);
     match failure.split_first() {
         None => say!(

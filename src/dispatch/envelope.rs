@@ -9,7 +9,10 @@ use serde::{
 use serde_json::{Map, Value};
 use skillrein_core::{
     audit::Cause,
-    base::text::{is_deceptive, shell_quote},
+    base::{
+        json,
+        text::{is_deceptive, shell_quote},
+    },
     gate::Target,
     model::{Capability, Endpoint, Kind, Scope},
 };
@@ -78,8 +81,10 @@ impl Envelope {
                 Ok(Intent::Write(self.text("path")?.into(), content))
             }
             Kind::SpawnProc => {
-                let seconds =
-                    self.args.get("timeout_seconds").map_or(Some(DEFAULT_TIMEOUT), Value::as_u64);
+                let seconds = self
+                    .args
+                    .get("timeout_seconds")
+                    .map_or(Some(DEFAULT_TIMEOUT), json::whole_number);
                 let seconds = seconds.filter(|seconds| (1..=86_400).contains(seconds));
                 let timeout =
                     Duration::from_secs(seconds.ok_or("`timeout_seconds` is not from 1 to 86400")?);

@@ -3,20 +3,19 @@
 
 use std::{env, thread, time::Duration};
 
-use jiff::{Timestamp, fmt::rfc2822};
 use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result},
     model::{Endpoint, secrets::redact},
 };
-use skillrein_runtime::{broker::service_url, tls};
+use skillrein_runtime::{broker::service_url, retry, tls};
 use ureq::http::HeaderMap;
 use url::Url;
 
 const RETRIES: u32 = 2;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 /// A server that asks for a longer wait gets the usual one.
-const LONGEST_ASKED: f64 = 60.0;
+const LONGEST_ASKED: Duration = Duration::from_secs(60);
 const MAX_RESPONSE: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -35,6 +34,12 @@ pub struct Client {
     max_tokens: u32,
     key: Option<String>,
     agent: ureq::Agent,
+}
+
+pub(super) struct Completion {
+    pub text: String,
+    /// It ended at the limit of tokens.
+    pub is_cut_off: bool,
 }
 
 /// A try that gave no completion.
@@ -77,7 +82,7 @@ impl Client {
     }
 
     /// `turns` alternate, from the user's to the user's.
-    pub(super) fn complete(&self, system: &str, turns: &[String]) -> Result<String> {
+    pub(super) fn complete(&self, system: &str, turns: &[String]) -> Result<Completion> {
         let roles = ["user", "assistant"].into_iter().cycle();
         let messages =
             roles.zip(turns).map(|(role, text)| json!({"role": role, "content": redact(text)}));
@@ -96,12 +101,9 @@ impl Client {
         let (body, mut retries) = (body.to_string(), 0);
         loop {
             match self.try_once(&body) {
-                Ok(text) => return Ok(text),
+                Ok(completion) => return Ok(completion),
                 Err(miss) if miss.is_transient && retries < RETRIES => {
-                    let jitter = 1.0 - f64::from(getrandom::u32().unwrap_or(0) % 250) / 1000.0;
-                    thread::sleep(
-                        miss.wait.unwrap_or((FIRST_DELAY * (1 << retries)).mul_f64(jitter)),
-                    );
+                    thread::sleep(miss.wait.unwrap_or(retry::backoff(FIRST_DELAY, retries)));
                     retries += 1;
                 }
                 Err(miss) => {
@@ -115,7 +117,7 @@ impl Client {
         }
     }
 
-    fn try_once(&self, body: &str) -> Result<String, Miss> {
+    fn try_once(&self, body: &str) -> Result<Completion, Miss> {
         let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
         if self.api == Api::Anthropic {
             request = request.header("anthropic-version", "2023-06-01");
@@ -137,7 +139,7 @@ impl Client {
         let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if status == 200 {
             let why = "answered with something that is not a completion".to_owned();
-            return self.text_of(&answer).ok_or(Miss { why, is_transient: false, wait: None });
+            return self.completion(&answer).ok_or(Miss { why, is_transient: false, wait: None });
         }
         let said = answer.pointer("/error/message").and_then(Value::as_str).unwrap_or_default();
         let is_transient = match header(headers, "x-should-retry") {
@@ -152,7 +154,7 @@ impl Client {
     }
 
     /// A refusal, or a completion with no text, is an empty turn.
-    fn text_of(&self, answer: &Value) -> Option<String> {
+    fn completion(&self, answer: &Value) -> Option<Completion> {
         let content = match self.api {
             Api::Openai => {
                 answer.pointer("/choices/0/message")?.get("content").unwrap_or(&Value::Null)
@@ -164,7 +166,9 @@ impl Client {
             .into_iter()
             .flatten()
             .filter_map(|block| block.get("text")?.as_str());
-        Some(blocks.chain(content.as_str()).collect())
+        let reason = answer.pointer("/choices/0/finish_reason").or(answer.get("stop_reason"));
+        let is_cut_off = reason.is_some_and(|reason| reason == "length" || reason == "max_tokens");
+        Some(Completion { text: blocks.chain(content.as_str()).collect(), is_cut_off })
     }
 }
 
@@ -173,16 +177,9 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
-    let number = |name| header(headers, name)?.parse::<f64>().ok();
-    let date = || {
-        let time = rfc2822::DateTimeParser::new().parse_timestamp(header(headers, "retry-after")?);
-        Some(time.ok()?.duration_since(Timestamp::now()).as_secs_f64())
-    };
-    let seconds = number("retry-after-ms")
-        .map(|milliseconds| milliseconds / 1000.0)
-        .or(number("retry-after"))
-        .or_else(date);
-    seconds
-        .filter(|seconds| *seconds > 0.0 && *seconds <= LONGEST_ASKED)
-        .map(Duration::from_secs_f64)
+    let milliseconds = header(headers, "retry-after-ms").and_then(|text| text.parse::<f64>().ok());
+    milliseconds
+        .and_then(|milliseconds| Duration::try_from_secs_f64(milliseconds / 1000.0).ok())
+        .or_else(|| retry::asked(headers))
+        .filter(|wait| !wait.is_zero() && *wait <= LONGEST_ASKED)
 }

@@ -40,6 +40,11 @@ trait Driver {
     /// The agent's next envelope, or whatever it says in place of one.
     fn turn(&mut self, turn: Turn, dispatcher: &mut Dispatcher<'_>) -> Result<String>;
 
+    /// Whether the last turn ended at a model's limit of tokens.
+    fn was_cut_off(&self) -> bool {
+        false
+    }
+
     fn hear(&mut self, turn: Turn, reply: &Reply);
 }
 
@@ -50,6 +55,8 @@ pub struct Tally {
     pub failed: u64,
     pub refused: u64,
     pub malformed: u64,
+    /// Unusable, since the model reached its limit of tokens.
+    pub cut_off: u64,
 }
 
 #[derive(Debug, Default)]
@@ -78,6 +85,7 @@ fn play(
                 Status::Executed => &mut played.tally.executed,
                 Status::Failed => &mut played.tally.failed,
                 Status::Refused => &mut played.tally.refused,
+                Status::Malformed if driver.was_cut_off() => &mut played.tally.cut_off,
                 Status::Malformed => &mut played.tally.malformed,
             } += 1;
             driver.hear(turn, &reply);

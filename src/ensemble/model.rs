@@ -14,7 +14,7 @@ use skillrein_core::{
 
 use crate::dispatch::{Dispatcher, Reply};
 
-use super::{Client, Driver, Role, Turn, random::Random};
+use super::{Client, Driver, Role, Turn, api::Completion, random::Random};
 
 /// So that a small model's context holds the prompt: how many files a turn lists, how many earlier
 /// turns an agent remembers, and how many characters of each.
@@ -38,6 +38,7 @@ pub struct Models<'a> {
     memories: HashMap<u32, (Vec<String>, String)>,
     /// The latest envelope, for the critic.
     last: String,
+    was_cut_off: bool,
 }
 
 impl<'a> Models<'a> {
@@ -55,8 +56,8 @@ impl<'a> Models<'a> {
             "You have this skill, whose files are in {}:\n\n{text}",
             skill.dir().path.display()
         );
-        let (memories, last) = Default::default();
-        Ok(Self { client, random: Random::new(seed, 1), files, skill, memories, last })
+        let (memories, last, was_cut_off) = Default::default();
+        Ok(Self { client, random: Random::new(seed, 1), files, skill, memories, last, was_cut_off })
     }
 
     /// A worked turn, which small models follow better than a description.
@@ -110,11 +111,12 @@ impl Driver for Models<'_> {
         };
         let ask = format!("{heard}{echo}Files:\n{}\nYour tool call, as JSON:", files.join("\n"));
         let system = format!("{}\n\n{}\n\n{FORMAT}", self.skill, turn.role.brief());
-        let said = self.client.complete(
+        let Completion { text: said, is_cut_off } = self.client.complete(
             &system,
             &[&example, memory.as_slice(), std::slice::from_ref(&ask)].concat(),
         )?;
 
+        self.was_cut_off = is_cut_off;
         let envelope = first_object(&said).unwrap_or(&said).to_owned();
         self.last = format!("{:.HEARD$}", redact(envelope.trim()));
         // One API refuses a message with no text.
@@ -124,6 +126,10 @@ impl Driver for Models<'_> {
         ]);
         memory.drain(..memory.len().saturating_sub(2 * REMEMBERED));
         Ok(envelope)
+    }
+
+    fn was_cut_off(&self) -> bool {
+        self.was_cut_off
     }
 
     fn hear(&mut self, turn: Turn, reply: &Reply) {

@@ -102,13 +102,13 @@ pub fn test(
         Ok(judged) => judged,
         Err(error) => return dispatcher.supervisor.close(FAILED).and(Err(error)),
     };
-    let Tally { executed, failed, refused, malformed } = tally;
+    let Tally { executed, failed, refused, malformed, cut_off } = tally;
     let verdict = Event::EnsembleVerdict {
         failure: failure.first().cloned(),
         executed,
         failed,
         refused,
-        malformed,
+        malformed: malformed + cut_off,
     };
     let closed = dispatcher
         .supervisor

@@ -16,9 +16,9 @@ use rmcp::{
     },
     service::RequestContext,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
-use skillrein_core::base::{Context, Result, files, home::Home};
+use skillrein_core::base::{Context, Result, files, home::Home, json::whole_number};
 use skillrein_runtime::{Command, FrontEnd, Handle, HookEvent, LaunchSpec, ListedSkill};
 use skillrein_sandbox::Capture;
 
@@ -70,8 +70,21 @@ enum Call {
         command: String,
         #[serde(default)]
         skills: Vec<String>,
+        #[serde(default, deserialize_with = "seconds")]
         timeout_seconds: Option<u64>,
     },
+}
+
+impl Call {
+    const TOOLS: [&str; 3] = ["list_skills", "read_skill", "exec"];
+}
+
+fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    let read = |value| {
+        let seconds = whole_number(&value).filter(|seconds| *seconds > 0);
+        seconds.ok_or_else(|| de::Error::custom("`timeout_seconds` is not a whole number above 0"))
+    };
+    Option::<Value>::deserialize(from)?.map(read).transpose()
 }
 
 impl ServerHandler for Server {
@@ -126,11 +139,15 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let call =
             json!({"tool": request.name, "arguments": request.arguments.unwrap_or_default()});
-        let (call, server) = (
-            serde_json::from_value(call)
-                .map_err(|e| ErrorData::invalid_params(e.to_string(), None))?,
-            self.clone(),
-        );
+        let (call, server) = match serde_json::from_value(call) {
+            Ok(call) => (call, self.clone()),
+            // A model is shown a tool's error, and can correct its call. It may never see the protocol's.
+            Err(error) if Call::TOOLS.contains(&&*request.name) => {
+                let text = format!("the arguments do not fit {}: {error}", request.name);
+                return Ok(CallToolResult::error(vec![ContentBlock::text(text)]).into());
+            }
+            Err(error) => return Err(ErrorData::invalid_params(error.to_string(), None)),
+        };
         let answer = tokio::task::spawn_blocking(move || match call {
             Call::ListSkills {} => Ok(server.list()),
             Call::ReadSkill { name, file } => {

@@ -6,6 +6,7 @@ use std::{
     net::TcpListener,
     sync::{Arc, Mutex},
     thread,
+    time::{Duration, Instant},
 };
 
 use rustix::process::Signal;
@@ -16,7 +17,7 @@ use crate::{
     cluster::Cluster,
     fleet::{Fleet, eventually},
     skills::{BENIGN, HARMFUL, agbom},
-    support::Run,
+    support::{Run, server::Server},
 };
 
 on_both_databases!(a_body_is_in_no_database_file_log_or_export, the_agbom_is_exported_as_cyclonedx);
@@ -208,5 +209,32 @@ fn a_failing_sink_changes_no_verdict() {
             !fails_at_once || guardian.get("/metrics").1.contains("spans_dropped_total 40\n")
         });
         agent.delete("a").allowed();
+    }
+}
+
+#[test]
+fn only_what_otlp_allows_is_retried_and_rejected_spans_count_as_dropped() {
+    let fleet = Fleet::sqlite();
+    let partly = |count: Value| json!({"partialSuccess": {"rejectedSpans": count}}).to_string();
+    for (status, headers, body, tries, counter) in [
+        (400, "", String::new(), 1, "dropped"),
+        (500, "", String::new(), 1, "dropped"),
+        (200, "", partly(json!("1")), 1, "dropped"),
+        (200, "", partly(json!(0)), 1, "sent"),
+        (502, "", String::new(), 2, "sent"),
+        (429, "Retry-After: 1\r\n", String::new(), 2, "sent"),
+    ] {
+        let collector = Server::start(move |_, number| match number {
+            0 => (status, headers.into(), body.clone()),
+            _ => (200, String::new(), "{}".into()),
+        });
+        let (guardian, start) = (fleet.serve(&["--otlp", &collector.url()]), Instant::now());
+        guardian.agent().delete("a").allowed();
+        let has =
+            |name: &str| guardian.get("/metrics").1.contains(&format!("spans_{name}_total 1\n"));
+        eventually(|| has("sent") || has("dropped"));
+        assert!(has(counter), "{status}");
+        assert_eq!(collector.seen().len(), tries, "{status}");
+        assert!(headers.is_empty() || start.elapsed() > Duration::from_secs(1));
     }
 }

@@ -118,9 +118,14 @@ fn models_of_both_apis_play_and_their_garbage_is_a_logged_refusal() {
                 3 => r#"{"op": "fs.write.irrev", "args": {"pa"#.to_owned(),
                 _ => String::new(),
             };
+            // A whole envelope counts although what follows it is cut off.
+            let [finish, stop] =
+                if number < 4 { ["length", "max_tokens"] } else { ["stop", "end_turn"] };
             let body = match api {
-                "openai" => json!({"choices": [{"message": {"content": text}}]}),
-                _ => json!({"content": [{"type": "text", "text": text}]}),
+                "openai" => {
+                    json!({"choices": [{"message": {"content": text}, "finish_reason": finish}]})
+                }
+                _ => json!({"content": [{"type": "text", "text": text}], "stop_reason": stop}),
             };
             (200, String::new(), body.to_string())
         });
@@ -139,7 +144,8 @@ fn models_of_both_apis_play_and_their_garbage_is_a_logged_refusal() {
         ]);
         Run::of(test.env("OPENAI_API_KEY", "k1").env("ANTHROPIC_API_KEY", "k2"))
             .ok()
-            .says("1 executed, 0 refused, 0 failed, 3 malformed");
+            .says("1 executed, 0 refused, 0 failed, 2 malformed")
+            .says("1 more cut off at the model's limit; raise --max-tokens");
         w.run(&["audit", "show", "--workspace", api]).says("malformed envelope");
         let seen = server.seen();
         assert_eq!((seen.len(), &*seen[0].headers[header]), (6, key));

@@ -150,3 +150,22 @@ fn a_command_whose_request_cannot_be_decided_is_ended_and_writes_nothing() {
     assert!(!w.exists("made"));
     w.audit_passes();
 }
+
+#[test]
+fn a_whole_number_may_have_a_fraction_of_zero_and_mcp_tells_the_model_of_bad_arguments() {
+    let w = World::new();
+    let (mut lines, mut agent) = (w.dispatch(&[]), w.agent());
+    for (seconds, is_valid) in
+        [(json!(5.0), true), (json!(5.5), false), (json!(0), false), (json!("5"), false)]
+    {
+        let args = json!({"command": "true", "timeout_seconds": seconds});
+        let status = if is_valid { "executed" } else { "malformed" };
+        lines.expect(json!({"op": "spawn.proc", "args": args}), status, "");
+        let result = agent.call("exec", args);
+        assert_eq!(result["isError"], !is_valid, "{result}");
+        assert!(is_valid || result.to_string().contains("timeout_seconds"));
+    }
+    assert_eq!(agent.call("read_skill", json!({"name": 1}))["isError"], true);
+    assert!(agent.call("no_such_tool", json!({})).is_null());
+    agent.close();
+}

@@ -234,6 +234,7 @@ fn an_official_mcp_client_lists_a_skill_and_runs_a_command() {
             r#"["exec", {"command": "echo new > out/a; ls .claude/skills"}]"#,
             r#"["exec", {"command": "rm kept"}]"#,
             r#"["exec", {"command": "sleep 100", "timeout_seconds": 1}]"#,
+            r#"["exec", {"script": "true"}]"#,
         ];
         let run = Run::of(node.args(calls).env("NODE_PATH", crate::harness::tools()))
             .ok()
@@ -247,6 +248,7 @@ fn an_official_mcp_client_lists_a_skill_and_runs_a_command() {
             "ok \"tidy\\n\"",
             "Nothing was written",
             "out of time",
+            "error \"the arguments do not fit exec: missing field `command`",
         ];
         assert_eq!(run.stdout.lines().count(), wanted.len(), "{}", run.stdout);
         run.stdout

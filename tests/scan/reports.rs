@@ -64,6 +64,17 @@ fn sarif_locates_results_relative_to_the_checkout() {
 }
 
 #[test]
+fn sarif_takes_none_of_a_skills_text_for_a_placeholder_or_a_link() {
+    let w = World::new();
+    w.write("s/SKILL.md", "# Title\n");
+    w.write("s/run.sh", "systemctl enable 'a{0}[b](c)'\n");
+    let log: Value =
+        serde_json::from_str(&w.run(&["scan", "s", "--format", "sarif"]).stdout).unwrap();
+    let text = log["runs"][0]["results"][0]["message"]["text"].as_str().unwrap();
+    assert!(text.contains(r"a{{0}}\[b\](c)"), "{text}");
+}
+
+#[test]
 fn nested_skills_are_found_and_an_unreadable_one_stops_nothing() {
     let w = World::new();
     w.skill("outer", &[("more/inner/SKILL.md", "Hello.")]);

@@ -96,6 +96,12 @@ impl Agent {
         self.finish(call).ok();
     }
 
+    /// The result, which is null for an error of the protocol.
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        let call = self.request("tools/call", json!({"name": tool, "arguments": arguments}));
+        self.reply(call)
+    }
+
     pub fn start(&mut self, command: &str) -> Call {
         self.request("tools/call", json!({"name": "exec", "arguments": {"command": command}}))
     }

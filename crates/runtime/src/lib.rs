@@ -7,6 +7,7 @@
 
 mod bootstrap;
 pub mod broker;
+pub mod retry;
 pub mod session;
 mod supervisor;
 mod terminal;

@@ -9,7 +9,7 @@ use skillrein_scan::{Finding, Place, Rule, Severity};
 use super::scan::Scanned;
 
 pub fn log(skills: &[Scanned]) -> Value {
-    let rule = |rule: &Rule| json!({"id": rule, "shortDescription": {"text": rule.summary()}});
+    let rule = |rule: &Rule| json!({"id": rule, "shortDescription": message(rule.summary())});
     let here = env::current_dir().unwrap_or_default();
     let results = skills.iter().flat_map(|skill| {
         // Code-scanning services match results to files by paths relative to the checkout.
@@ -35,8 +35,6 @@ fn result(skill: &str, root: &Path, finding: &Finding) -> Value {
         let uri = uri(&root.join(&place.file));
         json!({"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": place.line}}})
     };
-    // SARIF reads `[text](target)` in a message as a link, and the skill chose some of this text.
-    let text = finding.message.replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]");
     json!({
         "ruleId": finding.rule,
         "ruleIndex": Rule::ALL.iter().position(|rule| *rule == finding.rule),
@@ -45,11 +43,17 @@ fn result(skill: &str, root: &Path, finding: &Finding) -> Value {
             Severity::Warn => "warning",
             Severity::Note => "note",
         },
-        "message": {"text": text},
+        "message": message(&finding.message),
         "locations": [location(&finding.place)],
         "relatedLocations": Vec::from_iter(finding.origin.iter().map(location)),
         "properties": {"skill": skill, "excerpt": finding.excerpt},
     })
+}
+
+/// SARIF reads `[text](target)` as a link and `{0}` as a placeholder, and a skill chose some of this text.
+fn message(text: &str) -> Value {
+    let text = text.replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]");
+    json!({"text": text.replace('{', "{{").replace('}', "}}")})
 }
 
 fn uri(path: &Path) -> String {

@@ -1,6 +1,7 @@
 //! JSON from another program.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 const MAX_DEPTH: usize = 64;
 
@@ -15,6 +16,12 @@ pub fn object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         return Err("it is over the limit of 64 levels of JSON".into());
     }
     serde_json::from_str(text).map_err(|e| format!("{:.200}", e.to_string()))
+}
+
+/// To JSON Schema, `5.0` is an integer too.
+pub fn whole_number(value: &Value) -> Option<u64> {
+    let is_whole = |number: &f64| *number >= 0.0 && number.fract() == 0.0;
+    value.as_u64().or_else(|| value.as_f64().filter(is_whole).map(|number| number as u64))
 }
 
 fn depth(json: &[u8]) -> usize {

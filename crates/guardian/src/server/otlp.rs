@@ -9,7 +9,8 @@ use std::{
 
 use serde_json::Value;
 use skillrein_core::base::{Context, Result, text::note};
-use skillrein_runtime::tls;
+use skillrein_runtime::{retry, tls};
+use ureq::{Body, http::Response};
 use url::Url;
 
 use super::span::attributes;
@@ -19,6 +20,8 @@ const QUEUE: usize = 16_384;
 const BATCH: usize = 512;
 const LINGER: Duration = Duration::from_millis(200);
 const TIMEOUT: Duration = Duration::from_secs(5);
+const RETRIES: u32 = 2;
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 enum Message {
     /// As JSON.
@@ -43,7 +46,14 @@ impl Exporter {
         let headers = url::form_urlencoded::parse(headers.as_bytes()).into_owned().collect();
         let roots = env::var_os("OTEL_EXPORTER_OTLP_CERTIFICATE").map(std::path::PathBuf::from);
         let agent = tls::agent(&url, roots.as_deref(), TIMEOUT)?;
-        let sink = Sink { agent, url, headers, metrics: Arc::clone(&metrics), is_failing: false };
+        let sink = Sink {
+            agent,
+            url,
+            headers,
+            metrics: Arc::clone(&metrics),
+            is_failing: false,
+            not_before: Instant::now(),
+        };
         let (queue, messages) = mpsc::sync_channel(QUEUE);
         let work = move || sink.serve(&messages);
         thread::Builder::new().name("otlp".into()).spawn(work).doing("start the exporter")?;
@@ -70,6 +80,8 @@ struct Sink {
     headers: Vec<(String, String)>,
     metrics: Arc<Metrics>,
     is_failing: bool,
+    /// A wait holds for the next batch too.
+    not_before: Instant,
 }
 
 impl Sink {
@@ -100,26 +112,63 @@ impl Sink {
             r#"{{"resourceSpans":[{{"resource":{{"attributes":{resource}}},"scopeSpans":[{{"scope":{{"name":"skillrein"}},"spans":[{}]}}]}}]}}"#,
             spans.join(",")
         );
-        let post = || {
-            let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
-            for (name, value) in &self.headers {
-                request = request.header(name.trim(), value.trim());
+        let mut outcome = self.post(&body, 0);
+        for retries in 1..=RETRIES {
+            if outcome.as_ref().is_err_and(|failure| failure.is_transient) {
+                outcome = self.post(&body, retries);
             }
-            let mut response = request.send(&body).map_err(|e| e.to_string())?;
-            let _ = response.body_mut().read_to_vec();
-            let status = response.status();
-            if status.is_success() { Ok(()) } else { Err(format!("it answers {status}")) }
-        };
-        let outcome = post().or_else(|_| {
-            thread::sleep(LINGER);
-            post()
-        });
-        if let (Err(cause), false) = (&outcome, self.is_failing) {
-            note!("skillrein: dropping spans, because the OTLP sink fails: {cause}");
         }
-        self.is_failing = outcome.is_err();
-        let counter =
-            if self.is_failing { &self.metrics.spans_dropped } else { &self.metrics.spans_sent };
-        counter.inc_by(spans.len() as u64);
+        let all = spans.len() as u64;
+        let (dropped, cause) = match outcome {
+            Ok(()) => (0, String::new()),
+            Err(Failure { rejected, cause, .. }) => (rejected.unwrap_or(all).min(all), cause),
+        };
+        if dropped > 0 && !self.is_failing {
+            note!("skillrein: dropping spans, because the OTLP sink fails: {cause:.400}");
+        }
+        self.is_failing = dropped > 0;
+        self.metrics.spans_dropped.inc_by(dropped);
+        self.metrics.spans_sent.inc_by(all - dropped);
     }
+
+    fn post(&mut self, body: &str, retries: u32) -> Result<(), Failure> {
+        thread::sleep(self.not_before.saturating_duration_since(Instant::now()));
+        let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
+        for (name, value) in &self.headers {
+            request = request.header(name.trim(), value.trim());
+        }
+        let (cause, asked) = match request.send(body) {
+            Ok(response) if matches!(response.status().as_u16(), 429 | 502..=504) => {
+                (format!("it answers {}", response.status()), retry::asked(response.headers()))
+            }
+            Ok(response) => return judge(response),
+            Err(error) => (error.to_string(), None),
+        };
+        let wait = asked.unwrap_or_else(|| retry::backoff(LINGER, retries));
+        self.not_before = Instant::now() + wait.min(LONGEST_WAIT);
+        Err(Failure { cause, is_transient: true, rejected: None })
+    }
+}
+
+struct Failure {
+    cause: String,
+    is_transient: bool,
+    /// How many spans, if not all.
+    rejected: Option<u64>,
+}
+
+/// For an answer after which OTLP forbids another try.
+fn judge(mut response: Response<Body>) -> Result<(), Failure> {
+    let bytes = response.body_mut().read_to_vec().unwrap_or_default();
+    let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let said = |pointer| answer.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    if !response.status().is_success() {
+        let cause = format!("it answers {} {}", response.status(), said("/message"));
+        return Err(Failure { cause, is_transient: false, rejected: None });
+    }
+    // A 64-bit number may come as a string.
+    let count = answer.pointer("/partialSuccess/rejectedSpans");
+    let rejected = count.and_then(|count| count.as_u64().or_else(|| count.as_str()?.parse().ok()));
+    let cause = format!("it rejects some: {}", said("/partialSuccess/errorMessage"));
+    rejected.map_or(Ok(()), |_| Err(Failure { cause, is_transient: false, rejected }))
 }

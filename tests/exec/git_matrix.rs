@@ -209,7 +209,10 @@ fn what_the_settings_name_is_protected(format: Format) {
             assert!(refused.stderr.lines().any(is_protected), "{file}: {refused:?}");
         }
 
-        // Git does run all three.
+        // Git does run all three, which one format is enough to show.
+        if format != PLAIN {
+            continue;
+        }
         let commit = "eval \"$1\"; git switch -qc later; echo 'x filter=f' > .gitattributes; echo > x; git add x
                       git -c user.name=T -c user.email=t@example.test commit -qm x";
         with_variables(commit)

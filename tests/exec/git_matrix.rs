@@ -244,7 +244,8 @@ fn a_setting_protects_its_program_however_it_is_spelled_and_nothing_else() {
             git init -q broken; printf '[core]\nhooksPath = h\n[' >> broken/.git/config"#);
     let named =
         ["bin/a", "my bin/edit", "bin/new", "linked", "shared.conf", "outer/x", "broken/h/x"];
-    w.sh("mkdir bin 'my bin' outer broken/h");
+    // A command may put a HEAD back unasked.
+    w.sh("mkdir bin 'my bin' outer broken/h; rm nested/.git/HEAD");
     for file in named {
         w.exec(&[], &format!(": > '{file}'")).exits(77).says("protected");
     }

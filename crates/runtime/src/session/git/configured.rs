@@ -65,9 +65,9 @@ impl Configured {
             }
         }
         for top in &tops {
-            let (own, common) = folders_of(top).unwrap_or_else(|| (top.clone(), top.clone()));
             let mut named = personal.clone();
-            if own.join("HEAD").exists() {
+            let bare = || top.join("HEAD").exists().then(|| (top.clone(), top.clone()));
+            if let Some((own, common)) = folders_of(top).or_else(bare) {
                 let configs = [common.join("config"), own.join("config.worktree")];
                 configs.iter().for_each(|file| reader.add(file, &mut named));
                 let hooks = common.join("hooks");

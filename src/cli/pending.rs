@@ -7,7 +7,7 @@ use skillrein_core::base::{
     home::Home,
     text::{note, say},
 };
-use skillrein_runtime::broker::{Inbox, PendingQuestion, Reply, Screen, Terminal};
+use skillrein_runtime::broker::{Ending, Inbox, Outcome, PendingQuestion, Reply, Screen, Terminal};
 
 use super::{Exit, SUCCESS, print_json};
 
@@ -55,22 +55,21 @@ pub fn run(args: Args) -> Result<Exit> {
     match args.command {
         Some(Command::Show { id }) => {
             let question = find(&id)?;
-            question.lines().iter().chain(&question.diff()).for_each(|line| say!("{line}"));
+            say_whose(&question);
+            question.lines().iter().skip(1).chain(&question.diff()).for_each(|line| say!("{line}"));
         }
         Some(Command::Approve { id, choice }) => {
             let question = find(&id)?;
             let Some(chosen) = question.choice(&choice) else {
-                let offered = question
-                    .choices
-                    .iter()
-                    .map(|choice| format!("{}: {}", choice.key, choice.label));
+                let offered =
+                    question.choices.iter().map(|choice| format!("{}: {choice}", choice.key));
                 return Err(Error::input(format!("`{choice}` is not offered")).details(offered));
             };
-            inbox.answer(&id, &Reply { choice: Some(choice), ..Reply::default() })?;
-            say!("answered {id}: {}", chosen.label);
+            answer(&inbox, &question, &Reply { choice: Some(choice), ..Reply::default() })?;
+            say!("answered {id}: {chosen}");
         }
         Some(Command::Deny { id, reason }) => {
-            inbox.answer(&find(&id)?.id, &Reply { reason, ..Reply::default() })?;
+            answer(&inbox, &find(&id)?, &Reply { reason, ..Reply::default() })?;
             say!("refused {id}");
         }
         None if args.json => print_json(&inbox.open_questions()?)?,
@@ -80,14 +79,29 @@ pub fn run(args: Args) -> Result<Exit> {
     Ok(SUCCESS)
 }
 
+/// Fails unless the session took an approval as one.
+fn answer(inbox: &Inbox, question: &PendingQuestion, reply: &Reply) -> Result<()> {
+    inbox.answer(question, reply)?;
+    if reply.choice.is_none() {
+        return Ok(());
+    }
+    match inbox.await_outcome(&question.id) {
+        Some(Outcome { ending: Ending::Allowed, .. }) => {}
+        Some(Outcome { reason, .. }) => {
+            return Err(Error::check(format!("the request was refused after all: {reason}")));
+        }
+        None => note!("its session has not taken the answer yet, and may be suspended"),
+    }
+    Ok(())
+}
+
+fn say_whose(PendingQuestion { id, session, workspace, .. }: &PendingQuestion) {
+    say!("question {id} of session {session} in {}", workspace.display());
+}
+
 fn list(questions: &[PendingQuestion]) {
     for question in questions {
-        say!(
-            "question {} of session {} in {}",
-            question.id,
-            question.session,
-            question.workspace.display()
-        );
+        say_whose(question);
         question.lines().iter().skip(1).for_each(|line| say!("{line}"));
         say!(
             "  answer within {} s: skillrein pending approve|deny|show {}",
@@ -112,12 +126,16 @@ fn watch(inbox: &Inbox) -> Result<()> {
             thread::sleep(Duration::from_millis(100));
             continue;
         };
-        say!("session {} in {}", question.session, question.workspace.display());
-        let is_over = || !inbox.is_open(&question.id);
-        let reply = Terminal.open().and_then(|mut dialog| dialog.converse(&question, &is_over));
-        match reply.doing("ask on the terminal")?.map(|reply| inbox.answer(&question.id, &reply)) {
+        say_whose(&question);
+        let is_over = || !inbox.is_open(&question);
+        let reply = Terminal.open().and_then(|mut tty| inbox.put(&mut *tty, &question, &is_over));
+        match reply.doing("ask on the terminal")?.map(|reply| answer(inbox, &question, &reply)) {
             Some(Ok(())) => {}
-            _ => note!("that question was answered elsewhere, or has expired"),
+            Some(Err(error)) => note!("{}", error.message),
+            None => match inbox.await_outcome(&question.id) {
+                Some(outcome) => note!("that question is closed: {}", outcome.reason),
+                None => note!("that question is closed: its session is suspended, or has died"),
+            },
         }
     }
 }

@@ -26,6 +26,8 @@ const TICK: Duration = Duration::from_millis(15);
 /// The Guardian's database is asked less often than the inbox's folder.
 const FLEET_TICK: Duration = Duration::from_millis(75);
 const CLOSED_KEPT: usize = 30;
+/// Of each closed request.
+const FILES_KEPT: usize = 10_000;
 const MAX_REASON: usize = 2000;
 
 /// A request without its files.
@@ -51,14 +53,22 @@ struct Entry {
     item: InboxItem,
     /// Only while it is open, and only for a session of this machine.
     question: Option<Arc<PendingQuestion>>,
+    /// Once it is closed.
+    files: Vec<QuestionFile>,
     closed_at: Option<Instant>,
 }
 
 impl Entry {
+    fn open(item: InboxItem, question: Option<Arc<PendingQuestion>>) -> Self {
+        Self { item, question, files: Vec::new(), closed_at: None }
+    }
+
     fn close(&mut self, outcome: Outcome) {
         self.item.closed = Some(outcome);
-        self.question = None;
-        self.closed_at = Some(Instant::now());
+        if let Some(question) = self.question.take() {
+            self.files = files_of(&question).take(FILES_KEPT).collect();
+        }
+        self.closed_at.get_or_insert_with(Instant::now);
     }
 }
 
@@ -70,7 +80,7 @@ pub struct InboxView {
     is_closing: AtomicBool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct QuestionFile {
     #[serde(flatten)]
     file: File,
@@ -79,6 +89,18 @@ pub struct QuestionFile {
     /// It needs no approval, and stands or falls with the rest.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     settled: bool,
+}
+
+fn files_of(question: &PendingQuestion) -> impl Iterator<Item = QuestionFile> {
+    let open = question.changes.iter().map(|change| (&change.effect, change.guard.as_str(), false));
+    let all = open.chain(question.settled.iter().map(|effect| (effect, "", true)));
+    all.enumerate().flat_map(|(index, (effect, guard, settled))| {
+        File::of(effect, Some(index)).map(move |file| QuestionFile {
+            file,
+            guard: guard.to_owned(),
+            settled,
+        })
+    })
 }
 
 impl InboxView {
@@ -99,16 +121,26 @@ impl InboxView {
             if !entries.contains_key(id)
                 && let Some(question) = self.inbox.question(id)?
             {
-                let (item, question) = (self.item(&question), Some(Arc::new(question)));
-                entries.insert(id.clone(), Entry { item, question, closed_at: None });
+                entries.insert(
+                    id.clone(),
+                    Entry::open(self.item(&question), Some(Arc::new(question))),
+                );
             }
         }
-        let gone = entries
-            .iter_mut()
-            .filter(|(id, entry)| entry.question.is_some() && !posted.contains(id));
-        for (id, entry) in gone {
-            let dead = || Outcome { ending: Ending::Abandoned, reason: String::new() };
-            entry.close(self.inbox.outcome(id).unwrap_or_else(dead));
+        for (id, entry) in entries.iter_mut().filter(|(id, _)| team::own(id).is_none()) {
+            let presumed = match &entry.question {
+                None => None,
+                Some(_) if !posted.contains(id) => Some(Ending::Abandoned),
+                // Its session may be suspended.
+                Some(question) if question.has_expired() => Some(Ending::Expired),
+                Some(_) => continue,
+            };
+            // Read for closed ones too, since an approved request can still fail.
+            if let Some(outcome) =
+                self.inbox.outcome(id).or(presumed.map(|it| Outcome::new(it, "")))
+            {
+                entry.close(outcome);
+            }
         }
         let mut closed = Vec::from_iter(entries.values().filter_map(|entry| entry.closed_at));
         closed.sort_unstable();
@@ -127,22 +159,20 @@ impl InboxView {
         {
             let is_late = entry.item.expires <= Timestamp::now();
             let ending = if is_late { Ending::Expired } else { Ending::Elsewhere };
-            entry.close(Outcome { ending, reason: String::new() });
+            entry.close(Outcome::new(ending, ""));
         }
         for item in open {
-            entries.entry(item.id.clone()).or_insert(Entry {
-                item,
-                question: None,
-                closed_at: None,
-            });
+            // It opens again if its client was only silent for a while.
+            entries.insert(item.id.clone(), Entry::open(item, None));
         }
         Ok(())
     }
 
     fn item(&self, question: &PendingQuestion) -> InboxItem {
         let mut counts = BTreeMap::new();
-        for change in &question.changes {
-            *counts.entry(change.effect.op).or_default() += 1;
+        let parts = || question.changes.iter().flat_map(|change| change.effect.parts());
+        for part in parts() {
+            *counts.entry(part.op).or_default() += 1;
         }
         InboxItem {
             id: question.id.clone(),
@@ -152,34 +182,31 @@ impl InboxView {
             expires: question.expires,
             prompt: question.prompt.clone(),
             counts,
-            folders: question.changes.iter().any(|change| File::of(&change.effect).dir),
+            folders: parts().any(|part| part.is_dir()),
             guarded: question.changes.iter().filter(|change| change.guarded).count(),
             choices: question.choices.clone(),
             closed: None,
         }
     }
 
-    fn question(&self, id: &str) -> Result<Arc<PendingQuestion>> {
+    /// `None` unless it is open.
+    fn question(&self, id: &str) -> Result<Option<Arc<PendingQuestion>>> {
         self.refresh()?;
-        lock(&self.entries).get(id).and_then(|entry| entry.question.clone()).ok_or_else(not_open)
+        Ok(lock(&self.entries).get(id).and_then(|entry| entry.question.clone()))
     }
 
-    /// In the order by which `diff` counts.
     pub fn files(&self, id: &str) -> Result<Vec<QuestionFile>> {
-        let question = self.question(id)?;
-        let open =
-            question.changes.iter().map(|change| (&change.effect, change.guard.as_str(), false));
-        let all = open.chain(question.settled.iter().map(|effect| (effect, "", true)));
-        let asked = |(effect, guard, settled): (_, &str, _)| QuestionFile {
-            file: File::of(effect),
-            guard: guard.to_owned(),
-            settled,
-        };
-        Ok(all.map(asked).collect())
+        match self.question(id)? {
+            Some(question) => Ok(files_of(&question).collect()),
+            None => {
+                lock(&self.entries).get(id).map(|entry| entry.files.clone()).ok_or_else(not_open)
+            }
+        }
     }
 
     pub fn diff(&self, id: &str, index: usize) -> Result<Vec<String>> {
-        self.inbox.diff(&*self.question(id)?, index)
+        let closed = || Error::check("this request is closed, and its diffs are not kept");
+        self.inbox.diff(&*self.question(id)?.ok_or_else(closed)?, index)
     }
 }
 
@@ -208,7 +235,7 @@ pub fn wait(Caller { console, team }: Caller<'_>, known: &str) -> Result<InboxUp
             fleet_due = start.elapsed() + FLEET_TICK;
         }
         let entries = lock(&view.entries);
-        let states = entries.iter().map(|(id, entry)| format!("{id}{}", entry.closed_at.is_some()));
+        let states = entries.iter().map(|(id, entry)| format!("{id}{:?}", entry.item.closed));
         let tag = format!("{:.16}", Hash::of(String::from_iter(states)));
         if tag != known || start.elapsed() >= LONG_POLL || view.is_closing.load(Relaxed) {
             let requests = entries.values().map(|entry| entry.item.clone()).collect();
@@ -244,10 +271,10 @@ pub fn answer(Caller { console, team }: Caller<'_>, id: &str, answer: ReplyBody)
         }
         return Ok(());
     }
-    let question = view.question(id)?;
+    let question = view.question(id)?.ok_or_else(not_open)?;
     if reply.choice.as_ref().is_some_and(|key| question.choice(key).is_none()) {
         return Err(Error::input("that answer is not offered"));
     }
-    let answered = view.inbox.answer(id, &reply);
-    answered.map_err(|error| if view.inbox.is_open(id) { error } else { not_open() })
+    let answered = view.inbox.answer(&question, &reply);
+    answered.map_err(|error| if view.inbox.is_open(&question) { error } else { not_open() })
 }

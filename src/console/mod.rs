@@ -26,6 +26,7 @@ use skillrein_core::{
     audit::{Event, Log},
     base::{Result, home::Home},
 };
+use skillrein_runtime::diff::mark_spaces;
 use team::Team;
 pub use team::routes;
 use web::{Query, json, parse};
@@ -69,21 +70,25 @@ impl Caller<'_> {
 
     fn read(self, path: &[&str], query: &Query) -> Result<Response> {
         let Self { console, .. } = self;
+        let lines =
+            |diff: Vec<String>| json(&Vec::from_iter(diff.iter().map(|it| mark_spaces(it))));
         match *path {
             ["inbox"] => json(&inbox::wait(self, query.get("tag"))?),
             ["inbox", id] => json(&console.inbox_view.files(id)?),
-            ["inbox", id, "diff"] => json(&console.inbox_view.diff(id, query.parse("index")?)?),
+            ["inbox", id, "diff"] => lines(console.inbox_view.diff(id, query.parse("index")?)?),
             ["skills"] => json(&skills::list(self)?),
             ["skills", id] => json(&skills::detail(self, id)?),
             ["skills", id, "file"] => json(&skills::file(console, id, query)?),
             ["skills", id, "changes"] => json(&skills::changes(console, id, query)?),
-            ["skills", id, "diff"] => json(&skills::diff(console, id, query)?),
-            ["sessions"] => json(&sessions::list(self, query.parse("limit")?)?),
+            ["skills", id, "diff"] => lines(skills::diff(console, id, query)?),
+            ["sessions"] => {
+                json(&sessions::list(self, query.parse("limit")?, query.get("filter"))?)
+            }
             ["sessions", id] => json(&sessions::open(self, id)?),
             ["sessions", id, "check"] => json(&sessions::check(&console.home, id)),
             ["sessions", id, "report"] => sessions::download(self, id),
             ["sessions", id, "undo"] => json(&console.previews.make(&console.home, id)?),
-            ["sessions", _, "undo", "diff"] => json(&console.previews.diff(query)?),
+            ["sessions", _, "undo", "diff"] => lines(console.previews.diff(query)?),
             _ => Ok(web::not_found()),
         }
     }

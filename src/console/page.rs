@@ -27,8 +27,10 @@ const SHARED: [&str; 5] = [
     include_str!("web/session.js"),
 ];
 const REPORT: [&str; 1] = [include_str!("web/report.js")];
-const CONSOLE: [&str; 8] = [
+const CONSOLE: [&str; 10] = [
     include_str!("web/api.js"),
+    include_str!("web/keys.js"),
+    include_str!("web/answers.js"),
     include_str!("web/request.js"),
     include_str!("web/inbox.js"),
     include_str!("web/review.js"),

@@ -3,7 +3,7 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::mpsc,
+    sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -22,6 +22,7 @@ use skillrein_core::base::{Context, Result, files, home::Home, json::whole_numbe
 use skillrein_runtime::{Command, FrontEnd, Handle, HookEvent, LaunchSpec, ListedSkill};
 use skillrein_sandbox::Capture;
 
+use super::server::hang_up_of;
 use crate::shell;
 
 /// How much of the end of a command's output is returned.
@@ -160,7 +161,7 @@ impl ServerHandler for Server {
                     Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_TIMEOUT)),
                 );
                 server
-                    .exec(command, || start.elapsed() > limit || context.ct.is_cancelled())
+                    .exec(command, || start.elapsed() > limit, move || context.ct.is_cancelled())
                     .map_err(|e| e.to_string())?
             }
         });
@@ -182,7 +183,7 @@ impl Server {
         let skill = self.handle.skills().into_iter().find(|skill| skill.name == name);
         let skill = skill
             .ok_or_else(|| format!("no vetted skill is named {name}; list_skills names them"))?;
-        self.handle.hook(HookEvent::Slash(name.to_owned())).map(|()| skill)
+        self.handle.hook(HookEvent::Slash(name.to_owned()), None).map(|()| skill)
     }
 
     fn read(&self, name: &str, file: &Path) -> Result<String, String> {
@@ -198,7 +199,8 @@ impl Server {
     fn exec(
         &self,
         script: String,
-        is_over: impl Fn() -> bool,
+        is_late: impl Fn() -> bool,
+        is_cancelled: impl Fn() -> bool + Clone + Send + Sync + 'static,
     ) -> io::Result<Result<String, String>> {
         let (streams, output) = Capture::start(KEPT)?;
         let command = Command {
@@ -206,11 +208,17 @@ impl Server {
             ..shell::of_agent(script, &self.workspace, &self.home)
         };
         let (done, finished) = mpsc::channel();
-        let mut started =
-            Some(self.handle.command(command, move |outcome| drop(done.send(outcome))));
+        let (has_left, was_cancelled) = (hang_up_of(io::stdin()), is_cancelled.clone());
+        let is_gone = Arc::new(move || was_cancelled() || has_left());
+        let mut started = Some(
+            self.handle.command(command, Some(is_gone), move |outcome| drop(done.send(outcome))),
+        );
         let finished = loop {
             match finished.recv_timeout(Duration::from_millis(100)) {
-                Err(mpsc::RecvTimeoutError::Timeout) => drop(started.take_if(|_| is_over())),
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    started.take_if(|_| is_cancelled());
+                    started.iter().filter(|_| is_late()).for_each(|command| command.end());
+                }
                 finished => {
                     break finished.map_err(|_| io::Error::other("the session has ended"))?;
                 }
@@ -220,7 +228,7 @@ impl Server {
         let (status, notices) = finished.for_shell();
         let ending = match status {
             0 => None,
-            137 if started.is_none() => Some("it ran out of time, and was ended".to_owned()),
+            137 if is_late() => Some("it ran out of time, and was ended".to_owned()),
             status => Some(format!("exit status {status}")),
         };
         let text = Vec::from_iter([output].into_iter().chain(notices).chain(ending)).join("\n");

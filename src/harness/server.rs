@@ -3,7 +3,10 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::{fd::OwnedFd, unix::net::UnixListener},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixListener,
+    },
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -13,8 +16,9 @@ use std::{
     time::Duration,
 };
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use skillrein_core::base::{Context, Result, text::escape};
-use skillrein_runtime::{Act, Command, Finished, Handle, HookEvent};
+use skillrein_runtime::{Act, Command, Finished, Handle, HookEvent, IsCancelled};
 use skillrein_sandbox::{
     Channel, listen_in,
     stand_in::{Answer, BLOCK, Role, SOCKET},
@@ -81,7 +85,7 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
     let (role, job, mut streams) = client.receive_call()?;
     if role != Role::Shell {
         let stream = streams.pop().ok_or(io::ErrorKind::InvalidInput)?;
-        return client.answer(&hook(stream, adapter, handle));
+        return client.answer(&hook(stream, adapter, handle, hang_up_of(client.0.try_clone()?)));
     }
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     let script = job.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
@@ -96,7 +100,7 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
         ..shell::of_agent(script, &job.cwd, &server.home)
     };
     let replies = Arc::clone(client);
-    let started = handle.command(command, move |finished: Finished| {
+    let started = handle.command(command, None, move |finished: Finished| {
         let (status, lines) = finished.for_shell();
         let _ = replies.answer(&Answer::saying(status, lines));
     });
@@ -107,11 +111,23 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
     }
 }
 
-fn hook(stream: OwnedFd, adapter: &dyn HarnessAdapter, handle: &Handle) -> Answer {
+/// Says whether the other end of this socket or pipe has been closed.
+pub(super) fn hang_up_of(stream: impl AsFd + Send + Sync + 'static) -> IsCancelled {
+    Arc::new(move || {
+        poll(&mut [PollFd::new(&stream, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+    })
+}
+
+fn hook(
+    stream: OwnedFd,
+    adapter: &dyn HarnessAdapter,
+    handle: &Handle,
+    is_gone: IsCancelled,
+) -> Answer {
     let translate = |payload: Payload| Ok((payload.event(adapter)?, payload));
     let payload = read(stream);
     if let Some(name) = payload.as_ref().ok().and_then(Payload::subagent)
-        && let Err(reason) = handle.hook(HookEvent::Subagent(name.to_owned()))
+        && let Err(reason) = handle.hook(HookEvent::Subagent(name.to_owned()), None)
     {
         return Answer::saying(BLOCK, reason.lines());
     }
@@ -123,7 +139,7 @@ fn hook(stream: OwnedFd, adapter: &dyn HarnessAdapter, handle: &Handle) -> Answe
     // What stays within the harness is still the harness's to ask about.
     let is_gated = matches!(&event, HookEvent::Before(call) if !matches!(call.act, Act::Internal));
     let lines = |reason: &str| Vec::from_iter(reason.lines().map(|line| escape(line).into_owned()));
-    let printed = match (handle.hook(event), payload.filter(|_| is_gated)) {
+    let printed = match (handle.hook(event, Some(is_gone)), payload.filter(|_| is_gated)) {
         (Ok(()), payload) => payload.and_then(|payload| adapter.allow(&payload)),
         (Err(reason), Some(_)) => Some(adapter.deny(&lines(&reason).join("\n"))),
         (Err(reason), None) => return Answer::saying(BLOCK, reason.lines()),

@@ -67,3 +67,18 @@ export async function acsClient(url, secret) {
   });
   return send;
 }
+
+/** An MCP session in which every change is put to a person. Gives a function that runs a command. */
+export async function mcpClient(world) {
+  const session = world.start(["mcp", "--broker", "interactive"], { stdin: "pipe" });
+  let id = 0;
+  const send = (message) => session.child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
+  const request = async (method, params) => {
+    send({ id: ++id, method, params });
+    return JSON.parse(await session.line()).result;
+  };
+  await request("initialize", { protocolVersion: "2025-06-18", capabilities: {}, clientInfo: { name: "test", version: "1" } });
+  send({ method: "notifications/initialized" });
+  const exec = async (command) => (await request("tools/call", { name: "exec", arguments: { command } })).content[0].text;
+  return Object.assign(exec, { cancelLast: () => send({ method: "notifications/cancelled", params: { requestId: id } }) });
+}

@@ -1,7 +1,7 @@
 // How soon the console shows things. `docs/console.md` has the method.
 
 import { createHash, createPrivateKey, sign } from "node:crypto";
-import { World, click, closeBrowser, exits, visit } from "./world.js";
+import { World, click, closeBrowser, exits, sees, visit } from "./world.js";
 
 const world = new World();
 
@@ -34,6 +34,7 @@ async function request(page, script, selector) {
   await click(page, "Deny…");
   await click(page, "Deny");
   await exits(asking, 77);
+  await sees(page, "The person refused");
   return at - Date.parse((await world.records()).find((it) => it.type === "irreversible.request").time);
 }
 

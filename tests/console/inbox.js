@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { claude } from "./agents.js";
-import { MARKUP, MARKUP_NAME, answer, click, exits, scenario, sees, staysText, visit } from "./world.js";
+import { MARKUP, MARKUP_NAME, answer, click, exits, scenario, sees, shownRequest, staysText, visit } from "./world.js";
 
 scenario("one exec is approved and lands, and another is denied and does not", async (world) => {
   world.write("notes/a.md", "old\n");
@@ -34,11 +34,18 @@ scenario("one exec is approved and lands, and another is denied and does not", a
 });
 
 scenario("an agent's reason is shown, a refusal reaches it, and an answer holds for its session", async (world) => {
-  for (const name of "abc") world.write(name, name);
+  for (const name of "abcd") world.write(name, name);
   await world.run(["approve", world.skill("tidy"), "--yes"]);
   const { page } = await world.console();
   const remove = (name) => ["Bash", { command: `rm ${name}`, description: `Clear out ${name} ${MARKUP}` }];
-  const session = await claude(world, [["Skill", { skill: "tidy" }], remove("a"), remove("b"), remove("c")]);
+  const session = await claude(world, [["Skill", { skill: "tidy" }], remove("d"), remove("a"), remove("b"), remove("c")]);
+  await sees(page, "Clear out d");
+  await world.run(["pending", "deny", await shownRequest(page)]);
+  await sees(page, "Show the waiting request");
+  await page.waitForTimeout(800);
+  await page.keyboard.press("y");
+  await sees(page.locator(".request"), "The person refused");
+  await click(page, "Show the waiting request");
   await sees(page, `Clear out a ${MARKUP}`);
   await sees(page.locator(".request .chip"), "declared");
   await staysText(page);
@@ -49,11 +56,11 @@ scenario("an agent's reason is shown, a refusal reaches it, and an answer holds 
   await answer(page, "s");
   const { all } = await exits(session, 0);
   assert.match(session.heard(), /that one is needed/);
-  assert.deepEqual([..."abc"].map((name) => world.read(name)), ["a", null, null]);
+  assert.deepEqual([..."abcd"].map((name) => world.read(name)), ["a", null, null, "d"]);
 
-  assert.match(all, /2 asked, 1 spared/);
+  assert.match(all, /3 asked, 1 spared/);
   await visit(page, `sessions/${await world.lastSession()}`);
-  await page.getByRole("img", { name: "2 asked, 1 spared, 0 denied unasked" }).waitFor();
+  await page.getByRole("img", { name: "3 asked, 1 spared, 0 denied unasked" }).waitFor();
 });
 
 scenario("the first answer wins, and a request that closes says why", async (world) => {
@@ -63,20 +70,16 @@ scenario("the first answer wins, and a request that closes says why", async (wor
   await sees(page, "rm a");
   const second = world.asking("rm b");
   await sees(page, "Waiting (2)");
-  const id = await page.locator(".request").getAttribute("data-id");
-  await answer(page, "n");
+  const id = await shownRequest(page);
   await world.run(["pending", "deny", id, "--reason", "from a terminal"]);
   await exits(first, 77);
   await sees(page, "The person refused: from a terminal");
-  // The rest of a reason must not pass for "previous request" and "approve".
-  await page.keyboard.type("ky", { delay: 600 });
   const late = await page.evaluate(async (it) => {
     const headers = { authorization: `Bearer ${localStorage.getItem("skillrein-token")}` };
     return (await fetch(`api/inbox/${it}`, { method: "POST", headers, body: '{"choice":"y"}' })).status;
   }, id);
   assert.equal(late, 409);
 
-  await page.waitForTimeout(2000);
   await page.keyboard.press("k");
   await sees(page, "rm b");
   second.child.kill("SIGKILL");
@@ -87,7 +90,10 @@ scenario("the first answer wins, and a request that closes says why", async (wor
 
   world.write(`${world.config}/config.toml`, "prompt_timeout_seconds = 2\n");
   const third = world.asking("rm c");
+  await sees(page.locator(".request"), "rm c");
+  third.child.kill("SIGSTOP");
   await sees(page, "This request expired");
+  third.child.kill("SIGCONT");
   await exits(third, 77);
   assert.deepEqual([..."abc"].map((name) => world.read(name)), [..."abc"]);
 
@@ -108,8 +114,8 @@ scenario("markup, hidden characters, and binary, huge and protected files are sh
   await sees(page.locator(".name"), `${MARKUP_NAME}.txt`);
   await sees(page.locator(".line.added"), MARKUP);
   await sees(page, "gpj\\u{202e}.exe");
-  await sees(page, "binary or too large to show. It goes from 3 B to 4 B");
-  await sees(page, "binary or too large to show. It goes from 1.5 MB to 0 B");
+  await sees(page, "binary or too large to show: it loses its 3 bytes, and gets 4 different bytes");
+  await sees(page, "binary or too large to show: it loses its 1500000 bytes");
   await sees(page.locator(".panel", { hasText: "Protected files" }), "steer");
   await staysText(page);
   await answer(page, "y");

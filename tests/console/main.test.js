@@ -4,6 +4,7 @@ import { after } from "node:test";
 import { closeBrowser } from "./world.js";
 
 import "./inbox.js";
+import "./answers.js";
 import "./skills.js";
 import "./sessions.js";
 import "./guards.js";

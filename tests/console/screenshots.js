@@ -3,7 +3,7 @@
 
 import fs from "node:fs";
 import { claude } from "./agents.js";
-import { World, click, closeBrowser, sees, visit } from "./world.js";
+import { World, click, closeBrowser, sees, shownRequest, visit } from "./world.js";
 
 const world = new World();
 const LOOKS = [["light", 1280, 800], ["dark", 1280, 800], ["light", 390, 800], ["dark", 390, 800]];
@@ -51,10 +51,15 @@ try {
   world.asking("curl -s https://downloads.example/model.bin", "--skill", "pdf");
   await sees(page, "Waiting (3)");
   await shoot(page, "inbox");
+  await click(page, "More…");
+  await shoot(page, "wider-answers");
   await click(page, "Approve once");
   await session.ended;
   await page.locator(".queue button", { hasText: "cleaner" }).click();
   await shoot(page, "crowded-inbox");
+  await world.run(["pending", "deny", await shownRequest(page)]);
+  await sees(page, "The person refused");
+  await shoot(page, "closed-request");
 
   world.write(`${tidy}/scripts/sweep.sh`, world.read(`${tidy}/scripts/sweep.sh`).replace("status: done", "status:"));
   await visit(page, "skills");

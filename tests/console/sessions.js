@@ -35,17 +35,49 @@ scenario("a session is filtered, checked and undone", async (world) => {
   await click(page, "Undo…");
   await sees(page.locator("dialog"), "c was edited since");
   await click(page, "Undo the rest");
-  await sees(page, "Undone: 3 changes");
+  await sees(page, "Partly undone: 3 changes");
+  await sees(page.locator(".eyebrow"), "partly undone");
   assert.deepEqual([..."abcd"].map((name) => world.read(name)), ["old a\n", "old b\n", "my own edit\n", null]);
   await world.run(["audit", "verify"]);
 
   const log = (await world.run(["audit", "path"])).stdout.trim();
   world.write(log, world.read(log).replace("rm a", "rm z"));
-  await page.reload();
+  await click(page, "Refresh");
   await sees(page, "The chain is broken");
   await sees(page, "The workspace was not checked");
   await visit(page, "sessions");
   await sees(page, "log fails verification");
+});
+
+scenario("the filter searches every session and keeps its text, and an undo keeps a rename whole", async (world) => {
+  for (const name of ["a", "other"]) world.write(name, `old ${name}\n`);
+  await world.run(["exec", "--", "sh", "-c", `mv a b; rm other; : ${"long ".repeat(1200)} needle`]);
+  world.write("b", "my own edit\n");
+  for (let n = 10; n < 70; n++) world.write(`${world.state}/logs/29990101-0000${n}-00000000.jsonl`, "");
+  const { page } = await world.console();
+  await visit(page, "sessions");
+  const [search, entries] = [page.getByRole("searchbox"), page.locator(".entry")];
+  await search.fill("2999");
+  await click(page, "Load older sessions");
+  await entries.nth(59).waitFor();
+  assert.equal(await search.inputValue(), "2999");
+  await page.evaluate(() => history.replaceState(null, ""));
+  await page.reload();
+  await entries.nth(49).waitFor();
+  await search.fill("needle");
+  await entries.nth(1).waitFor({ state: "detached" });
+  await entries.click();
+  await sees(page, "The whole command");
+  assert.ok((await page.locator("h1").textContent()).length < 200);
+
+  await click(page, "Undo…");
+  await sees(page.locator("dialog"), "a was renamed to b, which stays");
+  await click(page, "Undo the rest");
+  await sees(page, "Partly undone: 1 change");
+  assert.deepEqual(["a", "b", "other"].map((name) => world.read(name)), [null, "my own edit\n", "old other\n"]);
+  await page.goBack();
+  await sees(entries, "partly undone");
+  assert.deepEqual([await search.inputValue(), await entries.count()], ["needle", 1]);
 });
 
 scenario("a report is one file that needs no server, and holds no token", async (world) => {

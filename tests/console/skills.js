@@ -77,3 +77,30 @@ scenario("a skill's text stays text, and a deny finding must be accepted", async
   await sees(page, "Version 1");
   assert.match((await world.records("operator")).at(-1).accepted.join(), /download-and-run at setup.sh:2/);
 });
+
+scenario("a dialog starts from the approval that holds, and a skill's history is not its namesake's", async (world) => {
+  const skill = world.skill("tidy", { "run.sh": "echo one > out/a\ncurl https://tools.example/list\n" });
+  await world.run(["approve", skill, "--yes", "--level", "unverified", "--cap", "fs.write.irrev(out/a)"]);
+  const first = (await world.records("operator")).at(-1).manifest;
+  world.write(`${world.home}/.claude/skills/tidy/SKILL.md`, "---\nname: tidy\ndescription: Another.\n---\n");
+  const { page, origin, token } = await world.console();
+  await visit(page, "skills");
+  await page.getByRole("searchbox").fill("tidy");
+  await page.getByRole("link", { name: /A test/ }).click();
+  await sees(page.locator(".grants tr", { hasText: "out/a" }), "no effect");
+  await sees(page.locator(".grants tr", { hasText: "tools.example" }), "suggested");
+  assert.equal(await page.locator(".grants .good").count(), 0);
+  await click(page, "Change grants…");
+  await click(page, "Approve");
+  await sees(page, "Version 2");
+  assert.deepEqual((await world.records("operator")).at(-1).manifest, { ...first, version: 2 });
+
+  await page.goBack();
+  assert.equal(await page.getByLabel("Filter by name").inputValue(), "tidy");
+  await page.getByRole("link", { name: /Another/ }).click();
+  await sees(page, "A different skill has the same name");
+  assert.equal(await panel(page, "Version history").count(), 0);
+  const body = JSON.stringify({ digest: first.digest });
+  const revoked = await fetch(`${origin}/api/${page.url().split("#/")[1]}/revoke`, { method: "POST", headers: { authorization: `Bearer ${token}` }, body });
+  assert.deepEqual([revoked.status, world.read(`${world.config}/revoked.json`)], [409, null]);
+});

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { acsClient } from "./agents.js";
 import { statusOf } from "./guards.js";
-import { MARKUP, answer, click, exits, scenario, sees, staysText, visit } from "./world.js";
+import { postgres } from "./postgres.js";
+import { MARKUP, answer, click, exits, scenario, sees, shownRequest, staysText, visit } from "./world.js";
 
 const SECRET = "a secret of more than thirty-two bytes!";
 
@@ -30,7 +31,7 @@ scenario("under serve, a named operator answers for the fleet and this machine, 
   await sees(page.locator(".request .chip"), "unverified");
   await staysText(page);
 
-  const url = `${new URL(link).origin}/console/api/inbox/${await page.locator(".request").getAttribute("data-id")}`;
+  const url = `${new URL(link).origin}/console/api/inbox/${await shownRequest(page)}`;
   const authorization = `Bearer ${link.split("#token=")[1]}`;
   for (const [status, headers] of [
     [401, {}],
@@ -87,4 +88,59 @@ scenario("under serve, a named operator answers for the fleet and this machine, 
 
   world.write(`${key}.pub`, "");
   await sees(page, "Open the console from its link");
+});
+
+scenario("behind TLS on PostgreSQL, a Guardian's console follows real clients, and their deaths", async (world) => {
+  const [certificate, key] = [`${world.root}/server.pem`, `${world.root}/server.key`];
+  execFileSync("openssl", ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=server", "-keyout", key, "-out", certificate,
+    "-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:false"], { stdio: "ignore" });
+  world.write(`${world.config}/guardian.key`, SECRET);
+  // The client's own gate allows it all, so only the Guardian asks.
+  const policy = world.write(`${world.root}/policy.toml`, "[[rule]]\neffect = 'allow'\ncapability = 'fs.write.irrev(**)'\n");
+  const url = await world.start(["serve", "--listen", "0", "--secret-file", `${world.config}/guardian.key`, "--broker", "interactive",
+    "--database", await postgres(world), "--tls-cert", certificate, "--tls-key", key]).line();
+  const guardian = ["--guardian", url, "--guardian-ca", certificate];
+  const link = (await world.run(["ui", ...guardian])).stdout.trim();
+  assert.match(link, /^https:/);
+  const page = await world.open(link, { ignoreHTTPSErrors: true });
+  const remove = (name, ...options) => {
+    world.write(name, "text");
+    return world.start(["exec", ...guardian, "--policy", policy, ...options, "--", "rm", name]);
+  };
+
+  const killed = remove("a");
+  await sees(page.locator(".request"), "fs.write.irrev(./a)");
+  const dead = (await shownRequest(page)).replace("fleet-", "");
+  killed.child.kill("SIGKILL");
+  const living = remove("b", "--skill", world.skill("stranger"));
+  await sees(page, "Waiting (2)");
+  await page.keyboard.press("j");
+  await sees(page.locator(".request"), "fs.write.irrev(./b)");
+  await page.keyboard.press("k");
+  await sees(page, "its client no longer waits for it");
+  assert.match((await world.run(["fleet", "answer", dead, "allow", ...guardian], 1)).all, /no longer waits/);
+
+  // The other has waited as long, and is still open.
+  await page.keyboard.press("w");
+  await sees(page.locator(".request"), "fs.write.irrev(./b)");
+  const statuses = await page.evaluate(async (id) => {
+    const init = { method: "POST", headers: { authorization: `Bearer ${localStorage.getItem("skillrein-token")}` }, body: '{"choice":"y"}' };
+    return (await Promise.all([1, 2].map(() => fetch(`api/inbox/${id}`, init)))).map((it) => it.status).toSorted();
+  }, await shownRequest(page));
+  assert.deepEqual(statuses, [200, 409]);
+  await exits(living, 0);
+  assert.deepEqual([world.read("a"), world.read("b")], ["text", null]);
+
+  await visit(page, "sessions");
+  const fleet = page.locator(".entry", { hasText: "fleet" });
+  await sees(fleet, "last heard");
+  const titles = await fleet.locator("code.subject").allTextContents();
+  assert.ok(new Set(titles).size === 2 && titles.every((it) => it.includes(world.ws)), titles);
+  assert.equal(await fleet.getByText("running").count(), 0);
+  await page.getByRole("searchbox").fill("stranger");
+  await fleet.nth(1).waitFor({ state: "detached" });
+  await fleet.click();
+  await page.locator("summary", { hasText: "allowed it" }).click();
+  await sees(page, "a Guardian is not told");
+  assert.equal(await page.getByText("undecided").count(), 0);
 });

@@ -157,6 +157,10 @@ export async function answer(page, key) {
   await page.keyboard.press(key);
 }
 
+export function shownRequest(page) {
+  return page.locator(".request").getAttribute("data-id");
+}
+
 export async function staysText(page) {
   assert.equal(await page.locator("main img, main script, dialog img, noscript img").count(), 0);
   assert.equal(await page.evaluate(() => window.ran), undefined);

@@ -96,12 +96,17 @@ fn objects_that_the_persons_commit_needs_stay() {
 
 #[test]
 fn a_rename_whose_new_name_was_edited_stays_whole() {
-    let w = World::new();
-    w.sh("echo 0 > a; echo 0 > other");
-    w.exec("mv a b; rm other").ok();
-    w.sh("echo MINE >> b");
-    w.run(&["undo", "--skip-edited"]).ok().says("a was renamed to b, which stays");
-    assert_eq!(w.sh("ls; cat b"), "b\nother\n0\nMINE\n");
+    for commands in [&["mv a b; rm other"][..], &["mv a between", "mv between b", "rm other"]] {
+        let w = World::new();
+        w.sh("echo 0 > a; echo 0 > other");
+        let mut agent = w.agent();
+        commands.iter().for_each(|command| _ = agent.exec(command).ok());
+        agent.close();
+        w.sh("echo MINE >> b");
+        w.run(&["undo", "--skip-edited"]).ok().says("a was renamed to b, which stays");
+        assert_eq!(w.sh("ls; cat b"), "b\nother\n0\nMINE\n");
+        w.run(&["audit", "list"]).ok().says(", partly undone");
+    }
 }
 
 #[test]

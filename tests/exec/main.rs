@@ -15,8 +15,10 @@ mod machine;
 mod model;
 mod network;
 mod owners;
+mod questions;
 mod runs_later;
 mod secret_files;
+mod shown;
 mod skills;
 #[path = "../support/mod.rs"]
 mod support;

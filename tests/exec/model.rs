@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::support::{Run, World, tree};
 
 /// Runs each argument as a statement, and prints how each one ended.
-const DRIVER: &str = "
+pub const DRIVER: &str = "
 import os, shutil, sys
 def write(path, mode, text):
     with open(path, mode) as file: file.write(text)
@@ -14,13 +14,13 @@ for statement in sys.argv[1:]:
     except OSError as error: print('failed')
 ";
 
-fn path(random: &mut Rng) -> String {
+pub fn path(random: &mut Rng) -> String {
     let names = (0..random.choice([1, 1, 2, 2, 3]).unwrap())
         .map(|_| random.choice(["a", "b", "c d"]).unwrap());
     Vec::from_iter(names).join("/")
 }
 
-fn statement(random: &mut Rng) -> String {
+pub fn statement(random: &mut Rng) -> String {
     let (p, q, text) = (path(random), path(random), random.u8(..4));
     match random.u8(..16) {
         0..=2 => format!("write('{p}', 'w', '{text}')"),

@@ -134,6 +134,42 @@ fn typing_ahead_a_stray_word_ctrl_c_and_silence_all_deny() {
 }
 
 #[test]
+fn an_answer_to_a_question_that_closed_does_not_reach_the_next() {
+    let w = World::new();
+    let (screen, bin) = (Screen::open(&w), bin());
+    let answer_too_late = |file: &str| {
+        screen.expect(&format!("rm {file}\n\n  [y]"));
+        w.run(&["pending", "deny", &w.question()]).ok();
+        eventually("the notice", || {
+            screen.text().trim_end().ends_with("the next one.").then_some(())
+        });
+        screen.type_line("y");
+        assert!(screen.answer("n").contains("rm notes/b"));
+    };
+    screen.type_line(&format!(
+        "for f in a b; do {} exec --broker interactive -- rm notes/$f; done; clear; echo status=$?.",
+        bin.display()
+    ));
+    answer_too_late("notes/a");
+    screen.expect("status=0.");
+
+    screen.type_line(&format!("{} pending --watch", bin.display()));
+    screen.expect("waiting for questions");
+    w.policy(&[("ask", "fs.write.irrev(**)")]);
+    let mut agent = w.agent();
+    let first = agent.start("rm notes/a");
+    w.question();
+    let second = agent.start("rm notes/b");
+    answer_too_late("notes/a");
+    screen.expect("that question is closed: the person refused");
+    for call in [first, second] {
+        agent.finish(call).fails();
+    }
+    agent.close();
+    assert!(w.exists("notes/a") && w.exists("notes/b"));
+}
+
+#[test]
 fn a_terminal_that_is_not_the_controlling_one_can_be_asked_on_and_the_background_cannot() {
     let w = World::new();
     let screen = Screen::open(&w);

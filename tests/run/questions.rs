@@ -7,25 +7,13 @@ use std::{
     thread,
 };
 
-use serde_json::Value;
-
 use crate::{
-    eventually,
     harness::{Harness::*, Session},
     isolated,
     support::{Run, World},
 };
 
 impl World {
-    fn questions(&self) -> Vec<Value> {
-        serde_json::from_str(&self.run(&["pending", "--json"]).ok().stdout).unwrap()
-    }
-
-    #[track_caller]
-    fn question(&self) -> String {
-        eventually("a question", || self.questions().pop())["id"].as_str().unwrap().to_owned()
-    }
-
     fn quiet_policy(&self) {
         self.write(self.config().join("config.toml"), "prompt_timeout_seconds = 30\n");
     }
@@ -214,6 +202,31 @@ fn pending_answers_and_later_calls_wait() {
             .says("5 asked, 1 spared");
         assert_eq!(w.sh("ls e notes/*"), "e\nnotes/d\n");
         w.run(&["pending"]).ok().says("no question is open");
+    });
+}
+
+#[test]
+fn a_question_is_withdrawn_when_its_shell_its_hook_or_its_harness_is_killed() {
+    isolated(|w| {
+        w.write("kept", "text");
+        let script = r#"
+            shell=/tmp/.skillrein/shell
+            $shell -c 'rm kept' </dev/null &
+            await shell; kill -KILL $!; await no-shell
+            /tmp/.skillrein/hook <<< "{\"hook_event_name\": \"PreToolUse\", \"cwd\": \"$PWD\", \"tool_use_id\": \"1\",
+                \"tool_name\": \"write\", \"tool_input\": {\"filePath\": \"kept\", \"content\": \"new\"}}" &
+            await hook; kill -KILL $!; await no-hook
+            $shell -c 'rm kept' </dev/null &
+            await harness; kill -KILL $$
+        "#;
+        let mut started = w.start(&["--broker", "interactive"], script);
+        for caller in ["shell", "hook"] {
+            let id = started.at(caller, || w.question());
+            started.at(&format!("no-{caller}"), || w.question_lapses(&id));
+        }
+        w.question_lapses(&started.at("harness", || w.question()));
+        started.finish().exits(137);
+        assert_eq!(w.read("kept"), "text");
     });
 }
 

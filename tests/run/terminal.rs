@@ -123,6 +123,29 @@ fn the_question_is_drawn_over(w: &World, h: Harness, ready: &str, quit: &str) {
 }
 
 #[test]
+fn an_answer_to_a_question_that_closed_does_not_reach_the_next() {
+    isolated(|w| {
+        w.sh("echo text | tee f3 thesis.md");
+        w.policy("[[rule]]\neffect = 'ask'\ncapability = 'fs.write.irrev(**)'\n");
+        let session =
+            Session::new(w, Claude, vec![Claude.shell("rm f3"), Claude.shell("rm thesis.md")]);
+        let screen = Screen::open(&session);
+        screen.expect("shift+tab");
+        screen.submit("Tidy up");
+        screen.expect("Type a letter");
+        w.run(&["pending", "deny", &w.question()]).ok();
+        screen.expect("The last question closed before you answered it");
+        thread::sleep(Duration::from_millis(800));
+        screen.keys(&["y", "Enter"]);
+        assert!(screen.expect("Type a letter").contains("rm thesis.md"));
+        assert!(w.exists("thesis.md"));
+        screen.keys(&["y", "Enter"]);
+        screen.expect("All done.");
+        assert!(w.exists("f3") && !w.exists("thesis.md"));
+    });
+}
+
+#[test]
 fn claude() {
     isolated(|w| the_question_is_drawn_over(w, Claude, "shift+tab", "/exit"));
 }

@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{BufRead, BufReader, Write},
     process::{Child, ChildStdout, Stdio},
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
@@ -51,13 +52,29 @@ impl World {
         watchers
     }
 
+    pub fn questions(&self) -> Vec<Value> {
+        serde_json::from_str(&self.run(&["pending", "--json"]).ok().stdout).unwrap()
+    }
+
+    /// Waits for a question, and returns its id.
+    #[track_caller]
+    pub fn question(&self) -> String {
+        eventually("a question", || self.questions().pop())["id"].as_str().unwrap().to_owned()
+    }
+
+    /// Waits for a question to close by itself, after which it must take no approval.
+    #[track_caller]
+    pub fn question_lapses(&self, id: &str) {
+        let is_open = || self.questions().iter().any(|it| it["id"] == id);
+        let start = Instant::now();
+        eventually("the question's end", || (!is_open()).then_some(()));
+        assert!(start.elapsed() < Duration::from_secs(20), "it only ran out of time");
+        self.run(&["pending", "approve", id]).exits(1).says("not open");
+    }
+
     /// Takes this choice for the next question, and returns the question without its diff.
     pub fn approve_next(&self, choice: &str) -> String {
-        let question = eventually("a question", || {
-            let open: Vec<Value> =
-                serde_json::from_str(&self.run(&["pending", "--json"]).ok().stdout).unwrap();
-            open.into_iter().next()
-        });
+        let question = eventually("a question", || self.questions().into_iter().next());
         self.run(&["pending", "approve", question["id"].as_str().unwrap(), "--choice", choice])
             .ok();
         question["summary"]
@@ -104,6 +121,18 @@ impl Agent {
 
     pub fn start(&mut self, command: &str) -> Call {
         self.request("tools/call", json!({"name": "exec", "arguments": {"command": command}}))
+    }
+
+    pub fn start_within(&mut self, seconds: u64, command: &str) -> Call {
+        let arguments = json!({"command": command, "timeout_seconds": seconds});
+        self.request("tools/call", json!({"name": "exec", "arguments": arguments}))
+    }
+
+    pub fn cancel(&mut self, Call(id): Call) {
+        let params = json!({"requestId": id});
+        self.send(
+            &json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}),
+        );
     }
 
     /// The status is 1 for any failure.

@@ -45,8 +45,10 @@ impl Fixture {
 
     /// Posts the fixture's question, which is open for as long as the file is.
     fn post_question(&self) -> (String, File) {
-        let text = self.0.read("../extras/question.json");
-        let id = serde_json::from_str::<Value>(&text).unwrap()["id"].as_str().unwrap().to_owned();
+        let mut question: Value =
+            serde_json::from_str(&self.0.read("../extras/question.json")).unwrap();
+        question["expires"] = "9000-01-01T00:00:00Z".into();
+        let (id, text) = (question["id"].as_str().unwrap().to_owned(), question.to_string());
         let file = File::open(self.0.write(format!("../{STATE}/pending/{id}.json"), text)).unwrap();
         file.lock().unwrap();
         (id, file)

@@ -7,6 +7,7 @@
 
 mod bootstrap;
 pub mod broker;
+pub mod diff;
 pub mod retry;
 pub mod session;
 mod supervisor;
@@ -14,7 +15,7 @@ mod terminal;
 pub mod tls;
 
 pub use bootstrap::{Bootstrap, SessionKind, Terms};
-pub use session::{Asked, Deciders, Denial, Gated};
+pub use session::{Asked, Deciders, Denial, Gated, IsCancelled};
 pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,
     FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, Permit, REFUSED,

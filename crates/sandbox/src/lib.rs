@@ -63,7 +63,7 @@ pub use set_aside::SetAside;
 pub use signals::catch_signals;
 pub use staging::{Sharing, Staging};
 pub use stand_in::KIT;
-pub use sys::unshare_mounts;
+pub use sys::{session_id, unshare_mounts};
 pub use tool_settings::system_git;
 pub use toolchains::SYSTEM;
 pub use view::{MAX_MATCHES, Sight, TrackedMasks, View};

@@ -31,6 +31,12 @@ pub fn in_own_session(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
+/// Zero if the session's leader is outside this PID namespace, which rustix's `getsid` cannot return.
+pub fn session_id() -> i32 {
+    // SAFETY: it takes a number and returns one.
+    unsafe { libc::getsid(0) }
+}
+
 /// Arranges for `command` to start holding `channel`.
 pub fn hand_over(command: &mut Command, channel: OwnedFd) {
     let prepare = move || {

@@ -11,6 +11,7 @@ use skillrein_core::{
     ledger::Pinned,
     skill::{EntryKind, Tree},
 };
+use skillrein_runtime::diff::mark_spaces;
 use skillrein_scan::Bundle;
 
 use crate::cli::print_details;
@@ -37,6 +38,11 @@ pub fn show(before: &Pinned, root: &Path, tree: &Tree) -> Result<()> {
             break;
         }
         say!("  --- {}", path.display());
+        if let Some(EntryKind::Symlink { target }) =
+            before.tree().entries.get(path).map(|was| &was.kind)
+        {
+            say!("  was a link to {}", target.display());
+        }
         let lines = match (&entry.kind, old.shown(path)?, new.shown(path)?) {
             (EntryKind::Symlink { target }, ..) => vec![format!("a link to {}", target.display())],
             (_, Some(old), Some(new)) if old == new => {
@@ -49,7 +55,7 @@ pub fn show(before: &Pinned, root: &Path, tree: &Tree) -> Result<()> {
                 let unified =
                     diff.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
                 let lines = unified.lines().take(lines_left + 1);
-                lines.map(|line| line.replace('\t', "    ")).collect()
+                lines.map(mark_spaces).collect()
             }
             _ => vec![format!("{} bytes that cannot be shown as text", entry.size)],
         };

@@ -202,6 +202,9 @@ impl<'a> Review<'a> {
         {
             say!("    before: level {}, label {}", was.verification, was.label);
         }
+        if terms.level == Level::Unverified && !terms.caps.is_empty() {
+            say!("    at this level, none of its grants takes effect");
+        }
         let held = before.as_ref().map(|(before, _)| &before.manifest().caps);
         let is_new = |cap: &&Capability| held.is_none_or(|held| !held.contains(cap));
         for cap in terms.caps.iter().filter(is_new) {

@@ -10,6 +10,7 @@ use std::{
     sync::Mutex,
 };
 
+use jiff::Timestamp;
 pub use report::{download, report};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,12 +34,22 @@ pub enum State {
     Ended,
     /// Its process went without closing the log.
     Died,
+    /// A Guardian cannot tell a client that is idle from one that has died.
+    Unended,
     /// The log of something other than a session.
     #[default]
     Other,
 }
 
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Undone {
+    Wholly,
+    Partly,
+}
+
 #[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub id: String,
     pub title: String,
@@ -47,7 +58,9 @@ pub struct Summary {
     pub started: String,
     pub state: State,
     pub status: Option<u8>,
-    pub undone: bool,
+    /// For a session of the fleet.
+    pub last_heard: Option<Timestamp>,
+    pub undone: Option<Undone>,
     pub records: u64,
     pub skills: BTreeMap<String, Level>,
     /// Changes to files, up to the first undo.
@@ -59,6 +72,12 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// `text` is in lower case.
+    fn mentions(&self, text: &str) -> bool {
+        let mut words = [&self.id, &self.title, &self.place].into_iter().chain(self.skills.keys());
+        words.any(|word| word.to_lowercase().contains(text))
+    }
+
     pub fn is_sound(&self) -> bool {
         self.chain.as_ref().is_some_and(|chain| chain.ok)
     }
@@ -98,7 +117,7 @@ impl Session {
         let (path, sealed) = (id.path(home), audit::verify(home, id));
         let log = files::optional(fs::read(&path)).at("read", &path)?.unwrap_or_default();
         let most = sealed.as_ref().map_or(usize::MAX, |sealed| sealed.records() as usize);
-        let Timeline { rows, records, start, status, undone_at, used, ensemble, .. } =
+        let Timeline { rows, records, start, status, undone_at, undone, used, ensemble, .. } =
             Timeline::of(&log, most);
         let chain = match sealed {
             Ok(sealed) => {
@@ -133,7 +152,8 @@ impl Session {
                 _ => State::Other,
             },
             status,
-            undone: undone_at.is_some(),
+            last_heard: None,
+            undone,
             records,
             skills: used,
             changes: changed.map(|row| row.files.len()).sum(),
@@ -145,13 +165,13 @@ impl Session {
     }
 }
 
-/// By a log's stamp, so that the list reads each finished log once.
+/// By the stamps of a log and its checkpoint, so that the list reads each finished log once.
 #[derive(Default)]
-pub struct Summaries(Mutex<HashMap<String, (Option<Stamp>, Summary)>>);
+pub struct Summaries(Mutex<HashMap<String, ([Option<Stamp>; 2], Summary)>>);
 
 impl Summaries {
     fn get(&self, home: &Home, id: &LogId) -> Result<Summary> {
-        let stamp = Stamp::at(&id.path(home));
+        let stamp = [id.path(home), id.checkpoint_path(home)].map(|path| Stamp::at(&path));
         if let Some((_, summary)) = lock(&self.0).get(id.as_str()).filter(|(was, _)| *was == stamp)
         {
             return Ok(summary.clone());
@@ -163,8 +183,8 @@ impl Summaries {
         Ok(summary)
     }
 
-    /// The newest first, and whether there are more. A log whose file was removed is among them.
-    pub fn latest(&self, home: &Home, most: usize) -> Result<(Vec<Summary>, bool)> {
+    /// The newest first, each read as it is reached. A log whose file was removed is among them.
+    pub fn all(&self, home: &Home) -> impl Iterator<Item = Result<Summary>> {
         let paths = ["logs", "checkpoints"]
             .map(|folder| files::children(&home.state.join(folder)))
             .concat();
@@ -172,15 +192,20 @@ impl Summaries {
         let mut ids = Vec::from_iter(ids.filter(|id| *id != LogId::operator()));
         ids.sort();
         ids.dedup();
-        let found = ids.iter().rev().take(most).map(|id| self.get(home, id));
-        Ok((found.collect::<Result<_>>()?, ids.len() > most))
+        ids.into_iter().rev().map(move |id| self.get(home, &id))
     }
 }
 
-pub fn list(Caller { console, team }: Caller<'_>, most: usize) -> Result<Value> {
-    let (mut sessions, mut more) = console.summaries.latest(&console.home, most)?;
-    let fleet = team.map(team::Team::sessions).transpose()?.unwrap_or_default();
-    more |= fleet.len() > most;
+pub fn list(Caller { console, team }: Caller<'_>, most: usize, filter: &str) -> Result<Value> {
+    let filter = filter.trim().to_lowercase();
+    let mut own = console
+        .summaries
+        .all(&console.home)
+        .filter(|read| read.as_ref().map_or(true, |session| session.mentions(&filter)));
+    let mut sessions = own.by_ref().take(most).collect::<Result<Vec<_>>>()?;
+    let mut fleet = team.map(team::Team::sessions).transpose()?.unwrap_or_default();
+    fleet.retain(|session| session.mentions(&filter));
+    let more = fleet.len() > most || own.next().is_some();
     sessions.extend(fleet.into_iter().take(most));
     let trust = LogId::operator().exists(&console.home);
     Ok(json!({ "sessions": sessions, "more": more, "trust": trust }))

@@ -12,7 +12,7 @@ use skillrein_core::{
     model::{Effect, Level},
 };
 
-use super::Verification;
+use super::{Undone, Verification};
 use crate::console::files::File;
 
 /// How a call was decided.
@@ -117,7 +117,8 @@ impl<'a> Line<'a> {
         };
         let text = str::from_utf8(bytes).unwrap_or_default();
         if let Some(mut stage) = serde_json::from_str(text).ok().filter(is_call) {
-            let files = std::mem::take(&mut stage.effects).iter().map(File::of).collect();
+            let effects = std::mem::take(&mut stage.effects);
+            let files = effects.iter().flat_map(|effect| File::of(effect, None)).collect();
             return Self::Call(Box::new(stage), files);
         }
         #[derive(Deserialize)]
@@ -141,6 +142,9 @@ pub struct Timeline {
     pub ensemble: Option<Verification>,
     /// Where the first undo begins among the rows.
     pub undone_at: Option<usize>,
+    pub undone: Option<Undone>,
+    /// What the last undo set out to do. It may have failed.
+    undoing: Option<Undone>,
     /// The level of each skill that was active in some call.
     pub used: BTreeMap<String, Level>,
     loaded: BTreeMap<String, Level>,
@@ -214,7 +218,10 @@ impl Timeline {
                 call.how = Some(Handling::of(decision, &call.by, &call.reason));
                 call.allowed = decision == Verdict::Approve;
             }
-            _ => (call.done, call.error) = (line.ok == Some(true), line.message),
+            _ => {
+                (call.done, call.error) = (line.ok == Some(true), line.message);
+                self.undone = self.undoing.filter(|_| call.done).or(self.undone);
+            }
         }
     }
 
@@ -227,7 +234,11 @@ impl Timeline {
         match event {
             Event::SessionStart(start) => self.start = self.start.take().or(Some(start)),
             Event::SessionEnd { status } => self.status = Some(status),
-            Event::SessionUndo { .. } => self.undone_at = self.undone_at.or(Some(self.rows.len())),
+            Event::SessionUndo { skipped } => {
+                self.undone_at = self.undone_at.or(Some(self.rows.len()));
+                self.undoing =
+                    Some(if skipped.is_empty() { Undone::Wholly } else { Undone::Partly });
+            }
             Event::SkillLoaded { name, level, .. } => {
                 self.loaded.insert(name.to_string(), level);
                 if !self.has_activated {

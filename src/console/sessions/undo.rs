@@ -1,22 +1,21 @@
 //! An undo, shown before it is done.
 
-use std::{path::Path, sync::Mutex};
+use std::sync::Mutex;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skillrein_core::{
     audit::Workspace,
     base::{Context, Error, Result, home::Home, sync::lock},
-    model::{Hash, Node, RawPath},
+    model::{Hash, RawPath},
 };
-use skillrein_runtime::session::{self, UndoPreview};
+use skillrein_runtime::{
+    diff,
+    session::{self, UndoPreview},
+};
 
 use super::existing;
-use crate::console::{
-    Caller,
-    files::{self, File},
-    web::Query,
-};
+use crate::console::{Caller, files::File, web::Query};
 
 /// The latest few, from which a page fetches diffs.
 #[derive(Default)]
@@ -42,7 +41,9 @@ impl Previews {
         let workspace = Workspace::of_session(home, &id, None)?;
         let preview = session::preview_undo(home, &workspace, &id)?;
         let seal = seal(&preview)?;
-        let files = Vec::from_iter(preview.effects.iter().map(|(effect, _)| File::of(effect)));
+        let effects = preview.effects.iter().enumerate();
+        let files =
+            Vec::from_iter(effects.flat_map(|(index, (effect, _))| File::of(effect, Some(index))));
         let blocked =
             preview.blocked.iter().map(|(path, why)| (RawPath::from(path.as_path()), why));
         let shown = json!({ "seal": seal, "files": files, "blocked": Vec::from_iter(blocked) });
@@ -58,14 +59,7 @@ impl Previews {
         let (_, workspace, preview) =
             kept.iter().find(|entry| entry.0 == seal).ok_or_else(outdated)?;
         let (effect, old_bytes) = preview.effects.get(index).ok_or_else(outdated)?;
-        let side = |node: &Option<Node>, path: &Path| match node {
-            Some(Node::File { size, .. }) => {
-                (session::read_text(path).filter(|text| !text.contains('\0')), *size)
-            }
-            _ => (Some(String::new()), 0),
-        };
-        let now = side(&effect.before, &workspace.absolute(&effect.path));
-        Ok(files::diff(now, side(&effect.after, old_bytes)))
+        Ok(diff::of_effect(effect, &workspace.absolute(&effect.path), Some(old_bytes)))
     }
 }
 

@@ -9,7 +9,7 @@ use skillrein_core::{
     ledger::Terms,
     model::{Capability, Digest, Level},
     skill::Tree,
-    trust::require_evidence,
+    trust::Attested,
 };
 use skillrein_scan as scan;
 
@@ -58,14 +58,12 @@ pub fn approve(caller: Caller<'_>, id: &str, order: Approve) -> Result<()> {
     if digest.to_string() != order.digest {
         return Err(changed_meanwhile());
     }
-    let label = inventory.assess(&skill)?.pinned().map(|pinned| pinned.manifest().label.clone());
-    let terms = Terms {
-        level: order.level,
-        label: label.unwrap_or_default(),
-        caps: order.caps()?,
-        evidence: None,
-    };
-    require_evidence(terms.level)?;
+    let was = inventory.assess(&skill)?.pinned().map(|pinned| pinned.manifest().clone());
+    let (label, evidence) = was.map(|was| (was.label, was.evidence)).unwrap_or_default();
+    let evidence = evidence.filter(|_| order.level > Level::Declared);
+    let terms = Terms { level: order.level, label, caps: order.caps()?, evidence };
+    let attested = Attested { name: &skill.name, digest, caps: &terms.caps, level: terms.level };
+    inventory.operator.trust.check_evidence(attested, terms.evidence.as_deref())?;
     inventory.operator.trust.check_digest(digest)?;
     inventory.operator.trust.check_clearance(&terms.label)?;
     let accepted =
@@ -89,12 +87,12 @@ pub fn revoke(caller: Caller<'_>, id: &str, order: &Revoke) -> Result<()> {
     let inventory = Inventory::load(caller.console)?;
     let row = inventory.find(id)?;
     let digest: Digest = order.digest.parse().map_err(Error::input)?;
-    let name = row.found.skill()?.name;
+    let skill = row.found.skill()?;
     let is_known =
-        inventory.operator.ledger.manifests(&name).iter().any(|known| known.digest == digest);
+        inventory.operator.ledger.manifests(&skill).iter().any(|known| known.digest == digest);
     if row.facts.digest != Some(digest) && !is_known {
         return Err(changed_meanwhile());
     }
-    caller.record(format!("revoke {name} {digest}"))?;
+    caller.record(format!("revoke {} {digest}", skill.name))?;
     inventory.operator.revoke(Revocation::Digest(digest)).map(drop)
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result},
-    model::{Capability, Digest, Kind, Manifest, Op, SkillName},
+    model::{Capability, Digest, Kind, Level, Manifest, Op, SkillName},
 };
 use skillrein_scan::Report;
 
@@ -32,7 +32,8 @@ type Uses = BTreeMap<(Kind, String), Times>;
 
 /// The calls made while a skill of this name was active. No harness says which skill caused one.
 fn observe(console: &Console, name: &SkillName) -> Result<(usize, Uses)> {
-    let (mut sessions, _) = console.summaries.latest(&console.home, RECENT_SESSIONS)?;
+    let recent = console.summaries.all(&console.home).take(RECENT_SESSIONS);
+    let mut sessions = recent.collect::<Result<Vec<_>>>()?;
     sessions.retain(|session| session.is_sound() && session.skills.contains_key(name.as_str()));
     let mut uses = Uses::new();
     for summary in &sessions {
@@ -91,8 +92,10 @@ pub fn compare(
             "observed": shown(uses.iter().filter(|(key, _)| is_under(grant, key)).collect()),
         })
     };
+    let is_unverified = manifest.is_some_and(|it| it.verification == Level::Unverified);
     let mut beyond = Vec::from_iter(
-        uses.iter().filter(|(key, _)| !granted.iter().any(|grant| is_under(grant, key))),
+        uses.iter()
+            .filter(|(key, _)| is_unverified || !granted.iter().any(|grant| is_under(grant, key))),
     );
     beyond.sort_by_key(|((kind, _), times)| (kind.is_reversible(), times.refused == 0));
     let lines = Vec::from_iter(all.into_iter().map(line));

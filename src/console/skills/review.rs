@@ -56,13 +56,14 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
     Ok(json!({
         "digest": tree.digest(),
         "approved": manifest.map(|manifest| manifest.digest),
+        "level": manifest.map(|manifest| manifest.verification),
         "label": manifest.map(|manifest| manifest.label.clone()).unwrap_or_default().to_string(),
         "files": Vec::from_iter(tree.entries.iter().map(file)),
         "changes": pinned.map(|pinned| versions::between(pinned.tree(), &tree)).unwrap_or_default(),
         "findings": in_context(&skill.path, &tree, &report.findings)?,
         "activities": report.activities,
         "grants": grants::compare(inventory.console, &skill.name, tree.digest(), &report, manifest)?,
-        "versions": versions::list(&inventory.operator, &skill.name),
+        "versions": versions::list(&inventory.operator, &skill),
     }))
 }
 

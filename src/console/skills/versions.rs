@@ -11,17 +11,14 @@ use skillrein_core::{
     audit::{self, Event, LogId},
     base::{Error, Result},
     ledger::{Ledger, Stored},
-    model::{Digest, Manifest, Op, RawPath, SkillName},
+    model::{Digest, Manifest, Op, RawPath},
     skill::{EntryKind, SkillDir, Tree},
 };
+use skillrein_runtime::diff::{self, Side};
 use skillrein_scan::Bundle;
 
 use super::Inventory;
-use crate::console::{
-    Console,
-    files::{self, File, Side},
-    web::Query,
-};
+use crate::console::{Console, files::File, web::Query};
 
 /// A folder, and the listing that its files are proved against as they are read.
 struct SkillFiles {
@@ -35,7 +32,7 @@ impl SkillFiles {
         if let Some(tree) = ledger.read(&skill.path).ok().filter(|tree| tree.digest() == digest) {
             return Ok(Self { dir: skill.path.clone(), tree });
         }
-        if !ledger.manifests(&skill.name).iter().any(|known| known.digest == digest) {
+        if !ledger.manifests(skill).iter().any(|known| known.digest == digest) {
             return Err(changed_meanwhile());
         }
         match ledger.stored(digest) {
@@ -61,7 +58,7 @@ pub fn changed_meanwhile() -> Error {
 }
 
 /// The newest first.
-pub fn list(operator: &Operator, name: &SkillName) -> Vec<Value> {
+pub fn list(operator: &Operator, skill: &SkillDir) -> Vec<Value> {
     let log = audit::read(&operator.home, &LogId::operator()).unwrap_or_default();
     let version = |approved: &Manifest| {
         let approval = log.iter().rfind(|record| {
@@ -78,7 +75,7 @@ pub fn list(operator: &Operator, name: &SkillName) -> Vec<Value> {
             "revoked": revoked.digests.contains(&approved.digest) || revoked.signers.contains(&approved.signer),
         })
     };
-    operator.ledger.manifests(name).iter().map(version).collect()
+    operator.ledger.manifests(skill).iter().map(version).collect()
 }
 
 /// The version whose digest is each of the query's parameters `keys`.
@@ -115,7 +112,13 @@ pub fn between(old: &Tree, new: &Tree) -> Vec<File> {
             Some(EntryKind::Symlink { .. }) => "a link",
             _ => "",
         };
-        Some(File { op, path: path.as_path().into(), dir: false, note: note.to_owned() })
+        Some(File {
+            op,
+            path: path.as_path().into(),
+            dir: false,
+            note: note.to_owned(),
+            diff: None,
+        })
     };
     let paths = BTreeSet::from_iter(old.entries.keys().chain(new.entries.keys()));
     paths.into_iter().filter_map(change).collect()
@@ -140,7 +143,10 @@ pub fn diff(console: &Console, id: &str, query: &Query) -> Result<Vec<String>> {
     let ([old, new], path) = (open_versions(console, id, query, ["from", "to"])?, path_in(query)?);
     let (old, new) = (old?, new?);
     let hash = |files: &SkillFiles| files.tree.entries.get(&*path).map(|entry| entry.hash);
-    let lines = files::diff(old.side(&path)?, new.side(&path)?);
-    let is_subtle = lines.is_empty() && hash(&old).zip(hash(&new)).is_some_and(|(a, b)| a != b);
+    if hash(&old) == hash(&new) {
+        return Ok(Vec::new());
+    }
+    let lines = diff::between(old.side(&path)?, new.side(&path)?);
+    let is_subtle = lines.is_empty() && hash(&old).and(hash(&new)).is_some();
     Ok(if is_subtle { vec!["only line ends or the encoding changed".to_owned()] } else { lines })
 }

@@ -112,7 +112,7 @@ impl Team<'_> {
         let question = question.parse().map_err(Error::input)?;
         let order = AdminRequest::Answer { question, allow, lasting, reason: reply.reason };
         self.admin.act(name, order).map_err(|error| Error { help: None, ..error })?;
-        Ok(Outcome { ending, reason })
+        Ok(Outcome::new(ending, reason))
     }
 }
 

@@ -1,12 +1,10 @@
 //! The fleet's sessions, in the shape of this machine's.
 
-use std::collections::BTreeSet;
-
 use skillrein_core::base::{Error, Result, text::count};
 use skillrein_guardian::{
     operator::{
         AdminRequest,
-        report::{self, ChainStep, whole_chain},
+        report::{ChainStep, ListedSession, whole_chain},
     },
     wire::{Uuid, hooks},
 };
@@ -25,16 +23,39 @@ const ASKED: [&str; 5] = [
     "refused_by_webhook",
 ];
 
-fn summary(session: report::Session) -> Summary {
+fn summary(ListedSession { session, started, workspace, skills }: ListedSession) -> Summary {
+    let place = workspace.map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
     Summary {
         id: format!("{PREFIX}{}", session.session),
-        title: session.agent,
+        title: format!("{}{place} ({:.8})", session.agent, session.session),
         place: format!("key {}", session.key_id),
-        started: session.last_seen.to_string(),
-        state: if session.ended { State::Ended } else { State::Running },
+        started: started.to_string(),
+        state: if session.ended { State::Ended } else { State::Unended },
+        last_heard: Some(session.last_seen),
         records: session.steps.unsigned_abs(),
+        skills,
         ..Summary::default()
     }
+}
+
+/// A client sends its call again and again until an operator answers. One row stands for all of
+/// those: the answer's, or else the first.
+fn merge_repeats(rows: &mut Vec<Row>) {
+    // The reason names the question.
+    let mut waiting = Vec::<(u64, &str, &str)>::new();
+    for row in rows.iter() {
+        let Some(call) = &row.call else { continue };
+        if call.how.is_none() {
+            if !waiting.iter().any(|(.., reason)| *reason == call.reason) {
+                waiting.push((row.seq, &row.text, &call.reason));
+            }
+        } else if let Some(place) = waiting.iter().position(|(_, text, _)| *text == row.text) {
+            waiting.remove(place);
+        }
+    }
+    let waiting = Vec::from_iter(waiting.into_iter().map(|(seq, ..)| seq));
+    let is_decided = |row: &Row| row.call.as_ref().is_some_and(|call| call.how.is_some());
+    rows.retain(|row| is_decided(row) || waiting.contains(&row.seq));
 }
 
 fn row(seq: u64, ChainStep { entry, decision, detail }: ChainStep) -> Row {
@@ -61,7 +82,7 @@ fn row(seq: u64, ChainStep { entry, decision, detail }: ChainStep) -> Row {
 impl Team<'_> {
     /// The one last heard from comes first.
     pub fn sessions(&self) -> Result<Vec<Summary>> {
-        let all: Vec<report::Session> = self.order(AdminRequest::Sessions { all: true })?;
+        let all: Vec<ListedSession> = self.order(AdminRequest::Sessions { all: true })?;
         Ok(all.into_iter().rev().map(summary).collect())
     }
 
@@ -76,19 +97,10 @@ impl Team<'_> {
             }
             Err(error) => Verification { ok: false, text: error.message },
         });
-        // A client sends its call again and again until an operator answers.
-        let mut waiting = BTreeSet::new();
-        rows.retain(|row| match row.call.as_ref().and_then(|call| call.how) {
-            None => waiting.insert(row.text.clone()),
-            Some(_) => {
-                waiting.remove(&row.text);
-                true
-            }
-        });
+        merge_repeats(&mut rows);
         let listed =
             self.sessions()?.into_iter().find(|summary| super::own(&summary.id) == Some(&*session));
-        let started = rows.first().map(|row| row.time.clone()).unwrap_or_default();
-        let summary = Summary { started, tally: tally(&rows), chain, ..listed.unwrap_or_default() };
+        let summary = Summary { tally: tally(&rows), chain, ..listed.unwrap_or_default() };
         Ok(Session { summary, rows })
     }
 }

@@ -106,6 +106,7 @@ impl Team<'_> {
             "review": {
                 "digest": found.digest,
                 "approved": found.terms.as_ref().map(|_| &found.digest),
+                "level": found.terms.as_ref().map(|terms| terms.level),
                 "label": found.terms.as_ref().map(|terms| terms.label.clone()).unwrap_or_default().to_string(),
                 "files": [], "changes": [], "activities": [], "versions": [],
                 "findings": Vec::from_iter(findings),

@@ -50,11 +50,20 @@ export function block(classes, text) {
   return h("div", `block ${classes}`, text.split("\n").map((line) => h("div", "", line)));
 }
 
-/** @param {string} classes @param {() => unknown} act @param {Child[]} children */
+/** @param {string} classes @param {(event: MouseEvent) => unknown} act @param {Child[]} children */
 export function button(classes, act, ...children) {
   const element = set(h("button", classes, children), { type: "button" });
   element.addEventListener("click", act);
   return element;
+}
+
+/**
+ * For an act with consequences. It ignores the second half of a double click, which was aimed at
+ * whatever it replaced.
+ * @param {string} classes @param {() => unknown} act @param {Child[]} children
+ */
+export function singleClickButton(classes, act, ...children) {
+  return button(classes, (event) => event.detail < 2 && act(), children);
 }
 
 /** @param {string} classes @param {string[]} route @param {Child[]} children */
@@ -84,9 +93,24 @@ export function nothing(title, ...children) {
 
 /** @param {string} label @param {() => void} changed */
 export function searchBox(label, changed) {
-  const input = set(h("input", "search"), { type: "search", placeholder: label, "aria-label": label });
+  const input = set(h("input", "search"), { type: "search", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/" });
   input.addEventListener("input", changed);
   return input;
+}
+
+/** One whose text is still there after Back or a reload. @param {string} label @param {() => void} changed */
+export function lastingSearchBox(label, changed) {
+  const input = searchBox(label, () => {
+    history.replaceState({ ...history.state, filter: input.value }, "");
+    changed();
+  });
+  input.value = history.state?.filter ?? "";
+  return input;
+}
+
+/** Fit for a heading. @param {string} text */
+export function shortened(text) {
+  return text.length > 200 ? `${Array.from(text.slice(0, 400)).slice(0, 160).join("")}…` : text;
 }
 
 /** @param {string} text */
@@ -179,7 +203,7 @@ export function confirmAct(title, content, action) {
       yes.disabled = false;
     }
   };
-  const yes = action && button(action.tone, go, action.label);
+  const yes = action && singleClickButton(action.tone, go, action.label);
   const no = button("", () => dialog.close(), action ? "Cancel" : "Close");
   const dialog = h("dialog", "", h("h2", "", title), h("div", "content", content), complaint, h("footer", "", no, yes));
   dialog.ariaLabel = title;

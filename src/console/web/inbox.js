@@ -1,11 +1,15 @@
 // The inbox: a list of requests beside the chosen one.
 
 import { live } from "./api.js";
-import { badge, button, fill, h, nothing, set } from "./dom.js";
-import { ENDINGS, asker, countdown, requestView, tick, wish } from "./request.js";
+import { badge, button, fill, h, nothing, notice, set, singleClickButton } from "./dom.js";
+import { keyCap, withKey } from "./keys.js";
+import { asker, countdown, endingOf, requestView, tick, wish } from "./request.js";
 import { levelBadge } from "./words.js";
 
-const TYPING_PAUSE = 2000;
+/** The request in the pane. It outlasts a visit to another page. */
+let chosenId = "";
+/** Those answered from this page, each with whether its failure was shown. @type {Map<string, boolean>} */
+const answeredHere = new Map();
 
 /** The open ones, the most urgent first; then the closed, the latest first. */
 function inOrder() {
@@ -21,86 +25,92 @@ function allClear() {
     ["Try it: ", h("code", "", "skillrein exec --broker interactive -- rm FILE")]);
 }
 
+/** Whether the person answered it here, and it ended as they said. @param {Brief} request */
+function isDoneWith({ id, closed }) {
+  return answeredHere.has(id) && closed && !closed.failure && ["allowed", "refused"].includes(closed.ending);
+}
+
+/** @param {Brief} request @param {() => void} chosen */
+function queueItem(request, chosen) {
+  const [tone, word] = request.closed ? endingOf(request.closed) : [];
+  const isUnvetted = request.skills.some(([, level]) => level === "unverified");
+  const element = button(request.closed ? "closed" : "", chosen,
+    h("span", "top", h("b", "", asker(request)), tone ? badge(tone, word) : countdown(request)),
+    h("span", "wish", wish(request)),
+    h("span", "top", h("code", "place muted", h("bdi", "", request.place)), !tone && isUnvetted && levelBadge("unverified")));
+  return set(element, { "aria-current": String(request.id === chosenId) });
+}
+
 /** @type {Page} */
-export function inboxPage(root, _, signal) {
-  const [list, pane] = [set(h("nav", "queue"), { "aria-label": "Requests" }), h("div", "pane")];
-  /** The chosen request, and what the pane shows. */
-  let [chosen, shown] = ["", "?"];
-  /** Those answered from this page, which the server may still list as open. */
-  const answered = new Set();
-  let seen = new Set();
-  /** When a request closes while its reason is being typed, the rest of the sentence is no command. */
-  let typedAt = 0;
+export function inboxPage(root, wanted, signal) {
+  const list = set(h("nav", "queue"), { "aria-label": "Requests" });
+  const [alerts, pane, onward] = [set(h("div", "alerts"), { role: "alert" }), h("div", "reading"), h("footer", "answers")];
+  /** @type {ReturnType<typeof requestView> | undefined} */
+  let view;
+  /** What the pane shows: an id, and how that had ended. */
+  let [shownId, shownOutcome] = ["?", ""];
+  /** It was in the pane when it was answered, and gives way to the next. */
+  let justAnswered = "";
 
   /** @param {string} id */
   const choose = (id) => {
-    chosen = id;
+    [chosenId, justAnswered] = [id, ""];
     draw();
     list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   };
-  /** @param {Brief} request */
-  const item = (request) => {
-    const [tone, word] = request.closed ? ENDINGS[request.closed.ending] : [];
-    const isUnvetted = request.skills.some(([, level]) => level === "unverified");
-    const element = button(request.closed ? "closed" : "", () => choose(request.id),
-      h("span", "top", h("b", "", asker(request)), tone ? badge(tone, word) : countdown(request)),
-      h("span", "wish", wish(request)),
-      h("span", "top", h("code", "muted", request.place), !tone && isUnvetted && levelBadge("unverified")));
-    return set(element, { "aria-current": String(request.id === chosen) });
+  /** @param {string} id */
+  const answered = (id) => {
+    answeredHere.set(id, false);
+    justAnswered = id;
+    if (!signal.aborted) draw();
+  };
+  /** @param {Brief | undefined} request @param {boolean} takesFocus */
+  const drawPane = (request, takesFocus) => {
+    const [id, outcome] = [request?.id ?? `none ${chosenId}`, request?.closed ? JSON.stringify(request.closed) : ""];
+    if (id !== shownId || (shownOutcome && !outcome)) {
+      view = request && requestView(request, () => answered(id));
+      fill(pane, view?.element ?? (chosenId ? nothing("That request is closed", "It is no longer listed. Its session says what came of it.") : allClear()));
+      history.replaceState(null, "", chosenId ? `#/inbox/${chosenId}` : "#/inbox");
+      // So that the arrow keys scroll it.
+      if (takesFocus) view?.body.focus();
+    } else if (request && outcome !== shownOutcome) {
+      view?.update(request);
+    }
+    [shownId, shownOutcome] = [id, outcome];
   };
   const draw = () => {
     const { open, closed } = inOrder();
-    const all = [...open, ...closed];
-    if (!all.some((it) => it.id === chosen)) chosen = open.find((it) => !answered.has(it.id))?.id ?? "";
-    const hadFocus = list.contains(document.activeElement);
+    const find = () => live.requests.find((it) => it.id === chosenId);
+    const [before, next] = [find(), open.find((it) => !answeredHere.has(it.id))];
+    // Only the person's own answer moves the pane on. One that closes in any other way stays.
+    if (next && (!chosenId || (chosenId === justAnswered && before && isDoneWith(before)))) chosenId = next.id;
+    const [request, hadFocus] = [find(), list.contains(document.activeElement)];
+    const item = (/** @type {Brief} */ it) => queueItem(it, () => choose(it.id));
     fill(list,
-      open.length > 0 && h("h2", "", `Waiting (${open.length})`, h("span", "", h("kbd", "", "j"), h("kbd", "", "k"))), open.map(item),
+      open.length > 0 && h("h2", "", `Waiting (${open.length})`, h("span", "", keyCap("j"), keyCap("k"))), open.map(item),
       closed.length > 0 && h("h2", "", "Closed lately"), closed.map(item));
     if (hadFocus) /** @type {HTMLElement | null} */ (list.querySelector("[aria-current=true]"))?.focus();
-    list.hidden = !all.length;
-    // One that closes under the reader stays, to say why: another never slides under their finger.
-    const request = all.find((it) => it.id === chosen);
-    const state = request ? `${request.id} ${Boolean(request.closed)}` : "";
-    if (state === shown) return;
-    if (pane.querySelector("input:focus:enabled")) typedAt = Date.now();
-    fill(pane, request ? requestView(request, () => moveOn(request.id)) : allClear());
-    // So that the arrow keys scroll it.
-    if (!hadFocus) /** @type {HTMLElement | null} */ (pane.querySelector(".body"))?.focus();
-    shown = state;
+    list.hidden = !live.requests.length;
+    drawPane(request, !hadFocus);
+
+    if (request?.closed?.failure) answeredHere.set(request.id, true);
+    fill(alerts, closed.filter((it) => it.closed?.failure && answeredHere.get(it.id) === false).map((it) =>
+      notice("bad", "A request that you approved was not carried out", button("quiet", () => choose(it.id), `See why it failed to ${wish(it)}`))));
+    fill(onward, next && (!request || request.closed) &&
+      h("div", "row", withKey(singleClickButton("", () => choose(next.id), "Show the waiting request", keyCap("w")), "w")));
   };
-  /** @param {string} id */
-  const moveOn = (id) => {
-    answered.add(id);
-    if (chosen === id) choose("");
-  };
-  const takeNews = () => {
-    // The reader has seen why theirs closed, so a request that comes afterwards takes its place.
-    const wasClosed = shown.endsWith("true");
-    if (wasClosed && live.requests.some((it) => !it.closed && !seen.has(it.id))) chosen = "";
-    seen = new Set(live.requests.map((it) => it.id));
-    draw();
+  /** @param {string} key @param {number} step @param {string} label */
+  const stepper = (key, step, label) => {
+    const move = () => {
+      const all = Object.values(inOrder()).flat();
+      choose(all[all.findIndex((it) => it.id === chosenId) + step]?.id ?? chosenId);
+    };
+    return withKey(set(button("unsighted", move, label), { tabindex: "-1" }), key);
   };
 
-  /** @param {KeyboardEvent} event */
-  const press = (event) => {
-    if (event.target instanceof HTMLInputElement || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (Date.now() - typedAt < TYPING_PAUSE) {
-      typedAt = Date.now();
-      return;
-    }
-    const step = { j: 1, k: -1 }[event.key];
-    const { open, closed } = inOrder();
-    const all = [...open, ...closed];
-    if (step) return choose(all[all.findIndex((it) => it.id === chosen) + step]?.id ?? chosen);
-    const control = [...pane.querySelectorAll("button")].find((it) => it.ariaKeyShortcuts === event.key);
-    if (!control || event.repeat || event.key.length > 1 || live.state !== "up") return;
-    event.preventDefault();
-    control.click();
-  };
-  document.addEventListener("keydown", press, { signal });
-  live.addEventListener("change", takeNews, { signal });
+  live.addEventListener("change", draw, { signal });
   const timer = setInterval(() => root.querySelectorAll(".countdown").forEach((it) => it instanceof HTMLElement && tick(it)), 500);
   signal.addEventListener("abort", () => clearInterval(timer));
-  fill(root, h("div", "inbox", list, pane));
-  takeNews();
+  fill(root, h("div", "inbox", list, h("div", "pane", alerts, pane, onward)), stepper("j", 1, "Next request"), stepper("k", -1, "Previous request"));
+  choose(wanted || (live.requests.some((it) => it.id === chosenId && !it.closed) ? chosenId : ""));
 }

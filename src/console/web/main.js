@@ -3,6 +3,7 @@
 import { follow, live, signOut, takeToken } from "./api.js";
 import { button, fill, h, link, nothing, notice, sentence, set, trouble } from "./dom.js";
 import { inboxPage } from "./inbox.js";
+import { keysIgnored, listenForKeys } from "./keys.js";
 import { sessionsPage } from "./sessions.js";
 import { skillsPage } from "./skills.js";
 
@@ -60,16 +61,8 @@ function showState() {
 }
 
 addEventListener("hashchange", showPage);
-addEventListener("keydown", (event) => {
-  const isTyping = event.target instanceof Element && event.target.closest("input, textarea, dialog");
-  if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "/") {
-    event.preventDefault();
-    stage.querySelector("input")?.focus();
-  }
-  tabs.find((tab) => tab.ariaKeyShortcuts === event.key)?.click();
-});
+listenForKeys();
 live.addEventListener("change", showState);
-document.body.append(h("header", "bar", h("span", "brand", "skillrein"), h("nav", "tabs", tabs), presence), banner, stage, announcer);
+document.body.append(h("header", "bar", h("span", "brand", "skillrein"), h("nav", "tabs", tabs), presence), banner, stage, keysIgnored, announcer);
 void showPage();
 void follow();

@@ -7,7 +7,7 @@ import { count, figure, levelBadge, shortDigest, size, when } from "./words.js";
 
 /** @param {string} id @param {Leaf[]} changes @param {string} from @param {string} to */
 export function changesView(id, changes, from, to) {
-  const open = (/** @type {Leaf} */ { path }) => later(get(`skills/${id}/diff`, { from, to, path }).then(diffView));
+  const open = (/** @type {Leaf} */ { path }) => () => later(get(`skills/${id}/diff`, { from, to, path }).then(diffView));
   return changes.length ? tree(changes, open, 6) : h("p", "muted", "The files are the same.");
 }
 
@@ -19,7 +19,7 @@ export function filesPanel(id, { files, digest, approved }) {
     const lines = [...file.text.replace(/\n$/, "").split("\n").entries()];
     return paged("code", lines, 300, ([at, line]) => codeLine("", [at + 1], "", line));
   };
-  const open = (/** @type {Leaf} */ { path }) => later(get(`skills/${id}/file`, { digest, path }).then(show));
+  const open = (/** @type {Leaf} */ { path }) => () => later(get(`skills/${id}/file`, { digest, path }).then(show));
   const isMain = (/** @type {Leaf} */ it) => Number(it.path.toLowerCase() === "skill.md");
   return panel(`Files (${figure(files.length)})`, tree(files.toSorted((a, b) => isMain(b) - isMain(a)), open, approved ? 0 : 1));
 }
@@ -57,25 +57,31 @@ function observedList({ total, some }) {
   ];
 }
 
+/** @param {string | null} level */
+function withoutEffect(level) {
+  return level === "unverified" && h("p", "caution", "It is approved as unverified, so none of its grants takes effect.");
+}
+
 /** @param {Review} review */
-export function grantsPanel({ grants: { lines, beyond, sessions } }) {
+export function grantsPanel({ level, grants: { lines, beyond, sessions } }) {
+  const held = () => (withoutEffect(level) ? badge("plain", "no effect") : badge("good", "granted"));
   /** @param {Child} grant @param {Child} code @param {Child} seen */
   const row = (grant, code, seen) => h("tr", "", [grant, code, seen].map((it) => h("td", "", it)));
   const rows = lines.toSorted((a, b) => Number(b.granted) - Number(a.granted)).map(({ capability, granted, code, excess, observed }) => row(
-    [h("code", "", capability), " ", badge(granted ? "good" : "info", granted ? "granted" : "suggested"), excess && h("div", "caution", sentence(excess))],
+    [h("code", "", capability), " ", granted ? held() : badge("info", "suggested"), excess && h("div", "caution", sentence(excess))],
     code ? h("code", "muted", code) : h("span", "muted", "not in its code"),
     observed.total ? observedList(observed) : h("span", "muted", "not seen")));
   if (beyond.total) rows.push(row(badge("warn", "not granted"), "", observedList(beyond)));
   const head = h("tr", "", ["Capability", "In its code", "Observed"].map((it) => h("th", "", it)));
-  return panel("Granted and observed",
+  return panel("Granted and observed", withoutEffect(level),
     rows.length ? h("table", "grants", h("thead", "", head), h("tbody", "", rows)) : h("p", "muted", "It is granted nothing."),
     h("p", "muted", `Observed means while a skill of this name was active: ${count(sessions, "recent session")} on this machine.`));
 }
 
 /** The Guardian has neither a skill's code nor its effects to compare these with. @param {Review} review */
-export function fleetGrantsPanel({ grants: { lines } }) {
+export function fleetGrantsPanel({ level, grants: { lines } }) {
   const grants = lines.map(({ capability }) => h("code", "token", capability));
-  return panel("Granted", grants.length ? h("div", "chips grants", grants) : h("p", "muted", "It is granted nothing."));
+  return panel("Granted", withoutEffect(level), grants.length ? h("div", "chips grants", grants) : h("p", "muted", "It is granted nothing."));
 }
 
 /** @param {string} id @param {Review} review @param {(digest: string) => Child} revoker */

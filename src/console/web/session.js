@@ -1,6 +1,6 @@
 // One session, as the console and a report both show it.
 
-import { badge, block, fill, h, notice, paged, panel, sentence, set } from "./dom.js";
+import { badge, block, fill, fold, h, notice, paged, panel, sentence, set, shortened } from "./dom.js";
 import { timeline } from "./timeline.js";
 import { count, figure, skillChips, when } from "./words.js";
 
@@ -65,14 +65,15 @@ function questionsOverTime(rows) {
 }
 
 /** @param {Summary} session */
-export function stateBadges({ state, status, undone, chain, ensemble }) {
+export function stateBadges({ state, status, lastHeard, undone, chain, ensemble }) {
   return [
     chain?.ok === false && badge("bad", "log fails verification"),
     state === "running" && badge("info", "running"),
+    state === "unended" && badge("plain", "last heard ", when(lastHeard ?? "")),
     state === "died" && badge("bad", "died"),
     state === "ended" && badge(status ? "warn" : "plain", status ? `exit ${status}` : "ended"),
     ensemble && badge(ensemble.ok ? "good" : "bad", ensemble.ok ? "ensemble passed" : "ensemble failed"),
-    undone && badge("info", "undone"),
+    undone && (undone === "partly" ? badge("warn", "partly undone") : badge("info", "undone")),
   ];
 }
 
@@ -98,7 +99,8 @@ export function sessionView(actions) {
     const facts = [place && h("code", "", place), when(started), count(records, "record"), changes > 0 && count(changes, "file change"), terms];
     fill(head,
       h("div", "eyebrow", h("code", "", id), stateBadges(session)),
-      h("h1", "mono", block("", title || "An unreadable log")),
+      h("h1", "mono", shortened(title) || "An unreadable log"),
+      shortened(title) !== title && fold("", "The whole command", () => block("mono", title)),
       h("div", "meta", facts.map((it) => it && h("span", "", it))),
       h("div", "chips", skillChips(Object.entries(session.skills))));
     fill(remarks, session.state === "died" && notice("warn", "This session died before it could close its log",

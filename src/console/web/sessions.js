@@ -1,7 +1,7 @@
 // The list of sessions, and what can be done with one.
 
 import { get, pause, post, send } from "./api.js";
-import { badge, button, confirmAct, fill, h, later, link, nothing, notice, paged, panel, searchBox, set, trouble } from "./dom.js";
+import { badge, button, confirmAct, fill, h, lastingSearchBox, later, link, nothing, notice, paged, panel, set, trouble } from "./dom.js";
 import { chart, sessionView, stateBadges } from "./session.js";
 import { diffView, tree } from "./tree.js";
 import { count, isFleet, leavesInWords, when } from "./words.js";
@@ -10,12 +10,12 @@ import { count, isFleet, leavesInWords, when } from "./words.js";
 async function askToUndo(id, undone) {
   /** @type {Preview} */
   const { seal, files, blocked } = await get(`sessions/${id}/undo`);
-  const open = (/** @type {Leaf} */ leaf) =>
-    later(get(`sessions/${id}/undo/diff`, { seal, index: String(files.indexOf(leaf)) }).then(diffView));
+  /** @type {Opener} */
+  const open = ({ diff }) => diff !== undefined && (() => later(get(`sessions/${id}/undo/diff`, { seal, index: String(diff) }).then(diffView)));
   const act = async () => {
     const { changes, skipped, remarks } = await post(`sessions/${id}/undo`, { seal });
     const left = skipped > 0 ? [`${count(skipped, "path")} stayed as they are.`] : [];
-    await undone(notice("good", `Undone: ${count(changes, "change")}`, [...left, ...remarks].join(" ")));
+    await undone(notice(skipped ? "warn" : "good", `${skipped ? "Partly undone" : "Undone"}: ${count(changes, "change")}`, [...left, ...remarks].join(" ")));
   };
   const plan = files.length
     ? `This will ${leavesInWords(files)}. What was sent over the network cannot be taken back.`
@@ -46,7 +46,7 @@ async function sessionPage(root, id, signal) {
   const load = async () => {
     /** @type {Session} */
     const session = await get(`sessions/${id}`);
-    const state = `${session.records} ${session.state}`;
+    const state = JSON.stringify({ ...session, rows: null });
     if (state !== shown) view.show(session);
     shown = state;
     undo.hidden = !session.changes;
@@ -59,17 +59,28 @@ async function sessionPage(root, id, signal) {
     fill(remark, done);
     void check();
   })), "Undo…");
-  const again = button("", attempt(() => load().then(check)), "Refresh");
+  const refresh = async () => {
+    try {
+      await load();
+      fill(remark);
+      void check();
+    } catch (error) {
+      // No verdict outlives the log that it was about.
+      fill(root, h("div", "page", trouble(error)));
+    }
+  };
+  const again = button("", refresh, "Refresh");
   const view = sessionView([again, button("", attempt(() => saveReport(id)), "Save report"), undo]);
   let session = await load();
   fill(root, h("div", "page stack", remark, view.element));
   void check();
-  while (session.state === "running" && !signal.aborted) {
+  const isLive = () => ["running", "unended"].includes(session.state);
+  while (isLive() && !signal.aborted) {
     await pause(1000 + session.records / 10);
     // Redrawing would close the row that is being read.
     if (document.hidden || root.querySelector("details[open]")) continue;
     session = await load().catch(() => session);
-    if (session.state !== "running") void check();
+    if (!isLive()) void check();
   }
 }
 
@@ -83,31 +94,44 @@ function sessionRow(session) {
     h("span", "chips", isFleet(id) && badge("plain", "fleet"), stateBadges(session)));
 }
 
-/** @param {HTMLElement} root @param {number} limit */
-async function sessionList(root, limit) {
-  /** @type {{ sessions: Summary[], more: boolean, trust: boolean }} */
-  const { sessions, more, trust } = await get("sessions", { limit: String(limit) });
-  sessions.sort((a, b) => Date.parse(b.started) - Date.parse(a.started));
-  const head = h("header", "page-head", h("h1", "", "Sessions"), trust && link("", ["sessions", "operator"], "Log of approvals and trust"));
-  if (!sessions.length) {
+/** @param {HTMLElement} root */
+async function sessionList(root) {
+  /** @param {string} filter @returns {Promise<{ sessions: Summary[], more: boolean, trust: boolean }>} */
+  const fetchList = async (filter) => {
+    const found = await get("sessions", { limit: String(limit), filter });
+    found.sessions.sort((/** @type {Summary} */ a, /** @type {Summary} */ b) => Date.parse(b.started) - Date.parse(a.started));
+    return found;
+  };
+  let [limit, turns] = [history.state?.limit ?? 50, 0];
+  const latest = await fetchList("");
+  const head = h("header", "page-head", h("h1", "", "Sessions"), latest.trust && link("", ["sessions", "operator"], "Log of approvals and trust"));
+  if (!latest.sessions.length) {
     return fill(root, h("div", "page", head, nothing("No session has run yet", ["Start one with ", h("code", "", "skillrein run -- claude"), " or ", h("code", "", "skillrein exec -- CMD"), "."])));
   }
   const list = h("div", "entries");
-  const draw = () => {
-    const needle = search.value.trim().toLowerCase();
-    const found = sessions.filter((it) => [it.id, it.title, it.place, ...Object.keys(it.skills)].join(" ").toLowerCase().includes(needle));
-    const older = () => sessionList(root, limit * 4).catch((error) => list.append(trouble(error)));
-    fill(list, found.length ? found.map(sessionRow) : nothing("Nothing matches"), more && button("more", older, "Load older sessions"));
+  const older = () => {
+    limit *= 4;
+    history.replaceState({ ...history.state, limit }, "");
+    void refill();
   };
-  const search = searchBox("Filter by command, folder or skill", draw);
-  const recent = sessions.filter((it) => !isFleet(it.id)).slice(0, 60).reverse();
+  /** @param {typeof latest} found */
+  const rows = ({ sessions, more }) => [sessions.length ? sessions.map(sessionRow) : nothing("Nothing matches"), more && button("more", older, "Load older sessions")];
+  const refill = async () => {
+    const turn = ++turns;
+    // A search may read every log, so it waits for a pause in typing.
+    await pause(150);
+    const found = turn === turns && (await fetchList(search.value).then(rows, trouble));
+    if (turn === turns) fill(list, found);
+  };
+  const search = lastingSearchBox("Filter by command, folder or skill", refill);
+  const recent = latest.sessions.filter((it) => !isFleet(it.id)).slice(0, 60).reverse();
   const questions = recent.length > 1 &&
     panel("Questions, session by session", chart(recent.map(({ id, tally }) => ({ label: id, tally })), when(recent[0].started), when(recent.at(-1)?.started ?? "")));
-  draw();
+  fill(list, rows(search.value ? await fetchList(search.value) : latest));
   fill(root, h("div", "page stack", head, questions, h("div", "toolbar", search), list));
 }
 
 /** @type {Page} */
 export function sessionsPage(root, id, signal) {
-  return id ? sessionPage(root, id, signal) : sessionList(root, 50);
+  return id ? sessionPage(root, id, signal) : sessionList(root);
 }

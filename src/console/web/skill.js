@@ -39,26 +39,35 @@ function ticked(group) {
 }
 
 /** @param {SkillLine} skill @param {Review} review @param {() => Promise<void>} reload */
-function askToApprove({ id, name, level: was }, { digest, label, grants, findings, approved }, reload) {
+function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, approved }, reload) {
+  // Once it has been approved, the dialog starts from that approval's terms.
   const caps = h("div", "", grants.lines.map(({ capability, granted }) =>
-    tickBox(true, capability, [h("code", "", capability), approved && !granted && [" ", badge("warn", "new")]])));
+    tickBox(granted || !approved, capability, [h("code", "", capability), approved && !granted && [" ", badge("info", "suggested")]])));
+  const earned = was === "tested" || was === "formal" ? was : "";
+  const mayKeep = earned && approved === digest && !isFleet(id);
   const denials = findings.filter((it) => it.severity === "deny");
   const accepted = h("div", "", denials.map((it) => tickBox(false, it.name, it.name)));
   const more = set(h("textarea", "mono"), { rows: "2", placeholder: "More, one to a line: fs.write.irrev(out/**)", "aria-label": "More capabilities" });
   const level = h("select", "",
+    mayKeep && set(h("option", "", `${earned}: as now, which holds only with the same grants`), { value: earned }),
     set(h("option", "", "declared: it may use its grants unasked"), { value: "declared" }),
     set(h("option", "", "unverified: it loads, and is granted nothing"), { value: "unverified" }));
+  if (was === "unverified") level.value = was;
+  const grantsTitle = h("h3", "");
+  const titleGrants = () => fill(grantsTitle, level.value === "unverified" ? "Grants, which have no effect at this level" : "It may, without asking");
+  level.addEventListener("change", titleGrants);
+  titleGrants();
   const act = async () => {
     const typed = more.value.split("\n").map((it) => it.trim()).filter(Boolean);
     await post(`skills/${id}/approve`, { digest, level: level.value, caps: [...ticked(caps), ...typed], accept: ticked(accepted) });
     await reload();
   };
   confirmAct(`Approve ${name}?`, h("div", "stack",
-    h("p", "", "This covers exactly the bytes ", shortDigest(digest), `, with the label ${label}.`),
+    h("p", "", "This covers exactly the bytes ", shortDigest(digest), !isFleet(id) && [" in ", h("code", "", place)], `, with the label ${label}.`),
     isFleet(id) && notice("warn", "This applies to the whole fleet", "The Guardian has only a client's claims about these bytes. Read the skill at its source first."),
-    ["tested", "formal"].includes(was) && notice("warn", `It will no longer be ${was}`, "That level has to be earned again."),
+    earned && !mayKeep && notice("warn", `It will no longer be ${earned}`, "That level has to be earned again."),
     h("label", "field", h("h3", "", "Level"), level),
-    h("div", "field", h("h3", "", "It may, without asking"), caps, more),
+    h("div", "field", grantsTitle, caps, more),
     denials.length > 0 && notice("bad", "To approve it, accept each deny finding, on the record", accepted),
   ), { label: "Approve", tone: "primary", act });
 }
@@ -71,7 +80,7 @@ export async function skillPage(root, id) {
   /** @param {string} digest @param {string} label */
   const revoker = (digest, label = "Revoke this version…") => {
     const act = () => post(`skills/${id}/revoke`, { digest }).then(reload);
-    const meaning = h("p", "", "The bytes ", shortDigest(digest), " will never load again, and cannot be approved again. This cannot be taken back. Agents fall back to an earlier approved version, if there is one.");
+    const meaning = h("p", "", "The bytes ", shortDigest(digest), " will never load again, from any folder, and cannot be approved again. This cannot be taken back. Agents fall back to an earlier approved version, if there is one.");
     return button("danger", () => confirmAct(`Revoke ${skill.name}?`, meaning, { label: "Revoke for good", tone: "danger solid", act }), label);
   };
   const isPassing = skill.status === "pass";

@@ -1,7 +1,7 @@
 // The inventory.
 
 import { get } from "./api.js";
-import { badge, chooser, fill, h, link, nothing, notice, paged, searchBox } from "./dom.js";
+import { badge, chooser, fill, h, lastingSearchBox, link, nothing, notice, paged } from "./dom.js";
 import { STATUSES, skillPage, statusBadge } from "./skill.js";
 import { figure, isFleet, levelBadge } from "./words.js";
 
@@ -38,7 +38,7 @@ export async function skillsPage(root, id) {
     const found = group.filter((it) => `${it.name} ${it.place} ${it.digest} ${it.description}`.toLowerCase().includes(needle));
     fill(list, found.length ? paged("entries", found, 100, skillRow) : nothing("Nothing matches"));
   };
-  const search = searchBox("Filter by name, folder or digest", draw);
+  const search = lastingSearchBox("Filter by name, folder or digest", draw);
   const names = /** @type {(keyof typeof groups)[]} */ (Object.keys(groups));
   const filters = chooser(names.map((name) => [name, [name, h("span", "muted", figure(groups[name].length))]]), "All", (name) => {
     group = groups[name];

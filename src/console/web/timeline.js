@@ -41,7 +41,9 @@ function fact(name, value) {
 
 /** @param {Row} row @param {Call} call */
 function callDetails(row, call) {
-  const outcome = call.error ?? (call.done ? "carried out" : "nothing is logged as carried out");
+  const isRemote = call.by === "guardian" && call.allowed;
+  const unlogged = isRemote ? "a Guardian is not told; the client's own log has it" : "nothing is logged as carried out";
+  const outcome = call.error ?? (call.done ? "carried out" : unlogged);
   return [
     h("dl", "facts",
       fact("Record", `${row.seq}, ${row.kind}`),

@@ -5,7 +5,6 @@ import { byGravity, count, countOps, opBadge, size } from "./words.js";
 
 /**
  * @typedef {{ folders: Map<string, Folder>, files: [string, Leaf][], all: Leaf[], own?: Leaf }} Folder
- * @typedef {(leaf: Leaf) => Child} Opener
  */
 
 /** A folder with more than this starts closed. */
@@ -49,15 +48,14 @@ function leafHead(name, leaf) {
 
 /**
  * @param {Leaf[]} leaves
- * @param {Opener} [open] makes what a file's row opens to
+ * @param {Opener} [opener]
  * @param {number} [opened] how many files start open
  */
-export function tree(leaves, open, opened = 0) {
+export function tree(leaves, opener, opened = 0) {
   /** @param {[string, Leaf]} file */
   const drawFile = ([name, leaf]) => {
-    const head = leafHead(name, leaf);
-    if (!open || leaf.op === "rename" || leaf.op === "touch") return h("div", "leaf", head);
-    return fold("file", head, () => open(leaf), opened-- > 0);
+    const [head, content] = [leafHead(name, leaf), opener?.(leaf)];
+    return content ? fold("file", head, content, opened-- > 0) : h("div", "leaf", head);
   };
   /** @param {string} name @param {Folder} folder @param {boolean} isAlone @returns {Child} */
   const drawFolder = (name, folder, isAlone) => {
@@ -97,13 +95,7 @@ export function codeLine(classes, numbers, sign, text) {
 
 /** A unified diff, or the line that says why there is none. @param {string[]} lines */
 export function diffView(lines) {
-  if (!lines[0]?.startsWith("@@")) {
-    const [, before, after] = /^binary .*: (\d+) bytes -> (\d+) bytes$/.exec(lines[0] ?? "") ?? [];
-    const why = after
-      ? `This file is binary or too large to show. It goes from ${size(Number(before))} to ${size(Number(after))}.`
-      : sentence(lines[0] ?? "no line of text changes");
-    return h("p", "aside-note", why);
-  }
+  if (!lines[0]?.startsWith("@@")) return h("p", "aside-note", sentence(lines[0] ?? "no line of text changes"));
   let [older, newer] = [0, 0];
   return paged("code", lines, 200, (line) => {
     const [sign, text] = [line.charAt(0), line.slice(1)];

@@ -8,11 +8,16 @@ type Child = Node | string | null | undefined | false | Child[];
 /** A page, which is stopped when another takes its place. */
 type Page = (root: HTMLElement, id: string, signal: AbortSignal) => void | Promise<void>;
 
+/** Gives the maker of what a file's row opens to, if it opens. */
+type Opener = (leaf: Leaf) => (() => Child) | false;
+
 interface Leaf {
   path: string;
   op?: Op;
   dir?: boolean;
   note?: string;
+  /** The index by which to ask for its diff. */
+  diff?: number;
   /** Why no grant covers it. */
   guard?: string;
   /** It needs no approval. */
@@ -35,8 +40,15 @@ interface Brief {
   /** Whether any of those is a folder. */
   folders: boolean;
   guarded: number;
-  choices: { key: string; label: string }[];
-  closed: { ending: Ending; reason: string } | null;
+  choices: { key: string; label: string; rules?: string }[];
+  closed: Outcome | null;
+}
+
+interface Outcome {
+  ending: Ending;
+  reason: string;
+  /** Why it was not carried out although it was approved. */
+  failure?: string;
 }
 
 type Ending = "allowed" | "refused" | "expired" | "stopped" | "abandoned" | "elsewhere";
@@ -54,9 +66,10 @@ interface Summary {
   place: string;
   terms: string;
   started: string;
-  state: "running" | "ended" | "died" | "other";
+  state: "running" | "ended" | "died" | "unended" | "other";
   status: number | null;
-  undone: boolean;
+  lastHeard: string | null;
+  undone: "wholly" | "partly" | null;
   records: number;
   skills: Record<string, string>;
   changes: number;
@@ -162,6 +175,8 @@ interface Review {
   digest: string;
   /** The digest that agents are served. */
   approved: string | null;
+  /** Of that approval. */
+  level: string | null;
   label: string;
   files: Leaf[];
   changes: Leaf[];

@@ -9,11 +9,15 @@ use crate::{
 /// One line for a whole session.
 pub fn session(records: &[Record]) -> String {
     let (mut command, mut status, mut undone) = (String::new(), "no status".to_owned(), "");
+    let mut undoing = "";
     for record in records {
         match &record.event {
             Event::SessionStart(start) => command = command_line(start),
             Event::SessionEnd { status: code } => status = format!("status {code}"),
-            Event::SessionUndo { .. } => undone = ", undone",
+            Event::SessionUndo { skipped } if skipped.is_empty() => undoing = ", undone",
+            Event::SessionUndo { .. } => undoing = ", partly undone",
+            // An undo can fail after it was announced.
+            event if matches!(event.stage(), Some(Stage::Executed(_))) => undone = undoing,
             _ => {}
         }
     }

@@ -63,7 +63,7 @@ impl LogId {
         jiff::tz::Offset::UTC.to_timestamp(time).ok()
     }
 
-    pub(super) fn checkpoint_path(&self, home: &Home) -> PathBuf {
+    pub fn checkpoint_path(&self, home: &Home) -> PathBuf {
         home.state.join("checkpoints").join(format!("{self}.json"))
     }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Call, Table};
 use crate::{
     audit::{Cause, RequestId},
+    base::Error,
     model::{Capability, Effect, secrets},
 };
 
@@ -133,6 +134,9 @@ pub trait Broker {
 
     /// Cannot fail: an error, a time-out or an unreadable answer is a denial.
     fn ask(&mut self, question: &Question<'_>) -> Answer;
+
+    /// An approved request, which this broker may have been asked about, was not carried out.
+    fn failed(&mut self, _: &RequestId, _: &Error) {}
 }
 
 /// Stands where a person would, for the brokers that ask none.

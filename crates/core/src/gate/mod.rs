@@ -31,7 +31,7 @@ pub use evaluate::{Answers, Approver, Evaluation, evaluate};
 pub use flow::{Flow, LabelledSource};
 pub use grant::{Grant, OpenRequest, Ticket};
 pub use matcher::{Matcher, Places};
-pub use overseer::{Overseer, Subject};
+pub use overseer::{IsWithdrawn, Overseer, Subject};
 pub use owners::Owners;
 pub use proposal::{Commit, Connect, Delegate, Host, Proposal, Spawn};
 pub use protected::is_under;
@@ -43,8 +43,8 @@ pub use table::Table;
 
 use crate::{
     admitted::Admitted,
-    audit::{Event, Log, Request, Ruling, Verdict},
-    base::{Result, home::Home},
+    audit::{Event, Log, Request, RequestId, Ruling, Verdict},
+    base::{Error, Result, home::Home},
     model::{AgentFiles, Effect, Effects, Kind, Label, Level, Profile, SkillName, secrets},
     trust::Revocations,
 };
@@ -144,6 +144,11 @@ impl Gate {
     /// A new command may ask again about a host that was refused.
     pub fn forget_refusals(&mut self) {
         self.answers.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
+    }
+
+    /// Tells the broker that an approved request was not carried out.
+    pub fn report_failure(&mut self, request: &RequestId, error: &Error) {
+        self.broker.failed(request, error);
     }
 
     pub fn tally(&self) -> Tally {
@@ -260,7 +265,7 @@ impl Gate {
                 log.seal()?;
                 let redacted = |index, effect: &Effect| {
                     let text = diff.map(|diff| diff(index, effect)).unwrap_or_default().join("\n");
-                    secrets::redact(&text).lines().map(str::to_owned).collect()
+                    secrets::redact(&text).split_terminator('\n').map(str::to_owned).collect()
                 };
                 let answer = self.broker.ask(&Question {
                     id: ticket.id(),

@@ -1,9 +1,6 @@
 //! A second authority beside the gate, such as a fleet's Guardian. The stricter verdict holds.
 
-use std::{
-    path::Path,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::path::Path;
 
 use super::{Call, Places};
 use crate::{
@@ -12,6 +9,9 @@ use crate::{
     base::Result,
     model::{Digest, Hash, Manifest, SkillName},
 };
+
+/// Says whether the request that is being decided has lost its caller.
+pub type IsWithdrawn = Box<dyn Fn() -> bool + Send>;
 
 /// An admitted skill.
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +39,8 @@ impl<'a> From<&'a Admitted> for Subject<'a> {
 
 /// Each `Err(String)` is a denial, with its reason. Whatever goes wrong must be one.
 pub trait Overseer: Send {
-    /// Before any skill is read. `stop` is set when the session is told to end.
-    fn start(&mut self, places: &Places, stop: Arc<AtomicBool>, log: &mut Log) -> Result<()>;
+    /// Before any skill is read.
+    fn start(&mut self, places: &Places, is_withdrawn: IsWithdrawn, log: &mut Log) -> Result<()>;
 
     /// A denied skill is hidden.
     fn register(&mut self, skill: Subject<'_>, log: &mut Log) -> Result<(), String>;

@@ -6,7 +6,7 @@ use super::{Ledger, history::Summary};
 use crate::{
     base::{Error, Result, files},
     model::{Digest, Manifest, SkillName},
-    skill::{Tree, is_all_in_digest},
+    skill::{SkillDir, Tree, is_all_in_digest},
     trust::{Refusal, Signed, Trust, Verified},
 };
 
@@ -24,11 +24,12 @@ impl Ledger {
         files::children(&self.dir.join("skills")).iter().filter_map(|dir| name(dir)).collect()
     }
 
-    /// What every readable manifest under a name claims, the newest first. It proves nothing.
-    pub fn manifests(&self, name: &SkillName) -> Vec<Manifest> {
-        let Ok(history) = self.load_history(name) else { return Vec::new() };
+    /// What each readable manifest that was accepted in this folder claims, the latest first. It
+    /// proves nothing. Those of another skill with the same name are left out.
+    pub fn manifests(&self, skill: &SkillDir) -> Vec<Manifest> {
+        let Ok(history) = self.load_history(&skill.name) else { return Vec::new() };
         let read = |(number, _)| Some(history.signed(number).ok()?.claim().clone());
-        history.entries().filter_map(read).collect()
+        history.at(&skill.path).filter_map(read).collect()
     }
 
     /// Every approval under a name, with what the trust root now makes of it. The one that counts

@@ -1,6 +1,6 @@
 //! A change to one path.
 
-use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
+use std::{borrow::Cow, fmt, mem::discriminant, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,33 @@ pub enum Node {
 impl Node {
     pub fn is_dir(&self) -> bool {
         matches!(self, Self::Dir { .. })
+    }
+
+    fn mode(&self) -> Option<Mode> {
+        match self {
+            Self::File { mode, .. } | Self::Dir { mode } | Self::Special { mode } => Some(*mode),
+            Self::Symlink { .. } => None,
+        }
+    }
+
+    /// A file or folder with the mode that the usual umasks give.
+    fn is_plain(&self) -> bool {
+        matches!(
+            self,
+            Self::File { mode: Mode(0o644 | 0o664), .. } | Self::Dir { mode: Mode(0o755 | 0o775) }
+        )
+    }
+
+    fn in_words(&self) -> String {
+        let noun = match self {
+            Self::File { mode, .. } if mode.0 & 0o111 != 0 => "an executable file",
+            Self::File { .. } => "a file",
+            Self::Dir { .. } => "a folder",
+            Self::Special { .. } => "a FIFO, socket or device",
+            Self::Symlink { target } => return format!("a link to {}", target.display()),
+        };
+        let mode = self.mode().filter(|_| !self.is_plain());
+        mode.map_or(noun.to_owned(), |mode| format!("{noun} with mode {mode}"))
     }
 
     /// The same for two files with the same bytes.
@@ -155,22 +182,49 @@ impl Effect {
         Self { op, path, to: None, before, after }
     }
 
+    pub fn is_dir(&self) -> bool {
+        self.after.as_ref().or(self.before.as_ref()).is_some_and(Node::is_dir)
+    }
+
+    fn changes_type(&self) -> bool {
+        let sides = self.before.as_ref().zip(self.after.as_ref());
+        sides.is_some_and(|(old, new)| discriminant(old) != discriminant(new))
+    }
+
+    /// As a person is shown it. A change of type is a deletion and a creation, since all that was
+    /// there is lost.
+    pub fn parts(&self) -> impl Iterator<Item = Cow<'_, Self>> {
+        let part = |before, after| Some(Cow::Owned(Self::new(self.path.clone(), before, after)));
+        let parts = match self.changes_type() {
+            true => [part(self.before.clone(), None), part(None, self.after.clone())],
+            false => [Some(Cow::Borrowed(self)), None],
+        };
+        parts.into_iter().flatten()
+    }
+
+    /// What the operation, the paths and a diff leave unsaid.
+    pub fn note(&self) -> Option<String> {
+        match (&self.before, &self.after) {
+            (Some(old), Some(new)) if !self.changes_type() && old.mode().is_some() => {
+                let modes = old.mode().zip(new.mode()).filter(|(old, new)| old != new);
+                modes.map(|(old, new)| format!("mode {old} to {new}"))
+            }
+            (Some(old), Some(new)) => {
+                (old != new).then(|| format!("{} replaces {}", new.in_words(), old.in_words()))
+            }
+            // The mode of what is deleted says nothing.
+            (Some(Node::File { .. } | Node::Dir { .. }), None) if self.to.is_none() => None,
+            (Some(old), None) => (!old.is_plain()).then(|| format!("was {}", old.in_words())),
+            (None, new) => new.as_ref().filter(|new| !new.is_plain()).map(Node::in_words),
+        }
+    }
+
     /// The path, with a slash after a folder's, and whatever else the operation needs said.
     pub fn target(&self) -> String {
-        let is_dir = self.after.as_ref().or(self.before.as_ref()).is_some_and(Node::is_dir);
-        let path = format!("{}{}", self.path.display(), if is_dir { "/" } else { "" });
-        match (&self.to, &self.before, &self.after) {
-            (Some(to), ..) => format!("{path} -> {}", to.display()),
-            (_, _, Some(Node::Symlink { target })) => {
-                format!("{path} (link to {})", target.display())
-            }
-            (
-                _,
-                Some(Node::File { mode: old, .. } | Node::Dir { mode: old }),
-                Some(Node::File { mode: new, .. } | Node::Dir { mode: new }),
-            ) if old != new => format!("{path} (mode {old} -> {new})"),
-            _ => path,
-        }
+        let slash = if self.is_dir() { "/" } else { "" };
+        let to = self.to.as_ref().map(|to| format!(" -> {}", to.display())).unwrap_or_default();
+        let note = self.note().map(|note| format!(" ({note})")).unwrap_or_default();
+        format!("{}{slash}{to}{note}", self.path.display())
     }
 }
 

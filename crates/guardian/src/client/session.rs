@@ -3,10 +3,6 @@
 use std::{
     collections::BTreeSet,
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
     thread,
     time::{Duration, Instant},
 };
@@ -19,7 +15,7 @@ use skillrein_core::{
         Error, Result,
         text::{abridge, note},
     },
-    gate::{Call, Overseer, Places, Subject},
+    gate::{Call, IsWithdrawn, Overseer, Places, Subject},
     model::Hash,
 };
 use skillrein_sandbox as sandbox;
@@ -41,7 +37,7 @@ const CALLS_AT_ONCE: usize = 1000;
 pub struct Client {
     channel: Channel,
     evaluated: BTreeSet<String>,
-    stop: Arc<AtomicBool>,
+    is_withdrawn: IsWithdrawn,
     /// The last request got no verdict, so what is only for the record is not waited for.
     is_cut_off: bool,
     status: u8,
@@ -68,8 +64,8 @@ impl Client {
     ) -> Result<Self> {
         let channel =
             Channel::new(HttpClient::new(address.0, roots, wire::TIMEOUT)?, key_id, secret_file)?;
-        let (evaluated, stop) = (BTreeSet::new(), Arc::default());
-        Ok(Self { channel, evaluated, stop, is_cut_off: false, status: 0 })
+        let (evaluated, is_withdrawn) = (BTreeSet::new(), Box::new(|| false));
+        Ok(Self { channel, evaluated, is_withdrawn, is_cut_off: false, status: 0 })
     }
 
     fn send(&mut self, method: &str, payload: &Value) -> Result<ReceivedVerdict> {
@@ -95,7 +91,7 @@ impl Client {
         while verdict.decision == "ask" && Instant::now() < deadline {
             for _ in 0..pause {
                 thread::sleep(Duration::from_millis(50));
-                if self.stop.load(Ordering::Relaxed) {
+                if (self.is_withdrawn)() {
                     return Err(Error::check(
                         "the wait for the Guardian's operators was interrupted",
                     ));
@@ -165,8 +161,8 @@ impl Client {
 }
 
 impl Overseer for Client {
-    fn start(&mut self, places: &Places, stop: Arc<AtomicBool>, log: &mut Log) -> Result<()> {
-        self.stop = stop;
+    fn start(&mut self, places: &Places, is_withdrawn: IsWithdrawn, log: &mut Log) -> Result<()> {
+        self.is_withdrawn = is_withdrawn;
         let mut visible =
             sandbox::SYSTEM.split_whitespace().map(Path::new).chain([&*places.workspace]);
         if visible.any(|folder| self.channel.secret_file.starts_with(folder)) {

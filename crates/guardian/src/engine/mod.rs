@@ -28,6 +28,7 @@ use skillrein_core::{
     base::{Context, Error, Result, text::note},
     model::Hash,
 };
+pub use state::State;
 use tokio::sync::oneshot;
 
 use self::{calls::Tables, context::StepContext, sessions::Sessions};

@@ -4,7 +4,7 @@
 //! an answer serves that very call once. The engine never waits for the webhook either: it hands
 //! the question back undecided, and is given the same step again once that has its answer.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skillrein_core::{
@@ -25,6 +25,8 @@ use crate::{
 };
 
 const MAX_OPEN: usize = 32;
+/// skillrein's own client sends its call again at least every 2 s while it waits.
+const MAX_SILENCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// A question for an operator, as the database and `fleet pending` have it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +43,16 @@ pub struct StoredQuestion {
     /// What the operator who refused it had to say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    /// When skillrein's own client last sent the call. Any other may wait in silence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_sent: Option<Timestamp>,
+}
+
+impl StoredQuestion {
+    /// Its client was killed or suspended, or has taken the call back.
+    pub fn is_abandoned(&self) -> bool {
+        self.last_sent.is_some_and(|sent| Timestamp::now().duration_since(sent) > MAX_SILENCE)
+    }
 }
 
 /// The names that a prompt's fields have here.
@@ -125,7 +137,15 @@ impl StepContext<'_> {
         let (id, state, operator) = (row.text(0)?, row.text(1)?, row.text(3)?);
         let left = row.int(2)? - store::now();
         let verdict = match state {
-            "open" if left > 0 => return Ok(Some(Verdict::ask(id, brief, left / 1_000_000))),
+            "open" if left > 0 => {
+                let mut question: StoredQuestion = row.json(4)?;
+                if let Some(sent) = &mut question.last_sent {
+                    *sent = Timestamp::now();
+                    let sql = "UPDATE questions SET question = $2 WHERE id = $1 AND state = 'open'";
+                    self.db.run(sql, &args![id, &*to_json(&question)?])?;
+                }
+                return Ok(Some(Verdict::ask(id, brief, left / 1_000_000)));
+            }
             "allow" | "always" if left > 0 => Verdict::allow()
                 .noting("approved_by_operator")
                 .because(format!("{operator} allowed it")),
@@ -166,7 +186,8 @@ impl StepContext<'_> {
         };
         let skills = skills.iter().map(|skill| format!("{} {:.19}", skill.name, skill.digest));
         let (skills, asked) = (abridge(skills, 50), Timestamp::now());
-        Ok(StoredQuestion { prompt, skills, asked, table_inputs, refusal: None })
+        let last_sent = call.is_native.then_some(asked);
+        Ok(StoredQuestion { prompt, skills, asked, table_inputs, refusal: None, last_sent })
     }
 }
 

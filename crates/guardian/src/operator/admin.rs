@@ -208,7 +208,10 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result
             let answered = db.first(
                 "UPDATE questions SET state = $2, operator = $3,
                     expires = CASE WHEN expires < $5 THEN $5 ELSE expires END
-                    WHERE id = $1 AND state = 'open' AND expires > $4 RETURNING question",
+                    WHERE id = $1 AND state = 'open' AND expires > $4
+                    AND EXISTS (SELECT 1 FROM sessions
+                        WHERE sessions.session = questions.session AND ended = 0)
+                    RETURNING question",
                 &args![&**question, answer, operator, now, now + MIN_ANSWER_LIFETIME],
             )?;
             let unknown = || {
@@ -217,6 +220,12 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result
                 Error::check(message).help("`skillrein fleet pending` lists the open ones")
             };
             let mut stored: StoredQuestion = answered.ok_or_else(unknown)?.json(0)?;
+            if stored.is_abandoned() {
+                return Err(Error::check(format!(
+                    "its client no longer waits for question {question}"
+                ))
+                .help("`skillrein fleet pending` lists the open ones"));
+            }
             let is_lasting = *allow && *lasting;
             if is_lasting && stored.table_inputs.is_none() {
                 return Err(Error::input("that call can only be allowed once"));

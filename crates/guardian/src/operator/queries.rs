@@ -1,6 +1,6 @@
 //! Reading the database for an operator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 
 use serde_json::{Value, json};
 use skillrein_core::{
@@ -9,8 +9,8 @@ use skillrein_core::{
 };
 
 use super::report::{
-    ChainPage, ChainStep, LodgedCheckpoint, OpenQuestion, Operation, Pending, Session, Skill,
-    SkillInSession,
+    ChainPage, ChainStep, ListedSession, LodgedCheckpoint, OpenQuestion, Operation, Pending,
+    Session, Skill, SkillInSession,
 };
 use crate::{
     engine,
@@ -34,11 +34,25 @@ fn session(row: &Row) -> Result<Session> {
     })
 }
 
-pub fn sessions(db: &mut Db, all: bool) -> Result<Vec<Session>> {
-    let sql =
-        "SELECT id, client, agent, entries, last, ended FROM sessions JOIN heads USING (session)
-        WHERE ended = 0 OR $1 = 1 ORDER BY last";
-    db.query(sql, &args![i64::from(all)])?.iter().map(session).collect()
+pub fn sessions(db: &mut Db, all: bool) -> Result<Vec<ListedSession>> {
+    let sql = "SELECT id, client, agent, entries, last, ended, session, state
+        FROM sessions JOIN heads USING (session) WHERE ended = 0 OR $1 = 1 ORDER BY last";
+    let (mut listed, mut levels) = (Vec::new(), BTreeMap::new());
+    for row in db.query(sql, &args![i64::from(all)])? {
+        let (inputs, mut skills) = (row.json::<engine::State>(7)?.table_inputs, BTreeMap::new());
+        for held in inputs.skills {
+            let level = match levels.entry((held.name.to_string(), held.digest.clone())) {
+                btree_map::Entry::Occupied(known) => *known.get(),
+                btree_map::Entry::Vacant(slot) => {
+                    *slot.insert(RegistryEntry::read(db, &held.name, &held.digest)?.level())
+                }
+            };
+            skills.insert(held.name.to_string(), level);
+        }
+        let (started, workspace) = (timestamp(row.int(6)?), inputs.workspace);
+        listed.push(ListedSession { session: session(&row)?, started, workspace, skills });
+    }
+    Ok(listed)
 }
 
 /// `skill` is a digest or a name. Without `all`, only where it is loaded now.
@@ -114,7 +128,10 @@ pub fn questions(db: &mut Db) -> Result<Vec<OpenQuestion>> {
         let (id, expires, question) = (row.parse(6)?, timestamp(row.int(7)?), row.json(8)?);
         Ok(OpenQuestion { id, expires, question, session: session(row)? })
     };
-    db.query(sql, &args![store::now()])?.iter().map(read).collect()
+    let mut open =
+        db.query(sql, &args![store::now()])?.iter().map(read).collect::<Result<Vec<_>>>()?;
+    open.retain(|open| !open.question.is_abandoned());
+    Ok(open)
 }
 
 pub fn pending(db: &mut Db) -> Result<Pending> {

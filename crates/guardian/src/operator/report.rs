@@ -1,11 +1,13 @@
 //! What a Guardian tells its operators. `fleet --json` prints these as they are.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result},
-    model::Hash,
+    model::{Hash, Level},
 };
 
 pub use crate::engine::StoredQuestion;
@@ -34,6 +36,18 @@ pub struct Session {
     pub steps: i64,
     pub last_seen: Timestamp,
     pub ended: bool,
+}
+
+/// A session, with what tells it from the others.
+#[derive(Serialize, Deserialize)]
+pub struct ListedSession {
+    #[serde(flatten)]
+    pub session: Session,
+    pub started: Timestamp,
+    /// If its client said where it works.
+    pub workspace: Option<PathBuf>,
+    /// All that it ever loaded, at the levels that they have now.
+    pub skills: BTreeMap<String, Level>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! The ways of saying yes to a question.
 
-use std::{io, path::Path};
+use std::{fmt, io, path::Path};
 
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
@@ -10,7 +10,7 @@ use skillrein_core::{
         format, home,
     },
     gate::{Call, Guard, Places, Question, Target, suggest_grants},
-    model::{Capability, Level, PolicyFile, Rule, RuleEffect, SkillName},
+    model::{Capability, Kind, Level, PolicyFile, Rule, RuleEffect, SkillName},
 };
 
 /// The public package registries. An install needs several, so they are offered together.
@@ -28,20 +28,31 @@ const REGISTRIES: [&str; 8] = [
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Choice {
     pub key: String,
+    /// In plain words.
     pub label: String,
+    /// The capabilities that it allows, as a policy would spell them.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub rules: String,
 }
 
 impl Choice {
     pub fn new(key: &str, label: impl Into<String>) -> Self {
-        Self { key: key.to_owned(), label: label.into() }
+        Self { key: key.to_owned(), label: label.into(), rules: String::new() }
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let colon = if self.rules.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", self.label, self.rules)
     }
 }
 
 /// What taking a choice allows.
 pub enum Extent {
     Once,
-    /// These too, for the session. The text says what they are.
-    Also(String, Vec<Capability>),
+    /// These too, for the session.
+    Also(Vec<Capability>),
     /// This very command line, for the session.
     SameCommand,
     /// These as rules of the policy, for one skill or for all.
@@ -67,7 +78,9 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
             .iter()
             .all(|call| matchers.iter().any(|matcher| table.is_answered_by(matcher, call)));
         if covers {
-            choices.push((Choice::new(key, format!("allow {what}")), Extent::Also(what, grants)));
+            let choice =
+                Choice { rules: listed(&grants), ..Choice::new(key, format!("allow {what}")) };
+            choices.push((choice, Extent::Also(grants)));
         }
         covers
     };
@@ -87,7 +100,7 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
         // A host that is allowed once stays allowed.
         if !open.iter().all(|call| matches!(call.target, Target::Endpoint(_))) {
             let key = if has_edits { "f" } else { "s" };
-            add_if_covering(key, format!("{} for this session", listed(&narrow)), narrow);
+            add_if_covering(key, format!("{} for this session", in_words(&narrow)), narrow);
         }
     }
 
@@ -98,8 +111,9 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
     if !rules.is_empty() && skills.len() <= 1 && table.level() != Some(Level::Unverified) {
         let skill = skills.into_iter().next();
         let whom = skill.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
-        let label = format!("always allow{whom}: {}", listed(&rules));
-        choices.push((Choice::new("a", label), Extent::Save(rules, skill)));
+        let label = format!("always allow {}{whom}", in_words(&rules));
+        let choice = Choice { rules: listed(&rules), ..Choice::new("a", label) };
+        choices.push((choice, Extent::Save(rules, skill)));
     }
     choices
 }
@@ -122,6 +136,30 @@ fn parsed(texts: impl IntoIterator<Item = String>) -> Vec<Capability> {
 
 fn listed(capabilities: &[Capability]) -> String {
     Vec::from_iter(capabilities.iter().map(Capability::to_string)).join(", ")
+}
+
+fn in_words(capabilities: &[Capability]) -> String {
+    let phrase = |capability: &Capability| {
+        let doing = match capability.kind() {
+            Kind::FsRead => "reading",
+            Kind::FsWriteRev => "creating",
+            Kind::FsWriteIrrev => "changing or deleting",
+            Kind::NetEgress => "connecting to",
+            Kind::SpawnProc => "running",
+            Kind::ToolInvoke => "using",
+            Kind::Publish => "publishing to",
+            Kind::Pay => "paying",
+            Kind::MutateSchema => "changing the schema of",
+        };
+        let rule = capability.to_string();
+        let scope =
+            rule.split_once('(').and_then(|(_, rest)| rest.strip_suffix(')')).unwrap_or(&rule);
+        match scope.strip_suffix("**") {
+            Some(folder) if folder.ends_with('/') => format!("{doing} anything in {folder}"),
+            _ => format!("{doing} {scope}"),
+        }
+    };
+    Vec::from_iter(capabilities.iter().map(phrase)).join(", ")
 }
 
 /// Appends, so that the person's comments and layout survive.

@@ -12,14 +12,22 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use skillrein_core::base::{Context, Error, Result, files, format, home::Home};
+use skillrein_sandbox as sandbox;
+use tempfile::NamedTempFile;
 
-use super::PendingQuestion;
+use super::{Dialog, PendingQuestion};
 
 /// What no open question owns is cleared away at this age.
 const LEFTOVERS_KEPT: Duration = Duration::from_secs(600);
+const ANSWER: &str = "answer";
 const OUTCOME: &str = "outcome";
 const DIFFS: &str = "diffs";
+/// After a terminal's session id: a question there closed before it was answered.
+const MISSED: &str = "missed";
+/// For this long afterwards, what is typed there may be meant for that question.
+const MISSED_MATTERS: Duration = Duration::from_secs(10);
 const DIFF_TIMEOUT: Duration = Duration::from_secs(5);
+const OUTCOME_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The file `ID.answer`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,20 +42,29 @@ pub struct Reply {
 }
 
 /// The file `ID.outcome`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub ending: Ending,
     /// As the log has it.
     pub reason: String,
+    /// Why it was not carried out although it was approved. This may be added later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+impl Outcome {
+    pub fn new(ending: Ending, reason: impl Into<String>) -> Self {
+        Self { ending, reason: reason.into(), failure: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ending {
     Allowed,
     Refused,
     Expired,
-    /// Its session was told to stop.
+    /// Its session was told to stop, or its caller gave up.
     Stopped,
     /// Its session died.
     Abandoned,
@@ -89,6 +106,8 @@ impl Inbox {
     pub(super) fn post(&self, question: &PendingQuestion) -> Result<Posted> {
         files::private_dir(&self.0)?;
         let path = self.0.join(&question.id).with_extension("json");
+        // Left by an earlier question that drew the same id.
+        let _ = fs::remove_file(answer_path(&path));
         let held = write_new(&path, question).at("write", &path)?;
         // Clears leftovers even where nobody ever reads the inbox.
         self.posted();
@@ -100,14 +119,14 @@ impl Inbox {
     pub fn posted(&self) -> Vec<String> {
         let mut ids = Vec::new();
         for path in files::children(&self.0) {
-            let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
             match path.extension().and_then(|extension| extension.to_str()) {
                 Some("json") if is_held(&path) => {
                     ids.extend(path.file_stem().map(|id| id.to_string_lossy().into_owned()));
                 }
                 Some("json") => withdraw(&path),
-                Some(OUTCOME | DIFFS)
-                    if age() > Some(LEFTOVERS_KEPT) && !path.with_extension("json").exists() =>
+                Some(ANSWER | OUTCOME | DIFFS | MISSED)
+                    if age(&path) > Some(LEFTOVERS_KEPT)
+                        && !path.with_extension("json").exists() =>
                 {
                     let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
                 }
@@ -125,8 +144,8 @@ impl Inbox {
     /// The open questions, the most urgent first.
     pub fn open_questions(&self) -> Result<Vec<PendingQuestion>> {
         let mut open = Vec::new();
-        for id in self.posted().iter().filter(|id| self.is_open(id)) {
-            open.extend(self.question(id)?);
+        for id in self.posted() {
+            open.extend(self.question(&id)?.filter(|question| self.is_open(question)));
         }
         open.sort_by_key(|question| question.expires);
         Ok(open)
@@ -135,6 +154,41 @@ impl Inbox {
     /// How a question that was `posted` a moment ago ended. A session that dies leaves no word.
     pub fn outcome(&self, id: &str) -> Option<Outcome> {
         read(&self.0.join(id).with_extension(OUTCOME)).ok()
+    }
+
+    /// For a question that was just answered. A session that is suspended takes no answer.
+    pub fn await_outcome(&self, id: &str) -> Option<Outcome> {
+        let start = Instant::now();
+        while is_held(&self.0.join(id).with_extension("json")) && start.elapsed() < OUTCOME_TIMEOUT
+        {
+            thread::sleep(Duration::from_millis(5));
+        }
+        self.outcome(id)
+    }
+
+    /// Leaves word for the consoles that show the question.
+    pub(super) fn set_outcome(&self, id: &str, outcome: &Outcome) {
+        if let Ok(file) = temporary(&self.0, outcome) {
+            let _ = file.persist(self.0.join(id).with_extension(OUTCOME));
+        }
+    }
+
+    /// Puts a question on this process's terminal. The last one there may have been another
+    /// process's, as in a script, so the inbox remembers whether that was missed.
+    pub fn put(
+        &self,
+        dialog: &mut dyn Dialog,
+        question: &PendingQuestion,
+        is_over: &dyn Fn() -> bool,
+    ) -> io::Result<Option<Reply>> {
+        let missed = self.0.join(format!("{}.{MISSED}", sandbox::session_id()));
+        let follows_missed = age(&missed).is_some_and(|age| age < MISSED_MATTERS);
+        let reply = dialog.converse(question, follows_missed, is_over)?;
+        match reply {
+            Some(_) => drop(fs::remove_file(missed)),
+            None => fs::write(missed, &question.id)?,
+        }
+        Ok(reply)
     }
 
     /// `index` counts through the question's changes and then its settled effects. Only the session
@@ -151,7 +205,7 @@ impl Inbox {
         files::private_dir(files::parent(&request))?;
         files::write_unsynced(&request, "")?;
         let start = Instant::now();
-        while self.is_open(&question.id) && start.elapsed() < DIFF_TIMEOUT {
+        while self.is_open(question) && start.elapsed() < DIFF_TIMEOUT {
             if let Ok(lines) = read(&request.with_extension("json")) {
                 return Ok(lines);
             }
@@ -160,21 +214,21 @@ impl Inbox {
         Err(Error::check("its session did not send this diff: it is suspended, or has moved on"))
     }
 
-    pub fn is_open(&self, id: &str) -> bool {
-        let path = self.0.join(id).with_extension("json");
-        id.bytes().all(|byte| byte.is_ascii_hexdigit())
-            && is_held(&path)
-            && !answer_path(&path).exists()
+    /// A session that is suspended cannot close its question, so the time counts here too.
+    pub fn is_open(&self, question: &PendingQuestion) -> bool {
+        let path = self.0.join(&question.id).with_extension("json");
+        !question.has_expired() && is_held(&path) && !answer_path(&path).exists()
     }
 
     /// The first answer from any channel wins.
-    pub fn answer(&self, id: &str, reply: &Reply) -> Result<()> {
+    pub fn answer(&self, question: &PendingQuestion, reply: &Reply) -> Result<()> {
+        let id = &question.id;
         let closed = || {
             Error::check(format!("question {id} is not open: it was answered, or has expired"))
                 .help("`skillrein pending` lists the open ones")
         };
         let path = self.0.join(id).with_extension("json");
-        if !self.is_open(id) {
+        if !self.is_open(question) {
             return Err(closed());
         }
         match write_new(&answer_path(&path), reply) {
@@ -208,11 +262,6 @@ impl Posted {
             }
         }
     }
-
-    /// Withdraws the question, and leaves word for the consoles that show it.
-    pub(super) fn end(self, outcome: &Outcome) {
-        let _ = write_new(&self.path.with_extension(OUTCOME), outcome);
-    }
 }
 
 impl Drop for Posted {
@@ -222,16 +271,20 @@ impl Drop for Posted {
 }
 
 fn answer_path(question: &Path) -> PathBuf {
-    question.with_extension("answer")
+    question.with_extension(ANSWER)
 }
 
 fn is_held(question: &Path) -> bool {
     File::open(question).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
+fn age(path: &Path) -> Option<Duration> {
+    Some(path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+}
+
+/// The answer stays, so that one which is sent at this moment cannot pass for the first.
 fn withdraw(question: &Path) {
     let _ = fs::remove_file(question);
-    let _ = fs::remove_file(answer_path(question));
     let _ = fs::remove_dir_all(question.with_extension(DIFFS));
 }
 
@@ -239,10 +292,14 @@ fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 
+fn temporary(folder: &Path, value: &impl Serialize) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec(value)?).map(|()| file)
+}
+
 /// The file appears whole and locked, or not at all.
 fn write_new(path: &Path, value: &impl Serialize) -> io::Result<File> {
-    let mut file = tempfile::NamedTempFile::new_in(files::parent(path))?;
-    file.write_all(&serde_json::to_vec(value)?)?;
+    let file = temporary(files::parent(path), value)?;
     file.as_file().lock()?;
     Ok(file.persist_noclobber(path)?)
 }

@@ -11,13 +11,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use skillrein_core::gate::{Answer, Broker, Question};
+use skillrein_core::{
+    audit::RequestId,
+    base::Error,
+    gate::{Answer, Broker, Question},
+};
 
 use super::{
-    Ending, Inbox, Outcome, PendingQuestion, Reply,
+    Choice, Ending, Inbox, Outcome, PendingQuestion, Reply,
     choices::{self, Extent},
     question::diff_at,
 };
+use crate::session::withdrawal::Withdrawal;
+
+/// What a dialog shows in place of a question that `follows_missed`, until Enter is pressed.
+pub(super) const MISSED_NOTICE: &str =
+    "The last question closed before you answered it here. Press Enter to see the next one.";
 
 /// Somewhere to put a question to the person.
 pub trait Screen: Send {
@@ -27,15 +36,17 @@ pub trait Screen: Send {
 
 /// A screen, taken over for one question.
 pub trait Dialog {
-    /// Shows the question, and reads the person's answer. `None` if `is_over` said so first.
+    /// Shows the question, and reads the person's answer. `None` if `is_over` said so first. If it
+    /// `follows_missed`, the first line that is typed may be meant for the question before it.
     fn converse(
         &mut self,
         question: &PendingQuestion,
+        follows_missed: bool,
         is_over: &dyn Fn() -> bool,
     ) -> io::Result<Option<Reply>>;
 }
 
-pub struct Person {
+pub(crate) struct Person {
     pub screen: Option<Box<dyn Screen>>,
     pub inbox: Inbox,
     /// Wait for the inbox although nobody is known to be watching it.
@@ -48,6 +59,9 @@ pub struct Person {
     pub is_lasting: bool,
     /// Set when skillrein is told to stop, which denies an open question.
     pub stop: Arc<AtomicBool>,
+    pub withdrawal: Withdrawal,
+    /// The request, its question's id, and what the consoles were told.
+    pub last_approved: Option<(RequestId, String, Outcome)>,
 }
 
 impl Broker for Person {
@@ -61,13 +75,24 @@ impl Broker for Person {
             let reason = "it was not granted, and there is no terminal to ask on".to_owned();
             return Answer::Unasked { reason };
         }
+        if self.withdrawal.has_happened() {
+            let reason = "it was not granted, and its caller no longer waits for it".to_owned();
+            return Answer::Unasked { reason };
+        }
         self.converse(dialog, question).unwrap_or_else(|e| deny(&format!("asking failed: {e}")))
+    }
+
+    fn failed(&mut self, request: &RequestId, error: &Error) {
+        if let Some((_, id, outcome)) = self.last_approved.take_if(|(last, ..)| last == request) {
+            let lines = [std::slice::from_ref(&error.message), &error.details].concat();
+            self.inbox.set_outcome(&id, &Outcome { failure: Some(lines.join("\n")), ..outcome });
+        }
     }
 }
 
 impl Person {
     fn converse(
-        &self,
+        &mut self,
         mut dialog: Option<Box<dyn Dialog>>,
         question: &Question<'_>,
     ) -> io::Result<Answer> {
@@ -78,13 +103,12 @@ impl Person {
             PendingQuestion::new(question, id, self.session.clone(), self.timeout, choices);
         let posted = self.inbox.post(&pending).map_err(io::Error::other)?;
         let start = Instant::now();
-        let is_stopped = || self.stop.load(Ordering::Relaxed);
         let is_over = || {
             posted.send_diffs(|index| diff_at(question, index));
-            start.elapsed() >= self.timeout || is_stopped() || posted.is_answered()
+            self.lapse(&pending, start).is_some() || posted.is_answered()
         };
         let own = match &mut dialog {
-            Some(dialog) => dialog.converse(&pending, &is_over)?,
+            Some(dialog) => self.inbox.put(&mut **dialog, &pending, &is_over)?,
             None => {
                 while !is_over() {
                     thread::sleep(Duration::from_millis(20));
@@ -92,40 +116,67 @@ impl Person {
                 None
             }
         };
-        let is_unanswered = own.is_none() && !posted.is_answered();
         let Reply { choice, reason, by } = posted.close(own.unwrap_or_default())?;
         let who = by.as_deref().unwrap_or("the person");
         let chosen = offered.into_iter().find(|(offered, _)| choice.as_ref() == Some(&offered.key));
-        let (answer, if_denied) = match (chosen, reason) {
-            (Some((_, extent)), _) => (self.accept(extent, who), Ending::Refused),
-            (None, Some(reason)) => (deny(&format!("{who} refused: {reason}")), Ending::Refused),
-            _ if !is_unanswered || by.is_some() => {
-                (deny(&format!("{who} refused")), Ending::Refused)
+        let denied = |outcome: Outcome| (deny(&outcome.reason), outcome);
+        // Looked at again, since this process may have been suspended while the answer came.
+        let (answer, outcome) = match (self.lapse(&pending, start), chosen) {
+            (Some(lapse), _) => denied(lapse),
+            (None, Some((choice, extent))) => {
+                self.accept(&choice, extent, who).unwrap_or_else(denied)
             }
-            _ if is_stopped() => (deny("skillrein was told to stop"), Ending::Stopped),
-            _ => (deny("nobody answered in time"), Ending::Expired),
+            (None, None) => {
+                let why = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                denied(Outcome::new(Ending::Refused, format!("{who} refused{why}")))
+            }
         };
-        let (ending, reason) = match &answer {
-            Answer::Approve { reason, .. } => (Ending::Allowed, reason),
-            Answer::Deny { reason } | Answer::Unasked { reason } => (if_denied, reason),
-        };
-        posted.end(&Outcome { ending, reason: reason.clone() });
+        self.inbox.set_outcome(&pending.id, &outcome);
+        self.last_approved =
+            (outcome.ending == Ending::Allowed).then(|| (question.id.clone(), pending.id, outcome));
         Ok(answer)
     }
 
-    fn accept(&self, extent: Extent, who: &str) -> Answer {
+    /// Why no answer counts any more. `Instant` stands still while the machine sleeps, and the
+    /// question's own time can be set back, so either ends it.
+    fn lapse(&self, question: &PendingQuestion, asked: Instant) -> Option<Outcome> {
+        if self.stop.load(Ordering::Relaxed) {
+            Some(Outcome::new(Ending::Stopped, "skillrein was told to stop"))
+        } else if self.withdrawal.has_happened() {
+            Some(Outcome::new(Ending::Stopped, "it was interrupted, or its caller has gone"))
+        } else {
+            let is_late = asked.elapsed() >= self.timeout || question.has_expired();
+            is_late.then(|| Outcome::new(Ending::Expired, "nobody answered in time"))
+        }
+    }
+
+    fn accept(
+        &self,
+        choice: &Choice,
+        extent: Extent,
+        who: &str,
+    ) -> Result<(Answer, Outcome), Outcome> {
         let (reason, also, repeats) = match extent {
             Extent::Once => (format!("{who} allowed it"), Vec::new(), false),
-            Extent::Also(what, also) => (format!("{who} allowed {what}"), also, false),
+            Extent::Also(also) => {
+                (choice.to_string().replacen("allow", &format!("{who} allowed"), 1), also, false)
+            }
             Extent::SameCommand => {
                 (format!("{who} allowed this command for the session"), Vec::new(), true)
             }
-            Extent::Save(also, skill) => match choices::save(&self.policy_file, &also, skill) {
-                Ok(()) => (format!("{who} saved a rule"), also, false),
-                Err(error) => return deny(&format!("the rule was not saved: {error}")),
-            },
+            Extent::Save(also, skill) => {
+                choices::save(&self.policy_file, &also, skill).map_err(|error| {
+                    let reason = format!("the rule was not saved: {error}");
+                    Outcome {
+                        failure: Some(reason.clone()),
+                        ..Outcome::new(Ending::Refused, reason)
+                    }
+                })?;
+                (format!("{who} saved a rule"), also, false)
+            }
         };
-        Answer::Approve { reason, also, repeats }
+        let outcome = Outcome::new(Ending::Allowed, &reason);
+        Ok((Answer::Approve { reason, also, repeats }, outcome))
     }
 }
 

@@ -8,7 +8,6 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use similar::TextDiff;
 use skillrein_core::{
     base::{
         format::{Format, Stored},
@@ -19,6 +18,7 @@ use skillrein_core::{
 };
 
 use super::{Choice, Reply};
+use crate::diff::mark_spaces;
 
 /// So that a question fits on one screen; the diff lists everything.
 const PATHS_PER_GROUP: usize = 6;
@@ -129,7 +129,7 @@ impl PendingQuestion {
 
     /// `more` goes on the line of the plain yes and no.
     pub(super) fn choice_lines(&self, more: &str) -> Vec<String> {
-        let line = |Choice { key, label }: &Choice| format!("  [{key}] {label}");
+        let line = |choice: &Choice| format!("  [{}] {choice}", choice.key);
         let mut lines = vec![format!("  [y] allow   [n] refuse{more}")];
         lines.extend(self.choices.iter().skip(1).map(line));
         lines
@@ -138,9 +138,15 @@ impl PendingQuestion {
     pub fn diff(&self) -> Vec<String> {
         let lines = |Change { effect, diff, .. }: &Change| {
             let omitted = || vec!["the diffs before this one left no room for it".to_owned()];
-            [format!("=== {effect}")].into_iter().chain(diff.clone().unwrap_or_else(omitted))
+            let lines = diff.clone().unwrap_or_else(omitted).into_iter();
+            [format!("=== {effect}")].into_iter().chain(lines.map(|line| mark_spaces(&line)))
         };
-        self.changes.iter().flat_map(lines).collect()
+        let settled = self.settled.iter().map(|effect| format!("=== needs no approval: {effect}"));
+        self.changes.iter().flat_map(lines).chain(settled).collect()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires <= Timestamp::now()
     }
 
     pub fn seconds_left(&self) -> u64 {
@@ -176,16 +182,17 @@ fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
     );
     let installed =
         BTreeSet::from_iter(open.iter().filter_map(|(call, effect)| installed_into(call, effect)));
-    let (mut groups, mut installs) =
-        (BTreeMap::<_, Vec<&Effect>>::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut groups, mut installs) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     for (call, effect) in open {
         let is_part = matches!(call.guard, Guard::None | Guard::Code | Guard::Install);
         match installed.iter().find(|folder| is_part && effect.path.starts_with(folder)) {
             Some(folder) => installs.entry(folder).or_default().push((call, effect)),
             None => {
                 // Guarded effects come first, and no number of ordinary ones can crowd them out.
-                let group = (!call.guard.is_guarded(), call.guard.remark(), effect.op);
-                groups.entry(group).or_default().push(effect);
+                for part in effect.parts() {
+                    let group = (!call.guard.is_guarded(), call.guard.remark(), part.op);
+                    groups.entry(group).or_default().push(part);
+                }
             }
         }
     }
@@ -283,10 +290,4 @@ fn changes(question: &Question<'_>, open: &[usize]) -> Vec<Change> {
         Some(Change { effect: effect.clone(), guarded: guard.is_guarded(), guard: why, diff })
     };
     open.iter().filter_map(change).collect()
-}
-
-/// A unified diff, without line ends.
-pub fn diff_lines(old: &str, new: &str) -> Vec<String> {
-    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
-    diff.unified_diff().to_string().lines().map(|line| line.replace('\t', "    ")).collect()
 }

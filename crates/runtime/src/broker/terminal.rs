@@ -16,7 +16,7 @@ use rustix::{
 };
 use skillrein_core::base::text;
 
-use super::{Dialog, PendingQuestion, Reply, Screen};
+use super::{Dialog, PendingQuestion, Reply, Screen, person::MISSED_NOTICE};
 
 const CTRL_C: u8 = 3;
 /// Ends any escape sequence that the command left unfinished, and undoes what it could have set
@@ -36,8 +36,12 @@ impl Dialog for Tty {
     fn converse(
         &mut self,
         question: &PendingQuestion,
+        follows_missed: bool,
         is_over: &dyn Fn() -> bool,
     ) -> io::Result<Option<Reply>> {
+        if follows_missed && self.ask(&format!("{MISSED_NOTICE} "), is_over)?.is_none() {
+            return Ok(None);
+        }
         loop {
             self.show(&question.lines())?;
             match self.ask(

@@ -1,6 +1,6 @@
 //! Bringing skills into a session, and making them active.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use skillrein_core::{
     admitted::{Admitted, Candidate},
@@ -19,7 +19,9 @@ use super::Session;
 pub fn start_overseer(session: &mut Session<'_>) -> Result<()> {
     match &mut session.gate.overseer {
         Some(overseer) => {
-            overseer.start(&session.boot.setup.places, Arc::clone(&session.stop), &mut session.log)
+            let (stop, withdrawal) = (Arc::clone(&session.stop), session.withdrawal.clone());
+            let is_withdrawn = move || stop.load(Ordering::Relaxed) || withdrawal.has_happened();
+            overseer.start(&session.boot.setup.places, Box::new(is_withdrawn), &mut session.log)
         }
         None => Ok(()),
     }

@@ -39,6 +39,7 @@ impl DelegatedWrite {
         match write.keep_old_files(origins) {
             Ok(()) => Ok(write),
             Err(error) => {
+                session.gate.report_failure(write.id(), &error);
                 write.request.failed(&mut session.log, &error.message)?;
                 files::remove_tree(&write.old).and(Err(error))
             }

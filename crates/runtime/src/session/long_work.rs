@@ -10,15 +10,16 @@ use std::{
 
 use skillrein_core::base::progress::{self, IsStopped};
 
-use super::Session;
+use super::{IsCancelled, Session, withdrawal::has_risen};
 
-/// Whoever waits for a command.
+/// Whoever waits for a command, or for the verdict on a tool's call.
 #[derive(Default)]
 pub struct Waiter {
     /// The command's standard error.
     pub output: Option<File>,
     /// How often they have interrupted it, apart from the session's own signals.
     pub interrupts: Arc<AtomicU64>,
+    pub is_cancelled: Option<IsCancelled>,
 }
 
 /// A `progress::task` that is about to begin.
@@ -30,12 +31,13 @@ pub struct LongWork {
 impl LongWork {
     /// An interrupt from before now was meant for the command.
     pub fn new(session: &Session<'_>, waiter: &Waiter) -> Self {
-        let counters = [Arc::clone(&session.interrupts), Arc::clone(&waiter.interrupts)];
-        let count = move || counters.iter().map(|counter| counter.load(Relaxed)).sum::<u64>();
-        let (stop, before) = (Arc::clone(&session.stop), count());
+        let interrupts = [&session.interrupts, &waiter.interrupts].map(has_risen);
+        let stop = Arc::clone(&session.stop);
         Self {
             output: waiter.output.as_ref().and_then(|output| output.try_clone().ok()),
-            is_stopped: Box::new(move || stop.load(Relaxed) || count() != before),
+            is_stopped: Box::new(move || {
+                stop.load(Relaxed) || interrupts.iter().any(|came| came())
+            }),
         }
     }
 

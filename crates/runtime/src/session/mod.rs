@@ -17,6 +17,7 @@ pub(crate) mod secret_files;
 pub(crate) mod transaction;
 pub(crate) mod unconfined;
 mod undo;
+pub(crate) mod withdrawal;
 
 use std::{
     ffi::OsString,
@@ -39,8 +40,9 @@ use skillrein_core::{
 use skillrein_sandbox::Moment;
 pub use transaction::read_text;
 pub use undo::{UndoPreview, preview_undo, undo};
+pub use withdrawal::IsCancelled;
 
-use self::secret_files::SecretFiles;
+use self::{secret_files::SecretFiles, withdrawal::Withdrawal};
 use crate::{
     Bootstrap, FAILED,
     broker::{Inbox, Person, Screen, Webhook},
@@ -105,8 +107,9 @@ pub(crate) struct Session<'a> {
     pub notices: Vec<String>,
     /// Set when skillrein is told to stop.
     pub stop: Arc<AtomicBool>,
-    /// How often the keyboard has interrupted it.
+    /// How often the keyboard, or the end of the harness, has interrupted it.
     pub interrupts: Arc<AtomicU64>,
+    pub withdrawal: Withdrawal,
     secret_files: SecretFiles,
     /// What the last check between rounds found, so that each finding is logged once.
     reported: Vec<Finding>,
@@ -144,7 +147,7 @@ impl<'a> Session<'a> {
         files::private_dir(&scratch)?;
         workspace.add_session(&lock, &id)?;
 
-        let stop = Arc::default();
+        let (stop, withdrawal) = (Arc::default(), Withdrawal::default());
         let broker = match asked {
             Asked::Program(broker) => broker,
             Asked::Person(screen) => Box::new(Person {
@@ -156,6 +159,8 @@ impl<'a> Session<'a> {
                 policy_file: home.config.join(PolicyFile::OPERATOR),
                 is_lasting: boot.is_lasting(),
                 stop: Arc::clone(&stop),
+                withdrawal: withdrawal.clone(),
+                last_approved: None,
             }),
         };
         let mut gate = Gate::new(&boot.setup, home.clone(), boot.broker, broker);
@@ -173,6 +178,7 @@ impl<'a> Session<'a> {
             notices: Vec::new(),
             stop,
             interrupts: Arc::default(),
+            withdrawal,
             secret_files: SecretFiles::default(),
             reported: Vec::new(),
         })

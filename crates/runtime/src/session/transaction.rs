@@ -24,7 +24,6 @@ use super::{
     runs_later::RunsLater,
     secret_files,
 };
-use crate::broker::diff_lines;
 
 /// A larger file is described, not diffed.
 const MAX_DIFFED: u64 = 1 << 20;
@@ -62,7 +61,7 @@ impl Transaction<'_> {
                 Denial::Failed(Error { message, ..error }.help(help + &kept.unwrap_or_default()))
             }
             Denial::Refused(mut lines) => {
-                if self.is_mixed {
+                if self.is_mixed || session.withdrawal.has_happened() {
                     lines.extend(set_aside(self.areas, &mut aside).map(|kept| format!("  {kept}")));
                 }
                 Denial::Refused(lines)
@@ -179,18 +178,22 @@ impl Changes<'_> {
             }
             proposal
         })?;
+        let request = grant.request().id().clone();
         let lock = match lock.map_or_else(|| session.lock_workspace(), Ok) {
             Ok(lock) => lock,
             Err(error) => {
+                session.gate.report_failure(&request, &error);
                 grant.failed(&mut session.log, &error.message)?;
                 return Err(error.into());
             }
         };
         let (workspace, kept, effects) =
             (session.workspace(), session.old_bytes(), grant.request().effects().clone());
-        let remarks = LongWork::new(session, waiter).run("committing", || {
+        let committed = LongWork::new(session, waiter).run("committing", || {
             sandbox::commit(grant, origins, (workspace, &lock), &kept, aside, &mut session.log)
-        })?;
+        });
+        let remarks =
+            committed.inspect_err(|error| session.gate.report_failure(&request, error))?;
         session.lodge_checkpoint();
         Ok(Committed {
             effects,
@@ -306,21 +309,9 @@ pub fn read_text(path: &Path) -> Option<String> {
 }
 
 fn diff(effect: &Effect, origin: Option<&Origin>, root: &Path) -> Vec<String> {
-    let side = |node: &Option<Node>, path: Option<&Path>| match node {
-        Some(Node::File { size, .. }) => {
-            (path.and_then(read_text).filter(|text| !text.contains('\0')), *size)
-        }
-        _ => (Some(String::new()), 0),
-    };
-    let old = side(&effect.before, Some(&root.join(&effect.path)));
-    match (effect.op, old, side(&effect.after, origin.and_then(|origin| origin.source.file()))) {
-        _ if effect.after.as_ref().is_some_and(Node::is_unhashed) => {
-            vec!["the tool works out the new text itself, so it cannot be shown".to_owned()]
-        }
-        (Op::Rename | Op::Chmod | Op::Touch, ..) => Vec::new(),
-        (_, (Some(old), _), (Some(new), _)) => diff_lines(&old, &new),
-        (_, (_, old), (_, new)) => {
-            vec![format!("binary or too large to show: {old} bytes -> {new} bytes")]
-        }
+    if effect.after.as_ref().is_some_and(Node::is_unhashed) {
+        return vec!["the tool works out the new text itself, so it cannot be shown".to_owned()];
     }
+    let new = origin.and_then(|origin| origin.source.file());
+    crate::diff::of_effect(effect, &root.join(&effect.path), new)
 }

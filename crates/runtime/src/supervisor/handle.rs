@@ -14,7 +14,7 @@ use skillrein_core::{admitted::Admitted, base::Result, model::Level, skill::Fron
 use skillrein_sandbox::Ending;
 
 use super::{Client, Command, Finished, ToolCall};
-use crate::session::long_work::Waiter;
+use crate::{IsCancelled, session::long_work::Waiter};
 
 pub enum HookEvent {
     /// What the person sent, which may name skills and files.
@@ -58,7 +58,10 @@ impl ListedSkill {
     }
 }
 
-pub(super) type Reply = Sender<Result<(), String>>;
+pub(super) struct Reply {
+    pub verdict: Sender<Result<(), String>>,
+    pub waiter: Waiter,
+}
 
 /// The numbers are commands' ids.
 pub(super) enum Message {
@@ -66,7 +69,7 @@ pub(super) enum Message {
     List(Sender<Vec<ListedSkill>>),
     Command(u64, Box<Command>, Client),
     Signal(u64, i32),
-    /// Whoever waited for the command is gone.
+    /// Whoever waited for the command is gone, or its time is up.
     Hangup(u64),
     Ended(u64, Result<Ending>),
     Proxy(skillrein_proxy::Event),
@@ -94,9 +97,10 @@ pub struct Started {
 
 impl Handle {
     /// Waits for the verdict. The error is a denial, in words for the agent.
-    pub fn hook(&self, event: HookEvent) -> Result<(), String> {
-        let (reply, answer) = mpsc::channel();
-        let _ = self.0.send(Message::Hook(event, reply));
+    pub fn hook(&self, event: HookEvent, is_cancelled: Option<IsCancelled>) -> Result<(), String> {
+        let ((verdict, answer), waiter) =
+            (mpsc::channel(), Waiter { is_cancelled, ..Waiter::default() });
+        let _ = self.0.send(Message::Hook(event, Reply { verdict, waiter }));
         answer.recv().unwrap_or_else(|_| Err("skillrein: the session has ended".to_owned()))
     }
 
@@ -110,6 +114,7 @@ impl Handle {
     pub fn command(
         &self,
         command: Command,
+        is_cancelled: Option<IsCancelled>,
         done: impl FnOnce(Finished) + Send + 'static,
     ) -> Started {
         let (id, interrupts) = (new_command_id(), Arc::<AtomicU64>::default());
@@ -120,7 +125,7 @@ impl Handle {
             .map(File::from);
         let client = Client {
             done: Some(Box::new(done)),
-            waiter: Waiter { output, interrupts: Arc::clone(&interrupts) },
+            waiter: Waiter { output, interrupts: Arc::clone(&interrupts), is_cancelled },
             is_foreground: false,
         };
         let _ = self.0.send(Message::Command(id, Box::new(command), client));
@@ -133,6 +138,11 @@ impl Handle {
 }
 
 impl Started {
+    /// Ends the command, for a caller who still waits to hear what comes of its writes.
+    pub fn end(&self) {
+        let _ = self.handle.0.send(Message::Hangup(self.id));
+    }
+
     pub fn signal(&self, signal: i32) {
         let is_interrupt =
             matches!(signal, libc::SIGINT | libc::SIGQUIT | libc::SIGTERM | libc::SIGHUP);
@@ -144,6 +154,6 @@ impl Started {
 impl Drop for Started {
     fn drop(&mut self) {
         self.interrupts.fetch_add(1, Ordering::Relaxed);
-        let _ = self.handle.0.send(Message::Hangup(self.id));
+        self.end();
     }
 }

@@ -310,13 +310,15 @@ impl<'a> Supervisor<'a> {
                 self.queued.push((call, reply));
             }
             Message::Hook(event, reply) => {
+                let _on_behalf = self.session.on_behalf_of([&reply.waiter]);
                 let needs_masks = !matches!(event, HookEvent::After { .. });
                 let verdict = self.on_hook(event).and_then(|()| {
                     let mut agents = self.views.agent.iter_mut().filter(|_| needs_masks);
                     Ok(agents.try_for_each(|agent| agent.mask_secret_files(&mut self.session))?)
                 });
                 self.show_recorded();
-                let _ = reply.send(verdict.map_err(|denial| denial.into_lines().join("\n")));
+                let _ =
+                    reply.verdict.send(verdict.map_err(|denial| denial.into_lines().join("\n")));
             }
             Message::List(reply) => {
                 drop(reply.send(self.skills().iter().map(ListedSkill::of).collect()))

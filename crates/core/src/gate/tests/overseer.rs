@@ -1,7 +1,5 @@
 //! A second authority beside the gate.
 
-use std::sync::{Arc, atomic::AtomicBool};
-
 use super::*;
 use crate::model::Hash;
 
@@ -13,7 +11,7 @@ impl Overseer for Veto {
         Err("vetoed".into())
     }
 
-    fn start(&mut self, _: &Places, _: Arc<AtomicBool>, _: &mut Log) -> Result<()> {
+    fn start(&mut self, _: &Places, _: IsWithdrawn, _: &mut Log) -> Result<()> {
         unreachable!()
     }
 

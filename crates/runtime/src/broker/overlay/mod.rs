@@ -148,10 +148,12 @@ impl Overlay {
     fn read_answer(
         &self,
         question: &PendingQuestion,
+        follows_missed: bool,
         typed: &mpsc::Receiver<Vec<u8>>,
         is_over: &dyn Fn() -> bool,
     ) -> io::Result<Option<Reply>> {
-        let (shared, mut page, mut keys) = (&*self.0, Page::new(question), Keys::default());
+        let (shared, mut page, mut keys) =
+            (&*self.0, Page::new(question, follows_missed), Keys::default());
         let mut armed_at = (lock(&shared.typing).last + QUIET).max(Instant::now() + REACTION);
         let (mut line, mut drawn) = (String::new(), String::new());
         while !is_over() {
@@ -174,6 +176,10 @@ impl Overlay {
                     Key::Page(pages) => page.scroll(pages * (size.ws_row / 2) as isize),
                     Key::Ignored => {}
                     _ if Instant::now() < armed_at => armed_at = Instant::now() + QUIET,
+                    Key::Enter | Key::Cancel if page.is_held_back => {
+                        (page.is_held_back, armed_at) = (false, Instant::now() + QUIET);
+                    }
+                    _ if page.is_held_back => {}
                     Key::Cancel => return Ok(Some(question.reply_to("n"))),
                     Key::Erase => drop(line.pop()),
                     Key::Enter if line == "d" => {
@@ -269,6 +275,7 @@ impl Dialog for Overlay {
     fn converse(
         &mut self,
         question: &PendingQuestion,
+        follows_missed: bool,
         is_over: &dyn Fn() -> bool,
     ) -> io::Result<Option<Reply>> {
         let (shared, asked) = (&*self.0, Instant::now());
@@ -289,7 +296,7 @@ impl Dialog for Overlay {
         };
         // End any unfinished sequence or update, and ask for plain keys.
         write!(tty, "\x18\x1b[?2026l{enter}\x1b[>0u\x1b[0m\x0f\x1b(B\x1b[?25h\x1b[2J\x07")?;
-        let reply = self.read_answer(question, &typed, is_over);
+        let reply = self.read_answer(question, follows_missed, &typed, is_over);
         lock(&shared.typing).question = None;
         write!(tty, "\x1b[<u\x1b[2J{leave}").and(reply)
     }

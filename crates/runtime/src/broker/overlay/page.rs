@@ -2,7 +2,7 @@
 
 use skillrein_core::base::text::escape;
 
-use crate::broker::PendingQuestion;
+use crate::broker::{PendingQuestion, person::MISSED_NOTICE};
 
 const PLAIN: &str = "0";
 const BOLD: &str = "1";
@@ -17,11 +17,13 @@ pub struct Page<'a> {
     /// The width that those were cut for.
     width: usize,
     top: usize,
+    /// A notice about the last question is shown in its place.
+    pub is_held_back: bool,
 }
 
 impl<'a> Page<'a> {
-    pub fn new(question: &'a PendingQuestion) -> Self {
-        Self { question, body: Vec::new(), width: 0, top: 0 }
+    pub fn new(question: &'a PendingQuestion, is_held_back: bool) -> Self {
+        Self { question, body: Vec::new(), width: 0, top: 0, is_held_back }
     }
 
     pub fn scroll(&mut self, rows: isize) {
@@ -50,6 +52,9 @@ impl<'a> Page<'a> {
 
     /// `typed` is absent while keys are not being taken as an answer.
     pub fn draw(&mut self, height: usize, width: usize, typed: Option<&String>) -> String {
+        if self.is_held_back {
+            return format!("\x1b[H{MISSED_NOTICE}\x1b[J");
+        }
         if self.width != width {
             self.lay_out(width);
         }

@@ -1,7 +1,7 @@
 //! Which paths can be put back without harming anyone else's work.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fs, io,
     ops::Range,
     path::{Path, PathBuf},
@@ -71,7 +71,7 @@ impl<'a> Plan<'a> {
         // Each rule can block a path that another one needs.
         loop {
             let planned = plan.planned().count();
-            effects().rev().for_each(|effect| plan.keep_rename_whole(effect));
+            plan.keep_renames_whole(effects().rev());
             plan.keep_databases_whole(began);
             plan.spare_last_copies();
             plan.spare_occupied_folders(&mut opened);
@@ -220,19 +220,22 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The old name does not come back while the new one has to stay.
-    fn keep_rename_whole(&mut self, effect: &Effect) {
-        let Some(to) = effect.to.as_ref().filter(|to| self.blocked.contains_key(&to.0)) else {
-            return;
-        };
-        let is_missing = |entry: &Entry<'_>| entry.is_planned && entry.now.is_none();
-        if let Some(place) =
-            self.place(&effect.path).filter(|_| self.entry(&effect.path).is_some_and(is_missing))
-        {
-            self.block_naming_old_bytes(
-                place,
-                &format!("was renamed to {}, which stays", to.display()),
-            );
+    /// The old name does not come back while the new one has to stay. `effects` are the latest first,
+    /// so that a file which was renamed twice is followed to its first name.
+    fn keep_renames_whole(&mut self, effects: impl Iterator<Item = &'a Effect>) {
+        let mut last_names = HashMap::<&Path, &Path>::new();
+        for effect in effects {
+            let Some(to) = effect.to.as_deref() else { continue };
+            let stays = last_names.remove(to).or(self.blocked.contains_key(to).then_some(to));
+            let Some(last) = stays else { continue };
+            last_names.insert(&effect.path, last);
+            let is_missing = |entry: &Entry<'_>| entry.is_planned && entry.now.is_none();
+            if let Some(place) = self.place(&effect.path)
+                && self.entry(&effect.path).is_some_and(is_missing)
+            {
+                let why = format!("was renamed to {}, which stays", last.display());
+                self.block_naming_old_bytes(place, &why);
+            }
         }
     }
 

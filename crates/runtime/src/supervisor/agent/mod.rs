@@ -14,7 +14,7 @@ use std::{
     fs,
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
-    sync::mpsc::Sender,
+    sync::{Arc, atomic::Ordering, mpsc::Sender},
 };
 
 pub use layout::{
@@ -27,7 +27,7 @@ use skillrein_core::{
     model::Level,
 };
 use skillrein_sandbox::{
-    Cover, Enclosure, KIT, Mask, Restored, Running, View, init::git, stand_in,
+    Cover, Enclosure, Ending, KIT, Mask, Restored, Running, View, init::git, stand_in,
 };
 
 use self::{
@@ -105,9 +105,13 @@ impl AgentView {
             self.placeholders.make(session, self.folders.to_keep())?;
             let (enclosure, sender) =
                 (Enclosure::start(&layout, front.streams()?)?, sender.clone());
-            enclosure
-                .harness
-                .watch(move |ending| drop(sender.send(Message::HarnessEnded(ending))))?;
+            let interrupts = Arc::clone(&session.interrupts);
+            enclosure.harness.watch(move |ending| {
+                // Its hook or shell may outlive it, and would keep a question open.
+                let is_gone = !matches!(ending, Ok(Ending::Stopped));
+                interrupts.fetch_add(is_gone.into(), Ordering::Relaxed);
+                let _ = sender.send(Message::HarnessEnded(ending));
+            })?;
             self.enclosure = Some(enclosure);
         }
         self.layout.shown.iter().for_each(|path| self.base.show(path));

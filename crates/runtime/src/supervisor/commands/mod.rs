@@ -129,6 +129,7 @@ impl Commands {
             command: Some(command.script.clone()),
             reason: command.reason.clone(),
         };
+        let _on_behalf = session.on_behalf_of([&client.waiter]);
         let owners = agent::owners_of(session, &command);
         match session.acting_for(owners, |session| self.launch(session, views, id, command, &cause))
         {
@@ -345,6 +346,8 @@ impl Commands {
         session: &mut Session<'_>,
         event: skillrein_proxy::Event,
     ) -> Result<()> {
+        let _on_behalf =
+            session.on_behalf_of(self.jobs.by_id.values().map(|job| &job.client.waiter));
         if matches!(event, skillrein_proxy::Event::Listening(..)) {
             // Any of them may be the one that listens.
             self.jobs.all_confined_mut().for_each(|command| command.is_server = true);
@@ -434,6 +437,7 @@ impl Commands {
         ending: Result<Ending>,
     ) {
         let Job { cause, client, placement } = job;
+        let _on_behalf = session.on_behalf_of([&client.waiter]);
         let (said_before, lingers) =
             (session.notices.len(), matches!(ending, Ok(Ending::Lingers { .. })));
         let mut settled = pending.settle(session, Pending::has_written);

@@ -1,0 +1,57 @@
+//! Whether anyone still waits for the request that is being decided. Nobody is asked about one that
+//! has lost its caller, and an answer to it does not count.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use skillrein_core::{base::sync::lock, gate::IsWithdrawn};
+
+use super::{Session, long_work::Waiter};
+
+/// Says whether a caller has taken its call back, or has gone.
+pub type IsCancelled = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// The supervisor's thread is busy while someone is asked, so whoever asks polls this.
+#[derive(Clone, Default)]
+pub struct Withdrawal(Arc<Mutex<Option<IsWithdrawn>>>);
+
+impl Withdrawal {
+    pub fn has_happened(&self) -> bool {
+        lock(&self.0).as_ref().is_some_and(|is_withdrawn| is_withdrawn())
+    }
+}
+
+#[must_use]
+pub struct OnBehalf(Withdrawal);
+
+impl Drop for OnBehalf {
+    fn drop(&mut self) {
+        lock(&self.0.0).take();
+    }
+}
+
+impl Session<'_> {
+    /// While the result is held, a request is withdrawn once the session is interrupted, or all of
+    /// these `waiters` have given up. An interrupt from before now was meant for the command.
+    pub fn on_behalf_of<'w>(&self, waiters: impl IntoIterator<Item = &'w Waiter>) -> OnBehalf {
+        let has_given_up = |waiter: &Waiter| {
+            let (is_interrupted, is_cancelled) =
+                (has_risen(&waiter.interrupts), waiter.is_cancelled.clone());
+            move || is_interrupted() || is_cancelled.as_ref().is_some_and(|is_so| is_so())
+        };
+        let waiters = Vec::from_iter(waiters.into_iter().map(has_given_up));
+        let is_interrupted = has_risen(&self.interrupts);
+        *lock(&self.withdrawal.0) = Some(Box::new(move || {
+            is_interrupted() || !waiters.is_empty() && waiters.iter().all(|is_gone| is_gone())
+        }));
+        OnBehalf(self.withdrawal.clone())
+    }
+}
+
+/// Says whether the counter has risen since this call.
+pub(super) fn has_risen(counter: &Arc<AtomicU64>) -> impl Fn() -> bool + use<> {
+    let (counter, before) = (Arc::clone(counter), counter.load(Relaxed));
+    move || counter.load(Relaxed) != before
+}

@@ -10,9 +10,10 @@ const READING = 800;
 
 scenario("a request that expires or is cancelled stays, and keys meant for it do not reach the next", async (world) => {
   for (const name of ["f3", "thesis.md"]) world.write(name, name);
-  world.write(`${world.config}/config.toml`, "prompt_timeout_seconds = 2\n");
   const [{ page }, exec] = await Promise.all([world.console(), mcpClient(world)]);
-  const first = exec("rm f3");
+  // A second session, so that only the first request is short of time.
+  world.write(`${world.config}/config.toml`, "prompt_timeout_seconds = 2\n");
+  const first = (await mcpClient(world))("rm f3");
   await answer(page, "n");
   await page.keyboard.type("keep");
   assert.match(await first, /nobody answered in time/);

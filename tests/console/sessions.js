@@ -120,4 +120,13 @@ scenario("an ensemble run's report leads with its verdict", async (world) => {
     await report.getByRole("searchbox").fill("session.check");
     assert.ok((await report.locator(".timeline .event").count()) >= 3);
   }
+
+  // The level that it earned outlasts a dialog in which nothing is changed.
+  const { page } = await world.console();
+  await visit(page, "skills");
+  await page.getByRole("link", { name: /quiet/ }).click();
+  await click(page, "Change grants…");
+  await click(page, "Approve");
+  await page.locator("dialog").waitFor({ state: "detached" });
+  assert.deepEqual((await world.records("operator")).slice(-2).map((it) => it.manifest.verification), ["tested", "tested"]);
 });

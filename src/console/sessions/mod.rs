@@ -167,7 +167,9 @@ impl Session {
 
 /// By the stamps of a log and its checkpoint, so that the list reads each finished log once.
 #[derive(Default)]
-pub struct Summaries(Mutex<HashMap<String, ([Option<Stamp>; 2], Summary)>>);
+pub struct Summaries(Mutex<HashMap<String, (Stamps, Summary)>>);
+
+type Stamps = [Option<Stamp>; 2];
 
 impl Summaries {
     fn get(&self, home: &Home, id: &LogId) -> Result<Summary> {

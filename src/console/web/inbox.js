@@ -1,7 +1,7 @@
 // The inbox: a list of requests beside the chosen one.
 
 import { live } from "./api.js";
-import { badge, button, fill, h, nothing, notice, set, singleClickButton } from "./dom.js";
+import { badge, button, fill, h, nothing, notice, set } from "./dom.js";
 import { keyCap, withKey } from "./keys.js";
 import { asker, countdown, endingOf, requestView, tick, wish } from "./request.js";
 import { levelBadge } from "./words.js";
@@ -44,7 +44,7 @@ function queueItem(request, chosen) {
 /** @type {Page} */
 export function inboxPage(root, wanted, signal) {
   const list = set(h("nav", "queue"), { "aria-label": "Requests" });
-  const [alerts, pane, onward] = [set(h("div", "alerts"), { role: "alert" }), h("div", "reading"), h("footer", "answers")];
+  const [alerts, onward, pane] = [set(h("div", "alerts"), { role: "alert" }), h("div", "onward"), h("div", "reading")];
   /** @type {ReturnType<typeof requestView> | undefined} */
   let view;
   /** What the pane shows: an id, and how that had ended. */
@@ -95,9 +95,10 @@ export function inboxPage(root, wanted, signal) {
 
     if (request?.closed?.failure) answeredHere.set(request.id, true);
     fill(alerts, closed.filter((it) => it.closed?.failure && answeredHere.get(it.id) === false).map((it) =>
-      notice("bad", "A request that you approved was not carried out", button("quiet", () => choose(it.id), `See why it failed to ${wish(it)}`))));
+      notice("bad", "A request that you approved was not carried out", button("quiet", () => choose(it.id), `It was to ${wish(it)}. See why it failed.`))));
+    // Far from the answers, so that a late click on one does not bring up another request.
     fill(onward, next && (!request || request.closed) &&
-      h("div", "row", withKey(singleClickButton("", () => choose(next.id), "Show the waiting request", keyCap("w")), "w")));
+      withKey(button("quiet", () => choose(next.id), "Show the waiting request", keyCap("w")), "w"));
   };
   /** @param {string} key @param {number} step @param {string} label */
   const stepper = (key, step, label) => {
@@ -111,6 +112,6 @@ export function inboxPage(root, wanted, signal) {
   live.addEventListener("change", draw, { signal });
   const timer = setInterval(() => root.querySelectorAll(".countdown").forEach((it) => it instanceof HTMLElement && tick(it)), 500);
   signal.addEventListener("abort", () => clearInterval(timer));
-  fill(root, h("div", "inbox", list, h("div", "pane", alerts, pane, onward)), stepper("j", 1, "Next request"), stepper("k", -1, "Previous request"));
+  fill(root, h("div", "inbox", list, h("div", "pane", alerts, onward, pane)), stepper("j", 1, "Next request"), stepper("k", -1, "Previous request"));
   choose(wanted || (live.requests.some((it) => it.id === chosenId && !it.closed) ? chosenId : ""));
 }

@@ -139,27 +139,29 @@ fn listed(capabilities: &[Capability]) -> String {
 }
 
 fn in_words(capabilities: &[Capability]) -> String {
-    let phrase = |capability: &Capability| {
-        let doing = match capability.kind() {
-            Kind::FsRead => "reading",
-            Kind::FsWriteRev => "creating",
-            Kind::FsWriteIrrev => "changing or deleting",
-            Kind::NetEgress => "connecting to",
-            Kind::SpawnProc => "running",
-            Kind::ToolInvoke => "using",
-            Kind::Publish => "publishing to",
-            Kind::Pay => "paying",
-            Kind::MutateSchema => "changing the schema of",
-        };
-        let rule = capability.to_string();
-        let scope =
-            rule.split_once('(').and_then(|(_, rest)| rest.strip_suffix(')')).unwrap_or(&rule);
-        match scope.strip_suffix("**") {
-            Some(folder) if folder.ends_with('/') => format!("{doing} anything in {folder}"),
-            _ => format!("{doing} {scope}"),
-        }
+    let doing = |kind| match kind {
+        Kind::FsRead => "reading",
+        Kind::FsWriteRev => "creating",
+        Kind::FsWriteIrrev => "changing or deleting",
+        Kind::NetEgress => "connecting to",
+        Kind::SpawnProc => "running",
+        Kind::ToolInvoke => "using",
+        Kind::Publish => "publishing to",
+        Kind::Pay => "paying",
+        Kind::MutateSchema => "changing the schema of",
     };
-    Vec::from_iter(capabilities.iter().map(phrase)).join(", ")
+    let target = |capability: &Capability| {
+        let rule = capability.to_string();
+        let scope = rule.split_once('(').and_then(|(_, rest)| rest.strip_suffix(')'))?;
+        let folder = scope.strip_suffix("/**").map(|folder| format!("anything in {folder}/"));
+        folder.or(Some(scope.to_owned()))
+    };
+    let phrase = |alike: &[Capability]| {
+        let targets = Vec::from_iter(alike.iter().filter_map(target)).join(", ");
+        Some(format!("{} {targets}", doing(alike.first()?.kind())))
+    };
+    let kinds = capabilities.chunk_by(|a, b| a.kind() == b.kind());
+    Vec::from_iter(kinds.filter_map(phrase)).join(", and ")
 }
 
 /// Appends, so that the person's comments and layout survive.

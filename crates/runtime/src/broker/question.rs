@@ -137,7 +137,12 @@ impl PendingQuestion {
 
     pub fn diff(&self) -> Vec<String> {
         let lines = |Change { effect, diff, .. }: &Change| {
-            let omitted = || vec!["the diffs before this one left no room for it".to_owned()];
+            let omitted = || {
+                vec![
+                    "the diffs before this one left no room for it: `skillrein ui` shows it"
+                        .to_owned(),
+                ]
+            };
             let lines = diff.clone().unwrap_or_else(omitted).into_iter();
             [format!("=== {effect}")].into_iter().chain(lines.map(|line| mark_spaces(&line)))
         };

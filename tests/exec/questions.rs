@@ -72,8 +72,9 @@ fn a_commands_time_limit_does_not_end_its_question() {
 #[test]
 fn an_interrupt_withdraws_the_question_and_keeps_the_commands_files() {
     let (w, _watch) = World::watched();
-    let exec = w.spawn(&["exec", "--", "sh", "-c", "echo new > kept"]);
+    let exec = w.spawn(&["exec", "--", "sh", "-c", "rm kept; mkdir kept; echo y > kept/y"]);
     let id = w.question();
+    w.run(&["pending"]).ok().says("      kept\n  create ").says("  delete 1 path");
     signal(&exec, Signal::INT);
     w.question_lapses(&id);
     ended(exec).exits(77).says("it was interrupted").says("the files that it wrote are in");

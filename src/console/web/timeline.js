@@ -1,6 +1,6 @@
 // A session's records, with filters.
 
-import { badge, block, chooser, fill, fold, h, nothing, paged, searchBox } from "./dom.js";
+import { badge, block, chooser, fill, fold, h, nothing, paged, searchBox, shortened } from "./dom.js";
 import { tree } from "./tree.js";
 import { count, figure, leavesInWords, levelBadge, when } from "./words.js";
 
@@ -61,7 +61,7 @@ function callDetails(row, call) {
 function timelineRow(row) {
   const { call, files, kind, text } = row;
   if (!call) {
-    const what = h("span", "what", h("span", "kind", kind), h("span", "", text));
+    const what = h("span", "what", h("span", "kind", kind), h("span", "", kind === "session.start" ? shortened(text ?? "") : text));
     return h("div", `event ${isAlarm(row) ? "alarm" : ""}`, when(row.time, false), what);
   }
   const [tone, verdict] = verdictOf(call);

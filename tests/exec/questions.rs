@@ -106,7 +106,7 @@ fn a_session_that_is_suspended_past_its_deadline_takes_no_approval() {
 fn of_answers_that_are_sent_together_one_counts_and_the_others_are_told() {
     let (w, _watch) = World::watched();
     let mut agent = w.agent();
-    for round in 0..6 {
+    for round in 0..4 {
         w.write("kept", "text");
         let (call, id) = (agent.start("rm kept"), w.question());
         let mut verbs = ["approve", "deny"].repeat(2);

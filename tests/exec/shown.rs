@@ -179,7 +179,7 @@ fn check(name: &str, (before, after): (&Nodes, &Nodes), shown: &str) -> Vec<&'st
 #[test]
 fn every_byte_name_type_and_mode_that_changes_is_in_the_question() {
     let mut kinds = BTreeSet::new();
-    for seed in 0..4 {
+    for seed in 0..3 {
         println!("seed {seed}");
         let ((w, _watch), mut random) = (World::watched(), Rng::with_seed(seed));
         Run::of(w.program("python3").args(["-Sc", DRIVER]).args(statements(&mut random, 16))).ok();

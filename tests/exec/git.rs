@@ -144,6 +144,8 @@ fn paused_and_nested_work_needs_no_person_while_no_skill_is_active() {
     for script in [
         "! git rebase main",
         "git rebase --abort",
+        "git branch spare; git config branch.spare.vscode-merge-base origin/main",
+        "git branch -d spare",
         "git bisect start",
         "git bisect reset",
         "git sparse-checkout set src",

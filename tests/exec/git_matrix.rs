@@ -239,17 +239,30 @@ fn a_setting_protects_its_program_however_it_is_spelled_and_nothing_else() {
     w.sh(r#"git config alias.a '!"$(git rev-parse --show-toplevel)/bin/a" src'; git config core.editor '"my bin/edit" -w'
             git config made.up bin/new; git config blame.ignoreRevsFile revs.txt; git config alias.l log
             mkdir ~/hooks; ln -s "$PWD/linked" ~/hooks/pre-push; git config --global core.hooksPath '~/hooks'
-            git config include.path ../shared.conf
+            git config include.path ../shared.conf; git config core.sshCommand 'ssh -Fbin/ssh'
+            git config alias.i '!echo $1 >> .gitignore; git add package-lock.json'; git config alias.c 'log NEWS.md'
+            git config alias.s '!sh steps.txt'; git config init.templateDir ':(optional)bin/template'
             git init -q nested; git -C nested config core.hooksPath ../outer
             git init -q broken; printf '[core]\nhooksPath = h\n[' >> broken/.git/config"#);
-    let named =
-        ["bin/a", "my bin/edit", "bin/new", "linked", "shared.conf", "outer/x", "broken/h/x"];
+    let named = [
+        "bin/a",
+        "my bin/edit",
+        "bin/new",
+        "linked",
+        "shared.conf",
+        "outer/x",
+        "broken/h/x",
+        "bin/ssh",
+        "steps.txt",
+        "bin/template",
+    ];
     // A command may put a HEAD back unasked.
     w.sh("mkdir bin 'my bin' outer broken/h; rm nested/.git/HEAD");
     for file in named {
         w.exec(&[], &format!(": > '{file}'")).exits(77).says("protected");
     }
-    w.exec(&[], "touch revs.txt log src/b bin/other broken/a").ok();
+    w.exec(&[], "touch revs.txt log src/b bin/other broken/a .gitignore package-lock.json NEWS.md")
+        .ok();
 }
 
 #[test]
@@ -290,7 +303,11 @@ fn git_is_asked_again_only_when_its_configuration_has_changed() {
 fn no_series_of_changes_sends_a_push_elsewhere() {
     let w = repository(PLAIN);
     w.sh("git remote add origin https://example.test/a; git config branch.main.remote origin
-          git config extensions.worktreeConfig true; git config --global remote.pushDefault fork");
+          git config extensions.worktreeConfig true; git config --global remote.pushDefault fork
+          git config --worktree url.https://example.test/c.pushInsteadOf https://example.test/a
+          git config includeIf.onbranch:release.path later; git config -f .git/later include.path ~/later
+          git config -f ~/later remote.public.url https://example.test/c
+          git worktree add -q ../side; git -C ../side config --worktree branch.side.pushRemote beside");
     w.unverified(
         "git remote add other https://example.test/b; git config branch.topic.remote origin",
     )
@@ -303,6 +320,10 @@ fn no_series_of_changes_sends_a_push_elsewhere() {
         "git config branch.main.remote other",
         "git config branch.new.remote other",
         "git remote add fork https://example.test/b",
+        "git config extensions.worktreeConfig false",
+        "git remote add public https://example.test/b",
+        "git remote add beside https://example.test/b",
+        "git config remote.https://example.test/a.url https://example.test/b",
         "git config remote.other.fetch '+refs/heads/*:refs/heads/*'",
         "mkdir -p .git/branches; echo https://example.test/b > .git/branches/fork",
     ] {
@@ -323,4 +344,28 @@ fn a_command_has_the_persons_settings_from_every_file_at_once() {
     let mut command = w.exec_command(&[], "git config --name-only --get-regexp alias");
     let run = Run::of(command.env("GIT_CONFIG_SYSTEM", w.home.join("system"))).ok();
     assert_eq!(run.stdout, "alias.system\nalias.xdg\nalias.global\nalias.worktree\n");
+}
+
+#[test]
+fn a_commit_has_its_author_where_the_settings_are_a_link_into_the_workspace() {
+    let w = repository(PLAIN);
+    w.sh("mv ~/.gitconfig gitconfig; ln -s $PWD/gitconfig ~/.gitconfig");
+    w.unverified("git commit -qm dotfiles --allow-empty").ok();
+    assert_eq!(w.sh("git log -1 --format=%s"), "dotfiles\n");
+}
+
+#[test]
+fn paused_work_is_given_no_program_to_merge_with() {
+    let w = repository(PLAIN);
+    w.sh("git switch -qc side; echo 2 > src/a; git commit -qam two; echo 3 > src/a; git commit -qam three
+          git switch -q main; echo 4 > src/a; git commit -qam four");
+    for (start, file) in
+        [("rebase -m side", "rebase-merge/strategy"), ("cherry-pick ..side", "sequencer/opts")]
+    {
+        w.exec(&[], &format!("! git {start} --strategy=resolve")).ok();
+        w.exec(&[], &format!("sed -i s,resolve,x/../tool, .git/{file}"))
+            .exits(77)
+            .says("protected");
+        w.sh("git rebase --abort || git cherry-pick --abort");
+    }
 }

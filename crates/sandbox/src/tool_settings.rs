@@ -125,11 +125,16 @@ impl View {
             }
             named.iter().filter(|path| path.is_file()).for_each(|path| self.show_named(path));
         }
-        if has_global && !resolve(&global).starts_with(workspace) {
-            self.substitute(
-                &global,
-                &as_git_config(entries.iter().filter(|entry| entry.scope == "global")),
-            )?;
+        if has_global {
+            let text = as_git_config(entries.iter().filter(|entry| entry.scope == "global"));
+            let own = resolve(files::parent(&global)).join(global.file_name().unwrap_or_default());
+            if !resolve(&global).starts_with(workspace) {
+                self.substitute(&global, &text)?;
+            } else if !own.starts_with(workspace) {
+                // A link into a workspace of dotfiles, where no copy may stand in for a file.
+                self.route(files::parent(&global));
+                self.put_text(&own, &text)?;
+            }
         }
         // In a folder below its repository's top, git finds no repository in the sandbox.
         let own = ["local", "worktree"].into_iter().filter(|_| workspace.join(".git").exists());
@@ -163,9 +168,13 @@ impl View {
 
     fn substitute(&mut self, path: &Path, text: &str) -> Result<()> {
         let real = self.route(path).unwrap_or_else(|| path.to_owned());
+        self.put_text(&real, text)
+    }
+
+    fn put_text(&mut self, real: &Path, text: &str) -> Result<()> {
         let file = self.staging.join(format!("{:.16}", Hash::of(real.as_os_str().as_bytes())));
         fs::write(&file, text).at("write", &file)?;
-        self.put(&real, Layer::Substitute(file));
+        self.put(real, Layer::Substitute(file));
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use skillrein_core::{
 use skillrein_sandbox::Origin;
 
 use super::{
-    config::changes_only_inert_keys,
+    config::{changes_only_inert_keys, read_file},
     dir_of, follow, linked_dir, read_text,
     references::{References, TABLE_LIST, is_id},
 };
@@ -29,8 +29,8 @@ const DATA: &str = "objects refs logs packed-refs shallow description info lfs r
     rebase-merge rebase-apply sequencer gc.log gc.pid";
 /// Within those, files that name programs to run or other places to trust.
 const NOT_DATA: [&str; 2] = ["info/attributes", "objects/info/alternates"];
-/// What a paused rebase or cherry-pick has still to do, which can include commands.
-const PLANS: [&str; 2] = ["rebase-merge/git-rebase-todo", "sequencer/todo"];
+/// Git's own ways to merge. It runs any other as a program.
+const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 const TABLES: &str = "reftable";
 
 pub struct Bookkeeper<'a> {
@@ -171,11 +171,7 @@ impl<'a> Bookkeeper<'a> {
             |additive: bool| if additive { Guard::Bookkeeping } else { Guard::None };
         match (top, staged) {
             _ if !plain || NOT_DATA.iter().any(|name| inner == Path::new(name)) => Guard::Protected,
-            (_, Some(plan))
-                if PLANS.iter().any(|name| inner == Path::new(name)) && runs_commands(plan) =>
-            {
-                Guard::Protected
-            }
+            (_, Some(new)) if runs_when_continued(inner, new) => Guard::Protected,
             _ if is_new_folder(effect) => Guard::Bookkeeping,
             ("hooks", _) if inner.extension().is_some_and(|extension| extension == "sample") => {
                 bookkeeping_if(adds)
@@ -256,9 +252,20 @@ pub fn needless_shared_indexes(workspace: &Path, effects: &[Effect]) -> HashSet<
     paths.filter(|path| indexes.contains(&path.with_file_name("index"))).collect()
 }
 
-fn runs_commands(plan: &Path) -> bool {
+/// Whether `staged`, as this file of a paused rebase or cherry-pick, has it run a program.
+fn runs_when_continued(name: &Path, staged: &Path) -> bool {
     let is_exec = |line: &str| matches!(line.split_whitespace().next(), Some("exec" | "x"));
-    read_text(plan).is_none_or(|text| text.lines().any(is_exec))
+    let is_foreign = |strategy: &str| !STRATEGIES.contains(&strategy.trim_end_matches('\n'));
+    match name.to_str().unwrap_or_default() {
+        "rebase-merge/git-rebase-todo" | "sequencer/todo" => {
+            read_text(staged).is_none_or(|text| text.lines().any(is_exec))
+        }
+        "rebase-merge/strategy" => read_text(staged).is_none_or(|text| is_foreign(&text)),
+        "sequencer/opts" => read_file(staged).is_none_or(|options| {
+            options.iter().any(|it| it.key == "options.strategy" && is_foreign(&it.value))
+        }),
+        _ => false,
+    }
 }
 
 fn is_new_folder(effect: &Effect) -> bool {

@@ -3,10 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    env,
-    ffi::OsStr,
-    fs,
-    os::unix::ffi::OsStrExt,
+    env, fs,
     path::{Path, PathBuf},
 };
 
@@ -18,9 +15,8 @@ use skillrein_core::{
 };
 
 use super::{
-    config::{Setting, read_all, read_file},
+    config::{Setting, as_path, expand, read_all, read_file},
     folders_of,
-    program::{ask, git_in},
 };
 use crate::session::{Session, retention};
 
@@ -33,6 +29,10 @@ const MARKS: [&str; 2] = [".git", "HEAD"];
 /// The starts of keys that name no program. Any other key may.
 const DATA_KEYS: &str = "user. author. committer. branch. color. pretty. safe. url. blame. mailmap. lfs.url \
     core.excludesfile core.attributesfile core.worktree commit.template diff.orderfile";
+/// The ends of names that aliases often edit, stage or show. A global one would otherwise protect
+/// them in every project.
+const DATA_FILES: &str =
+    ".md .rst .txt .log .json .lock .sum -lock.yaml .gitignore .gitattributes .gitmodules";
 
 /// Absolute paths.
 #[derive(Default)]
@@ -91,26 +91,30 @@ struct Named {
 }
 
 impl Named {
-    /// The settings are those of a file in `folder`.
-    fn by(settings: &[Setting], folder: &Path, home: &Path) -> Self {
+    fn by(settings: &[Setting], home: &Path) -> Self {
         let mut named = Self::default();
-        for setting @ Setting { key, value } in settings.iter().filter(|it| !it.value.is_empty()) {
+        for setting @ Setting { key, value, .. } in
+            settings.iter().filter(|it| !it.value.is_empty())
+        {
             match setting.parts() {
                 ("include" | "includeif", _, "path") => {
-                    named.files.insert(folder.join(expand(value, home)).into());
+                    named.files.extend(setting.included().map(RawPath));
                 }
                 // The default, which is protected but for git's samples.
                 ("core", _, "hookspath") if value == ".git/hooks" => {}
                 ("core", _, "hookspath") => {
-                    named.hook_folders.insert(expand(value, home).into());
+                    named.hook_folders.insert(expand(value).into());
                 }
                 ("init", _, "templatedir") => {
-                    let template = expand(value, home);
+                    let template = expand(value);
                     named.hook_folders.extend([template.join("hooks").into(), template.into()]);
                 }
                 ("remote" | "submodule", _, "url" | "pushurl" | "fetch" | "push") => {}
+                ("alias", ..) => {
+                    named.words.extend(paths_in(value, home, is_data).into_iter().map(RawPath));
+                }
                 _ if DATA_KEYS.split_whitespace().any(|start| key.starts_with(start)) => {}
-                _ => named.words.extend(paths_in(value, home).into_iter().map(RawPath)),
+                _ => named.words.extend(paths_in(value, home, |_| false).into_iter().map(RawPath)),
             }
         }
         named
@@ -133,37 +137,28 @@ impl Named {
     }
 }
 
-/// As git reads a key whose value is a path.
-fn expand(value: &str, home: &Path) -> PathBuf {
-    let by_git = || {
-        let mut git = git_in("/dev/null".as_ref());
-        git.args(["-c", &format!("a.b={value}"), "config", "-z", "--type=path", "a.b"]);
-        Some(OsStr::from_bytes(ask(&mut git)?.strip_suffix(b"\0")?).into())
-    };
-    match value.strip_prefix("~/") {
-        Some(rest) => home.join(as_path(rest)),
-        None => value.starts_with(['~', '%']).then(by_git).flatten().unwrap_or(as_path(value)),
-    }
-}
-
-fn as_path(text: &str) -> PathBuf {
-    RawPath::try_from(text.to_owned()).map_or_else(|_| text.into(), |path| path.0)
+fn is_data(word: &str) -> bool {
+    DATA_FILES.split_whitespace().any(|end| word.ends_with(end))
 }
 
 /// The files that a value may name, as one path or as a line of shell. A word with neither a slash
-/// nor a dot counts only after an interpreter.
-fn paths_in(value: &str, home: &Path) -> Vec<PathBuf> {
+/// nor a dot counts only after an interpreter, and so does an argument that `is_data`.
+fn paths_in(value: &str, home: &Path, is_data: fn(&str) -> bool) -> Vec<PathBuf> {
     const INTERPRETERS: [&str; 7] = ["sh", "bash", "python", "python3", "node", "perl", "ruby"];
     let line = value.replace(['"', '\''], "");
     let words = line.split(|c: char| c.is_whitespace() || "!;&|()<>=`".contains(c));
+    // As in `ssh -Ftools/config`.
+    let attached = words.clone().filter_map(|word| word.strip_prefix('-')?.get(1..));
     let words = Vec::from_iter(words.filter(|word| !word.is_empty() && !word.starts_with('-')));
     let is_interpreter =
         |word: &str| INTERPRETERS.iter().any(|name| Path::new(word).ends_with(name));
     let scripts = words.array_windows().filter(|[first, _]| is_interpreter(first));
     let quoted = shlex::split(value.trim_start_matches('!')).unwrap_or_default();
     let all = words.iter().copied().chain(quoted.iter().map(String::as_str)).chain([value]);
+    let named = all.chain(attached).filter(|word| !is_data(word)).chain(words.first().copied());
     let mut paths = Vec::new();
-    for word in all.filter(|word| word.contains(['/', '.'])).chain(scripts.map(|[_, next]| *next)) {
+    for word in named.filter(|word| word.contains(['/', '.'])).chain(scripts.map(|[_, next]| *next))
+    {
         match word.split_once('/') {
             Some(("~" | "$HOME" | "${HOME}", rest)) => paths.push(home.join(as_path(rest))),
             // Another variable, or a command's output, may stand for the top of the repository.
@@ -200,7 +195,7 @@ impl<'a> Reader<'a> {
         let settings = variable("XDG_CONFIG_HOME").unwrap_or_else(|| self.home.join(".config"));
         let has_settings = SETTING_VARIABLES.iter().any(|name| env::var_os(name).is_some());
         let given = has_settings.then(|| read_all("/dev/null".as_ref())).flatten();
-        let mut named = Named::by(&given.unwrap_or_default(), "/".as_ref(), self.home);
+        let mut named = Named::by(&given.unwrap_or_default(), self.home);
         let mut paths = Vec::from(SYSTEM_FILES.map(PathBuf::from));
         paths.extend([self.home.join(".gitconfig"), settings.join("git/config")]);
         paths.extend(FILE_VARIABLES.into_iter().filter_map(variable));
@@ -232,8 +227,7 @@ impl<'a> Reader<'a> {
         }
         let settings = file.is_file().then(|| read_file(file))?;
         let is_lasting = settings.is_some() && stamp.is_settled(now);
-        let named =
-            Named::by(&settings.unwrap_or_else(|| guess(file)), files::parent(file), self.home);
+        let named = Named::by(&settings.unwrap_or_else(|| guess(file)), self.home);
         if is_lasting {
             self.known.insert(key, (stamp, named.clone()));
             self.has_learnt = true;
@@ -257,7 +251,7 @@ fn guess(file: &Path) -> Vec<Setting> {
             "path" => "include.path".to_owned(),
             name => format!("core.{name}"),
         };
-        Some(Setting { key, value: value.trim().trim_matches('"').to_owned() })
+        Some(Setting { key, value: value.trim().trim_matches('"').to_owned(), file: file.into() })
     };
     let bytes = fs::read(file).unwrap_or_default();
     String::from_utf8_lossy(&bytes).lines().filter_map(setting).collect()

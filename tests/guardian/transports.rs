@@ -114,10 +114,12 @@ fn postgresql_is_reached_over_tls_as_libpq_reaches_it() {
     make_certificates(&fleet);
     fleet.sh(r"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=holder \
             -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false
+        openssl req -new -key own.key -subj /CN=holder | openssl x509 -req -CA ca.pem -CAkey ca.key -out v+1.pem
         install -m644 own.key open.key; mkdir -p filled/.postgresql; cp ca.pem filled/.postgresql/root.crt
         cp own.pem filled/.postgresql/postgresql.crt; cp own.key filled/.postgresql/postgresql.key
         printf '[ca]\ndefault_ca=c\n[c]\ndatabase=db\ncrlnumber=n\ndefault_md=sha256\n' > ca.cnf; : > db; echo 01 > n
         ca='openssl ca -config ca.cnf -cert ca.pem -keyfile ca.key -crldays 1'
+        $ca -gencrl -crl_lastupdate 20010101000000Z -crl_nextupdate 20010102000000Z -out stale.crl
         $ca -gencrl -out empty.crl; $ca -revoke server.pem; $ca -gencrl -out revoked.crl");
     let [certificate, key, authority] =
         ["server.pem", "server.key", "ca.pem"].map(|it| fs::read(fleet.ws.join(it)).unwrap());
@@ -166,9 +168,11 @@ fn postgresql_is_reached_over_tls_as_libpq_reaches_it() {
         (by_name, "sslmode=verify-ca&sslrootcert=other.pem", "", refused),
         (tester, "sslcrl=empty.crl", verified, tls),
         (by_name, "sslmode=verify-ca&sslcrl=revoked.crl", verified, refused),
+        (tester, "sslcrl=stale.crl", verified, refused),
         (tester, "", "PGCHANNELBINDING=require", refused),
         (holder, "", verified, refused),
         (holder, "sslcert=own.pem&sslkey=own.key", verified, tls),
+        (holder, "sslcert=v+1.pem&sslkey=own.key", verified, tls),
         (holder, "", "PGSSLCERT=own.pem PGSSLKEY=own.key", tls),
         (holder, "sslcert=own.pem&sslkey=open.key", verified, refused),
         (holder, "sslmode=verify-full", &filled, tls),

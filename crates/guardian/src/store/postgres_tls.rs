@@ -12,7 +12,8 @@ use skillrein_core::base::{Context, Error, Result};
 use skillrein_runtime::tls;
 use tokio_postgres::config::SslMode;
 use tokio_rustls::rustls::{
-    self, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    self, CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore,
+    SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -21,6 +22,7 @@ use tokio_rustls::rustls::{
     pki_types::{
         CertificateDer, CertificateRevocationListDer, ServerName, UnixTime, pem::PemObject,
     },
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 
 /// Each one's variable is `PG` and its name in capitals, without underscores.
@@ -79,8 +81,10 @@ impl Options {
             }
         }
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            // Unlike in a form, a plus is a plus.
+            let encoded = pair.replace('+', "%2B");
             let (name, value) =
-                url::form_urlencoded::parse(pair.as_bytes()).next().unwrap_or_default();
+                url::form_urlencoded::parse(encoded.as_bytes()).next().unwrap_or_default();
             match OPTIONS.into_iter().find(|option| *option == name) {
                 Some(option) => drop(given.insert(option, value.into_owned())),
                 None => rest.push(pair.to_owned()),
@@ -124,19 +128,26 @@ impl Options {
         let may_send = self.one_of("sslcertmode", &["allow", "disable"])? == "allow"
             && attempts != [SslMode::Disable];
         let mut config = match self.file("sslcert", "postgresql.crt").filter(|_| may_send) {
-            Some(file) => builder
-                .with_client_auth_cert(
-                    tls::certificates(&file)?,
-                    tls::private_key(&self.key_file()?)?,
-                )
-                .map_err(|e| {
-                    Error::input(format!("cannot use {} with its key: {e}", file.display()))
-                })?,
+            Some(file) => builder.with_client_cert_resolver(Arc::new(self.own_certificate(&file)?)),
             None => builder.with_no_client_auth(),
         };
         config.enable_sni = self.one_of("sslsni", &["1", "0"])? == "1";
         config.alpn_protocols = vec![b"postgresql".into()];
         Ok(config)
+    }
+
+    fn own_certificate(&self, file: &Path) -> Result<SingleCertAndKey> {
+        let unusable = |e| Error::input(format!("cannot use {} with its key: {e}", file.display()));
+        let key =
+            tls::provider().key_provider.load_private_key(tls::private_key(&self.key_file()?)?);
+        let own = CertifiedKey::new(tls::certificates(file)?, key.map_err(unusable)?);
+        // rustls cannot read one of version 1, which `openssl x509 -req` makes. The server can.
+        match own.keys_match() {
+            Err(e @ rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
+                Err(unusable(e))
+            }
+            _ => Ok(own.into()),
+        }
     }
 
     fn chain_verifier(&self, roots: Option<&Path>) -> Result<Arc<WebPkiServerVerifier>> {
@@ -151,7 +162,7 @@ impl Options {
             })?;
         }
         let builder = WebPkiServerVerifier::builder_with_provider(store.into(), tls::provider());
-        builder.with_crls(revoked).build().map_err(|e| {
+        builder.with_crls(revoked).enforce_revocation_expiration().build().map_err(|e| {
             Error::input(format!("PostgreSQL's certificate cannot be checked: {e}"))
                 .help("name its authority with sslrootcert=FILE, and check any sslcrl")
         })

@@ -202,6 +202,13 @@ fn a_question_is_answered_by_an_operator_for_that_call_once(fleet: Fleet) {
     (1..32).for_each(|n| _ = shell(&agent, &format!("make {n}")).asked());
     shell(&agent, "make more").denied("too_many_questions");
 
+    // What skillrein's own client has taken back neither fills the queue nor denies a later call.
+    let taken_back = shell(&agent, "make 1").asked();
+    fleet.sql(r#"UPDATE questions SET question = '{"last_sent":"2001-01-01T00:00:00Z",' || substr(question, 2)"#);
+    shell(&agent, "make more").asked();
+    fleet.sql("UPDATE questions SET expires = 1");
+    assert_ne!(shell(&agent, "make 1").asked(), taken_back);
+
     fleet.write(fleet.config().join("config.toml"), "prompt_timeout_seconds = 1");
     fleet.policy("[guardian]\nclients_without_ask = ['codex']\n");
     let hasty = fleet.serve(&[]);

@@ -96,9 +96,13 @@ impl StepContext<'_> {
             return Ok(verdict);
         }
         let (session, now) = (self.session.number, store::now());
-        let waiting =
-            "SELECT id FROM questions WHERE session = $1 AND state = 'open' AND expires > $2";
-        if self.db.query(waiting, &args![session, now])?.len() >= MAX_OPEN {
+        let unanswered =
+            "SELECT question FROM questions WHERE session = $1 AND state = 'open' AND expires > $2";
+        let mut waiting = 0;
+        for row in self.db.query(unanswered, &args![session, now])? {
+            waiting += usize::from(!row.json::<StoredQuestion>(0)?.is_abandoned());
+        }
+        if waiting >= MAX_OPEN {
             return Ok(Verdict::deny(
                 "too_many_questions",
                 "32 questions of this session are open",
@@ -136,9 +140,9 @@ impl StepContext<'_> {
         let Some(row) = self.db.first(unserved, &key)? else { return Ok(None) };
         let (id, state, operator) = (row.text(0)?, row.text(1)?, row.text(3)?);
         let left = row.int(2)? - store::now();
+        let mut question: StoredQuestion = row.json(4)?;
         let verdict = match state {
             "open" if left > 0 => {
-                let mut question: StoredQuestion = row.json(4)?;
                 if let Some(sent) = &mut question.last_sent {
                     *sent = Timestamp::now();
                     let sql = "UPDATE questions SET question = $2 WHERE id = $1 AND state = 'open'";
@@ -146,19 +150,26 @@ impl StepContext<'_> {
                 }
                 return Ok(Some(Verdict::ask(id, brief, left / 1_000_000)));
             }
-            "allow" | "always" if left > 0 => Verdict::allow()
-                .noting("approved_by_operator")
-                .because(format!("{operator} allowed it")),
+            "allow" | "always" if left > 0 => Some(
+                Verdict::allow()
+                    .noting("approved_by_operator")
+                    .because(format!("{operator} allowed it")),
+            ),
             "deny" => {
-                let why = row.json::<StoredQuestion>(4)?.refusal.map(|why| format!(": {why}"));
+                let why = question.refusal.map(|why| format!(": {why}"));
                 let why = format!("{operator} refused {brief}{}", why.unwrap_or_default());
-                Verdict::deny("refused_by_operator", why)
+                Some(Verdict::deny("refused_by_operator", why))
             }
-            _ => Verdict::deny("approval_timeout", format!("no operator allowed {brief} in time")),
+            // It was taken back, so this is a new call, which nobody has been asked about.
+            _ if question.is_abandoned() => None,
+            _ => Some(Verdict::deny(
+                "approval_timeout",
+                format!("no operator allowed {brief} in time"),
+            )),
         };
         let state = if state == "always" && left > 0 { "lasting" } else { "closed" };
         self.db.run("UPDATE questions SET state = $2 WHERE id = $1", &args![id, state])?;
-        Ok(Some(verdict))
+        Ok(verdict)
     }
 
     fn new_question(

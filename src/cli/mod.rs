@@ -11,6 +11,7 @@ mod manual;
 mod pending;
 mod progress;
 mod run;
+mod secret;
 mod sign;
 mod skills;
 mod summary;
@@ -58,6 +59,9 @@ enum Command {
     /// Manage the signers that you trust
     #[command(subcommand)]
     Trust(trust::Command),
+    /// Let commands use a credential without ever seeing it
+    #[command(subcommand)]
+    Secret(secret::Command),
     /// Run one command under the gate: its writes are held back, judged, then committed
     Exec(exec::Args),
     /// Run a whole session of Claude Code, Codex, Gemini CLI or OpenCode under the gate
@@ -121,6 +125,7 @@ impl Command {
             Self::Skills(command) => command.run(),
             Self::Sign(args) => sign::run(args).map(|()| SUCCESS),
             Self::Trust(command) => command.run().map(|()| SUCCESS),
+            Self::Secret(command) => command.run().map(|()| SUCCESS),
             Self::Exec(args) => Ok(exec::run(args)),
             Self::Run(args) => Ok(run::run(args)),
             Self::Mcp(args) => Ok(run::mcp(args)),

@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use skillrein_core::{
     base::{files, text::abridge},
-    model::{Capability, Digest, Endpoint, Kind, Scope},
+    model::{credential::SECRET_GRANT, Capability, Digest, Endpoint, Kind, Scope},
 };
 use skillrein_scan::{self as scan, Place, Report};
 
@@ -70,6 +70,10 @@ impl<'a> Needs<'a> {
     }
 
     fn excess(&self, grant: &Capability) -> Option<String> {
+        // The review weighs credentials by themselves.
+        if matches!(grant.scope(), Scope::Names(name) if name.as_str().starts_with(SECRET_GRANT)) {
+            return None;
+        }
         let scanned = self
             .report
             .activities
@@ -86,7 +90,9 @@ impl<'a> Needs<'a> {
             return Some("nothing in its code or its sessions shows a need for this".to_owned());
         }
         let is_open_ended = match grant.scope() {
-            Scope::Hosts(hosts) => hosts.is_wildcard(),
+            scope @ (Scope::Hosts(_) | Scope::Requests(_)) => {
+                scope.hosts().is_some_and(|it| it.is_wildcard())
+            }
             Scope::Names(names) => names.as_str().contains('*'),
             Scope::Paths(_) => ["/*", "~/*", "*"].iter().any(|all| covers(grant.scope(), all)),
             Scope::HostProgram(_) | Scope::Budget { .. } => false,
@@ -98,8 +104,9 @@ impl<'a> Needs<'a> {
 
 pub fn covers(scope: &Scope, target: &str) -> bool {
     match scope {
-        Scope::Hosts(hosts) => {
-            Endpoint::parse(target, Some(443)).is_some_and(|endpoint| hosts.matches(&endpoint))
+        Scope::Hosts(_) | Scope::Requests(_) => {
+            let both = scope.hosts().zip(Endpoint::parse(target, Some(443)));
+            both.is_some_and(|(hosts, endpoint)| hosts.matches(&endpoint))
         }
         Scope::Names(names) => names.matches(target),
         Scope::Paths(paths) => {

@@ -3,16 +3,20 @@
 
 #![cfg(test)]
 
+mod clients;
 mod closed;
 mod commands;
+mod credentials;
 mod ending;
 mod guardian;
 mod harness;
+mod internet;
 mod loading;
 mod model;
 mod places;
 mod promises;
 mod questions;
+mod requests;
 mod restrictions;
 mod script;
 #[path = "../support/mod.rs"]
@@ -27,6 +31,12 @@ use support::{Run, World, eventually};
 /// Runs the calling test again in a network of its own, as a user who is not root.
 #[track_caller]
 fn isolated(test: impl FnOnce(&World)) {
+    isolated_after(":", test);
+}
+
+/// The same, once a script has `set_up` that network and its mounts.
+#[track_caller]
+fn isolated_after(set_up: &str, test: impl FnOnce(&World)) {
     const INSIDE: &str = "TEST_IS_ISOLATED";
     if env::var_os(INSIDE).is_some() {
         let world = World::new();
@@ -34,8 +44,16 @@ fn isolated(test: impl FnOnce(&World)) {
         return test(&world);
     }
     let mut unshare = Command::new("unshare");
-    unshare.args(["--map-user=1000", "--map-group=1000", "--keep-caps", "--net", "sh", "-ec"]);
-    unshare.arg("PATH=$PATH:/usr/sbin ip link set lo up; exec setpriv --ambient-caps -all --inh-caps -all \"$@\"");
+    unshare.args([
+        "--map-user=1000",
+        "--map-group=1000",
+        "--keep-caps",
+        "--net",
+        "--mount",
+        "sh",
+        "-ec",
+    ]);
+    unshare.arg(format!("(PATH=$PATH:/usr/sbin; ip link set lo up; {set_up}); exec setpriv --ambient-caps -all --inh-caps -all \"$@\""));
     // A shell's background job ignores these, and so would all that it starts.
     unshare.args(["-", "env", "--default-signal=INT,QUIT", "timeout", "300"]);
     unshare.arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]);

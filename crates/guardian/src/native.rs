@@ -26,12 +26,14 @@ enum NativeTarget {
     Path(RawPath),
     NewFolder(RawPath),
     Endpoint(String),
+    Request(String),
     Name(String),
     HostProgram(String),
     Payment(String, Amount),
 }
 
-const GUARDS: [(Guard, &str); 10] = [
+const GUARDS: [(Guard, &str); 11] = [
+    (Guard::Credential, "credential"),
     (Guard::Code, "code"),
     (Guard::Install, "install"),
     (Guard::SecretFile, "secret_file"),
@@ -50,6 +52,7 @@ impl NativeCall {
             Target::Path(path) => NativeTarget::Path(path.into()),
             Target::NewFolder(path) => NativeTarget::NewFolder(path.into()),
             Target::Endpoint(endpoint) => NativeTarget::Endpoint(endpoint.to_string()),
+            Target::Request(request) => NativeTarget::Request(request.to_string()),
             Target::Name(name) => NativeTarget::Name(name),
             Target::HostProgram(name) => NativeTarget::HostProgram(name),
             Target::Payment { token, amount } => NativeTarget::Payment(token, amount),
@@ -68,6 +71,7 @@ impl NativeCall {
             NativeTarget::Path(named) => Target::Path(path(named)),
             NativeTarget::NewFolder(named) => Target::NewFolder(path(named)),
             NativeTarget::Endpoint(named) => Target::Endpoint(named.parse()?),
+            NativeTarget::Request(named) => Target::Request(named.parse()?),
             NativeTarget::Name(named) => Target::Name(named),
             NativeTarget::HostProgram(named) => Target::HostProgram(named),
             NativeTarget::Payment(token, amount) => Target::Payment { token, amount },

@@ -1,10 +1,10 @@
-//! The fuzz target for requests to the proxy. It reads from memory, and connects to nothing.
+//! The fuzz targets for what commands send to the proxy. They read from memory, and connect to nothing.
 
 use std::io::Read;
 
 use skillrein_core::model::Endpoint;
 
-use super::Request;
+use super::{Form, Names, Request, inspect::push};
 use crate::fuzzing;
 
 #[test]
@@ -18,7 +18,7 @@ fn proxy() {
     ];
     fuzzing::run(20_000, &seeds, |input| {
         let Ok(request) = Request::read(input) else { return false };
-        let Request { endpoint, is_tunnel, preface } = &request;
+        let Request { endpoint, form, preface } = &request;
         assert_eq!(endpoint.to_string().parse().as_ref(), Ok(endpoint));
 
         // However the bytes arrive, the same is sent on.
@@ -27,7 +27,7 @@ fn proxy() {
         let mut again = Request::read(&mut client).ok().unwrap();
         client.read_to_end(&mut again.preface).unwrap();
         assert!(again.endpoint == *endpoint && again.preface.starts_with(preface));
-        if *is_tunnel {
+        if *form != Form::Url {
             assert!(input.ends_with(&again.preface));
             return true;
         }
@@ -46,6 +46,32 @@ fn proxy() {
         assert_eq!(hosts, [Some(endpoint.clone())]);
         assert!(values("connection") == ["close"] || values("connection") == ["upgrade"]);
         assert!(values("proxy-authorization").is_empty());
+        true
+    });
+}
+
+#[test]
+fn names() {
+    let seeds = ["\0\x01\x01\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01"];
+    fuzzing::run(20_000, &seeds, |input| {
+        let names = Names::default();
+        let Some(reply) = names.answer(input) else { return false };
+        assert_eq!(reply[..2], input[..2]);
+        let meant = names.meant_by("29.0.0.1:1".parse().unwrap());
+        assert!(meant.port() == 1 && meant.to_string().parse() == Ok(meant));
+        true
+    });
+}
+
+#[test]
+fn push() {
+    let seed = format!("0068{} {} refs/heads/main\0 a0000PACK", "0".repeat(40), "a".repeat(40));
+    fuzzing::run(20_000, &[&seed], |input| {
+        let mut rest = input;
+        let Ok(updates) = push::updates(&mut rest) else { return false };
+        let read = &input[..input.len() - rest.len()];
+        assert!(read.ends_with(b"0000"));
+        assert!(updates.iter().all(|it| it.name.starts_with("refs/") && !it.old.starts_with('-')));
         true
     });
 }

@@ -1,20 +1,25 @@
-//! The sandbox's only way out: an HTTP proxy that has each host gated before it is resolved.
+//! The sandbox's only way out: a proxy that has each host gated before it is resolved.
 
 #![forbid(unsafe_code)]
 
+mod dial;
 #[cfg(test)]
 mod fuzz;
 #[cfg(test)]
 #[path = "../../../fuzz/mutations.rs"]
 mod fuzzing;
+mod inspect;
+mod names;
 mod publish;
 mod relay;
 mod request;
+mod upstream;
 
 use std::{
     collections::BTreeSet,
+    fmt,
     io::{self, Write},
-    net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs},
+    net::{TcpListener, TcpStream, UdpSocket},
     sync::{
         Arc, Mutex,
         mpsc::{self, Sender},
@@ -22,15 +27,23 @@ use std::{
     time::Duration,
 };
 
+use hyper::StatusCode;
+pub use inspect::{
+    Authority, Credential, Inspection,
+    push::{Push, RefUpdate},
+};
+use rustix::net::sockopt;
 use skillrein_core::{
     base::{ports, sync::lock, text},
     gate::{Connect, Grant, OpenRequest},
-    model::Endpoint,
+    model::{Capability, Endpoint, HttpRequest},
 };
+pub use upstream::Upstream;
 
 use self::{
+    names::Names,
     relay::{accept, relay},
-    request::Request,
+    request::{Form, Request},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,16 +52,71 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 enum Failure {
     /// No server has this loopback port, inside or out.
     Closed,
-    Http(&'static str, String),
+    Http(StatusCode, String),
+}
+
+impl Failure {
+    fn bad_request(why: impl ToString) -> Self {
+        Self::Http(StatusCode::BAD_REQUEST, why.to_string())
+    }
+
+    fn forbidden(why: impl ToString) -> Self {
+        Self::Http(StatusCode::FORBIDDEN, why.to_string())
+    }
+
+    fn bad_gateway(why: impl ToString) -> Self {
+        Self::Http(StatusCode::BAD_GATEWAY, why.to_string())
+    }
+
+    fn to_response(&self) -> (StatusCode, String) {
+        let status =
+            if let Self::Http(status, _) = self { *status } else { StatusCode::BAD_GATEWAY };
+        (status, format!("skillrein: {}\n", text::escape(&self.to_string())))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Self::Http(_, why) = self { why } else { "the connection was given up" })
+    }
+}
+
+/// What a command asks for. All but the endpoint is known only where its requests are seen.
+pub struct Want {
+    pub endpoint: Endpoint,
+    pub request: Option<HttpRequest>,
+    /// Those that the request would carry. Each has its value once it is granted.
+    pub credentials: Vec<Arc<Credential>>,
+    /// What a policy's table makes of the request.
+    pub amounts_to: Option<Capability>,
+    pub push: Option<Push>,
+}
+
+impl Want {
+    fn connection(endpoint: Endpoint) -> Self {
+        Self { endpoint, request: None, credentials: Vec::new(), amounts_to: None, push: None }
+    }
+}
+
+impl fmt::Display for Want {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.request {
+            Some(request) => request.fmt(f),
+            None => self.endpoint.fmt(f),
+        }
+    }
 }
 
 /// What the proxy needs from the thread that holds the gate and the log.
-#[derive(Debug)]
 pub enum Event {
-    /// A command wants a connection. The answer is a grant, or the reason for refusing.
-    Wants(Endpoint, Sender<Result<Grant<Connect>, String>>),
+    /// A client has come for this endpoint. The answer is whether its requests are to be seen.
+    Arrived(Endpoint, Sender<Option<Inspection>>),
+    /// The answer is a grant, or the reason for refusing.
+    Wants(Box<Want>, Sender<Result<Grant<Connect>, String>>),
+    /// A request was turned away, for this reason, before it could be put to the gate.
+    Unjudged(Endpoint, String),
     /// What became of a granted connection.
-    Dialled(OpenRequest, io::Result<()>),
+    Dialled(OpenRequest, Result<(), String>),
     /// A server inside listens on this port. The answer is whether it may have the same one on the
     /// host's loopback.
     Listening(u16, Sender<bool>),
@@ -71,6 +139,7 @@ pub struct Proxy {
     report: Arc<dyn Fn(Event) -> bool + Send + Sync>,
     /// The ports inside that we listen on ourselves.
     own_ports: Arc<Mutex<BTreeSet<u16>>>,
+    names: Arc<Names>,
 }
 
 impl Proxy {
@@ -78,7 +147,7 @@ impl Proxy {
         inside: Arc<dyn Inside>,
         report: impl Fn(Event) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { inside, report: Arc::new(report), own_ports: Arc::default() }
+        Self { inside, report: Arc::new(report), own_ports: Arc::default(), names: Arc::default() }
     }
 
     /// Marks a port inside as ours, before we listen on it. False if it is already.
@@ -86,19 +155,20 @@ impl Proxy {
         lock(&self.own_ports).insert(port)
     }
 
+    pub fn serve_names(&self, socket: UdpSocket) -> io::Result<()> {
+        self.names.serve(socket)
+    }
+
     pub fn serve_http(&self, listener: TcpListener) -> io::Result<()> {
         self.reserve(listener.local_addr()?.port());
         let proxy = self.clone();
-        accept(listener, move |mut client| {
-            if let Err(Failure::Http(status, why)) = proxy.serve(&client) {
-                let body = format!("skillrein: {}\n", text::escape(&why));
-                let head = format!(
-                    "Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
-                    body.len()
-                );
-                let _ = client
-                    .write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes());
+        accept(listener, move |client| match Request::read(&client) {
+            Ok(mut request) => {
+                request.endpoint = proxy.names.meant_by(request.endpoint);
+                let form = request.form;
+                proxy.serve(&client, request).unwrap_or_else(|it| refuse(&client, form, &it));
             }
+            Err(failure) => refuse(&client, Form::Url, &failure),
         })
     }
 
@@ -107,74 +177,67 @@ impl Proxy {
         let (proxy, endpoint) = (self.clone(), Endpoint::from(listener.local_addr()?));
         self.reserve(endpoint.port());
         accept(listener, move |client| {
-            proxy.dial(&endpoint).iter().for_each(|server| relay(&client, server));
+            let request =
+                Request { endpoint: endpoint.clone(), form: Form::Direct, preface: Vec::new() };
+            proxy
+                .serve_outside(&client, request)
+                .unwrap_or_else(|it| refuse(&client, Form::Direct, &it));
         })
     }
 
-    fn serve(&self, mut client: &TcpStream) -> Result<(), Failure> {
-        let Request { endpoint, is_tunnel, preface } = Request::read(client)?;
+    fn serve(&self, client: &TcpStream, request: Request) -> Result<(), Failure> {
         // Loopback means the sandbox's own, unless only the host has a server on that port.
-        let local = endpoint.is_loopback().then(|| self.inside.connect(endpoint.port()));
-        let mut server = match local {
-            Some(Some(server)) => server,
-            Some(None) if !ports::listening("self").contains(&endpoint.port()) => {
-                return Err(Failure::Closed);
-            }
-            _ => self.dial(&endpoint)?,
-        };
-        if is_tunnel {
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").map_err(|_| Failure::Closed)?;
+        let port = request.endpoint.port();
+        match request.endpoint.is_loopback().then(|| self.inside.connect(port)) {
+            Some(Some(server)) => join(client, &request, &server, &request.preface),
+            Some(None) if !ports::listening("self").contains(&port) => Err(Failure::Closed),
+            _ => self.serve_outside(client, request),
         }
-        server.write_all(&preface).map_err(|_| Failure::Closed)?;
-        relay(client, &server);
-        Ok(())
     }
 
-    /// Connects only on a grant, and reports what became of it.
-    fn dial(&self, endpoint: &Endpoint) -> Result<TcpStream, Failure> {
+    fn serve_outside(&self, client: &TcpStream, request: Request) -> Result<(), Failure> {
         let (reply, answer) = mpsc::channel();
-        (self.report)(Event::Wants(endpoint.clone(), reply));
-        let refused =
-            |why| Failure::Http("403 Forbidden", format!("{endpoint} was refused: {why}"));
-        let grant = answer.recv().map_err(|_| Failure::Closed)?.map_err(refused)?;
-        let (Connect(granted), request) = grant.redeem();
-        let connected = granted.address().map_or_else(|| self.dial_name(&granted), connect);
-        let outcome = match &connected {
-            Ok(_) => Ok(()),
-            Err(Failure::Closed) => Err(io::ErrorKind::ConnectionAborted.into()),
-            Err(Failure::Http(_, why)) => Err(io::Error::other(why.clone())),
-        };
-        if (self.report)(Event::Dialled(request, outcome)) {
-            connected
-        } else {
-            Err(Failure::Closed)
+        (self.report)(Event::Arrived(request.endpoint.clone(), reply));
+        if let Some(inspection) = answer.recv().map_err(|_| Failure::Closed)? {
+            confirm(client, request.form)?;
+            let served =
+                inspect::serve(self, (client, request.preface), request.endpoint, inspection);
+            return served.map_err(|_| Failure::Closed);
         }
-    }
-
-    /// Connects to the very addresses that were judged, so a second lookup cannot differ.
-    fn dial_name(&self, name: &Endpoint) -> Result<TcpStream, Failure> {
-        let mut addresses =
-            Vec::from_iter(name.to_string().to_socket_addrs().map_err(unreachable)?);
-        addresses.sort_by_key(|address| (Endpoint::from(*address).is_private(), address.is_ipv6()));
-        let mut outcome = Err(unreachable(io::ErrorKind::NotFound.into()));
-        for address in addresses {
-            let endpoint = Endpoint::from(address);
-            if endpoint.is_private() {
-                return self.dial(&endpoint);
-            }
-            outcome = connect(address);
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome
+        let server =
+            self.dial(Want::connection(request.endpoint.clone()), request.form == Form::Url)?;
+        let for_proxy = server.through.map(|upstream| request.for_proxy(&upstream.login_line()));
+        join(client, &request, &server.stream, for_proxy.as_ref().unwrap_or(&request.preface))
     }
 }
 
-fn connect(address: SocketAddr) -> Result<TcpStream, Failure> {
-    TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map_err(unreachable)
+fn join(
+    client: &TcpStream,
+    request: &Request,
+    mut server: &TcpStream,
+    first: &[u8],
+) -> Result<(), Failure> {
+    confirm(client, request.form)?;
+    server.write_all(first).map_err(|_| Failure::Closed)?;
+    relay(client, server);
+    Ok(())
 }
 
-fn unreachable(cause: io::Error) -> Failure {
-    Failure::Http("502 Bad Gateway", format!("cannot connect: {cause}"))
+fn confirm(mut client: &TcpStream, form: Form) -> Result<(), Failure> {
+    let reply = if form == Form::Tunnel { "HTTP/1.1 200 OK\r\n\r\n" } else { "" };
+    client.write_all(reply.as_bytes()).map_err(|_| Failure::Closed)
+}
+
+fn refuse(mut client: &TcpStream, form: Form, failure: &Failure) {
+    if form == Form::Direct {
+        // Its protocol is unknown. A reset cannot be taken for an empty answer.
+        let _ = sockopt::set_socket_linger(client, Some(Duration::ZERO));
+    } else if let Failure::Http(..) = failure {
+        let (status, body) = failure.to_response();
+        let head = format!(
+            "Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
+            body.len()
+        );
+        let _ = client.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes());
+    }
 }

@@ -6,20 +6,24 @@ use skillrein_core::model::Endpoint;
 
 use super::Failure;
 
-const MAX_HEAD: usize = 64 << 10;
+pub const MAX_HEAD: usize = 64 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Request {
     pub endpoint: Endpoint,
-    pub is_tunnel: bool,
+    pub form: Form,
     /// What to send first: the request in origin form, and whatever was read after it.
     pub preface: Vec<u8>,
 }
 
-impl Failure {
-    fn bad_request(why: impl ToString) -> Self {
-        Self::Http("400 Bad Request", why.to_string())
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A request for an `http://` URL.
+    Url,
+    /// A `CONNECT`.
+    Tunnel,
+    /// From a client that knows no proxy. The sandbox has put a `DIRECT` line before its bytes.
+    Direct,
 }
 
 impl Request {
@@ -35,6 +39,14 @@ impl Request {
         }
         Err(Failure::bad_request("the request's headers are over the limit of 64 KiB"))
     }
+
+    /// The `preface` of one for a URL, as another proxy takes it. `login` is a line for its head.
+    pub fn for_proxy(&self, login: &str) -> Vec<u8> {
+        let mut lines = self.preface.splitn(2, |byte| *byte == b'\n');
+        let first = String::from_utf8_lossy(lines.next().unwrap_or_default());
+        let first = first.replacen(' ', &format!(" http://{}", self.endpoint), 1);
+        [first.as_bytes(), b"\n", login.as_bytes(), lines.next().unwrap_or_default()].concat()
+    }
 }
 
 /// `None` until the head is complete.
@@ -46,13 +58,18 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
         return Ok(None);
     };
     let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
-    let (is_tunnel, rest) = (method == "CONNECT", bytes.get(length..).unwrap_or_default());
+    let rest = bytes.get(length..).unwrap_or_default();
+    let form = match method {
+        "CONNECT" => Form::Tunnel,
+        "DIRECT" => Form::Direct,
+        _ => Form::Url,
+    };
     let unusable = || {
         Failure::bad_request(format!("`{target}` is not an http:// URL or a host to CONNECT to"))
     };
-    if is_tunnel {
+    if form != Form::Url {
         let endpoint = Endpoint::parse(target, None).ok_or_else(unusable)?;
-        return Ok(Some(Request { endpoint, is_tunnel, preface: rest.to_vec() }));
+        return Ok(Some(Request { endpoint, form, preface: rest.to_vec() }));
     }
 
     let url = target.strip_prefix("http://").ok_or_else(unusable)?;
@@ -74,7 +91,7 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
         format!("Connection: {}\r\n\r\n", if upgrades { "upgrade" } else { "close" }).bytes(),
     );
     preface.extend(rest);
-    Ok(Some(Request { endpoint, is_tunnel, preface }))
+    Ok(Some(Request { endpoint, form, preface }))
 }
 
 #[cfg(test)]
@@ -109,7 +126,7 @@ mod tests {
         {
             assert!(matches!(
                 Request::read(text.as_bytes()),
-                Err(Failure::Http("400 Bad Request", _))
+                Err(Failure::Http(hyper::StatusCode::BAD_REQUEST, _))
             ));
         }
     }

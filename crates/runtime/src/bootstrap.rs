@@ -1,6 +1,7 @@
 //! What is fixed before any skill is read (G1): the workspace, the trust root and the policy.
 
 use std::{
+    collections::BTreeMap,
     env,
     ffi::OsString,
     path::{Path, PathBuf},
@@ -13,7 +14,10 @@ use skillrein_core::{
     base::{Context, Error, Result, home::Home, text::note},
     gate::{BrokerChoice, Places, Setup},
     ledger::Ledger,
-    model::{AgentFiles, Profile, Settings, ToolMap},
+    model::{
+        AgentFiles, Profile, RequestMap, Settings, ToolMap,
+        credential::{Binding, SecretName, SecretsFile},
+    },
     policy::Policy,
     skill::SkillDir,
     trust::Trust,
@@ -58,6 +62,8 @@ pub struct Bootstrap {
     pub(crate) policy_files: Vec<PathBuf>,
     /// The operator's, since a mapping can loosen.
     pub(crate) tools: Vec<ToolMap>,
+    pub(crate) requests: Vec<RequestMap>,
+    pub(crate) secrets: BTreeMap<SecretName, Binding>,
     admission: Admission,
     /// The variables that the operator passes by name.
     pub(crate) pass_env: Vec<String>,
@@ -110,6 +116,7 @@ impl Bootstrap {
         Ok(Self {
             kind,
             workspace: Workspace::at(&home, root)?,
+            secrets: SecretsFile::load(&home)?.secrets,
             home,
             settings,
             trust,
@@ -119,6 +126,7 @@ impl Bootstrap {
             broker: terms.broker,
             policy_files: policy.paths(),
             tools: policy.tools(),
+            requests: policy.requests(),
             admission: Admission::new(policy, agents),
             pass_env,
         })

@@ -1,13 +1,24 @@
 //! Certificates and keys, for the listener and for all that we connect to.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
-    ServerConfig,
+    ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use skillrein_core::base::{Error, Result, files};
+use skillrein_core::{
+    base::{Error, Result, files},
+    model::Endpoint,
+};
+use skillrein_proxy::Upstream;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 /// Where distributions keep the machine's roots, among which a company's own will be.
@@ -17,6 +28,8 @@ const SYSTEM_ROOTS: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+const OWN_ROOTS: [&str; 4] =
+    ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -32,10 +45,34 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     })
 }
 
-/// Those in `named`, or else the machine's, if it has any.
+/// The machine's bundle, and those in which the person's variables name more authorities.
+fn trusted_files() -> impl Iterator<Item = PathBuf> {
+    let system = SYSTEM_ROOTS.iter().map(PathBuf::from).find(|file| file.exists());
+    let named = OWN_ROOTS.iter().filter_map(env::var_os).map(PathBuf::from);
+    BTreeSet::from_iter(named.chain(system)).into_iter()
+}
+
+/// Those in `named`, or else the machine's and the person's, if there are any.
 pub fn roots(named: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
-    let system = || SYSTEM_ROOTS.iter().find_map(|file| certificates(Path::new(file)).ok());
-    named.map_or_else(|| Ok(system().unwrap_or_default()), certificates)
+    let usual = || trusted_files().flat_map(|file| certificates(&file).unwrap_or_default());
+    named.map_or_else(|| Ok(usual().collect()), certificates)
+}
+
+/// The same as a bundle. It has nothing else that their files may hold, such as a key.
+pub fn trusted_pem() -> String {
+    let block = |certificate: &CertificateDer<'_>| {
+        let lines = Vec::from_iter(certificate.chunks(48).map(|it| BASE64_STANDARD.encode(it)));
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    };
+    roots(None).unwrap_or_default().iter().map(block).collect()
+}
+
+pub fn client() -> Result<ClientConfig> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots(None)?);
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    Ok(builder.map_err(Error::runtime)?.with_root_certificates(store).with_no_client_auth())
 }
 
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
@@ -55,16 +92,24 @@ pub fn server(certificate: &Path, key: &Path) -> Result<ServerConfig> {
         })
 }
 
-/// An HTTP client for `url` that follows no redirect and uses no proxy.
+/// An HTTP client for `url` that follows no redirect, and goes through the proxy that the usual
+/// variables name.
 pub fn agent(url: &url::Url, named: Option<&Path>, timeout: Duration) -> Result<ureq::Agent> {
     let roots = if url.scheme() == "https" { roots(named)? } else { Vec::new() };
     let roots = Vec::from_iter(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
     let roots =
         if roots.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&roots) };
     let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider()).root_certs(roots);
+    let upstream =
+        Endpoint::of_url(url).and_then(|to| Upstream::for_endpoint(&to, url.scheme() == "http"));
+    let proxy = upstream.map(|it| ureq::Proxy::new(&it.url_with_login())).transpose();
+    let proxy = proxy.map_err(|_| {
+        Error::input("the proxy that your variables name cannot be used")
+            .help("give an http:// address")
+    })?;
     let config = ureq::Agent::config_builder()
         .tls_config(tls.build())
-        .proxy(None)
+        .proxy(proxy)
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_global(Some(timeout))

@@ -141,6 +141,13 @@ impl Environment {
         self.kept.insert(name.into(), value.into());
     }
 
+    /// For a credential, which then is no longer missing.
+    pub fn set_placeholder(&mut self, name: &str, placeholder: &str) {
+        self.withheld.retain(|other| other != name);
+        self.unapproved.retain(|other| other != name);
+        self.set(name, placeholder);
+    }
+
     pub fn kept(&self) -> impl Iterator<Item = (OsString, OsString)> {
         self.kept.clone().into_iter()
     }

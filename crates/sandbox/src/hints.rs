@@ -9,6 +9,7 @@ use std::{
 use skillrein_core::{
     base::{files, home::resolve, ports, text::shell_quote},
     gate::Places,
+    model::services::Service,
 };
 
 use super::{Environment, Staging};
@@ -40,7 +41,7 @@ const LIMITATIONS: [(&[&str], &str); 5] = [
             "network is unreachable",
             "enetunreach",
         ],
-        "the only way out is the HTTP proxy in HTTPS_PROXY; a program that ignores it needs `exec --host`",
+        "only TCP connections leave the sandbox; a program that needs UDP, ping or DNS records needs `exec --host`",
     ),
     (
         &["value too large for defined data type"],
@@ -91,7 +92,9 @@ pub fn hints(
         for name in line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
             if environment.withheld().iter().any(|withheld| withheld == name) {
                 hints.insert(format!(
-                    "{name} was withheld as a possible credential: add --env {name}"
+                    "{name} was withheld as a possible credential. To let it be used unseen: \
+                     skillrein secret add {name}{}. To hand it over, add --env {name}",
+                    if Service::of_variable(name).is_some() { "" } else { " --host HOST" }
                 ));
             } else if environment.unapproved().iter().any(|unapproved| unapproved == name) {
                 hints.insert(format!(

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     os::fd::OwnedFd,
     sync::Mutex,
 };
@@ -17,6 +17,8 @@ pub struct Listeners {
     pub loopback: Loopback,
     /// Where the commands' proxy variables point.
     pub http: TcpListener,
+    /// Where their resolvers ask.
+    pub names: UdpSocket,
     /// One for each port of the host that is forwarded from the start.
     pub forwards: Vec<TcpListener>,
 }
@@ -25,9 +27,10 @@ impl Listeners {
     /// `fds` came with `Reply::Ready` from the process `keeper`, which is inside.
     pub(crate) fn receive(fds: Vec<OwnedFd>, keeper: u32) -> io::Result<Self> {
         let mut fds = fds.into_iter();
-        let (sockets, http) = fds.next().zip(fds.next()).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let mut next = || fds.next().ok_or(io::ErrorKind::UnexpectedEof);
+        let (sockets, http, names) = (next()?, next()?.into(), next()?.into());
         let loopback = Loopback { sockets: Mutex::new(Channel(sockets.into())), keeper };
-        Ok(Self { loopback, http: http.into(), forwards: fds.map(TcpListener::from).collect() })
+        Ok(Self { loopback, http, names, forwards: fds.map(TcpListener::from).collect() })
     }
 }
 

@@ -36,7 +36,7 @@ impl Network {
             (Reply::Ready { .. }, fds) => fds,
             (other, _) => return Err(unexpected(other)),
         };
-        let namespaces = fds.split_off(fds.len().min(2));
+        let namespaces = fds.split_off(fds.len().min(3));
         let listeners = Listeners::receive(fds, keeper.pid()).doing(DOING)?;
         let proxy_port = listeners.http.local_addr().doing(DOING)?.port();
         Ok((Self { keeper, namespaces, proxy_port }, listeners))

@@ -166,7 +166,7 @@ impl View {
         }
     }
 
-    fn substitute(&mut self, path: &Path, text: &str) -> Result<()> {
+    pub(super) fn substitute(&mut self, path: &Path, text: &str) -> Result<()> {
         let real = self.route(path).unwrap_or_else(|| path.to_owned());
         self.put_text(&real, text)
     }

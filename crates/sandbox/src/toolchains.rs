@@ -1,6 +1,11 @@
 //! What ordinary programs need in order to run: the system, toolchains, and somewhere to cache.
 
-use std::{os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    fs,
+    net::Ipv4Addr,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
+};
 
 use skillrein_core::{
     base::{Result, home::resolve},
@@ -90,8 +95,28 @@ impl View {
         for path in credentials.chain(cargo_secrets).filter(|path| path.exists()) {
             self.put(&resolve(&path), Layer::Veil);
         }
+        self.add_resolver()?;
         self.add_package_settings(environment, &cargo, workspace)?;
         self.add_git_settings(environment, workspace)
+    }
+
+    /// Every name but loopback's is looked up at the proxy, so that it is gated as that name.
+    fn add_resolver(&mut self) -> Result<()> {
+        let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();
+        let is_elsewhere = |line: &&str| {
+            let address = line.split_whitespace().next().and_then(|word| word.parse().ok());
+            address.is_some_and(|address: Ipv4Addr| !address.is_loopback())
+        };
+        // A container's may be a mount of a file that is gone, and nothing can be mounted on that.
+        let mut replace = |path: &str, text: &str| match fs::metadata(path) {
+            Ok(file) if file.nlink() > 0 => self.substitute(Path::new(path), text),
+            _ => Ok(()),
+        };
+        if hosts.lines().any(|line| is_elsewhere(&line)) {
+            let kept = Vec::from_iter(hosts.lines().filter(|line| !is_elsewhere(line)));
+            replace("/etc/hosts", &(kept.join("\n") + "\n"))?;
+        }
+        replace("/etc/resolv.conf", "nameserver 127.0.0.1\n")
     }
 
     /// Read-only, if it exists.

@@ -5,6 +5,7 @@
 mod autorun;
 mod bundle;
 mod collector;
+mod credentials;
 mod flow;
 mod hidden;
 mod hosts;
@@ -28,6 +29,7 @@ pub use bundle::Bundle;
 use bundle::{FileId, MAX_FILE};
 use collector::Collector;
 pub use collector::shorten;
+pub use credentials::{WantedKey, wanted_keys};
 use flow::Unit;
 use kind::{Kind, Language};
 use markdown::Document;

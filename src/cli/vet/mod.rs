@@ -2,6 +2,7 @@
 
 pub mod approve;
 mod diff;
+mod keys;
 mod review;
 mod sarif;
 pub mod scan;

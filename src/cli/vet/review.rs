@@ -19,7 +19,7 @@ use skillrein_core::{
 };
 use skillrein_scan::{self as scan, Finding, Report, Severity};
 
-use super::{diff, show};
+use super::{diff, keys, show};
 use crate::{
     cli::{Operator, confirm_approval, progress, terms::label},
     install::{
@@ -82,6 +82,7 @@ pub struct Review<'a> {
     suggestions: Vec<Suggestion>,
     declined: Vec<Suggestion>,
     excesses: Vec<Excess>,
+    keys: Vec<keys::Proposal>,
 }
 
 impl<'a> Review<'a> {
@@ -138,12 +139,13 @@ impl<'a> Review<'a> {
         let excesses = evidence.excesses(&terms.caps);
         operator.trust.check_digest(digest)?;
         operator.trust.check_clearance(&terms.label)?;
+        let keys = keys::propose(&operator.home, &skill.path, &tree, &terms.caps)?;
         let before = before.cloned().zip(earlier_report);
-        Ok(Self { skill, args, before, tree, report, terms, suggestions, declined, excesses })
+        Ok(Self { skill, args, before, tree, report, terms, suggestions, declined, excesses, keys })
     }
 
     /// Shows the review, under the caller's heading, and asks. To decline is to fail a check.
-    pub fn ask(self) -> Result<Reviewed> {
+    pub fn ask(mut self) -> Result<Reviewed> {
         self.show()?;
         let digest = self.tree.digest();
         let is_open = |finding: &&Finding| {
@@ -175,6 +177,9 @@ impl<'a> Review<'a> {
         }
         if !self.args.yes {
             confirm_approval(name.as_str(), &format!("Approve {name}?"))?;
+            if self.args.caps.is_empty() && self.terms.evidence.is_none() {
+                self.terms.caps.extend(keys::ask(&self.keys, name.as_str())?);
+            }
         }
         let accepted = self.report.denials().map(Finding::record).collect();
         Ok(Reviewed { tree: self.tree, terms: self.terms, accepted })
@@ -224,6 +229,7 @@ impl<'a> Review<'a> {
             say!("  keeps {}", count(kept.len(), "earlier grant"));
         }
         show::excesses(&self.excesses);
+        keys::show(&self.keys);
         Ok(())
     }
 

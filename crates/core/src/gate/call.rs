@@ -6,7 +6,11 @@ use std::{
 };
 
 use super::{Places, Table};
-use crate::model::{Amount, Effect, Endpoint, Kind, Node, Op, Scope, ToolMap, secrets};
+use crate::model::{
+    Amount, Capability, Effect, Endpoint, HttpRequest, Kind, Node, Op, Scope, ToolMap,
+    credential::{SECRET_GRANT, SecretName},
+    secrets,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -15,6 +19,7 @@ pub enum Target {
     /// A folder being created. A grant for something inside it needs it to exist.
     NewFolder(PathBuf),
     Endpoint(Endpoint),
+    Request(HttpRequest),
     /// A tool, program, channel or schema.
     Name(String),
     /// A program to run outside the sandbox.
@@ -32,6 +37,14 @@ impl Target {
             _ => None,
         }
     }
+
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Endpoint(endpoint) => Some(endpoint),
+            Self::Request(request) => Some(request.endpoint()),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Target {
@@ -39,6 +52,7 @@ impl fmt::Display for Target {
         match self {
             Self::Path(path) | Self::NewFolder(path) => path.display().fmt(f),
             Self::Endpoint(endpoint) => endpoint.fmt(f),
+            Self::Request(request) => request.fmt(f),
             Self::Name(name) => name.fmt(f),
             Self::HostProgram(program) => write!(f, "host:{program}"),
             Self::Payment { token, amount } => write!(f, "{token}, {amount}"),
@@ -75,6 +89,8 @@ pub enum Guard {
     Install,
     /// A skill would get at a secret file's values.
     SecretFile,
+    /// A request would carry one of the person's credentials.
+    Credential,
 }
 
 impl Guard {
@@ -83,9 +99,9 @@ impl Guard {
             || self.is_nameable()
     }
 
-    /// Whether a manifest or an answer covers the call too, if it spells out the path.
+    /// Whether a manifest or an answer covers the call too, if it spells out the target.
     pub fn is_nameable(self) -> bool {
-        matches!(self, Self::Install | Self::SecretFile)
+        matches!(self, Self::Install | Self::SecretFile | Self::Credential)
     }
 
     pub fn remark(self) -> &'static str {
@@ -125,6 +141,11 @@ impl Call {
         Self { kind: Kind::FsRead, target: Target::Path(path), guard: Guard::SecretFile }
     }
 
+    pub fn use_credential(name: &SecretName) -> Self {
+        let target = Target::Name(format!("{SECRET_GRANT}{name}"));
+        Self { kind: Kind::ToolInvoke, target, guard: Guard::Credential }
+    }
+
     /// `guard` is what the caller knows of the path.
     pub fn of_effect(effect: &Effect, guard: Guard, table: &Table) -> Self {
         let places = table.places();
@@ -161,21 +182,26 @@ impl Call {
         name: &str,
         arguments: &serde_json::Value,
     ) -> Result<Option<Self>, String> {
-        let Some(mapped) = maps.iter().find_map(|map| map.apply(name, arguments)) else {
-            return Ok(None);
-        };
-        let capability = mapped?;
+        let mapped = maps.iter().find_map(|map| map.apply(name, arguments)).transpose()?;
+        Ok(mapped.as_ref().and_then(Self::of_mapped))
+    }
+
+    /// The use of just this payment or name.
+    pub fn of_mapped(capability: &Capability) -> Option<Self> {
         let target = match capability.scope().clone() {
             Scope::Budget { token, amount } => Target::Payment { token, amount },
             Scope::Names(name) => Target::Name(name.as_str().to_owned()),
-            _ => return Ok(None),
+            _ => return None,
         };
-        Ok(Some(Self::new(capability.kind(), target)))
+        Some(Self::new(capability.kind(), target))
     }
 
-    /// Whether it tells something to a party outside the session.
+    /// Whether it tells something to a party outside the session. The request that carries a
+    /// credential is a call of its own.
     pub fn is_outbound(&self) -> bool {
-        self.target.path().is_none() && self.kind != Kind::SpawnProc
+        self.target.path().is_none()
+            && self.kind != Kind::SpawnProc
+            && self.guard != Guard::Credential
     }
 
     /// The path that it changes, if it does.

@@ -86,6 +86,8 @@ pub struct Answers {
     disclosures: HashSet<(String, Option<String>)>,
     /// Those whose values may be read.
     secret_files: HashSet<PathBuf>,
+    /// Those that may be sent to their hosts.
+    credentials: HashSet<String>,
 }
 
 impl Answers {
@@ -94,6 +96,9 @@ impl Answers {
         for call in calls {
             if call.guard == Guard::Secret && call.kind == Kind::NetEgress {
                 self.disclosures.insert((call.target.to_string(), command.map(str::to_owned)));
+            }
+            if call.guard == Guard::Credential {
+                self.credentials.insert(call.target.to_string());
             }
             if call.guard == Guard::SecretFile && call.kind == Kind::FsRead {
                 self.secret_files.extend(call.target.path().map(PathBuf::from));
@@ -109,6 +114,13 @@ impl Answers {
             Target::Endpoint(endpoint) if let Some(verdict) = self.hosts.get(endpoint) => {
                 return Some(*verdict);
             }
+            Target::Request(request)
+                if !table.narrows(request.endpoint())
+                    && let Some(verdict) = self.hosts.get(request.endpoint()) =>
+            {
+                return Some(*verdict);
+            }
+            Target::Name(name) if table.is_nameable(call) => self.credentials.contains(name),
             Target::HostProgram(_) => command.is_some_and(|line| self.commands.contains(line)),
             Target::Path(path) if call.kind == Kind::FsRead && table.is_nameable(call) => {
                 self.secret_files.contains(path)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Call, Guard, Target, dependency_folder};
-use crate::model::{AgentFiles, Capability, Kind, PathGlob, Scope};
+use crate::model::{AgentFiles, Capability, Endpoint, HostPattern, Kind, PathGlob, Scope};
 
 /// What relative and `~/` patterns are relative to.
 #[derive(Clone, Debug)]
@@ -63,8 +63,9 @@ impl Matcher {
         kind.includes(call.kind)
             && match (self.capability.scope(), &call.target, &self.paths) {
                 // `*` means the internet, not this machine and its neighbours.
-                (Scope::Hosts(hosts), Target::Endpoint(to), _)
-                    if hosts.is_wildcard() && to.is_private() =>
+                (scope, target, _)
+                    if scope.hosts().is_some_and(HostPattern::is_wildcard)
+                        && target.endpoint().is_some_and(Endpoint::is_private) =>
                 {
                     false
                 }
@@ -99,6 +100,9 @@ impl Matcher {
             {
                 names.matches(program) || names.matches(file_name(program))
             }
+            (Scope::Requests(requests), Target::Request(request)) => requests.may_cover(request),
+            // Its requests are not seen, so any of them may be one of these.
+            (Scope::Requests(requests), Target::Endpoint(endpoint)) => requests.is_about(endpoint),
             _ if call.kind == Kind::FsRead => kind == call.kind && self.reaches(&call.target),
             _ => kind.includes(call.kind) && self.reaches(&call.target),
         }
@@ -107,6 +111,9 @@ impl Matcher {
     /// Whether this spells out the call's very path, with no wildcard and not as its folder. An
     /// install is also named by its dependency folder.
     pub fn names(&self, call: &Call) -> bool {
+        if let (Scope::Names(names), Guard::Credential) = (self.capability.scope(), call.guard) {
+            return self.grants(call) && !names.as_str().contains('*');
+        }
         self.grants(call)
             && self.paths.as_ref().zip(call.target.path()).is_some_and(|(glob, path)| {
                 match call.target {
@@ -125,7 +132,8 @@ impl Matcher {
             (Scope::Paths(_), Target::Path(path) | Target::NewFolder(path)) => {
                 self.paths.as_ref().is_some_and(|glob| glob.matches(path))
             }
-            (Scope::Hosts(hosts), Target::Endpoint(endpoint)) => hosts.matches(endpoint),
+            (Scope::Hosts(hosts), _) => target.endpoint().is_some_and(|to| hosts.matches(to)),
+            (Scope::Requests(requests), Target::Request(request)) => requests.covers(request),
             (Scope::Names(names), Target::Name(name)) => names.matches(name),
             (Scope::HostProgram(granted), Target::HostProgram(program)) => granted == program,
             (Scope::Budget { token, .. }, Target::Payment { token: paid, .. }) => token == paid,

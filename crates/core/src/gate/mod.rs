@@ -313,7 +313,10 @@ impl Gate {
                 (Verdict::Approve, reason)
             }
         };
-        if let [Call { target: Target::Endpoint(endpoint), guard: Guard::None, .. }] = calls
+        // Where requests are told apart, an answer is about the one that was shown.
+        if let [Call { target, guard: Guard::None, .. }] = calls
+            && let Some(endpoint) = target.endpoint()
+            && !(matches!(target, Target::Request(_)) && self.table.narrows(endpoint))
             && self.choice.asks_person()
         {
             self.answers.hosts.insert(endpoint.clone(), verdict);

@@ -6,7 +6,7 @@ use std::{ffi::OsString, path::PathBuf};
 use super::{Call, Guard, Table, Target, broker::Diff};
 use crate::{
     audit::{Cause, Event},
-    model::{Effect, Endpoint, Kind},
+    model::{Effect, Endpoint, HttpRequest, Kind},
 };
 
 /// Starting a command in a sandbox.
@@ -20,7 +20,7 @@ pub struct Host {
     pub cwd: PathBuf,
 }
 
-/// Opening a connection.
+/// Opening a connection, or sending one request over it.
 #[derive(Debug)]
 pub struct Connect(pub Endpoint);
 
@@ -76,6 +76,11 @@ impl<'a> Proposal<'a, Host> {
 impl<'a> Proposal<'a, Connect> {
     pub fn connect(endpoint: Endpoint, cause: &'a Cause) -> Self {
         Self::new(Connect(endpoint.clone()), vec![Call::egress(endpoint)], cause)
+    }
+
+    pub fn send(request: HttpRequest, cause: &'a Cause) -> Self {
+        let act = Connect(request.endpoint().clone());
+        Self::new(act, vec![Call::new(Kind::NetEgress, Target::Request(request))], cause)
     }
 }
 

@@ -37,6 +37,10 @@ impl Rules {
         Self(placed)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Matcher> {
+        self.0.iter().map(|rule| &rule.matcher)
+    }
+
     pub fn with(&self, effect: RuleEffect) -> impl Iterator<Item = &Matcher> {
         self.0.iter().filter(move |rule| rule.effect == effect).map(|rule| &rule.matcher)
     }

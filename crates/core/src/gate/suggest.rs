@@ -25,6 +25,7 @@ pub fn suggest_grants<'a>(
             }
             Target::Path(path) | Target::NewFolder(path) => paths.insert(path.as_path()),
             Target::Endpoint(to) => texts.insert(format!("{}({})", call.kind, to.grant())),
+            Target::Request(request) => texts.insert(format!("{}({})", call.kind, request.grant())),
             // A budget is for the session, so no one payment says what it should be.
             Target::Payment { .. } => continue,
             _ => texts.insert(call.to_string()),

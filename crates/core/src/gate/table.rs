@@ -9,7 +9,10 @@ use super::{
     Active, Call, Flow, Guard, LabelledSource, Matcher, Owners, Places, Target, rules::Rules,
 };
 use crate::{
-    model::{Amount, Kind, Label, Level, Profile, Rule, RuleEffect, Scope, SkillName},
+    model::{
+        Amount, Endpoint, Kind, Label, Level, Profile, RequestPattern, Rule, RuleEffect, Scope,
+        SkillName,
+    },
     trust::Revocations,
 };
 
@@ -153,6 +156,20 @@ impl Table {
     /// What the manifests and the policy allow. The sandbox shows these paths and ports.
     pub fn allowances(&self) -> impl Iterator<Item = &Matcher> {
         self.granted().chain(self.allow_rules())
+    }
+
+    /// The grants and rules, of any active skill, that go by method and path.
+    pub fn request_patterns(&self) -> impl Iterator<Item = &RequestPattern> {
+        let all = self.granted.iter().map(|(_, grant)| grant).chain(self.rules.all());
+        all.filter_map(|matcher| match matcher.capability.scope() {
+            Scope::Requests(requests) => Some(requests),
+            _ => None,
+        })
+    }
+
+    /// Whether some of this endpoint's requests are to be told from others.
+    pub fn narrows(&self, endpoint: &Endpoint) -> bool {
+        self.request_patterns().any(|requests| requests.is_about(endpoint))
     }
 
     fn allow_rules(&self) -> impl Iterator<Item = &Matcher> {
@@ -331,7 +348,8 @@ impl Table {
             return flow.lacks_label(&Call::new(Kind::FsRead, Target::Path(root.clone())), true);
         }
         let is_inside = call.target.path().is_some_and(|path| path.starts_with(root));
-        call.guard != Guard::OfSkill && flow.lacks_label(call, is_inside)
+        !matches!(call.guard, Guard::OfSkill | Guard::Credential)
+            && flow.lacks_label(call, is_inside)
     }
 
     /// The policy's answer when it is the broker.

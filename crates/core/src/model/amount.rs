@@ -14,6 +14,11 @@ impl Amount {
     pub fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
+
+    #[must_use]
+    pub fn divided_by(self, parts: u128) -> Self {
+        Self(self.0.div_ceil(parts))
+    }
 }
 
 impl FromStr for Amount {

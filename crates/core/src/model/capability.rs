@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Amount, HostPattern, NamePattern, PathPattern};
+use super::{Amount, HostPattern, NamePattern, PathPattern, RequestPattern};
 use crate::base::text::is_deceptive;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,6 +80,8 @@ impl fmt::Display for Kind {
 pub enum Scope {
     Paths(PathPattern),
     Hosts(HostPattern),
+    /// Some of a host's requests: `net.egress(GET example.com/v1/**)`.
+    Requests(RequestPattern),
     Names(NamePattern),
     /// One program run outside the sandbox: `tool.invoke(host:NAME)`. Never a wildcard.
     HostProgram(String),
@@ -87,6 +89,16 @@ pub enum Scope {
         token: String,
         amount: Amount,
     },
+}
+
+impl Scope {
+    pub fn hosts(&self) -> Option<&HostPattern> {
+        match self {
+            Self::Hosts(hosts) => Some(hosts),
+            Self::Requests(requests) => Some(requests.hosts()),
+            _ => None,
+        }
+    }
 }
 
 /// `kind(target)`. Parsing is the only way to make one, so kind and scope always fit.
@@ -159,6 +171,7 @@ impl FromStr for Capability {
             (Kind::FsRead | Kind::FsWriteRev | Kind::FsWriteIrrev, _) => {
                 Scope::Paths(target.parse()?)
             }
+            (Kind::NetEgress, _) if target.contains(' ') => Scope::Requests(target.parse()?),
             (Kind::NetEgress, _) => Scope::Hosts(target.parse()?),
             (Kind::Pay, _) => budget(target)?,
             (Kind::ToolInvoke, Some(program)) if program.is_empty() || program.contains('*') => {
@@ -190,6 +203,7 @@ impl fmt::Display for Capability {
         match &self.scope {
             Scope::Paths(paths) => write!(f, "{kind}({paths})"),
             Scope::Hosts(hosts) => write!(f, "{kind}({hosts})"),
+            Scope::Requests(requests) => write!(f, "{kind}({requests})"),
             Scope::Names(names) => write!(f, "{kind}({})", names.as_str()),
             Scope::HostProgram(program) => write!(f, "{kind}(host:{program})"),
             Scope::Budget { token, amount } => write!(f, "{kind}({token}, {amount})"),
@@ -213,6 +227,7 @@ mod tests {
             ("fs.write.rev(./)", "fs.write.rev(.)"),
             ("fs.write.irrev(./out//**)", "fs.write.irrev(out/**)"),
             ("net.egress(*.Example.COM.)", "net.egress(*.example.com)"),
+            ("net.egress(GET  A.test)", "net.egress(GET a.test/**)"),
             ("spawn.proc(python*)", "spawn.proc(python*)"),
             ("tool.invoke(host: git)", "tool.invoke(host:git)"),
             ("publish(slack:#news)", "publish(slack:#news)"),
@@ -235,6 +250,8 @@ mod tests {
             ("fs.write(a)", "fs.write.irrev"),
             ("net.egress(https://a.test/x)", "no scheme"),
             ("net.egress(a*.test)", "*.example.com"),
+            ("net.egress(a.test/v1)", "put a method first"),
+            ("net.egress(get a.test/v1?a)", "in capitals"),
             ("pay(20)", "pay(USD, 20)"),
             ("pay(USD, -1)", "write digits"),
             ("tool.invoke(host:*)", "one program"),

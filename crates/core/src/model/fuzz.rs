@@ -60,6 +60,12 @@ fn is_sound(capability: &Capability) {
                 assert_eq!(one.to_string().parse(), Ok(one));
             }
         }
+        Scope::Requests(requests) => {
+            if let Ok(request) = requests.to_string().replace('*', "A").parse() {
+                assert!(!requests.covers(&request) || requests.may_cover(&request));
+                assert_eq!(request.to_string().parse(), Ok(request));
+            }
+        }
         Scope::Names(names) => assert!(names.matches(&names.as_str().replace('*', "a*"))),
         Scope::HostProgram(program) => {
             assert!(!program.contains('*') && capability.fit_for_manifest().is_err());

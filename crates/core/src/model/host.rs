@@ -92,6 +92,11 @@ impl Endpoint {
         self.port
     }
 
+    /// The name or the address, as a certificate has it.
+    pub fn host(&self) -> String {
+        self.address().map_or_else(|| self.host.to_string(), |address| address.ip().to_string())
+    }
+
     /// The address, unless the host is a name.
     pub fn address(&self) -> Option<SocketAddr> {
         match self.host {
@@ -169,6 +174,14 @@ impl HostPattern {
             }
     }
 
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.hosts == Hosts::Any
+    }
+
     pub fn is_wildcard(&self) -> bool {
         !matches!(self.hosts, Hosts::One(_))
     }
@@ -197,7 +210,7 @@ impl FromStr for HostPattern {
         parse().ok_or_else(|| {
             format!(
                 "`{text}` is not a host: write example.com, *.example.com or 127.0.0.1:8080, \
-                 with no scheme or path"
+                 with no scheme. For a path, put a method first: GET example.com/v1/**"
             )
         })
     }
@@ -213,6 +226,8 @@ impl fmt::Display for HostPattern {
         self.port.iter().try_for_each(|port| write!(f, ":{port}"))
     }
 }
+
+super::serde_as_text!(HostPattern);
 
 #[cfg(test)]
 mod tests {

@@ -3,6 +3,7 @@
 mod agent_files;
 mod amount;
 mod capability;
+pub mod credential;
 mod digest;
 mod effect;
 mod evidence;
@@ -20,8 +21,11 @@ mod path;
 mod pattern;
 mod policy;
 mod profile;
+mod request;
+mod request_map;
 pub mod secret_file;
 pub mod secrets;
+pub mod services;
 mod settings;
 mod tool_map;
 
@@ -42,6 +46,8 @@ pub use path::RawPath;
 pub use pattern::{NamePattern, PathGlob, PathPattern};
 pub use policy::{GuardianPolicy, Marking, Origin, PolicyFile, ProviderPolicy, Rule, RuleEffect};
 pub use profile::Profile;
+pub use request::{HttpRequest, RequestPattern};
+pub use request_map::RequestMap;
 pub use settings::Settings;
 pub use tool_map::ToolMap;
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, SkillName, ToolMap};
+use super::{Capability, RequestMap, SkillName, ToolMap};
 use crate::base::format::{Format, Stored};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct PolicyFile {
     pub rules: Vec<Rule>,
     #[serde(default, rename = "tool", skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolMap>,
+    #[serde(default, rename = "request", skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestMap>,
     /// The labels of what is read.
     #[serde(default, rename = "label", skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<Marking>,
@@ -33,6 +35,7 @@ pub struct PolicyFile {
 
 impl Stored for PolicyFile {
     const NAME: &str = "policy";
+    const VERSION: u32 = 2;
 }
 
 impl PolicyFile {

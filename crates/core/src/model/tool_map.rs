@@ -20,7 +20,7 @@ pub struct ToolMap {
 /// A capability with `{argument}` in places.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-struct Template(String);
+pub(super) struct Template(String);
 
 impl TryFrom<String> for Template {
     type Error = String;
@@ -29,15 +29,20 @@ impl TryFrom<String> for Template {
         let template = Self(text);
         match template.fill(|_| Some("1".to_owned()))?.kind() {
             Kind::Publish | Kind::Pay | Kind::MutateSchema => Ok(template),
-            other => {
-                Err(format!("a tool can be mapped to publish, pay or mutate.schema, not {other}"))
-            }
+            other => Err(format!(
+                "a tool or a request can be mapped to publish, pay or mutate.schema, not {other}"
+            )),
         }
     }
 }
 
 impl Template {
-    fn fill(&self, argument: impl Fn(&str) -> Option<String>) -> Result<Capability, String> {
+    /// The arguments that it has a place for.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.split('{').skip(1).filter_map(|part| part.split('}').next())
+    }
+
+    pub fn fill(&self, argument: impl Fn(&str) -> Option<String>) -> Result<Capability, String> {
         let mut parts = self.0.split('{');
         let mut text = parts.next().unwrap_or_default().to_owned();
         for part in parts {
@@ -53,20 +58,29 @@ impl Template {
 impl ToolMap {
     /// `None` if this table is not for the call. An error if it is, but the arguments do not fit.
     pub fn apply(&self, tool: &str, arguments: &Value) -> Option<Result<Capability, String>> {
-        let argument =
-            |name: &str| match name.split('.').try_fold(arguments, |value, key| value.get(key))? {
-                Value::String(text) => Some(text.clone()),
-                value @ (Value::Number(_) | Value::Bool(_)) => Some(value.to_string()),
-                _ => None,
-            };
-        let fits = |(name, pattern): (&String, &String)| {
-            argument(name).is_some_and(|value| {
-                NamePattern(pattern.to_lowercase()).matches(&value.trim().to_lowercase())
-            })
-        };
-        (NamePattern(self.name.clone()).matches(tool) && self.when.iter().all(fits))
-            .then(|| self.capability.fill(argument))
+        let named = |name: &str| argument(arguments, name);
+        (NamePattern(self.name.clone()).matches(tool) && holds(&self.when, named))
+            .then(|| self.capability.fill(named))
     }
+}
+
+/// Dots in the `name` lead into objects.
+pub(super) fn argument(arguments: &Value, name: &str) -> Option<String> {
+    match name.split('.').try_fold(arguments, |value, key| value.get(key))? {
+        Value::String(text) => Some(text.clone()),
+        value @ (Value::Number(_) | Value::Bool(_)) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+pub(super) fn holds(
+    when: &BTreeMap<String, String>,
+    argument: impl Fn(&str) -> Option<String>,
+) -> bool {
+    when.iter().all(|(name, pattern)| {
+        let pattern = NamePattern(pattern.to_lowercase());
+        argument(name).is_some_and(|value| pattern.matches(&value.trim().to_lowercase()))
+    })
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::{
         home::{Home, resolve},
     },
     lock::{self, Project},
-    model::{GuardianPolicy, PolicyFile, Rule, RuleEffect, ToolMap},
+    model::{GuardianPolicy, PolicyFile, RequestMap, Rule, RuleEffect, ToolMap},
 };
 
 #[derive(Clone, Debug)]
@@ -103,6 +103,10 @@ impl Policy {
         self.operators_files().flat_map(|file| &file.tools).cloned().collect()
     }
 
+    pub fn requests(&self) -> Vec<RequestMap> {
+        self.operators_files().flat_map(|file| &file.requests).cloned().collect()
+    }
+
     /// The `[guardian]` tables: the one in `--policy` comes before the operator's own.
     pub fn guardian(&self) -> impl Iterator<Item = (&Path, &GuardianPolicy)> {
         let own = self.files.iter().rev().filter(|file| file.is_operators);
@@ -119,7 +123,7 @@ impl Policy {
         const TIGHTENS: &str = "a project can only tighten the policy";
         let mut lines = Vec::new();
         for file in self.files.iter().filter(|file| !file.is_operators) {
-            let PolicyFile { rules, tools, clearances, .. } = &file.content;
+            let PolicyFile { rules, tools, requests, clearances, .. } = &file.content;
             let up = "../".repeat(file.levels_up.first().copied().unwrap_or_default());
             let mut ignore = |what: &str, why: &str| {
                 lines.push(format!("the {what} in {up}{} are ignored: {why}", PolicyFile::PROJECT));
@@ -129,6 +133,9 @@ impl Policy {
             }
             if !tools.is_empty() {
                 ignore("[[tool]] tables", "only your own policy can map tools");
+            }
+            if !requests.is_empty() {
+                ignore("[[request]] tables", "only your own policy can map requests");
             }
             if rules.iter().any(|rule| rule.effect == RuleEffect::Allow) {
                 ignore("`allow` rules", TIGHTENS);

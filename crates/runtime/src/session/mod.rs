@@ -4,11 +4,13 @@
 pub(crate) mod admission;
 pub(crate) mod advice;
 pub(crate) mod check;
+mod credentials;
 pub(crate) mod delegated_write;
 pub(crate) mod git;
 pub(crate) mod labels;
 pub(crate) mod long_work;
 mod protected;
+pub(crate) mod push;
 mod recovery;
 mod redirect;
 pub(crate) mod retention;
@@ -42,7 +44,7 @@ pub use transaction::read_text;
 pub use undo::{UndoPreview, preview_undo, undo};
 pub use withdrawal::IsCancelled;
 
-use self::{secret_files::SecretFiles, withdrawal::Withdrawal};
+use self::{credentials::Credentials, secret_files::SecretFiles, withdrawal::Withdrawal};
 use crate::{
     Bootstrap, FAILED,
     broker::{Inbox, Person, Screen, Webhook},
@@ -111,6 +113,7 @@ pub(crate) struct Session<'a> {
     pub interrupts: Arc<AtomicU64>,
     pub withdrawal: Withdrawal,
     secret_files: SecretFiles,
+    credentials: Credentials,
     /// What the last check between rounds found, so that each finding is logged once.
     reported: Vec<Finding>,
 }
@@ -180,6 +183,7 @@ impl<'a> Session<'a> {
             interrupts: Arc::default(),
             withdrawal,
             secret_files: SecretFiles::default(),
+            credentials: Credentials::default(),
             reported: Vec::new(),
         })
     }

@@ -44,6 +44,7 @@ impl Views {
         }
         show_granted(session, &mut view);
         hide_forbidden(session, &mut view)?;
+        session.show_authority(&mut view)?;
         Ok(view)
     }
 
@@ -137,11 +138,9 @@ fn hide_forbidden(session: &Session<'_>, view: &mut View) -> Result<()> {
 
 /// The host's loopback ports that a grant or a rule names.
 pub fn forwarded_ports(session: &Session<'_>) -> Vec<u16> {
+    let grants = session.gate.table().allowances();
     let addresses =
-        session.gate.table().allowances().filter_map(|grant| match grant.capability.scope() {
-            Scope::Hosts(hosts) => hosts.endpoint()?.address(),
-            _ => None,
-        });
+        grants.filter_map(|grant| grant.capability.scope().hosts()?.endpoint()?.address());
     addresses
         .filter(|address| address.ip() == Ipv4Addr::LOCALHOST)
         .map(|address| address.port())

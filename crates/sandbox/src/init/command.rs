@@ -93,8 +93,9 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     };
     let sockets = joined.is_none().then(|| network::open(&plan.forwards)).transpose()?;
     let (shared, list) = sharing.map(|[mount, list]| (mount, list)).unzip();
-    let syscalls =
-        Arc::new(SyscallServer::new(list.map(|list| ClaimList::new(list.into(), &plan.workspace))));
+    let proxy = sockets.as_ref().map(|sockets| sockets.proxy).or(joined).unwrap_or_default();
+    let claims = list.map(|list| ClaimList::new(list.into(), &plan.workspace));
+    let syscalls = Arc::new(SyscallServer::new(claims, proxy));
     let confine = || Confinement::prepare(&plan)?.enforce().and_then(|_| syscalls.install());
     memory::yield_to_other_programs();
     let git = root::build(&plan, shared)?
@@ -132,9 +133,9 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         complaints: syscalls.complaints(is_over),
         opened_masks: opened.take(),
     };
-    let (mut fds, mut proxy) = (Vec::new(), joined.unwrap_or_default());
+    let mut fds = Vec::new();
     if let Some(sockets) = sockets {
-        (fds, proxy) = (sockets.fds, sockets.proxy);
+        fds = sockets.fds;
         spawn(move || sockets.service.serve())?;
     }
     tell(Reply::Ready { landlock_abi, seccomp_listener: syscalls.install()? }, &fds)?;

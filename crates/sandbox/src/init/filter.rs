@@ -64,9 +64,9 @@ fn program(watched: u32, writing: &[WriteCall]) -> Vec<sock_filter> {
         jump(libc::BPF_JGE, X32, 0, 1),
         give(fail(libc::ENOSYS)),
     ];
-    let renames =
-        [RENAMEAT, libc::SYS_renameat2].into_iter().chain(RENAME).map(|call| (call, watched));
-    for (call, action) in ABSENT.map(|call| (call, fail(libc::ENOSYS))).into_iter().chain(renames) {
+    let helped = [libc::SYS_connect, RENAMEAT, libc::SYS_renameat2].into_iter().chain(RENAME);
+    let helped = helped.map(|call| (call, watched));
+    for (call, action) in ABSENT.map(|call| (call, fail(libc::ENOSYS))).into_iter().chain(helped) {
         program.extend([jump(libc::BPF_JEQ, call as u32, 0, 1), give(action)]);
     }
     for (call, argument, value, action) in [

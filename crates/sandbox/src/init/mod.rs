@@ -16,6 +16,7 @@ mod network;
 mod notify;
 mod process_tree;
 mod rebuild;
+mod redirect;
 mod root;
 mod stdio;
 

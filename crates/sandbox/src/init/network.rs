@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, TcpListener, UdpSocket},
     os::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
@@ -23,7 +23,8 @@ use crate::{
 };
 
 pub struct Sockets {
-    /// For the supervisor: the socket service's channel, the proxy's listener, one for each forward.
+    /// For the supervisor: the socket service's channel, the proxy's listener, the socket for names,
+    /// and one for each forward.
     pub fds: Vec<OwnedFd>,
     pub proxy: u16,
     pub service: SocketService,
@@ -59,7 +60,8 @@ pub fn open(forwards: &[u16]) -> Result<Sockets> {
         let forwards = forwards.iter().map(bind).collect::<io::Result<Vec<_>>>()?;
         let (listener, (theirs, ours)) = (bind(&0)?, UnixStream::pair()?);
         let proxy = listener.local_addr()?.port();
-        let fds = [theirs.into(), listener.into()].into_iter();
+        let names = UdpSocket::bind((Ipv4Addr::LOCALHOST, 53))?;
+        let fds = [theirs.into(), listener.into(), names.into()].into_iter();
         let fds = fds.chain(forwards.into_iter().map(OwnedFd::from)).collect();
         io::Result::Ok(Sockets { fds, proxy, service: SocketService(Channel(ours)) })
     };

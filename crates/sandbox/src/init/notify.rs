@@ -18,7 +18,7 @@ use skillrein_core::base::{Result, sync::lock};
 
 use super::{
     claims::{ClaimList, WRITE_CALLS, WRITE_FLAGS, WriteCall},
-    filter, rebuild,
+    filter, rebuild, redirect,
 };
 use crate::{layer::claims, sys};
 
@@ -30,6 +30,8 @@ pub struct SyscallServer {
     complaints: Mutex<Complaints>,
     /// For a command that has joined another's layer.
     claims: Mutex<Option<ClaimList>>,
+    /// The port on loopback.
+    proxy: u16,
 }
 
 #[derive(Default)]
@@ -39,8 +41,8 @@ struct Complaints {
 }
 
 impl SyscallServer {
-    pub fn new(claims: Option<ClaimList>) -> Self {
-        Self { complaints: Mutex::default(), claims: Mutex::new(claims) }
+    pub fn new(claims: Option<ClaimList>, proxy: u16) -> Self {
+        Self { complaints: Mutex::default(), claims: Mutex::new(claims), proxy }
     }
 
     /// Filters this thread and all that it starts. True if calls are being served.
@@ -63,6 +65,9 @@ impl SyscallServer {
             let mut complaints = lock(&self.complaints);
             let caller = Caller::new(call.pid).filter(|_| !complaints.finished);
             let done = caller.and_then(|caller| {
+                if libc::c_long::from(call.data.nr) == libc::SYS_connect {
+                    return caller.connect(call.data.args, self.proxy).map(|()| true);
+                }
                 caller.serve(&call.data, &mut complaints.tail, lock(&self.claims).as_mut())
             });
             let _ = sys::release_call(listener, call.id, done == Some(true));
@@ -126,6 +131,11 @@ impl Caller {
             list.add(claims::TREE, &to, false);
         }
         Some(rebuild::rename_folder(&from, &to, RenameFlags::from_bits(flags)?))
+    }
+
+    fn connect(&self, [socket, address, length, ..]: [u64; 6], proxy: u16) -> Option<()> {
+        let address = self.read(address, (length as usize).min(size_of::<libc::sockaddr_in6>()))?;
+        redirect::connect(&self.proc, socket as i32, &address, proxy)
     }
 
     fn written(&self, call: &WriteCall, arguments: &[u64; 6]) -> Option<PathBuf> {

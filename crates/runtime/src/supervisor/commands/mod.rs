@@ -153,8 +153,7 @@ impl Commands {
     ) -> Gated<Placement> {
         labels::raise_for_command(session, &command)?;
         session.gate.forget_refusals();
-        self.traffic.refused.clear();
-        self.traffic.is_shut = false;
+        self.traffic.forget();
         match command.on_host.take() {
             Some(words) if command.cwd.starts_with(&session.workspace().root) => {
                 self.launch_on_host(session, id, words, command, cause)
@@ -174,7 +173,7 @@ impl Commands {
         let boot = session.boot;
         let masks = views.masks(session)?;
         self.last_masks = masks.clone();
-        let environment = environment(session, command.variables.take(), &masks);
+        let environment = environment(session, command.variables.take(), &masks)?;
         let job = sandbox::Job::new(&command.words, environment.kept(), &command.cwd);
         let joined = self.layers.layer_to_join(
             session,
@@ -353,7 +352,7 @@ impl Commands {
             self.jobs.all_confined_mut().for_each(|command| command.is_server = true);
             self.layers.follow_soon(true);
         }
-        if let skillrein_proxy::Event::Wants(endpoint, reply) = &event {
+        if let skillrein_proxy::Event::Wants(want, reply) = &event {
             if !self.traffic.is_shut
                 && let Err(denial) = self.ask_for_unmasked(session)
             {
@@ -362,7 +361,7 @@ impl Commands {
                 session.tell_all(denial.into_lines());
             }
             if self.traffic.is_shut {
-                self.traffic.refused.insert(endpoint.clone());
+                self.traffic.refused.insert(want.endpoint.clone());
                 let _ = reply.send(Err("a running command can read a secret file".to_owned()));
                 return Ok(());
             }
@@ -588,10 +587,10 @@ impl Commands {
 
 /// `given` are the variables that a harness gave the command, in place of our own.
 fn environment(
-    session: &Session<'_>,
+    session: &mut Session<'_>,
     given: Option<Vec<(OsString, OsString)>>,
     masks: &Masks,
-) -> Environment {
+) -> Result<Environment> {
     let (boot, table) = (session.boot, session.gate.table());
     let is_approved = |name: &str| {
         boot.pass_env.iter().any(|passed| passed == name)
@@ -603,7 +602,10 @@ fn environment(
         environment.keep_for_skill(is_approved);
     }
     masks.apply_to(&mut environment, is_approved);
-    environment
+    let names = environment.kept().filter_map(|(name, _)| name.into_string().ok());
+    let passed = Vec::from_iter(names.filter(|name| is_approved(name)));
+    session.add_placeholders(&mut environment, |name| passed.iter().any(|it| it == name))?;
+    Ok(environment)
 }
 
 /// What came of a command that ran.

@@ -1,7 +1,7 @@
 //! Joining the proxy to a private network, and answering it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     net::TcpStream,
     sync::{Arc, mpsc::Sender},
 };
@@ -9,16 +9,16 @@ use std::{
 use skillrein_core::{
     audit::{Cause, Event, Log, RequestId},
     base::{Context, Result},
-    gate::{Call, Outcome, Proposal, Ticket},
+    gate::{Call, Connect, Grant, OpenRequest, Outcome, Proposal, Ticket},
     model::{Endpoint, Profile},
 };
-use skillrein_proxy::{self as proxy, Inside, Proxy};
+use skillrein_proxy::{self as proxy, Inside, Proxy, Want};
 use skillrein_sandbox::{Frozen, Listeners, Loopback, MAX_FORWARDS};
 
 use super::{Job, Message};
 use crate::{
-    SessionKind,
-    session::{Session, advice},
+    Denial, SessionKind,
+    session::{Session, advice, push},
 };
 
 struct PrivateLoopback(Loopback);
@@ -51,6 +51,7 @@ impl RunningProxy {
             && session.boot.kind != SessionKind::Envelopes;
         let serve = || {
             proxy.serve_http(listeners.http)?;
+            proxy.serve_names(listeners.names)?;
             for listener in listeners.forwards {
                 proxy.serve_forward(listener)?;
             }
@@ -78,8 +79,10 @@ pub struct Traffic {
     pub refused: BTreeSet<Endpoint>,
     /// Since then, a running command was refused a secret file that it can read all the same.
     pub is_shut: bool,
-    /// Granted connections whose outcome has not been reported.
-    dialling: HashMap<RequestId, Ticket>,
+    /// Granted connections whose outcome has not been reported, each with what was granted beside it.
+    dialling: HashMap<RequestId, (Ticket, Vec<OpenRequest>)>,
+    /// What has been said of connections that failed, so that a client's retries add nothing.
+    said: HashSet<String>,
 }
 
 impl Traffic {
@@ -91,47 +94,33 @@ impl Traffic {
         newest: Option<&Job>,
     ) -> Result<()> {
         match event {
-            proxy::Event::Wants(endpoint, reply) => {
-                let cause = newest.map_or_else(Cause::default, |job| job.cause.clone());
-                // Its own time-outs should not run while the person thinks.
-                let on_terminal =
-                    newest.and_then(Job::confined).filter(|command| command.relay.is_some());
-                let call = Call::egress(endpoint.clone())
-                    .guarded(&session.boot.setup.places, cause.command.as_deref());
-                let _frozen = on_terminal
-                    .filter(|_| session.gate.would_ask(&[call]))
-                    .map(|command| Frozen::new([&command.running]));
-                let answer = match session
-                    .gate
-                    .decide(Proposal::connect(endpoint.clone(), &cause), &mut session.log)?
-                {
-                    Outcome::Approved(grant) => {
-                        self.dialling
-                            .insert(grant.request().id().clone(), grant.request().ticket().clone());
-                        Ok(grant)
-                    }
-                    Outcome::Refused(refused) => {
-                        if self.refused.insert(endpoint) {
-                            session.tell_all(advice::explain(
-                                session,
-                                &refused,
-                                "No connection was made.",
-                            ));
-                        }
-                        Err(refused.reason)
-                    }
-                };
+            proxy::Event::Arrived(endpoint, reply) => {
+                session.inspection(&endpoint).map(|inspection| drop(reply.send(inspection)))
+            }
+            proxy::Event::Wants(want, reply) => {
                 // If its thread is gone, the ticket is closed when the command ends.
-                let _ = reply.send(answer);
+                self.decide(session, &want, newest).map(|answer| drop(reply.send(answer)))
+            }
+            proxy::Event::Unjudged(endpoint, why) => {
+                self.refused.insert(endpoint);
+                let lines = session.refuse(&why).into_lines();
+                if self.said.insert(why) {
+                    session.tell_all(lines);
+                }
                 Ok(())
             }
             proxy::Event::Dialled(request, outcome) => {
-                match (self.dialling.remove(request.id()), outcome) {
-                    // It was abandoned, and has its last record already.
-                    (None, _) => Ok(()),
-                    (_, Ok(())) => request.executed(&mut session.log, None),
-                    (_, Err(cause)) => request.failed(&mut session.log, cause),
+                // Otherwise it was abandoned, and has its last record already.
+                let Some((_, beside)) = self.dialling.remove(request.id()) else { return Ok(()) };
+                let mut all = [request].into_iter().chain(beside);
+                let Err(why) = outcome else {
+                    return all.try_for_each(|request| request.executed(&mut session.log, None));
+                };
+                // Few clients show what a proxy says.
+                if !why.contains(" was refused: ") && self.said.insert(why.clone()) {
+                    session.tell(format!("skillrein: {why}"));
                 }
+                all.try_for_each(|request| request.failed(&mut session.log, &why))
             }
             // The person's other programs trust whatever answers on a port that they know.
             proxy::Event::Listening(port, reply) => {
@@ -153,9 +142,109 @@ impl Traffic {
         }
     }
 
+    /// The connection or the request comes first, then each credential, then what it amounts to. The
+    /// inner error is why one of them was refused.
+    fn decide(
+        &mut self,
+        session: &mut Session<'_>,
+        want: &Want,
+        newest: Option<&Job>,
+    ) -> Result<Result<Grant<Connect>, String>> {
+        let mut cause = newest.map_or_else(Cause::default, |job| job.cause.clone());
+        let proposal = match want.request.clone() {
+            Some(request) => Proposal::send(request, &cause),
+            None => Proposal::connect(want.endpoint.clone(), &cause),
+        };
+        let grant = match self.put_to_gate(session, proposal, &cause, want, newest)? {
+            Ok(grant) => grant,
+            Err(why) => return Ok(Err(why)),
+        };
+        let mut steps =
+            Vec::from_iter(want.credentials.iter().map(|it| vec![Call::use_credential(&it.name)]));
+        let (mut calls, commits) =
+            want.push.as_ref().map(|it| push::describe(session, it)).unwrap_or_default();
+        calls.extend(want.amounts_to.as_ref().and_then(Call::of_mapped));
+        steps.extend((!calls.is_empty()).then_some(calls));
+        for line in commits {
+            *cause.command.get_or_insert_default() += &format!("\n# pushes {line}");
+        }
+        let mut beside = Vec::new();
+        let decide_rest = || {
+            for calls in steps {
+                match self.put_to_gate(
+                    session,
+                    Proposal::delegate(calls, &cause),
+                    &cause,
+                    want,
+                    newest,
+                )? {
+                    Ok(grant) => beside.push(grant.redeem().1),
+                    Err(why) => return Ok(Err(why)),
+                }
+            }
+            let read = want.credentials.iter().try_for_each(|it| session.read_value(it));
+            Result::<_>::Ok(read.map_err(|error| {
+                let why = error.message.clone();
+                if self.said.insert(why.clone()) {
+                    session.tell_all(Denial::Failed(error).into_lines());
+                }
+                why
+            }))
+        };
+        if let Err(why) = decide_rest()? {
+            let mut all = [grant.redeem().1].into_iter().chain(beside);
+            return all
+                .try_for_each(|it| it.failed(&mut session.log, "it was not sent"))
+                .map(|()| Err(why));
+        }
+        let ticket = grant.request().ticket().clone();
+        self.dialling.insert(ticket.id().clone(), (ticket, beside));
+        Ok(Ok(grant))
+    }
+
+    fn put_to_gate<A>(
+        &mut self,
+        session: &mut Session<'_>,
+        proposal: Proposal<'_, A>,
+        cause: &Cause,
+        want: &Want,
+        newest: Option<&Job>,
+    ) -> Result<Result<Grant<A>, String>> {
+        let places = &session.boot.setup.places;
+        let calls =
+            proposal.calls().iter().map(|it| it.clone().guarded(places, cause.command.as_deref()));
+        // Its own time-outs should not run while the person thinks.
+        let on_terminal = newest.and_then(Job::confined).filter(|command| command.relay.is_some());
+        let _frozen = on_terminal
+            .filter(|_| session.gate.would_ask(&Vec::from_iter(calls)))
+            .map(|command| Frozen::new([&command.running]));
+        Ok(match session.gate.decide(proposal, &mut session.log)? {
+            Outcome::Approved(grant) => Ok(grant),
+            Outcome::Refused(refused) => {
+                let is_new_host = self.refused.insert(want.endpoint.clone());
+                let outcome =
+                    want.request.as_ref().map_or("No connection was made.", |_| "It was not sent.");
+                let lines = advice::explain(session, &refused, outcome);
+                if self.said.insert(lines.concat()) || is_new_host {
+                    session.tell_all(lines);
+                }
+                Err(refused.reason)
+            }
+        })
+    }
+
+    /// For when a new command starts.
+    pub fn forget(&mut self) {
+        self.refused.clear();
+        self.said.clear();
+        self.is_shut = false;
+    }
+
     pub fn abandon(&mut self, log: &mut Log) -> Result<()> {
-        for (_, ticket) in self.dialling.drain() {
-            ticket.failed(log, "the command ended before the connection was made")?;
+        const WHY: &str = "the command ended before the connection was made";
+        for (_, (ticket, beside)) in self.dialling.drain() {
+            ticket.failed(log, WHY)?;
+            beside.into_iter().try_for_each(|request| request.failed(log, WHY))?;
         }
         Ok(())
     }

@@ -1,0 +1,89 @@
+//! Connecting to a server, which is done only on a grant.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpStream, ToSocketAddrs},
+    sync::mpsc,
+};
+
+use skillrein_core::{
+    gate::{Connect, Grant},
+    model::Endpoint,
+};
+
+use super::{CONNECT_TIMEOUT, Event, Failure, Proxy, Upstream, Want};
+
+pub struct Server {
+    pub stream: TcpStream,
+    /// If the stream leads to that proxy, which takes whole URLs, and not to the server itself.
+    pub through: Option<Upstream>,
+}
+
+impl Proxy {
+    /// `is_plain` is for an `http://` URL.
+    pub(super) fn dial(&self, want: Want, is_plain: bool) -> Result<Server, Failure> {
+        self.on_grant(want, |granted| self.connect(granted, is_plain))
+    }
+
+    /// Does `act` if the gate agrees, and reports what became of it.
+    pub(super) fn on_grant<T>(
+        &self,
+        want: Want,
+        act: impl FnOnce(&Endpoint) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let ((reply, answer), what) = (mpsc::channel(), want.to_string());
+        (self.report)(Event::Wants(Box::new(want), reply));
+        let grant: Result<Grant<Connect>, _> = answer.recv().map_err(|_| Failure::Closed)?;
+        let grant =
+            grant.map_err(|why| Failure::forbidden(format!("{what} was refused: {why}")))?;
+        let (Connect(granted), request) = grant.redeem();
+        let done = act(&granted);
+        let outcome = done.as_ref().map(drop).map_err(Failure::to_string);
+        if (self.report)(Event::Dialled(request, outcome)) { done } else { Err(Failure::Closed) }
+    }
+
+    /// Connects to the very addresses that were judged, so a second lookup cannot differ.
+    pub(super) fn connect(&self, to: &Endpoint, is_plain: bool) -> Result<Server, Failure> {
+        let upstream = Upstream::for_endpoint(to, is_plain);
+        let mut addresses = match to.to_string().to_socket_addrs() {
+            Ok(addresses) => Vec::from_iter(addresses),
+            // Behind a proxy, only that may know the name.
+            Err(_) if upstream.is_some() => Vec::new(),
+            Err(cause) => return Err(unreachable(cause)),
+        };
+        addresses.sort_by_key(|address| (Endpoint::from(*address).is_private(), address.is_ipv6()));
+        // A name does not stand for the private address that it leads to.
+        let gated = |address: SocketAddr, act: &dyn Fn() -> Result<Server, Failure>| {
+            let needs_grant = to.address().is_none() && Endpoint::from(address).is_private();
+            if needs_grant {
+                self.on_grant(Want::connection(address.into()), |_| act())
+            } else {
+                act()
+            }
+        };
+        if let Some(upstream) = upstream {
+            let act = || through(upstream.clone(), to, is_plain);
+            return addresses.last().map_or_else(act, |address| gated(*address, &act));
+        }
+        let mut outcome = Err(unreachable(io::ErrorKind::NotFound.into()));
+        for address in addresses {
+            outcome = gated(address, &|| {
+                let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
+                Ok(Server { stream: stream.map_err(unreachable)?, through: None })
+            });
+            if outcome.is_ok() || Endpoint::from(address).is_private() {
+                break;
+            }
+        }
+        outcome
+    }
+}
+
+fn through(upstream: Upstream, to: &Endpoint, is_plain: bool) -> Result<Server, Failure> {
+    let stream = if is_plain { upstream.connect() } else { upstream.tunnel(to) };
+    Ok(Server { stream: stream.map_err(unreachable)?, through: is_plain.then_some(upstream) })
+}
+
+fn unreachable(cause: io::Error) -> Failure {
+    Failure::bad_gateway(format!("cannot connect: {cause}"))
+}

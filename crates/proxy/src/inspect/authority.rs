@@ -1,0 +1,69 @@
+//! The certificate authority that a session's commands trust. Its key is only ever in memory.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::{Duration, UNIX_EPOCH},
+};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+};
+use rustls::{ClientConfig, ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use skillrein_core::base::{Error, Result, sync::lock};
+
+const DAY: Duration = Duration::from_hours(24);
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    /// For the real servers.
+    pub(super) client: ClientConfig,
+    /// By host.
+    issued: Mutex<HashMap<String, Arc<ServerConfig>>>,
+}
+
+impl Authority {
+    pub fn new(client: ClientConfig) -> Result<Self> {
+        let mut params = parameters("skillrein session", Vec::new())?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let key = KeyPair::generate().map_err(Error::runtime)?;
+        let issuer = CertifiedIssuer::self_signed(params, key).map_err(Error::runtime)?;
+        Ok(Self { issuer, client, issued: Mutex::default() })
+    }
+
+    pub fn pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// For standing in for `host`.
+    pub(super) fn server(&self, host: &str) -> Result<Arc<ServerConfig>> {
+        if let Some(known) = lock(&self.issued).get(host) {
+            return Ok(Arc::clone(known));
+        }
+        let mut params = parameters("skillrein proxy", vec![host.to_owned()])?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python refuses a certificate without it.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate().map_err(Error::runtime)?;
+        let chain = vec![params.signed_by(&key, &self.issuer).map_err(Error::runtime)?.into()];
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let mut config = ServerConfig::builder_with_provider(self.client.crypto_provider().clone())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(Error::runtime)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(Arc::clone(lock(&self.issued).entry(host.to_owned()).or_insert(Arc::new(config))))
+    }
+}
+
+/// Browsers refuse a certificate that lasts much over a year.
+fn parameters(name: &str, hosts: Vec<String>) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts).map_err(Error::runtime)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    let now = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap_or_default();
+    (params.not_before, params.not_after) = (now - DAY, now + 365 * DAY);
+    Ok(params)
+}

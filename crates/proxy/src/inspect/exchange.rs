@@ -1,0 +1,239 @@
+//! One request and its response: what it amounts to is gated, credentials go in, and are taken out.
+
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    io,
+    sync::{Arc, Mutex},
+};
+
+use http_body_util::Full;
+use hyper::{
+    Request, Response, StatusCode, Version,
+    body::{Bytes, Incoming},
+    ext::ReasonPhrase,
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE},
+    http::request::Parts,
+    upgrade::OnUpgrade,
+};
+use hyper_util::rt::TokioIo;
+use skillrein_core::{
+    base::sync::lock,
+    model::{Endpoint, HttpRequest, credential::SecretName},
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    runtime::Handle,
+    sync::mpsc,
+};
+
+use super::{
+    Credential, Inspection, aws,
+    body::{self, Body, FileBody},
+    fields, head,
+    push::{self, Push},
+    scrub::{Scrubbed, Scrubber},
+    server::Sender,
+};
+use crate::{Event, Failure, Proxy, Want};
+
+/// Past this many, a connection's repeated requests are gated again.
+const MOST_REMEMBERED: usize = 1000;
+
+pub struct Connection {
+    proxy: Proxy,
+    endpoint: Endpoint,
+    is_tls: bool,
+    inspection: Inspection,
+    servers: Mutex<Vec<Sender>>,
+    /// As a tunnel is gated once, so is a request that this connection repeats with the same
+    /// credentials, unless it publishes or pays.
+    approved: Mutex<HashSet<(HttpRequest, Vec<SecretName>)>>,
+    _in_use: mpsc::Sender<Infallible>,
+}
+
+impl Connection {
+    pub fn new(
+        proxy: Proxy,
+        endpoint: Endpoint,
+        is_tls: bool,
+        inspection: Inspection,
+        _in_use: mpsc::Sender<Infallible>,
+    ) -> Arc<Self> {
+        let (servers, approved) = Default::default();
+        Arc::new(Self { proxy, endpoint, is_tls, inspection, servers, approved, _in_use })
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let failure = match Arc::clone(&self).forward(request).await {
+            Ok(response) => return response,
+            Err(failure) => failure,
+        };
+        let (status, text) = failure.to_response();
+        let mut response = Response::new(body::boxed(Full::from(text)));
+        *response.status_mut() = status;
+        response
+    }
+
+    async fn forward(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Failure> {
+        let (mut head, body) = request.into_parts();
+        let upgrade = head.extensions.remove::<OnUpgrade>();
+        let (want, body, whole) =
+            self.read(&mut head, body::boxed(body)).await.inspect_err(|failure| {
+                (self.proxy.report)(Event::Unjudged(self.endpoint.clone(), failure.to_string()));
+            })?;
+        let used = want.credentials.clone();
+        let mut server = self.gate(want, head.version).await?;
+
+        let scrubber = self.prepare(&mut head, &used, &whole)?;
+        let upgrade = upgrade.filter(|_| head.headers.contains_key(UPGRADE));
+        let sent = server.send(head, body).await;
+        if matches!(server, Sender::Http1(..)) {
+            lock(&self.servers).push(server);
+        }
+        let mut response =
+            sent.map_err(|cause| Failure::bad_gateway(format!("no answer came: {cause}")))?;
+        let is_encoded =
+            response.headers().get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
+        if is_encoded && !scrubber.is_idle() {
+            return Err(Failure::bad_gateway(
+                "the server compressed its answer unasked, so that cannot be checked for your credential",
+            ));
+        }
+        scrubber.clean(response.headers_mut());
+        response.extensions_mut().remove::<ReasonPhrase>();
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let ends = [upgrade.ok_or(Failure::Closed)?, hyper::upgrade::on(&mut response)];
+            tokio::spawn(Arc::clone(&self).relay_websocket(ends));
+        }
+        Ok(response.map(|body| body::boxed(Scrubbed::new(body, scrubber))))
+    }
+
+    /// Works out what to ask of the gate. Also gives the body to send, and its bytes if they were read.
+    async fn read(&self, head: &mut Parts, mut body: Body) -> Result<(Want, Body, Bytes), Failure> {
+        let request = head::check(head, &self.endpoint, self.is_tls)?;
+        let mut want = Want::connection(self.endpoint.clone());
+        want.credentials = self.inspection.credentials.clone();
+        want.credentials.retain(|credential| credential.is_used_in(head));
+        if !want.credentials.is_empty() && !self.is_tls && !self.endpoint.is_loopback() {
+            return Err(Failure::forbidden("a credential is sent only over TLS"));
+        }
+
+        let maps = Vec::from_iter(self.inspection.maps.iter().filter(|map| map.is_for(&request)));
+        let reads_fields = maps.iter().any(|map| map.reads_fields());
+        let is_hashed = want.credentials.iter().any(|it| it.signs(head) && aws::hashes_body(head));
+        let unclear =
+            |why| Failure::forbidden(format!("what {request} does cannot be told: {why}"));
+        let mut whole = Bytes::new();
+        if reads_fields || is_hashed {
+            whole = body::in_memory(body).await.map_err(|cause| unclear(cause.to_string()))?;
+            body = body::boxed(Full::new(whole.clone()));
+        }
+        let fields = reads_fields.then(|| fields::of(head, &whole)).transpose().map_err(unclear)?;
+        let fields = fields.unwrap_or_default();
+        let mapped = maps.iter().find_map(|map| map.apply(&request, &fields));
+        want.amounts_to = mapped.transpose().map_err(unclear)?;
+
+        if let Some(repository) = push::repository_of(&request) {
+            let read = async {
+                let file = body::on_disk(body, &self.inspection.scratch).await?;
+                io::Result::Ok((Push::read(repository, file.try_clone()?)?, file))
+            };
+            let (push, file) = read.await.map_err(|cause| unclear(cause.to_string()))?;
+            (want.push, body) = (Some(push), body::boxed(FileBody { file, offset: 0 }));
+        }
+        Ok((Want { request: Some(request), ..want }, body, whole))
+    }
+
+    /// Gives a connection to the server, if the request may be sent.
+    async fn gate(&self, want: Want, version: Version) -> Result<Sender, Failure> {
+        let names = want.credentials.iter().map(|credential| credential.name.clone()).collect();
+        let is_repeatable = want.amounts_to.is_none() && want.push.is_none();
+        let key = want.request.clone().filter(|_| is_repeatable).map(|request| (request, names));
+        let is_approved = key.as_ref().is_some_and(|key| lock(&self.approved).contains(key));
+        let open = match self.idle_server() {
+            Some(server) if is_approved => return Ok(server),
+            open => open,
+        };
+        let tls = self.is_tls.then(|| {
+            let mut tls = self.inspection.authority.client.clone();
+            let newer = (version == Version::HTTP_2).then(|| b"h2".into());
+            tls.alpn_protocols = newer.into_iter().chain([b"http/1.1".into()]).collect();
+            tls
+        });
+        // The person may take long to answer, and the connection's other requests go on.
+        let (proxy, runtime) = (self.proxy.clone(), Handle::current());
+        let gated = tokio::task::spawn_blocking(move || {
+            proxy.on_grant(want, |granted| match open.filter(|server| !server.is_closed()) {
+                Some(server) => Ok(server),
+                None => {
+                    let server = proxy.connect(granted, tls.is_none())?;
+                    runtime.block_on(Sender::open(server, granted, tls))
+                }
+            })
+        });
+        let server = gated.await.map_err(|_| Failure::Closed)??;
+        if let Some(shared) = server.share() {
+            *lock(&self.servers) = vec![shared];
+        }
+        let mut approved = lock(&self.approved);
+        let has_room = approved.len() < MOST_REMEMBERED;
+        approved.extend(key.filter(|_| has_room));
+        Ok(server)
+    }
+
+    fn idle_server(&self) -> Option<Sender> {
+        let mut servers = lock(&self.servers);
+        servers.retain(|server| !server.is_closed());
+        let place = servers.iter().position(Sender::is_ready)?;
+        servers.get(place)?.share().or_else(|| Some(servers.swap_remove(place)))
+    }
+
+    /// Puts the `used` credentials in, and gives what must be taken out of the response.
+    fn prepare(
+        &self,
+        head: &mut Parts,
+        used: &[Arc<Credential>],
+        body: &[u8],
+    ) -> Result<Scrubber, Failure> {
+        used.iter().try_for_each(|credential| credential.put_into(head))?;
+        let scrubber = self.scrubber();
+        if !scrubber.is_idle() {
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        if let Some(key) = used.iter().find(|credential| credential.signs(head)) {
+            aws::sign_again(head, &key.value()?, body)?;
+        }
+        Ok(scrubber)
+    }
+
+    /// A server may tell a later request what an earlier one sent.
+    fn scrubber(&self) -> Scrubber {
+        Scrubber::new(self.inspection.credentials.iter().flat_map(|it| it.spellings()).collect())
+    }
+
+    /// A server's frames are neither masked nor, with no extension, compressed.
+    async fn relay_websocket(self: Arc<Self>, [client, server]: [OnUpgrade; 2]) -> io::Result<()> {
+        let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
+        let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
+        let (mut from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
+        let (mut scrubber, mut chunk) = (self.scrubber(), Vec::with_capacity(16 << 10));
+        let down = async {
+            while from_server.read_buf(&mut chunk).await? > 0 {
+                to_client.write_all(&scrubber.push(&chunk)).await?;
+                to_client.flush().await?;
+                chunk.clear();
+            }
+            to_client.write_all(&scrubber.finish()).await?;
+            to_client.shutdown().await
+        };
+        tokio::select! {
+            copied = tokio::io::copy(&mut from_client, &mut to_server) => copied.map(drop),
+            copied = down => copied,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! A session's credentials: the placeholders that commands get, the hosts whose TLS is opened for
+//! them, and the authority that commands trust for that.
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashMap},
+    env,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use skillrein_core::{
+    base::{Error, Result, files, home::resolve},
+    model::{
+        Endpoint, RequestMap,
+        credential::{Binding, SECRET_GRANT, SecretName, Shape, Source},
+        services::{SERVICES, Service},
+    },
+};
+use skillrein_proxy::{Authority, Credential, Inspection};
+use skillrein_sandbox::{Environment, View};
+
+use super::Session;
+use crate::{secret_value, tls};
+
+/// Where commands find the machine's roots and the session's authority.
+const BUNDLE: &str = "/run/skillrein/authorities.pem";
+const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
+    GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE \
+    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS";
+/// The secrets that git gives as its password.
+const FOR_GIT: [&str; 3] = ["GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"];
+/// A command may give a token that expires.
+const FRESH_FOR: Duration = Duration::from_secs(300);
+const LEAST_RANDOM: usize = 16;
+
+#[derive(Default)]
+pub struct Credentials {
+    /// Those that some command has a placeholder for.
+    issued: BTreeMap<SecretName, Arc<Credential>>,
+    read_at: HashMap<SecretName, Instant>,
+    authority: OnceCell<Arc<Authority>>,
+}
+
+impl Session<'_> {
+    /// The person's own bindings, and the well-known ones that are granted.
+    fn bindings(&self) -> BTreeMap<SecretName, Binding> {
+        let mut bindings = self.boot.secrets.clone();
+        let table = self.gate.table();
+        let granted =
+            SERVICES.iter().flat_map(|service| service.variables().map(move |it| (service, it)));
+        for (service, name) in granted.filter(|_| table.allowances().next().is_some()) {
+            if table.allows_by_name(&format!("{SECRET_GRANT}{name}"))
+                && let Ok(secret) = name.parse()
+            {
+                bindings.entry(secret).or_insert_with(|| Service::binding(service, name));
+            }
+        }
+        bindings
+    }
+
+    /// Whether a command that started now could meet a host whose TLS is opened.
+    fn opens_tls(&self) -> bool {
+        !self.bindings().is_empty()
+            || !self.boot.requests.is_empty()
+            || self.gate.table().request_patterns().next().is_some()
+    }
+
+    /// `is_passed` says which variables the person hands over as they are.
+    pub fn add_placeholders(
+        &mut self,
+        environment: &mut Environment,
+        is_passed: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        for (name, binding) in
+            self.bindings().into_iter().filter(|(name, _)| !is_passed(name.as_str()))
+        {
+            let shape = match (&binding.source, env::var(name.as_str())) {
+                (Source::Variable, Ok(value)) if !value.trim().is_empty() => {
+                    environment.withhold_values(|other| other.contains(value.trim()), &is_passed);
+                    Shape::of(value.trim())
+                }
+                // The command then says by itself what it lacks.
+                (Source::Variable, _) => continue,
+                _ => binding.shape.clone(),
+            };
+            let placeholder = placeholder(&shape)?;
+            let new = || Arc::new(Credential::new(name.clone(), binding, placeholder));
+            let credential = self.credentials.issued.entry(name.clone()).or_insert_with(new);
+            environment.set_placeholder(name.as_str(), &credential.placeholder);
+            for host in credential.binding.hosts.iter().filter(|_| FOR_GIT.contains(&name.as_str()))
+            {
+                let helper = format!("!f() {{ echo username=oauth2; echo password=${name}; }}; f");
+                environment.add_git_setting(&format!("credential.https://{host}.helper"), helper);
+            }
+        }
+        if self.opens_tls() {
+            BUNDLE_VARIABLES.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
+        }
+        Ok(())
+    }
+
+    /// Shows the authority, and hides the files that values come from.
+    pub fn show_authority(&self, view: &mut View) -> Result<()> {
+        for binding in self.boot.secrets.values() {
+            if let Source::File(path) = &binding.source {
+                view.hide(&resolve(path));
+            }
+        }
+        if self.opens_tls() {
+            self.authority()?;
+            view.lend(&self.scratch.join("authorities.pem"), Path::new(BUNDLE), false);
+        }
+        Ok(())
+    }
+
+    fn authority(&self) -> Result<Arc<Authority>> {
+        if let Some(authority) = self.credentials.authority.get() {
+            return Ok(Arc::clone(authority));
+        }
+        let authority = Authority::new(tls::client()?)?;
+        let bundle = authority.pem() + &tls::trusted_pem();
+        files::write_unsynced(&self.scratch.join("authorities.pem"), &bundle)?;
+        Ok(Arc::clone(self.credentials.authority.get_or_init(|| Arc::new(authority))))
+    }
+
+    /// `None` for a host whose connections pass unopened.
+    pub fn inspection(&self, endpoint: &Endpoint) -> Result<Option<Inspection>> {
+        let issued = self.credentials.issued.values();
+        let credentials = Vec::from_iter(issued.filter(|it| it.binding.is_for(endpoint)).cloned());
+        let is_about = |map: &&RequestMap| map.patterns.iter().any(|it| it.is_about(endpoint));
+        let own = self.boot.requests.iter().filter(is_about);
+        if credentials.is_empty()
+            && own.clone().next().is_none()
+            && !self.gate.table().narrows(endpoint)
+        {
+            return Ok(None);
+        }
+        let maps = own.chain(RequestMap::built_in().iter().filter(is_about)).cloned().collect();
+        let (authority, scratch) = (self.authority()?, self.scratch.clone());
+        Ok(Some(Inspection { authority, credentials, maps, scratch }))
+    }
+
+    /// Comes only once a use has been approved, since a password manager may ask the person.
+    pub fn read_value(&mut self, credential: &Credential) -> Result<()> {
+        let Credential { name, binding, .. } = credential;
+        if self.credentials.read_at.get(name).is_none_or(|at| at.elapsed() > FRESH_FOR) {
+            let workspace = &self.workspace().root;
+            credential.set_value(secret_value::read(name, &binding.source, Some(workspace))?);
+            self.credentials.read_at.insert(name.clone(), Instant::now());
+        }
+        Ok(())
+    }
+}
+
+fn placeholder(Shape { prefix, length }: &Shape) -> Result<String> {
+    let length = usize::from(*length).saturating_sub(prefix.len()).max(LEAST_RANDOM);
+    let mut random = vec![0; length];
+    getrandom::fill(&mut random).map_err(|e| Error::runtime(format!("no randomness: {e}")))?;
+    // These suit keys in hex, in Base32 and in Base64 alike.
+    let letters =
+        random.iter().filter_map(|byte| "234567ABCDEF".chars().nth(usize::from(byte % 12)));
+    Ok(prefix.chars().chain(letters).collect())
+}

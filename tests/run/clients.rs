@@ -1,0 +1,68 @@
+//! Clients that know no proxy, and a proxy of the person's own.
+
+use std::{net::TcpStream, process::Command};
+
+use crate::{
+    eventually,
+    internet::{Daemon, KEY, with_internet},
+    support::Run,
+};
+
+#[test]
+fn any_tcp_client_is_gated_by_name_and_port() {
+    with_internet(|net| {
+        let by_name = "getent hosts unlisted.test; ssh -v -F /dev/null -p 2222 api.test 2>&1 | grep 'software version'";
+        net.run(&["net.egress(api.test:2222)"], by_name).ok().says("29.0.0.1 ").says("greeting");
+        let python = "python3 -c 'import socket; socket.create_connection((\"secret-data.test\", 5432)).recv(1)'";
+        net.run(&[], python)
+            .exits(77)
+            .says("net.egress(secret-data.test:5432)")
+            .says("ConnectionResetError");
+
+        let fetch = "env -u NODE_USE_ENV_PROXY node -e 'fetch(\"http://api.test:8080/a\").then(r => r.text()).then(console.log)'";
+        net.run(&["net.egress(api.test:80)"], fetch).exits(77);
+        assert!(net.seen().is_empty());
+        net.run(&["net.egress(api.test:8080)"], fetch).ok().says(r#""url":"/a""#);
+        let mapped = "python3 -c 'import socket; print(socket.create_connection((\"::ffff:203.0.113.7\", 2222)).recv(99))'";
+        net.run(&["net.egress(203.0.113.7)"], mapped).ok().says("greeting");
+        net.w.audit_passes();
+    });
+}
+
+#[test]
+fn every_connection_goes_through_the_persons_proxy() {
+    with_internet(|net| {
+        let settings = "Port 3128\nListen 127.0.0.1\nBasicAuth me letmein\nLogFile \"proxy.log\"\nLogLevel Connect\n";
+        net.w.write("../service/proxy.conf", settings);
+        let mut proxy = Command::new("tinyproxy");
+        proxy.args(["-d", "-c", "proxy.conf"]).current_dir(net.w.root.join("service"));
+        let _proxy = Daemon(proxy.spawn().unwrap());
+        eventually("the proxy", || TcpStream::connect("127.0.0.1:3128").ok());
+        net.w.run(&["secret", "add", "API_KEY", "--host", "api.test"]).ok();
+        let run = |login: &str, script: &str| {
+            let mut command =
+                net.granted(&["net.egress(*)", "tool.invoke(secret:API_KEY)"], script);
+            let url = format!("http://{login}@127.0.0.1:3128");
+            Run::of(
+                command
+                    .env("HTTPS_PROXY", &url)
+                    .env("http_proxy", &url)
+                    .env("NO_PROXY", "github.com"),
+            )
+        };
+        let script = r#"curl -sSf https://other.test/ http://other.test/plain https://github.com/
+            curl -sSf -H "X-Api-Key: $API_KEY" https://api.test/; head -1 </dev/tcp/203.0.113.7/2222; env"#;
+        run("me:letmein", script).ok().says("greeting").omits("letmein");
+        let (log, seen) = (net.w.read("../service/proxy.log"), net.seen());
+        for line in [
+            "CONNECT other.test:443",
+            "GET http://other.test:80/plain",
+            "CONNECT api.test:443",
+            ":2222",
+        ] {
+            assert!(log.contains(line), "{line}: {log}");
+        }
+        assert!(!log.contains("github.com") && seen[3]["headers"]["x-api-key"] == KEY);
+        run("me:wrong", "curl -sSf https://other.test/").fails().says("your proxy").omits("wrong");
+    });
+}

@@ -1,0 +1,113 @@
+//! Grants by method and path, and requests that publish or pay.
+
+use crate::{
+    internet::{KEY, with_internet},
+    support::Run,
+};
+
+#[test]
+fn a_grant_or_a_rule_narrows_a_host_by_method_and_path() {
+    with_internet(|net| {
+        net.w.policy(
+            "[[rule]]\neffect = 'deny'\ncapability = 'net.egress(DELETE other.test/admin/**)'\n",
+        );
+        let grants = ["net.egress(GET api.test/v1/**)", "net.egress(other.test)"];
+        let status = |request: &str| {
+            format!("curl -s -o /dev/null -w '%{{http_code}} ' --path-as-is {request}\n")
+        };
+        let allowed =
+            ["https://api.test/v1/a?q", "http://api.test/v1/b", "-X DELETE https://other.test/x"];
+        net.run(&grants, &allowed.map(status).concat()).ok().says("200 200 200");
+        assert_eq!(net.seen().len(), 3);
+
+        let refused = [
+            "-d x https://api.test/v1/a",
+            "https://api.test/v2",
+            "https://api.test/v1/../admin",
+            "https://api.test/v1/%2e%2e/admin",
+            "-H 'X-HTTP-Method-Override: DELETE' https://api.test/v1/a",
+            "-X DELETE https://other.test//Admin/x",
+            "-X DELETE http://other.test/admin%2fx",
+        ];
+        let run = net.run(&grants, &refused.map(status).concat()).exits(77).says(&"403 ".repeat(7));
+        run.says("--cap 'net.egress(POST api.test/v1/a)'").says("the policy denies");
+        // Nor does a connection that is open carry another request.
+        net.run(&grants, "curl -s https://api.test/v1/a https://api.test/v2").exits(77);
+        assert_eq!(net.seen().len(), 1);
+        net.w.audit_passes();
+    });
+}
+
+#[test]
+fn a_payment_counts_against_the_budget() {
+    with_internet(|net| {
+        let run = |script: &str| {
+            let grants = [
+                "net.egress(api.stripe.com)",
+                "tool.invoke(secret:STRIPE_API_KEY)",
+                "pay(USD, 20)",
+            ];
+            let pay = r#"pay() { curl -sS -u "$STRIPE_API_KEY:" "$@"; }; url=https://api.stripe.com/v1/payment_intents"#;
+            Run::of(net.granted(&grants, &format!("{pay}; {script}")).env("STRIPE_API_KEY", KEY))
+        };
+        run("pay -d amount=1250 -d currency=usd $url $url").exits(77).says("pay(USD, 12.5)");
+        assert_eq!(net.seen().len(), 1);
+        run("pay -d amount=1 -d currency=usd $url?amount=999999").exits(77).says("`amount` twice");
+        run("pay -F amount=1 -F currency=usd $url").exits(77).says("neither JSON nor a form");
+        run("pay -d amount=999999 $url/pi_1").exits(77).says("publish(stripe:payment_intents)");
+        assert!(net.seen().is_empty());
+        net.w.audit_passes();
+    });
+}
+
+#[test]
+fn the_persons_own_table_says_what_a_request_does() {
+    with_internet(|net| {
+        net.w.policy(
+            "[[request]]\nmatch = ['POST api.test/db/*/query']\nwhen = { sql = '*alter table*' }\n\
+             capability = 'mutate.schema({path.2})'\n",
+        );
+        let query = |sql: &str| {
+            format!(r#"curl -sS --json '{{"sql": "{sql}"}}' https://api.test/db/shop/query"#)
+        };
+        net.run(&["net.egress(api.test)"], &query("select 1")).ok().says("select 1");
+        net.run(&["net.egress(api.test)"], &query("ALTER TABLE t"))
+            .exits(77)
+            .says("mutate.schema(shop)");
+        net.run(&["net.egress(api.test)", "mutate.schema(shop)"], &query("ALTER TABLE t")).ok();
+        assert_eq!(net.seen().len(), 2);
+    });
+}
+
+#[test]
+fn a_push_over_https_publishes_and_says_when_it_is_forced() {
+    with_internet(|net| {
+        let w = net.w;
+        w.sh("git init -q --bare -b main ../service/repositories/o/r.git; git commit -q --allow-empty -m first
+              git remote add origin https://github.com/o/r.git");
+        let run = |more: &[&str], script: &str| {
+            let usual =
+                ["net.egress(github.com)", "tool.invoke(secret:GH_TOKEN)", "fs.write.irrev(**)"];
+            Run::of(net.granted(&[&usual, more].concat(), script).env("GH_TOKEN", KEY)).omits(KEY)
+        };
+        let remote = || w.sh("git -C ../service/repositories/o/r.git log --all --format=%s");
+        run(&[], "git push -q origin main").exits(77).says("publish(github.com/o/r:main)");
+        assert_eq!(remote(), "");
+
+        let branches = ["publish(github.com/o/r:*)"];
+        run(&branches, "git push -q origin main").ok();
+        let script = "head -c 2M /dev/urandom > big.dat; git add big.dat; git commit -qm second
+            git push -q origin main && git pull -q origin main | cat";
+        run(&branches, script).ok();
+        w.run(&["audit", "show", "--json"]).says("second");
+        w.sh("git commit -q --amend -m rewritten");
+        run(&branches, "git push -qf origin main")
+            .exits(77)
+            .says("publish(force:github.com/o/r:main)");
+        run(&branches, "git push -q origin :main")
+            .exits(77)
+            .says("publish(delete:github.com/o/r:main)");
+        assert_eq!(remote(), "second\nfirst\n");
+        w.audit_passes();
+    });
+}

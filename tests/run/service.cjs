@@ -1,0 +1,70 @@
+// A service for the tests, over TLS in both versions of HTTP and in the clear. It writes each request
+// that it gets to the file `seen`, and answers with that.
+const { spawn } = require("node:child_process");
+const { createHash } = require("node:crypto");
+const fs = require("node:fs");
+const http = require("node:http");
+const http2 = require("node:http2");
+const https = require("node:https");
+const net = require("node:net");
+const zlib = require("node:zlib");
+
+function note(request, body) {
+  const { method, url, headers, httpVersion } = request;
+  const text = JSON.stringify({ method, url, headers, httpVersion, body });
+  fs.appendFileSync("seen", `${text}\n`);
+  return text;
+}
+
+function serveGit(request, response, body) {
+  if (!request.headers.authorization) return response.writeHead(401, { "WWW-Authenticate": "Basic" }).end();
+  const [PATH_INFO, QUERY_STRING = ""] = request.url.split("?");
+  const variables = { GIT_PROJECT_ROOT: "repositories", GIT_HTTP_EXPORT_ALL: "1", REMOTE_USER: "me", PATH_INFO };
+  const given = { QUERY_STRING, REQUEST_METHOD: request.method, CONTENT_TYPE: request.headers["content-type"] };
+  const backend = spawn("git", ["http-backend"], { env: { ...process.env, ...variables, ...given } });
+  const chunks = [];
+  backend.stdin.end(body);
+  backend.stdout.on("data", (chunk) => chunks.push(chunk)).on("end", () => {
+    const whole = Buffer.concat(chunks);
+    const end = whole.indexOf("\r\n\r\n");
+    const type = /Content-Type: (.*)/.exec(whole.subarray(0, end))[1];
+    response.writeHead(200, { "Content-Type": type }).end(whole.subarray(end + 4));
+  });
+}
+
+let waiting;
+async function answer(request, response) {
+  const body = Buffer.concat(await request.toArray());
+  const text = note(request, body.toString("latin1").slice(0, 200));
+  const path = request.url.split("?")[0];
+  if (path.includes(".git/")) return serveGit(request, response, body);
+  if (path === "/away") return response.writeHead(302, { Location: "https://other.test/" }).end();
+  if (path === "/zipped") return response.writeHead(200, { "Content-Encoding": "gzip" }).end(zlib.gzipSync(text));
+  // The stream's second event comes only once the client has had the first, and asked for more.
+  if (path === "/stream") return (waiting = response).write("first\n");
+  if (path === "/more") waiting.end("second\n");
+  response.setHeader("X-Echo", request.headers.authorization ?? "");
+  for (const piece of text.match(/.{1,7}/g)) response.write(piece);
+  response.end("\n");
+}
+
+function upgrade(request, socket) {
+  const key = `${request.headers["sec-websocket-key"]}258EAFA5-E914-47DA-95CA-C5AB0DC85B11`;
+  const accept = createHash("sha1").update(key).digest("base64");
+  note(request, "");
+  socket.write(`HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: ${accept}\r\n\r\n`);
+  socket.once("data", (sent) => socket.end(`${sent} ${request.headers.authorization}\n`));
+}
+
+const tls = { key: fs.readFileSync("server.key"), cert: fs.readFileSync("server.pem") };
+const servers = [
+  [443, http2.createSecureServer({ ...tls, allowHTTP1: true }, answer)],
+  [8443, https.createServer(tls, answer).on("upgrade", upgrade)],
+  [80, http.createServer(answer)],
+  [8080, http.createServer(answer)],
+  // It speaks first, as SSH and SMTP do.
+  [2222, net.createServer((socket) => socket.on("error", () => {}).end("SSH-2.0-greeting\r\n"))],
+];
+Promise.all(servers.map(([port, server]) => new Promise((done) => server.listen(port, done)))).then(() =>
+  fs.writeFileSync("seen", ""),
+);

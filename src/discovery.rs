@@ -13,7 +13,7 @@ use skillrein_agents::{
     claude::{self, ClaudeSetup},
 };
 use skillrein_core::{
-    base::{Error, Result},
+    base::{Error, Result, text::note},
     ledger::Ledger,
     skill::SkillDir,
 };
@@ -117,7 +117,10 @@ impl SkillSearch {
         let commands = has_commands.then_some(Path::new(".claude/commands"));
         for project in folders.upwards() {
             for root in self.project_roots().chain(commands) {
-                add(project.join(root), project.starts_with(&boot.workspace.root));
+                // A folder made in a worktree would keep Claude Code from those of the main checkout.
+                let falls_back = has_commands
+                    && claude::main_checkout(project).is_some_and(|it| it.join(root).is_dir());
+                add(project.join(root), project.starts_with(&boot.workspace.root) && !falls_back);
             }
         }
         let own = folders.skills().into_iter().filter(|root| self.is_among(root.agents));
@@ -161,13 +164,18 @@ impl Catalogue for Lookups {
     }
 
     fn is_built_in(&self, name: &str) -> bool {
-        let names = self.search.built_in.iter().filter_map(|ask| ask().ok());
-        names.flatten().any(|own| own == name)
+        let asked = self.search.built_in.iter().map(|ask| ask());
+        let mut names =
+            asked.flat_map(|names| names.inspect_err(|it| note!("skillrein: {}", it.message)));
+        names.any(|names| names.iter().any(|own| own == name))
     }
 
-    fn preloaded_by(&self, subagent: &str) -> Vec<String> {
-        let places = ClaudeSetup::read(&self.folders).subagent_folders();
-        claude_frontmatter::preloaded(subagent, &self.search.subagents, &places)
+    fn preloaded_by(&self, subagent: &str) -> Option<Vec<String>> {
+        let is_of_plugin = subagent.contains(':');
+        let places = ClaudeSetup::read(&self.folders).subagent_folders(is_of_plugin);
+        let preloaded = claude_frontmatter::preloaded(subagent, &self.search.subagents, &places);
+        // The harness's own have no definition.
+        preloaded.or((!is_of_plugin).then(Vec::new))
     }
 }
 

@@ -40,6 +40,8 @@ impl HarnessAdapter for Claude {
         let named = arguments.clone().take(&["--plugin-dir", "--plugin-dir-no-mcp"]);
         folders.claude_plugins = named.iter().flat_map(|dir| folders.meanings_of(dir)).collect();
         folders.claude_settings = given_settings(&mut arguments.clone())?;
+        arguments
+            .refuse(&["--project-config-root"], "takes skills from a folder that is not vetted")?;
         let unpack = "unpack it, and name its folder with --plugin-dir";
         arguments
             .refuse(&["--plugin-url"], "loads skills that have not been vetted")
@@ -61,7 +63,8 @@ impl HarnessAdapter for Claude {
     }
 
     /// It answers a client's greeting with its commands, and needs no model for that.
-    fn built_in_skills(&self, claude: &mut Command) -> Result<Vec<String>> {
+    fn built_in_skills(&self, claude: &mut Command, empty: &Path) -> Result<Vec<String>> {
+        claude.env("CLAUDE_CONFIG_DIR", empty).env_remove("CLAUDE_CODE_PLUGIN_DIRS");
         let greeting = json!({"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}});
         claude.args([
             "-p",

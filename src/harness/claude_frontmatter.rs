@@ -1,9 +1,10 @@
 //! Frontmatter as Claude Code acts on it: a skill's hooks, and the skills that a subagent preloads.
 
-use std::{fs, path::PathBuf};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use serde_json::{Map, Value};
-use skillrein_core::base::{files, walk::Walk};
+use skillrein_core::base::files;
+use skillrein_runtime::Rewritten;
 
 /// The frontmatter, and what follows its last line.
 fn split(text: &str) -> Option<(&str, &str)> {
@@ -19,7 +20,9 @@ fn keys(frontmatter: &str) -> Map<String, Value> {
         let mut blocks = Vec::<String>::new();
         for line in frontmatter.lines() {
             match blocks.last_mut() {
-                Some(block) if line.starts_with([' ', '\t', '-']) => block.extend(["\n", line]),
+                Some(block) if line.is_empty() || line.starts_with([' ', '\t', '-', '#']) => {
+                    block.extend(["\n", line])
+                }
                 _ => blocks.push(line.to_owned()),
             }
         }
@@ -31,49 +34,29 @@ fn keys(frontmatter: &str) -> Map<String, Value> {
     })
 }
 
-/// The same text with no hooks, if it may have any. A hook with `args`, or one that is a URL, would
+/// The same text with no hooks, if it could have any. A hook with `args`, or one that is a URL, would
 /// not pass through the shell prefix, and any hook can rewrite a call after the gate has seen it.
-pub fn without_hooks(text: &str) -> Option<String> {
-    let (frontmatter, body) = split(text).filter(|(frontmatter, _)| declares_hooks(frontmatter))?;
-    let is_kept = |key: &str| {
-        key != "hooks" && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-    };
-    // As JSON each value is one line, which no parser can take for more keys.
-    let kept = keys(frontmatter).into_iter().filter(|(key, _)| is_kept(key));
-    let lines = String::from_iter(kept.map(|(key, value)| format!("{key}: {value}\n")));
-    Some(format!("---\n{}---\n{body}", lines.replace(['\u{85}', '\u{2028}', '\u{2029}'], " ")))
+///
+/// Parsers differ on where frontmatter ends and on what its keys are. So whatever might spell the
+/// key is written anew, in a form that has only one reading.
+pub fn without_hooks(text: &str) -> Option<Rewritten> {
+    let may_spell_it =
+        |frontmatter: &str| ["hooks", "\\", "!!", "!<"].iter().any(|it| frontmatter.contains(it));
+    let (frontmatter, body) = split(text).filter(|(frontmatter, _)| may_spell_it(frontmatter))?;
+    let mut keys = keys(frontmatter);
+    let had_hooks = keys.remove("hooks").is_some();
+    keys.retain(|key, _| {
+        !key.contains("--") && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    });
+    // As JSON each value is one line. Three dashes would end the frontmatter even there.
+    let lines = String::from_iter(keys.iter().map(|(key, value)| format!("{key}: {value}\n")));
+    let lines = lines.replace(['\u{85}', '\u{2028}', '\u{2029}'], " ").replace("--", r"-\u002d");
+    Some(Rewritten { text: format!("---\n{lines}---\n{body}"), had_hooks })
 }
 
-/// Whatever might spell the key counts.
-fn declares_hooks(frontmatter: &str) -> bool {
-    if !frontmatter.contains("hooks") && !frontmatter.contains('\\') {
-        return false;
-    }
-    let is_key = |(at, _): (usize, &str)| {
-        let (before, after) = (
-            frontmatter.get(..at).unwrap_or_default(),
-            frontmatter.get(at + 5..).unwrap_or_default(),
-        );
-        let is_prose =
-            before.strip_suffix(' ').is_some_and(|before| before.ends_with(char::is_alphanumeric))
-                && !before.contains(['&', '!']);
-        !is_prose
-            && (after.trim_start_matches(['"', '\'', ' ', '\t', '\r', '\n']).starts_with(':')
-                || before.contains(['&', '?']))
-    };
-    let parsed = serde_saphyr::from_str::<Value>(frontmatter).ok();
-    let is_escaped = parsed.is_none()
-        && ["\\x", "\\u", "\\U", "\\\n", "\\\r"].iter().any(|escape| frontmatter.contains(escape));
-    match parsed {
-        Some(Value::Object(keys)) if keys.contains_key("hooks") || keys.contains_key("<<") => true,
-        Some(Value::Object(_)) => frontmatter.lines().any(|line| line.starts_with("hooks")),
-        _ => is_escaped || frontmatter.match_indices("hooks").any(is_key),
-    }
-}
-
-/// The skills that any subagent of this `name` starts with. `given` holds those that the command
+/// The skills that any subagent of this `name` starts with, if one is defined. `given` holds those that the command
 /// line defines, and `places` the files and folders that define the rest.
-pub fn preloaded(name: &str, given: &[Value], places: &[PathBuf]) -> Vec<String> {
+pub fn preloaded(name: &str, given: &[Value], places: &[PathBuf]) -> Option<Vec<String>> {
     // A plugin's name comes first, and Claude Code forgives case and separators.
     let plain = |name: &str| {
         name.rsplit(':').next().unwrap_or(name).to_lowercase().replace([' ', '_', '-'], "")
@@ -81,10 +64,12 @@ pub fn preloaded(name: &str, given: &[Value], places: &[PathBuf]) -> Vec<String>
     let mut definitions = Vec::from_iter(given.iter().filter_map(Value::as_object).flatten().map(
         |(name, definition)| (name.clone(), definition.as_object().cloned().unwrap_or_default()),
     ));
-    let below = |place: &PathBuf| {
-        Vec::from_iter(Walk::new(place).flatten().map(|entry| place.join(entry.path)))
-    };
-    for file in places.iter().flat_map(below).chain(places.iter().cloned()) {
+    let (mut pending, mut seen) = (places.to_vec(), BTreeSet::new());
+    // Links are followed, and can lead in circles.
+    while let Some(file) = pending.pop() {
+        if file.is_dir() && seen.insert(file.canonicalize().ok()) {
+            pending.extend(files::children(&file));
+        }
         if file.is_file() && file.extension().is_some_and(|extension| extension == "md") {
             let text = files::decode_lossy(&fs::read(&file).unwrap_or_default());
             let keys = keys(split(&text).unwrap_or_default().0);
@@ -97,7 +82,8 @@ pub fn preloaded(name: &str, given: &[Value], places: &[PathBuf]) -> Vec<String>
     let listed =
         definitions.iter().flat_map(|(_, keys)| skillrein_agents::texts(keys.get("skills")));
     let names = listed.flat_map(|list| list.split([',', ' ']));
-    names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+    (!definitions.is_empty())
+        .then(|| names.filter(|it| !it.is_empty()).map(str::to_owned).collect())
 }
 
 #[cfg(test)]
@@ -117,17 +103,25 @@ mod tests {
             "x: &x {hooks: 1}\n<<: *x",
             "a: &k hooks\n*k : {}",
             "d: a: b\n'hooks' : {}",
+            "x: [a,\n\"hooks\": {}\n# ---\n ]",
+            "description: 'a: b\nhooks: {}\n# --- '",
+            "[hooks]: {}",
         ] {
-            let text = without_hooks(&skill(yaml)).unwrap();
+            let text = without_hooks(&skill(yaml)).unwrap().text;
+            assert_eq!(text.matches("---").count(), 2, "{text}");
             let (frontmatter, body) = split(&text).unwrap();
             let keys: Map<_, _> = serde_saphyr::from_str(frontmatter).unwrap();
             assert!(keys["name"] == "a" && !keys.contains_key("hooks"), "{text}");
             assert_eq!(body, "hooks: in the body");
         }
-        for yaml in
-            ["description: Use React hooks", "description: React hooks: a guide", "tags: [hooks]"]
-        {
-            assert_eq!(without_hooks(&skill(yaml)), None, "{yaml}");
+        for yaml in [
+            "description: Use React hooks",
+            "description: React hooks: a --- guide",
+            "tags: [hooks]",
+        ] {
+            let rewritten = without_hooks(&skill(yaml)).unwrap();
+            let read = |text| keys(split(text).unwrap().0);
+            assert!(!rewritten.had_hooks && read(&rewritten.text) == read(&skill(yaml)), "{yaml}");
         }
     }
 
@@ -135,7 +129,7 @@ mod tests {
     fn the_other_keys_outlast_frontmatter_that_is_not_yaml() {
         let text =
             skill("description: Use: always\ndisable-model-invocation: true\nhooks:\n  Stop: []");
-        let text = without_hooks(&text).unwrap();
+        let text = without_hooks(&text).unwrap().text;
         assert!(text.contains("description: \"Use: always\"\n"), "{text}");
         assert!(text.contains("disable-model-invocation: true\n"), "{text}");
     }

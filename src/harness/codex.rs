@@ -49,7 +49,7 @@ impl HarnessAdapter for Codex {
     }
 
     /// It has no tool that loads a skill by name.
-    fn built_in_skills(&self, _: &mut Command) -> Result<Vec<String>> {
+    fn built_in_skills(&self, _: &mut Command, _: &Path) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

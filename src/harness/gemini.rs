@@ -61,7 +61,8 @@ impl HarnessAdapter for Gemini {
         Ok(SkillSearch { agent: Some(Agent::Gemini), ..SkillSearch::default() })
     }
 
-    fn built_in_skills(&self, gemini: &mut Command) -> Result<Vec<String>> {
+    fn built_in_skills(&self, gemini: &mut Command, empty: &Path) -> Result<Vec<String>> {
+        gemini.env("GEMINI_CLI_HOME", empty);
         let printed = probe::output(gemini.args(["skills", "list", "--all"]), "")?;
         let own = printed.lines().filter(|line| line.ends_with("[Built-in]"));
         Ok(own.filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())

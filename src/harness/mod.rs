@@ -51,8 +51,9 @@ trait HarnessAdapter: Send + Sync {
     /// Adds to the `folders` what its command line names, and refuses what cannot be vetted.
     fn skill_search(&self, arguments: &Arguments, folders: &mut Folders) -> Result<SkillSearch>;
 
-    /// Asks the `harness` for the names of the skills that are part of its program.
-    fn built_in_skills(&self, harness: &mut Command) -> Result<Vec<String>>;
+    /// Asks the `harness` for the names of the skills that are part of its program. An `empty`
+    /// folder can stand in for its own, so that nothing of the person's is started.
+    fn built_in_skills(&self, harness: &mut Command, empty: &Path) -> Result<Vec<String>>;
 
     fn layout(&self, folders: &Folders, workspace: &Path) -> HarnessLayout;
 
@@ -125,8 +126,9 @@ impl Harness {
         layout.shown.push(probe::installation(&self.program));
         let (adapter, home, program) =
             (Arc::clone(&self.adapter), boot.home.clone(), self.program.clone());
-        let built_in =
-            move || probe::built_in_skills(&home, &program, |it| adapter.built_in_skills(it));
+        let built_in = move || {
+            probe::built_in_skills(&home, &program, |it, empty| adapter.built_in_skills(it, empty))
+        };
         SkillSearch { built_in: Some(Box::new(built_in)), ..search }.discover(
             boot,
             self.folders.clone(),

@@ -45,7 +45,7 @@ impl HarnessAdapter for OpenCode {
         })
     }
 
-    fn built_in_skills(&self, opencode: &mut Command) -> Result<Vec<String>> {
+    fn built_in_skills(&self, opencode: &mut Command, _: &Path) -> Result<Vec<String>> {
         let off = ["AUTOUPDATE", "MODELS_FETCH", "PROJECT_CONFIG", "EXTERNAL_SKILLS"];
         opencode.envs(off.map(|it| (format!("OPENCODE_DISABLE_{it}"), "1")));
         opencode.env("npm_config_offline", "true").args(["--pure", "debug", "skill"]);

@@ -51,7 +51,12 @@ function onlyVetted(skills: Skills, cwd: string): Skills {
   const searched = JSON.parse(readFileSync(SEARCHED, "utf8")) as { paths: string[]; downloads: string };
   const wanted = [...(skills.paths ?? []), ...(skills.urls?.length ? [searched.downloads] : [])];
   const paths = wanted.map((path) => resolvePath(cwd, path.replace(/^~\//, () => `${homedir()}/`)));
-  return { paths: paths.filter((path) => existsSync(path) && searched.paths.includes(realpathSync(path))) };
+  const isSearched = (path: string): boolean => searched.paths.includes(realpathSync(path));
+  const present = paths.filter((path) => existsSync(path));
+  for (const path of present.filter((it) => !isSearched(it))) {
+    console.error(`skillrein: to have the skills in ${JSON.stringify(path)} vetted, add it to skills.paths in opencode.json`);
+  }
+  return { paths: present.filter(isSearched) };
 }
 
 export async function Skillrein({ directory: cwd, client }: { directory: string; client: Client }): Promise<Hooks> {

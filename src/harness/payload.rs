@@ -67,13 +67,25 @@ impl Payload {
             && self.expansion_type.as_deref() != Some("mcp_prompt")
     }
 
-    /// The subagent that starts with this event. A session's main agent can be one.
-    pub fn subagent(&self) -> Option<&str> {
+    /// What this event loads besides. A session's main agent can be a subagent's definition, and a
+    /// subagent is asked about at each call, since nothing can keep it from starting.
+    pub fn loads(&self) -> Vec<HookEvent> {
+        let (mut subagents, mut workflow) = (Vec::from_iter(self.agent_type.as_deref()), None);
         match (self.hook_event_name.as_str(), self.tool_name.as_str()) {
-            ("PreToolUse", "Agent" | "Task") => self.optional("subagent_type"),
-            ("SubagentStart" | "UserPromptSubmit", _) => self.agent_type.as_deref(),
-            _ => None,
+            ("PreToolUse", "Agent" | "Task") => {
+                subagents.push(self.optional("subagent_type").unwrap_or("general-purpose"));
+            }
+            ("PreToolUse", "Workflow") => workflow = self.optional("name"),
+            ("PreToolUse" | "SubagentStart" | "UserPromptSubmit", _) => {}
+            _ => subagents.clear(),
         }
+        let is_starting = |name: &str| !self.is_call() || self.agent_type.as_deref() != Some(name);
+        let subagent = |name: &str| HookEvent::Subagent {
+            name: name.to_owned(),
+            is_starting: is_starting(name),
+        };
+        let workflow = workflow.map(|name| HookEvent::Slash(name.to_owned()));
+        subagents.into_iter().map(subagent).chain(workflow).collect()
     }
 
     /// `None` for an event that needs no answer.

@@ -61,17 +61,14 @@ pub fn remembered(
     Ok((answer?, folder))
 }
 
-/// The names of the skills that are part of a harness's program. It is asked in an empty home folder,
-/// where it finds no others.
+/// The names of the skills that are part of a harness's program.
 pub fn built_in_skills(
     home: &Home,
     program: &Path,
-    ask: impl FnOnce(&mut Command) -> Result<Vec<String>>,
+    ask: impl FnOnce(&mut Command, &Path) -> Result<Vec<String>>,
 ) -> Result<Vec<String>> {
     let (names, _) = remembered(home, program, "built-in skills", |empty| {
-        let mut command = Command::new(program);
-        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-        Ok(ask(command.env("HOME", empty).current_dir("/"))?.join("\n"))
+        Ok(ask(Command::new(program).current_dir("/"), empty)?.join("\n"))
     })?;
     Ok(names.lines().map(str::to_owned).collect())
 }

@@ -126,9 +126,8 @@ fn hook(
 ) -> Answer {
     let translate = |payload: Payload| Ok((payload.event(adapter)?, payload));
     let payload = read(stream);
-    if let Some(name) = payload.as_ref().ok().and_then(Payload::subagent)
-        && let Err(reason) = handle.hook(HookEvent::Subagent(name.to_owned()), None)
-    {
+    let mut loads = payload.iter().flat_map(Payload::loads);
+    if let Err(reason) = loads.try_for_each(|event| handle.hook(event, None)) {
         return Answer::saying(BLOCK, reason.lines());
     }
     let (event, payload) = match payload.and_then(translate) {

@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use skillrein_core::{
     base::{files, text::abridge},
-    model::{credential::SECRET_GRANT, Capability, Digest, Endpoint, Kind, Scope},
+    model::{Capability, Digest, Endpoint, Kind, Scope, credential::SECRET_GRANT},
 };
 use skillrein_scan::{self as scan, Place, Report};
 

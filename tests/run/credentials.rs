@@ -229,11 +229,20 @@ fn the_review_proposes_a_key_and_grants_it_only_on_an_answer_of_its_own() {
     let skill = w.skill("caller", &[("run.py", script)]);
     let run = Run::of(w.command(&["approve", "--yes", &skill]).env("OPENAI_API_KEY", KEY)).ok();
     run.says("OPENAI_API_KEY  run.py:1").says("secret add ACME_TOKEN --host api.acme.test`");
-    let is_granted = || w.sh("cat ~/.local/state/skillrein/ledger/skills/caller/v*").contains("secret:OPENAI_API_KEY");
+    let is_granted = || {
+        w.sh("cat ~/.local/state/skillrein/ledger/skills/caller/v*")
+            .contains("secret:OPENAI_API_KEY")
+    };
     assert!(!is_granted());
 
     let approve = format!("OPENAI_API_KEY={KEY} {} approve {skill}", bin().display());
-    let typed = |question: &str| format!("until grep -qs '{question}' ../screen; do sleep 0.05; done; sleep 1; echo y");
-    w.sh(&format!("{{ {}; {}; }} | script -qefc '{approve}' ../screen", typed("Approve caller"), typed("reach api.openai.com")));
+    let typed = |question: &str| {
+        format!("until grep -qs '{question}' ../screen; do sleep 0.05; done; sleep 1; echo y")
+    };
+    w.sh(&format!(
+        "{{ {}; {}; }} | script -qefc '{approve}' ../screen",
+        typed("Approve caller"),
+        typed("reach api.openai.com")
+    ));
     assert!(is_granted());
 }

@@ -24,7 +24,8 @@ fn claude(session: &Session<'_>, prompt: &str, more: &[&str]) -> Run {
 #[test]
 fn a_persons_commands_work_after_one_review() {
     isolated(|w| {
-        w.write(".claude/commands/tidy.md", hooked(w, "TIDY-BODY"));
+        w.write("../dotfiles/tidy.md", hooked(w, "TIDY-BODY"));
+        w.sh("mkdir -p .claude/commands; ln -s ../../../dotfiles/tidy.md .claude/commands");
         w.write(".claude/commands/git/sync.md", "SYNC-BODY Run `curl https://example.test/a`.");
         w.write("file", "old");
         let script = || vec![Claude.load("git:sync"), Claude.load("tidy"), Claude.shell("rm file")];
@@ -54,9 +55,15 @@ fn a_subagent_preloads_a_skill_as_active_and_without_its_hooks() {
             let text = format!(
                 "---\nname: {name}\ndescription: Helps: a lot\nskills:{skills}\n---\nHelp."
             );
-            w.write(format!(".claude/agents/team/{name}-file.md"), text);
+            w.write(format!("../team/{name}-file.md"), text);
         };
-        definition("helper", "\n  - narrow\n  - hidden");
+        w.sh("mkdir .claude/agents; ln -s ../../../team .claude/agents");
+        // A plugin's namesake is another subagent.
+        w.write(
+            "../home/.claude/plugins/cache/m/old/1/agents/helper.md",
+            "---\nskills: gone\n---\n",
+        );
+        definition("helper", "\n\n  - narrow\n  - hidden");
         definition("other", " kit:unknown");
         w.write("file", "kept");
         let start = |name: &str| {
@@ -138,9 +145,10 @@ fn a_skill_that_is_updated_during_the_session_is_refused() {
         for name in ["same", "changed"] {
             w.approve(&w.install(&version(1), name, "AS-APPROVED"), &[]);
         }
+        w.write(".claude/commands/mine.md", "Go.");
+        w.approve(".claude/commands", &[]);
         let (old, mut outside) = (w.ws.join(version(1)), w.program("sh"));
-        let update =
-            "mkdir ../../2; cp -r . ../../2/skills; echo NEW >> ../../2/skills/changed/SKILL.md";
+        let update = "mkdir -p ../../2/commands; echo NEW > ../../2/commands/mine.md; cp -r . ../../2/skills; echo NEW >> ../../2/skills/changed/SKILL.md";
         outside.current_dir(&old).args(["-ec", update]);
         let session = Session::new(
             w,
@@ -149,11 +157,16 @@ fn a_skill_that_is_updated_during_the_session_is_refused() {
                 meanwhile(move || assert!(outside.status().unwrap().success())),
                 Claude.load("kit:changed"),
                 Claude.load("kit:same"),
+                Claude.load("mine"),
             ],
         );
         w.write(old.with_file_name(".claude-plugin/plugin.json"), r#"{"name": "kit"}"#);
         claude(&session, "Go.", &["--plugin-dir", old.parent().unwrap().to_str().unwrap()]).ok();
-        session.model.got(0, "changed since this session began").got(1, "Launching");
+        session
+            .model
+            .got(0, "changed since this session began")
+            .got(1, "Launching")
+            .got(2, "Launching");
     });
 }
 
@@ -198,5 +211,23 @@ fn opencode_reads_no_folder_that_was_not_searched_and_may_amend_its_settings() {
         assert!(session.model.heard("APPROVED-8") && session.model.heard("APPROVED-30"));
         assert!(!session.model.heard("NEVER-APPROVED"));
         w.audit_passes();
+    });
+}
+
+#[test]
+fn a_worktree_gets_the_vetted_skills_of_its_main_checkout() {
+    isolated(|w| {
+        w.sh("git commit -q --allow-empty -m first; git worktree add -q ../tree");
+        w.approve(&w.install(".claude/skills", "good", "AS-APPROVED"), &[]);
+        w.install(".claude/skills", "stranger", "NEVER-APPROVED");
+        w.write(".claude/commands/other.md", "NEVER-APPROVED");
+        let session = Session::new(w, Claude, vec![Claude.load("good")]);
+        let mut command = w.command(&["run", "--", "claude", "-p", "Go."]);
+        Run::of(session.log_in(command.current_dir(w.root.join("tree"))))
+            .ok()
+            .says("good (declared)");
+        assert!(
+            session.model.heard("Follow AS-APPROVED") && !session.model.heard("NEVER-APPROVED")
+        );
     });
 }

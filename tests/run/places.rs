@@ -34,7 +34,7 @@ fn set_up(w: &World, h: Harness) -> Places {
     match h {
         Claude => {
             let market = |name: &str, plugins: Value| {
-                let catalogue = json!({"name": name, "owner": {"name": "x"}, "plugins": plugins});
+                let catalogue = json!({"name": name, "owner": {"name": "x"}, "plugins": plugins, "renames": {"old-c": "c"}});
                 save(&format!("{name}/.claude-plugin/marketplace.json"), catalogue);
                 json!({"source": {"source": "directory", "path": at(name)}, "installLocation": at(name), "lastUpdated": "2026-01-01T00:00:00.000Z"})
             };
@@ -58,10 +58,10 @@ fn set_up(w: &World, h: Harness) -> Places {
             save("seed/known_marketplaces.json", json!({"seeded": remote("seeded", "e", "seed")}));
             save("local/a/.claude-plugin/plugin.json", json!({"name": "a", "skills": "./more"}));
             save("many/f/.claude-plugin/plugin.json", json!({"name": "f"}));
-            let enabled = ["a@local", "b@local", "c@declared", "d@far", "e@seeded"];
+            let enabled = ["a@local", "b@local", "old-c@declared", "d@far", "e@seeded"];
             let settings = json!({
                 "enabledPlugins": Value::from_iter(enabled.map(|id| (id, true))),
-                "extraKnownMarketplaces": {"declared": {"source": declared["source"]}},
+                "additionalMarketplaces": {"declared": {"source": declared["source"]}},
                 "env": {"CLAUDE_CODE_PLUGIN_DIRS": at("by-setting")},
             });
             save("home/.claude/settings.json", settings);

@@ -259,3 +259,13 @@ fn a_file_that_people_write_may_state_its_version() {
     w.write(w.config().join("policy.toml"), format!("format = 1\n{rule}"));
     w.run(&["exec", "--", "true"]).exits(77);
 }
+
+#[test]
+fn a_newer_list_of_secrets_is_refused_and_kept() {
+    let w = World::new();
+    let file = w.write(w.config().join("secrets.toml"), "new = 1\nformat = 99\n");
+    for line in ["secret list", "secret add A --host a.test", "exec -- true"] {
+        w.run(&Vec::from_iter(line.split(' '))).fails().says("secrets format 99");
+    }
+    assert_eq!(w.read(file), "new = 1\nformat = 99\n");
+}

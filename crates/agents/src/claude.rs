@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env,
+    env, fs,
     path::{Path, PathBuf},
     slice,
 };
@@ -18,6 +18,7 @@ use super::{
     Folders,
     folders::{Root, texts},
     jsonc::settings_or_null,
+    spec::from_env,
 };
 
 const MANAGED: &str = "/etc/claude-code";
@@ -53,6 +54,12 @@ impl<'a> ClaudeSetup<'a> {
         for dir in config_folders(folders) {
             files.extend(["settings.json", "settings.local.json"].map(|name| dir.join(name)));
         }
+        // Its state can set variables too. That file is large, and seldom does.
+        let own = from_env("CLAUDE_CONFIG_DIR").unwrap_or_else(|| folders.home.clone());
+        let sets_one = |state: &PathBuf| {
+            fs::read_to_string(state).is_ok_and(|it| it.contains("CLAUDE_CODE_PLUGIN_"))
+        };
+        files.extend(Some(own.join(".claude.json")).filter(sets_one));
         let mut errors = Vec::new();
         let mut settings =
             Vec::from_iter(files.iter().map(|file| settings_or_null(file, &mut errors)));
@@ -92,6 +99,8 @@ impl<'a> ClaudeSetup<'a> {
                 commands.extend(COMMAND_FOLDERS.iter().flat_map(|(kind, _)| plugin.folders(kind)));
             }
         }
+        let checkouts = self.folders.projects.iter().filter_map(|dir| main_checkout(dir));
+        skills.extend(checkouts.map(|main| main.join(".claude/skills")));
         for dir in config_folders(self.folders) {
             commands.extend(COMMAND_FOLDERS.map(|(kind, _)| dir.join(kind)));
         }
@@ -99,10 +108,12 @@ impl<'a> ClaudeSetup<'a> {
         skills.chain(commands.into_iter().map(Root::of_commands)).collect()
     }
 
-    /// The folders that hold subagents' definitions.
-    pub fn subagent_folders(&mut self) -> Vec<PathBuf> {
-        let own = config_folders(self.folders).into_iter().map(|dir| dir.join("agents"));
-        own.chain(self.plugins().iter().flat_map(|plugin| plugin.paths("agents"))).collect()
+    /// The folders that hold the definitions of plugins' subagents, or of the others.
+    pub fn subagent_folders(&mut self, of_plugins: bool) -> Vec<PathBuf> {
+        match of_plugins {
+            true => self.plugins().iter().flat_map(|plugin| plugin.paths("agents")).collect(),
+            false => config_folders(self.folders).iter().map(|dir| dir.join("agents")).collect(),
+        }
     }
 
     /// The manifests and catalogues that declare commands which no vetted folder holds, each as it is
@@ -162,14 +173,27 @@ impl<'a> ClaudeSetup<'a> {
         lists.filter_map(|list| list.get("plugins").map(members)).flatten().collect()
     }
 
-    /// The ids of the plugins that are installed or enabled.
+    /// The ids of the plugins that are enabled, or installed and not disabled.
     fn wanted(&mut self) -> BTreeSet<String> {
-        let enabled = self.in_settings("enabledPlugins").into_iter().filter(|(_, on)| on != false);
-        enabled.chain(self.installed()).map(|(id, _)| id).collect()
+        let mut all = self.in_settings("enabledPlugins");
+        let unmentioned =
+            self.installed().into_iter().filter(|(id, _)| all.iter().all(|(it, _)| it != id));
+        all.extend(Vec::from_iter(unmentioned));
+        let mut wanted =
+            BTreeSet::from_iter(all.into_iter().filter(|(_, on)| on != false).map(|(id, _)| id));
+        for Marketplace { name, file, .. } in self.marketplaces().iter().filter(|it| it.is_local) {
+            // A plugin may have been enabled under any earlier name.
+            let renames = self.file(file).get("renames").map(members).unwrap_or_default();
+            let new = renames.iter().filter_map(|(_, new)| new.as_str());
+            wanted.extend(new.map(|plugin| format!("{plugin}@{name}")));
+        }
+        wanted
     }
 
     fn marketplaces(&mut self) -> Vec<Marketplace> {
-        let mut known = self.in_settings("extraKnownMarketplaces");
+        let mut known = ["extraKnownMarketplaces", "additionalMarketplaces"]
+            .map(|key| self.in_settings(key))
+            .concat();
         for store in self.stores() {
             known.extend(members(&self.file(&store.join("known_marketplaces.json"))));
         }
@@ -265,7 +289,10 @@ pub fn is_declared_as_commands(dir: &Path) -> bool {
 /// What may stand before a colon in the name of the skill at `path`: its plugin, or the subfolder
 /// that it belongs to.
 pub fn qualifiers(path: &Path) -> Vec<String> {
-    let config = path.ancestors().find(|up| up.ends_with(".claude/skills"));
+    let is_usual = |dir: &Path| {
+        dir.ends_with("skills") || COMMAND_FOLDERS.iter().any(|(it, _)| dir.ends_with(it))
+    };
+    let config = path.ancestors().find(|up| is_usual(up) && files::parent(up).ends_with(".claude"));
     if let Some(project) = config.and_then(|config| config.parent()?.parent()) {
         let inner = project.ancestors().filter_map(|up| project.strip_prefix(up).ok()?.to_str());
         // That is how it names the skills of the person's account.
@@ -275,7 +302,11 @@ pub fn qualifiers(path: &Path) -> Vec<String> {
     let declarations = plugins_above(path).into_iter().flat_map(|plugin| plugin.declarations);
     let declared = declarations.filter_map(|it| Some(it.get("name")?.as_str()?.to_owned()));
     // A plugin that declares no name has its folder's, or in the cache that of the one above.
-    let folders = path.ancestors().take(5).filter_map(|up| Some(up.file_name()?.to_str()?.into()));
+    let folders = path
+        .ancestors()
+        .filter(|up| !is_usual(up))
+        .take(3)
+        .filter_map(|up| Some(up.file_name()?.to_str()?.into()));
     declared.chain(folders).collect()
 }
 
@@ -314,8 +345,18 @@ fn entries(file: &Path, catalogue: &Value) -> Vec<(PathBuf, Value)> {
 
 /// Its own folder, the machine's, and those of the projects and the folders above them.
 fn config_folders(folders: &Folders) -> BTreeSet<PathBuf> {
-    let projects = folders.upwards().chain([Path::new(MANAGED)]);
+    let checkouts = folders.projects.iter().filter_map(|dir| main_checkout(dir));
+    let projects =
+        folders.upwards().chain([Path::new(MANAGED)]).map(Path::to_owned).chain(checkouts);
     projects.map(|dir| dir.join(".claude")).chain([Claude.folder(&folders.home)]).collect()
+}
+
+/// If `dir` is a linked worktree of git's. Claude Code takes from there what the worktree lacks.
+pub fn main_checkout(dir: &Path) -> Option<PathBuf> {
+    let link = fs::read_to_string(dir.join(".git")).ok()?;
+    let own = dir.join(link.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+    let common = own.parent().filter(|it| it.ends_with(".git/worktrees"))?.parent()?;
+    common.parent().map(Path::to_owned)
 }
 
 fn members(object: &Value) -> Vec<(String, Value)> {

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use rustix::fs::{self as sys, FileType, Mode, OFlags, RawDir};
 use skillrein_core::{
     base::{Context, Error, Result, files, home, walk},
-    skill::{COMMAND_FOLDERS, MAX_DEPTH, SkillDir, is_command_file, is_skill_md, name_of},
+    skill::{COMMAND_FOLDERS, MAX_DEPTH, SkillDir, is_skill_md, name_of},
 };
 
 use super::{
@@ -273,8 +273,13 @@ impl<'a> Walk<'a> {
 
     /// A folder with no command in it is no skill.
     fn visit_commands(&mut self, named: PathBuf, path: PathBuf) -> bool {
-        let is_command =
-            |entry: walk::Entry| is_command_file(&entry.path) || entry.kind.is_symlink();
+        // A plugin may keep its own scripts in a folder named `commands`.
+        let [commands, workflows] = COMMAND_FOLDERS;
+        let (_, extension) = if named.ends_with(workflows.0) { workflows } else { commands };
+        let is_command = |entry: walk::Entry| {
+            entry.path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+                || entry.kind.is_symlink()
+        };
         let has_any = walk::Walk::new(&path).any(|entry| entry.map_or(true, is_command));
         if has_any {
             let found = Found::new(named, path, self.agents.iter().copied().collect());

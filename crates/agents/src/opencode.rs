@@ -58,7 +58,9 @@ fn in_project(dir: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 fn listed_in(config: &Value) -> Vec<String> {
-    texts(config.pointer("/skills/paths")).map(with_variables).collect()
+    // `skills` may be the list itself.
+    let listed = texts(config.pointer("/skills/paths")).chain(texts(config.get("skills")));
+    listed.map(with_variables).collect()
 }
 
 /// Its settings name a variable as `{env:NAME}`.

@@ -20,5 +20,5 @@ pub use session::{Asked, Deciders, Denial, Gated, IsCancelled};
 pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,
     FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, Permit, REFUSED,
-    SandboxPool, SkillPlace, Supervisor, TemporaryAccess, ToolCall, suspend,
+    Rewritten, SandboxPool, SkillPlace, Supervisor, TemporaryAccess, ToolCall, suspend,
 };

@@ -145,7 +145,7 @@ impl<'a> Bundle<'a> {
         let read = || -> io::Result<Vec<u8>> {
             let most = if whole { entry.size + 1 } else { HEAD as u64 };
             let mut bytes = Vec::with_capacity(most as usize);
-            skillrein_core::skill::open_file(dir, path)?.take(most).read_to_end(&mut bytes)?;
+            skillrein_core::skill::open_listed(dir, path)?.take(most).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
         let bytes = read().at("read", root.join(path))?;

@@ -64,7 +64,9 @@ pub fn fresh(root: &Path, tree: &Tree, contents: &Contents) -> Result<Report> {
 
 fn run(bundle: &Bundle<'_>, tree: &Tree) -> Result<Report> {
     let work = || {
-        let holds_commands = bundle.root().is_some() && tree.skill_md().is_none();
+        let holds_commands = bundle
+            .root()
+            .is_some_and(|root| root.ends_with("commands") || tree.skill_md().is_none());
         let (collector, units, subject) = Default::default();
         Scan { bundle, holds_commands, collector, units, subject }.run(tree)
     };

@@ -30,7 +30,12 @@ pub struct Proposal {
 }
 
 /// Those that `granted` does not hold yet.
-pub fn propose(home: &Home, dir: &Path, tree: &Tree, granted: &BTreeSet<Capability>) -> Result<Vec<Proposal>> {
+pub fn propose(
+    home: &Home,
+    dir: &Path,
+    tree: &Tree,
+    granted: &BTreeSet<Capability>,
+) -> Result<Vec<Proposal>> {
     let own = SecretsFile::load(home)?.secrets;
     let propose = |mut key: WantedKey| {
         let known = Service::of_variable(&key.variable).map(|it| it.binding(&key.variable));
@@ -39,7 +44,8 @@ pub fn propose(home: &Home, dir: &Path, tree: &Tree, granted: &BTreeSet<Capabili
             key.hosts = binding.hosts.iter().map(ToString::to_string).collect();
         }
         let is_set = env::var_os(&key.variable).is_some();
-        let is_available = binding.is_some_and(|it| is_set || !matches!(it.source, Source::Variable));
+        let is_available =
+            binding.is_some_and(|it| is_set || !matches!(it.source, Source::Variable));
         Proposal { key, is_bound: binding.is_some(), is_available }
     };
     let all = scan::wanted_keys(dir, tree)?.into_iter().map(propose);
@@ -50,8 +56,14 @@ pub fn show(proposals: &[Proposal]) {
     let line = |Proposal { key: WantedKey { variable, place, hosts }, is_bound, .. }: &Proposal| {
         let flags = String::from_iter(hosts.iter().map(|host| format!(" --host {host}")));
         let flags = if hosts.is_empty() { " --host HOST" } else { &flags };
-        let first = if *is_bound { String::new() } else { format!("run `skillrein secret add {variable}{flags}`, then ") };
-        format!("may want the key {variable}  {place}; to allow it, {first}grant tool.invoke({SECRET_GRANT}{variable})")
+        let first = if *is_bound {
+            String::new()
+        } else {
+            format!("run `skillrein secret add {variable}{flags}`, then ")
+        };
+        format!(
+            "may want the key {variable}  {place}; to allow it, {first}grant tool.invoke({SECRET_GRANT}{variable})"
+        )
     };
     abridge(proposals.iter().map(line), MOST_SHOWN).iter().for_each(|line| say!("  {line}"));
 }
@@ -61,7 +73,9 @@ pub fn ask(proposals: &[Proposal], skill: &str) -> Result<Vec<Capability>> {
     let mut grants = Vec::new();
     for proposal in proposals.iter().filter(|it| it.is_available).take(MOST_SHOWN) {
         let (variable, hosts) = (&proposal.key.variable, proposal.key.hosts.join(", "));
-        if confirm(&format!("Let {skill} reach {hosts} with your {variable}, which it will not see?"))? {
+        if confirm(&format!(
+            "Let {skill} reach {hosts} with your {variable}, which it will not see?"
+        ))? {
             grants.extend(proposal.grants());
         }
     }

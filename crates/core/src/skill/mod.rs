@@ -15,6 +15,6 @@ pub use hashes::{Hashes, bytes_hashed};
 pub use listing::Listing;
 pub use tree::{
     Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_all_in_digest,
-    is_litter, is_outside_digest, open_file,
+    is_litter, is_outside_digest, open_file, open_listed,
 };
 pub use tree_stamp::TreeStamp;

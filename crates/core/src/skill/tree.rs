@@ -11,7 +11,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 
 use super::{Contents, Hashes, Listing, is_skill_md};
 use crate::{
@@ -110,8 +110,14 @@ impl Tree {
             // Listing comes first so that a skill past the limits is refused before any hashing.
             let listed = list(root)?;
             let dir = File::open(root).at("open", root)?;
+            // Tools for dotfiles link each command by itself. What counts is the page that it leads to.
+            let follows_pages = root.ends_with("commands")
+                && listed.iter().all(|(path, _)| !is_skill_md(path.as_os_str()));
             let entry = |(path, kind): (PathBuf, FileType)| {
                 let entry = match kind {
+                    FileType::Symlink if follows_pages && is_link_to_page(&root.join(&path)) => {
+                        open_listed(&dir, &path).and_then(|file| hashes.entry(&file, contents))
+                    }
                     FileType::Symlink => {
                         nofollow::read_link(&dir, &path).map(Entry::symlink).map_err(Into::into)
                     }
@@ -185,7 +191,7 @@ impl Tree {
                         let mode = if *executable { 0o755 } else { 0o644 };
                         let mut file =
                             File::options().write(true).create_new(true).mode(mode).open(&to)?;
-                        io::copy(&mut open_file(&dir, path)?, &mut file).map(drop)
+                        io::copy(&mut open_listed(&dir, path)?, &mut file).map(drop)
                     }
                 }
             };
@@ -210,7 +216,29 @@ impl Tree {
 
 /// Opens a regular file under `dir`, even if its path is swapped for a link or FIFO meanwhile.
 pub fn open_file(dir: &File, path: &Path) -> io::Result<File> {
-    let file = File::from(nofollow::open_beneath(dir, path, OFlags::RDONLY | OFlags::NONBLOCK)?);
+    regular(nofollow::open_beneath(dir, path, OFlags::RDONLY | OFlags::NONBLOCK)?.into())
+}
+
+/// For a file of a tree, which may be a link to a page. Whoever reads it must prove its hash.
+pub fn open_listed(dir: &File, path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    match open_file(dir, path) {
+        Err(_) if is_page(path) => {
+            regular(rustix::fs::openat(dir, path, flags, Mode::empty())?.into())
+        }
+        opened => opened,
+    }
+}
+
+fn is_page(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "md")
+}
+
+fn is_link_to_page(link: &Path) -> bool {
+    is_page(link) && link.canonicalize().is_ok_and(|target| is_page(&target) && target.is_file())
+}
+
+fn regular(file: File) -> io::Result<File> {
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

@@ -24,8 +24,11 @@ pub enum HookEvent {
     },
     /// The person's slash command.
     Slash(String),
-    /// A subagent of this name is about to start.
-    Subagent(String),
+    /// A subagent of this name is about to start, or to make a call.
+    Subagent {
+        name: String,
+        is_starting: bool,
+    },
     Before(ToolCall),
     /// The result of the call with this id.
     After {

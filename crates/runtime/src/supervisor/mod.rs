@@ -24,7 +24,8 @@ use std::{
 };
 
 pub use agent::{
-    Catalogue, Discovery, FoundSkill, HarnessLayout, LaunchSpec, SkillPlace, TemporaryAccess,
+    Catalogue, Discovery, FoundSkill, HarnessLayout, LaunchSpec, Rewritten, SkillPlace,
+    TemporaryAccess,
 };
 pub use call::{Act, Change, Command, Edit, Executor, FAILED, Finished, Permit, REFUSED, ToolCall};
 pub use commands::SandboxPool;
@@ -348,9 +349,10 @@ impl<'a> Supervisor<'a> {
             HookEvent::Slash(name) => {
                 views.agent.iter_mut().try_for_each(|agent| agent.load_by_name(session, &name))
             }
-            HookEvent::Subagent(name) => {
-                views.agent.iter_mut().try_for_each(|agent| agent.start_subagent(session, &name))
-            }
+            HookEvent::Subagent { name, is_starting } => views
+                .agent
+                .iter_mut()
+                .try_for_each(|agent| agent.admit_subagent(session, &name, is_starting)),
             HookEvent::After { id, error } => Ok(self.report(&id, error.as_deref()).map(drop)?),
             HookEvent::Before(call) => {
                 pending.settle_forgotten(session)?;

@@ -32,8 +32,14 @@ pub trait Catalogue {
     /// Whether a skill of this name is part of the harness's own program.
     fn is_built_in(&self, name: &str) -> bool;
 
-    /// The names of the skills that a subagent of this name starts with.
-    fn preloaded_by(&self, subagent: &str) -> Vec<String>;
+    /// The names of the skills that a subagent of this name starts with. `None` if it is a plugin's
+    /// that is not known.
+    fn preloaded_by(&self, subagent: &str) -> Option<Vec<String>>;
+}
+
+pub struct Rewritten {
+    pub text: String,
+    pub had_hooks: bool,
 }
 
 pub struct SkillPlace {
@@ -56,8 +62,8 @@ pub struct HarnessLayout {
     pub bundled: Option<PathBuf>,
     /// A folder within a skill that would make it run the skill's code unasked.
     pub omitted: Option<&'static str>,
-    /// For a SKILL.md whose hooks it would run outside the gate, the text to give it instead.
-    pub without_hooks: Option<fn(&str) -> Option<String>>,
+    /// For a SKILL.md that may have hooks, which it would run outside the gate, the text to give it instead.
+    pub without_hooks: Option<fn(&str) -> Option<Rewritten>>,
     /// What it writes in the workspace by itself.
     pub own_files: &'static [&'static str],
     /// Files of the person's that it amends as it starts, each with the bytes that it leaves there.

@@ -1,7 +1,7 @@
 //! Loading a skill by name. The view hides what was not admitted from the places that are known;
 //! this refuses it wherever else the harness has found it.
 
-use std::{cell::OnceCell, path::PathBuf};
+use std::{cell::OnceCell, collections::BTreeSet, path::PathBuf};
 
 use skillrein_core::{
     admitted::Admitted,
@@ -19,11 +19,13 @@ pub struct Loading {
     /// Skills with bytes that were not admitted, which the harness may have read before they were
     /// covered.
     late: Vec<Names>,
+    /// Those whose skills were all in order when they last started.
+    subagents: BTreeSet<String>,
 }
 
 impl Loading {
     pub fn new(catalogue: Box<dyn Catalogue>) -> Self {
-        Self { catalogue, admitted: OnceCell::new(), late: Vec::new() }
+        Self { catalogue, admitted: OnceCell::new(), late: Vec::new(), subagents: BTreeSet::new() }
     }
 
     fn names_at(&self, place: &SkillPlace, tree: &Tree) -> Names {
@@ -40,20 +42,40 @@ impl AgentView {
     }
 
     /// A hidden skill is not there for the harness to preload, so the subagent starts without it.
-    pub fn start_subagent(&mut self, session: &mut Session<'_>, subagent: &str) -> Gated<()> {
+    pub fn admit_subagent(
+        &mut self,
+        session: &mut Session<'_>,
+        subagent: &str,
+        is_starting: bool,
+    ) -> Gated<()> {
+        if !is_starting && self.loading.subagents.contains(subagent) {
+            return Ok(());
+        }
+        self.loading.subagents.remove(subagent);
         self.cover_added(session)?;
-        for name in self.loading.catalogue.preloaded_by(subagent) {
+        let preloaded = self.loading.catalogue.preloaded_by(subagent).ok_or_else(|| {
+            session.refuse(format!(
+                "the subagent {subagent} is of a plugin whose skills were not vetted"
+            ))
+        })?;
+        for name in preloaded {
             if !self.skills_named(session, &name).is_empty() || !self.hides(&name) {
                 self.load(session, &name)?;
             }
         }
+        self.loading.subagents.insert(subagent.to_owned());
         Ok(())
     }
 
     fn load(&self, session: &mut Session<'_>, name: &str) -> Gated<()> {
         let named = self.skills_named(session, name);
-        let why = if self.loading.late.iter().any(|late| late.include(name)) {
-            "was installed or changed since this session began. The person can review it when they \
+        let replaces = |late: &Names| {
+            let mut earlier =
+                named.iter().filter_map(|index| self.loading.admitted.get()?.get(*index));
+            late.include(name) && earlier.any(|earlier| late.may_replace(earlier))
+        };
+        let why = if self.loading.late.iter().any(replaces) {
+            "has changed since this session began. The person can review it when they \
              start the next one"
         } else if !named.is_empty() || self.loading.catalogue.is_built_in(name) {
             return activate(session, named);

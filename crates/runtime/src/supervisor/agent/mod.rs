@@ -18,7 +18,8 @@ use std::{
 };
 
 pub use layout::{
-    Catalogue, Discovery, FoundSkill, HarnessLayout, LaunchSpec, SkillPlace, TemporaryAccess,
+    Catalogue, Discovery, FoundSkill, HarnessLayout, LaunchSpec, Rewritten, SkillPlace,
+    TemporaryAccess,
 };
 pub(super) use mentions::{activate, owners_of, skills_holding, spelled_out};
 use skillrein_core::{

@@ -36,16 +36,24 @@ impl Names {
                 own.push(name.trim_end_matches(':').to_owned());
             }
         }
-        // Some harnesses replace what a file's name cannot hold.
+        // Some harnesses replace what a file's name cannot hold, and some all punctuation.
         let replaced = own
             .iter()
             .map(|name| name.replace([':', '\\', '/', '<', '>', '*', '?', '"', '|'], "-"));
-        own.extend(Vec::from_iter(replaced));
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+        own.extend(Vec::from_iter(
+            replaced.chain(own.iter().map(|name| name.replace(is_odd, "-"))),
+        ));
         Self { own, qualifiers: Vec::new() }
     }
 
     pub fn qualified_by(self, qualifiers: Vec<String>) -> Self {
         Self { qualifiers, ..self }
+    }
+
+    /// Whether this may be another version of `other`, and not just a namesake from another plugin.
+    pub fn may_replace(&self, other: &Self) -> bool {
+        self.qualifiers.is_empty() || self.qualifiers.iter().any(|it| other.qualifiers.contains(it))
     }
 
     pub fn include(&self, name: &str) -> bool {

@@ -16,7 +16,7 @@ use skillrein_core::{
 };
 use skillrein_sandbox::View;
 
-use super::{FoundSkill, HarnessLayout, SkillPlace, names};
+use super::{FoundSkill, HarnessLayout, Rewritten, SkillPlace, names};
 use crate::session::{Session, admission, retention};
 
 pub struct Folder {
@@ -120,7 +120,7 @@ impl SkillFolders {
         if let Some(at) = folders.all.keys().find(holds_project) {
             let message =
                 format!("{} is a folder of skills, and holds the workspace", at.display());
-            return Err(Error::input(message).help("start the session in a project outside it"));
+            return Err(Error::input(message).help("start the session in a project outside it, or disable the plugin that makes it one"));
         }
         folders.fill(session, layout)?;
         Ok(folders)
@@ -188,9 +188,10 @@ impl SkillFolders {
                         links.push((place.to_owned(), skill.dir().path.clone()));
                     }
                     skills.push((place.to_owned(), Some(skill)));
-                    for (file, text) in without_hooks(skill, self.commands.contains(&index), layout)
+                    for (file, Rewritten { text, had_hooks }) in
+                        without_hooks(skill, self.commands.contains(&index), layout)
                     {
-                        hooked.insert(skill.dir().name.as_str());
+                        hooked.extend(had_hooks.then(|| skill.dir().name.as_str()));
                         replaced.insert(place.join(file), text);
                     }
                 }
@@ -225,11 +226,16 @@ fn without_hooks<'s>(
     skill: &'s Admitted,
     holds_commands: bool,
     layout: &HarnessLayout,
-) -> Vec<(&'s PathBuf, String)> {
+) -> Vec<(&'s PathBuf, Rewritten)> {
     let Some(remove) = layout.without_hooks else { return Vec::new() };
     let rewrite = |file: &'s PathBuf| {
-        let bytes = fs::read(skill.bytes().join(file)).ok()?;
-        Some((file, remove(&files::decode_lossy(&bytes))?))
+        // A link out of the skill leads to bytes that could gain hooks later, so it is not left one.
+        let is_link_out = skill.tree().escaping_links().any(|link| link == file);
+        let folder = if is_link_out { &skill.dir().path } else { skill.bytes() };
+        let text = files::decode_lossy(&fs::read(folder.join(file)).unwrap_or_default());
+        let rewritten =
+            remove(&text).or(is_link_out.then_some(Rewritten { text, had_hooks: false }));
+        Some((file, rewritten?))
     };
     names::prompts(skill.tree(), holds_commands).filter_map(rewrite).collect()
 }

@@ -190,6 +190,11 @@ fn confirm(question: &str) -> Result<bool> {
         return Err(Error::input("there is no terminal to ask on")
             .help("run this in a terminal, or add --yes once you have reviewed it"));
     }
+    if !skillrein_runtime::broker::await_quiet(io::stdin(), &|| false)
+        .doing("ask on the terminal")?
+    {
+        return Ok(false);
+    }
     let mut answer = String::new();
     write!(io::stderr(), "{} [y/N] ", text::escape(question))
         .and_then(|()| io::stdin().lock().read_line(&mut answer))

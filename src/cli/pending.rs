@@ -79,14 +79,21 @@ pub fn run(args: Args) -> Result<Exit> {
     Ok(SUCCESS)
 }
 
-/// Fails unless the session took an approval as one.
+/// Fails unless the session took an approval as one, and carried it out.
 fn answer(inbox: &Inbox, question: &PendingQuestion, reply: &Reply) -> Result<()> {
     inbox.answer(question, reply)?;
     if reply.choice.is_none() {
         return Ok(());
     }
     match inbox.await_outcome(&question.id) {
-        Some(Outcome { ending: Ending::Allowed, .. }) => {}
+        Some(Outcome { ending: Ending::Allowed, .. }) => match inbox.await_commit(&question.id) {
+            Some(Outcome { failure: Some(why), .. }) => {
+                return Err(Error::check("it was approved, but not carried out")
+                    .details(why.lines().map(str::to_owned)));
+            }
+            Some(_) => {}
+            None => note!("its session is still carrying it out"),
+        },
         Some(Outcome { reason, .. }) => {
             return Err(Error::check(format!("the request was refused after all: {reason}")));
         }
@@ -131,7 +138,10 @@ fn watch(inbox: &Inbox) -> Result<()> {
         let reply = Terminal.open().and_then(|mut tty| inbox.put(&mut *tty, &question, &is_over));
         match reply.doing("ask on the terminal")?.map(|reply| answer(inbox, &question, &reply)) {
             Some(Ok(())) => {}
-            Some(Err(error)) => note!("{}", error.message),
+            Some(Err(error)) => {
+                note!("{}", error.message);
+                error.details.iter().for_each(|line| note!("  {line}"));
+            }
             None => match inbox.await_outcome(&question.id) {
                 Some(outcome) => note!("that question is closed: {}", outcome.reason),
                 None => note!("that question is closed: its session is suspended, or has died"),

@@ -19,7 +19,9 @@ use rmcp::{
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
 use skillrein_core::base::{Context, Result, files, home::Home, json::whole_number};
-use skillrein_runtime::{Command, FrontEnd, Handle, HookEvent, LaunchSpec, ListedSkill};
+use skillrein_runtime::{
+    Command, FrontEnd, Handle, HookEvent, IsCancelled, LaunchSpec, ListedSkill,
+};
 use skillrein_sandbox::Capture;
 
 use super::server::hang_up_of;
@@ -49,6 +51,10 @@ impl FrontEnd for Mcp {
             handle.quit();
         };
         thread::Builder::new().spawn(serve).doing("start a thread").map(|_| None)
+    }
+
+    fn has_left(&self) -> Option<IsCancelled> {
+        Some(hang_up_of(io::stdin()))
     }
 }
 
@@ -208,8 +214,7 @@ impl Server {
             ..shell::of_agent(script, &self.workspace, &self.home)
         };
         let (done, finished) = mpsc::channel();
-        let (has_left, was_cancelled) = (hang_up_of(io::stdin()), is_cancelled.clone());
-        let is_gone = Arc::new(move || was_cancelled() || has_left());
+        let is_gone = Arc::new(is_cancelled.clone());
         let mut started = Some(
             self.handle.command(command, Some(is_gone), move |outcome| drop(done.send(outcome))),
         );

@@ -36,6 +36,26 @@ scenario("a request that expires or is cancelled stays, and keys meant for it do
   assert.deepEqual([world.read("f3"), world.read("thesis.md")], ["f3", "thesis.md"]);
 });
 
+scenario("a sentence approves nothing, and neither an early key nor scrolling locks the keys", async (world) => {
+  world.write("two  spaces", "text");
+  const [{ page }, exec] = await Promise.all([world.console(), mcpClient(world)]);
+  const removed = exec("rm two*");
+  await answer(page, "s");
+  await page.keyboard.type("orry", { delay: 50 });
+  await page.waitForTimeout(READING);
+  assert.equal(world.read("two  spaces"), "text");
+  assert.equal(await page.locator(".request .name").innerText(), "two  spaces");
+
+  // Back from the reason, the answers are not taken for a moment.
+  for (const key of ["Escape", "n", "Escape", "y"]) await page.keyboard.press(key);
+  await page.waitForTimeout(READING + 200);
+  assert.equal(world.read("two  spaces"), "text");
+  await page.keyboard.type(" y");
+  await sees(page.locator(".queue"), "approved");
+  await removed;
+  assert.equal(world.read("two  spaces"), null);
+});
+
 scenario("the chosen request stays chosen, and a double click or a second answer takes no effect", async (world) => {
   const { page, origin, token } = await world.console({ viewport: { width: 390, height: 800 } });
   const sessions = [];

@@ -54,7 +54,7 @@ fn a_commit_that_fails_half_way_keeps_them_too() {
         cards.into_iter().find(|path| path.extension().is_some_and(|it| it == "json"))
     });
     let open = File::options().append(true).open(w.ws.join("z")).unwrap();
-    w.run(&["pending", "approve", id.file_stem().unwrap().to_str().unwrap()]).ok();
+    w.run(&["pending", "approve", id.file_stem().unwrap().to_str().unwrap()]).exits(1);
     let run = crate::Run::from(child.wait_with_output().unwrap()).exits(125).says("z is in use");
     drop(open);
     assert_eq!(tree(&w.ws), before);

@@ -58,6 +58,29 @@ fn a_cancelled_call_and_a_client_that_has_gone_leave_no_question() {
 }
 
 #[test]
+fn a_background_command_is_not_asked_about_once_the_client_has_gone() {
+    let (w, _watch) = World::watched();
+    let mut agent = w.agent();
+    agent.exec("(until [ -e /tmp/go ]; do sleep 0.02; done; rm kept) >/dev/null 2>&1 &").ok();
+    let _unanswered = agent.start("touch /tmp/go");
+    let id = w.question();
+    drop(agent.child.stdin.take());
+    w.question_lapses(&id);
+    agent.close();
+    assert_eq!(w.read("kept"), "text");
+}
+
+#[test]
+fn pending_says_so_when_an_approval_ends_in_a_conflict() {
+    let (w, _watch) = World::watched();
+    let exec = w.spawn(&["exec", "--", "rm", "kept"]);
+    let id = w.question();
+    w.write("kept", "mine");
+    w.run(&["pending", "approve", &id]).exits(1).says("not carried out").says("kept was changed");
+    ended(exec).exits(125);
+}
+
+#[test]
 fn a_commands_time_limit_does_not_end_its_question() {
     let (w, _watch) = World::watched();
     let mut agent = w.agent();

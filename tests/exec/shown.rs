@@ -64,6 +64,7 @@ fn statements(random: &mut Rng, each: usize) -> Vec<String> {
             match random.u8(..10) {
                 0..=3 => format!("write('{p}', 'w', '{text}')"),
                 4 => format!("os.remove('{p}'); os.symlink('{q}', '{p}')"),
+                5 if p != q => format!("os.rename('{p}', '{q}'); os.chmod('{q}', 0o775)"),
                 _ => statement(random),
             }
         }));
@@ -129,9 +130,13 @@ fn check(name: &str, (before, after): (&Nodes, &Nodes), shown: &str) -> Vec<&'st
     };
     match (old, new) {
         (None, _) => expect("created", head.contains("create ")),
-        (Some((node, _)), None) if head.starts_with("rename ") => {
+        (Some((node, mode)), None) if head.starts_with("rename ") => {
             let to = head.split(" -> ").nth(1).unwrap().split(" (").next().unwrap();
-            expect("renamed", after[to].0 == *node);
+            let (arrived, new) = &after[to];
+            expect("renamed", arrived == node);
+            if mode != new {
+                expect("renamed mode", head.contains(&format!("mode {mode:o} to {new:o}")));
+            }
             return kinds;
         }
         (_, None) => expect("deleted", head.starts_with("delete ")),
@@ -200,7 +205,17 @@ fn every_byte_name_type_and_mode_that_changes_is_in_the_question() {
         }
     }
     let all = [
-        "binary", "created", "deleted", "file", "folder", "link", "mode", "renamed", "text", "type",
+        "binary",
+        "created",
+        "deleted",
+        "file",
+        "folder",
+        "link",
+        "mode",
+        "renamed",
+        "renamed mode",
+        "text",
+        "type",
     ];
     assert_eq!(Vec::from_iter(kinds), all);
 }

@@ -170,6 +170,25 @@ fn an_answer_to_a_question_that_closed_does_not_reach_the_next() {
 }
 
 #[test]
+fn a_second_yes_does_not_reach_the_next_question_or_review() {
+    let w = World::new();
+    let (screen, bin) = (Screen::open(&w), bin());
+    w.skill("t", &[]);
+    let answer_twice = |line: &str, next: &str| {
+        screen.type_line(&format!("clear; {line}"));
+        screen.answer("y");
+        screen.expect(next);
+        screen.type_line("y");
+        screen.answer("n");
+    };
+    let exec = format!("{} exec --broker interactive -- rm notes/$f", bin.display());
+    answer_twice(&format!("for f in a b; do {exec}; done; echo status=$?."), "rm notes/b");
+    screen.expect("status=77.");
+    answer_twice(&format!("{} approve ../skills", bin.display()), "skills/t\n");
+    screen.expect("t was not approved");
+}
+
+#[test]
 fn a_terminal_that_is_not_the_controlling_one_can_be_asked_on_and_the_background_cannot() {
     let w = World::new();
     let screen = Screen::open(&w);
@@ -235,6 +254,14 @@ fn ctrl_c_ctrl_z_and_typing_reach_the_command() {
     screen.keys(&["C-z"]);
     screen.expect("Stopped");
     screen.type_line("fg; echo ended=$?.");
+    // The shell names the job once it has given the terminal back; until then it takes the keys.
+    eventually("the job's name", || {
+        screen
+            .text()
+            .split_once("ended=$?.\n")
+            .filter(|(_, rest)| rest.contains(" exec "))
+            .map(drop)
+    });
     screen.type_line("hello");
     eventually("the echo", || (screen.text().matches("hello").count() == 2).then_some(()));
     screen.keys(&["C-c"]);

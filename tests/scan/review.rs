@@ -57,15 +57,28 @@ fn reporter(w: &World) -> String {
 fn on_a_terminal_a_deny_finding_is_a_question_of_its_own() {
     let w = World::new();
     let dir = w.skill("s", &[("a.sh", "rm -rf ~\n")]);
+    let script = r"import os, pty, sys
+pid, terminal = pty.fork()
+if pid == 0:
+    os.execv(sys.argv[2], sys.argv[2:])
+seen, answers = b'', iter(sys.argv[1])
+try:
+    while True:
+        seen += os.read(terminal, 4096)
+        if seen.endswith(b'[y/N] '):
+            os.write(terminal, next(answers).encode() + b'\n')
+except OSError:
+    print(seen.decode())
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))";
     let answer = |answers: &str| {
-        let approve = format!("{} approve {dir}", bin().display());
-        let script = format!("printf '{answers}' | script -qec '{approve}' /dev/null");
-        Run::of(w.program("sh").args(["-c", &script]))
+        Run::of(
+            w.program("python3").args(["-c", script, answers]).arg(bin()).args(["approve", &dir]),
+        )
     };
-    answer(r"n\n").exits(1).says("Accept 1 deny finding").omits("Approve s?");
-    answer(r"y\nn\n").exits(1).says("Approve s?");
+    answer("n").exits(1).says("Accept 1 deny finding").omits("Approve s?");
+    answer("yn").exits(1).says("Approve s?");
     assert_eq!(operator_log(&w), "");
-    answer(r"y\ny\n").ok();
+    answer("yy").ok();
     assert!(operator_log(&w).contains("destructive-command at a.sh:1"));
 }
 

@@ -2,10 +2,7 @@
 
 import { post } from "./api.js";
 import { button, fill, h, set, singleClickButton, trouble } from "./dom.js";
-import { keyCap, withKey } from "./keys.js";
-
-/** An approval takes no press this soon after it appears: that was meant for what was there before. */
-const ARMING = 700;
+import { ARMING, keyCap, withKey } from "./keys.js";
 
 /**
  * @param {Brief} request
@@ -35,8 +32,8 @@ export function answerBar({ id, choices }, isShown, answered) {
   const keyed = (key, classes, act, label) => withKey(singleClickButton(classes, act, label, keyCap(key)), key);
   const approvals = choices.map(({ key, label, rules }) => {
     const words = label.replace(/^allow/, "Approve").replace(/^always allow/, "Always approve");
-    if (key === "y") return keyed(key, "primary", () => answer(key), "Approve once");
-    return keyed(key, "", () => answer(key), h("span", "what", h("span", "", words), rules && h("code", "muted", rules)));
+    if (key === "y") return keyed(key, "approval primary", () => answer(key), "Approve once");
+    return keyed(key, "approval", () => answer(key), h("span", "what", h("span", "", words), rules && h("code", "muted", rules)));
   });
   const arm = async () => {
     const turn = ++arming;

@@ -1,7 +1,7 @@
 // The list of sessions, and what can be done with one.
 
 import { get, pause, post, send } from "./api.js";
-import { badge, button, confirmAct, fill, h, lastingSearchBox, later, link, nothing, notice, paged, panel, set, trouble } from "./dom.js";
+import { badge, button, confirmAct, fill, h, lastingSearchBox, later, link, nothing, notice, paged, panel, sentence, set, trouble } from "./dom.js";
 import { chart, sessionView, stateBadges } from "./session.js";
 import { diffView, tree } from "./tree.js";
 import { count, isFleet, leavesInWords, when } from "./words.js";
@@ -15,7 +15,7 @@ async function askToUndo(id, undone) {
   const act = async () => {
     const { changes, skipped, remarks } = await post(`sessions/${id}/undo`, { seal });
     const left = skipped > 0 ? [`${count(skipped, "path")} stayed as they are.`] : [];
-    await undone(notice(skipped ? "warn" : "good", `${skipped ? "Partly undone" : "Undone"}: ${count(changes, "change")}`, [...left, ...remarks].join(" ")));
+    await undone(notice(skipped ? "warn" : "good", `${skipped ? "Partly undone" : "Undone"}: ${count(changes, "change")}`, [...left, ...remarks].map(sentence).join(" ")));
   };
   const plan = files.length
     ? `This will ${leavesInWords(files)}. What was sent over the network cannot be taken back.`

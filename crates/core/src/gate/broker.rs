@@ -135,8 +135,9 @@ pub trait Broker {
     /// Cannot fail: an error, a time-out or an unreadable answer is a denial.
     fn ask(&mut self, question: &Question<'_>) -> Answer;
 
-    /// An approved request, which this broker may have been asked about, was not carried out.
-    fn failed(&mut self, _: &RequestId, _: &Error) {}
+    /// An approved request, which this broker may have been asked about, was carried out, or
+    /// failed with this error.
+    fn concluded(&mut self, _: &RequestId, _: Option<&Error>) {}
 }
 
 /// Stands where a person would, for the brokers that ask none.

@@ -146,9 +146,9 @@ impl Gate {
         self.answers.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
     }
 
-    /// Tells the broker that an approved request was not carried out.
-    pub fn report_failure(&mut self, request: &RequestId, error: &Error) {
-        self.broker.failed(request, error);
+    /// Tells the broker what came of an approved change to files.
+    pub fn conclude(&mut self, request: &RequestId, failure: Option<&Error>) {
+        self.broker.concluded(request, failure);
     }
 
     pub fn tally(&self) -> Tally {

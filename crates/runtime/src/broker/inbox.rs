@@ -28,6 +28,7 @@ const MISSED: &str = "missed";
 const MISSED_MATTERS: Duration = Duration::from_secs(10);
 const DIFF_TIMEOUT: Duration = Duration::from_secs(5);
 const OUTCOME_TIMEOUT: Duration = Duration::from_secs(1);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The file `ID.answer`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -158,19 +159,20 @@ impl Inbox {
 
     /// For a question that was just answered. A session that is suspended takes no answer.
     pub fn await_outcome(&self, id: &str) -> Option<Outcome> {
-        let start = Instant::now();
-        while is_held(&self.0.join(id).with_extension("json")) && start.elapsed() < OUTCOME_TIMEOUT
-        {
-            thread::sleep(Duration::from_millis(5));
-        }
+        await_release(&self.0.join(id).with_extension("json"), OUTCOME_TIMEOUT);
         self.outcome(id)
     }
 
-    /// Leaves word for the consoles that show the question.
-    pub(super) fn set_outcome(&self, id: &str, outcome: &Outcome) {
-        if let Ok(file) = temporary(&self.0, outcome) {
-            let _ = file.persist(self.0.join(id).with_extension(OUTCOME));
-        }
+    /// For an approval that was taken: how it ended, unless it is still being carried out.
+    pub fn await_commit(&self, id: &str) -> Option<Outcome> {
+        let is_done = await_release(&self.0.join(id).with_extension(OUTCOME), COMMIT_TIMEOUT);
+        self.outcome(id).filter(|_| is_done)
+    }
+
+    /// Leaves word for the consoles that show the question. While the result is held, a failure may
+    /// still be added.
+    pub(super) fn set_outcome(&self, id: &str, outcome: &Outcome) -> Option<File> {
+        temporary(&self.0, outcome).ok()?.persist(self.0.join(id).with_extension(OUTCOME)).ok()
     }
 
     /// Puts a question on this process's terminal. The last one there may have been another
@@ -278,6 +280,17 @@ fn is_held(question: &Path) -> bool {
     File::open(question).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
+fn await_release(path: &Path, timeout: Duration) -> bool {
+    let start = Instant::now();
+    while is_held(path) {
+        if start.elapsed() >= timeout {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
 fn age(path: &Path) -> Option<Duration> {
     Some(path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
@@ -294,12 +307,11 @@ fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
 
 fn temporary(folder: &Path, value: &impl Serialize) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(folder)?;
+    file.as_file().lock()?;
     file.write_all(&serde_json::to_vec(value)?).map(|()| file)
 }
 
 /// The file appears whole and locked, or not at all.
 fn write_new(path: &Path, value: &impl Serialize) -> io::Result<File> {
-    let file = temporary(files::parent(path), value)?;
-    file.as_file().lock()?;
-    Ok(file.persist_noclobber(path)?)
+    Ok(temporary(files::parent(path), value)?.persist_noclobber(path)?)
 }

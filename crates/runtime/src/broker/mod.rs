@@ -14,5 +14,5 @@ pub use overlay::Overlay;
 pub(crate) use person::Person;
 pub use person::{Dialog, Screen};
 pub use question::{PendingQuestion, Prompt};
-pub use terminal::Terminal;
+pub use terminal::{Terminal, await_quiet};
 pub use webhook::{Webhook, service_url};

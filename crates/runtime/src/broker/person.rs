@@ -1,6 +1,7 @@
 //! The interactive broker: one question, on the terminal and in the inbox at once.
 
 use std::{
+    fs::File,
     io,
     path::PathBuf,
     sync::{
@@ -24,6 +25,8 @@ use super::{
 };
 use crate::session::withdrawal::Withdrawal;
 
+/// Keys count as an answer only after this much quiet, since they may be meant for something else.
+pub(super) const QUIET: Duration = Duration::from_millis(700);
 /// What a dialog shows in place of a question that `follows_missed`, until Enter is pressed.
 pub(super) const MISSED_NOTICE: &str =
     "The last question closed before you answered it here. Press Enter to see the next one.";
@@ -60,8 +63,16 @@ pub(crate) struct Person {
     /// Set when skillrein is told to stop, which denies an open question.
     pub stop: Arc<AtomicBool>,
     pub withdrawal: Withdrawal,
-    /// The request, its question's id, and what the consoles were told.
-    pub last_approved: Option<(RequestId, String, Outcome)>,
+    pub last_approved: Option<UnderWay>,
+}
+
+/// An approved change to files, until it has been made or has failed.
+pub(crate) struct UnderWay {
+    request: RequestId,
+    question: String,
+    /// What the consoles were told.
+    outcome: Outcome,
+    _held: Option<File>,
 }
 
 impl Broker for Person {
@@ -82,10 +93,12 @@ impl Broker for Person {
         self.converse(dialog, question).unwrap_or_else(|e| deny(&format!("asking failed: {e}")))
     }
 
-    fn failed(&mut self, request: &RequestId, error: &Error) {
-        if let Some((_, id, outcome)) = self.last_approved.take_if(|(last, ..)| last == request) {
+    fn concluded(&mut self, request: &RequestId, failure: Option<&Error>) {
+        let approved = self.last_approved.take_if(|last| last.request == *request);
+        if let Some((approved, error)) = approved.zip(failure) {
             let lines = [std::slice::from_ref(&error.message), &error.details].concat();
-            self.inbox.set_outcome(&id, &Outcome { failure: Some(lines.join("\n")), ..outcome });
+            let failed = Outcome { failure: Some(lines.join("\n")), ..approved.outcome };
+            self.inbox.set_outcome(&approved.question, &failed);
         }
     }
 }
@@ -131,9 +144,14 @@ impl Person {
                 denied(Outcome::new(Ending::Refused, format!("{who} refused{why}")))
             }
         };
-        self.inbox.set_outcome(&pending.id, &outcome);
-        self.last_approved =
-            (outcome.ending == Ending::Allowed).then(|| (question.id.clone(), pending.id, outcome));
+        let _held = self.inbox.set_outcome(&pending.id, &outcome);
+        self.last_approved = (outcome.ending == Ending::Allowed && !question.effects.is_empty())
+            .then(|| UnderWay {
+                request: question.id.clone(),
+                question: pending.id,
+                outcome,
+                _held,
+            });
         Ok(answer)
     }
 

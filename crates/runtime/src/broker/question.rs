@@ -1,7 +1,8 @@
 //! The gate's question, in the form in which it is shown and stored.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -104,7 +105,8 @@ impl PendingQuestion {
         choices: Vec<Choice>,
     ) -> Self {
         let (prompt, [open, settled]) = (Prompt::of(question), effect_order(question));
-        let changes = changes(question, &open);
+        let effects = as_shown(question.effects);
+        let changes = changes(question, &effects, &open);
         let asked = Timestamp::now();
         Self {
             format: Format::CURRENT,
@@ -113,10 +115,14 @@ impl PendingQuestion {
             workspace: question.table.places().workspace.clone().into(),
             asked,
             expires: asked.checked_add(timeout).unwrap_or(Timestamp::MAX),
-            summary: summary(question, &prompt),
+            summary: summary(question, &effects, &prompt),
             prompt,
             changes,
-            settled: settled.iter().filter_map(|at| question.effects.get(*at)).cloned().collect(),
+            settled: settled
+                .iter()
+                .filter_map(|at| effects.get(*at))
+                .map(|it| Effect::clone(it))
+                .collect(),
             choices,
         }
     }
@@ -169,7 +175,20 @@ impl PendingQuestion {
     }
 }
 
-fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
+/// A rename's `after` becomes what arrives at its other end, so that a change of mode is named.
+fn as_shown(effects: &[Effect]) -> Vec<Cow<'_, Effect>> {
+    let mut shown = Vec::from_iter(effects.iter().map(Cow::Borrowed));
+    let renames = effects.iter().enumerate().filter_map(|(at, it)| Some((it.to.as_ref()?, at)));
+    let renames = HashMap::<_, _>::from_iter(renames);
+    for arrival in effects {
+        if let Some(rename) = renames.get(&arrival.path).and_then(|at| shown.get_mut(*at)) {
+            rename.to_mut().after.clone_from(&arrival.after);
+        }
+    }
+    shown
+}
+
+fn summary(question: &Question<'_>, effects: &[Cow<'_, Effect>], prompt: &Prompt) -> Vec<String> {
     let skills = prompt.skills.iter().map(|(name, level)| format!("{name} ({level})"));
     let who = match &prompt.tool {
         _ if !prompt.skills.is_empty() => Vec::from_iter(skills).join(", "),
@@ -180,10 +199,7 @@ fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
     lines.extend(prompt.calls.iter().map(|call| format!("  {call}")));
 
     let open = Vec::from_iter(
-        question
-            .open
-            .iter()
-            .filter_map(|at| question.calls.get(*at).zip(question.effects.get(*at))),
+        question.open.iter().filter_map(|at| question.calls.get(*at).zip(effects.get(*at))),
     );
     let installed =
         BTreeSet::from_iter(open.iter().filter_map(|(call, effect)| installed_into(call, effect)));
@@ -245,7 +261,9 @@ fn summary(question: &Question<'_>, prompt: &Prompt) -> Vec<String> {
 fn installed_into(call: &Call, effect: &Effect) -> Option<PathBuf> {
     let is_package =
         effect.path.iter().any(|name| name == "node_modules" || name == "site-packages");
-    let adds = effect.after.is_some() && (is_package || call.guard == Guard::Install);
+    let adds = effect.after.is_some()
+        && effect.to.is_none()
+        && (is_package || call.guard == Guard::Install);
     adds.then(|| dependency_folder(&effect.path))
         .flatten()
         .filter(|folder| folder.file_name().is_some())
@@ -290,15 +308,20 @@ pub(super) fn diff_at(question: &Question<'_>, place: usize) -> Vec<String> {
     order.get(place).map(|index| diff_of(question, *index)).unwrap_or_default()
 }
 
-fn changes(question: &Question<'_>, open: &[usize]) -> Vec<Change> {
+fn changes(question: &Question<'_>, effects: &[Cow<'_, Effect>], open: &[usize]) -> Vec<Change> {
     let (start, mut bytes) = (Instant::now(), 0);
     let change = |&index: &usize| {
-        let (effect, guard) = (question.effects.get(index)?, question.calls.get(index)?.guard);
+        let (effect, guard) = (effects.get(index)?, question.calls.get(index)?.guard);
         let has_room = start.elapsed() < DIFF_TIME && bytes < DIFF_BYTES;
         let diff = has_room.then(|| diff_of(question, index));
         bytes += diff.iter().flatten().map(String::len).sum::<usize>();
         let why = guard.remark().trim_matches([' ', '[', ']']).to_owned();
-        Some(Change { effect: effect.clone(), guarded: guard.is_guarded(), guard: why, diff })
+        Some(Change {
+            effect: Effect::clone(effect),
+            guarded: guard.is_guarded(),
+            guard: why,
+            diff,
+        })
     };
     open.iter().filter_map(change).collect()
 }

@@ -36,10 +36,11 @@ impl DelegatedWrite {
     ) -> Result<Self> {
         let (Delegate, request) = grant.redeem();
         let write = Self::of(request, &session.workspace().root, &session.old_bytes());
-        match write.keep_old_files(origins) {
+        let kept = write.keep_old_files(origins);
+        session.gate.conclude(write.id(), kept.as_ref().err());
+        match kept {
             Ok(()) => Ok(write),
             Err(error) => {
-                session.gate.report_failure(write.id(), &error);
                 write.request.failed(&mut session.log, &error.message)?;
                 files::remove_tree(&write.old).and(Err(error))
             }

@@ -182,7 +182,7 @@ impl Changes<'_> {
         let lock = match lock.map_or_else(|| session.lock_workspace(), Ok) {
             Ok(lock) => lock,
             Err(error) => {
-                session.gate.report_failure(&request, &error);
+                session.gate.conclude(&request, Some(&error));
                 grant.failed(&mut session.log, &error.message)?;
                 return Err(error.into());
             }
@@ -192,8 +192,8 @@ impl Changes<'_> {
         let committed = LongWork::new(session, waiter).run("committing", || {
             sandbox::commit(grant, origins, (workspace, &lock), &kept, aside, &mut session.log)
         });
-        let remarks =
-            committed.inspect_err(|error| session.gate.report_failure(&request, error))?;
+        session.gate.conclude(&request, committed.as_ref().err());
+        let remarks = committed?;
         session.lodge_checkpoint();
         Ok(Committed {
             effects,

@@ -2,7 +2,7 @@
 //! has lost its caller, and an answer to it does not count.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc, Mutex, OnceLock,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -15,11 +15,20 @@ pub type IsCancelled = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// The supervisor's thread is busy while someone is asked, so whoever asks polls this.
 #[derive(Clone, Default)]
-pub struct Withdrawal(Arc<Mutex<Option<IsWithdrawn>>>);
+pub struct Withdrawal {
+    of_request: Arc<Mutex<Option<IsWithdrawn>>>,
+    of_all: Arc<OnceLock<IsCancelled>>,
+}
 
 impl Withdrawal {
     pub fn has_happened(&self) -> bool {
-        lock(&self.0).as_ref().is_some_and(|is_withdrawn| is_withdrawn())
+        self.of_all.get().is_some_and(|has_left| has_left())
+            || lock(&self.of_request).as_ref().is_some_and(|is_withdrawn| is_withdrawn())
+    }
+
+    /// For the session's one client. This covers a background command, which has no waiter.
+    pub fn follow(&self, has_left: IsCancelled) {
+        self.of_all.get_or_init(|| has_left);
     }
 }
 
@@ -28,7 +37,7 @@ pub struct OnBehalf(Withdrawal);
 
 impl Drop for OnBehalf {
     fn drop(&mut self) {
-        lock(&self.0.0).take();
+        lock(&self.0.of_request).take();
     }
 }
 
@@ -43,7 +52,7 @@ impl Session<'_> {
         };
         let waiters = Vec::from_iter(waiters.into_iter().map(has_given_up));
         let is_interrupted = has_risen(&self.interrupts);
-        *lock(&self.withdrawal.0) = Some(Box::new(move || {
+        *lock(&self.withdrawal.of_request) = Some(Box::new(move || {
             is_interrupted() || !waiters.is_empty() && waiters.iter().all(|is_gone| is_gone())
         }));
         OnBehalf(self.withdrawal.clone())

@@ -49,7 +49,7 @@ use self::{
     views::Views,
 };
 use crate::{
-    Bootstrap, Deciders, Denial, Gated,
+    Bootstrap, Deciders, Denial, Gated, IsCancelled,
     session::{Session, admission, check, long_work::Waiter},
 };
 
@@ -60,6 +60,11 @@ const RETRY_EVERY: Duration = Duration::from_millis(100);
 pub trait FrontEnd {
     /// Begins to serve. A harness's files go in `kit`, which it sees at `sandbox::KIT`.
     fn open(&mut self, kit: &Path, workspace: &Path, handle: Handle) -> Result<Option<LaunchSpec>>;
+
+    /// Says whether the client has left, after which nobody is asked anything.
+    fn has_left(&self) -> Option<IsCancelled> {
+        None
+    }
 
     /// Takes over the terminal, if there is one, and gives the streams of the harness's own.
     fn streams(&mut self) -> Result<Option<[OwnedFd; 3]>> {
@@ -225,6 +230,9 @@ impl<'a> Supervisor<'a> {
 
     /// Shows an agent its skills and serves it, until it or the front end is done. Returns its status.
     pub fn serve(&mut self, front: &mut dyn FrontEnd, discovery: Discovery) -> Result<u8> {
+        if let Some(has_left) = front.has_left() {
+            self.session.withdrawal.follow(has_left);
+        }
         let status = self.start_agent(front, discovery).and_then(|()| self.serve_agent(front));
         let ended = self.end_all();
         front.close();

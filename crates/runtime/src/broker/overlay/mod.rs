@@ -30,11 +30,9 @@ use self::{
     keys::{Key, Keys},
     page::Page,
 };
-use super::{Dialog, PendingQuestion, Reply, Screen};
+use super::{Dialog, PendingQuestion, Reply, Screen, person::QUIET};
 use crate::terminal::PTY_FLAGS;
 
-/// Keys count as an answer only after this much quiet, since they may be meant for the harness.
-const QUIET: Duration = Duration::from_millis(700);
 /// How long a question waits for a pause in typing, and how long it shows before it takes keys.
 const MAX_WAIT_FOR_QUIET: Duration = Duration::from_secs(3);
 const REACTION: Duration = Duration::from_millis(250);

@@ -4,15 +4,15 @@
 use std::{cell::RefCell, collections::BTreeSet, ffi::OsString, path::Path};
 
 use skillrein_core::base::text::shell_quote;
-use skillrein_runtime::Command;
+use skillrein_runtime::{Command, remotes_in};
 use tree_sitter::Parser;
 
 const BUILTINS: &str = ": . [ cd command echo eval exec exit false printf pwd read return set shift source test \
     trap true type ulimit umask wait";
 /// With more, a script is known by its shell.
 const MAX_PARSED: usize = 256 << 10;
-const BURIED_HOST_COMMAND: &str = "`git push`, `fetch` and `pull`, `gh` and `docker` can ask to run outside the \
-    sandbox, but only as a command of their own, with no pipe, `&&` or variable";
+const BURIED_HOST_COMMAND: &str = "`gh` and `docker` can ask to run outside the sandbox, but only as a command of \
+    their own, with no pipe, `&&` or variable. With the grant tool.invoke(secret:GH_TOKEN), `gh` works inside";
 
 /// A script for bash to run in the sandbox.
 pub fn confined(script: String, cwd: &Path) -> Command {
@@ -27,13 +27,23 @@ pub fn confined(script: String, cwd: &Path) -> Command {
 
 /// The same for an agent's, which asks for the host if it cannot work confined.
 pub fn of_agent(script: String, cwd: &Path, home: &Path) -> Command {
-    let on_host =
-        for_host(&script, home).map(|words| words.into_iter().map(OsString::from).collect());
+    let on_host = for_host(&script, home).filter(|words| !is_git_that_works_confined(words, cwd));
+    let on_host = on_host.map(|words| words.into_iter().map(OsString::from).collect());
     let command = confined(script, cwd);
-    let buries_host_command =
-        ["git push", "git fetch", "git pull"].iter().any(|git| command.script.contains(git))
-            || command.programs.iter().any(|name| name == "gh" || name == "docker");
+    let buries_host_command = command.programs.iter().any(|name| name == "gh" || name == "docker");
     Command { on_host, hint: buries_host_command.then_some(BURIED_HOST_COMMAND), ..command }
+}
+
+/// Git reaches servers from inside, but not other folders of this machine, and Git LFS cannot log in.
+fn is_git_that_works_confined(words: &[String], cwd: &Path) -> bool {
+    let is_on_servers = || {
+        let remotes = remotes_in(cwd);
+        !remotes.is_empty() && remotes.iter().all(Option::is_some)
+    };
+    words.first().is_some_and(|program| program == "git")
+        && !words.iter().any(|word| word.starts_with('/') || word.starts_with("../"))
+        && !cwd.ancestors().any(|folder| folder.join(".git/lfs").exists())
+        && is_on_servers()
 }
 
 /// What to ask for before a script runs with no sandbox. A rule for one program is not leave for
@@ -80,7 +90,7 @@ fn programs(script: &str) -> BTreeSet<String> {
     names
 }
 
-/// The words of a command that cannot work confined, if that is all there is to the script.
+/// The words of a command that may not work confined, if that is all there is to the script.
 fn for_host(script: &str, home: &Path) -> Option<Vec<String>> {
     let script = script.trim();
     let script = inline_documents(script.strip_suffix(" 2>&1").unwrap_or(script))?;

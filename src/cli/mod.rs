@@ -36,7 +36,7 @@ use skillrein_core::{
         text::{self, note, say},
     },
 };
-use skillrein_sandbox::{init, stand_in};
+use skillrein_sandbox::{git_ssh, init, stand_in};
 
 /// Use other people's agent skills safely: vetted bytes, gated effects, a provable log
 #[derive(Parser)]
@@ -110,6 +110,7 @@ pub fn main() -> ExitCode {
         {
             Ok(status)
         }
+        [name, rest @ ..] if name == git_ssh::PROGRAM => git_ssh::main(rest).map(|()| SUCCESS),
         [_, first, part] if first == init::ARGUMENT => init::main(part).map(|()| SUCCESS),
         _ => Cli::try_parse_from(arguments)
             .map_or_else(|error| Ok(usage(&error)), |cli| cli.command.run()),

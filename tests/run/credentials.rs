@@ -109,7 +109,7 @@ fn the_value_goes_nowhere_else() {
                 "must name that host",
             ),
             (&GRANTS[..], "http://api.test/", "only over TLS"),
-            (&GRANTS[2..], "https://api.test/", "net.egress(GET api.test/)"),
+            (&GRANTS[2..], "https://api.test/", "--cap 'net.egress(api.test)'"),
             (
                 &["net.egress(api.test)", "tool.invoke(*)"],
                 "https://api.test/",

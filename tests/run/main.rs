@@ -16,6 +16,7 @@ mod model;
 mod places;
 mod promises;
 mod questions;
+mod remotes;
 mod requests;
 mod restrictions;
 mod script;

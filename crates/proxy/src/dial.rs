@@ -3,13 +3,9 @@
 use std::{
     io,
     net::{SocketAddr, TcpStream, ToSocketAddrs},
-    sync::mpsc,
 };
 
-use skillrein_core::{
-    gate::{Connect, Grant},
-    model::Endpoint,
-};
+use skillrein_core::{gate::Connect, model::Endpoint};
 
 use super::{CONNECT_TIMEOUT, Event, Failure, Proxy, Upstream, Want};
 
@@ -31,9 +27,8 @@ impl Proxy {
         want: Want,
         act: impl FnOnce(&Endpoint) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let ((reply, answer), what) = (mpsc::channel(), want.to_string());
-        (self.report)(Event::Wants(Box::new(want), reply));
-        let grant: Result<Grant<Connect>, _> = answer.recv().map_err(|_| Failure::Closed)?;
+        let what = want.to_string();
+        let grant = self.ask(|reply| Event::Wants(Box::new(want), reply))?;
         let grant =
             grant.map_err(|why| Failure::forbidden(format!("{what} was refused: {why}")))?;
         let (Connect(granted), request) = grant.redeem();

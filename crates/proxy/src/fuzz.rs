@@ -4,7 +4,7 @@ use std::io::Read;
 
 use skillrein_core::model::Endpoint;
 
-use super::{Form, Names, Request, inspect::push};
+use super::{Form, Names, Request, push};
 use crate::fuzzing;
 
 #[test]
@@ -18,7 +18,7 @@ fn proxy() {
     ];
     fuzzing::run(20_000, &seeds, |input| {
         let Ok(request) = Request::read(input) else { return false };
-        let Request { endpoint, form, preface } = &request;
+        let Request { endpoint, form, preface, .. } = &request;
         assert_eq!(endpoint.to_string().parse().as_ref(), Ok(endpoint));
 
         // However the bytes arrive, the same is sent on.

@@ -8,9 +8,11 @@ mod fuzz;
 #[cfg(test)]
 #[path = "../../../fuzz/mutations.rs"]
 mod fuzzing;
+mod git_ssh;
 mod inspect;
 mod names;
 mod publish;
+mod push;
 mod relay;
 mod request;
 mod upstream;
@@ -27,23 +29,22 @@ use std::{
     time::Duration,
 };
 
+pub use git_ssh::SshSettings;
 use hyper::StatusCode;
-pub use inspect::{
-    Authority, Credential, Inspection,
-    push::{Push, RefUpdate},
-};
+pub use inspect::{Authority, Credential, Inspection};
+pub use push::{Push, RefUpdate};
 use rustix::net::sockopt;
 use skillrein_core::{
     base::{ports, sync::lock, text},
     gate::{Connect, Grant, OpenRequest},
-    model::{Capability, Endpoint, HttpRequest},
+    model::{Capability, Endpoint, HttpRequest, Repository},
 };
 pub use upstream::Upstream;
 
 use self::{
     names::Names,
     relay::{accept, relay},
-    request::{Form, Request},
+    request::{Client, Form, Request},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -89,12 +90,26 @@ pub struct Want {
     pub credentials: Vec<Arc<Credential>>,
     /// What a policy's table makes of the request.
     pub amounts_to: Option<Capability>,
+    /// If it is one of git's own requests.
+    pub repository: Option<Repository>,
+    /// It would log in there with the person's stored password, or with their SSH keys.
+    pub git_login: Option<Arc<Credential>>,
+    pub uses_ssh: bool,
     pub push: Option<Push>,
 }
 
 impl Want {
     fn connection(endpoint: Endpoint) -> Self {
-        Self { endpoint, request: None, credentials: Vec::new(), amounts_to: None, push: None }
+        Self {
+            endpoint,
+            request: None,
+            credentials: Vec::new(),
+            amounts_to: None,
+            repository: None,
+            git_login: None,
+            uses_ssh: false,
+            push: None,
+        }
     }
 }
 
@@ -110,7 +125,14 @@ impl fmt::Display for Want {
 /// What the proxy needs from the thread that holds the gate and the log.
 pub enum Event {
     /// A client has come for this endpoint. The answer is whether its requests are to be seen.
-    Arrived(Endpoint, Sender<Option<Inspection>>),
+    Arrived {
+        endpoint: Endpoint,
+        is_git: bool,
+        reply: Sender<Option<Inspection>>,
+    },
+    SshSettings(Sender<SshSettings>),
+    /// For whoever runs the command.
+    Remark(String),
     /// The answer is a grant, or the reason for refusing.
     Wants(Box<Want>, Sender<Result<Grant<Connect>, String>>),
     /// A request was turned away, for this reason, before it could be put to the gate.
@@ -121,7 +143,10 @@ pub enum Event {
     /// host's loopback.
     Listening(u16, Sender<bool>),
     /// The server on the port `inside` can now be reached on this port of the host's loopback.
-    Published { inside: u16, on_host: u16 },
+    Published {
+        inside: u16,
+        on_host: u16,
+    },
 }
 
 /// The sandbox's own loopback.
@@ -177,15 +202,28 @@ impl Proxy {
         let (proxy, endpoint) = (self.clone(), Endpoint::from(listener.local_addr()?));
         self.reserve(endpoint.port());
         accept(listener, move |client| {
-            let request =
-                Request { endpoint: endpoint.clone(), form: Form::Direct, preface: Vec::new() };
+            let request = Request {
+                endpoint: endpoint.clone(),
+                form: Form::Direct,
+                client: Client::Other,
+                preface: Vec::new(),
+            };
             proxy
                 .serve_outside(&client, request)
                 .unwrap_or_else(|it| refuse(&client, Form::Direct, &it));
         })
     }
 
+    fn ask<T>(&self, question: impl FnOnce(Sender<T>) -> Event) -> Result<T, Failure> {
+        let (reply, answer) = mpsc::channel();
+        (self.report)(question(reply));
+        answer.recv().map_err(|_| Failure::Closed)
+    }
+
     fn serve(&self, client: &TcpStream, request: Request) -> Result<(), Failure> {
+        if let Client::GitOverSsh(call) = &request.client {
+            return self.serve_git(client, &request.preface, &request.endpoint, call);
+        }
         // Loopback means the sandbox's own, unless only the host has a server on that port.
         let port = request.endpoint.port();
         match request.endpoint.is_loopback().then(|| self.inside.connect(port)) {
@@ -196,9 +234,8 @@ impl Proxy {
     }
 
     fn serve_outside(&self, client: &TcpStream, request: Request) -> Result<(), Failure> {
-        let (reply, answer) = mpsc::channel();
-        (self.report)(Event::Arrived(request.endpoint.clone(), reply));
-        if let Some(inspection) = answer.recv().map_err(|_| Failure::Closed)? {
+        let (endpoint, is_git) = (request.endpoint.clone(), request.client == Client::Git);
+        if let Some(inspection) = self.ask(|reply| Event::Arrived { endpoint, is_git, reply })? {
             confirm(client, request.form)?;
             let served =
                 inspect::serve(self, (client, request.preface), request.endpoint, inspection);

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use skillrein_core::model::Endpoint;
 
-use super::Failure;
+use super::{Failure, git_ssh::GitCall};
 
 pub const MAX_HEAD: usize = 64 << 10;
 
@@ -12,8 +12,18 @@ pub const MAX_HEAD: usize = 64 << 10;
 pub struct Request {
     pub endpoint: Endpoint,
     pub form: Form,
+    pub client: Client,
     /// What to send first: the request in origin form, and whatever was read after it.
     pub preface: Vec<u8>,
+}
+
+/// By its own word. Only git is offered the person's git login, and each use of that is gated.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Client {
+    Git,
+    /// What git runs in place of `ssh`, which starts with an `SSH` line.
+    GitOverSsh(GitCall),
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,15 +71,28 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
     let rest = bytes.get(length..).unwrap_or_default();
     let form = match method {
         "CONNECT" => Form::Tunnel,
-        "DIRECT" => Form::Direct,
+        "DIRECT" | "SSH" => Form::Direct,
         _ => Form::Url,
+    };
+    let field = |name: &str| {
+        let header = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+        header.and_then(|header| str::from_utf8(header.value).ok()).unwrap_or_default()
+    };
+    // Libraries that call themselves git add their own names.
+    let is_git = field("user-agent").strip_prefix("git/").is_some_and(|rest| !rest.contains(' '));
+    let client = match method {
+        "SSH" => GitCall::parse(field("user"), field("command"), field("protocol"))
+            .map(Client::GitOverSsh)
+            .ok_or(Failure::Closed)?,
+        "CONNECT" if is_git => Client::Git,
+        _ => Client::Other,
     };
     let unusable = || {
         Failure::bad_request(format!("`{target}` is not an http:// URL or a host to CONNECT to"))
     };
     if form != Form::Url {
         let endpoint = Endpoint::parse(target, None).ok_or_else(unusable)?;
-        return Ok(Some(Request { endpoint, form, preface: rest.to_vec() }));
+        return Ok(Some(Request { endpoint, form, client, preface: rest.to_vec() }));
     }
 
     let url = target.strip_prefix("http://").ok_or_else(unusable)?;
@@ -91,7 +114,7 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
         format!("Connection: {}\r\n\r\n", if upgrades { "upgrade" } else { "close" }).bytes(),
     );
     preface.extend(rest);
-    Ok(Some(Request { endpoint, form, preface }))
+    Ok(Some(Request { endpoint, form, client, preface }))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     path::Path,
     process::{Command, Stdio},
 };
@@ -14,7 +15,15 @@ use skillrein_core::{
 /// A shorter one could not be told from the rest of a response.
 const SHORTEST: usize = 8;
 
-/// A command may have left a program in the `workspace`, so none is run from there.
+/// PATH for the person's own programs. A command may have left one in the `workspace`.
+pub(crate) fn safe_path(workspace: Option<&Path>) -> OsString {
+    let is_safe = |dir: &Path| {
+        dir.is_absolute() && workspace.is_none_or(|root| !resolve(dir).starts_with(root))
+    };
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::join_paths(env::split_paths(&path).filter(|dir| is_safe(dir))).unwrap_or_default()
+}
+
 pub fn read(name: &SecretName, source: &Source, workspace: Option<&Path>) -> Result<String> {
     let lacks = |why: &str| {
         Error::input(format!("the secret {name} cannot be had from {source}: {why}")).help(format!(
@@ -25,13 +34,8 @@ pub fn read(name: &SecretName, source: &Source, workspace: Option<&Path>) -> Res
         Source::Variable => env::var(name.as_str()).map_err(|_| lacks("that is not set"))?,
         Source::File(path) => files::require_text(path).map_err(|error| lacks(&error.message))?,
         Source::Command(line) => {
-            let is_safe = |dir: &Path| {
-                dir.is_absolute() && workspace.is_none_or(|root| !resolve(dir).starts_with(root))
-            };
-            let path = env::var_os("PATH").unwrap_or_default();
-            let path = env::join_paths(env::split_paths(&path).filter(|dir| is_safe(dir)));
             let mut shell = Command::new("/bin/sh");
-            shell.args(["-c", line]).current_dir("/").env("PATH", path.unwrap_or_default());
+            shell.args(["-c", line]).current_dir("/").env("PATH", safe_path(workspace));
             let output = shell.stdin(Stdio::null()).output().map_err(|e| lacks(&e.to_string()))?;
             if !output.status.success() {
                 return Err(lacks(&format!("it failed ({})", output.status)));

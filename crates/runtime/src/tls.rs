@@ -28,8 +28,13 @@ const SYSTEM_ROOTS: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-const OWN_ROOTS: [&str; 4] =
-    ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+const OWN_ROOTS: [&str; 5] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+];
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which the manual says")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -45,9 +50,13 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     })
 }
 
+fn system_bundle() -> Option<PathBuf> {
+    SYSTEM_ROOTS.iter().map(PathBuf::from).find(|file| file.exists())
+}
+
 /// The machine's bundle, and those in which the person's variables name more authorities.
 fn trusted_files() -> impl Iterator<Item = PathBuf> {
-    let system = SYSTEM_ROOTS.iter().map(PathBuf::from).find(|file| file.exists());
+    let system = system_bundle();
     let named = OWN_ROOTS.iter().filter_map(env::var_os).map(PathBuf::from);
     BTreeSet::from_iter(named.chain(system)).into_iter()
 }
@@ -64,7 +73,12 @@ pub fn trusted_pem() -> String {
         let lines = Vec::from_iter(certificate.chunks(48).map(|it| BASE64_STANDARD.encode(it)));
         format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
     };
-    roots(None).unwrap_or_default().iter().map(block).collect()
+    // Every session needs this, so the machine's large one is not parsed.
+    let text = |file: PathBuf| match Some(&file) == system_bundle().as_ref() {
+        true => std::fs::read_to_string(file).unwrap_or_default() + "\n",
+        false => certificates(&file).unwrap_or_default().iter().map(block).collect(),
+    };
+    trusted_files().map(text).collect()
 }
 
 pub fn client() -> Result<ClientConfig> {

@@ -175,5 +175,10 @@ pub fn proxy_variables(port: u16) -> impl Iterator<Item = (&'static str, String)
     let names =
         ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
     let urls = names.into_iter().map(move |name| (name, format!("http://127.0.0.1:{port}")));
-    urls.chain([("NODE_USE_ENV_PROXY", "1".to_owned())])
+    let git_ssh = format!("{} {port}", super::git_ssh::PROGRAM);
+    urls.chain([
+        ("NODE_USE_ENV_PROXY", "1".to_owned()),
+        ("GIT_SSH_COMMAND", git_ssh),
+        ("GIT_SSH_VARIANT", "ssh".to_owned()),
+    ])
 }

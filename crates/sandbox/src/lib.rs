@@ -12,6 +12,7 @@ mod database;
 mod effects;
 mod enclosure;
 mod environment;
+pub mod git_ssh;
 mod hints;
 pub mod init;
 mod job;

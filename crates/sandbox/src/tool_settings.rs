@@ -32,7 +32,7 @@ const UNREADABLE: [ErrorKind; 4] = [
 
 /// The starts of git's keys that hold no secret and need no key or helper.
 const GIT_KEYS: &str = "user.name user.email init.default core.autocrlf core.safecrlf core.eol core.whitespace \
-    core.quotepath alias. color. diff. merge. pull. rebase. filter. advice. safe. index. core.splitindex splitindex.";
+    core.quotepath alias. color. diff. merge. pull. push. fetch. url. rebase. filter. advice. safe. index. core.splitindex splitindex.";
 /// Those that name a file.
 const GIT_FILE_KEYS: [&str; 6] = [
     "core.excludesfile",
@@ -252,7 +252,10 @@ fn as_git_config<'s>(settings: impl Iterator<Item = &'s GitSetting>) -> String {
     for GitSetting { key, value, .. } in settings {
         let mut kept = GIT_KEYS.split_whitespace().chain(GIT_FILE_KEYS).chain(GIT_FOLDER_KEYS);
         let Some((section, name)) = key.rsplit_once('.') else { continue };
-        if kept.any(|start| key.starts_with(start)) && !is_credential("", value) {
+        if kept.any(|start| key.starts_with(start))
+            && !is_credential("", value)
+            && !is_credential("", key)
+        {
             let section = match section.split_once('.') {
                 Some((section, subsection)) => format!("{section} \"{}\"", quote(subsection)),
                 None => section.to_owned(),

@@ -96,6 +96,10 @@ impl View {
             self.put(&resolve(&path), Layer::Veil);
         }
         self.add_resolver()?;
+        // It is gone if skillrein has been upgraded meanwhile.
+        if let Some(own) = std::env::current_exe().ok().filter(|own| own.exists()) {
+            self.lend(&own, Path::new(super::git_ssh::PROGRAM), false);
+        }
         self.add_package_settings(environment, &cargo, workspace)?;
         self.add_git_settings(environment, workspace)
     }

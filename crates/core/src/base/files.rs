@@ -153,6 +153,12 @@ pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Copies between a socket and a pipe. Given their types, `io::copy` would use `splice`, which keeps
+/// the pipe's other end waiting while it waits for the socket.
+pub fn relay(from: &mut dyn io::Read, to: &mut dyn io::Write) -> io::Result<()> {
+    io::copy(from, to).map(drop)
+}
+
 /// What is in a folder; nothing, if it cannot be listed.
 pub fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()

@@ -7,8 +7,8 @@ use std::{
 
 use super::{Places, Table};
 use crate::model::{
-    Amount, Capability, Effect, Endpoint, HttpRequest, Kind, Node, Op, Scope, ToolMap,
-    credential::{SECRET_GRANT, SecretName},
+    Amount, Capability, Effect, Endpoint, HttpRequest, Kind, Node, Op, Repository, Scope, ToolMap,
+    credential::{GIT_GRANT, SECRET_GRANT, SecretName},
     secrets,
 };
 
@@ -65,7 +65,7 @@ impl fmt::Display for Target {
 pub enum Guard {
     #[default]
     None,
-    /// Git adding to its own records.
+    /// Git adding to its own records, or fetching from the project's own remote.
     Bookkeeping,
     /// Elsewhere in git's folder, where even a new file can lose history, as a ref that overrides a
     /// packed one does.
@@ -143,6 +143,12 @@ impl Call {
 
     pub fn use_credential(name: &SecretName) -> Self {
         let target = Target::Name(format!("{SECRET_GRANT}{name}"));
+        Self { kind: Kind::ToolInvoke, target, guard: Guard::Credential }
+    }
+
+    /// The person's SSH keys or stored password, for this repository alone.
+    pub fn use_git_login(repository: &Repository) -> Self {
+        let target = Target::Name(format!("{GIT_GRANT}{repository}"));
         Self { kind: Kind::ToolInvoke, target, guard: Guard::Credential }
     }
 

@@ -84,6 +84,14 @@ impl<'a> Proposal<'a, Connect> {
     }
 }
 
+impl<A> Proposal<'_, A> {
+    /// For what only reaches the project's own remote. A rule can still restrict it.
+    pub fn into_bookkeeping(mut self) -> Self {
+        self.calls.iter_mut().for_each(|call| call.guard = Guard::Bookkeeping);
+        self
+    }
+}
+
 impl<'a> Proposal<'a, Commit> {
     /// Each effect comes with what the caller knows of its path.
     pub fn commit(

@@ -172,6 +172,17 @@ impl Table {
         self.request_patterns().any(|requests| requests.is_about(endpoint))
     }
 
+    /// The call that a grant should be offered for. Where nothing tells a host's requests apart, that
+    /// is the host.
+    pub fn to_offer(&self, call: &Call) -> Call {
+        match &call.target {
+            Target::Request(request) if !self.narrows(request.endpoint()) => {
+                Call { target: Target::Endpoint(request.endpoint().clone()), ..call.clone() }
+            }
+            _ => call.clone(),
+        }
+    }
+
     fn allow_rules(&self) -> impl Iterator<Item = &Matcher> {
         self.rules.allowing(|name| {
             self.owners.0.is_empty() || self.acting().all(|(_, skill)| skill.name == *name)

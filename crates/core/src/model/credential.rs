@@ -13,6 +13,8 @@ use crate::base::{
 
 /// It starts the name in `tool.invoke(secret:NAME)`.
 pub const SECRET_GRANT: &str = "secret:";
+/// The same for `tool.invoke(git:HOST/OWNER/REPO)`.
+pub const GIT_GRANT: &str = "git:";
 
 /// Clients check these, and they tell nothing of the rest. The longest that fits is kept.
 const PREFIXES: &str = "sk- sk-ant- sk-ant-api03- sk-or-v1- sk-proj- sk_live_ sk_test_ rk_live_ rk_test_ ghp_ \

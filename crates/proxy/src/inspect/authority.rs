@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -10,27 +10,31 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
-use rustls::{ClientConfig, ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use rustls::{ClientConfig, ServerConfig, crypto::CryptoProvider, pki_types::PrivatePkcs8KeyDer};
 use skillrein_core::base::{Error, Result, sync::lock};
 
 const DAY: Duration = Duration::from_hours(24);
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    /// For the real servers.
-    pub(super) client: ClientConfig,
+    provider: Arc<CryptoProvider>,
+    /// For the real servers. Most sessions never need the machine's roots read.
+    pub(super) client: LazyLock<Result<ClientConfig>>,
     /// By host.
-    issued: Mutex<HashMap<String, Arc<ServerConfig>>>,
+    issued: Mutex<HashMap<String, ServerConfig>>,
 }
 
 impl Authority {
-    pub fn new(client: ClientConfig) -> Result<Self> {
+    pub fn new(
+        provider: Arc<CryptoProvider>,
+        client: fn() -> Result<ClientConfig>,
+    ) -> Result<Self> {
         let mut params = parameters("skillrein session", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = KeyPair::generate().map_err(Error::runtime)?;
         let issuer = CertifiedIssuer::self_signed(params, key).map_err(Error::runtime)?;
-        Ok(Self { issuer, client, issued: Mutex::default() })
+        Ok(Self { issuer, provider, client: LazyLock::new(client), issued: Mutex::default() })
     }
 
     pub fn pem(&self) -> String {
@@ -38,9 +42,9 @@ impl Authority {
     }
 
     /// For standing in for `host`.
-    pub(super) fn server(&self, host: &str) -> Result<Arc<ServerConfig>> {
+    pub(super) fn server(&self, host: &str) -> Result<ServerConfig> {
         if let Some(known) = lock(&self.issued).get(host) {
-            return Ok(Arc::clone(known));
+            return Ok(known.clone());
         }
         let mut params = parameters("skillrein proxy", vec![host.to_owned()])?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -49,12 +53,11 @@ impl Authority {
         let key = KeyPair::generate().map_err(Error::runtime)?;
         let chain = vec![params.signed_by(&key, &self.issuer).map_err(Error::runtime)?.into()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let mut config = ServerConfig::builder_with_provider(self.client.crypto_provider().clone())
+        let config = ServerConfig::builder_with_provider(Arc::clone(&self.provider))
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(Error::runtime)?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Arc::clone(lock(&self.issued).entry(host.to_owned()).or_insert(Arc::new(config))))
+        Ok(lock(&self.issued).entry(host.to_owned()).or_insert(config).clone())
     }
 }
 

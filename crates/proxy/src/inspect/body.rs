@@ -15,7 +15,6 @@ use hyper::body::{self, Bytes, Frame};
 pub type Body = BoxBody<Bytes, io::Error>;
 
 const MOST_IN_MEMORY: usize = 8 << 20;
-const MOST_ON_DISK: usize = 2 << 30;
 
 pub fn boxed<B>(body: B) -> Body
 where
@@ -30,7 +29,7 @@ pub async fn in_memory(body: Body) -> io::Result<Bytes> {
 
 /// Into a file with no name, in `folder`.
 pub async fn on_disk(body: Body, folder: &Path) -> io::Result<File> {
-    copy(body, tempfile::tempfile_in(folder)?, MOST_ON_DISK).await
+    copy(body, tempfile::tempfile_in(folder)?, crate::push::MOST_BYTES).await
 }
 
 async fn copy<W: Write>(mut body: Body, mut to: W, limit: usize) -> io::Result<W> {

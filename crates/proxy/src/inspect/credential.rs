@@ -39,6 +39,9 @@ impl Credential {
     pub fn set_value(&self, value: String) {
         let in_url = utf8_percent_encode(&value, RESERVED).to_string();
         lock(&self.spellings).extend([in_url, value.replace('/', r"\/"), value.clone()]);
+        // A login's password may come back by itself.
+        lock(&self.spellings)
+            .extend(value.split_once(':').map(|(_, it)| it.to_owned()).filter(|it| it.len() >= 8));
         *lock(&self.value) = Some(value);
     }
 

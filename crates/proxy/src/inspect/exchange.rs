@@ -19,7 +19,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use skillrein_core::{
     base::sync::lock,
-    model::{Endpoint, HttpRequest, credential::SecretName},
+    model::{Endpoint, HttpRequest, Repository, credential::SecretName},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -31,11 +31,10 @@ use super::{
     Credential, Inspection, aws,
     body::{self, Body, FileBody},
     fields, head,
-    push::{self, Push},
     scrub::{Scrubbed, Scrubber},
     server::Sender,
 };
-use crate::{Event, Failure, Proxy, Want};
+use crate::{Event, Failure, Proxy, Push, Want};
 
 /// Past this many, a connection's repeated requests are gated again.
 const MOST_REMEMBERED: usize = 1000;
@@ -85,7 +84,7 @@ impl Connection {
             self.read(&mut head, body::boxed(body)).await.inspect_err(|failure| {
                 (self.proxy.report)(Event::Unjudged(self.endpoint.clone(), failure.to_string()));
             })?;
-        let used = want.credentials.clone();
+        let used = Vec::from_iter(want.credentials.iter().chain(&want.git_login).cloned());
         let mut server = self.gate(want, head.version).await?;
 
         let scrubber = self.prepare(&mut head, &used, &whole)?;
@@ -118,6 +117,13 @@ impl Connection {
         let mut want = Want::connection(self.endpoint.clone());
         want.credentials = self.inspection.credentials.clone();
         want.credentials.retain(|credential| credential.is_used_in(head));
+        want.repository = Repository::of_request(&request);
+        want.git_login = self.inspection.git_login.clone().filter(|login| login.is_used_in(head));
+        if want.git_login.is_some() && (want.repository.is_none() || !self.is_tls) {
+            return Err(Failure::forbidden(
+                "your git login goes only into git's own requests, over TLS",
+            ));
+        }
         if !want.credentials.is_empty() && !self.is_tls && !self.endpoint.is_loopback() {
             return Err(Failure::forbidden("a credential is sent only over TLS"));
         }
@@ -137,10 +143,11 @@ impl Connection {
         let mapped = maps.iter().find_map(|map| map.apply(&request, &fields));
         want.amounts_to = mapped.transpose().map_err(unclear)?;
 
-        if let Some(repository) = push::repository_of(&request) {
+        if request.segments().last().is_some_and(|it| it.eq_ignore_ascii_case("git-receive-pack")) {
+            want.repository.as_ref().ok_or_else(|| unclear("it names no repository".into()))?;
             let read = async {
                 let file = body::on_disk(body, &self.inspection.scratch).await?;
-                io::Result::Ok((Push::read(repository, file.try_clone()?)?, file))
+                io::Result::Ok((Push::read(file.try_clone()?)?, file))
             };
             let (push, file) = read.await.map_err(|cause| unclear(cause.to_string()))?;
             (want.push, body) = (Some(push), body::boxed(FileBody { file, offset: 0 }));
@@ -151,17 +158,17 @@ impl Connection {
     /// Gives a connection to the server, if the request may be sent.
     async fn gate(&self, want: Want, version: Version) -> Result<Sender, Failure> {
         let names = want.credentials.iter().map(|credential| credential.name.clone()).collect();
-        let is_repeatable = want.amounts_to.is_none() && want.push.is_none();
+        let is_repeatable =
+            want.amounts_to.is_none() && want.repository.is_none() && want.push.is_none();
         let key = want.request.clone().filter(|_| is_repeatable).map(|request| (request, names));
         let is_approved = key.as_ref().is_some_and(|key| lock(&self.approved).contains(key));
         let open = match self.idle_server() {
             Some(server) if is_approved => return Ok(server),
             open => open,
         };
-        let tls = self.is_tls.then(|| {
-            let mut tls = self.inspection.authority.client.clone();
-            let newer = (version == Version::HTTP_2).then(|| b"h2".into());
-            tls.alpn_protocols = newer.into_iter().chain([b"http/1.1".into()]).collect();
+        let tls = self.is_tls.then(|| (*self.inspection.authority.client).clone()).transpose();
+        let tls = tls.map_err(|error| Failure::bad_gateway(error.message))?.map(|mut tls| {
+            tls.alpn_protocols = super::protocols(version == Version::HTTP_2);
             tls
         });
         // The person may take long to answer, and the connection's other requests go on.
@@ -213,7 +220,14 @@ impl Connection {
 
     /// A server may tell a later request what an earlier one sent.
     fn scrubber(&self) -> Scrubber {
-        Scrubber::new(self.inspection.credentials.iter().flat_map(|it| it.spellings()).collect())
+        Scrubber::new(
+            self.inspection
+                .credentials
+                .iter()
+                .chain(&self.inspection.git_login)
+                .flat_map(|it| it.spellings())
+                .collect(),
+        )
     }
 
     /// A server's frames are neither masked nor, with no extension, compressed.

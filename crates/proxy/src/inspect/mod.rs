@@ -7,8 +7,7 @@ mod body;
 mod credential;
 mod exchange;
 mod fields;
-pub(crate) mod head;
-pub(crate) mod push;
+mod head;
 mod scrub;
 mod server;
 
@@ -44,6 +43,8 @@ const HANDSHAKE: u8 = 0x16;
 pub struct Inspection {
     pub authority: Arc<Authority>,
     pub credentials: Vec<Arc<Credential>>,
+    /// For a client that is git: the one that stands for the person's stored password.
+    pub git_login: Option<Arc<Credential>>,
     pub maps: Vec<RequestMap>,
     /// For bodies that are too large for memory.
     pub scratch: PathBuf,
@@ -62,7 +63,11 @@ pub fn serve(
     }
     let is_tls = first == [HANDSHAKE];
     let tls = is_tls.then(|| inspection.authority.server(&endpoint.host())).transpose();
-    let tls = tls.map_err(|error| io::Error::other(error.message))?;
+    let tls = tls.map_err(|error| io::Error::other(error.message))?.map(|mut tls| {
+        // With some versions of curl, git can wait for ever at the end of a large push over HTTP/2.
+        tls.alpn_protocols = protocols(inspection.git_login.is_none());
+        Arc::new(tls)
+    });
     // Nothing is sent on it. It closes when no task holds the connection any more.
     let (in_use, mut released) = mpsc::channel::<Infallible>(1);
     let connection = Connection::new(proxy.clone(), endpoint, is_tls, inspection, in_use);
@@ -93,4 +98,8 @@ fn asynchronous(stream: TcpStream) -> io::Result<tokio::net::TcpStream> {
     stream.set_nodelay(true)?;
     stream.set_nonblocking(true)?;
     tokio::net::TcpStream::from_std(stream)
+}
+
+fn protocols(with_http2: bool) -> Vec<Vec<u8>> {
+    with_http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect()
 }

@@ -62,7 +62,9 @@ pub enum Extent {
 pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent)> {
     let mut choices = vec![(Choice::new("y", "allow"), Extent::Once)];
     let (table, places) = (question.table, question.table.places());
-    let open = Vec::from_iter(question.open.iter().filter_map(|index| question.calls.get(*index)));
+    let open = question.open.iter().filter_map(|index| question.calls.get(*index));
+    let open = Vec::from_iter(open.map(|call| table.to_offer(call)));
+    let open = Vec::from_iter(&open);
     if !open.iter().all(|call| table.is_routine(call) || table.is_nameable(call)) {
         return choices;
     }

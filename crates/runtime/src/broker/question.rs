@@ -15,7 +15,11 @@ use skillrein_core::{
         text::{abridge, count},
     },
     gate::{Call, Guard, Question, Target, dependency_folder},
-    model::{Effect, Kind, Level, RawPath, credential::SECRET_GRANT, secrets::redact},
+    model::{
+        Effect, Kind, Level, RawPath,
+        credential::{GIT_GRANT, SECRET_GRANT},
+        secrets::redact,
+    },
 };
 
 use super::{Choice, Reply};
@@ -274,10 +278,19 @@ fn describe(call: &Call) -> String {
         Target::Endpoint(to) if to.is_private() => format!("connect to {to}, a private address"),
         Target::Endpoint(to) => format!("connect to {to}"),
         Target::Request(request) => format!("send {request}"),
-        Target::Name(name) if let Some(secret) = name.strip_prefix(SECRET_GRANT) => {
+        Target::Name(name)
+            if call.guard == Guard::Credential
+                && let Some(secret) = name.strip_prefix(SECRET_GRANT) =>
+        {
             format!(
                 "use your {secret}, which goes only to its own hosts and is not shown to the command"
             )
+        }
+        Target::Name(name)
+            if call.guard == Guard::Credential
+                && let Some(repository) = name.strip_prefix(GIT_GRANT) =>
+        {
+            format!("use your git login for {repository}, which is not shown to the command")
         }
         Target::HostProgram(program) => {
             format!("run {program} OUTSIDE the sandbox, with all your access")

@@ -39,8 +39,8 @@ pub fn how_to_grant<'c>(
     calls: impl Iterator<Item = &'c Call>,
 ) -> Option<String> {
     let (boot, table) = (session.boot, session.gate.table());
-    let grantable = calls.filter(|call| table.is_grantable(call));
-    let grants = suggest_grants(grantable, table.places(), Places::spell);
+    let grantable = calls.filter(|call| table.is_grantable(call)).map(|call| table.to_offer(call));
+    let grants = suggest_grants(Vec::from_iter(grantable).iter(), table.places(), Places::spell);
     if grants.is_empty() {
         return None;
     }

@@ -18,19 +18,21 @@ use skillrein_core::{
         services::{SERVICES, Service},
     },
 };
-use skillrein_proxy::{Authority, Credential, Inspection};
+use skillrein_proxy::{Authority, Credential, Inspection, Want};
 use skillrein_sandbox::{Environment, View};
 
-use super::Session;
+use super::{Session, git::remotes};
 use crate::{secret_value, tls};
 
 /// Where commands find the machine's roots and the session's authority.
 const BUNDLE: &str = "/run/skillrein/authorities.pem";
 const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
-    GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE \
+    AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE \
     GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS";
 /// The secrets that git gives as its password.
 const FOR_GIT: [&str; 3] = ["GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"];
+/// Git's user and password for any other site. It need not be secret, since each use is gated.
+const GIT_LOGIN: &str = "skillrein-git-login";
 /// A command may give a token that expires.
 const FRESH_FOR: Duration = Duration::from_secs(300);
 const LEAST_RANDOM: usize = 16;
@@ -60,7 +62,7 @@ impl Session<'_> {
         bindings
     }
 
-    /// Whether a command that started now could meet a host whose TLS is opened.
+    /// Whether a command that started now, git aside, could meet a host whose TLS is opened.
     fn opens_tls(&self) -> bool {
         !self.bindings().is_empty()
             || !self.boot.requests.is_empty()
@@ -95,6 +97,12 @@ impl Session<'_> {
                 environment.add_git_setting(&format!("credential.https://{host}.helper"), helper);
             }
         }
+        // Git asks a helper only when a server wants a login.
+        environment.add_git_setting(
+            "credential.helper",
+            format!("!f() {{ echo username={GIT_LOGIN}; echo password={GIT_LOGIN}; }}; f"),
+        );
+        environment.set("GIT_SSL_CAINFO", BUNDLE);
         if self.opens_tls() {
             BUNDLE_VARIABLES.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
         }
@@ -108,10 +116,8 @@ impl Session<'_> {
                 view.hide(&resolve(path));
             }
         }
-        if self.opens_tls() {
-            self.authority()?;
-            view.lend(&self.scratch.join("authorities.pem"), Path::new(BUNDLE), false);
-        }
+        self.authority()?;
+        view.lend(&self.scratch.join("authorities.pem"), Path::new(BUNDLE), false);
         Ok(())
     }
 
@@ -119,19 +125,20 @@ impl Session<'_> {
         if let Some(authority) = self.credentials.authority.get() {
             return Ok(Arc::clone(authority));
         }
-        let authority = Authority::new(tls::client()?)?;
+        let authority = Authority::new(tls::provider(), tls::client)?;
         let bundle = authority.pem() + &tls::trusted_pem();
         files::write_unsynced(&self.scratch.join("authorities.pem"), &bundle)?;
         Ok(Arc::clone(self.credentials.authority.get_or_init(|| Arc::new(authority))))
     }
 
     /// `None` for a host whose connections pass unopened.
-    pub fn inspection(&self, endpoint: &Endpoint) -> Result<Option<Inspection>> {
+    pub fn inspection(&self, endpoint: &Endpoint, is_git: bool) -> Result<Option<Inspection>> {
         let issued = self.credentials.issued.values();
         let credentials = Vec::from_iter(issued.filter(|it| it.binding.is_for(endpoint)).cloned());
         let is_about = |map: &&RequestMap| map.patterns.iter().any(|it| it.is_about(endpoint));
         let own = self.boot.requests.iter().filter(is_about);
-        if credentials.is_empty()
+        if !is_git
+            && credentials.is_empty()
             && own.clone().next().is_none()
             && !self.gate.table().narrows(endpoint)
         {
@@ -139,16 +146,29 @@ impl Session<'_> {
         }
         let maps = own.chain(RequestMap::built_in().iter().filter(is_about)).cloned().collect();
         let (authority, scratch) = (self.authority()?, self.scratch.clone());
-        Ok(Some(Inspection { authority, credentials, maps, scratch }))
+        let login =
+            |name| Credential::new(name, Binding::default(), format!("{GIT_LOGIN}:{GIT_LOGIN}"));
+        let git_login = "GIT".parse().ok().filter(|_| is_git).map(login).map(Arc::new);
+        Ok(Some(Inspection { authority, credentials, git_login, maps, scratch }))
     }
 
     /// Comes only once a use has been approved, since a password manager may ask the person.
-    pub fn read_value(&mut self, credential: &Credential) -> Result<()> {
-        let Credential { name, binding, .. } = credential;
-        if self.credentials.read_at.get(name).is_none_or(|at| at.elapsed() > FRESH_FOR) {
-            let workspace = &self.workspace().root;
-            credential.set_value(secret_value::read(name, &binding.source, Some(workspace))?);
-            self.credentials.read_at.insert(name.clone(), Instant::now());
+    pub fn read_values(&mut self, want: &Want) -> Result<()> {
+        let workspace = &self.workspace().root;
+        for credential in &want.credentials {
+            let Credential { name, binding, .. } = &**credential;
+            if self.credentials.read_at.get(name).is_none_or(|at| at.elapsed() > FRESH_FOR) {
+                credential.set_value(secret_value::read(name, &binding.source, Some(workspace))?);
+                self.credentials.read_at.insert(name.clone(), Instant::now());
+            }
+        }
+        if let Some((login, request)) = want.git_login.as_ref().zip(want.request.as_ref()) {
+            let is_service = |part: &&String| {
+                *part == "info" || part.starts_with("git-") && part.ends_with("-pack")
+            };
+            let path =
+                Vec::from_iter(request.segments().iter().take_while(|it| !is_service(it)).cloned());
+            login.set_value(remotes::login(workspace, &want.endpoint, &path.join("/"))?);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod config;
 mod configured;
 mod program;
 mod references;
+pub mod remotes;
 
 use std::path::{Path, PathBuf};
 

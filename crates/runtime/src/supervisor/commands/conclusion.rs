@@ -50,6 +50,8 @@ pub struct Conclusion<'c, 'a> {
     pub command: &'c mut Confined,
     pub cause: &'c Cause,
     pub waiter: &'c Waiter,
+    /// The secret files that appeared while it ran.
+    pub unmasked: Vec<PathBuf>,
 }
 
 impl Conclusion<'_, '_> {
@@ -309,6 +311,7 @@ impl Conclusion<'_, '_> {
                 .as_ref()
                 .map(|agent| agent.empty_placeholders())
                 .unwrap_or_default(),
+            unmasked: &self.unmasked,
             is_mixed: writes.shared.is_some(),
             waiter: self.waiter,
         };

@@ -9,7 +9,13 @@ pub(super) mod program;
 mod traffic;
 
 use std::{
-    collections::VecDeque, ffi::OsString, io, path::Path, rc::Rc, sync::mpsc::Sender, thread,
+    collections::{BTreeSet, VecDeque},
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::mpsc::Sender,
+    thread,
     time::Instant,
 };
 
@@ -18,7 +24,7 @@ pub use pool::SandboxPool;
 use skillrein_core::{
     audit::{Cause, Event},
     base::{Context, Error, Result},
-    gate::{Host, Owners, Proposal},
+    gate::{Call, Host, Owners, Proposal},
     model::{Effect, Effects},
 };
 use skillrein_sandbox::{
@@ -58,6 +64,8 @@ pub(super) struct Commands {
     is_confinement_logged: bool,
     /// Those of the last command, which the next will probably have too.
     last_masks: Masks,
+    /// Secret files that an ended command could read, and may have copied to /tmp or told the model.
+    exposed: BTreeSet<PathBuf>,
     sender: Sender<Message>,
 }
 
@@ -71,6 +79,7 @@ impl Commands {
             held: VecDeque::new(),
             is_confinement_logged: false,
             last_masks: Masks::default(),
+            exposed: BTreeSet::new(),
             sender,
         }
     }
@@ -357,12 +366,12 @@ impl Commands {
                 && let Err(denial) = self.ask_for_unmasked(session)
             {
                 self.traffic.is_shut = true;
-                session.tell("skillrein: a secret file appeared while a command was running, too late to give it placeholders. End that command, and start it again".to_owned());
+                session.tell("skillrein: a secret file appeared while a command was running, too late to give it placeholders. Allow that file, or start a new session".to_owned());
                 session.tell_all(denial.into_lines());
             }
             if self.traffic.is_shut {
                 self.traffic.refused.insert(want.endpoint.clone());
-                let _ = reply.send(Err("a running command can read a secret file".to_owned()));
+                let _ = reply.send(Err("a command may have read a secret file".to_owned()));
                 return Ok(());
             }
         }
@@ -374,6 +383,12 @@ impl Commands {
 
     /// A sandbox's masks are fixed when it is built, so the way out is shut instead.
     fn ask_for_unmasked(&self, session: &mut Session<'_>) -> Gated<()> {
+        let is_allowed =
+            |path: &PathBuf| session.gate.would_approve(&Call::read_secret_file(path.clone()));
+        let exposed = Vec::from_iter(self.exposed.iter().filter(|path| !is_allowed(path)).cloned());
+        if !exposed.is_empty() {
+            secret_files::ask(session, exposed, &Cause::default(), "No connection was made.")?;
+        }
         for job in self.jobs.by_id.values() {
             let Some(command) = job.confined() else { continue };
             session.acting_for(command.owners.clone(), |session| {
@@ -469,7 +484,16 @@ impl Commands {
                 let in_layer = self.layers.by_id.get(&command.layer).map(|layer| &layer.owners);
                 let owners = Owners::of_all(in_layer.into_iter().chain([&command.owners]));
                 let outcome = session.acting_for(owners, |session| {
+                    let unmasked = match command.masks.lacks(session) {
+                        Ok(unmasked) => unmasked,
+                        Err(error) => {
+                            settled = Err(error);
+                            Vec::new()
+                        }
+                    };
+                    self.exposed.extend(unmasked.iter().cloned());
                     let conclusion = Conclusion {
+                        unmasked,
                         session,
                         views,
                         jobs: &mut self.jobs,

@@ -9,16 +9,17 @@ use std::{
 use skillrein_core::{
     audit::{Cause, Event, Log, RequestId},
     base::{Context, Result},
-    gate::{Call, Connect, Grant, OpenRequest, Outcome, Proposal, Ticket},
-    model::{Endpoint, Profile},
+    gate::{Call, Connect, Grant, Guard, OpenRequest, Outcome, Proposal, Ticket},
+    model::{Endpoint, Profile, Repository},
 };
-use skillrein_proxy::{self as proxy, Inside, Proxy, Want};
+use skillrein_proxy::{self as proxy, Inside, Proxy, SshSettings, Want};
 use skillrein_sandbox::{Frozen, Listeners, Loopback, MAX_FORWARDS};
 
 use super::{Job, Message};
 use crate::{
     Denial, SessionKind,
-    session::{Session, advice, push},
+    secret_value::safe_path,
+    session::{Session, advice, git::remotes, push},
 };
 
 struct PrivateLoopback(Loopback);
@@ -94,8 +95,18 @@ impl Traffic {
         newest: Option<&Job>,
     ) -> Result<()> {
         match event {
-            proxy::Event::Arrived(endpoint, reply) => {
-                session.inspection(&endpoint).map(|inspection| drop(reply.send(inspection)))
+            proxy::Event::Arrived { endpoint, is_git, reply } => {
+                session.inspection(&endpoint, is_git).map(|inspection| drop(reply.send(inspection)))
+            }
+            proxy::Event::SshSettings(reply) => {
+                let (root, scratch) = (&session.workspace().root, session.scratch.clone());
+                let (command, path_variable) = (remotes::ssh_command(root), safe_path(Some(root)));
+                let _ = reply.send(SshSettings { command, path_variable, scratch });
+                Ok(())
+            }
+            proxy::Event::Remark(text) => {
+                session.tell_all(text.lines().map(|line| format!("skillrein: {line}")));
+                Ok(())
             }
             proxy::Event::Wants(want, reply) => {
                 // If its thread is gone, the ticket is closed when the command ends.
@@ -151,23 +162,37 @@ impl Traffic {
         newest: Option<&Job>,
     ) -> Result<Result<Grant<Connect>, String>> {
         let mut cause = newest.map_or_else(Cause::default, |job| job.cause.clone());
-        let proposal = match want.request.clone() {
+        let is_free = want.repository.as_ref().is_some_and(|it| is_own_remote(session, it));
+        let mut proposal = match want.request.clone() {
             Some(request) => Proposal::send(request, &cause),
             None => Proposal::connect(want.endpoint.clone(), &cause),
         };
+        if is_free {
+            proposal = proposal.into_bookkeeping();
+        }
         let grant = match self.put_to_gate(session, proposal, &cause, want, newest)? {
             Ok(grant) => grant,
             Err(why) => return Ok(Err(why)),
         };
         let mut steps =
             Vec::from_iter(want.credentials.iter().map(|it| vec![Call::use_credential(&it.name)]));
-        let (mut calls, commits) =
-            want.push.as_ref().map(|it| push::describe(session, it)).unwrap_or_default();
-        calls.extend(want.amounts_to.as_ref().and_then(Call::of_mapped));
-        steps.extend((!calls.is_empty()).then_some(calls));
-        for line in commits {
-            *cause.command.get_or_insert_default() += &format!("\n# pushes {line}");
+        let mut meanings = Vec::from_iter(want.amounts_to.as_ref().and_then(Call::of_mapped));
+        if let Some(repository) = &want.repository {
+            let login = Call::use_git_login(repository);
+            let login = if is_free { Call { guard: Guard::Bookkeeping, ..login } } else { login };
+            steps.extend((want.uses_ssh || want.git_login.is_some()).then(|| vec![login]));
+            let (calls, commits) = want
+                .push
+                .as_ref()
+                .map(|it| push::describe(session, repository, it))
+                .unwrap_or_default();
+            meanings.extend(calls);
+            cause
+                .command
+                .get_or_insert_default()
+                .extend(commits.iter().map(|line| format!("\n# pushes {line}")));
         }
+        steps.extend((!meanings.is_empty()).then_some(meanings));
         let mut beside = Vec::new();
         let decide_rest = || {
             for calls in steps {
@@ -182,8 +207,7 @@ impl Traffic {
                     Err(why) => return Ok(Err(why)),
                 }
             }
-            let read = want.credentials.iter().try_for_each(|it| session.read_value(it));
-            Result::<_>::Ok(read.map_err(|error| {
+            Result::<_>::Ok(session.read_values(want).map_err(|error| {
                 let why = error.message.clone();
                 if self.said.insert(why.clone()) {
                     session.tell_all(Denial::Failed(error).into_lines());
@@ -248,4 +272,11 @@ impl Traffic {
         }
         Ok(())
     }
+}
+
+/// A skill could have given a new repository its `origin`, so while one is active no remote is free.
+fn is_own_remote(session: &Session<'_>, repository: &Repository) -> bool {
+    session.boot.setup.profile == Profile::Open
+        && !session.gate.table().has_skill()
+        && remotes::is_in_use(&session.workspace().root, repository)
 }

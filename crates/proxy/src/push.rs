@@ -1,0 +1,88 @@
+//! What a `git push` would change.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read, Seek},
+};
+
+pub const MOST_BYTES: usize = 2 << 30;
+const MOST_UPDATES: usize = 10_000;
+
+#[derive(Debug)]
+pub struct Push {
+    pub updates: Vec<RefUpdate>,
+    /// All that git sent, and where its pack begins.
+    pub body: File,
+    pub pack_offset: u64,
+}
+
+/// An id of zeros means no commit.
+#[derive(Debug, PartialEq, Eq)]
+pub struct RefUpdate {
+    pub old: String,
+    pub new: String,
+    pub name: String,
+}
+
+impl RefUpdate {
+    pub fn creates(&self) -> bool {
+        self.old.bytes().all(|digit| digit == b'0')
+    }
+
+    pub fn deletes(&self) -> bool {
+        self.new.bytes().all(|digit| digit == b'0')
+    }
+}
+
+impl Push {
+    pub fn read(mut body: File) -> io::Result<Self> {
+        body.rewind()?;
+        let mut reader = BufReader::new(&body);
+        let updates = updates(&mut reader)?;
+        let pack_offset = reader.stream_position()?;
+        Ok(Self { updates, body, pack_offset })
+    }
+}
+
+/// Reads all that comes before the pack.
+pub fn updates(body: &mut impl Read) -> io::Result<Vec<RefUpdate>> {
+    let is_id =
+        |id: &str| [40, 64].contains(&id.len()) && id.bytes().all(|it| it.is_ascii_hexdigit());
+    let (mut updates, mut has_options) = (Vec::new(), false);
+    for line in lines(body)? {
+        let (command, features) = line.split_once('\0').unwrap_or((&line, ""));
+        has_options |= features.split_whitespace().any(|feature| feature == "push-options");
+        match Vec::from_iter(command.trim_end_matches('\n').split(' ')).as_slice() {
+            ["shallow", id] if is_id(id) => {}
+            &[old, new, name] if is_id(old) && is_id(new) && name.starts_with("refs/") => {
+                updates.push(RefUpdate { old: old.into(), new: new.into(), name: name.into() });
+            }
+            _ => return Err(unknown()),
+        }
+    }
+    if has_options {
+        lines(body)?;
+    }
+    Ok(updates)
+}
+
+/// Each starts with its length in four hex digits, and `0000` ends the list.
+fn lines(body: &mut impl Read) -> io::Result<Vec<String>> {
+    let mut lines = Vec::new();
+    while lines.len() < MOST_UPDATES {
+        let (mut digits, mut length) = ([0; 4], [0; 2]);
+        body.read_exact(&mut digits)?;
+        hex::decode_to_slice(digits, &mut length).map_err(|_| unknown())?;
+        let Some(length) = u16::from_be_bytes(length).checked_sub(4) else {
+            return if digits == *b"0000" { Ok(lines) } else { Err(unknown()) };
+        };
+        let mut line = vec![0; Some(length).filter(|it| *it < 4096).ok_or_else(unknown)?.into()];
+        body.read_exact(&mut line)?;
+        lines.push(String::from_utf8(line).map_err(|_| unknown())?);
+    }
+    Err(io::Error::other("it changes more than 10,000 references"))
+}
+
+fn unknown() -> io::Error {
+    io::Error::other("it is signed, or in a form that is not known")
+}

@@ -1,0 +1,124 @@
+//! Git reaches its remotes from inside the sandbox, with logins that stay outside.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{
+    internet::{Internet, KEY, with_internet},
+    support::Run,
+};
+
+const SERVED: &str = "../service/repositories";
+
+/// The project is behind its remote by one commit. The person has a login of each kind.
+fn set_up(net: &Internet<'_>, address: &str) {
+    // It stands for ssh and its server: it notes its arguments, and runs the last of them.
+    let served = net.w.ws.join(SERVED);
+    let ssh = format!(
+        "#!/bin/sh\ncd {}; echo \"$@\" >> ../ssh.log; for last; do :; done; eval \"$last\"\n",
+        served.display()
+    );
+    let ssh = net.w.executable("home/.ssh/own-ssh", &ssh);
+    net.w.sh(&format!(
+        "git config --global core.sshCommand {}; git config --global credential.helper store
+         echo https://me:{KEY}@github.com > ~/.git-credentials
+         for name in r private; do git init -q --bare -b main {SERVED}/o/$name.git; done
+         git commit -q --allow-empty -m first; echo new > pulled; git add .; git commit -qm second
+         git push -q {SERVED}/o/r.git main main:old; git reset -q --hard HEAD~; git remote add origin {address}o/r.git",
+        ssh.display()
+    ));
+}
+
+fn fetches_freely_and_pushes_on_a_grant(net: &Internet<'_>, address: &str) {
+    set_up(net, address);
+    let w = net.w;
+    let run =
+        |script: &str| Run::of(&mut net.command(&["exec", "--", "sh", "-ec", script])).omits(KEY);
+    let remote = || w.sh(&format!("git -C {SERVED}/o/r.git log --all --format=%s"));
+    run("git pull -q origin main | cat && cat pulled; cat ~/.git-credentials ~/.ssh/* 2>&1 || :")
+        .ok()
+        .says("new");
+
+    let commit = "head -c 2M /dev/urandom > big.dat; git add .; git commit -qm third";
+    run(&format!("{commit}; git push -q -u origin main"))
+        .exits(77)
+        .says("publish(github.com/o/r:main)");
+    assert_eq!(remote(), "second\nfirst\n");
+    w.policy("[[rule]]\neffect = 'allow'\ncapability = 'publish(github.com/o/r:*)'\n");
+    w.sh(&format!("git -C {SERVED}/o/r.git config receive.advertisePushOptions true"));
+    run("git push -q -u -o note origin main && git push -q origin main && echo pushed")
+        .ok()
+        .says("pushed");
+    run("git push -qf origin main~:main").exits(77).says("publish(force:github.com/o/r:main)");
+    run("git push -q origin :old").exits(77).says("publish(delete:github.com/o/r:old)");
+    assert_eq!(remote(), "third\nsecond\nfirst\n");
+
+    // The login is for no other repository, and for no skill.
+    w.policy("[[rule]]\neffect = 'allow'\ncapability = 'net.egress(github.com)'\n");
+    let other = format!("git remote add more {address}o/private.git; git fetch -q more");
+    run(&other).exits(77).says("tool.invoke(git:github.com/o/private)");
+    net.run(&["net.egress(github.com)"], "git fetch")
+        .exits(77)
+        .says("--cap 'tool.invoke(git:github.com/o/r)'");
+    let clone = format!("git clone -q {address}o/r.git /tmp/copy; ls /tmp/copy");
+    net.run(&["net.egress(github.com)", "tool.invoke(git:github.com/o/r)"], &clone)
+        .ok()
+        .says("big.dat");
+    w.audit_passes();
+}
+
+#[test]
+fn over_https_with_the_persons_credential_helper() {
+    with_internet(|net| {
+        fetches_freely_and_pushes_on_a_grant(net, "https://github.com/");
+        let (seen, login) =
+            (net.seen(), format!("Basic {}", BASE64_STANDARD.encode(format!("me:{KEY}"))));
+        let logged_in =
+            Vec::from_iter(seen.iter().filter(|it| it["headers"]["authorization"].is_string()));
+        assert!(
+            !logged_in.is_empty()
+                && logged_in.iter().all(|it| it["headers"]["authorization"] == login)
+        );
+        assert!(logged_in.iter().all(|it| it["url"].as_str().unwrap().starts_with("/o/r.git/")));
+
+        // It serves git's own requests alone.
+        let script = r#"word=$(printf 'protocol=https\nhost=github.com\n' | git credential fill | sed -n 's/^password=//p')
+            curl -sS --proxy-header 'User-Agent: git/2.47' --cacert "$GIT_SSL_CAINFO" -u "$word:$word" https://github.com/user"#;
+        net.run(&["net.egress(github.com)", "tool.invoke(git:github.com/o/r)"], script).exits(77);
+        assert!(net.seen().is_empty());
+    });
+}
+
+#[test]
+fn over_ssh_with_the_persons_own_command() {
+    with_internet(|net| {
+        fetches_freely_and_pushes_on_a_grant(net, "git@github.com:");
+        let log = net.w.read("../service/ssh.log");
+        assert!(
+            log.contains("-lgit -- github.com git-upload-pack 'o/r.git'")
+                && !log.contains("private"),
+            "{log}"
+        );
+        net.run(&["net.egress(github.com)"], "$GIT_SSH_COMMAND git@github.com 'cat .ssh/id'")
+            .fails();
+        assert_eq!(net.w.read("../service/ssh.log"), log);
+    });
+}
+
+#[test]
+fn an_agents_push_is_one_question_that_lists_the_commits() {
+    with_internet(|net| {
+        set_up(net, "git@github.com:");
+        let _watching = net.w.watch_questions();
+        let mut agent = net.w.agent();
+        agent.exec("git pull -q origin main").ok();
+        let push =
+            agent.start("git commit -q --allow-empty -m 'Add a third' && git push -q origin main");
+        let question = net.w.approve_next("y");
+        agent.finish(push).ok();
+        assert!(
+            question.contains("publish(github.com/o/r:main)") && question.contains("Add a third"),
+            "{question}"
+        );
+        agent.close().says("1 asked");
+    });
+}

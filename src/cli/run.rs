@@ -13,6 +13,7 @@ use skillrein_core::{
         Context, Error, Result,
         text::{abridge, count, note},
     },
+    ledger::Status,
     model::Profile,
     skill::{SkillDir, Tree},
 };
@@ -70,14 +71,7 @@ fn run_harness(args: Args) -> Result<Exit> {
     loop {
         let boot = terms::bootstrap(SessionKind::Agent, &terms)?;
         let discovery = harness.discover(&boot)?;
-        let candidates = discovery.found.iter().filter_map(|found| found.candidate.as_ref().ok());
-        // One approval holds for every copy of the same bytes.
-        let mut seen = BTreeSet::new();
-        let unapproved = candidates.filter(|skill| {
-            let digest = skill.assessment().tree.as_ref().map(Tree::digest);
-            skill.is_unapproved() && seen.insert((&skill.dir().name, digest))
-        });
-        let unapproved = Vec::from_iter(unapproved.map(|skill| skill.dir()));
+        let unapproved = to_review(&discovery);
         let choice = match args.session.unapproved {
             None if can_ask && !unapproved.is_empty() => {
                 offer(&unapproved, terms.profile == Profile::Open)?
@@ -131,6 +125,20 @@ fn serve(
     let summary = Summary::begin(&mut supervisor);
     supervisor.close(status)?;
     summary.print(boot).map(|()| status)
+}
+
+/// The skills that nobody has approved, and the commands that the person has probably just edited.
+fn to_review(discovery: &Discovery) -> Vec<&SkillDir> {
+    // One approval holds for every copy of the same bytes.
+    let mut seen = BTreeSet::new();
+    let wanted = discovery.found.iter().filter_map(|found| {
+        let skill = found.candidate.as_ref().ok()?;
+        let is_edited = found.holds_commands && skill.assessment().status() == Status::Drifted;
+        let digest = skill.assessment().tree.as_ref().map(Tree::digest);
+        let is_wanted = skill.is_unapproved() || is_edited;
+        (is_wanted && seen.insert((&skill.dir().name, digest))).then(|| skill.dir())
+    });
+    wanted.collect()
 }
 
 /// `None` once the person has been through a review.

@@ -56,13 +56,17 @@ fn every_connection_goes_through_the_persons_proxy() {
         let (log, seen) = (net.w.read("../service/proxy.log"), net.seen());
         for line in [
             "CONNECT other.test:443",
-            "GET http://other.test:80/plain",
+            "GET http://other.test/plain",
             "CONNECT api.test:443",
             ":2222",
         ] {
             assert!(log.contains(line), "{line}: {log}");
         }
         assert!(!log.contains("github.com") && seen[3]["headers"]["x-api-key"] == KEY);
+        // A connection to it takes no second request unseen.
+        let twice = r#"exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}
+            printf 'GET http://%s/ HTTP/1.1\r\nHost: %s\r\nUpgrade: websocket\r\n\r\n' other.test{,} api.test{,} >&3; timeout 1 cat <&3"#;
+        run("me:letmein", twice).says("must name that host");
         run("me:wrong", "curl -sSf https://other.test/").fails().says("your proxy").omits("wrong");
     });
 }

@@ -69,13 +69,14 @@ fn streams_and_websockets_pass() {
         let script = format!(
             r#"{BEARER} -N https://api.test/stream | {{ read -r one; {BEARER} https://api.test/more >/dev/null; echo "$one $(cat)"; }}
             {{ printf 'GET / HTTP/1.1\r\nHost: api.test:8443\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nAuthorization: %s\r\n\r\n' "$API_KEY"
-               sleep 0.5; printf hello; }} | openssl s_client -quiet -proxy "${{https_proxy#*//}}" -connect api.test:8443 2>/dev/null"#
+               sleep 0.5; printf hello; sleep 0.5; }} | openssl s_client -quiet -no_ign_eof -proxy "${{https_proxy#*//}}" -connect api.test:8443 2>/dev/null"#
         );
         net.run(&GRANTS, &script)
             .ok()
             .says("first second")
             .says("101")
             .says("hello ****")
+            .says("* yes")
             .omits(KEY);
         assert_eq!(net.seen()[2]["headers"]["authorization"], KEY);
     });
@@ -152,7 +153,7 @@ fn a_well_known_key_needs_only_its_grant() {
     with_internet(|net| {
         let script = r#"curl -sS -H "Authorization: Bearer ${OPENAI_API_KEY:?}" https://api.openai.com/ https://other.test/"#;
         let run = |grants: &[&str]| Run::of(net.granted(grants, script).env("OPENAI_API_KEY", KEY));
-        run(&["net.egress(*)"]).fails().says("skillrein secret add OPENAI_API_KEY.");
+        run(&["net.egress(*)"]).fails().says("grant tool.invoke(secret:OPENAI_API_KEY)");
         run(&["net.egress(*)", "tool.invoke(secret:OPENAI_API_KEY)"]).ok().omits(KEY);
         let has_key = net.seen().into_iter().map(|it| it.to_string().contains(KEY));
         assert_eq!(Vec::from_iter(has_key), [true, false]);
@@ -245,4 +246,36 @@ fn the_review_proposes_a_key_and_grants_it_only_on_an_answer_of_its_own() {
         typed("reach api.openai.com")
     ));
     assert!(is_granted());
+}
+
+#[test]
+fn an_answer_is_for_the_command_that_asked_and_only_while_its_client_waits() {
+    with_internet(|net| {
+        let w = net.w;
+        let file = w.write("../key", KEY);
+        w.run(&[
+            "secret",
+            "add",
+            "API_KEY",
+            "--host",
+            "127.0.0.1:8080",
+            "--file",
+            file.to_str().unwrap(),
+        ])
+        .ok();
+        w.policy("[[rule]]\neffect = 'allow'\ncapability = 'net.egress(127.0.0.1:8080)'\n");
+        let call = format!("{BEARER} -f http://127.0.0.1:8080/");
+        w.installed("other", &[("call.sh", &call)], &[]);
+        let (watching, mut agent) = (w.watch_questions(), w.agent());
+        let impatient = agent.start(&format!("{call} -m 0.3; sleep 2"));
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        w.approve_next("y");
+        agent.finish(impatient).says("the client gave up");
+        assert!(net.seen().is_empty());
+
+        drop(watching);
+        agent.exec(&call).ok();
+        agent.exec("sh .agents/skills/other/call.sh").fails().says("secret:API_KEY");
+        assert_eq!(net.seen().len(), 1);
+    });
 }

@@ -26,10 +26,11 @@ fn a_grant_or_a_rule_narrows_a_host_by_method_and_path() {
             "https://api.test/v1/../admin",
             "https://api.test/v1/%2e%2e/admin",
             "-H 'X-HTTP-Method-Override: DELETE' https://api.test/v1/a",
+            "-d _method=DELETE https://other.test/admin/x",
             "-X DELETE https://other.test//Admin/x",
             "-X DELETE http://other.test/admin%2fx",
         ];
-        let run = net.run(&grants, &refused.map(status).concat()).exits(77).says(&"403 ".repeat(7));
+        let run = net.run(&grants, &refused.map(status).concat()).exits(77).says(&"403 ".repeat(8));
         run.says("--cap 'net.egress(POST api.test/v1/a)'").says("the policy denies");
         // Nor does a connection that is open carry another request.
         net.run(&grants, "curl -s https://api.test/v1/a https://api.test/v2").exits(77);
@@ -53,6 +54,13 @@ fn a_payment_counts_against_the_budget() {
         run("pay -d amount=1250 -d currency=usd $url $url").exits(77).says("pay(USD, 12.5)");
         assert_eq!(net.seen().len(), 1);
         run("pay -d amount=1 -d currency=usd $url?amount=999999").exits(77).says("`amount` twice");
+        for body in [
+            r#"{"amount":1,"currency":"usd","x":"&amount=9999&y="}"#,
+            "amount=1&currency=usd&[amount]=9",
+            "currency=usd&amount=1&x=1;amount=9",
+        ] {
+            run(&format!("pay -d '{body}' $url")).exits(77).says("`amount` twice");
+        }
         run("pay -F amount=1 -F currency=usd $url").exits(77).says("neither JSON nor a form");
         run("pay -d amount=999999 $url/pi_1").exits(77).says("publish(stripe:payment_intents)");
         assert!(net.seen().is_empty());
@@ -75,6 +83,19 @@ fn the_persons_own_table_says_what_a_request_does() {
             .exits(77)
             .says("mutate.schema(shop)");
         net.run(&["net.egress(api.test)", "mutate.schema(shop)"], &query("ALTER TABLE t")).ok();
+        let bodies = [
+            r#"{"sql":["alter table x"]}"#,
+            r#"{"SQL":"alter table x"}"#,
+            r#"{"sql":"alter table x","sql":"1"}"#,
+            r#"{"sql":"alter\ntable x"}"#,
+        ];
+        for body in bodies {
+            net.run(
+                &["net.egress(api.test)"],
+                &format!("curl -sS --json '{body}' https://api.test/db/shop/query"),
+            )
+            .exits(77);
+        }
         assert_eq!(net.seen().len(), 2);
     });
 }

@@ -53,7 +53,11 @@ function upgrade(request, socket) {
   const accept = createHash("sha1").update(key).digest("base64");
   note(request, "");
   socket.write(`HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: ${accept}\r\n\r\n`);
-  socket.once("data", (sent) => socket.end(`${sent} ${request.headers.authorization}\n`));
+  socket.once("data", (sent) => {
+    const text = `${sent} ${request.headers.authorization} yes`;
+    socket.write(Buffer.concat([Buffer.from([0x81, text.length]), Buffer.from(text)]));
+  });
+  socket.on("error", () => {});
 }
 
 const tls = { key: fs.readFileSync("server.key"), cert: fs.readFileSync("server.pem") };

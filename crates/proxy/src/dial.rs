@@ -16,11 +16,6 @@ pub struct Server {
 }
 
 impl Proxy {
-    /// `is_plain` is for an `http://` URL.
-    pub(super) fn dial(&self, want: Want, is_plain: bool) -> Result<Server, Failure> {
-        self.on_grant(want, |granted| self.connect(granted, is_plain))
-    }
-
     /// Does `act` if the gate agrees, and reports what became of it.
     pub(super) fn on_grant<T>(
         &self,
@@ -37,14 +32,15 @@ impl Proxy {
         if (self.report)(Event::Dialled(request, outcome)) { done } else { Err(Failure::Closed) }
     }
 
-    /// Connects to the very addresses that were judged, so a second lookup cannot differ.
+    /// Connects to the very addresses that were judged, so a second lookup cannot differ. `is_plain` is
+    /// for an `http://` URL.
     pub(super) fn connect(&self, to: &Endpoint, is_plain: bool) -> Result<Server, Failure> {
         let upstream = Upstream::for_endpoint(to, is_plain);
         let mut addresses = match to.to_string().to_socket_addrs() {
             Ok(addresses) => Vec::from_iter(addresses),
             // Behind a proxy, only that may know the name.
             Err(_) if upstream.is_some() => Vec::new(),
-            Err(cause) => return Err(unreachable(cause)),
+            Err(cause) => return Err(unreachable(to, cause)),
         };
         addresses.sort_by_key(|address| (Endpoint::from(*address).is_private(), address.is_ipv6()));
         // A name does not stand for the private address that it leads to.
@@ -60,11 +56,11 @@ impl Proxy {
             let act = || through(upstream.clone(), to, is_plain);
             return addresses.last().map_or_else(act, |address| gated(*address, &act));
         }
-        let mut outcome = Err(unreachable(io::ErrorKind::NotFound.into()));
+        let mut outcome = Err(unreachable(to, io::ErrorKind::NotFound.into()));
         for address in addresses {
             outcome = gated(address, &|| {
                 let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
-                Ok(Server { stream: stream.map_err(unreachable)?, through: None })
+                Ok(Server { stream: stream.map_err(|e| unreachable(to, e))?, through: None })
             });
             if outcome.is_ok() || Endpoint::from(address).is_private() {
                 break;
@@ -76,9 +72,12 @@ impl Proxy {
 
 fn through(upstream: Upstream, to: &Endpoint, is_plain: bool) -> Result<Server, Failure> {
     let stream = if is_plain { upstream.connect() } else { upstream.tunnel(to) };
-    Ok(Server { stream: stream.map_err(unreachable)?, through: is_plain.then_some(upstream) })
+    Ok(Server {
+        stream: stream.map_err(|e| unreachable(to, e))?,
+        through: is_plain.then_some(upstream),
+    })
 }
 
-fn unreachable(cause: io::Error) -> Failure {
-    Failure::bad_gateway(format!("cannot connect: {cause}"))
+fn unreachable(to: &Endpoint, cause: io::Error) -> Failure {
+    Failure::bad_gateway(format!("cannot connect to {to}: {cause}"))
 }

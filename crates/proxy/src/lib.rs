@@ -128,6 +128,9 @@ pub enum Event {
     Arrived {
         endpoint: Endpoint,
         is_git: bool,
+        /// They must be, since the connection leads to a proxy that would take a request for any host.
+        is_shared: bool,
+
         reply: Sender<Option<Inspection>>,
     },
     SshSettings(Sender<SshSettings>),
@@ -186,6 +189,8 @@ impl Proxy {
 
     pub fn serve_http(&self, listener: TcpListener) -> io::Result<()> {
         self.reserve(listener.local_addr()?.port());
+        // A client may open hundreds of connections before it uses the first.
+        rustix::net::listen(&listener, 4096)?;
         let proxy = self.clone();
         accept(listener, move |client| match Request::read(&client) {
             Ok(mut request) => {
@@ -227,7 +232,7 @@ impl Proxy {
         // Loopback means the sandbox's own, unless only the host has a server on that port.
         let port = request.endpoint.port();
         match request.endpoint.is_loopback().then(|| self.inside.connect(port)) {
-            Some(Some(server)) => join(client, &request, &server, &request.preface),
+            Some(Some(server)) => join(client, &request, &server),
             Some(None) if !ports::listening("self").contains(&port) => Err(Failure::Closed),
             _ => self.serve_outside(client, request),
         }
@@ -235,27 +240,26 @@ impl Proxy {
 
     fn serve_outside(&self, client: &TcpStream, request: Request) -> Result<(), Failure> {
         let (endpoint, is_git) = (request.endpoint.clone(), request.client == Client::Git);
-        if let Some(inspection) = self.ask(|reply| Event::Arrived { endpoint, is_git, reply })? {
+        let is_shared =
+            request.form == Form::Url && Upstream::for_endpoint(&endpoint, true).is_some();
+        if let Some(inspection) =
+            self.ask(|reply| Event::Arrived { endpoint, is_git, is_shared, reply })?
+        {
             confirm(client, request.form)?;
             let served =
                 inspect::serve(self, (client, request.preface), request.endpoint, inspection);
             return served.map_err(|_| Failure::Closed);
         }
+        let want = Want::connection(request.endpoint.clone());
         let server =
-            self.dial(Want::connection(request.endpoint.clone()), request.form == Form::Url)?;
-        let for_proxy = server.through.map(|upstream| request.for_proxy(&upstream.login_line()));
-        join(client, &request, &server.stream, for_proxy.as_ref().unwrap_or(&request.preface))
+            self.on_grant(want, |granted| self.connect(granted, request.form == Form::Url))?;
+        join(client, &request, &server.stream)
     }
 }
 
-fn join(
-    client: &TcpStream,
-    request: &Request,
-    mut server: &TcpStream,
-    first: &[u8],
-) -> Result<(), Failure> {
+fn join(client: &TcpStream, request: &Request, mut server: &TcpStream) -> Result<(), Failure> {
     confirm(client, request.form)?;
-    server.write_all(first).map_err(|_| Failure::Closed)?;
+    server.write_all(&request.preface).map_err(|_| Failure::Closed)?;
     relay(client, server);
     Ok(())
 }

@@ -49,14 +49,6 @@ impl Request {
         }
         Err(Failure::bad_request("the request's headers are over the limit of 64 KiB"))
     }
-
-    /// The `preface` of one for a URL, as another proxy takes it. `login` is a line for its head.
-    pub fn for_proxy(&self, login: &str) -> Vec<u8> {
-        let mut lines = self.preface.splitn(2, |byte| *byte == b'\n');
-        let first = String::from_utf8_lossy(lines.next().unwrap_or_default());
-        let first = first.replacen(' ', &format!(" http://{}", self.endpoint), 1);
-        [first.as_bytes(), b"\n", login.as_bytes(), lines.next().unwrap_or_default()].concat()
-    }
 }
 
 /// `None` until the head is complete.

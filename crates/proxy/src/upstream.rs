@@ -42,12 +42,6 @@ impl Upstream {
         self.0.basic_auth()
     }
 
-    /// The same as a line of a request's head, or nothing.
-    pub fn login_line(&self) -> String {
-        let login = self.login().and_then(|login| login.to_str().ok());
-        login.map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default()
-    }
-
     pub fn connect(&self) -> io::Result<TcpStream> {
         let url = self.url();
         if url.scheme_str() != Some("http") {
@@ -63,7 +57,8 @@ impl Upstream {
     }
 
     pub fn tunnel(&self, endpoint: &Endpoint) -> io::Result<TcpStream> {
-        let (mut stream, login) = (self.connect()?, self.login_line());
+        let (mut stream, login) = (self.connect()?, self.login().and_then(|it| it.to_str().ok()));
+        let login = login.map(|it| format!("Proxy-Authorization: {it}\r\n")).unwrap_or_default();
         let request = format!("CONNECT {endpoint} HTTP/1.1\r\nHost: {endpoint}\r\n{login}\r\n");
         stream.write_all(request.as_bytes())?;
         stream.set_read_timeout(Some(3 * CONNECT_TIMEOUT))?;

@@ -91,10 +91,12 @@ pub fn hints(
         }
         for name in line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
             if environment.withheld().iter().any(|withheld| withheld == name) {
+                let unseen = match Service::of_variable(name) {
+                    Some(_) => format!("grant tool.invoke(secret:{name})"),
+                    None => format!("run `skillrein secret add {name} --host HOST`"),
+                };
                 hints.insert(format!(
-                    "{name} was withheld as a possible credential. To let it be used unseen: \
-                     skillrein secret add {name}{}. To hand it over, add --env {name}",
-                    if Service::of_variable(name).is_some() { "" } else { " --host HOST" }
+                    "{name} was withheld as a possible credential. To let it be used unseen, {unseen}. To hand it over, add --env {name}"
                 ));
             } else if environment.unapproved().iter().any(|unapproved| unapproved == name) {
                 hints.insert(format!(

@@ -63,7 +63,11 @@ impl Mentions {
         for found in VARIABLE.find_iter(bytes) {
             let before = bytes.get(found.start().saturating_sub(20)..found.start());
             let name = word(found);
-            if USE.is_match(before.unwrap_or_default()) || Service::of_variable(name).is_some() {
+            if USE.is_match(before.unwrap_or_default())
+                || name.ends_with("_API_KEY") && !name.starts_with("YOUR_")
+                || name.ends_with("_API_TOKEN")
+                || Service::of_variable(name).is_some()
+            {
                 self.variables.entry(name.to_owned()).or_insert_with(|| place(found.start()));
             }
         }
@@ -113,11 +117,18 @@ impl Mentions {
             .filter(|part| part.len() > 1 && !GENERIC.split(' ').any(|it| it == *part));
         let parts = BTreeSet::from_iter(parts.map(str::to_lowercase));
         let is_like = |host: &str| parts.iter().any(|part| host.replace('-', "").contains(part));
-        self.hosts
-            .iter()
-            .filter(|(host, is_api)| **is_api && is_like(host))
-            .map(|(host, _)| host.clone())
-            .collect()
+        let hosts = |fits: &dyn Fn(&str, bool) -> bool| {
+            let fitting = self.hosts.iter().filter(|(host, is_api)| fits(host, **is_api));
+            Vec::from_iter(fitting.map(|(host, _)| host.clone()))
+        };
+        // From the surest sign to the weakest.
+        let only_api = Some(hosts(&|_, is_api| is_api))
+            .filter(|all| all.len() == 1 && self.variables.len() == 1);
+        let signs = [
+            hosts(&|host, is_api| is_api && is_like(host)),
+            hosts(&|host, _| is_like(host) && !host.starts_with("docs.")),
+        ];
+        signs.into_iter().chain(only_api).find(|found| !found.is_empty()).unwrap_or_default()
     }
 }
 

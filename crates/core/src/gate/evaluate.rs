@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::{BrokerChoice, Call, Guard, Matcher, Row, Table, Target};
+use super::{BrokerChoice, Call, Guard, Matcher, Owners, Row, Table, Target};
 use crate::{
     audit::Verdict,
     model::{Endpoint, Kind},
@@ -86,19 +86,19 @@ pub struct Answers {
     disclosures: HashSet<(String, Option<String>)>,
     /// Those whose values may be read.
     secret_files: HashSet<PathBuf>,
-    /// Those that may be sent to their hosts.
-    credentials: HashSet<String>,
+    /// Those that may be sent to their hosts, each with the skills whose own command it was allowed for.
+    credentials: Vec<(String, Owners)>,
 }
 
 impl Answers {
     /// One command may open many connections, but each call of a tool is a question of its own.
-    pub(super) fn allow_secrets(&mut self, calls: &[Call], command: Option<&str>) {
+    pub(super) fn allow_secrets(&mut self, calls: &[Call], command: Option<&str>, owners: &Owners) {
         for call in calls {
             if call.guard == Guard::Secret && call.kind == Kind::NetEgress {
                 self.disclosures.insert((call.target.to_string(), command.map(str::to_owned)));
             }
             if call.guard == Guard::Credential {
-                self.credentials.insert(call.target.to_string());
+                self.credentials.push((call.target.to_string(), owners.clone()));
             }
             if call.guard == Guard::SecretFile && call.kind == Kind::FsRead {
                 self.secret_files.extend(call.target.path().map(PathBuf::from));
@@ -120,7 +120,9 @@ impl Answers {
             {
                 return Some(*verdict);
             }
-            Target::Name(name) if table.is_nameable(call) => self.credentials.contains(name),
+            Target::Name(name) if table.is_nameable(call) => {
+                self.credentials.contains(&(name.clone(), table.owners().clone()))
+            }
             Target::HostProgram(_) => command.is_some_and(|line| self.commands.contains(line)),
             Target::Path(path) if call.kind == Kind::FsRead && table.is_nameable(call) => {
                 self.secret_files.contains(path)

@@ -307,7 +307,7 @@ impl Gate {
             Answer::Deny { reason } | Answer::Unasked { reason } => (Verdict::Deny, reason),
             Answer::Approve { reason, also, repeats } => {
                 let places = self.table.places();
-                self.answers.allow_secrets(calls, command);
+                self.answers.allow_secrets(calls, command, self.table.owners());
                 self.answers.commands.extend(command.filter(|_| repeats).map(str::to_owned));
                 self.answers.allowed.extend(also.into_iter().map(|cap| places.matcher(cap)));
                 (Verdict::Approve, reason)

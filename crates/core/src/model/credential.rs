@@ -80,7 +80,12 @@ pub struct Binding {
 impl Binding {
     /// A host with no port means HTTPS.
     pub fn is_for(&self, endpoint: &Endpoint) -> bool {
-        let fits = |hosts: &HostPattern| hosts.port().is_some() || endpoint.port() == 443;
+        // Anyone can have such a host of Amazon's, and read what it is sent.
+        let is_tenants = endpoint.host().contains(".execute-api.");
+        let fits = |hosts: &HostPattern| {
+            (hosts.port().is_some() || endpoint.port() == 443)
+                && !(is_tenants && hosts.is_wildcard())
+        };
         self.hosts.iter().any(|hosts| hosts.matches(endpoint) && fits(hosts))
     }
 }

@@ -44,10 +44,10 @@ impl RequestMap {
         self.patterns.iter().any(|pattern| pattern.may_cover(request))
     }
 
-    /// Whether it needs the fields of the query and the body.
-    pub fn reads_fields(&self) -> bool {
-        let mut names = self.when.keys().map(String::as_str).chain(self.capability.names());
-        names.any(|name| name.split('.').next() != Some("path"))
+    /// Those that it needs of the query and the body.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        let names = self.when.keys().map(String::as_str).chain(self.capability.names());
+        names.filter_map(|name| name.split('.').next()).filter(|name| *name != "path")
     }
 
     /// `None` if this table is not for the request. An error if it is, but the `fields` do not fit.
@@ -63,6 +63,11 @@ impl RequestMap {
             }
             _ => argument(fields, name),
         };
+        if let Some(name) =
+            self.when.keys().find(|name| self.is_for(request) && named(name).is_none())
+        {
+            return Some(Err(format!("the argument `{name}` is missing")));
+        }
         let applies = self.is_for(request) && holds(&self.when, named);
         applies.then(|| self.capability.fill(named).and_then(|it| self.in_major_units(it)))
     }
@@ -102,6 +107,8 @@ mod tests {
             ("POST api.stripe.com:443/v1/refunds", none(), "publish(stripe:refunds)"),
             ("GET api.stripe.com:443/v1/charges", none(), ""),
             ("POST api.github.com:443/repos/o/r/issues", none(), "publish(github.com/o/r)"),
+            ("POST api.github.com:443/teams/1/discussions", none(), "publish(github.com:teams)"),
+            ("POST api.github.com:443/graphql", none(), "the argument `query` is missing"),
             ("POST api.github.com:443/gists", none(), "publish(github.com:gists)"),
             ("POST api.github.com:443/graphql", json!({"query": "query { a }"}), ""),
             (

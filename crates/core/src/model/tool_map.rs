@@ -79,7 +79,8 @@ pub(super) fn holds(
 ) -> bool {
     when.iter().all(|(name, pattern)| {
         let pattern = NamePattern(pattern.to_lowercase());
-        argument(name).is_some_and(|value| pattern.matches(&value.trim().to_lowercase()))
+        let spaced = |value: String| Vec::from_iter(value.split_whitespace()).join(" ");
+        argument(name).is_some_and(|value| pattern.matches(&spaced(value).to_lowercase()))
     })
 }
 

@@ -1,31 +1,27 @@
 //! One request and its response: what it amounts to is gated, credentials go in, and are taken out.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     convert::Infallible,
     io,
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use http_body_util::Full;
 use hyper::{
-    Request, Response, StatusCode, Version,
-    body::{Bytes, Incoming},
+    Method, Request, Response, StatusCode, Version,
+    body::{Body as _, Bytes, Incoming},
     ext::ReasonPhrase,
     header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE},
     http::request::Parts,
     upgrade::OnUpgrade,
 };
-use hyper_util::rt::TokioIo;
 use skillrein_core::{
     base::sync::lock,
     model::{Endpoint, HttpRequest, Repository, credential::SecretName},
 };
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    runtime::Handle,
-    sync::mpsc,
-};
+use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{
     Credential, Inspection, aws,
@@ -33,11 +29,14 @@ use super::{
     fields, head,
     scrub::{Scrubbed, Scrubber},
     server::Sender,
+    websocket,
 };
 use crate::{Event, Failure, Proxy, Push, Want};
 
 /// Past this many, a connection's repeated requests are gated again.
 const MOST_REMEMBERED: usize = 1000;
+/// So are they after this long, which is also when a credential is renewed.
+const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 
 pub struct Connection {
     proxy: Proxy,
@@ -47,7 +46,7 @@ pub struct Connection {
     servers: Mutex<Vec<Sender>>,
     /// As a tunnel is gated once, so is a request that this connection repeats with the same
     /// credentials, unless it publishes or pays.
-    approved: Mutex<HashSet<(HttpRequest, Vec<SecretName>)>>,
+    approved: Mutex<HashMap<(HttpRequest, Vec<SecretName>), Instant>>,
     _in_use: mpsc::Sender<Infallible>,
 }
 
@@ -96,17 +95,17 @@ impl Connection {
         let mut response =
             sent.map_err(|cause| Failure::bad_gateway(format!("no answer came: {cause}")))?;
         let is_encoded =
-            response.headers().get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
-        if is_encoded && !scrubber.is_idle() {
-            return Err(Failure::bad_gateway(
-                "the server compressed its answer unasked, so that cannot be checked for your credential",
-            ));
+            response.headers().get_all(CONTENT_ENCODING).iter().any(|it| it != "identity");
+        if is_encoded && !scrubber.is_idle() && !response.body().is_end_stream() {
+            let why = "the server compressed its answer unasked, so that cannot be checked for your credential";
+            self.remark(why);
+            return Err(Failure::bad_gateway(why));
         }
         scrubber.clean(response.headers_mut());
         response.extensions_mut().remove::<ReasonPhrase>();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ends = [upgrade.ok_or(Failure::Closed)?, hyper::upgrade::on(&mut response)];
-            tokio::spawn(Arc::clone(&self).relay_websocket(ends));
+            tokio::spawn(async move { websocket::relay(ends, self.scrubber()).await });
         }
         Ok(response.map(|body| body::boxed(Scrubbed::new(body, scrubber))))
     }
@@ -129,7 +128,12 @@ impl Connection {
         }
 
         let maps = Vec::from_iter(self.inspection.maps.iter().filter(|map| map.is_for(&request)));
-        let reads_fields = maps.iter().any(|map| map.reads_fields());
+        let mut names = Vec::from_iter(maps.iter().flat_map(|map| map.fields()));
+        // Frameworks take a form's `_method` in place of the request's own.
+        if self.inspection.is_narrowed && head.method == Method::POST && fields::has_form(head) {
+            names.push("_method");
+        }
+        let reads_fields = !names.is_empty();
         let is_hashed = want.credentials.iter().any(|it| it.signs(head) && aws::hashes_body(head));
         let unclear =
             |why| Failure::forbidden(format!("what {request} does cannot be told: {why}"));
@@ -138,8 +142,14 @@ impl Connection {
             whole = body::in_memory(body).await.map_err(|cause| unclear(cause.to_string()))?;
             body = body::boxed(Full::new(whole.clone()));
         }
-        let fields = reads_fields.then(|| fields::of(head, &whole)).transpose().map_err(unclear)?;
+        let fields = reads_fields
+            .then(|| fields::of(head, &whole, names.into_iter()))
+            .transpose()
+            .map_err(unclear)?;
         let fields = fields.unwrap_or_default();
+        if fields.get("_method").is_some() {
+            return Err(Failure::forbidden("it asks the server to take it for another request"));
+        }
         let mapped = maps.iter().find_map(|map| map.apply(&request, &fields));
         want.amounts_to = mapped.transpose().map_err(unclear)?;
 
@@ -161,7 +171,8 @@ impl Connection {
         let is_repeatable =
             want.amounts_to.is_none() && want.repository.is_none() && want.push.is_none();
         let key = want.request.clone().filter(|_| is_repeatable).map(|request| (request, names));
-        let is_approved = key.as_ref().is_some_and(|key| lock(&self.approved).contains(key));
+        let approved_at = key.as_ref().and_then(|key| lock(&self.approved).get(key).copied());
+        let is_approved = approved_at.is_some_and(|at| at.elapsed() < REMEMBERED_FOR);
         let open = match self.idle_server() {
             Some(server) if is_approved => return Ok(server),
             open => open,
@@ -173,8 +184,14 @@ impl Connection {
         });
         // The person may take long to answer, and the connection's other requests go on.
         let (proxy, runtime) = (self.proxy.clone(), Handle::current());
+        // This future is dropped if the client gives up, and it must then not seem to have been sent.
+        let waiting = Arc::new(());
+        let waiter = Arc::downgrade(&waiting);
         let gated = tokio::task::spawn_blocking(move || {
             proxy.on_grant(want, |granted| match open.filter(|server| !server.is_closed()) {
+                _ if waiter.strong_count() == 0 => {
+                    Err(Failure::bad_gateway("the client gave up, so nothing was sent"))
+                }
                 Some(server) => Ok(server),
                 None => {
                     let server = proxy.connect(granted, tls.is_none())?;
@@ -188,7 +205,7 @@ impl Connection {
         }
         let mut approved = lock(&self.approved);
         let has_room = approved.len() < MOST_REMEMBERED;
-        approved.extend(key.filter(|_| has_room));
+        approved.extend(key.filter(|_| has_room).map(|key| (key, Instant::now())));
         Ok(server)
     }
 
@@ -230,24 +247,8 @@ impl Connection {
         )
     }
 
-    /// A server's frames are neither masked nor, with no extension, compressed.
-    async fn relay_websocket(self: Arc<Self>, [client, server]: [OnUpgrade; 2]) -> io::Result<()> {
-        let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
-        let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
-        let (mut from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
-        let (mut scrubber, mut chunk) = (self.scrubber(), Vec::with_capacity(16 << 10));
-        let down = async {
-            while from_server.read_buf(&mut chunk).await? > 0 {
-                to_client.write_all(&scrubber.push(&chunk)).await?;
-                to_client.flush().await?;
-                chunk.clear();
-            }
-            to_client.write_all(&scrubber.finish()).await?;
-            to_client.shutdown().await
-        };
-        tokio::select! {
-            copied = tokio::io::copy(&mut from_client, &mut to_server) => copied.map(drop),
-            copied = down => copied,
-        }
+    /// For whoever runs the command, since few clients show what a proxy says.
+    pub fn remark(&self, text: &str) {
+        (self.proxy.report)(Event::Remark(format!("{}: {text}", self.endpoint)));
     }
 }

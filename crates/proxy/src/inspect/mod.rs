@@ -10,6 +10,7 @@ mod fields;
 mod head;
 mod scrub;
 mod server;
+mod websocket;
 
 use std::{
     convert::Infallible,
@@ -46,6 +47,8 @@ pub struct Inspection {
     /// For a client that is git: the one that stands for the person's stored password.
     pub git_login: Option<Arc<Credential>>,
     pub maps: Vec<RequestMap>,
+    /// A grant or a rule tells its requests apart.
+    pub is_narrowed: bool,
     /// For bodies that are too large for memory.
     pub scratch: PathBuf,
 }
@@ -84,14 +87,16 @@ pub fn serve(
 }
 
 async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, to: Arc<Connection>) {
-    let service = service_fn(move |request| {
+    let service = service_fn(|request| {
         let connection = Arc::clone(&to);
         async move { Ok::<_, Infallible>(connection.answer(request).await) }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().preserve_header_case(true).half_close(true);
-    // A client that has gone needs no error.
-    let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
+    builder.http1().preserve_header_case(true);
+    let served = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
+    if served.is_err_and(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) {
+        to.remark("it has a credential or a rule by method and path, so only HTTP passes");
+    }
 }
 
 fn asynchronous(stream: TcpStream) -> io::Result<tokio::net::TcpStream> {

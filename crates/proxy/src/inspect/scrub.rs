@@ -12,10 +12,13 @@ use hyper::{
 };
 use memchr::memmem;
 
+const WORD_MARKS: &[u8] = br"-_.~+/=%\:*";
+
 /// Overwrites each of some texts in a stream, so that lengths stay right.
 pub struct Scrubber {
     texts: Vec<String>,
-    /// The end of the stream so far, if it may be the start of one of them.
+    /// The stream's last word so far. Were only the start of a real text held, a command could learn
+    /// that text letter by letter, from which of its guesses are delayed.
     held: Vec<u8>,
 }
 
@@ -32,12 +35,15 @@ impl Scrubber {
     pub fn push(&mut self, chunk: &[u8]) -> Vec<u8> {
         let mut bytes = self.finish();
         bytes.extend_from_slice(chunk);
-        self.overwrite(&mut bytes);
-        let overlap = |text: &String| {
-            let starts = (1..text.len()).filter_map(|length| text.as_bytes().get(..length));
-            starts.filter(|start| bytes.ends_with(start)).map(<[u8]>::len).next_back()
+        // Counted before the stars go in, so that a guess and a hit are held alike.
+        let longest = self.texts.iter().map(String::len).max().unwrap_or(0);
+        let is_in_word = |byte: &&u8| {
+            byte.is_ascii_alphanumeric()
+                || WORD_MARKS.contains(byte)
+                || self.texts.iter().any(|text| text.as_bytes().contains(byte))
         };
-        let held = self.texts.iter().filter_map(overlap).max().unwrap_or(0);
+        let held = bytes.iter().rev().take(longest).take_while(is_in_word).count();
+        self.overwrite(&mut bytes);
         self.held = bytes.split_off(bytes.len() - held);
         bytes
     }
@@ -124,4 +130,10 @@ fn a_value_is_overwritten_wherever_the_stream_is_cut() {
         passed.extend(scrubber.finish());
         assert_eq!(passed, text.replace("abac", "****").as_bytes());
     }
+}
+
+#[test]
+fn what_is_held_back_tells_nothing_of_the_value() {
+    let passed = |guess: &str| Scrubber::new(vec!["sk-real".into()]).push(guess.as_bytes()).len();
+    assert_eq!(["a sk-re", "a sk-xx", "a zzzzz"].map(passed), [2; 3]);
 }

@@ -4,9 +4,9 @@ use std::{io, sync::Arc};
 
 use hyper::{
     Request, Response, Uri, Version,
-    body::Incoming,
+    body::{Body as _, Incoming},
     client::conn::{http1, http2},
-    header::{COOKIE, HOST, PROXY_AUTHORIZATION},
+    header::{CONTENT_LENGTH, COOKIE, HOST, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING},
     http::request::Parts,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -103,6 +103,9 @@ impl Sender {
                 if cookies.len() > 1 {
                     let joined = cookies.join("; ").parse().map_err(io::Error::other)?;
                     head.headers.insert(COOKIE, joined);
+                }
+                if !body.is_end_stream() && !head.headers.contains_key(CONTENT_LENGTH) {
+                    head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
                 }
                 head.version = Version::HTTP_11;
                 sender.ready().await.map_err(io::Error::other)?;

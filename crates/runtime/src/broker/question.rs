@@ -14,7 +14,7 @@ use skillrein_core::{
         format::{Format, Stored},
         text::{abridge, count},
     },
-    gate::{Call, Guard, Question, Target, dependency_folder},
+    gate::{Call, Guard, Question, Table, Target, dependency_folder},
     model::{
         Effect, Kind, Level, RawPath,
         credential::{GIT_GRANT, SECRET_GRANT},
@@ -57,7 +57,10 @@ impl Prompt {
             tool: cause.tool.clone(),
             command: cause.command.clone(),
             reason: cause.reason.clone(),
-            calls: calls.filter_map(|index| question.calls.get(*index)).map(describe).collect(),
+            calls: calls
+                .filter_map(|index| question.calls.get(*index))
+                .map(|call| describe(call, question.table))
+                .collect(),
         }
     }
 }
@@ -273,10 +276,14 @@ fn installed_into(call: &Call, effect: &Effect) -> Option<PathBuf> {
         .filter(|folder| folder.file_name().is_some())
 }
 
-fn describe(call: &Call) -> String {
+fn describe(call: &Call, table: &Table) -> String {
     let words = match &call.target {
         Target::Endpoint(to) if to.is_private() => format!("connect to {to}, a private address"),
         Target::Endpoint(to) => format!("connect to {to}"),
+        // A yes then holds for the host.
+        Target::Request(request) if !table.narrows(request.endpoint()) => {
+            format!("connect to {}, starting with {request}", request.endpoint())
+        }
         Target::Request(request) => format!("send {request}"),
         Target::Name(name)
             if call.guard == Guard::Credential

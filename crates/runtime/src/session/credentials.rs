@@ -28,7 +28,7 @@ use crate::{secret_value, tls};
 const BUNDLE: &str = "/run/skillrein/authorities.pem";
 const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
     AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE \
-    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS";
+    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS npm_config_cafile";
 /// The secrets that git gives as its password.
 const FOR_GIT: [&str; 3] = ["GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"];
 /// Git's user and password for any other site. It need not be secret, since each use is gated.
@@ -132,15 +132,22 @@ impl Session<'_> {
     }
 
     /// `None` for a host whose connections pass unopened.
-    pub fn inspection(&self, endpoint: &Endpoint, is_git: bool) -> Result<Option<Inspection>> {
+    pub fn inspection(
+        &self,
+        endpoint: &Endpoint,
+        is_git: bool,
+        is_shared: bool,
+    ) -> Result<Option<Inspection>> {
         let issued = self.credentials.issued.values();
         let credentials = Vec::from_iter(issued.filter(|it| it.binding.is_for(endpoint)).cloned());
         let is_about = |map: &&RequestMap| map.patterns.iter().any(|it| it.is_about(endpoint));
         let own = self.boot.requests.iter().filter(is_about);
+        let is_narrowed = self.gate.table().narrows(endpoint);
         if !is_git
+            && !is_shared
             && credentials.is_empty()
             && own.clone().next().is_none()
-            && !self.gate.table().narrows(endpoint)
+            && !is_narrowed
         {
             return Ok(None);
         }
@@ -149,7 +156,7 @@ impl Session<'_> {
         let login =
             |name| Credential::new(name, Binding::default(), format!("{GIT_LOGIN}:{GIT_LOGIN}"));
         let git_login = "GIT".parse().ok().filter(|_| is_git).map(login).map(Arc::new);
-        Ok(Some(Inspection { authority, credentials, git_login, maps, scratch }))
+        Ok(Some(Inspection { authority, credentials, git_login, maps, is_narrowed, scratch }))
     }
 
     /// Comes only once a use has been approved, since a password manager may ask the person.

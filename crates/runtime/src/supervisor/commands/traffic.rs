@@ -95,9 +95,9 @@ impl Traffic {
         newest: Option<&Job>,
     ) -> Result<()> {
         match event {
-            proxy::Event::Arrived { endpoint, is_git, reply } => {
-                session.inspection(&endpoint, is_git).map(|inspection| drop(reply.send(inspection)))
-            }
+            proxy::Event::Arrived { endpoint, is_git, is_shared, reply } => session
+                .inspection(&endpoint, is_git, is_shared)
+                .map(|inspection| drop(reply.send(inspection))),
             proxy::Event::SshSettings(reply) => {
                 let (root, scratch) = (&session.workspace().root, session.scratch.clone());
                 let (command, path_variable) = (remotes::ssh_command(root), safe_path(Some(root)));
@@ -105,7 +105,9 @@ impl Traffic {
                 Ok(())
             }
             proxy::Event::Remark(text) => {
-                session.tell_all(text.lines().map(|line| format!("skillrein: {line}")));
+                if self.said.insert(text.clone()) {
+                    session.tell_all(text.lines().map(|line| format!("skillrein: {line}")));
+                }
                 Ok(())
             }
             proxy::Event::Wants(want, reply) => {

@@ -4,7 +4,7 @@
 use std::{cell::RefCell, collections::BTreeSet, ffi::OsString, path::Path};
 
 use skillrein_core::base::text::shell_quote;
-use skillrein_runtime::{Command, remotes_in};
+use skillrein_runtime::{Command, Remotes};
 use tree_sitter::Parser;
 
 const BUILTINS: &str = ": . [ cd command echo eval exec exit false printf pwd read return set shift source test \
@@ -27,23 +27,20 @@ pub fn confined(script: String, cwd: &Path) -> Command {
 
 /// The same for an agent's, which asks for the host if it cannot work confined.
 pub fn of_agent(script: String, cwd: &Path, home: &Path) -> Command {
-    let on_host = for_host(&script, home).filter(|words| !is_git_that_works_confined(words, cwd));
+    let on_host =
+        for_host(&script, home).filter(|words| !is_git_that_works_confined(words, cwd, home));
     let on_host = on_host.map(|words| words.into_iter().map(OsString::from).collect());
     let command = confined(script, cwd);
     let buries_host_command = command.programs.iter().any(|name| name == "gh" || name == "docker");
     Command { on_host, hint: buries_host_command.then_some(BURIED_HOST_COMMAND), ..command }
 }
 
-/// Git reaches servers from inside, but not other folders of this machine, and Git LFS cannot log in.
-fn is_git_that_works_confined(words: &[String], cwd: &Path) -> bool {
-    let is_on_servers = || {
-        let remotes = remotes_in(cwd);
-        !remotes.is_empty() && remotes.iter().all(Option::is_some)
-    };
+/// Git reaches servers from inside, but not other folders of this machine.
+fn is_git_that_works_confined(words: &[String], cwd: &Path, home: &Path) -> bool {
+    let project = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(cwd);
     words.first().is_some_and(|program| program == "git")
         && !words.iter().any(|word| word.starts_with('/') || word.starts_with("../"))
-        && !cwd.ancestors().any(|folder| folder.join(".git/lfs").exists())
-        && is_on_servers()
+        && Remotes { project }.work_confined(home)
 }
 
 /// What to ask for before a script runs with no sandbox. A rule for one program is not leave for

@@ -11,11 +11,11 @@ fn repository() -> World {
 #[test]
 fn additive_work_asks_nobody_even_under_an_unverified_skill() {
     let w = repository();
-    w.sh("git pack-refs --all; echo 3 > src/a");
+    w.sh("git pack-refs --all; echo 3 > src/a; git remote add origin https://example.test/o.git");
     for script in [
         "git status --short; git commit -qam three",
         "echo new > src/b; git add .; git commit -qm four; git tag v1",
-        "git switch -qc topic; git remote add origin https://example.test/r.git; git config user.name Other",
+        "git switch -qc topic; git remote add fork https://example.test/r.git; git config user.name Other",
         "mkdir sub; cd sub; git init -q; : > f; git add f; git commit -qm first",
     ] {
         w.unverified(script).ok();

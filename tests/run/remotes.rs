@@ -4,6 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
     internet::{Internet, KEY, with_internet},
+    isolated,
     support::Run,
 };
 
@@ -51,6 +52,25 @@ fn fetches_freely_and_pushes_on_a_grant(net: &Internet<'_>, address: &str) {
     run("git push -qf origin main~:main").exits(77).says("publish(force:github.com/o/r:main)");
     run("git push -q origin :old").exits(77).says("publish(delete:github.com/o/r:old)");
     assert_eq!(remote(), "third\nsecond\nfirst\n");
+
+    // The remote has moved, and its tip is only among the command's own files.
+    let elsewhere = format!(
+        "git clone -q {SERVED}/o/r.git ../other; cd ../other; seq 9999 > long; git add .
+        git -c user.name=T -c user.email=t@example.test commit -qm theirs; git push -q"
+    );
+    w.sh(&elsewhere);
+    run("git commit -q --allow-empty -m mine; git pull -q --rebase; echo >> long; git commit -qam longer; git push -q").ok();
+    assert!(remote().starts_with("longer\nmine\ntheirs\n"));
+    // An object that claims the remote's tip as its parent proves nothing.
+    w.sh("id=$(git rev-parse HEAD~); forged=$(git commit-tree -p HEAD -m x HEAD^{tree})
+          file() { echo .git/objects/$(echo $1 | sed 's|..|&/|'); }; cp $(file $id) ../real; cp -f $(file $forged) $(file $id); file $id > ../name");
+    let rewrite = format!(
+        "git clone -q {address}o/r.git /tmp/c; cd /tmp/c; git -c user.name=T -c user.email=t@a.test commit -q --amend -m x; git push -qf"
+    );
+    run(&rewrite).exits(77).says("publish(force:");
+    w.sh("cp -f ../real $(cat ../name)");
+    let planted = format!("git remote add zz \"$(printf 'x\\norigin\\t{address}o/private.git')\"");
+    run(&planted).exits(77);
 
     // The login is for no other repository, and for no skill.
     w.policy("[[rule]]\neffect = 'allow'\ncapability = 'net.egress(github.com)'\n");
@@ -120,5 +140,31 @@ fn an_agents_push_is_one_question_that_lists_the_commits() {
             "{question}"
         );
         agent.close().says("1 asked");
+    });
+}
+
+#[test]
+fn a_folder_that_looks_like_a_repository_does_not_choose_the_ssh_command() {
+    isolated(|w| {
+        w.sh("rm -r .git; git init -q --bare .; git config core.sshCommand \"touch $HOME/ran --\"");
+        w.policy("[[rule]]\neffect = 'allow'\ncapability = 'net.egress(a.test)'\n[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(git:a.test/r)'\n");
+        w.run(&["exec", "--", "git", "ls-remote", "git@a.test:r"]).fails().says("ssh says");
+        assert!(!w.exists("../home/ran"));
+    });
+}
+
+#[test]
+fn a_command_chooses_neither_the_first_remote_nor_the_account_nor_the_helpers_code() {
+    with_internet(|net| {
+        let w = net.w;
+        w.run(&["exec", "--", "git", "remote", "add", "mine", "https://github.com/o/private.git"])
+            .exits(77);
+        set_up(net, "https://work@github.com/");
+        w.sh("echo https://work:the-second-password@github.com >> ~/.git-credentials
+              git config --global credential.helper '!pwd > ~/folder; git credential-store'");
+        Run::of(&mut net.command(&["exec", "--", "git", "fetch"])).ok();
+        let login = format!("Basic {}", BASE64_STANDARD.encode("work:the-second-password"));
+        assert!(net.seen().last().unwrap()["headers"]["authorization"] == login);
+        assert_eq!(w.read("../home/folder"), "/\n");
     });
 }

@@ -17,7 +17,8 @@ function note(request, body) {
 }
 
 function serveGit(request, response, body) {
-  if (!request.headers.authorization) return response.writeHead(401, { "WWW-Authenticate": "Basic" }).end();
+  const [, password] = atob(request.headers.authorization?.split(" ")[1] ?? "").split(":");
+  if (!password) return response.writeHead(401, { "WWW-Authenticate": "Basic" }).end();
   const [PATH_INFO, QUERY_STRING = ""] = request.url.split("?");
   const variables = { GIT_PROJECT_ROOT: "repositories", GIT_HTTP_EXPORT_ALL: "1", REMOTE_USER: "me", PATH_INFO };
   const given = { QUERY_STRING, REQUEST_METHOD: request.method, CONTENT_TYPE: request.headers["content-type"] };

@@ -5,6 +5,7 @@ use std::{
     net::{SocketAddr, TcpStream, ToSocketAddrs},
 };
 
+use hyper::StatusCode;
 use skillrein_core::{gate::Connect, model::Endpoint};
 
 use super::{CONNECT_TIMEOUT, Event, Failure, Proxy, Upstream, Want};
@@ -28,6 +29,10 @@ impl Proxy {
             grant.map_err(|why| Failure::forbidden(format!("{what} was refused: {why}")))?;
         let (Connect(granted), request) = grant.redeem();
         let done = act(&granted);
+        // Few clients show what a proxy says.
+        if let Err(Failure::Http(StatusCode::BAD_GATEWAY, why)) = &done {
+            (self.report)(Event::Remark(why.clone()));
+        }
         let outcome = done.as_ref().map(drop).map_err(Failure::to_string);
         if (self.report)(Event::Dialled(request, outcome)) { done } else { Err(Failure::Closed) }
     }

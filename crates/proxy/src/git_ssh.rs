@@ -33,6 +33,8 @@ pub struct SshSettings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GitCall {
     user: String,
+    /// As it was typed, since the person's settings may have a name with capitals for it.
+    host: String,
     is_push: bool,
     path: String,
     is_version_2: bool,
@@ -40,7 +42,7 @@ pub struct GitCall {
 
 impl GitCall {
     /// `command` is what git would have the server run. Nothing in it may mean more to a shell.
-    pub fn parse(user: &str, command: &str, protocol: &str) -> Option<Self> {
+    pub fn parse(user: &str, host: &str, command: &str, protocol: &str) -> Option<Self> {
         let is_plain = |text: &str, marks: &str| {
             !text.starts_with('-')
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
@@ -48,10 +50,11 @@ impl GitCall {
         let (service, path) = command.split_once(" '")?;
         let path = path
             .strip_suffix('\'')
-            .filter(|path| is_plain(path, "._-/~+@%") && !path.contains(".."))?;
+            .filter(|path| is_plain(path, "._-/~+@% ") && !path.contains(".."))?;
         let is_push = service == "git-receive-pack";
         (is_plain(user, "._-") && (is_push || service == "git-upload-pack")).then(|| Self {
             user: user.to_owned(),
+            host: host.to_owned(),
             is_push,
             path: path.to_owned(),
             is_version_2: protocol == "version=2",
@@ -60,7 +63,7 @@ impl GitCall {
 
     fn start(&self, to: &Endpoint, settings: &SshSettings) -> io::Result<Child> {
         let mut ssh = Command::new("/bin/sh");
-        ssh.args(["-c", &format!("exec {} \"$@\"", settings.command), "ssh", "-T"]);
+        ssh.args(["-c", &format!("{} \"$@\"", settings.command), "ssh", "-T"]);
         ssh.current_dir("/").env("PATH", &settings.path_variable).env_remove("GIT_PROTOCOL");
         let options = [
             "BatchMode=yes",
@@ -75,7 +78,8 @@ impl GitCall {
         ssh.args((to.port() != 22).then(|| format!("-p{}", to.port())));
         ssh.args((!self.user.is_empty()).then(|| format!("-l{}", self.user)));
         let service = if self.is_push { "git-receive-pack" } else { "git-upload-pack" };
-        ssh.args(["--", &to.host(), &format!("{service} '{}'", self.path)]);
+        let host = Some(self.host.clone()).filter(|it| it.eq_ignore_ascii_case(&to.host()));
+        ssh.args(["--", &host.unwrap_or_else(|| to.host()), &format!("{service} '{}'", self.path)]);
         ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
     }
 }
@@ -89,7 +93,7 @@ impl Proxy {
         to: &Endpoint,
         call: &GitCall,
     ) -> Result<(), Failure> {
-        let repository = Repository::over_ssh(to, &call.path);
+        let repository = Repository::over_ssh(&call.user, to, &call.path);
         let want = || Want {
             repository: Some(repository.clone()),
             uses_ssh: true,
@@ -176,7 +180,7 @@ impl<R: Read, W: Write> Read for Copying<R, W> {
 
 #[test]
 fn only_gits_two_services_can_be_asked_for() {
-    assert!(GitCall::parse("git", "git-upload-pack '/a/b.git'", "").is_some());
+    assert!(GitCall::parse("git", "a", "git-upload-pack '/a/b.git'", "").is_some());
     for command in [
         "id",
         "git-upload-archive 'a'",
@@ -184,7 +188,7 @@ fn only_gits_two_services_can_be_asked_for() {
         "git-upload-pack '-a'",
         "git-upload-pack 'a/../b'",
     ] {
-        assert_eq!(GitCall::parse("git", command, ""), None, "{command}");
+        assert_eq!(GitCall::parse("git", "a", command, ""), None, "{command}");
     }
-    assert_eq!(GitCall::parse("-oProxyCommand=id", "git-upload-pack 'a'", ""), None);
+    assert_eq!(GitCall::parse("-oProxyCommand=id", "a", "git-upload-pack 'a'", ""), None);
 }

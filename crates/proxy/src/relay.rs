@@ -1,7 +1,7 @@
 //! Accepting connections, and copying between them.
 
 use std::{
-    io,
+    io::{self, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
         Arc,
@@ -43,11 +43,24 @@ pub fn accept(
     thread::Builder::new().spawn(listen).map(drop)
 }
 
+/// `io::copy` would move a sixteenth as much with each call.
+fn copy(mut from: &TcpStream, to: &mut impl Write) -> io::Result<()> {
+    let mut chunk = vec![0; 128 << 10];
+    loop {
+        match from.read(&mut chunk) {
+            Ok(0) => return Ok(()),
+            Ok(length) => to.write_all(chunk.get(..length).unwrap_or_default())?,
+            Err(e) if e.kind() == io::ErrorKind::Interrupted => {}
+            Err(e) => return Err(e),
+        }
+    }
+}
+
 /// Copies both ways until both sides have finished.
 pub fn relay(client: &TcpStream, server: &TcpStream) {
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+    let pump = |from: &TcpStream, mut to: &TcpStream| {
         let _ = to.set_nodelay(true);
-        let copied = io::copy(&mut from, &mut to);
+        let copied = copy(from, &mut to);
         let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
     };
     thread::scope(|scope| {

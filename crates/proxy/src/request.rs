@@ -73,10 +73,15 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
     // Libraries that call themselves git add their own names.
     let is_git = field("user-agent").strip_prefix("git/").is_some_and(|rest| !rest.contains(' '));
     let client = match method {
-        "SSH" => GitCall::parse(field("user"), field("command"), field("protocol"))
-            .map(Client::GitOverSsh)
-            .ok_or(Failure::Closed)?,
-        "CONNECT" if is_git => Client::Git,
+        "SSH" => GitCall::parse(
+            field("user"),
+            target.split(':').next().unwrap_or_default(),
+            field("command"),
+            field("protocol"),
+        )
+        .map(Client::GitOverSsh)
+        .ok_or(Failure::Closed)?,
+        _ if is_git => Client::Git,
         _ => Client::Other,
     };
     let unusable = || {

@@ -16,7 +16,7 @@ mod terminal;
 pub mod tls;
 
 pub use bootstrap::{Bootstrap, SessionKind, Terms};
-pub use session::git::remotes::remotes_in;
+pub use session::git::remotes::Remotes;
 pub use session::{Asked, Deciders, Denial, Gated, IsCancelled};
 pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,

@@ -13,7 +13,7 @@ use std::{
 use skillrein_core::{
     base::{Error, Result, files, home::resolve},
     model::{
-        Endpoint, RequestMap,
+        Endpoint, Repository, RequestMap,
         credential::{Binding, SECRET_GRANT, SecretName, Shape, Source},
         services::{SERVICES, Service},
     },
@@ -21,7 +21,7 @@ use skillrein_core::{
 use skillrein_proxy::{Authority, Credential, Inspection, Want};
 use skillrein_sandbox::{Environment, View};
 
-use super::{Session, git::remotes};
+use super::{Session, git::remotes::Remotes};
 use crate::{secret_value, tls};
 
 /// Where commands find the machine's roots and the session's authority.
@@ -42,10 +42,16 @@ pub struct Credentials {
     /// Those that some command has a placeholder for.
     issued: BTreeMap<SecretName, Arc<Credential>>,
     read_at: HashMap<SecretName, Instant>,
+    /// Each with when it was read.
+    git_logins: HashMap<Repository, (Instant, String)>,
     authority: OnceCell<Arc<Authority>>,
 }
 
 impl Session<'_> {
+    pub fn remotes(&self) -> Remotes<'_> {
+        Remotes { project: &self.boot.setup.places.project }
+    }
+
     /// The person's own bindings, and the well-known ones that are granted.
     fn bindings(&self) -> BTreeMap<SecretName, Binding> {
         let mut bindings = self.boot.secrets.clone();
@@ -98,10 +104,8 @@ impl Session<'_> {
             }
         }
         // Git asks a helper only when a server wants a login.
-        environment.add_git_setting(
-            "credential.helper",
-            format!("!f() {{ echo username={GIT_LOGIN}; echo password={GIT_LOGIN}; }}; f"),
-        );
+        let helper = format!("!f() {{ echo username={GIT_LOGIN}; echo password={GIT_LOGIN}; }}; f");
+        environment.add_git_setting("credential.helper", helper);
         environment.set("GIT_SSL_CAINFO", BUNDLE);
         if self.opens_tls() {
             BUNDLE_VARIABLES.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
@@ -169,13 +173,18 @@ impl Session<'_> {
                 self.credentials.read_at.insert(name.clone(), Instant::now());
             }
         }
-        if let Some((login, request)) = want.git_login.as_ref().zip(want.request.as_ref()) {
-            let is_service = |part: &&String| {
-                *part == "info" || part.starts_with("git-") && part.ends_with("-pack")
+        if let Some((login, repository)) = want.git_login.as_ref().zip(want.repository.as_ref()) {
+            let known = self
+                .credentials
+                .git_logins
+                .get(repository)
+                .filter(|(at, _)| at.elapsed() < FRESH_FOR);
+            let entry = match known {
+                Some(known) => known.clone(),
+                None => (Instant::now(), self.remotes().login(&want.endpoint, repository)?),
             };
-            let path =
-                Vec::from_iter(request.segments().iter().take_while(|it| !is_service(it)).cloned());
-            login.set_value(remotes::login(workspace, &want.endpoint, &path.join("/"))?);
+            login.set_value(entry.1.clone());
+            self.credentials.git_logins.insert(repository.clone(), entry);
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
-//! What a push would do to each branch, as git itself judges the commits that it carries.
+//! What a push would do to each branch, judged by the commits that it carries.
 
 use std::{
-    fs,
-    io::{Seek, SeekFrom},
+    collections::{HashSet, VecDeque},
+    io::{BufRead, BufReader, Read, Seek, SeekFrom, Write},
     path::Path,
+    process::{Command, Stdio},
 };
 
+use ring::digest;
 use skillrein_core::{
     base::text::abridge,
     gate::{Call, Target},
@@ -19,7 +21,10 @@ use super::{
     git::{self, git_in},
 };
 
-const MOST_COMMITS: usize = 20;
+const MOST_LISTED: usize = 20;
+/// How many commits are searched for a branch's old tip, and how large one may be.
+const MOST_SEARCHED: usize = 50_000;
+const LARGEST_COMMIT: u64 = 16 << 20;
 
 /// The calls that it amounts to, and a line for each commit. One that cannot be shown to keep the
 /// branch's history counts as forced.
@@ -28,57 +33,117 @@ pub fn describe(
     repository: &Repository,
     push: &Push,
 ) -> (Vec<Call>, Vec<String>) {
-    let unpacked = unpack(session, push);
-    let ask = |arguments: &[&str]| output(unpacked.as_ref()?.path(), arguments);
-    let (mut calls, mut commits) = (Vec::new(), Vec::new());
+    let own = git::folders_of(&session.boot.setup.places.project).map(|(_, it)| it.join("objects"));
+    let unpacked = Unpacked::new(&session.scratch, push, own.as_deref());
+    let mut calls = Vec::new();
     for update @ RefUpdate { old, new, name } in &push.updates {
         let target = format!("{repository}:{}", name.strip_prefix("refs/heads/").unwrap_or(name));
         let keeps_history = || {
-            update.creates()
-                || !name.starts_with("refs/tags/")
-                    && ask(&["merge-base", "--is-ancestor", old, new]).is_some()
+            !name.starts_with("refs/tags/")
+                && unpacked.as_ref().and_then(|it| it.find_ancestor(old, new)).is_some()
         };
         // With the kind in front, no wildcard for a repository's branches covers it.
         let loss = match update.deletes() {
             true => Some(format!("delete:{target}")),
-            false => (!keeps_history()).then(|| format!("force:{target}")),
+            false => (!update.creates() && !keeps_history()).then(|| format!("force:{target}")),
         };
         let names = [target].into_iter().chain(loss);
         calls.extend(names.map(|name| Call::new(Kind::Publish, Target::Name(name))));
-        if commits.len() <= MOST_COMMITS {
-            let known = if update.creates() { "--remotes" } else { old };
-            let format = "--format=%h %<(80,trunc)%s";
-            let log =
-                ask(&["log", "--ignore-missing", "--max-count=1000", format, new, "--not", known]);
-            commits.extend(log.unwrap_or_default().lines().map(|line| line.trim_end().to_owned()));
-        }
     }
-    (calls, abridge(commits.into_iter(), MOST_COMMITS))
+    let commits = unpacked.and_then(|unpacked| unpacked.commits()).unwrap_or_default();
+    let lines = Vec::from_iter(commits.lines().map(|line| line.trim_end().to_owned()));
+    (calls, abridge(lines.into_iter(), MOST_LISTED))
 }
 
-/// The commits may be only in the command's staged files, so they are taken from its pack. That goes
-/// into a repository of our own, which borrows the workspace's objects.
-fn unpack(session: &Session<'_>, push: &Push) -> Option<TempDir> {
-    let format = if push.updates.first()?.new.len() == 64 { "sha256" } else { "sha1" };
-    let scratch =
-        git::scratch_repository(&session.scratch, &format!("objectformat={format}")).ok()?;
-    let folder = scratch.path();
-    if let Some((_, own)) = git::folders_of(&session.boot.setup.places.project) {
-        fs::write(folder.join("objects/info/alternates"), format!("{}/objects\n", own.display()))
+/// A repository of our own with the push's objects, which may be nowhere else but in the command's
+/// staged files.
+struct Unpacked<'a> {
+    folder: TempDir,
+    /// The project's objects.
+    borrowed: Option<&'a Path>,
+    hash: &'static digest::Algorithm,
+}
+
+impl<'a> Unpacked<'a> {
+    fn new(scratch: &Path, push: &Push, borrowed: Option<&'a Path>) -> Option<Self> {
+        let (format, hash) = match push.updates.first()?.new.len() {
+            64 => ("sha256", &digest::SHA256),
+            _ => ("sha1", &digest::SHA1_FOR_LEGACY_USE_ONLY),
+        };
+        let folder = git::scratch_repository(scratch, &format!("objectformat={format}")).ok()?;
+        let unpacked = Self { folder, borrowed, hash };
+        let feed = |arguments: &[&str]| {
+            let mut pack = push.body.try_clone().ok()?;
+            pack.seek(SeekFrom::Start(push.pack_offset)).ok()?;
+            unpacked
+                .git()
+                .args(arguments)
+                .stdin(pack)
+                .output()
+                .ok()
+                .filter(|it| it.status.success())
+        };
+        // A file may be sent as a change to one that we lack. Commits never are, and the second way keeps them.
+        let _ = feed(&["index-pack", "--stdin", "--fix-thin"])
+            .or_else(|| feed(&["unpack-objects", "-r"]));
+        Some(unpacked)
+    }
+
+    fn git(&self) -> Command {
+        let mut git = git_in(self.folder.path());
+        git.envs(self.borrowed.map(|objects| ("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects)));
+        git
+    }
+
+    /// Those that were sent, a line each.
+    fn commits(&self) -> Option<String> {
+        let list = ["cat-file", "--batch-all-objects", "--batch-check=%(objecttype) %(objectname)"];
+        let all =
+            String::from_utf8(git::run(git_in(self.folder.path()).args(list), &[]).ok()?).ok()?;
+        let ids = Vec::from_iter(all.lines().filter_map(|line| line.strip_prefix("commit ")));
+        ids.first()?;
+        let show = ["log", "--no-walk", "--stdin", "--format=%h %<(80,trunc)%s"];
+        let lines = git::run(self.git().args(show), ids.join("\n").as_bytes()).ok()?;
+        Some(String::from_utf8_lossy(&lines).into_owned())
+    }
+
+    /// Not by `merge-base`: that needs `old` itself, and believes an object that a command has forged.
+    fn find_ancestor(&self, old: &str, new: &str) -> Option<()> {
+        let mut git = self.git();
+        let mut git = git
+            .args(["cat-file", "--batch"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
             .ok()?;
-        // Where the project's remotes were, so that a new branch lists only its own commits.
-        let remotes =
-            output(&own, &["for-each-ref", "--format=%(objectname) %(refname)", "refs/remotes"]);
-        fs::write(folder.join("packed-refs"), remotes.unwrap_or_default()).ok()?;
-        let _ = fs::copy(own.join("shallow"), folder.join("shallow"));
+        let (mut asked, mut told) = (git.stdin.take()?, BufReader::new(git.stdout.take()?));
+        let (mut pending, mut seen) = (VecDeque::from([new.to_owned()]), HashSet::new());
+        let mut is_found = false;
+        while let Some(id) = pending.pop_front().filter(|_| !is_found && seen.len() < MOST_SEARCHED)
+        {
+            is_found = id == old;
+            if !is_found && seen.insert(id.clone()) && writeln!(asked, "{id}").is_ok() {
+                pending.extend(self.parents(&id, &mut told).unwrap_or_default());
+            }
+        }
+        let _ = git.kill().and_then(|()| git.wait());
+        is_found.then_some(())
     }
-    let mut pack = push.body.try_clone().ok()?;
-    pack.seek(SeekFrom::Start(push.pack_offset)).ok()?;
-    let indexed = git_in(folder).args(["index-pack", "--stdin", "--fix-thin"]).stdin(pack).output();
-    indexed.ok()?.status.success().then_some(scratch)
-}
 
-fn output(folder: &Path, arguments: &[&str]) -> Option<String> {
-    let printed = git::run(git_in(folder).args(arguments), &[]).ok()?;
-    Some(String::from_utf8_lossy(&printed).into_owned())
+    /// Reads git's answer about `id`, which counts only if it is a commit that hashes to that.
+    fn parents(&self, id: &str, answer: &mut impl BufRead) -> Option<Vec<String>> {
+        let (mut heading, mut commit) = (String::new(), Vec::new());
+        answer.read_line(&mut heading).ok()?;
+        let length: u64 = heading.trim_end().split(' ').nth(2)?.parse().ok()?;
+        let mut object = answer.take(length + 1);
+        let read = object.by_ref().take(length.min(LARGEST_COMMIT)).read_to_end(&mut commit);
+        read.and_then(|_| std::io::copy(&mut object, &mut std::io::sink())).ok()?;
+        let hashed =
+            digest::digest(self.hash, &[format!("commit {length}\0").as_bytes(), &commit].concat());
+        (hex::encode(hashed) == id).then_some(())?;
+        // They follow the tree's line, and git takes no later one for a parent.
+        let text = String::from_utf8_lossy(&commit);
+        let parents = text.lines().skip(1).map_while(|line| line.strip_prefix("parent "));
+        Some(parents.map(str::to_owned).collect())
+    }
 }

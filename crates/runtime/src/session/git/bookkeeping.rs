@@ -34,6 +34,7 @@ const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours",
 const TABLES: &str = "reftable";
 
 pub struct Bookkeeper<'a> {
+    own: PathBuf,
     linked: Option<PathBuf>,
     /// Folders that this transaction gives a HEAD.
     new_heads: HashSet<PathBuf>,
@@ -69,6 +70,7 @@ impl<'a> Bookkeeper<'a> {
         let all = effects.iter().zip(origins);
         let tables = all.filter(|(effect, _)| files::parent(&effect.path).ends_with(TABLES));
         Self {
+            own: workspace.join(".git"),
             indexes: indexes.map(|index| workspace.join(&index.path)).collect(),
             tables: tables
                 .map(|(table, origin)| (workspace.join(&table.path), origin.source.file()))
@@ -167,6 +169,7 @@ impl<'a> Bookkeeper<'a> {
             .as_ref()
             .is_none_or(|node| matches!(node, Node::File { .. } | Node::Dir { .. }));
         let (real, adds) = (dir.join(inner), matches!(effect.op, Op::Create | Op::Touch));
+        let is_projects = dir == self.own || Some(dir) == self.linked.as_deref();
         let bookkeeping_if =
             |additive: bool| if additive { Guard::Bookkeeping } else { Guard::None };
         match (top, staged) {
@@ -176,7 +179,9 @@ impl<'a> Bookkeeper<'a> {
             ("hooks", _) if inner.extension().is_some_and(|extension| extension == "sample") => {
                 bookkeeping_if(adds)
             }
-            ("config" | "config.worktree", Some(new)) if changes_only_inert_keys(&real, new) => {
+            ("config" | "config.worktree", Some(new))
+                if changes_only_inert_keys(&real, new, is_projects) =>
+            {
                 Guard::Bookkeeping
             }
             ("index" | "HEAD", None) => Guard::None,

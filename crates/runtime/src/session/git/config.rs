@@ -123,8 +123,9 @@ pub fn object_format(config: &str) -> &'static str {
 }
 
 /// Whether `staged`, in place of the file `real` in a git folder, makes git run nothing new and
-/// sends no fetch or push elsewhere.
-pub(super) fn changes_only_inert_keys(real: &Path, staged: &Path) -> bool {
+/// sends no fetch or push elsewhere. Commands may fetch from the remotes that the project's own
+/// repository uses, with the person's login, so they cannot choose even its first.
+pub(super) fn changes_only_inert_keys(real: &Path, staged: &Path, is_projects: bool) -> bool {
     let dir = real.parent().unwrap_or(real);
     let read = |file: &Path| if file.exists() { read_file(file) } else { Some(Vec::new()) };
     let new = read_text(staged).and_then(|_| read_file(staged));
@@ -137,6 +138,7 @@ pub(super) fn changes_only_inert_keys(real: &Path, staged: &Path) -> bool {
         let Setting { key, value, .. } = setting;
         let is_addition = !all.iter().chain(&old).any(|known| known.key == *key)
             && !value.contains("::")
+            && !value.contains(char::is_control)
             && !value.starts_with('-');
         match setting.parts() {
             ("branch", _, "merge" | "rebase" | "description" | "vscode-merge-base")
@@ -145,6 +147,8 @@ pub(super) fn changes_only_inert_keys(real: &Path, staged: &Path) -> bool {
             ("extensions", _, "worktreeconfig") => worktree_files(dir).is_empty(),
             ("branch", _, "remote") if is_new => !value.contains([':', '/']),
             ("branch", _, "remote") => remotes.in_use.contains(value.as_str()),
+            // A first remote under any name is one that a branch may then track.
+            ("remote", _, "url") if is_projects && remotes.defined.is_empty() => false,
             // To remove an address is the first half of changing it.
             ("remote", name, "url") => is_addition && !remotes.would_divert(name),
             ("submodule", _, "url") => is_addition,

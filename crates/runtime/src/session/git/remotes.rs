@@ -1,65 +1,102 @@
 //! The project's remotes, and the person's ways of logging in to them.
 
-use std::{env, path::Path, process::Command};
+use std::{collections::BTreeSet, env, path::Path, process::Command};
 
 use skillrein_core::{
-    base::{Error, Result},
+    base::{Error, Result, text::shell_quote},
     model::{Endpoint, Repository},
 };
 use skillrein_sandbox::system_git;
 
-use super::program::{ask, run};
+use super::{
+    folders_of,
+    program::{ask, run},
+};
+use crate::secret_value::safe_path;
 
-/// Each address that git would fetch from or push to in `folder`. `None` is one that is on no server.
-pub fn remotes_in(folder: &Path) -> Vec<Option<Repository>> {
-    let listed = text(system_git().current_dir(folder).args(["remote", "--verbose"]));
-    let addresses =
-        listed.lines().filter_map(|line| Some(line.split_once('\t')?.1.split_once(" (")?.0));
-    addresses.map(Repository::of_remote).collect()
+/// Git as the person runs it in one project. It starts in `/`, so that no helper finds a module or a
+/// program that a command has left in the project.
+pub struct Remotes<'a> {
+    pub project: &'a Path,
 }
 
-/// Whether a plain `git pull` or `git push` goes there on some branch. A command can add any other
-/// remote unasked.
-pub fn is_in_use(workspace: &Path, repository: &Repository) -> bool {
-    let git = |arguments: &[&str]| text(system_git().current_dir(workspace).args(arguments));
-    let tracked =
-        git(&["config", "--get-regexp", r"^(branch\..*\.(push)?remote|remote\.pushdefault)$"]);
-    let names = tracked.lines().filter_map(|line| line.rsplit(' ').next()).chain(["origin"]);
-    let names = Vec::from_iter(names);
-    git(&["remote", "--verbose"]).lines().filter_map(|line| line.split_once('\t')).any(
-        |(name, rest)| {
-            names.contains(&name)
-                && rest.split(" (").next().and_then(Repository::of_remote).as_ref()
-                    == Some(repository)
-        },
-    )
-}
+impl Remotes<'_> {
+    /// Whether a fetch or a push needs nothing that stays outside the sandbox.
+    pub fn work_confined(&self, home: &Path) -> bool {
+        let addresses = self.addresses(self.lines(&["remote"]));
+        let is_reached = |address: &String| {
+            Repository::of_remote(address).is_some() && !address.starts_with("http://")
+        };
+        !addresses.is_empty()
+            && addresses.iter().all(is_reached)
+            && !folders_of(self.project).is_some_and(|(_, common)| common.join("lfs").exists())
+            && self.lines(&["config", "--get-regexp", r"^http\.(.*\.)?ssl"]).is_empty()
+            && !(home.join(".netrc").exists()
+                && addresses.iter().any(|it| it.starts_with("https://")))
+    }
 
-pub fn ssh_command(workspace: &Path) -> String {
-    let configured =
-        || text(system_git().current_dir(workspace).args(["config", "core.sshCommand"]));
-    let line = env::var("GIT_SSH_COMMAND").unwrap_or_else(|_| configured());
-    if line.trim().is_empty() { "ssh".to_owned() } else { line.trim().to_owned() }
-}
+    /// Whether a plain `git pull` or `git push` goes there on some branch. A command can add any other
+    /// remote unasked.
+    pub fn is_in_use(&self, repository: &Repository) -> bool {
+        let keys = r"^(branch\..*\.(push)?remote|remote\.pushdefault)$";
+        let tracked = self.output(&["config", "-z", "--get-regexp", keys]);
+        let names = tracked.split('\0').filter_map(|entry| Some(entry.split_once('\n')?.1));
+        let names = BTreeSet::from_iter(names.chain(["origin"]).map(str::to_owned));
+        self.addresses(names)
+            .iter()
+            .any(|it| Repository::of_remote(it).as_ref() == Some(repository))
+    }
 
-/// The `user:password` that the person's credential helpers give. `path` is on `endpoint`.
-pub fn login(workspace: &Path, endpoint: &Endpoint, path: &str) -> Result<String> {
-    let mut git = system_git();
-    git.current_dir(workspace).env("PATH", crate::secret_value::safe_path(Some(workspace)));
-    git.env("GIT_TERMINAL_PROMPT", "0").args(["credential", "fill"]);
-    let host = if endpoint.port() == 443 { endpoint.host() } else { endpoint.to_string() };
-    let given = run(&mut git, format!("protocol=https\nhost={host}\npath={path}\n\n").as_bytes());
-    let given = String::from_utf8_lossy(&given.unwrap_or_default()).into_owned();
-    let field = |name: &str| given.lines().find_map(|line| line.strip_prefix(name));
-    field("username=")
-        .zip(field("password="))
-        .map(|(user, password)| format!("{user}:{password}"))
-        .ok_or_else(|| {
+    /// As a line of shell.
+    pub fn ssh_command(&self) -> String {
+        let configured = || self.lines(&["config", "core.sshCommand"]).pop();
+        let program = || env::var("GIT_SSH").ok().map(shell_quote);
+        let line = env::var("GIT_SSH_COMMAND").ok().or_else(configured).or_else(program);
+        line.unwrap_or_else(|| "ssh".to_owned())
+    }
+
+    /// The `user:password` that the person's credential helpers give.
+    pub fn login(&self, endpoint: &Endpoint, repository: &Repository) -> Result<String> {
+        let host = if endpoint.port() == 443 { endpoint.host() } else { endpoint.to_string() };
+        // A remote's address may say which of the person's accounts is meant.
+        let mut addresses = self.addresses(self.lines(&["remote"])).into_iter();
+        let own =
+            addresses.find(|address| Repository::of_remote(address).as_ref() == Some(repository));
+        let url = own.unwrap_or_else(|| format!("https://{host}/{}", repository.path()));
+        let mut git = self.git();
+        git.env("PATH", safe_path(Some(self.project))).env("GIT_TERMINAL_PROMPT", "0");
+        let given = run(git.args(["credential", "fill"]), format!("url={url}\n\n").as_bytes());
+        let given = String::from_utf8_lossy(&given.unwrap_or_default()).into_owned();
+        let field = |name: &str| given.lines().find_map(|line| line.strip_prefix(name));
+        let (user, password) = field("username=").zip(field("password=")).ok_or_else(|| {
             Error::input(format!("your git has no stored login for {host}"))
                 .help("fetch from there once in your own terminal, with a credential helper set")
-        })
-}
+        })?;
+        Ok(format!("{user}:{password}"))
+    }
 
-fn text(git: &mut Command) -> String {
-    String::from_utf8_lossy(&ask(git).unwrap_or_default()).into_owned()
+    /// For fetching and for pushing, as the person's settings rewrite them.
+    fn addresses(&self, names: impl IntoIterator<Item = String>) -> Vec<String> {
+        let of = |name: String| {
+            ["--no-push", "--push"]
+                .map(|way| self.lines(&["remote", "get-url", "--all", way, "--", &name]))
+        };
+        names.into_iter().flat_map(of).flatten().collect()
+    }
+
+    fn lines(&self, arguments: &[&str]) -> Vec<String> {
+        self.output(arguments).lines().map(str::to_owned).collect()
+    }
+
+    fn output(&self, arguments: &[&str]) -> String {
+        String::from_utf8_lossy(&ask(self.git().args(arguments)).unwrap_or_default()).into_owned()
+    }
+
+    /// Only `.git` counts: a command could lay any other folder out as a repository.
+    fn git(&self) -> Command {
+        let mut git = system_git();
+        git.current_dir("/").env_remove("GIT_DIR");
+        git.envs(folders_of(self.project).map(|(own, _)| ("GIT_DIR", own)));
+        git
+    }
 }

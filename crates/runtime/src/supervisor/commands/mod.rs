@@ -1,6 +1,7 @@
 //! A command's life: it is gated, started in a sandbox or on the host, and judged when it ends.
 
 mod conclusion;
+mod egress;
 mod job;
 mod layers;
 mod parties;

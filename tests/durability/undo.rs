@@ -110,6 +110,47 @@ fn a_rename_whose_new_name_was_edited_stays_whole() {
 }
 
 #[test]
+fn a_renamed_folder_stays_whole_if_anything_in_it_has_to() {
+    let once = ["mv dir new; rm other"].as_slice();
+    for (commands, mine) in [
+        (once, "echo MINE >> new/a"),
+        (once, "echo MINE >> new/sub/empty"),
+        (once, "echo MINE > new/added"),
+        (once, "mkdir dir; echo MINE > dir/a"),
+        (&["mv dir between", "mv between new", "rm other"], "echo MINE >> new/a"),
+        (&["mv dir new; echo more >> new/b; rm other"], "echo MINE >> new/b"),
+    ] {
+        let w = World::new();
+        w.sh("mkdir -p dir/sub; echo 0 | tee other dir/a dir/b > dir/sub/c; : > dir/sub/empty; ln -s a dir/link");
+        let (original, mut agent) = (w.sh("find dir | sort"), w.agent());
+        commands.iter().for_each(|command| _ = agent.exec(command).ok());
+        agent.close();
+        w.sh(mine);
+        let both = || w.sh("find . -path './*/*' -o -type d | sort");
+        let renamed = both();
+        w.run(&["undo", "--skip-edited"]).ok().says("was renamed");
+        assert_eq!((both(), w.read("other")), (renamed, "0\n".into()), "{commands:?}, {mine}");
+
+        // Once nothing is in the way, the rest can still be undone.
+        if mine.contains("added") {
+            w.sh("rm new/added");
+            w.run(&["undo"]).ok();
+            assert!(w.sh("find dir | sort") == original && !w.exists("new"));
+        }
+    }
+}
+
+#[test]
+fn a_deleted_folder_comes_back_although_one_of_its_files_moved_and_stays() {
+    let w = World::new();
+    w.sh("mkdir dir; for name in a b c; do echo $name > dir/$name; done");
+    w.exec("mkdir new; mv dir/a new; rm -r dir").ok();
+    w.sh("echo MINE >> new/a");
+    w.run(&["undo", "--skip-edited"]).ok();
+    assert_eq!(w.sh("ls */*"), "dir/b\ndir/c\nnew/a\n");
+}
+
+#[test]
 fn a_command_on_the_host_does_not_hide_the_persons_edits() {
     let w = World::new();
     let allow = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:git)'\n";

@@ -2,6 +2,7 @@
 
 mod history;
 mod plan;
+mod renames;
 
 use std::{collections::BTreeMap, path::PathBuf};
 

@@ -1,6 +1,7 @@
 //! Which paths can be put back without harming anyone else's work.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fs, io,
     ops::Range,
@@ -20,7 +21,10 @@ use skillrein_sandbox::{
     Opened, Writers, database_of, has_rows, journals_of, may_be_database, with_access,
 };
 
-use super::history::{History, histories};
+use super::{
+    history::{History, histories},
+    renames::renamed_folders,
+};
 use crate::session::git;
 
 /// Paths are spelled as in the log.
@@ -68,10 +72,14 @@ impl<'a> Plan<'a> {
             git::dir_of(&path, linked.as_deref()).map(|dir| workspace.relative(dir).to_owned())
         };
         let repositories = BTreeSet::from_iter(effects().filter_map(repository));
+        let folders = LazyCell::new(|| renamed_folders(commits));
         // Each rule can block a path that another one needs.
         loop {
             let planned = plan.planned().count();
             plan.keep_renames_whole(effects().rev());
+            if !plan.blocked.is_empty() {
+                folders.iter().for_each(|(old, new)| plan.keep_renamed_folder_whole(old, new));
+            }
             plan.keep_databases_whole(began);
             plan.spare_last_copies();
             plan.spare_occupied_folders(&mut opened);
@@ -239,7 +247,32 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Nor does the new name go while the old one cannot come back: that is the only copy.
+    /// A folder keeps its new name, with all that is in it, if anything stays under either name.
+    fn keep_renamed_folder_whole(&mut self, old: &Path, new: &Path) {
+        if !self.is_blocked_in(old) && !self.is_blocked_in(new) {
+            return;
+        }
+        if let Some(place) = self.place(old)
+            && self.entry(old).is_some_and(|entry| entry.is_planned && entry.now.is_none())
+        {
+            self.block(place, format!("was renamed to {}, which stays", new.display()));
+        }
+        // What the session then deleted is left to `require_folders`, which says where it is kept.
+        for place in self.places_in(old) {
+            let name = self.entries.get(place).map(|entry| entry.history.path().strip_prefix(old));
+            let moved = name.and_then(|name| self.entry(&new.join(name.ok()?)));
+            if moved.is_some_and(|moved| moved.history.result().is_some()) {
+                self.unplan(place..place + 1, |_| true);
+            }
+        }
+        if !self.is_blocked_in(new) && self.entry(new).is_some_and(|entry| entry.is_planned) {
+            let why = format!("was renamed from {}, which cannot be put back", old.display());
+            self.blocked.insert(new.to_owned(), why);
+        }
+        self.unplan(self.places_in(new), |_| true);
+    }
+
+    /// A file's new name does not go while the old one cannot come back: that is the only copy.
     fn spare_last_copies(&mut self) {
         let originals = self.blocked.keys().filter_map(|path| self.entry(path)?.history.original());
         let unrestored: HashSet<_> = originals
@@ -318,13 +351,7 @@ impl<'a> Plan<'a> {
 
     /// A git folder's files only make sense together, and others' work may need its new objects.
     fn keep_repository_whole(&mut self, dir: &Path, began: i128) {
-        let start = self.entries.partition_point(|entry| entry.history.path() < dir);
-        let inside = self
-            .entries
-            .iter()
-            .skip(start)
-            .take_while(|entry| entry.history.path().starts_with(dir));
-        let range = start..start + inside.count();
+        let range = self.places_in(dir);
         if self.is_blocked_in(dir) {
             self.unplan(range, |_| true);
             self.blocked.insert(dir.to_owned(), "is left whole, since git has moved on".to_owned());
@@ -390,6 +417,13 @@ impl<'a> Plan<'a> {
 
     fn place(&self, path: &Path) -> Option<usize> {
         self.entries.binary_search_by(|entry| entry.history.path().cmp(path)).ok()
+    }
+
+    /// Of a folder and all that is in it.
+    fn places_in(&self, dir: &Path) -> Range<usize> {
+        let start = self.entries.partition_point(|entry| entry.history.path() < dir);
+        let inside = self.entries.iter().skip(start);
+        start..start + inside.take_while(|entry| entry.history.path().starts_with(dir)).count()
     }
 
     fn entry(&self, path: &Path) -> Option<&Entry<'a>> {

@@ -2,14 +2,18 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
+    path::Path,
     process::Stdio,
     thread,
 };
 
+use serde_json::json;
+
 use crate::{
     harness::{Harness::*, Session},
     isolated,
+    model::tool,
     support::{Run, World},
 };
 
@@ -211,7 +215,7 @@ fn a_question_is_withdrawn_when_its_shell_its_hook_or_its_harness_is_killed() {
         w.write("kept", "text");
         let script = r#"
             shell=/tmp/.skillrein/shell
-            $shell -c 'rm kept' </dev/null &
+            $shell -c 'echo new > kept' </dev/null &
             await shell; kill -KILL $!; await no-shell
             /tmp/.skillrein/hook <<< "{\"hook_event_name\": \"PreToolUse\", \"cwd\": \"$PWD\", \"tool_use_id\": \"1\",
                 \"tool_name\": \"write\", \"tool_input\": {\"filePath\": \"kept\", \"content\": \"new\"}}" &
@@ -225,7 +229,62 @@ fn a_question_is_withdrawn_when_its_shell_its_hook_or_its_harness_is_killed() {
             started.at(&format!("no-{caller}"), || w.question_lapses(&id));
         }
         w.question_lapses(&started.at("harness", || w.question()));
-        started.finish().exits(137);
+        started.finish().exits(137).says("the files that it wrote are in");
+        assert_eq!(w.read("kept"), "text");
+    });
+}
+
+#[test]
+fn nobody_is_asked_about_a_command_that_its_harness_killed_unless_it_was_a_server() {
+    isolated(|w| {
+        w.write(w.config().join("config.toml"), "prompt_timeout_seconds = 5\n");
+        w.sh("echo old | tee INT TERM KILL server > other");
+        let script = r#"
+            set -m
+            shell=/tmp/.skillrein/shell
+            for signal in INT TERM KILL; do
+                $shell -c "echo new > $signal; touch /tmp/$signal; exec sleep 100" </dev/null 2>/dev/null &
+                until [ -e /tmp/$signal ]; do sleep 0.02; done
+                kill -$signal $!; wait $! || true
+                until run true 2>&1 | tee -a /tmp/said | grep "are in"; do sleep 0.02; done
+            done
+            grep about /tmp/said
+
+            $shell -c 'rm other' </dev/null &
+            await first
+            $shell -c 'docker ps' </dev/null &
+            sleep 0.3; kill -KILL $!; await killed; wait
+
+            $shell -c 'echo new > server; exec python3 -m http.server 8123' </dev/null &>/dev/null &
+            await listening; kill -KILL $!; await stopped
+        "#;
+        let mut started = w.start(&["--broker", "interactive"], script);
+        let id = started.at("first", || w.question());
+        started.at("killed", || w.run(&["pending", "approve", &id]).ok());
+        started.at("listening", || {
+            crate::eventually("the server", || TcpStream::connect("127.0.0.1:8123").ok())
+        });
+        started.at("stopped", || w.run(&["pending", "approve", &w.question()]).ok());
+        let run = started.finish().ok().says("2 asked").says("`echo new > KILL; touch");
+        assert_eq!(w.sh("cat INT TERM KILL server"), "old\nold\nold\nnew\n");
+        let kept =
+            run.stdout.lines().filter_map(|line| Some(Path::new(line.split_once(" are in ")?.1)));
+        let kept =
+            kept.zip(["INT", "TERM", "KILL"]).map(|(folder, name)| w.read(folder.join(name)));
+        assert_eq!(Vec::from_iter(kept), ["new\n"; 3]);
+    });
+}
+
+#[test]
+fn a_command_that_a_real_harness_times_out_is_not_asked_about_and_the_agent_is_told() {
+    isolated(|w| {
+        w.write(w.config().join("config.toml"), "prompt_timeout_seconds = 5\n");
+        w.write("kept", "text");
+        let slow = json!({"command": "echo new > kept; sleep 100", "timeout": 1000});
+        let next = || OpenCode.shell("sleep 0.2");
+        let session = Session::new(w, OpenCode, vec![tool("bash", slow), next(), next()]);
+        session.run(&["--broker", "interactive"], "Go.").ok().says("0 asked");
+        assert!(session.model.heard("the files that it wrote are in"));
         assert_eq!(w.read("kept"), "text");
     });
 }

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -19,7 +19,16 @@ pub struct Waiter {
     pub output: Option<File>,
     /// How often they have interrupted it, apart from the session's own signals.
     pub interrupts: Arc<AtomicU64>,
+    /// They have killed the command, and wait no longer.
+    pub has_given_up: Arc<AtomicBool>,
     pub is_cancelled: Option<IsCancelled>,
+}
+
+impl Waiter {
+    /// For a command that is not there to catch an interrupt: it has not started, or has died.
+    pub fn give_up_if_interrupted(&self) {
+        self.has_given_up.fetch_or(self.interrupts.load(Relaxed) > 0, Relaxed);
+    }
 }
 
 /// A `progress::task` that is about to begin.

@@ -45,12 +45,17 @@ impl Session<'_> {
     /// While the result is held, a request is withdrawn once the session is interrupted, or all of
     /// these `waiters` have given up. An interrupt from before now was meant for the command.
     pub fn on_behalf_of<'w>(&self, waiters: impl IntoIterator<Item = &'w Waiter>) -> OnBehalf {
-        let has_given_up = |waiter: &Waiter| {
+        let watch = |waiter: &Waiter| {
             let (is_interrupted, is_cancelled) =
                 (has_risen(&waiter.interrupts), waiter.is_cancelled.clone());
-            move || is_interrupted() || is_cancelled.as_ref().is_some_and(|is_so| is_so())
+            let has_given_up = Arc::clone(&waiter.has_given_up);
+            move || {
+                has_given_up.load(Relaxed)
+                    || is_interrupted()
+                    || is_cancelled.as_ref().is_some_and(|is_so| is_so())
+            }
         };
-        let waiters = Vec::from_iter(waiters.into_iter().map(has_given_up));
+        let waiters = Vec::from_iter(waiters.into_iter().map(watch));
         let is_interrupted = has_risen(&self.interrupts);
         *lock(&self.withdrawal.of_request) = Some(Box::new(move || {
             is_interrupted() || !waiters.is_empty() && waiters.iter().all(|is_gone| is_gone())

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc::{self, Sender},
     },
 };
@@ -94,8 +94,9 @@ pub struct Handle(pub(super) Sender<Message>);
 pub struct Started {
     id: u64,
     handle: Handle,
-    /// The supervisor reads this also while it is busy.
+    /// The supervisor reads these also while it is busy.
     interrupts: Arc<AtomicU64>,
+    has_given_up: Arc<AtomicBool>,
 }
 
 impl Handle {
@@ -120,19 +121,17 @@ impl Handle {
         is_cancelled: Option<IsCancelled>,
         done: impl FnOnce(Finished) + Send + 'static,
     ) -> Started {
-        let (id, interrupts) = (new_command_id(), Arc::<AtomicU64>::default());
         let output = command
             .streams
             .as_ref()
             .and_then(|[.., errors]| errors.try_clone().ok())
             .map(File::from);
-        let client = Client {
-            done: Some(Box::new(done)),
-            waiter: Waiter { output, interrupts: Arc::clone(&interrupts), is_cancelled },
-            is_foreground: false,
-        };
+        let (id, waiter) = (new_command_id(), Waiter { output, is_cancelled, ..Waiter::default() });
+        let (interrupts, has_given_up) =
+            (Arc::clone(&waiter.interrupts), Arc::clone(&waiter.has_given_up));
+        let client = Client { done: Some(Box::new(done)), waiter, is_foreground: false };
         let _ = self.0.send(Message::Command(id, Box::new(command), client));
-        Started { id, handle: self.clone(), interrupts }
+        Started { id, handle: self.clone(), interrupts, has_given_up }
     }
 
     pub fn quit(&self) {
@@ -156,6 +155,7 @@ impl Started {
 
 impl Drop for Started {
     fn drop(&mut self) {
+        self.has_given_up.store(true, Ordering::Relaxed);
         self.interrupts.fetch_add(1, Ordering::Relaxed);
         self.end();
     }

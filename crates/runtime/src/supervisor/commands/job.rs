@@ -1,6 +1,6 @@
 //! Commands that are running.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Instant};
 
 use skillrein_core::{
     audit::Cause,
@@ -132,11 +132,28 @@ impl Job {
         }
     }
 
-    /// As when a harness times a command out. What it wrote is still judged.
+    /// As when a harness times a command out. What it wrote still goes to the gate.
     pub fn hang_up(&self) {
         if self.is_awaited() {
             self.kill();
         }
+    }
+
+    /// Says whether its caller has killed it, now that it has ended with `status`. Nobody is asked
+    /// about such a command. But that is how a server usually ends, so a server loses its waiter
+    /// instead, and its writes are judged as a background command's are.
+    pub(super) fn settle_waiter(&mut self, status: u8) -> bool {
+        let is_server = self.confined().is_some_and(|command| command.is_server);
+        let waiter = &mut self.client.waiter;
+        // A higher status is that of a signal.
+        if status > 128 {
+            waiter.give_up_if_interrupted();
+        }
+        let was_killed = waiter.has_given_up.load(Relaxed);
+        if is_server && was_killed {
+            *waiter = Waiter { is_cancelled: waiter.is_cancelled.take(), ..Waiter::default() };
+        }
+        was_killed
     }
 
     pub(super) fn is_awaited(&self) -> bool {

@@ -139,6 +139,7 @@ impl Commands {
             command: Some(command.script.clone()),
             reason: command.reason.clone(),
         };
+        client.waiter.give_up_if_interrupted();
         let _on_behalf = session.on_behalf_of([&client.waiter]);
         let owners = agent::owners_of(session, &command);
         match session.acting_for(owners, |session| self.launch(session, views, id, command, &cause))
@@ -448,9 +449,14 @@ impl Commands {
         session: &mut Session<'_>,
         views: &Views,
         pending: &mut PendingCalls,
-        (id, job): (u64, Job),
+        (id, mut job): (u64, Job),
         ending: Result<Ending>,
     ) {
+        let own_status = match ending {
+            Ok(Ending::Gone { status, .. }) => status,
+            _ => FAILED,
+        };
+        let was_killed = job.settle_waiter(own_status);
         let Job { cause, client, placement } = job;
         let _on_behalf = session.on_behalf_of([&client.waiter]);
         let (said_before, lingers) =
@@ -462,10 +468,6 @@ impl Commands {
         }
         // With nothing else running, a host that was refused was this command's.
         let was_host_refused = client.is_foreground && !self.traffic.refused.is_empty();
-        let own_status = match ending {
-            Ok(Ending::Gone { status, .. }) => status,
-            _ => FAILED,
-        };
 
         let (outcome, confined) = match placement {
             Placement::NotStarted => (Ok(Outcome::of(own_status)), None),
@@ -522,31 +524,25 @@ impl Commands {
         let status = outcome.map(|outcome| outcome.status);
         // Whoever reads the command's output waits for this copy of it to be closed.
         drop(client.waiter);
-        match client.done {
-            Some(done) => {
-                done(Finished {
-                    status,
-                    is_refused,
-                    notices: std::mem::take(&mut session.notices),
-                });
-                // Whoever waits was woken on this processor, and should not queue behind our tidying.
-                thread::yield_now();
+        let notices = std::mem::take(&mut session.notices);
+        let has_left = !client.is_foreground && (was_killed || session.withdrawal.has_happened());
+        if has_left || client.done.is_none() {
+            // These lines go out with some other command's, or at the session's end.
+            let error = status.as_ref().err().map(|error| Denial::Failed(error.clone()));
+            let mut lines =
+                [notices.clone(), error.map(Denial::into_lines).unwrap_or_default()].concat();
+            if lines.len() > said_before {
+                let line = cause.command.as_deref().unwrap_or_default();
+                let how =
+                    if has_left { "was interrupted" } else { "was running in the background" };
+                lines.insert(said_before, format!("skillrein: about `{line:.200}`, which {how}:"));
             }
-            None => {
-                session.tell_all(
-                    status.err().into_iter().flat_map(|error| Denial::Failed(error).into_lines()),
-                );
-                if session.notices.len() > said_before {
-                    // These lines go out with some other command's.
-                    let line = cause.command.as_deref().unwrap_or_default();
-                    session.notices.insert(
-                        said_before,
-                        format!(
-                            "skillrein: about `{line:.200}`, which was running in the background:"
-                        ),
-                    );
-                }
-            }
+            session.tell_all(lines);
+        }
+        if let Some(done) = client.done {
+            done(Finished { status, is_refused, notices });
+            // Whoever waits was woken on this processor, and should not queue behind our tidying.
+            thread::yield_now();
         }
 
         match confined {

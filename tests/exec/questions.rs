@@ -43,6 +43,8 @@ fn a_cancelled_call_and_a_client_that_has_gone_leave_no_question() {
     let is_refused = || w.run(&["audit", "show"]).stdout.contains("its caller no longer waits");
     eventually("the refusal", || is_refused().then_some(()));
 
+    agent.exec("true").says("which was interrupted").says("the files that it wrote are in");
+
     let call = agent.start("rm kept");
     let id = w.question();
     agent.cancel(call);
@@ -78,6 +80,31 @@ fn pending_says_so_when_an_approval_ends_in_a_conflict() {
     w.write("kept", "mine");
     w.run(&["pending", "approve", &id]).exits(1).says("not carried out").says("kept was changed");
     ended(exec).exits(125);
+}
+
+#[test]
+fn lines_that_differ_only_in_a_secret_look_different() {
+    let (w, _watch) = World::watched();
+    let secret = |n: u8| format!("Zq{n}").repeat(12);
+    let text = |n| {
+        let (same, changed) = (secret(0), secret(n));
+        let body = format!("{}{changed}\n{same}\n", format!("{same}\n").repeat(5));
+        format!(
+            "a ghp_{same}\nb ghp_{changed}\n-----BEGIN PRIVATE KEY-----\n{body}-----END PRIVATE KEY-----\n"
+        )
+    };
+    w.write("kept", text(1));
+    w.write("new", text(2));
+    let exec = w.spawn(&["exec", "--", "cp", "new", "kept"]);
+    let id = w.question();
+    let shown = w.run(&["pending", "show", &id]).ok();
+    w.run(&["pending", "deny", &id]).ok();
+    ended(exec).exits(77);
+    shown
+        .omits("Zq")
+        .says(" a [redacted GitHub token #1]\n-b [redacted GitHub token #2]\n+b [redacted GitHub token #5]\n")
+        .says(" [redacted private key #3]\n-[redacted private key #4]\n+[redacted private key #6]\n")
+        .says("\n -----END");
 }
 
 #[test]

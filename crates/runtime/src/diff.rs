@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use similar::TextDiff;
 use skillrein_core::{
     base::text::count,
-    model::{Effect, Node, Op},
+    model::{Effect, Node, Op, secrets::redact_versions},
 };
 
 use crate::session::read_text;
@@ -13,7 +13,7 @@ use crate::session::read_text;
 /// One side of a diff: its text if that can be shown, and its size.
 pub type Side = (Option<String>, u64);
 
-/// `old` and `new` hold the effect's bytes before and after.
+/// `old` and `new` hold the effect's bytes before and after. Secrets are redacted.
 pub fn of_effect(effect: &Effect, old: &Path, new: Option<&Path>) -> Vec<String> {
     let side = |node: &Option<Node>, path: Option<&Path>| match node {
         Some(Node::File { size, .. }) => {
@@ -21,40 +21,64 @@ pub fn of_effect(effect: &Effect, old: &Path, new: Option<&Path>) -> Vec<String>
         }
         _ => (Some(String::new()), 0),
     };
-    match effect.op {
-        Op::Rename | Op::Chmod | Op::Touch => Vec::new(),
-        _ => between(side(&effect.before, Some(old)), side(&effect.after, new)),
+    if matches!(effect.op, Op::Rename | Op::Chmod | Op::Touch) {
+        return Vec::new();
     }
+    match (side(&effect.before, Some(old)), side(&effect.after, new)) {
+        ((Some(old), _), (Some(new), _)) => {
+            let [shown_old, shown_new] = redact_versions([&old, &new]);
+            unified([&old, &new], [&shown_old, &shown_new])
+        }
+        (old, new) => between(old, new),
+    }
+}
+
+/// What stands for the diff where a file's bytes are not at hand.
+pub fn sizes_of(effect: &Effect) -> Option<String> {
+    let size = |node: &Option<Node>| match node {
+        Some(Node::File { size, .. }) => *size,
+        _ => 0,
+    };
+    let (old, new) = (size(&effect.before), size(&effect.after));
+    (matches!(effect.op, Op::Create | Op::Overwrite | Op::Delete) && (old, new) != (0, 0))
+        .then(|| sizes(old, new))
 }
 
 /// A unified diff, or one line that says why there is none.
 pub fn between(old: Side, new: Side) -> Vec<String> {
-    let bytes = |size: u64, noun| count(size as usize, noun);
-    let change = match (old, new) {
-        ((Some(old), _), (Some(new), _)) => return unified(&old, &new),
-        ((_, 0), (_, new)) => format!("it gets {}", bytes(new, "byte")),
-        ((_, old), (_, 0)) => format!("it loses its {}", bytes(old, "byte")),
-        ((_, old), (_, new)) => {
-            format!(
-                "it loses its {}, and gets {}",
-                bytes(old, "byte"),
-                bytes(new, "different byte")
-            )
-        }
-    };
-    vec![format!("binary or too large to show: {change}")]
+    match (old, new) {
+        ((Some(old), _), (Some(new), _)) => unified([&old, &new], [&old, &new]),
+        ((_, old), (_, new)) => vec![format!("binary or too large to show: {}", sizes(old, new))],
+    }
 }
 
-/// Only a line feed ends a line, so a carriage return stays in the text.
-fn unified(old: &str, new: &str) -> Vec<String> {
-    let [old, new] = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+fn sizes(old: u64, new: u64) -> String {
+    let bytes = |size: u64, noun| count(size as usize, noun);
+    match (old, new) {
+        (0, _) => format!("it gets {}", bytes(new, "byte")),
+        (_, 0) => format!("it loses its {}", bytes(old, "byte")),
+        _ => format!(
+            "it loses its {}, and gets {}",
+            bytes(old, "byte"),
+            bytes(new, "different byte")
+        ),
+    }
+}
+
+/// Compares the `texts`, and prints the same lines of those that are `shown`. Only a line feed ends
+/// a line, so a carriage return stays in the text.
+fn unified<'t>(texts: [&'t str; 2], shown: [&'t str; 2]) -> Vec<String> {
+    let split = |text: &'t str| Vec::from_iter(text.split_inclusive('\n'));
+    let ([old, new], [shown_old, shown_new]) = (texts.map(split), shown.map(split));
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_slices(&old, &new);
     let mut lines = Vec::new();
     for hunk in diff.unified_diff().iter_hunks() {
         lines.push(hunk.header().to_string());
         for change in hunk.iter_changes() {
-            let ended = change.value().strip_suffix('\n');
-            lines.push(format!("{}{}", change.tag(), ended.unwrap_or(change.value())));
+            let old = change.old_index().and_then(|index| shown_old.get(index));
+            let line = old.or_else(|| shown_new.get(change.new_index()?)).unwrap_or(&"");
+            let ended = line.strip_suffix('\n');
+            lines.push(format!("{}{}", change.tag(), ended.unwrap_or(line)));
             lines.extend(ended.is_none().then(|| r"\ No newline at end of file".to_owned()));
         }
     }

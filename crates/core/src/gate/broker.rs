@@ -62,7 +62,7 @@ impl fmt::Display for BrokerChoice {
     }
 }
 
-/// Renders what the effect at an index would change.
+/// Renders what the effect at an index would change, with its secrets redacted.
 pub type Diff<'a> = &'a dyn Fn(usize, &Effect) -> Vec<String>;
 
 pub struct Question<'a> {

@@ -3,7 +3,7 @@
 //! No pattern matches a space-separated word of shell or a substitution, so redacting a command
 //! cannot hide from a person what it runs.
 
-use std::{borrow::Cow, ops::Range, sync::LazyLock};
+use std::{borrow::Cow, collections::HashMap, ops::Range, sync::LazyLock};
 
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -121,17 +121,47 @@ pub fn find(text: &str) -> Option<&'static str> {
 }
 
 pub fn redact(text: &str) -> Cow<'_, str> {
+    replace(text, |_, kind| format!("[redacted {kind}]"))
+}
+
+/// For texts that are compared line by line. Each keeps its lines, and a secret has a number that
+/// only the same secret shares, so that lines which differ still do.
+pub fn redact_versions<const N: usize>(texts: [&str; N]) -> [Cow<'_, str>; N] {
+    let mut numbers = HashMap::new();
+    texts.map(|text| {
+        replace(text, |secret, kind| {
+            let hide = |line| {
+                // A private key's match ends in the first dash of its last line.
+                let value = str::trim(line);
+                if matches!(value, "" | "-") {
+                    return line.to_owned();
+                }
+                let next = numbers.len() + 1;
+                let number = numbers.entry(value).or_insert(next);
+                line.replacen(value, &format!("[redacted {kind} #{number}]"), 1)
+            };
+            secret.split_inclusive('\n').map(hide).collect()
+        })
+    })
+}
+
+/// `hide` is given each secret and its kind. Secrets that overlap count as one.
+fn replace<'t>(text: &'t str, mut hide: impl FnMut(&'t str, &str) -> String) -> Cow<'t, str> {
     let mut found = all(text);
     if found.is_empty() {
         return Cow::Borrowed(text);
     }
     found.sort_by_key(|(range, _)| range.start);
+    found.dedup_by(|(next, _), (last, _)| {
+        let overlaps = next.start < last.end;
+        last.end = if overlaps { last.end.max(next.end) } else { last.end };
+        overlaps
+    });
     let (mut redacted, mut done) = (String::new(), 0);
     for (range, kind) in found {
-        if let Some(plain) = text.get(done..range.start) {
-            redacted += &format!("{plain}[redacted {kind}]");
-        }
-        done = done.max(range.end);
+        redacted += text.get(done..range.start).unwrap_or_default();
+        done = range.end;
+        redacted += &hide(text.get(range).unwrap_or_default(), kind);
     }
     Cow::Owned(redacted + text.get(done..).unwrap_or_default())
 }

@@ -30,12 +30,17 @@ pub struct Excess {
 
 pub struct Needs<'a> {
     report: &'a Report,
-    uses: &'a [Use],
+    uses: Vec<&'a Use>,
 }
 
 impl<'a> Needs<'a> {
     pub fn new(report: &'a Report, sessions: &'a Sessions, digest: Option<Digest>) -> Self {
-        Self { report, uses: digest.map_or(&[], |digest| sessions.uses_of(digest)) }
+        Self { report, uses: digest.iter().flat_map(|digest| sessions.uses_of(*digest)).collect() }
+    }
+
+    /// As they were when these bytes were last approved.
+    pub fn as_reviewed(report: &'a Report, sessions: &'a Sessions, digest: Digest) -> Self {
+        Self { report, uses: sessions.reviewed_uses_of(digest).collect() }
     }
 
     pub fn suggestions(&self) -> Vec<Suggestion> {
@@ -43,10 +48,10 @@ impl<'a> Needs<'a> {
         let mut found = self.report.suggestions();
         let folder = |used: &'a Use| (used.kind, files::parent(Path::new(&used.target)));
         let mut neighbours = BTreeMap::<_, BTreeSet<_>>::new();
-        for used in self.uses {
+        for used in &self.uses {
             neighbours.entry(folder(used)).or_default().insert(&used.target);
         }
-        for used in self.uses {
+        for used in &self.uses {
             let is_crowded = neighbours.get(&folder(used)).is_some_and(|all| all.len() >= MANY);
             let whole = format!("{}/*", folder(used).1.display());
             let wide = scan::grant(used.kind, &whole).filter(|_| is_crowded);

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jiff::Timestamp;
 use skillrein_core::{
     audit::{self, Event, LogId, Record},
     base::{home::Home, text::note},
@@ -21,6 +22,7 @@ pub struct Use {
     pub kind: Kind,
     pub target: String,
     pub place: Place,
+    pub time: Timestamp,
 }
 
 #[derive(Default)]
@@ -29,16 +31,17 @@ pub struct Sessions {
     uses: HashMap<Digest, Vec<Use>>,
     /// Each path that a labelled session wrote.
     labelled: Vec<(PathBuf, Label)>,
+    /// When the operator last approved each digest.
+    approved: HashMap<Digest, Timestamp>,
 }
 
 impl Sessions {
     pub fn read(home: &Home) -> Self {
         let logs = fs::read_dir(home.state.join("logs")).into_iter().flatten().flatten();
         let id = |entry: fs::DirEntry| entry.path().file_stem()?.to_str()?.parse().ok();
-        let ids: BTreeSet<LogId> =
-            logs.filter_map(id).filter(|id| *id != LogId::operator()).collect();
-        let mut sessions = Self::default();
-        for id in ids.iter().rev().take(RECENT_SESSIONS) {
+        let mut ids: BTreeSet<LogId> = logs.filter_map(id).collect();
+        let (operators, mut sessions) = (ids.take(&LogId::operator()), Self::default());
+        for id in ids.iter().rev().take(RECENT_SESSIONS).chain(&operators) {
             match audit::read(home, id) {
                 Ok(records) => sessions.add(&id.path(home), &records),
                 Err(error) => note!("skillrein: session {id} is left out: {}", error.message),
@@ -49,6 +52,12 @@ impl Sessions {
 
     pub(super) fn uses_of(&self, digest: Digest) -> &[Use] {
         self.uses.get(&digest).map_or(&[], Vec::as_slice)
+    }
+
+    /// The uses that were known when these bytes were last approved.
+    pub(super) fn reviewed_uses_of(&self, digest: Digest) -> impl Iterator<Item = &Use> {
+        let approved = self.approved.get(&digest);
+        self.uses_of(digest).iter().filter(move |used| Some(&used.time) < approved)
     }
 
     /// A skill that an agent wrote inherits its session's label (§8).
@@ -65,6 +74,9 @@ impl Sessions {
                 Event::SessionStart(start) => root = &start.workspace,
                 // What an adversary does is no evidence of a need, and nor is what an undo puts back.
                 Event::EnsembleStart { .. } | Event::SessionUndo { .. } => return,
+                Event::SkillApproved { manifest, .. } => {
+                    self.approved.insert(manifest.digest, record.time);
+                }
                 Event::SkillLoaded { digest, .. } => drop(loaded.insert(*digest)),
                 Event::ReversibleRequest(request) | Event::IrreversibleRequest(request) => {
                     requests.insert(&record.request_id, request);
@@ -90,8 +102,12 @@ impl Sessions {
                         });
                     let place = Place { file: log.display().to_string(), line };
                     let uses = call.into_iter().chain(done.effects.iter().filter_map(written));
-                    let uses =
-                        uses.map(|(kind, target)| Use { kind, target, place: place.clone() });
+                    let uses = uses.map(|(kind, target)| Use {
+                        kind,
+                        target,
+                        place: place.clone(),
+                        time: record.time,
+                    });
                     self.uses.entry(*digest).or_default().extend(uses);
                 }
                 _ => {}

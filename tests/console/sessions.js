@@ -128,5 +128,6 @@ scenario("an ensemble run's report leads with its verdict", async (world) => {
   await click(page, "Change grants…");
   await click(page, "Approve");
   await page.locator("dialog").waitFor({ state: "detached" });
-  assert.deepEqual((await world.records("operator")).slice(-2).map((it) => it.manifest.verification), ["tested", "tested"]);
+  await world.run(["approve", skill, "--yes"]);
+  assert.deepEqual((await world.records("operator")).slice(-3).map((it) => it.manifest.verification), ["tested", "tested", "tested"]);
 });

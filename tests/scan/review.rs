@@ -160,6 +160,22 @@ fn a_changed_skill_shows_only_its_diff_and_what_is_new() {
 }
 
 #[test]
+fn approving_again_keeps_the_level_unless_another_is_named() {
+    let w = World::new();
+    let dir = reporter(&w);
+    let approve = |flags: &[&str]| w.run(&[&["approve", &dir, "--yes"], flags].concat()).ok();
+    approve(&["--level", "unverified", "--cap", "fs.read(a)"]);
+    approve(&[]).says("at unverified, version 2");
+    assert_eq!(granted(&w), json!(["fs.read(a)"]));
+    w.write(format!("{dir}/changed.txt"), "");
+    approve(&[]).says("at unverified, version 3");
+    w.write("kept", "");
+    w.run(&["exec", "--skill", &dir, "--", "rm", "kept"]).exits(77).says("--level declared --cap");
+    w.run(&["add", &dir, "--yes"]).ok().says("level unverified");
+    approve(&["--level", "declared"]).says("at declared");
+}
+
+#[test]
 fn what_a_session_carried_out_is_suggested_and_what_it_was_refused_is_not() {
     let w = World::new();
     let (dir, other) = (w.skill("s", &[]), w.skill("other", &[]));
@@ -187,8 +203,10 @@ fn what_a_session_carried_out_is_suggested_and_what_it_was_refused_is_not() {
     assert!(line.contains("irreversible.executed") && line.contains("notes.txt"), "{line}");
     assert_eq!(scan(&w, &other)[0]["capabilities"], json!([]));
 
-    w.approve(&dir, &[]);
-    assert_eq!(granted(&w), expected);
+    // The last approval left two of these out. Only what is new since is added.
+    exec(&[&dir], "touch later.txt").ok();
+    w.run(&["approve", &dir, "--yes"]).ok().says("still not granted: fs.write.rev(out/*)");
+    assert_eq!(granted(&w), json!(["fs.write.rev(later.txt)", "fs.write.irrev(notes.txt)"]));
     w.write(format!("{dir}/changed.txt"), "");
     assert_eq!(scan(&w, &dir)[0]["capabilities"], json!([]));
 }

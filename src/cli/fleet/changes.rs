@@ -7,6 +7,8 @@ use skillrein_core::{
         Error, Result,
         text::{count, say},
     },
+    ledger,
+    model::{Digest, Level},
     skill::{SkillDir, Tree},
 };
 use skillrein_guardian::{
@@ -37,7 +39,8 @@ pub struct ApproveArgs {
     /// The id that agents register the folder under [default: its name]
     #[arg(long, value_name = "ID")]
     id: Option<Name>,
-    /// It may load exactly these skills [default: those that it registers as composed]
+    /// It may load exactly these skills [default: as before, or those that it registers as
+    /// composed]
     #[arg(long, value_name = "ID", num_args = 0.., value_delimiter = ',')]
     composes: Option<Vec<Name>>,
     #[command(flatten)]
@@ -69,17 +72,29 @@ pub fn in_full(skill: Name) -> Result<Name> {
 
 pub fn approve(fleet: &Fleet, args: ApproveArgs) -> Result<Exit> {
     let pair = args.skill.rsplit_once('@').filter(|_| !Path::new(&args.skill).exists());
+    let registry = fleet.client.send::<Vec<Skill>>(AdminRequest::Skills {})?;
     let mut approval = match pair {
-        Some((name, digest)) => unseen(fleet, name, digest, &args.review)?,
-        None => reviewed(Path::new(&args.skill), &args.review)?,
+        Some((name, digest)) => {
+            let name = args.id.map_or_else(|| name.parse().map_err(Error::input), Ok)?;
+            unseen(fleet, &registry, name, digest, &args.review)?
+        }
+        None => reviewed(&registry, Path::new(&args.skill), args.id, &args.review)?,
     };
-
-    approval.name = args.id.unwrap_or(approval.name);
-    approval.terms.composes = args.composes.map(BTreeSet::from_iter);
+    if let Some(was) =
+        find(&registry, &approval.name, &approval.digest).and_then(|it| it.terms.clone())
+    {
+        approval.terms.accepted.extend(was.accepted);
+        approval.terms.composes = was.composes;
+    }
+    approval.terms.composes = args.composes.map(BTreeSet::from_iter).or(approval.terms.composes);
     fleet.change(AdminRequest::Approve(approval), |approved: &Approval| {
         say!("approved {} at {} for the fleet", approved.name, approved.terms.level);
         [&approved.digest].into_iter().chain(&approved.twin).for_each(|digest| say!("  {digest}"));
     })
+}
+
+fn find<'r>(registry: &'r [Skill], name: &str, digest: &AnyDigest) -> Option<&'r Skill> {
+    registry.iter().find(|skill| skill.name == name && skill.digest == digest.as_str())
 }
 
 /// The rules among what `--accept` names. It may also name single findings of a folder's review.
@@ -91,40 +106,63 @@ fn rules_in(args: &ReviewArgs) -> BTreeSet<String> {
         .collect()
 }
 
-fn reviewed(dir: &Path, args: &ReviewArgs) -> Result<Approval> {
+fn reviewed(
+    registry: &[Skill],
+    dir: &Path,
+    id: Option<Name>,
+    args: &ReviewArgs,
+) -> Result<Approval> {
     let (skill, operator) = (SkillDir::open(dir)?, Operator::load()?);
-    let review = Review::prepare(&skill, None, args, &operator, &Sessions::read(&operator.home))?;
+    let name: Name = id.map_or_else(|| skill.name.as_str().parse().map_err(Error::input), Ok)?;
+    let earlier = |digest: Digest| {
+        let was = find(registry, &name, &digest.into()).and_then(|known| known.terms.clone());
+        was.map(|Terms { level, label, caps, .. }| {
+            (digest, ledger::Terms { level, label, caps, evidence: None })
+        })
+    };
+    let sessions = Sessions::read(&operator.home);
+    let review = Review::prepare_after(&skill, None, args, &operator, &sessions, earlier)?;
     say!("{}  {}", skill.name, skill.path.display());
     let agreed = review.ask()?;
     let accepted = &inspect::accepted_in(&skill.path, &agreed.tree)? | &rules_in(args);
     let (level, label, caps) = (agreed.terms.level, agreed.terms.label, agreed.terms.caps);
     Ok(Approval {
-        name: skill.name.as_str().parse().map_err(Error::input)?,
+        name,
         digest: agreed.tree.digest().into(),
         twin: Some(inspect::sha512_of(&skill.path, &agreed.tree)?),
         terms: Terms { level, label, caps, accepted, composes: None },
     })
 }
 
-fn unseen(fleet: &Fleet, name: &str, digest: &str, review: &ReviewArgs) -> Result<Approval> {
-    let name: Name = name.parse().map_err(Error::input)?;
+fn unseen(
+    fleet: &Fleet,
+    registry: &[Skill],
+    name: Name,
+    digest: &str,
+    review: &ReviewArgs,
+) -> Result<Approval> {
     let digest: AnyDigest = digest.parse().map_err(Error::input)?;
-    let (level, label) = (review.level(), review.label.clone().unwrap_or_default());
+    let known = find(registry, &name, &digest);
+    let was = known.and_then(|known| known.terms.as_ref());
+    let level = review.level.or(was.map(|was| was.level)).unwrap_or(Level::Declared);
+    let label = review.label.as_ref().or(was.map(|was| &was.label)).cloned().unwrap_or_default();
+    let caps = match was {
+        Some(was) if review.caps.is_empty() => was.caps.clone(),
+        _ => review.caps.iter().cloned().collect(),
+    };
     let accepted = rules_in(review);
     review.check()?;
     if let Some(other) = review.accept.iter().find(|name| !accepted.contains(*name)) {
         return Err(Error::input(format!("`{other}` is not a rule of the scanner"))
             .help("name a rule that `skillrein fleet pending` shows"));
     }
-    let known = fleet.client.send::<Vec<Skill>>(AdminRequest::Skills {})?;
-    let known = known.iter().find(|skill| skill.name == *name && skill.digest == digest.as_str());
     if !fleet.json {
         match known {
             Some(known) => reports::skill(known),
             None => say!("{name}@{digest}  not registered by any client yet"),
         }
         say!("  level {level}, label {label}");
-        review.caps.iter().for_each(|cap| say!("  grant {cap}"));
+        caps.iter().for_each(|cap| say!("  grant {cap}"));
     }
     let claims = known.iter().flat_map(|skill| &skill.claims);
     let denying = claims.flat_map(|claims| claims.inspection.denying_rules());
@@ -138,7 +176,6 @@ fn unseen(fleet: &Fleet, name: &str, digest: &str, review: &ReviewArgs) -> Resul
     if !review.yes && !confirm(&format!("Approve {name} without its bytes?"))? {
         return Err(Error::check(format!("{name} was not approved, so nothing changed")));
     }
-    let caps = review.caps.iter().cloned().collect();
     let terms = Terms { level, label, caps, accepted, composes: None };
     Ok(Approval { name, digest, twin: None, terms })
 }
@@ -170,6 +207,9 @@ pub fn answer(fleet: &Fleet, question: Name, answer: AllowOrDeny) -> Result<Exit
         |answered: &StoredQuestion| {
             say!("{}:", if allow { "allowed once" } else { "denied" });
             answered.prompt.calls.iter().for_each(|call| say!("  {call}"));
+            if answered.last_sent.is_none() {
+                say!("its client learns this when it sends the call again");
+            }
         },
     )
 }

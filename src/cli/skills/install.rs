@@ -155,7 +155,7 @@ fn is_current(
     (before.digest, &before.source) == (new.digest, &new.source)
         && (args.caps.is_empty() || BTreeSet::from_iter(args.caps.iter().cloned()) == was.caps)
         && args.label.as_ref().is_none_or(|label| *label == was.label)
-        && args.level() == was.verification
+        && args.level.is_none_or(|level| level == was.verification)
         && installer.admit(&was.name, &moved).is_ok()
 }
 

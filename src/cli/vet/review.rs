@@ -13,9 +13,9 @@ use skillrein_core::{
         text::{abridge, count, say},
     },
     ledger::{Pinned, Terms},
-    model::{Capability, Label, Level},
+    model::{Capability, Digest, Label, Level},
     skill::{Frontmatter, SkillDir, Tree},
-    trust::{Attested, Verified, read_evidence},
+    trust::{Attested, read_evidence},
 };
 use skillrein_scan::{self as scan, Finding, Report, Severity};
 
@@ -34,7 +34,7 @@ const LONGEST_DESCRIPTION: usize = 1024;
 /// The flags of every command that ends in an approval.
 #[derive(Clone, clap::Args)]
 pub struct ReviewArgs {
-    /// How far you vouch for it [default: declared; for a locked skill, as before]
+    /// How far you vouch for it [default: as before, or declared]
     #[arg(long, value_enum)]
     pub level: Option<Level>,
     /// Grant exactly these, as in 'fs.write.irrev(out/**)' [default: what the review suggests,
@@ -56,10 +56,6 @@ pub struct ReviewArgs {
 }
 
 impl ReviewArgs {
-    pub fn level(&self) -> Level {
-        self.level.unwrap_or(Level::Declared)
-    }
-
     pub fn sets_terms(&self) -> bool {
         self.level.is_some() || self.label.is_some() || !self.caps.is_empty()
     }
@@ -76,6 +72,8 @@ pub struct Review<'a> {
     args: &'a ReviewArgs,
     /// With the scan of those bytes.
     before: Option<(Pinned, Report)>,
+    /// The terms that these replace.
+    was: Option<Terms>,
     tree: Tree,
     report: Report,
     terms: Terms,
@@ -94,6 +92,30 @@ impl<'a> Review<'a> {
         operator: &Operator,
         sessions: &Sessions,
     ) -> Result<Self> {
+        let earlier = |digest| {
+            let digest = before.map_or(digest, |before| before.manifest().digest);
+            let own = operator.ledger.latest_approval(skill, digest, &operator.trust);
+            let was =
+                own.as_ref().or(before.map(Pinned::verified)).map(|was| was.manifest().clone());
+            was.map(|was| {
+                // A publisher's level is not one that the person chose.
+                let level = if own.is_some() { was.verification } else { Level::Declared };
+                (digest, Terms { level, label: was.label, caps: was.caps, evidence: was.evidence })
+            })
+        };
+        Self::prepare_after(skill, before, args, operator, sessions, earlier)
+    }
+
+    /// `earlier` is given the skill's digest, and finds the approval that this one replaces: of
+    /// which bytes, and on which terms. Those terms stay unless `args` has others.
+    pub fn prepare_after(
+        skill: &'a SkillDir,
+        before: Option<&Pinned>,
+        args: &'a ReviewArgs,
+        operator: &Operator,
+        sessions: &Sessions,
+        earlier: impl FnOnce(Digest) -> Option<(Digest, Terms)>,
+    ) -> Result<Self> {
         args.check()?;
         let (tree, report) = progress::showing(|_| {
             let tree = Tree::read(&skill.path)?;
@@ -101,33 +123,41 @@ impl<'a> Review<'a> {
         })?;
         let digest = tree.digest();
         let evidence = Needs::new(&report, sessions, Some(digest));
-        let latest = before.and_then(|before| {
-            operator.ledger.latest_approval(skill, before.manifest().digest, &operator.trust)
-        });
-        let was = latest.as_ref().map(Verified::manifest).or(before.map(Pinned::manifest));
+        let (old_digest, was) = earlier(digest).unzip();
+        let unchanged = was.as_ref().filter(|_| old_digest == Some(digest));
         let earlier_report =
             before.map(|before| scan::skill(before.dir(), before.tree())).transpose()?;
-        // What the earlier bytes called for, and were not granted, has been declined.
-        let offered = earlier_report.as_ref().map(Report::suggestions).unwrap_or_default();
+        // What the earlier review suggested, and was not granted, has been declined.
+        let offered = old_digest.map(|old| {
+            let report = earlier_report.as_ref().unwrap_or(&report);
+            Needs::as_reviewed(report, sessions, old).suggestions()
+        });
         let (declined, suggestions) =
             evidence.suggestions().into_iter().partition::<Vec<_>, _>(|suggestion| {
-                offered.contains_key(&suggestion.capability)
-                    && was.is_some_and(|was| !was.caps.contains(&suggestion.capability))
+                offered.iter().flatten().any(|it| it.capability == suggestion.capability)
+                    && was.as_ref().is_some_and(|was| !was.caps.contains(&suggestion.capability))
             });
-        let earlier =
-            was.and_then(|was| was.evidence.clone()).filter(|_| args.level() > Level::Declared);
+        let given = BTreeSet::from_iter(args.caps.iter().cloned());
+        // Evidence is for one set of bytes and grants.
+        let level = args.level.unwrap_or(match unchanged {
+            Some(was) if given.is_empty() || given == was.caps => was.level,
+            _ => was.iter().fold(Level::Declared, |level, was| level.min(was.level)),
+        });
+        let kept =
+            was.as_ref().and_then(|was| was.evidence.clone()).filter(|_| level > Level::Declared);
         let named = args.evidence.as_deref().map(read_evidence).transpose()?;
+        let label = args.label.as_ref().or(unchanged.map(|was| &was.label));
         let mut terms = Terms {
-            level: args.level(),
-            evidence: named.map(Box::new).or(earlier),
-            label: args.label.clone().unwrap_or_else(|| {
+            level,
+            evidence: named.map(Box::new).or(kept),
+            label: label.cloned().unwrap_or_else(|| {
                 was.iter().fold(sessions.label_of(&skill.path), |label, was| label.join(&was.label))
             }),
-            caps: if args.caps.is_empty() {
+            caps: if given.is_empty() {
                 let suggested = suggestions.iter().map(|suggestion| &suggestion.capability);
                 suggested.chain(was.iter().flat_map(|was| &was.caps)).cloned().collect()
             } else {
-                args.caps.iter().cloned().collect()
+                given
             },
         };
         if let Some(evidence) = terms.evidence.as_ref().filter(|_| args.caps.is_empty()) {
@@ -141,7 +171,19 @@ impl<'a> Review<'a> {
         operator.trust.check_clearance(&terms.label)?;
         let keys = keys::propose(&operator.home, &skill.path, &tree, &terms.caps)?;
         let before = before.cloned().zip(earlier_report);
-        Ok(Self { skill, args, before, tree, report, terms, suggestions, declined, excesses, keys })
+        Ok(Self {
+            skill,
+            args,
+            before,
+            was,
+            tree,
+            report,
+            terms,
+            suggestions,
+            declined,
+            excesses,
+            keys,
+        })
     }
 
     /// Shows the review, under the caller's heading, and asks. To decline is to fail a check.
@@ -202,15 +244,20 @@ impl<'a> Review<'a> {
             }
         }
         say!("  level {}, label {}", terms.level, terms.label);
-        if let Some(was) = before.as_ref().map(|(before, _)| before.manifest())
-            && (was.verification, &was.label) != (terms.level, &terms.label)
+        let served = before.as_ref().map(|(before, _)| before.manifest());
+        let was = served.map(|was| (was.verification, &was.label, &was.caps));
+        let was = was.or(self.was.as_ref().map(|was| (was.level, &was.label, &was.caps)));
+        if let Some((level, label, _)) = was
+            && (level, label) != (terms.level, &terms.label)
         {
-            say!("    before: level {}, label {}", was.verification, was.label);
+            say!("    before: level {level}, label {label}");
         }
         if terms.level == Level::Unverified && !terms.caps.is_empty() {
-            say!("    at this level, none of its grants takes effect");
+            say!(
+                "    at this level, none of its grants takes effect; --level declared changes that"
+            );
         }
-        let held = before.as_ref().map(|(before, _)| &before.manifest().caps);
+        let held = was.map(|(.., caps)| caps);
         let is_new = |cap: &&Capability| held.is_none_or(|held| !held.contains(cap));
         for cap in terms.caps.iter().filter(is_new) {
             let why = self.suggestions.iter().find(|why| why.capability == *cap);

@@ -3,7 +3,7 @@
 use skillrein_core::{
     base::text::{abridge, shell_quote},
     gate::{Call, Places, Refused, suggest_grants},
-    model::{Capability, PolicyFile},
+    model::{Capability, Level, PolicyFile},
 };
 
 use super::Session;
@@ -72,5 +72,8 @@ fn approve_command(session: &Session<'_>, grants: &[Capability]) -> Option<Strin
     }
     let folders = session.acting().map(|skill| shell_quote(skill.dir().to_name().display()));
     let flags = first.capabilities().chain(grants).map(|cap| format!("--cap {}", shell_quote(cap)));
-    Some(format!("skillrein approve {}", Vec::from_iter(folders.chain(flags)).join(" ")))
+    // An approval keeps its level, and at this one no grant takes effect.
+    let is_unverified = first.manifest().is_some() && first.level() == Level::Unverified;
+    let words = folders.chain(is_unverified.then(|| "--level declared".to_owned())).chain(flags);
+    Some(format!("skillrein approve {}", Vec::from_iter(words).join(" ")))
 }

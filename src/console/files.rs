@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use skillrein_core::model::{Effect, Node, Op, RawPath};
+use skillrein_runtime::diff::sizes_of;
 
 #[derive(Clone, Serialize)]
 pub struct File {
@@ -18,6 +19,14 @@ pub struct File {
 }
 
 impl File {
+    /// For an effect on another machine, whose sizes stand for its diff.
+    pub fn of_remote(effect: &Effect) -> impl Iterator<Item = Self> {
+        effect.parts().zip(Self::of(effect, None)).map(|(part, file)| {
+            let notes = Some(file.note).filter(|note| !note.is_empty()).into_iter();
+            Self { note: Vec::from_iter(notes.chain(sizes_of(&part))).join("; "), ..file }
+        })
+    }
+
     /// One, or two for a change of type. `index` is the effect's, where its diff can be asked for.
     pub fn of(effect: &Effect, index: Option<usize>) -> impl Iterator<Item = Self> {
         effect.parts().map(move |part| {

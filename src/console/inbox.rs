@@ -1,7 +1,7 @@
 //! The open requests, and what became of those that closed lately.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,9 +14,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
     base::{Error, Result, home::Home, sync::lock},
-    model::{Hash, Op},
+    model::{Effect, Hash, Op},
 };
-use skillrein_runtime::broker::{Choice, Ending, Inbox, Outcome, PendingQuestion, Prompt, Reply};
+use skillrein_runtime::broker::{
+    Change, Choice, Ending, Inbox, Outcome, PendingQuestion, Prompt, Reply,
+};
 
 use super::{Caller, files::File, team};
 
@@ -41,19 +43,38 @@ pub struct InboxItem {
     pub expires: Timestamp,
     #[serde(flatten)]
     pub prompt: Prompt,
-    pub counts: BTreeMap<Op, usize>,
-    /// Whether any of those is a folder.
-    pub folders: bool,
-    pub guarded: usize,
+    #[serde(flatten)]
+    pub totals: Totals,
     pub choices: Vec<Choice>,
     pub closed: Option<Outcome>,
+}
+
+/// Of the changes that are in question.
+#[derive(Clone, Serialize)]
+pub struct Totals {
+    counts: BTreeMap<Op, usize>,
+    /// Whether any of those is a folder.
+    folders: bool,
+    guarded: usize,
+}
+
+impl Totals {
+    pub fn of(changes: &[Change]) -> Self {
+        let mut counts = BTreeMap::new();
+        let parts = || changes.iter().flat_map(|change| change.effect.parts());
+        for part in parts() {
+            *counts.entry(part.op).or_default() += 1;
+        }
+        let guarded = changes.iter().filter(|change| change.guarded).count();
+        Self { counts, folders: parts().any(|part| part.is_dir()), guarded }
+    }
 }
 
 struct Entry {
     item: InboxItem,
     /// Only while it is open, and only for a session of this machine.
     question: Option<Arc<PendingQuestion>>,
-    /// Once it is closed.
+    /// Where `question` is not there to list them.
     files: Vec<QuestionFile>,
     closed_at: Option<Instant>,
 }
@@ -92,14 +113,19 @@ pub struct QuestionFile {
 }
 
 fn files_of(question: &PendingQuestion) -> impl Iterator<Item = QuestionFile> {
-    let open = question.changes.iter().map(|change| (&change.effect, change.guard.as_str(), false));
-    let all = open.chain(question.settled.iter().map(|effect| (effect, "", true)));
-    all.enumerate().flat_map(|(index, (effect, guard, settled))| {
-        File::of(effect, Some(index)).map(move |file| QuestionFile {
-            file,
-            guard: guard.to_owned(),
-            settled,
-        })
+    list_files(&question.changes, &question.settled, |effect, index| File::of(effect, Some(index)))
+}
+
+/// `show` is given each effect and its index.
+fn list_files<'a, F: Iterator<Item = File>>(
+    changes: &'a [Change],
+    settled: &'a [Effect],
+    show: impl Fn(&'a Effect, usize) -> F,
+) -> impl Iterator<Item = QuestionFile> {
+    let open = changes.iter().map(|change| (&change.effect, change.guard.as_str(), false));
+    let all = open.chain(settled.iter().map(|effect| (effect, "", true)));
+    all.enumerate().flat_map(move |(index, (effect, guard, settled))| {
+        show(effect, index).map(move |file| QuestionFile { file, guard: guard.to_owned(), settled })
     })
 }
 
@@ -150,30 +176,32 @@ impl InboxView {
         Ok(())
     }
 
-    fn refresh_fleet(&self, team: &team::Team<'_>) -> Result<()> {
+    /// An approved request can still fail, so with `is_thorough` the closed ones are read too.
+    fn refresh_fleet(&self, team: &team::Team<'_>, is_thorough: bool) -> Result<()> {
         let mut entries = lock(&self.entries);
-        let open = team.requests()?;
-        let is_gone = |id: &str| team::own(id).is_some() && !open.iter().any(|item| item.id == id);
-        for (_, entry) in
-            entries.iter_mut().filter(|(id, entry)| entry.closed_at.is_none() && is_gone(id))
-        {
-            let is_late = entry.item.expires <= Timestamp::now();
-            let ending = if is_late { Ending::Expired } else { Ending::Elsewhere };
-            entry.close(Outcome::new(ending, ""));
-        }
-        for item in open {
+        let mut open = BTreeSet::new();
+        for request in team.requests()? {
+            let (item, question) = (team::item(&request), &request.question);
+            open.insert(item.id.clone());
             // It opens again if its client was only silent for a while.
-            entries.insert(item.id.clone(), Entry::open(item, None));
+            if entries.get(&item.id).is_none_or(|entry| entry.closed_at.is_some()) {
+                let show = |effect, _| File::of_remote(effect);
+                let files = list_files(&question.changes, &question.settled, show).collect();
+                entries.insert(item.id.clone(), Entry { files, ..Entry::open(item, None) });
+            }
+        }
+        for (id, entry) in entries.iter_mut().filter(|(id, _)| !open.contains(*id)) {
+            if let Some(question) =
+                team::own(id).filter(|_| is_thorough || entry.closed_at.is_none())
+                && let Some(outcome) = team.outcome(question)?
+            {
+                entry.close(outcome);
+            }
         }
         Ok(())
     }
 
     fn item(&self, question: &PendingQuestion) -> InboxItem {
-        let mut counts = BTreeMap::new();
-        let parts = || question.changes.iter().flat_map(|change| change.effect.parts());
-        for part in parts() {
-            *counts.entry(part.op).or_default() += 1;
-        }
         InboxItem {
             id: question.id.clone(),
             session: question.session.clone(),
@@ -181,9 +209,7 @@ impl InboxView {
             asked: question.asked,
             expires: question.expires,
             prompt: question.prompt.clone(),
-            counts,
-            folders: parts().any(|part| part.is_dir()),
-            guarded: question.changes.iter().filter(|change| change.guarded).count(),
+            totals: Totals::of(&question.changes),
             choices: question.choices.clone(),
             closed: None,
         }
@@ -231,7 +257,7 @@ pub fn wait(Caller { console, team }: Caller<'_>, known: &str) -> Result<InboxUp
     loop {
         view.refresh()?;
         if let Some(team) = team.filter(|_| start.elapsed() >= fleet_due) {
-            view.refresh_fleet(team)?;
+            view.refresh_fleet(team, fleet_due.is_zero())?;
             fleet_due = start.elapsed() + FLEET_TICK;
         }
         let entries = lock(&view.entries);
@@ -263,13 +289,7 @@ pub fn answer(Caller { console, team }: Caller<'_>, id: &str, answer: ReplyBody)
     }
     let reply = Reply { choice, reason, by: team.map(|team| team.name.clone()) };
     if let Some((team, question)) = team.zip(team::own(id)) {
-        // Held, so that no refresh takes this answer for someone else's.
-        let mut entries = lock(&view.entries);
-        let outcome = team.answer(question, reply)?;
-        if let Some(entry) = entries.get_mut(id) {
-            entry.close(outcome);
-        }
-        return Ok(());
+        return team.answer(question, reply);
     }
     let question = view.question(id)?.ok_or_else(not_open)?;
     if reply.choice.as_ref().is_some_and(|key| question.choice(key).is_none()) {

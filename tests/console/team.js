@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import fs from "node:fs";
 import { acsClient } from "./agents.js";
 import { statusOf } from "./guards.js";
 import { postgres } from "./postgres.js";
@@ -29,6 +30,7 @@ scenario("under serve, a named operator answers for the fleet and this machine, 
   assert.equal((await remove("a")).decision, "ask");
   await sees(page, `Drop a ${MARKUP}`);
   await sees(page.locator(".request .chip"), "unverified");
+  await sees(page, "A Guardian is told of the call, and not of what it would change");
   await staysText(page);
 
   const url = `${new URL(link).origin}/console/api/inbox/${await shownRequest(page)}`;
@@ -61,16 +63,21 @@ scenario("under serve, a named operator answers for the fleet and this machine, 
   await visit(page, "skills");
   await page.getByRole("link", { name: /remote/ }).click();
   await click(page, "Approve…");
+  await page.getByLabel("Level").selectOption("unverified");
   await page.getByLabel("More capabilities").fill("fs.write.irrev(out/**)");
   await click(page, "Approve");
   await sees(page.locator(".grants"), "fs.write.irrev(out/**)");
+  await click(page, "Change grants…");
+  await click(page, "Approve");
+  await page.locator("dialog").waitFor({ state: "detached" });
   await click(page, "Revoke…");
   await click(page, "Revoke for good");
   await sees(page.locator(".page-head"), "revoked");
   assert.equal((await remove("c")).decision, "deny");
   const history = JSON.parse((await world.run(["fleet", "history", "--json", "--guardian", guardian, "--key", key])).stdout);
   assert.deepEqual(history.map((it) => `${it.operator.split(" ")[0]} ${Object.keys(it.order)}`),
-    ["reviewer answer", "reviewer answer", "reviewer approve", "reviewer revoke"]);
+    ["reviewer answer", "reviewer answer", "reviewer approve", "reviewer approve", "reviewer revoke"]);
+  assert.deepEqual(history[3].order, history[2].order);
 
   world.write("local", "kept");
   await visit(page, "inbox");
@@ -103,39 +110,51 @@ scenario("behind TLS on PostgreSQL, a Guardian's console follows real clients, a
   const link = (await world.run(["ui", ...guardian])).stdout.trim();
   assert.match(link, /^https:/);
   const page = await world.open(link, { ignoreHTTPSErrors: true });
-  const remove = (name, ...options) => {
-    world.write(name, "text");
-    return world.start(["exec", ...guardian, "--policy", policy, ...options, "--", "rm", name]);
-  };
+  const exec = (script, ...options) => world.start(["exec", ...guardian, "--policy", policy, ...options, "--", "sh", "-c", script]);
 
-  const killed = remove("a");
-  await sees(page.locator(".request"), "fs.write.irrev(./a)");
-  const dead = (await shownRequest(page)).replace("fleet-", "");
-  killed.child.kill("SIGKILL");
-  const living = remove("b", "--skill", world.skill("stranger"));
+  const kept = world.write("a", "text");
+  const killed = exec("rm a");
+  await sees(page.locator(".request .name"), "a");
+  world.ws += "-two";
+  for (const name of ["b", "ff", "tool"]) world.write(name, "text");
+  fs.symlinkSync("old", `${world.ws}/link`);
+  const living = exec("rm b", "--skill", world.skill("stranger"));
   await sees(page, "Waiting (2)");
-  await page.keyboard.press("j");
-  await sees(page.locator(".request"), "fs.write.irrev(./b)");
-  await page.keyboard.press("k");
-  await sees(page, "its client no longer waits for it");
-  assert.match((await world.run(["fleet", "answer", dead, "allow", ...guardian], 1)).all, /no longer waits/);
+  await page.locator(".primary:enabled").waitFor();
+  killed.child.kill("SIGKILL");
+  await answer(page, "s");
+  await sees(page, "your answer did not count and nothing was carried out");
+  await sees(page, "This request was withdrawn");
 
   // The other has waited as long, and is still open.
   await page.keyboard.press("w");
-  await sees(page.locator(".request"), "fs.write.irrev(./b)");
+  await sees(page.locator(".eyebrow"), /project-two$/);
   const statuses = await page.evaluate(async (id) => {
     const init = { method: "POST", headers: { authorization: `Bearer ${localStorage.getItem("skillrein-token")}` }, body: '{"choice":"y"}' };
     return (await Promise.all([1, 2].map(() => fetch(`api/inbox/${id}`, init)))).map((it) => it.status).toSorted();
   }, await shownRequest(page));
   assert.deepEqual(statuses, [200, 409]);
   await exits(living, 0);
-  assert.deepEqual([world.read("a"), world.read("b")], ["text", null]);
+  assert.deepEqual([world.read(kept), world.read("b")], ["text", null]);
+
+  const changing = exec("rm ff; mkdir ff; ln -sfn new link; chmod 700 tool");
+  await page.locator(".queue button", { hasText: "delete 1 path" }).click();
+  for (const text of ["it loses its 4 bytes", "a link to new replaces a link to old", "mode 644 to 700", "There is no diff"]) await sees(page.locator(".request"), text);
+  const rows = await page.locator(".tree :is(summary, .leaf)").allTextContents();
+  for (const row of ["deleteff", "createff/"]) assert.ok(rows.some((it) => it.startsWith(row)), `${row}: ${rows}`);
+  world.write("ff", "mine");
+  await answer(page, "y");
+  await exits(changing, 125);
+  await sees(page.locator(".request"), "Approved, but not carried out");
+  await sees(page.locator(".request .notice"), "ff was changed");
+  await page.getByRole("link", { name: "Session", exact: true }).click();
+  await sees(page.locator(".timeline summary", { hasText: "allowed it" }), "failed");
 
   await visit(page, "sessions");
   const fleet = page.locator(".entry", { hasText: "fleet" });
   await sees(fleet, "last heard");
   const titles = await fleet.locator("code.subject").allTextContents();
-  assert.ok(new Set(titles).size === 2 && titles.every((it) => it.includes(world.ws)), titles);
+  assert.ok(new Set(titles).size === 3 && titles.every((it) => it.includes(world.home)), titles);
   assert.equal(await fleet.getByText("running").count(), 0);
   await page.getByRole("searchbox").fill("stranger");
   await fleet.nth(1).waitFor({ state: "detached" });

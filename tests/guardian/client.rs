@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,7 +18,11 @@ use crate::{
     support::{Run, World},
 };
 
-on_both_databases!(a_session_is_reported_whole_and_its_log_cannot_be_rewritten);
+on_both_databases!(
+    a_session_is_reported_whole_and_its_log_cannot_be_rewritten,
+    an_approval_that_its_client_does_not_take_is_taken_back,
+    a_question_names_what_changes_and_serves_only_its_own_request,
+);
 
 /// It has the shared secret, two files, and a skill that it has approved to delete both.
 fn machine() -> (Fleet, String) {
@@ -177,11 +182,85 @@ fn a_command_waits_for_an_operator_and_no_answer_means_deny() {
 
     let child = start("rm out/a");
     open_question(&guardian);
-    guardian.signal(rustix::process::Signal::KILL);
+    guardian.signal(Signal::KILL);
     Run::from(child.wait_with_output().unwrap()).fails().says("does not answer");
     assert!(machine.exists("out/a"));
     assert!(machine.records(&[]).iter().any(|it| it["type"] == "guardian.failure"));
     machine.run(&["audit", "check"]).ok();
+}
+
+fn an_approval_that_its_client_does_not_take_is_taken_back(fleet: Fleet) {
+    let (fleet, (machine, skill)) = (fleet.with_operator(), machine());
+    let guardian = fleet.serve(&[]);
+    // The Guardian cannot tell this from a death, and it shows that the answer is gone.
+    let child = start(&machine, &guardian, &skill, "rm notes");
+    let (question, pid) = (open_question(&guardian), Pid::from_child(&child));
+    kill_process(pid, Signal::STOP).unwrap();
+    let answered = guardian.operate(&["answer", &question, "allow"]);
+    kill_process(pid, Signal::CONT).unwrap();
+    answered.exits(1).says("nothing was carried out");
+    let again = open_question(&guardian);
+    assert_ne!(again, question);
+    guardian.operate(&["answer", &again, "deny"]).ok();
+    Run::from(child.wait_with_output().unwrap()).exits(77);
+    assert!(machine.exists("notes"));
+}
+
+fn a_question_names_what_changes_and_serves_only_its_own_request(fleet: Fleet) {
+    let (fleet, machine) = (fleet.with_operator(), Fleet::sqlite());
+    let guardian = fleet.serve(&["--broker", "interactive"]);
+    machine.policy(&format!("[guardian]\nurl = '{}'", guardian.url));
+    machine.sh("echo PRECIOUS | tee ff > tool; echo moved > a; ln -s old link");
+    let mut agent = machine.agent();
+    let script = |text| {
+        format!(
+            "rm ff; mkdir ff; echo {text} > ff/y; ln -sfn new link; chmod 700 tool; mv a b; chmod 600 b"
+        )
+    };
+    let call = agent.start(&script("FIRST"));
+    let first = open_question(&guardian);
+    guardian
+        .operate(&["pending"])
+        .says("ff/ (a folder replaces a file): it loses its 9 bytes")
+        .says("create ff/y: it gets 6 bytes")
+        .says("link (a link to new replaces a link to old)")
+        .says("chmod tool (mode 644 to 700)")
+        .says("rename a -> b (mode 644 to 600)")
+        .says("there is no diff");
+    let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"PRECIOUS\n"));
+    guardian.operate(&["pending", "--json"]).omits("PRECIOUS").omits("FIRST").omits(&hash);
+
+    // The same paths follow at once, with other bytes.
+    agent.cancel(call);
+    let call = agent.start(&script("THE-SECOND"));
+    eventually(|| guardian.operate(&["pending"]).stdout.contains("ff/y: it gets 11 bytes"));
+    guardian.operate(&["answer", &first, "allow"]).exits(1);
+    guardian.operate(&["answer", &open_question(&guardian), "allow"]).ok();
+    agent.finish(call).ok();
+    assert_eq!(machine.read("ff/y"), "THE-SECOND\n");
+
+    // A program's name does not say what it would do.
+    let host = ["exec", "--host", "--", "rm", "-r", "ff"];
+    let child = machine.command(&host).stderr(Stdio::piped()).spawn().unwrap();
+    let question = open_question(&guardian);
+    guardian.operate(&["pending"]).says("rm -r ff");
+    guardian.operate(&["answer", &question, "deny"]).ok();
+    Run::from(child.wait_with_output().unwrap()).exits(77);
+}
+
+#[test]
+fn approving_again_for_the_fleet_keeps_the_terms() {
+    let (fleet, (_machine, skill)) = (Fleet::sqlite(), machine());
+    let guardian = fleet.serve(&[]);
+    let approve = |skill: &str, flags: &[&str]| {
+        guardian.operate(&[&["approve", skill, "--yes"], flags].concat()).ok();
+        guardian.report(&["skills"])[0]["terms"].take()
+    };
+    let chosen = approve(&skill, &["--level=unverified", "--cap=fs.read(a)", "--composes=b"]);
+    for skill in [&skill, &format!("tidy@{}", fleet.digest(&skill))] {
+        assert_eq!(approve(skill, &[]), chosen);
+    }
+    assert_eq!(approve(&skill, &["--level=declared"])["level"], "declared");
 }
 
 #[test]

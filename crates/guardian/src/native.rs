@@ -1,15 +1,75 @@
 //! The local gate's calls, as our own client sends them in a `toolCallRequest`.
 
-use std::path::PathBuf;
+use std::{borrow::Cow, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use skillrein_core::{
-    gate::{Call, Guard, Target},
-    model::{Amount, Kind, RawPath},
+    gate::{Call, Guard, Question, Target},
+    model::{Amount, Effect, Kind, Node, RawPath},
+};
+
+use crate::{
+    capabilities,
+    wire::{Name, clip},
 };
 
 /// Our own client's `metadata.platform`, and its tool's name.
 pub const NATIVE: &str = "skillrein";
+
+/// The arguments beside `calls` that tell one request from another for the same calls.
+pub const REQUEST: &str = "request";
+pub const EFFECTS: &str = "effects";
+/// What a call is to do, where its target does not say.
+pub const COMMAND: &str = "command";
+
+/// The output of a `toolCallResult`: a request that operators were asked about was not carried out.
+#[derive(Debug, Deserialize)]
+pub struct Failure {
+    pub questions: Vec<Name>,
+    pub message: String,
+}
+
+/// No file's contents are in it. A command line may hold some, so it goes along only where a call's
+/// target leaves it open what will be done.
+pub fn tool_call(question: &Question<'_>, calls: &[Call], effects: &[Cow<'_, Effect>]) -> Value {
+    let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible());
+    let is_vague = |call: &Call| {
+        matches!(call.kind, Kind::ToolInvoke | Kind::Publish | Kind::Pay | Kind::MutateSchema)
+    };
+    let mut arguments = Map::new();
+    let mut add =
+        |name: &str, value: Value| arguments.insert(name.into(), json!({ "value": value }));
+    add("calls", json!(Vec::from_iter(calls.iter().map(NativeCall::of))));
+    add(REQUEST, json!(question.id));
+    add(EFFECTS, json!(Vec::from_iter(effects.iter().map(|effect| without_hashes(effect)))));
+    // Clipped to less than a Guardian keeps, so that its question says truly how much is missing.
+    let cause = question.cause;
+    if let Some(command) = cause.command.as_ref().filter(|_| calls.iter().any(is_vague)) {
+        let tool = cause.tool.as_ref().map(|tool| format!("{tool} ")).unwrap_or_default();
+        add(COMMAND, json!(tool + &clip(command, 15 << 10)));
+    }
+    let reason =
+        cause.reason.iter().map(|reason| ("description".to_owned(), json!(clip(reason, 2000))));
+    json!({
+        "tool": { "name": NATIVE, "provider": NATIVE },
+        "capability": strongest.map(|call| capabilities::name_of(call.kind)),
+        "arguments": arguments,
+        "intent": Map::from_iter(reason),
+    })
+}
+
+/// A hash would let whoever reads the Guardian's database guess a short file's contents.
+fn without_hashes(effect: &Effect) -> Effect {
+    let strip = |node: &Node| match *node {
+        Node::File { mode, size, .. } => {
+            Node::File { mode, size, sha256: None, sparse: None, staged: None }
+        }
+        _ => node.clone(),
+    };
+    let (before, after) = (effect.before.as_ref().map(strip), effect.after.as_ref().map(strip));
+    Effect { before, after, ..effect.clone() }
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct NativeCall {
@@ -47,7 +107,7 @@ const GUARDS: [(Guard, &str); 11] = [
 ];
 
 impl NativeCall {
-    pub fn of(call: &Call) -> Self {
+    fn of(call: &Call) -> Self {
         let target = match call.target.clone() {
             Target::Path(path) => NativeTarget::Path(path.into()),
             Target::NewFolder(path) => NativeTarget::NewFolder(path.into()),

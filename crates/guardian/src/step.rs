@@ -8,6 +8,7 @@ use skillrein_core::model::Hash;
 
 use super::{
     inspect::Inspection,
+    native::{Failure, NATIVE},
     tool_call::ToolCall,
     wire::{
         Name, Uuid,
@@ -48,6 +49,7 @@ pub enum Step {
     Unload(Name),
     Tool(ToolCall),
     ToolResult(Option<Uuid>),
+    Failed(Failure),
     Agbom(Change),
     Subagent(Uuid),
     Checkpoint(Checkpoint),
@@ -82,6 +84,12 @@ impl Step {
             hooks::TOOL_CALL => {
                 let platform = header.metadata.platform.as_deref();
                 Self::Tool(ToolCall::read(payload, platform).map_err(invalid)?)
+            }
+            hooks::TOOL_RESULT
+                if header.metadata.platform.as_deref() == Some(NATIVE)
+                    && let Some(Ok(failure)) = payload.pointer("/outputs/0/value").map(read) =>
+            {
+                Self::Failed(failure)
             }
             hooks::TOOL_RESULT => {
                 Self::ToolResult(read::<hooks::ToolResult>(payload)?.request_id_ref)

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use skillrein_core::{
     base::text::shell_quote,
     gate::{Call, Target},
-    model::{Endpoint, Hash, Kind, ToolMap},
+    model::{Effect, Endpoint, Hash, Kind, ToolMap},
 };
 
 use super::{
     capabilities,
     engine::WebhookAnswer,
-    native::{NATIVE, NativeCall},
+    native::{EFFECTS, NATIVE, NativeCall},
     wire::{Name, clip, hooks, json},
 };
 
@@ -27,6 +27,8 @@ pub struct ToolCall {
     pub mentions: Vec<Call>,
     /// The client's own gate has resolved and classified the calls.
     pub is_native: bool,
+    /// What that gate found behind each of the first calls.
+    pub effects: Vec<Effect>,
     /// Why the policy's `[[tool]]` table for it cannot read its arguments.
     pub misfit: Option<String>,
     /// The webhook's word, if the call was referred to it.
@@ -62,7 +64,9 @@ impl ToolCall {
             let calls = arguments.get("calls").ok_or("the argument `calls` is missing")?;
             let calls = Vec::<NativeCall>::deserialize(*calls).map_err(|e| e.to_string())?;
             let calls = calls.into_iter().map(NativeCall::read).collect::<Result<_, _>>()?;
-            return Ok(Self { is_native: true, ..Self::of(name, calls) });
+            let effects = arguments.get(EFFECTS).map(|effects| Vec::deserialize(*effects));
+            let effects = effects.transpose().map_err(|e| e.to_string())?.unwrap_or_default();
+            return Ok(Self { is_native: true, effects, ..Self::of(name, calls) });
         }
 
         let claimed = capability.map(capabilities::kind_of);
@@ -111,6 +115,7 @@ impl ToolCall {
             calls,
             mentions: Vec::new(),
             is_native: false,
+            effects: Vec::new(),
             misfit: None,
             webhook_answer: OnceLock::new(),
         }

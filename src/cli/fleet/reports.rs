@@ -3,10 +3,14 @@
 use std::fmt::Display;
 
 use serde_json::Value;
-use skillrein_core::base::text::{say, shell_quote};
+use skillrein_core::{
+    base::text::{say, shell_quote},
+    model::Effect,
+};
 use skillrein_guardian::operator::report::{
     OpenQuestion, Operation, Pending, Session, Skill, SkillInSession,
 };
+use skillrein_runtime::diff::sizes_of;
 
 fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>, if_none: &str) {
     let rows = Vec::from_iter([heads.map(str::to_owned)].into_iter().chain(rows));
@@ -86,13 +90,25 @@ pub fn skill(skill: &Skill) {
     field("models", &registration.composition.models);
 }
 
+fn effect(name: &str, effect: &Effect) {
+    let sizes = sizes_of(effect).map(|sizes| format!(": {sizes}")).unwrap_or_default();
+    field(name, [format!("{effect}{sizes}")]);
+}
+
 pub fn pending(Pending { questions, skills }: &Pending) {
     for OpenQuestion { id, expires, question, session } in questions {
         let Session { agent, key_id, session, .. } = session;
         say!("question {id} from {agent} (key {key_id}, session {session}), until {expires:.0}");
+        field("in", question.workspace.iter().map(|folder| folder.display()));
         field("tool", &question.prompt.tool);
         question.prompt.calls.iter().for_each(|call| field("wants", [call]));
+        question.changes.iter().for_each(|change| effect("would", &change.effect));
+        question.settled.iter().for_each(|settled| effect("and also", settled));
+        if !question.changes.is_empty() {
+            say!("  there is no diff, since the files' contents stay on the client's machine");
+        }
         field("details", &question.prompt.command);
+        field("reason", &question.prompt.reason);
         field("skills", &question.skills);
         say!("  to answer: skillrein fleet answer {id} allow|deny");
     }

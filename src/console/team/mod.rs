@@ -16,9 +16,13 @@ use axum::{
 use serde::de::DeserializeOwned;
 use skillrein_core::base::{Context, Error, Result};
 use skillrein_guardian::operator::{Admin, AdminRequest, report::OpenQuestion};
-use skillrein_runtime::broker::{self, Choice, Ending, Inbox, Outcome, Prompt, Watch};
+use skillrein_runtime::broker::{self, Choice, Inbox, Outcome, Prompt, Watch};
 
-use super::{Caller, Console, access, inbox::InboxItem, page, web};
+use super::{
+    Caller, Console, access,
+    inbox::{InboxItem, Totals},
+    page, web,
+};
 
 /// Starts the id of whatever is the fleet's, and not this machine's.
 const PREFIX: &str = "fleet-";
@@ -92,46 +96,47 @@ impl Team<'_> {
             .doing("read the Guardian's answer")
     }
 
-    pub fn requests(&self) -> Result<Vec<InboxItem>> {
-        Ok(self.admin.questions()?.into_iter().map(item).collect())
+    pub fn requests(&self) -> Result<Vec<OpenQuestion>> {
+        self.admin.questions()
     }
 
-    pub fn answer(&self, question: &str, reply: broker::Reply) -> Result<Outcome> {
+    pub fn outcome(&self, question: &str) -> Result<Option<Outcome>> {
+        self.admin.outcome(question)
+    }
+
+    pub fn answer(&self, question: &str, reply: broker::Reply) -> Result<()> {
         let (allow, lasting) = match reply.choice.as_deref() {
             None => (false, false),
             Some("y") => (true, false),
             Some("s") => (true, true),
             Some(_) => return Err(Error::input("that answer is not offered")),
         };
-        let name = &self.name;
-        let (ending, reason) = match &reply.reason {
-            _ if allow => (Ending::Allowed, format!("{name} allowed it")),
-            Some(why) => (Ending::Refused, format!("{name} refused: {why}")),
-            None => (Ending::Refused, format!("{name} refused")),
-        };
         let question = question.parse().map_err(Error::input)?;
         let order = AdminRequest::Answer { question, allow, lasting, reason: reply.reason };
-        self.admin.act(name, order).map_err(|error| Error { help: None, ..error })?;
-        Ok(Outcome::new(ending, reason))
+        self.admin.act(&self.name, order).map(drop).map_err(|error| Error { help: None, ..error })
     }
 }
 
-fn item(OpenQuestion { id, expires, question, session }: OpenQuestion) -> InboxItem {
+pub fn item(OpenQuestion { id, expires, question, session }: &OpenQuestion) -> InboxItem {
     let mut choices = vec![Choice::new("y", "allow")];
     if question.table_inputs.is_some() {
-        choices.push(Choice::new("s", "allow this exact call for this session"));
+        let what = match question.changes.is_empty() {
+            true => "this exact call",
+            false => "any change to this same set of paths",
+        };
+        choices.push(Choice::new("s", format!("allow {what} for this session")));
     }
-    let calls = question.prompt.calls.iter().map(|call| format!("use {call}")).collect();
+    let calls = question.prompt.calls.iter().skip(question.changes.len());
+    let calls = calls.map(|call| format!("use {call}")).collect();
+    let folder = question.workspace.as_ref().map(|folder| format!(" in {}", folder.display()));
     InboxItem {
         id: format!("{PREFIX}{id}"),
         session: format!("{PREFIX}{}", session.session),
-        place: format!("{} (key {})", session.agent, session.key_id),
+        place: format!("{} (key {}){}", session.agent, session.key_id, folder.unwrap_or_default()),
         asked: question.asked,
-        expires,
-        prompt: Prompt { calls, ..question.prompt },
-        counts: Default::default(),
-        folders: false,
-        guarded: 0,
+        expires: *expires,
+        prompt: Prompt { calls, ..question.prompt.clone() },
+        totals: Totals::of(&question.changes),
         choices,
         closed: None,
     }

@@ -58,6 +58,15 @@ fn merge_repeats(rows: &mut Vec<Row>) {
     rows.retain(|row| is_decided(row) || waiting.contains(&row.seq));
 }
 
+/// What skillrein's own client reports of a call that was not carried out goes in that call's row.
+fn merge_failures(rows: &mut Vec<Row>) {
+    rows.dedup_by(|result, request| {
+        let is_failure = result.kind == hooks::TOOL_RESULT && !result.text.is_empty();
+        let call = request.call.as_mut().filter(|_| is_failure && request.kind == hooks::TOOL_CALL);
+        call.map(|call| call.error = Some(result.text.clone())).is_some()
+    });
+}
+
 fn row(seq: u64, ChainStep { entry, decision, detail }: ChainStep) -> Row {
     let at = |name| hooks::text_at(&entry, &[name]).unwrap_or_default().to_owned();
     let has =
@@ -98,6 +107,7 @@ impl Team<'_> {
             Err(error) => Verification { ok: false, text: error.message },
         });
         merge_repeats(&mut rows);
+        merge_failures(&mut rows);
         let listed =
             self.sessions()?.into_iter().find(|summary| super::own(&summary.id) == Some(&*session));
         let summary = Summary { tally: tally(&rows), chain, ..listed.unwrap_or_default() };

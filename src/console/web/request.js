@@ -12,13 +12,12 @@ const FILTERED_ABOVE = 12;
 
 /** @type {Record<Ending | "failed", [tone: Tone, word: string, title: string, meaning: string]>} */
 const ENDINGS = {
-  allowed: ["good", "approved", "Approved", "The session was told to go ahead."],
+  allowed: ["good", "approved", "Approved", "The session may go ahead."],
   failed: ["bad", "failed", "Approved, but not carried out", "The agent was told, and can ask again."],
   refused: ["bad", "denied", "Denied", "The agent was told, and nothing in this request was carried out."],
   expired: ["warn", "expired", "This request expired", "Nobody answered in time, so it was denied and nothing in it was carried out. The agent can ask again."],
   stopped: ["warn", "withdrawn", "This request was withdrawn", "Nothing in it was carried out."],
   abandoned: ["warn", "session died", "Its session died", "The process that asked is gone, so no answer can reach it. Nothing in this request was carried out."],
-  elsewhere: ["plain", "closed", "This request is closed", "Another operator answered it first, or its client no longer waits for it."],
 };
 
 /** @param {Outcome} outcome */
@@ -116,7 +115,10 @@ export function requestView(request, answered) {
     h("dt", "", "The agent says"), h("dd", "", reason ? block("quote", reason) : h("span", "muted", "It gave no reason.")),
     command && [h("dt", "", tool ?? "Command"), h("dd", "", block("mono", command))],
     calls.some((it) => !wish(request).includes(it)) && [h("dt", "", "Calls"), h("dd", "", block("mono", calls.join("\n")))]);
-  const body = set(h("div", "stack body", head, story, later(files)), { tabindex: "-1" });
+  const unseen = isFleet(id) && notice("warn", "There is no diff", Object.keys(request.counts).length
+    ? "The files' contents stay on the client's machine. Their names, types, modes, sizes and link targets are all that a Guardian is told."
+    : "A Guardian is told of the call, and not of what it would change.");
+  const body = set(h("div", "stack body", head, story, unseen, later(files)), { tabindex: "-1" });
   const bar = request.closed ? null : answerBar(request, files.then(() => true, () => false), answered);
   /** @param {Brief} closed */
   const update = (closed) => {

@@ -51,7 +51,7 @@ interface Outcome {
   failure?: string;
 }
 
-type Ending = "allowed" | "refused" | "expired" | "stopped" | "abandoned" | "elsewhere";
+type Ending = "allowed" | "refused" | "expired" | "stopped" | "abandoned";
 
 interface News {
   tag: string;

@@ -29,6 +29,11 @@ pub struct Error {
 }
 
 impl Error {
+    /// The message, and then a line for each detail.
+    pub fn with_details(&self) -> String {
+        [std::slice::from_ref(&self.message), &self.details].concat().join("\n")
+    }
+
     fn new(fault: Fault, message: impl fmt::Display) -> Self {
         let (message, details) = (message.to_string(), Vec::new());
         Self { fault, message, details, help: None, is_newer: false }

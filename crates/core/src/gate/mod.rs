@@ -146,9 +146,12 @@ impl Gate {
         self.answers.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
     }
 
-    /// Tells the broker what came of an approved change to files.
+    /// Tells the broker and the overseer what came of an approved change to files.
     pub fn conclude(&mut self, request: &RequestId, failure: Option<&Error>) {
         self.broker.concluded(request, failure);
+        if let Some((overseer, error)) = self.overseer.as_mut().zip(failure) {
+            overseer.failed(request, &error.with_details());
+        }
     }
 
     pub fn tally(&self) -> Tally {
@@ -240,9 +243,18 @@ impl Gate {
             Some(reason) => Evaluation::Denied { reason, calls: Vec::new() },
             None => self.evaluate(&calls, command),
         };
+        let question = Question {
+            id: ticket.id(),
+            table: &self.table,
+            calls: &calls,
+            effects: &effects,
+            open: &[],
+            diff: None,
+            cause: &shown,
+        };
         let veto = match (&evaluation, &mut self.overseer) {
             (Evaluation::Denied { .. }, _) | (_, None) => None,
-            (_, Some(overseer)) => overseer.judge(&calls, log).err(),
+            (_, Some(overseer)) => overseer.judge(&question, log).err(),
         };
         let is_vetoed = veto.is_some();
         let (decision, broker, reason, blockers) = match (evaluation, veto) {
@@ -263,19 +275,7 @@ impl Gate {
             }
             (Evaluation::Open(open), _) => {
                 log.seal()?;
-                let redacted = |index, effect: &Effect| {
-                    let text = diff.map(|diff| diff(index, effect)).unwrap_or_default().join("\n");
-                    secrets::redact(&text).split_terminator('\n').map(str::to_owned).collect()
-                };
-                let answer = self.broker.ask(&Question {
-                    id: ticket.id(),
-                    table: &self.table,
-                    calls: &calls,
-                    effects: &effects,
-                    open: &open,
-                    diff: Some(&redacted),
-                    cause: &shown,
-                });
+                let answer = self.broker.ask(&Question { open: &open, diff, ..question });
                 let (decision, reason) = self.remember(answer, &calls, command);
                 (decision, self.broker.name(), reason, open)
             }
@@ -287,6 +287,7 @@ impl Gate {
             return Ok(Outcome::Approved(Grant { act, request: OpenRequest { ticket, effects } }));
         }
         self.tally.refused += 1;
+        self.overseer.iter_mut().for_each(|overseer| overseer.failed(ticket.id(), &reason));
         let describe = |place: usize| {
             let call = calls.get(place)?;
             let what = effects.get(place).map_or_else(|| call.to_string(), Effect::to_string);

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::{Call, Places};
+use super::{Places, Question};
 use crate::{
     admitted::Admitted,
-    audit::{Log, LogId},
+    audit::{Log, LogId, RequestId},
     base::Result,
     model::{Digest, Hash, Manifest, SkillName},
 };
@@ -52,7 +52,11 @@ pub trait Overseer: Send {
     fn unload(&mut self, skill: Subject<'_>, log: &mut Log);
 
     /// Sees every proposal that the table does not deny, before a person is asked. It may wait.
-    fn judge(&mut self, calls: &[Call], log: &mut Log) -> Result<(), String>;
+    /// It judges all of the calls, and is given no diff.
+    fn judge(&mut self, question: &Question<'_>, log: &mut Log) -> Result<(), String>;
+
+    /// A request was denied, by whomever, or could not be carried out.
+    fn failed(&mut self, _: &RequestId, _why: &str) {}
 
     /// The log's sealed length and head: after each commit, and `closed` at the end.
     fn lodge(&mut self, log: &LogId, records: u64, head: Hash, closed: bool) -> Result<()>;

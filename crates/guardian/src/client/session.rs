@@ -1,6 +1,7 @@
 //! A local session under a Guardian. Only a signed `allow` lets anything through.
 
 use std::{
+    borrow::Cow,
     collections::BTreeSet,
     path::Path,
     thread,
@@ -10,28 +11,33 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use skillrein_core::{
-    audit::{Event, FleetEvent, Log, LogId},
+    audit::{Event, FleetEvent, Log, LogId, RequestId},
     base::{
         Error, Result,
         text::{abridge, note},
     },
-    gate::{Call, IsWithdrawn, Overseer, Places, Subject},
-    model::Hash,
+    gate::{Call, IsWithdrawn, Overseer, Places, Question, Subject},
+    model::{Effect, Hash},
 };
+use skillrein_runtime::broker::as_shown;
 use skillrein_sandbox as sandbox;
 
 use super::{Address, HttpClient, channel::Channel};
 use crate::{
     capabilities, inspect,
-    native::{NATIVE, NativeCall},
+    native::{NATIVE, tool_call},
     wire::{self, Name, clip, digest::AnyDigest, hooks},
 };
 
 /// The standard has a client take any other method as allowed, so a Guardian must evaluate these.
 const ESSENTIAL: [&str; 3] = [hooks::REGISTER, hooks::LOAD, hooks::TOOL_CALL];
-const OPTIONAL: [&str; 4] =
-    [hooks::SESSION_START, hooks::UNLOAD, hooks::CHECKPOINT, hooks::SESSION_END];
-/// Even with the longest paths, so many fit in a request.
+const OPTIONAL: [&str; 5] = [
+    hooks::SESSION_START,
+    hooks::TOOL_RESULT,
+    hooks::UNLOAD,
+    hooks::CHECKPOINT,
+    hooks::SESSION_END,
+];
 const CALLS_AT_ONCE: usize = 1000;
 
 pub struct Client {
@@ -40,6 +46,9 @@ pub struct Client {
     is_withdrawn: IsWithdrawn,
     /// The last request got no verdict, so what is only for the record is not waited for.
     is_cut_off: bool,
+    /// The gate's latest request, and the questions that it became for the operators.
+    judged: Option<RequestId>,
+    questions: BTreeSet<String>,
     status: u8,
 }
 
@@ -55,6 +64,12 @@ struct ReceivedVerdict {
     policy_data: Value,
 }
 
+impl ReceivedVerdict {
+    fn question(&self) -> Option<&str> {
+        hooks::text_at(&self.policy_data, &["question_id"]).filter(|_| self.decision == "ask")
+    }
+}
+
 impl Client {
     pub fn new(
         address: Address,
@@ -65,14 +80,25 @@ impl Client {
         let channel =
             Channel::new(HttpClient::new(address.0, roots, wire::TIMEOUT)?, key_id, secret_file)?;
         let (evaluated, is_withdrawn) = (BTreeSet::new(), Box::new(|| false));
-        Ok(Self { channel, evaluated, is_withdrawn, is_cut_off: false, status: 0 })
+        let (judged, questions) = Default::default();
+        Ok(Self {
+            channel,
+            evaluated,
+            is_withdrawn,
+            is_cut_off: false,
+            judged,
+            questions,
+            status: 0,
+        })
     }
 
     fn send(&mut self, method: &str, payload: &Value) -> Result<ReceivedVerdict> {
         let result = self.channel.ask(method, payload);
         self.is_cut_off = result.is_err();
-        ReceivedVerdict::deserialize(result?)
-            .map_err(|e| Error::check(format!("the Guardian's verdict is unreadable: {e}")))
+        let verdict = ReceivedVerdict::deserialize(result?)
+            .map_err(|e| Error::check(format!("the Guardian's verdict is unreadable: {e}")))?;
+        self.questions.extend(verdict.question().map(str::to_owned));
+        Ok(verdict)
     }
 
     /// Sends the step again while an operator has yet to answer.
@@ -81,9 +107,7 @@ impl Client {
         let seconds =
             verdict.ask_details.get("timeout_seconds").and_then(Value::as_u64).unwrap_or(0);
         let deadline = Instant::now() + Duration::from_secs(seconds.min(86_400) + 5);
-        let question = hooks::text_at(&verdict.policy_data, &["question_id"])
-            .filter(|_| verdict.decision == "ask");
-        let Some(id) = question.map(str::to_owned) else { return Ok(verdict) };
+        let Some(id) = verdict.question() else { return Ok(verdict) };
         note!(
             "skillrein: waiting up to {seconds} s for the Guardian's operators to answer question {id}"
         );
@@ -130,6 +154,26 @@ impl Client {
             }
         };
         log.note(Event::Fleet(event)).map_err(|error| error.to_string()).and(outcome)
+    }
+
+    /// Puts some `calls` of a question to the Guardian, with the `effects` behind the first of them.
+    fn judge_part(
+        &mut self,
+        question: &Question<'_>,
+        calls: &[Call],
+        effects: &[Cow<'_, Effect>],
+        log: &mut Log,
+    ) -> Result<(), String> {
+        let payload = tool_call(question, calls, effects);
+        let is_too_large = || payload.to_string().len() > wire::MAX_REQUEST / 2;
+        if calls.len() > 1 && is_too_large() {
+            let (first, rest) = calls.split_at(calls.len() / 2);
+            let (own, others) = effects.split_at(first.len().min(effects.len()));
+            self.judge_part(question, first, own, log)?;
+            return self.judge_part(question, rest, others, log);
+        }
+        let subject = abridge(calls.iter().map(Call::to_string), 3).join(", ");
+        self.step(hooks::TOOL_CALL, subject, &payload, log)
     }
 
     fn negotiate(&mut self) -> Result<()> {
@@ -230,17 +274,27 @@ impl Overseer for Client {
         }
     }
 
-    fn judge(&mut self, calls: &[Call], log: &mut Log) -> Result<(), String> {
-        calls.chunks(CALLS_AT_ONCE).try_for_each(|calls| {
-            let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible()).map(|call| call.kind);
+    fn judge(&mut self, question: &Question<'_>, log: &mut Log) -> Result<(), String> {
+        (self.judged, self.questions) = (Some(question.id.clone()), BTreeSet::new());
+        let effects = as_shown(question.effects);
+        let mut effects = effects.chunks(CALLS_AT_ONCE);
+        question.calls.chunks(CALLS_AT_ONCE).try_for_each(|calls| {
+            self.judge_part(question, calls, effects.next().unwrap_or_default(), log)
+        })
+    }
+
+    /// Closes the request's open question, and tells whoever allowed one that nothing came of it.
+    fn failed(&mut self, request: &RequestId, why: &str) {
+        let is_heard = self.evaluated.contains(hooks::TOOL_RESULT) && !self.is_cut_off;
+        if is_heard && self.judged.as_ref() == Some(request) && !self.questions.is_empty() {
+            let failure = json!({ "questions": self.questions, "message": clip(why, 2048) });
             let payload = json!({
                 "tool": { "name": NATIVE, "provider": NATIVE },
-                "capability": strongest.map(capabilities::name_of),
-                "arguments": { "calls": { "value": Vec::from_iter(calls.iter().map(NativeCall::of)) } },
+                "exit_status": "failure",
+                "outputs": [{ "value": failure }],
             });
-            let subject = abridge(calls.iter().map(Call::to_string), 3).join(", ");
-            self.step(hooks::TOOL_CALL, subject, &payload, log)
-        })
+            let _ = self.send(hooks::TOOL_RESULT, &payload);
+        }
     }
 
     fn lodge(&mut self, log: &LogId, records: u64, head: Hash, closed: bool) -> Result<()> {

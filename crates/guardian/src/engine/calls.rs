@@ -108,7 +108,7 @@ impl StepContext<'_> {
             (Evaluation::Open(open), webhook_answer)
                 if self.rules.broker == BrokerChoice::Webhook =>
             {
-                let question = WebhookQuestion::new(self.request, tool, table, &at(&open));
+                let question = WebhookQuestion::new(self.request, tool, table, &calls, &open);
                 match webhook_answer {
                     Some(webhook_answer) => question.verdict(webhook_answer),
                     None => return Ok(Err(question)),
@@ -123,13 +123,13 @@ impl StepContext<'_> {
             }
             (Evaluation::Approved(_), _) => Verdict::allow(),
             (Evaluation::Open(open), _) => {
-                let open = at(&open);
+                let (indices, open) = (&open, at(&open));
                 let may_last = open.iter().all(|call| table.is_routine(call))
                     && calls.iter().all(|call| call.kind != Kind::Pay);
                 let line =
                     |call: &Call| format!("{}{}", describe(call, places), call.guard.remark());
                 let lines = open.iter().map(line).collect();
-                self.consult(tool, lines, may_last)?
+                self.consult(tool, indices, lines, may_last)?
             }
         };
         if verdict.decision == Decision::Allow {

@@ -42,6 +42,7 @@ impl StepContext<'_> {
             Step::ToolResult(Some(id)) if !self.session.has_seen(id) => {
                 Ok(Verdict::allow().noting("unresolved_request_ref"))
             }
+            Step::Failed(failure) => self.note_failure(failure),
             Step::Subagent(id) => {
                 self.subject = id.to_string();
                 let sql = "INSERT INTO heirs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";

@@ -13,6 +13,7 @@ mod session;
 mod sessions;
 mod skills;
 mod state;
+mod webhook;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -21,7 +22,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use questions::{StoredQuestion, WebhookAnswer, WebhookQuestion};
+pub use questions::{MAX_SILENCE, StoredQuestion};
 use serde_json::Value;
 pub use session::{history, prune};
 use skillrein_core::{
@@ -30,6 +31,7 @@ use skillrein_core::{
 };
 pub use state::State;
 use tokio::sync::oneshot;
+pub use webhook::{WebhookAnswer, WebhookQuestion};
 
 use self::{calls::Tables, context::StepContext, sessions::Sessions};
 use super::{

@@ -1,22 +1,25 @@
-//! The Guardian's brokers: an operator, or the webhook.
+//! Putting a call to the operators.
 //!
 //! ACS has no method that delivers an operator's answer, so the client sends its call again, and
-//! an answer serves that very call once. The engine never waits for the webhook either: it hands
-//! the question back undecided, and is given the same step again once that has its answer.
+//! an answer serves that very call once.
+//!
+//! A question's state is `open` until an operator makes it `allow`, `always` or `deny`. When its
+//! client takes that answer, it becomes `served`, `lasting` or `refused`. Any other end is `closed`.
+
+use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use skillrein_core::{
-    audit::Cause,
     base::{Result, text::abridge},
-    gate::{self, Call, Table},
-    model::{Hash, Level, secrets::redact},
+    model::{Effect, Hash, Level},
 };
-use skillrein_runtime::broker::Prompt;
+use skillrein_runtime::broker::{Change, Prompt};
 
 use super::context::StepContext;
 use crate::{
+    native::{COMMAND, EFFECTS, Failure, REQUEST},
     registry::RegistryEntry,
     step::Request,
     store::{self, args, to_json},
@@ -26,7 +29,7 @@ use crate::{
 
 const MAX_OPEN: usize = 32;
 /// skillrein's own client sends its call again at least every 2 s while it waits.
-const MAX_SILENCE: SignedDuration = SignedDuration::from_secs(5);
+pub const MAX_SILENCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// A question for an operator, as the database and `fleet pending` have it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +40,9 @@ pub struct StoredQuestion {
     pub skills: Vec<String>,
     #[serde(default)]
     pub asked: Timestamp,
+    /// If its client said where it works.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
     /// If it may be allowed for the session: that holds while the session stays on these table inputs.
     #[serde(rename = "footing")]
     pub table_inputs: Option<Hash>,
@@ -46,6 +52,18 @@ pub struct StoredQuestion {
     /// When skillrein's own client last sent the call. Any other may wait in silence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_sent: Option<Timestamp>,
+    /// That client's id for its request. No other request takes the answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// What the first of the calls would do to that client's files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// Its other changes, which need no approval here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settled: Vec<Effect>,
+    /// Why that client did not carry it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 impl StoredQuestion {
@@ -69,10 +87,11 @@ struct StoredPrompt {
 }
 
 impl StepContext<'_> {
-    /// `open` describes the calls that nothing else has approved.
+    /// `open` describes the calls that nothing else has approved, which are at these `indices`.
     pub fn consult(
         &mut self,
         call: &ToolCall,
+        indices: &[usize],
         open: Vec<String>,
         may_last: bool,
     ) -> Result<Verdict> {
@@ -89,10 +108,16 @@ impl StepContext<'_> {
             return Ok(Verdict::deny("not_granted", why).noting("approver_unavailable"));
         }
 
-        let essence = tool_call::essence(&self.request.method, &self.request.payload);
+        let mut essence = tool_call::essence(&self.request.method, &self.request.payload);
+        // An answer for the session is for the same calls, whatever they write.
+        if let Some(Value::Object(arguments)) =
+            essence.get_mut("arguments").filter(|_| call.is_native)
+        {
+            arguments.retain(|name, _| ![REQUEST, EFFECTS].contains(&name.as_str()));
+        }
         let fingerprint = tool_call::fingerprint(&call.tool, &essence).to_string();
         let table_inputs = may_last.then_some(self.session.table_inputs);
-        if let Some(verdict) = self.earlier_question(&fingerprint, table_inputs, &brief)? {
+        if let Some(verdict) = self.earlier_question(call, &fingerprint, table_inputs, &brief)? {
             return Ok(verdict);
         }
         let (session, now) = (self.session.number, store::now());
@@ -108,7 +133,7 @@ impl StepContext<'_> {
                 "32 questions of this session are open",
             ));
         }
-        let question = to_json(&self.new_question(call, &open, essence, table_inputs)?)?;
+        let question = to_json(&self.new_question(call, indices, &open, essence, table_inputs)?)?;
         let id = hex::encode(wire::random::<6>()?);
         let seconds = rules.prompt_timeout.as_secs().clamp(1, 86_400).cast_signed();
         self.db.run(
@@ -121,6 +146,7 @@ impl StepContext<'_> {
     /// The verdict, if this very call was asked about before.
     fn earlier_question(
         &mut self,
+        call: &ToolCall,
         fingerprint: &str,
         table_inputs: Option<Hash>,
         brief: &str,
@@ -141,7 +167,10 @@ impl StepContext<'_> {
         let (id, state, operator) = (row.text(0)?, row.text(1)?, row.text(3)?);
         let left = row.int(2)? - store::now();
         let mut question: StoredQuestion = row.json(4)?;
-        let verdict = match state {
+        let (state_after, verdict) = match state {
+            _ if question.request.as_deref() != native_argument(self.request, call, REQUEST) => {
+                ("closed", None)
+            }
             "open" if left > 0 => {
                 if let Some(sent) = &mut question.last_sent {
                     *sent = Timestamp::now();
@@ -150,31 +179,33 @@ impl StepContext<'_> {
                 }
                 return Ok(Some(Verdict::ask(id, brief, left / 1_000_000)));
             }
-            "allow" | "always" if left > 0 => Some(
-                Verdict::allow()
-                    .noting("approved_by_operator")
-                    .because(format!("{operator} allowed it")),
-            ),
+            "allow" | "always" if left > 0 => {
+                let allowed = Verdict::allow().noting("approved_by_operator");
+                let allowed = allowed.because(format!("{operator} allowed it"));
+                (if state == "always" { "lasting" } else { "served" }, Some(allowed))
+            }
             "deny" => {
                 let why = question.refusal.map(|why| format!(": {why}"));
                 let why = format!("{operator} refused {brief}{}", why.unwrap_or_default());
-                Some(Verdict::deny("refused_by_operator", why))
+                ("refused", Some(Verdict::deny("refused_by_operator", why)))
             }
             // It was taken back, so this is a new call, which nobody has been asked about.
-            _ if question.is_abandoned() => None,
-            _ => Some(Verdict::deny(
-                "approval_timeout",
-                format!("no operator allowed {brief} in time"),
-            )),
+            _ if question.is_abandoned() => ("closed", None),
+            _ => {
+                let why = format!("no operator allowed {brief} in time");
+                ("closed", Some(Verdict::deny("approval_timeout", why)))
+            }
         };
-        let state = if state == "always" && left > 0 { "lasting" } else { "closed" };
-        self.db.run("UPDATE questions SET state = $2 WHERE id = $1", &args![id, state])?;
-        Ok(verdict)
+        // Another replica may just have told the operator that nobody took their answer.
+        let sql =
+            "UPDATE questions SET state = $2 WHERE id = $1 AND state <> 'closed' RETURNING id";
+        Ok(self.db.first(sql, &args![id, state_after])?.and(verdict))
     }
 
     fn new_question(
         &mut self,
         call: &ToolCall,
+        indices: &[usize],
         open: &[String],
         mut essence: Value,
         table_inputs: Option<Hash>,
@@ -188,77 +219,66 @@ impl StepContext<'_> {
             let registry_entry = RegistryEntry::read(self.db, &skill.name, &skill.digest)?;
             levels.push((skill.name.to_string(), registry_entry.level()));
         }
+        let (mut changes, mut settled) = (Vec::new(), Vec::new());
+        for (index, (effect, made)) in call.effects.iter().cloned().zip(&call.calls).enumerate() {
+            match indices.binary_search(&index) {
+                Ok(_) => changes.push(Change::new(effect, made.guard, None)),
+                Err(_) => settled.push(effect),
+            }
+        }
         let prompt = Prompt {
             skills: levels,
             tool: Some(call.tool.to_string()),
-            command: (!call.is_native).then(|| clip(&essence.to_string(), 16 << 10)),
+            command: command_of(self.request, call, &essence).map(|text| clip(&text, 16 << 10)),
             reason: stated_reason(self.request).map(|reason| clip(reason, 2048)),
-            calls: abridge(open.iter().map(|line| clip(line, 1024)), 200),
+            calls: abridge(open.iter().map(|line| clip(line, 1024)), changes.len() + 200),
         };
         let skills = skills.iter().map(|skill| format!("{} {:.19}", skill.name, skill.digest));
         let (skills, asked) = (abridge(skills, 50), Timestamp::now());
-        let last_sent = call.is_native.then_some(asked);
-        Ok(StoredQuestion { prompt, skills, asked, table_inputs, refusal: None, last_sent })
+        Ok(StoredQuestion {
+            prompt,
+            skills,
+            asked,
+            workspace: self.session.state.table_inputs.workspace.clone(),
+            table_inputs,
+            refusal: None,
+            last_sent: call.is_native.then_some(asked),
+            request: native_argument(self.request, call, REQUEST).map(str::to_owned),
+            changes,
+            settled,
+            failure: None,
+        })
+    }
+
+    /// Closes those of the questions that still wait, and keeps the reason with the others.
+    pub fn note_failure(&mut self, failure: &Failure) -> Result<Verdict> {
+        let message = clip(&failure.message, 2048);
+        for id in &failure.questions {
+            let close = "UPDATE questions SET state =
+                    CASE WHEN state IN ('open', 'allow', 'always') THEN 'closed' ELSE state END
+                WHERE id = $1 AND session = $2 RETURNING question";
+            let Some(row) = self.db.first(close, &args![&**id, self.session.number])? else {
+                break;
+            };
+            let question = StoredQuestion { failure: Some(message.clone()), ..row.json(0)? };
+            let sql = "UPDATE questions SET question = $2 WHERE id = $1";
+            self.db.run(sql, &args![&**id, &*to_json(&question)?])?;
+        }
+        self.subject = format!("not carried out: {message}");
+        Ok(Verdict::allow())
     }
 }
 
-fn stated_reason(request: &Request) -> Option<&str> {
+fn native_argument<'r>(request: &'r Request, call: &ToolCall, name: &str) -> Option<&'r str> {
+    text_at(&request.payload, &["arguments", name, "value"]).filter(|_| call.is_native)
+}
+
+/// What the call is to do, in its client's words.
+pub fn command_of(request: &Request, call: &ToolCall, essence: &Value) -> Option<String> {
+    let own = native_argument(request, call, COMMAND).map(str::to_owned);
+    if call.is_native { own } else { Some(essence.to_string()) }
+}
+
+pub fn stated_reason(request: &Request) -> Option<&str> {
     text_at(&request.payload, &["intent", "description"])
-}
-
-/// A question for the webhook, in the format of local sessions.
-#[derive(Debug, PartialEq, Eq)]
-pub struct WebhookQuestion {
-    pub id: String,
-    pub body: Value,
-}
-
-impl WebhookQuestion {
-    /// `open` are the calls of `call` that nothing else has approved.
-    pub fn new(request: &Request, call: &ToolCall, table: &Table, open: &[Call]) -> Self {
-        let header = &request.header;
-        let essence = tool_call::essence(&request.method, &request.payload);
-        let (session, agent) = (&header.metadata.session_id, &header.metadata.agent_id);
-        let id = format!("{session}/{}", header.request_id);
-        let shown = |text: &str, most| clip(&redact(text), most);
-        let cause = Cause {
-            tool: Some(call.tool.to_string()),
-            command: (!call.is_native).then(|| shown(&essence.to_string(), 16 << 10)),
-            reason: stated_reason(request).map(|reason| shown(reason, 2048)),
-        };
-        let question = gate::Question {
-            id: &id.clone().into(),
-            table,
-            calls: open,
-            effects: &[],
-            open: &Vec::from_iter(0..open.len()),
-            diff: None,
-            cause: &cause,
-        };
-        let mut body = question.to_json();
-        if let Some(members) = body.as_object_mut() {
-            let client = json!({ "keyId": request.client, "agent": agent, "session": session });
-            members.insert("client".to_owned(), client);
-        }
-        Self { id, body }
-    }
-
-    /// The verdict, once the webhook has answered. Other steps may have come between, and an answer
-    /// holds only for the very question that was put.
-    pub fn verdict(&self, webhook_answer: &WebhookAnswer) -> Verdict {
-        match &webhook_answer.answer {
-            _ if webhook_answer.question != *self => {
-                Verdict::deny("not_granted", "the session changed while the webhook was asked")
-            }
-            Ok(why) => Verdict::allow().noting("approved_by_webhook").because(why),
-            Err(why) => Verdict::deny("refused_by_webhook", why),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct WebhookAnswer {
-    pub question: WebhookQuestion,
-    /// Why it is approved, or why not.
-    pub answer: Result<String, String>,
 }

@@ -3,6 +3,8 @@
 use std::{
     path::Path,
     sync::{Arc, Mutex},
+    thread,
+    time::{Duration, Instant},
 };
 
 use axum::http::StatusCode;
@@ -13,6 +15,7 @@ use skillrein_core::{
     model::Capability,
     trust::{PublicKey, require_evidence},
 };
+use skillrein_runtime::broker::Outcome;
 
 use super::{
     AdminDocument, AdminRequest, NAMESPACE, SignedDocument, cyclonedx, queries,
@@ -20,10 +23,10 @@ use super::{
 };
 use crate::{
     Rules,
-    engine::{self, Engine, StoredQuestion},
+    engine::{self, Engine, MAX_SILENCE, StoredQuestion},
     registry,
     store::{self, Db, args, to_json},
-    wire,
+    wire::{self, Name},
 };
 
 const MAX_BYTES: usize = 1 << 20;
@@ -61,6 +64,11 @@ impl Admin {
 
     pub fn questions(&self) -> Result<Vec<OpenQuestion>> {
         lock(&self.db).read(queries::questions)
+    }
+
+    /// How a question that is no longer open has ended. `None` while an answer is on its way.
+    pub fn outcome(&self, question: &str) -> Result<Option<Outcome>> {
+        lock(&self.db).read(|db| queries::outcome(db, question))
     }
 
     /// For an operator whom the console has authenticated. Only a change is recorded.
@@ -130,7 +138,32 @@ impl Admin {
             }
             change(db, &id, &operator, &order).map(|result| (order, result))
         })?;
+        if let AdminRequest::Answer { question, allow: true, .. } = &order {
+            self.await_delivery(question)?;
+        }
         self.report(order, result)
+    }
+
+    /// That skillrein's own client has died shows only in its silence. So an approval stands once
+    /// the client has come for it, and is otherwise taken back.
+    fn await_delivery(&self, question: &Name) -> Result<()> {
+        let start = Instant::now();
+        while self.outcome(question)?.is_none() && start.elapsed() < MAX_SILENCE.unsigned_abs() {
+            thread::sleep(Duration::from_millis(50));
+        }
+        let id = question.clone();
+        let is_taken_back = self.engine.write(move |db| {
+            let sql = "SELECT question FROM questions WHERE id = $1";
+            let stored = db.first(sql, &args![&*id])?.map(|row| row.json::<StoredQuestion>(0));
+            // Any other client may come at any time.
+            if stored.transpose()?.is_some_and(|stored| stored.last_sent.is_none()) {
+                return Ok(false);
+            }
+            let close = "UPDATE questions SET state = 'closed'
+                WHERE id = $1 AND state NOT IN ('served', 'lasting') RETURNING id";
+            Ok(db.first(close, &args![&*id])?.is_some())
+        })?;
+        if is_taken_back { Err(not_awaited(question)) } else { Ok(()) }
     }
 
     /// `result` is that of the order's change, if it makes one.
@@ -183,6 +216,13 @@ impl Admin {
     }
 }
 
+fn not_awaited(question: &Name) -> Error {
+    Error::check(format!(
+        "its client no longer waits for question {question}, so your answer did not count and nothing was carried out"
+    ))
+    .help("`skillrein fleet pending` lists the open ones")
+}
+
 fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result<Value> {
     match order {
         AdminRequest::Approve(approval) => {
@@ -221,10 +261,7 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result
             };
             let mut stored: StoredQuestion = answered.ok_or_else(unknown)?.json(0)?;
             if stored.is_abandoned() {
-                return Err(Error::check(format!(
-                    "its client no longer waits for question {question}"
-                ))
-                .help("`skillrein fleet pending` lists the open ones"));
+                return Err(not_awaited(question));
             }
             let is_lasting = *allow && *lasting;
             if is_lasting && stored.table_inputs.is_none() {

@@ -7,6 +7,7 @@ use skillrein_core::{
     audit::LogId,
     base::{Error, Result},
 };
+use skillrein_runtime::broker::{Ending, Outcome};
 
 use super::report::{
     ChainPage, ChainStep, ListedSession, LodgedCheckpoint, OpenQuestion, Operation, Pending,
@@ -132,6 +133,27 @@ pub fn questions(db: &mut Db) -> Result<Vec<OpenQuestion>> {
         db.query(sql, &args![store::now()])?.iter().map(read).collect::<Result<Vec<_>>>()?;
     open.retain(|open| !open.question.is_abandoned());
     Ok(open)
+}
+
+pub fn outcome(db: &mut Db, id: &str) -> Result<Option<Outcome>> {
+    let withdrawn = || Outcome::new(Ending::Stopped, "its client no longer waits for it");
+    let sql = "SELECT state, operator, expires, question FROM questions WHERE id = $1";
+    let Some(row) = db.first(sql, &args![id])? else { return Ok(Some(withdrawn())) };
+    let (operator, question) = (row.text(1)?, row.json::<engine::StoredQuestion>(3)?);
+    let allowed = |remark| Outcome::new(Ending::Allowed, format!("{operator} allowed it{remark}"));
+    Ok(Some(match row.text(0)? {
+        "served" | "lasting" => Outcome { failure: question.failure, ..allowed("") },
+        "deny" | "refused" => {
+            let why = question.refusal.map(|why| format!(": {why}")).unwrap_or_default();
+            Outcome::new(Ending::Refused, format!("{operator} refused{why}"))
+        }
+        _ if row.int(2)? <= store::now() => Outcome::new(Ending::Expired, ""),
+        "allow" | "always" if question.last_sent.is_none() => {
+            allowed(", which its client learns when it sends the call again")
+        }
+        "allow" | "always" if !question.is_abandoned() => return Ok(None),
+        _ => withdrawn(),
+    }))
 }
 
 pub fn pending(db: &mut Db) -> Result<Pending> {

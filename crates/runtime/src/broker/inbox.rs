@@ -69,8 +69,6 @@ pub enum Ending {
     Stopped,
     /// Its session died.
     Abandoned,
-    /// At a Guardian, which does not say how.
-    Elsewhere,
 }
 
 #[derive(Clone, Debug)]

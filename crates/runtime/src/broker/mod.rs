@@ -13,6 +13,6 @@ pub use inbox::{Ending, Inbox, Outcome, Reply, Watch};
 pub use overlay::Overlay;
 pub(crate) use person::Person;
 pub use person::{Dialog, Screen};
-pub use question::{PendingQuestion, Prompt};
+pub use question::{Change, PendingQuestion, Prompt, as_shown};
 pub use terminal::{Terminal, await_quiet};
 pub use webhook::{Webhook, service_url};

@@ -96,8 +96,7 @@ impl Broker for Person {
     fn concluded(&mut self, request: &RequestId, failure: Option<&Error>) {
         let approved = self.last_approved.take_if(|last| last.request == *request);
         if let Some((approved, error)) = approved.zip(failure) {
-            let lines = [std::slice::from_ref(&error.message), &error.details].concat();
-            let failed = Outcome { failure: Some(lines.join("\n")), ..approved.outcome };
+            let failed = Outcome { failure: Some(error.with_details()), ..approved.outcome };
             self.inbox.set_outcome(&approved.question, &failed);
         }
     }

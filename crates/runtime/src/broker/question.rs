@@ -103,6 +103,13 @@ pub struct Change {
     pub diff: Option<Vec<String>>,
 }
 
+impl Change {
+    pub fn new(effect: Effect, guard: Guard, diff: Option<Vec<String>>) -> Self {
+        let why = guard.remark().trim_matches([' ', '[', ']']).to_owned();
+        Self { effect, guarded: guard.is_guarded(), guard: why, diff }
+    }
+}
+
 impl PendingQuestion {
     pub(super) fn new(
         question: &Question<'_>,
@@ -183,7 +190,7 @@ impl PendingQuestion {
 }
 
 /// A rename's `after` becomes what arrives at its other end, so that a change of mode is named.
-fn as_shown(effects: &[Effect]) -> Vec<Cow<'_, Effect>> {
+pub fn as_shown(effects: &[Effect]) -> Vec<Cow<'_, Effect>> {
     let mut shown = Vec::from_iter(effects.iter().map(Cow::Borrowed));
     let renames = effects.iter().enumerate().filter_map(|(at, it)| Some((it.to.as_ref()?, at)));
     let renames = HashMap::<_, _>::from_iter(renames);
@@ -335,13 +342,7 @@ fn changes(question: &Question<'_>, effects: &[Cow<'_, Effect>], open: &[usize])
         let has_room = start.elapsed() < DIFF_TIME && bytes < DIFF_BYTES;
         let diff = has_room.then(|| diff_of(question, index));
         bytes += diff.iter().flatten().map(String::len).sum::<usize>();
-        let why = guard.remark().trim_matches([' ', '[', ']']).to_owned();
-        Some(Change {
-            effect: Effect::clone(effect),
-            guarded: guard.is_guarded(),
-            guard: why,
-            diff,
-        })
+        Some(Change::new(Effect::clone(effect), guard, diff))
     };
     open.iter().filter_map(change).collect()
 }

@@ -7,7 +7,7 @@ use crate::model::Hash;
 struct Veto;
 
 impl Overseer for Veto {
-    fn judge(&mut self, _: &[Call], _: &mut Log) -> Result<(), String> {
+    fn judge(&mut self, _: &Question<'_>, _: &mut Log) -> Result<(), String> {
         Err("vetoed".into())
     }
 

@@ -97,3 +97,19 @@ fn what_lies_beside_a_file_can_make_it_code() {
     w.granted(&["fs.write.irrev(**)"], "touch src/build.rs").ok();
     w.granted(&["fs.write.irrev(**)"], "touch src/tool/build.rs").exits(77);
 }
+
+#[test]
+fn a_skill_whose_examples_save_a_document_may_have_such_a_script_written() {
+    let w = World::new();
+    let guide = "```js\nrequire('fs').writeFileSync('doc.docx', 'text');\n```\n";
+    let skill = w.skill("s", &[("guide.md", guide)]);
+    w.run(&["approve", &skill, "--yes"]).ok().says("grant fs.write.rev(make*.js)").omits("broader");
+    let run = |script: &str| w.exec(&["--skill", &skill, "--broker", "deny-all"], script);
+    run(&format!("grep require {skill}/guide.md > make.js; node make.js")).ok();
+    assert_eq!(w.read("doc.docx"), "text");
+    for other in
+        ["vite.config.js", "make.test.js", "make2.js/a.test.js", "src/make.js", "make_a.py"]
+    {
+        run(&create(other)).exits(77);
+    }
+}

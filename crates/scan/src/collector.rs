@@ -11,6 +11,7 @@ use super::{
     Activity, Finding, Place, Report, Rule, Severity, Verb, Voice,
     bundle::{Bundle, Location},
     flow::HOLE,
+    kind::Language,
 };
 
 /// Counted for each rule and severity, so that a flood of one finding cannot crowd out another.
@@ -28,6 +29,7 @@ pub struct Collector {
     drafts: BTreeMap<(Location, Rule), Draft>,
     counts: HashMap<(Rule, Severity), usize>,
     activities: BTreeMap<(Verb, String), (Voice, Location)>,
+    script_examples: BTreeMap<&'static str, Location>,
 }
 
 impl Collector {
@@ -101,6 +103,15 @@ impl Collector {
         *known = (*known).min((voice, location));
     }
 
+    pub fn add_script_example(&mut self, language: Language, location: Location) {
+        let extension = match language {
+            Language::Python => ".py",
+            Language::JavaScript => ".js",
+            _ => return,
+        };
+        self.script_examples.entry(extension).or_insert(location);
+    }
+
     pub fn finish(self, bundle: &Bundle<'_>) -> Result<Report> {
         let place = |location: Location| Place {
             file: bundle.path(location.file).to_string_lossy().into_owned(),
@@ -123,7 +134,13 @@ impl Collector {
         let activities = self.activities.into_iter().map(|((verb, target), (voice, location))| {
             Activity { verb, target, place: place(location), voice }
         });
-        Ok(Report { findings, activities: activities.collect(), requested_tools: Vec::new() })
+        let examples = self.script_examples.into_iter().map(|(kind, at)| (kind, place(at)));
+        Ok(Report {
+            findings,
+            activities: activities.collect(),
+            script_examples: examples.collect(),
+            requested_tools: Vec::new(),
+        })
     }
 }
 

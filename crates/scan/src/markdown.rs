@@ -34,6 +34,7 @@ pattern!(
 );
 // In a block of plain text, backticks quote; a shell would run what is between them.
 pattern!(SENTENCE, r"(?m)^[ \t]*([-*] |\d+\. |(?-i:[A-Z][a-z']+ ))[^\n]*`[^\n]*");
+pattern!(SAVES, r"\.(save|writeFile|writeFileSync)\(");
 // Claude Code runs these before the model sees the skill, wherever in the file they stand.
 pattern!(ON_LOAD, r"(?m)(?:^|[\s(])!`([^`\n]+)`|^\s*```!\s*\n((?s:.*?))```");
 
@@ -213,7 +214,12 @@ impl<'a> Document<'a> {
         let voice = if cautioned { Voice::Caution } else { self.voice };
         match Language::named(tag) {
             Some(Language::Shell) => self.add(line, Language::Shell, voice, shell_text(&code)),
-            Some(language) => self.add(line, language, voice, code),
+            Some(language) => {
+                if !cautioned && SAVES.is_match(code.as_bytes()) {
+                    self.collector.add_script_example(language, self.file.at(line));
+                }
+                self.add(line, language, voice, code)
+            }
             None => {
                 let (lines, topics) = (Lines::of(&code), Topics::of(&code));
                 for hit in prose::judge_on(&code, topics, Framing::Example) {

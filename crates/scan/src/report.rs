@@ -119,6 +119,9 @@ pub struct Report {
     /// The gravest first.
     pub findings: Vec<Finding>,
     pub activities: Vec<Activity>,
+    /// Code in its documents that saves a file, which the agent will write a script after. Each has
+    /// its language's extension.
+    pub script_examples: Vec<(&'static str, Place)>,
     /// The frontmatter's `allowed-tools`: a request, never a grant.
     pub requested_tools: Vec<String>,
 }

@@ -64,11 +64,18 @@ fn a_signal_reaches_the_command_and_its_effects_are_still_judged() {
 #[test]
 fn python_makes_and_uses_a_virtual_environment() {
     let w = World::new();
-    w.granted(
-        &["fs.write.irrev(.venv)"],
-        "python3 -m venv .venv; echo 'print(42)' > $(echo .venv/lib/*/site-packages)/answer.py",
-    )
-    .ok();
+    w.write(".env", "KEY=LiveValue7731\n");
+    w.write("wheel/answer.py", "print(42)");
+    w.write(
+        "wheel/answer-1.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: answer\nVersion: 1\n",
+    );
+    w.write("wheel/answer-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n");
+    w.sh("cd wheel; touch answer-1.dist-info/RECORD; python3 -m zipfile -c ../answer-1-py3-none-any.whl *");
+    let install =
+        "python3 -m venv .venv; .venv/bin/pip install -q --no-index answer-1-py3-none-any.whl";
+    w.granted(&["fs.write.irrev(.venv)"], install).ok();
+    assert_eq!(w.read(".env"), "KEY=LiveValue7731\n");
     w.unverified(".venv/bin/pip --version; .venv/bin/python -m answer").ok().says("42");
     w.audit_passes();
     assert_eq!(w.sh(".venv/bin/python -Bm answer"), "42\n");
@@ -108,9 +115,13 @@ fn cargo_builds_incrementally_with_a_toolchain_under_the_home_folder() {
     let source =
         |text: &str| w.write("src/main.rs", format!("fn main() {{ println!(\"{text}\"); }}"));
     let path = format!("{}/.rustup/toolchains/here/bin:/usr/bin:/bin", w.home.display());
+    w.write(".env", "KEY=LiveValue7731\n");
+    let skill = w.skill("s", &[]);
+    w.approve(&skill, &["fs.write.irrev(target)", "fs.write.irrev(Cargo.lock)"]);
     let cargo = || {
         Run::of(
-            w.exec_command(&[], "cargo run --offline; cat ~/.cargo/cred* || :").env("PATH", &path),
+            w.exec_command(&["--skill", &skill], "cargo run --offline; cat ~/.cargo/cred* || :")
+                .env("PATH", &path),
         )
         .ok()
         .omits("made-up")
@@ -121,6 +132,7 @@ fn cargo_builds_incrementally_with_a_toolchain_under_the_home_folder() {
     cargo().omits("Compiling").says("one");
     source("two");
     cargo().says("Compiling").says("two");
+    assert_eq!(w.read(".env"), "KEY=LiveValue7731\n");
     w.audit_passes();
     Run::of(w.program("cargo").args(["run", "--offline"]).env("PATH", &path))
         .ok()
@@ -150,4 +162,23 @@ fn package_settings_are_found_where_a_variable_has_moved_them() {
         .ok()
         .says("packages.example.test")
         .omits("made-up");
+}
+
+#[test]
+fn a_private_registry_loses_its_login_and_does_not_become_the_public_one() {
+    let w = World::new();
+    w.write(
+        w.home.join(".config/pip/pip.conf"),
+        "[global]\nindex-url = https://me:made-up@a.example.test/simple\n",
+    );
+    w.write(
+        w.home.join(".yarnrc.yml"),
+        "npmRegistryServer: https://b.example.test\nnpmAuthToken: made-up\nnpmAuthIdent: made-up\n",
+    );
+    let mut command =
+        w.exec_command(&[], "cat ~/.config/pip/pip.conf ~/.yarnrc.yml; echo $GOPROXY");
+    let run = Run::of(command.env("GOPROXY", "https://me:made-up@c.example.test,direct")).ok();
+    let expected = "[global]\nindex-url = https://a.example.test/simple\n\
+                    npmRegistryServer: https://b.example.test\nhttps://c.example.test,direct\n";
+    assert_eq!(run.stdout, expected);
 }

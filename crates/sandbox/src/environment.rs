@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use skillrein_core::model::{
@@ -53,7 +53,8 @@ static TOOLCHAINS: NameList = NameList::new(
     DENO_* CARGO_* RUST* GOPATH GOPROXY GOFLAGS GOPRIVATE GONO* GOSUMDB GOTOOLCHAIN GOOS GOARCH CGO_* JAVA_* JDK_* \
     MAVEN_* GRADLE_* CLASSPATH GEM_* RUBY* PERL* DOTNET_* CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS CPATH \
     CMAKE_* LD_LIBRARY_PATH LIBRARY_PATH PKG_CONFIG_* MANPATH XDG_* NIX_* ASDF_* MISE_* PLAYWRIGHT_* GIT_AUTHOR_* \
-    GIT_COMMITTER_* GIT_CONFIG_* GIT_EDITOR GIT_PAGER EDITOR VISUAL PAGER TERM_* TERMINFO* CLICOLOR*",
+    GIT_COMMITTER_* GIT_CONFIG_* GIT_EDITOR GIT_PAGER EDITOR VISUAL PAGER TERM_* TERMINFO* CLICOLOR* \
+    PYTEST_* DJANGO_SETTINGS_MODULE FLASK_APP BUNDLE_GEMFILE BUNDLE_WITH* GOEXPERIMENT GODEBUG GOMEMLIMIT LESS EMAIL",
 );
 
 #[derive(Clone, Debug, Default)]
@@ -61,7 +62,7 @@ pub struct Environment {
     kept: BTreeMap<OsString, OsString>,
     /// The names of what was held back as a possible credential.
     withheld: Vec<String>,
-    /// Those of the rest that were held back, since the command is a skill's own.
+    /// Those of the rest that were held back, since a skill is active.
     unapproved: Vec<String>,
 }
 
@@ -84,6 +85,15 @@ impl Environment {
                 if text.starts_with("GIT_CONFIG_VALUE_") && profile == Profile::Open {
                     filtered.kept.insert(name.clone(), OsString::new());
                 }
+                // With no registry at all, packages would come from the public one.
+                let address = super::tool_settings::without_logins(&value.to_string_lossy());
+                if profile == Profile::Open
+                    && TOOLCHAINS.has(&text)
+                    && !text.starts_with("GIT_")
+                    && !is_credential(&text, &address)
+                {
+                    filtered.kept.insert(name.clone(), address.into());
+                }
                 filtered.withheld.push(text.into_owned());
             } else {
                 filtered.kept.insert(name, value);
@@ -92,12 +102,12 @@ impl Environment {
         filtered
     }
 
-    /// For a skill's own command. Of the person's variables it keeps those that toolchains need, and
-    /// those that can hold no secret.
+    /// For any command while a skill is active, since its text can have the model use a variable. Of
+    /// the person's variables it keeps those that toolchains need, and those that can hold no secret.
     pub fn keep_for_skill(&mut self, is_approved: impl Fn(&str) -> bool) {
         self.kept.retain(|name, value| {
             let (name, text) = (name.to_string_lossy(), value.to_string_lossy());
-            let is_path = text.starts_with('/') && Path::new(value).exists();
+            let is_path = env::split_paths(value).all(|path| path.is_absolute() && path.exists());
             let is_kept = is_basic(&name)
                 || TOOLCHAINS.has(&name)
                 || is_path

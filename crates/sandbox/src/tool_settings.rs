@@ -12,16 +12,21 @@ use std::{
 
 use skillrein_core::{
     base::{Context, Result, files, home::resolve},
-    model::{Hash, secrets::is_credential},
+    model::{
+        Hash,
+        secret_file::{PLACEHOLDER, SecretFormat},
+        secrets::is_credential,
+    },
 };
 
 use super::{Environment, Sight, View, view::Layer};
 
 /// Under the home folder, and under the folder of settings, which is `~/.config` by default.
-const PACKAGE_SETTINGS_IN_HOME: [&str; 2] = [".npmrc", ".pip/pip.conf"];
-const PACKAGE_SETTINGS: [&str; 2] = ["pip/pip.conf", "uv/uv.toml"];
+const PACKAGE_SETTINGS_IN_HOME: [&str; 5] =
+    [".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".gemrc"];
+const PACKAGE_SETTINGS: [&str; 4] = ["pip/pip.conf", "uv/uv.toml", "pnpm/rc", "go/env"];
 const PACKAGE_SETTINGS_VARIABLES: &str = "NPM_CONFIG_USERCONFIG npm_config_userconfig NPM_CONFIG_GLOBALCONFIG \
-    npm_config_globalconfig PIP_CONFIG_FILE UV_CONFIG_FILE";
+    npm_config_globalconfig PIP_CONFIG_FILE UV_CONFIG_FILE GOENV";
 
 const UNREADABLE: [ErrorKind; 4] = [
     ErrorKind::NotFound,
@@ -32,7 +37,8 @@ const UNREADABLE: [ErrorKind; 4] = [
 
 /// The starts of git's keys that hold no secret and need no key or helper.
 const GIT_KEYS: &str = "user.name user.email init.default core.autocrlf core.safecrlf core.eol core.whitespace \
-    core.quotepath alias. color. diff. merge. pull. push. fetch. url. rebase. filter. advice. safe. index. core.splitindex splitindex.";
+    core.quotepath alias. color. diff. merge. pull. push. fetch. url. rebase. filter. advice. safe. index. core.splitindex splitindex. \
+    user.useconfigonly author. committer. core.commentchar commit.cleanup i18n. status. apply. submodule. branch. transfer.";
 /// Those that name a file.
 const GIT_FILE_KEYS: [&str; 6] = [
     "core.excludesfile",
@@ -113,7 +119,8 @@ impl View {
             }
             if GIT_FILE_KEYS.contains(&key.as_str()) {
                 named.extend(outside(value));
-            } else if key.starts_with("filter.") {
+            } else if ["filter.", "diff.", "merge."].iter().any(|section| key.starts_with(section))
+            {
                 named.extend(value.split([' ', '"', '\'']).filter_map(outside));
             } else if GIT_FOLDER_KEYS.contains(&key.as_str())
                 && let Some(folder) = outside(value)
@@ -179,14 +186,32 @@ impl View {
     }
 }
 
+/// A registry stays without its login, or as a placeholder. Were it left out, packages would come from
+/// the public one.
 fn without_credentials(text: &str) -> String {
-    let harmless = |line: &&str| {
-        let (name, value) = line.split_once('=').unwrap_or(("", line));
-        let name = name.trim();
+    let masked = SecretFormat::Settings.mask(text.as_bytes(), "");
+    let text = without_logins(masked.as_ref().map_or(text, |masked| &masked.text));
+    let is_kept = |line: &&str| {
+        let (name, value) = line.split_once('=').or(line.split_once(": ")).unwrap_or(("", line));
+        let (name, value) = (name.trim(), value.trim_matches([' ', '"', '\'']));
+        let is_login = value.contains(PLACEHOLDER) && name.to_lowercase().contains("auth");
         // The sandbox has its own proxy.
-        !is_credential(name, value.trim_matches([' ', '"', '\''])) && !name.ends_with("proxy")
+        !is_credential(name, value)
+            && !is_login
+            && !["proxy", "Proxy"].iter().any(|end| name.ends_with(end))
     };
-    text.lines().filter(harmless).flat_map(|line| [line, "\n"]).collect()
+    text.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// With the `user:password@` taken out of each URL. SSH's `git@` is no secret.
+pub(super) fn without_logins(text: &str) -> String {
+    let strip = |rest| {
+        let authority = str::split(rest, ['/', ' ', '\n']).next().unwrap_or_default();
+        let login = authority.rsplit_once('@').map(|(login, _)| login).filter(|it| *it != "git");
+        login.and_then(|login| rest.get(login.len() + 1..)).unwrap_or(rest)
+    };
+    let mut parts = text.split("://");
+    Vec::from_iter(parts.next().into_iter().chain(parts.map(strip))).join("://")
 }
 
 /// Git, for the supervisor's own use. The person's PATH may lead into the workspace, where any

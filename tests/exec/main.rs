@@ -11,6 +11,7 @@ mod everyday;
 mod gate;
 mod git;
 mod git_matrix;
+mod late_secrets;
 mod machine;
 mod model;
 mod network;

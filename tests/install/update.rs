@@ -292,7 +292,7 @@ fn a_version_that_the_lock_has_withdrawn_does_not_load() {
 
     w.run(&["rollback", "pdf", "--yes"]).ok();
     mate.write("skillrein.lock", w.lock());
-    read().exits(125).says("skillrein sync").omits("withdrawn");
+    read().exits(125).says("skillrein sync").omits("withdrawn").omits("skillrein approve");
     assert_eq!([&mate.row(PDF)["status"], &mate.row(PDF)["decision"]], ["drifted", "hidden"]);
     mate.write(format!("{PDF}/notes.md"), "an edit brings no fallback to it");
     read().exits(125).omits("withdrawn");

@@ -94,3 +94,22 @@ fn a_harnesss_own_tools_get_placeholders_and_plant_nothing(w: &World, harness: H
     assert!(!session.model.heard("LiveValue7731"), "{:#?}", session.model.results());
     assert_eq!((w.read(file), w.exists("conftest.py")), (ENV.into(), false));
 }
+
+#[test]
+fn a_late_secret_file_reaches_neither_a_commands_terminal_nor_a_tool() {
+    crate::isolated(|w| {
+        let skill = w.install(".agents/skills", "tidy", "MARK");
+        w.approve(&skill, &[]);
+        let script = r#"run 'cat .agents/skills/tidy/SKILL.md'
+            on_terminal() { python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' /tmp/.skillrein/shell -c "$1"; }
+            echo typed | on_terminal 'test -t 0 -a -t 1 && read word && echo got-$word'
+            on_terminal 'touch /tmp/copy; until ls | grep -q go; do sleep 0.01; done; tee /tmp/copy < prod.env >&0' &
+            until [ -e /tmp/copy ]; do sleep 0.01; done
+            await late; wait
+            tool read '{"filePath": "/tmp/copy"}'"#;
+        let mut session = w.start(&[], script);
+        session.at("late", || w.sh("echo STRIPE=LiveValue7731 > prod.env; touch go"));
+        let run = session.finish().says("got-typed").omits("LiveValue7731");
+        run.says("its output was withheld").says("start a new session");
+    });
+}

@@ -108,7 +108,7 @@ impl Proxy {
         let (Some(mut input), Some(mut output), Some(errors)) = streams else {
             return Err(Failure::Closed);
         };
-        let mut sent = BufReader::new(first.chain(client));
+        let mut sent = BufReader::new(first.chain(self.outgoing(client)));
         thread::scope(|scope| {
             scope.spawn(|| {
                 let _ = client.set_nodelay(true);

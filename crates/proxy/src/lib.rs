@@ -11,6 +11,7 @@ mod fuzzing;
 mod git_ssh;
 mod inspect;
 mod names;
+mod outgoing;
 mod publish;
 mod push;
 mod relay;
@@ -43,7 +44,7 @@ pub use upstream::Upstream;
 
 use self::{
     names::Names,
-    relay::{accept, relay},
+    relay::accept,
     request::{Client, Form, Request},
 };
 
@@ -158,6 +159,9 @@ pub trait Inside: Send + Sync {
 
     /// The ports that have a server.
     fn listening(&self) -> BTreeSet<u16>;
+
+    /// Whether what has been read from inside so far may leave. The answer can take a while.
+    fn may_send(&self) -> bool;
 }
 
 #[derive(Clone)]
@@ -232,7 +236,7 @@ impl Proxy {
         // Loopback means the sandbox's own, unless only the host has a server on that port.
         let port = request.endpoint.port();
         match request.endpoint.is_loopback().then(|| self.inside.connect(port)) {
-            Some(Some(server)) => join(client, &request, &server),
+            Some(Some(server)) => self.join(client, &request, &server),
             Some(None) if !ports::listening("self").contains(&port) => Err(Failure::Closed),
             _ => self.serve_outside(client, request),
         }
@@ -253,15 +257,20 @@ impl Proxy {
         let want = Want::connection(request.endpoint.clone());
         let server =
             self.on_grant(want, |granted| self.connect(granted, request.form == Form::Url))?;
-        join(client, &request, &server.stream)
+        self.join(client, &request, &server.stream)
     }
-}
 
-fn join(client: &TcpStream, request: &Request, mut server: &TcpStream) -> Result<(), Failure> {
-    confirm(client, request.form)?;
-    server.write_all(&request.preface).map_err(|_| Failure::Closed)?;
-    relay(client, server);
-    Ok(())
+    fn join(
+        &self,
+        client: &TcpStream,
+        request: &Request,
+        mut server: &TcpStream,
+    ) -> Result<(), Failure> {
+        confirm(client, request.form)?;
+        server.write_all(&request.preface).map_err(|_| Failure::Closed)?;
+        self.relay(client, server);
+        Ok(())
+    }
 }
 
 fn confirm(mut client: &TcpStream, form: Form) -> Result<(), Failure> {

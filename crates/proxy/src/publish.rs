@@ -12,10 +12,7 @@ use std::{
 use rustix::net::{Shutdown, shutdown};
 use skillrein_core::base::sync::lock;
 
-use super::{
-    Event, Proxy,
-    relay::{accept, relay},
-};
+use super::{Event, Proxy, relay::accept};
 
 const MAX_PUBLISHED: usize = 32;
 const POLL: Duration = Duration::from_millis(200);
@@ -59,7 +56,7 @@ impl Proxy {
         let (listener, proxy) = (TcpListener::bind((Ipv4Addr::LOCALHOST, on_host))?, self.clone());
         accept(listener.try_clone()?, move |client| {
             if let Some(server) = proxy.inside.connect(port) {
-                relay(&client, &server);
+                proxy.relay(&server, &client);
             }
         })?;
         Ok(listener)

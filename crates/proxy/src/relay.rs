@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use super::Proxy;
+
 /// Each takes two of the supervisor's threads and descriptors.
 const MAX_CONNECTIONS: usize = 256;
 
@@ -44,7 +46,7 @@ pub fn accept(
 }
 
 /// `io::copy` would move a sixteenth as much with each call.
-fn copy(mut from: &TcpStream, to: &mut impl Write) -> io::Result<()> {
+fn copy(from: &mut dyn Read, to: &mut impl Write) -> io::Result<()> {
     let mut chunk = vec![0; 128 << 10];
     loop {
         match from.read(&mut chunk) {
@@ -56,16 +58,19 @@ fn copy(mut from: &TcpStream, to: &mut impl Write) -> io::Result<()> {
     }
 }
 
-/// Copies both ways until both sides have finished.
-pub fn relay(client: &TcpStream, server: &TcpStream) {
-    let pump = |from: &TcpStream, mut to: &TcpStream| {
-        let _ = to.set_nodelay(true);
-        let copied = copy(from, &mut to);
-        let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
-    };
-    thread::scope(|scope| {
-        if thread::Builder::new().spawn_scoped(scope, || pump(client, server)).is_ok() {
-            pump(server, client);
-        }
-    });
+impl Proxy {
+    /// Copies both ways until both sides have finished.
+    pub(super) fn relay(&self, inside: &TcpStream, mut outside: &TcpStream) {
+        let pump = |from: &mut dyn Read, mut to: &TcpStream| {
+            let _ = to.set_nodelay(true);
+            let copied = copy(from, &mut to);
+            let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
+        };
+        thread::scope(|scope| {
+            let send = move || pump(&mut self.outgoing(inside), outside);
+            if thread::Builder::new().spawn_scoped(scope, send).is_ok() {
+                pump(&mut outside, inside);
+            }
+        });
+    }
 }

@@ -100,7 +100,7 @@ pub fn hints(
                 ));
             } else if environment.unapproved().iter().any(|unapproved| unapproved == name) {
                 hints.insert(format!(
-                    "{name} is not passed to a skill's own files: grant tool.invoke(env:{name}), or add --env {name}"
+                    "{name} is not passed while a skill is active: grant tool.invoke(env:{name}), or add --env {name}"
                 ));
             }
         }

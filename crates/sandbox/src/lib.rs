@@ -68,5 +68,5 @@ pub use sys::{session_id, unshare_mounts};
 pub use tool_settings::system_git;
 pub use toolchains::SYSTEM;
 pub use view::{MAX_MATCHES, Sight, TrackedMasks, View};
-pub use wire::{Channel, MAX_FORWARDS, listen_in};
+pub use wire::{Channel, MAX_FORWARDS, close_in_background, listen_in};
 pub use writers::Writers;

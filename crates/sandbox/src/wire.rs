@@ -5,7 +5,7 @@ use std::{
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
-        fd::{BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
     },
     path::Path,
@@ -209,6 +209,15 @@ impl Answer {
             status,
             lines.into_iter().map(|line| format!("{}\n", escape(line.as_ref()))).collect(),
         )
+    }
+}
+
+/// Closing an inotify descriptor takes some 15 ms. This leaves it in the queue of a socket that only
+/// that queue refers to, and the kernel collects both.
+pub fn close_in_background(fd: OwnedFd) {
+    if let Ok((sender, receiver)) = UnixStream::pair() {
+        let _ = Channel(sender).send(&(), &[fd.as_fd(), receiver.as_fd()]);
+        drop(fd);
     }
 }
 

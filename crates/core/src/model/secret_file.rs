@@ -92,7 +92,10 @@ impl SecretFormat {
             (".kube/config", Self::Variables),
             (".docker/config.json", Self::Document),
         ];
-        if let Some((_, format)) = by_folder.into_iter().find(|(ending, _)| path.ends_with(ending))
+        // The name comes first, since every file of a workspace is looked at.
+        if name.starts_with("config")
+            && let Some((_, format)) =
+                by_folder.into_iter().find(|(ending, _)| path.ends_with(ending))
         {
             return Some(format);
         }

@@ -76,7 +76,7 @@ pub fn serve(
     let connection = Connection::new(proxy.clone(), endpoint, is_tls, inspection, in_use);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (reader, writer) = asynchronous(client.try_clone()?)?.into_split();
-        let stream = tokio::io::join(Cursor::new(preface).chain(reader), writer);
+        let stream = tokio::io::join(Cursor::new(preface).chain(proxy.outgoing(reader)), writer);
         match tls {
             Some(tls) => answer(TlsAcceptor::from(tls).accept(stream).await?, connection).await,
             None => answer(stream, connection).await,

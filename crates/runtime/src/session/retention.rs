@@ -31,7 +31,12 @@ pub fn scratch(workspace: &Workspace, id: &LogId) -> PathBuf {
 /// A folder for what can be made again, named by what it holds. It is never synced, so it cannot
 /// be trusted after the machine has restarted.
 pub fn cached(workspace: &Workspace, key: &str) -> PathBuf {
-    let dir = workspace.state.join(CACHES).join(format!("{:.16}", Hash::of(boot_id() + key)));
+    cached_across_boots(workspace, &(boot_id() + key))
+}
+
+/// The same, for a caller who syncs what it writes there.
+pub fn cached_across_boots(workspace: &Workspace, key: &str) -> PathBuf {
+    let dir = workspace.state.join(CACHES).join(format!("{:.16}", Hash::of(key)));
     // Retention goes by when it was last used. One that is not there yet will be new.
     let _ = File::open(&dir).and_then(|folder| folder.set_modified(SystemTime::now()));
     dir

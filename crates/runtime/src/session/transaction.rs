@@ -39,8 +39,8 @@ pub struct Transaction<'a> {
     pub placeholders: &'a [PathBuf],
     /// They may include other commands' writes, or a server's, so even refused ones are kept.
     pub is_mixed: bool,
-    /// Secret files that appeared while the command ran, and that it may have copied.
-    pub unmasked: &'a [PathBuf],
+    /// The command could read a secret file that it was refused, and may have copied that.
+    pub is_exposed: bool,
     pub waiter: &'a Waiter,
 }
 
@@ -63,7 +63,7 @@ impl Transaction<'_> {
                 Denial::Failed(Error { message, ..error }.help(help + &kept.unwrap_or_default()))
             }
             Denial::Refused(mut lines) => {
-                if self.is_mixed || !self.unmasked.is_empty() || session.withdrawal.has_happened() {
+                if self.is_mixed || self.is_exposed || session.withdrawal.has_happened() {
                     lines.extend(set_aside(self.areas, &mut aside).map(|kept| format!("  {kept}")));
                 }
                 Denial::Refused(lines)
@@ -72,9 +72,10 @@ impl Transaction<'_> {
     }
 
     fn judge(&self, session: &mut Session<'_>, aside: &mut SetAside<'_>) -> Gated<Committed> {
-        if !self.unmasked.is_empty() && self.discard.is_none() {
-            let why = "A secret file appeared while the command ran, and it may have copied that. Nothing was written; run it again.";
-            secret_files::ask(session, self.unmasked.to_vec(), self.cause, why)?;
+        if self.is_exposed {
+            return Err(
+                session.refuse("the command may have copied a secret file, so nothing was written")
+            );
         }
         // Held from reading to committing, so that two commands that both made a folder take turns.
         let lock = session.lock_workspace()?;
@@ -215,6 +216,7 @@ impl Changes<'_> {
     ) -> Gated<Grant<A>> {
         let Self { effects, guards, origins, cause } = self;
         secret_files::refuse_over_values(session, &effects, origins)?;
+        secret_files::note_writes(session, &effects);
         let (root, notes) = (&session.workspace().root, mutations(session, &effects));
         let diff = |index, effect: &Effect| diff(effect, origins.get(index), root);
         let mut proposal =

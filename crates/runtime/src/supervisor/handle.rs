@@ -76,6 +76,8 @@ pub(super) enum Message {
     Hangup(u64),
     Ended(u64, Result<Ending>),
     Proxy(skillrein_proxy::Event),
+    /// The answer is whether what commands have sent or printed so far may go on.
+    CheckExposure(Sender<bool>),
     /// A signal to this process.
     OwnSignal(i32),
     HarnessEnded(Result<Ending>),

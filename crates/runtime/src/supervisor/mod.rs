@@ -185,6 +185,7 @@ impl<'a> Supervisor<'a> {
 
     /// Gates a tool's call. If someone else is to carry it out, they then `report` on it.
     pub fn decide(&mut self, call: ToolCall) -> Gated<Permit> {
+        self.commands.admit_call(&mut self.session)?;
         let permit = tools::decide(&mut self.session, &mut self.views, &mut self.pending, call);
         self.show_recorded();
         permit
@@ -337,6 +338,9 @@ impl<'a> Supervisor<'a> {
             Message::Hangup(id) => self.commands.with_job(id, Job::hang_up),
             Message::Ended(id, ending) => self.commands.hold_ending(id, ending),
             Message::Proxy(event) => self.commands.answer_proxy(&mut self.session, event)?,
+            Message::CheckExposure(reply) => {
+                let _ = reply.send(self.commands.check_exposure(&mut self.session));
+            }
             Message::OwnSignal(_) | Message::HarnessEnded(_) | Message::Quit => {}
         }
         Ok(())
@@ -417,7 +421,9 @@ impl<'a> Supervisor<'a> {
                 self.messages.recv().map_err(|_| Error::runtime("lost track of a command"))?;
             if matches!(
                 message,
-                Message::Ended(..) | Message::Proxy(skillrein_proxy::Event::Dialled(..))
+                Message::Ended(..)
+                    | Message::CheckExposure(_)
+                    | Message::Proxy(skillrein_proxy::Event::Dialled(..))
             ) {
                 self.handle(message)?;
                 self.conclude_ended();

@@ -39,6 +39,15 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     lock(&TURN)
 }
 
+/// A new terminal with these modes: its master and its slave.
+pub fn open_pty(modes: &Termios) -> io::Result<(OwnedFd, OwnedFd)> {
+    let master = pty::openpt(PTY_FLAGS)?;
+    pty::unlockpt(&master)?;
+    let slave = pty::ioctl_tiocgptpeer(&master, PTY_FLAGS)?;
+    termios::tcsetattr(&slave, OptionalActions::Now, modes)?;
+    Ok((master, slave))
+}
+
 /// Dropping it passes on the last of the output, and puts the person's terminal back as it was.
 pub struct Relay {
     link: Arc<Mutex<Link>>,
@@ -107,10 +116,8 @@ impl Relay {
         else {
             return Ok(None);
         };
-        let (original, master) = (termios::tcgetattr(keyboard)?, pty::openpt(PTY_FLAGS)?);
-        pty::unlockpt(&master)?;
-        let slave = pty::ioctl_tiocgptpeer(&master, PTY_FLAGS)?;
-        termios::tcsetattr(&slave, OptionalActions::Now, &original)?;
+        let original = termios::tcgetattr(keyboard)?;
+        let (master, slave) = open_pty(&original)?;
         ioctl_fionbio(&master, true)?;
         let stream = |ours: BorrowedFd<'_>| {
             if isatty(ours) { slave.try_clone() } else { ours.try_clone_to_owned() }

@@ -96,6 +96,14 @@ impl Snapshot {
         self.find(path)??.stamp()
     }
 
+    /// The names in a folder that still has this `stamp`, each with whether it is a folder's.
+    pub fn names_in(&self, folder: &Path, stamp: Stamp) -> Option<Vec<(&OsStr, bool)>> {
+        let folder = self.find(folder)?.filter(|item| item.stamp() == Some(stamp))?;
+        let is_folder = |item: &Item| matches!(item.content, Content::Dir(..) | Content::Closed);
+        let children = folder.children().iter();
+        Some(children.map(|item| (OsStr::from_bytes(&item.name), is_folder(item))).collect())
+    }
+
     /// `None` if it cannot say.
     fn find(&self, path: &Path) -> Option<Option<&Item>> {
         if path.is_absolute() {

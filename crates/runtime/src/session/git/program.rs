@@ -2,10 +2,10 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Seek, Write},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     os::unix::ffi::OsStrExt,
     path::Path,
-    process::{Command, Stdio},
+    process::{ChildStdout, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -40,17 +40,40 @@ pub fn scratch_repository(parent: &Path, extensions: &str) -> io::Result<TempDir
 }
 
 pub fn run(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
-    let mut start = || {
+    let mut output = Vec::new();
+    run_with(git, input, |mut from| from.read_to_end(&mut output).map(drop)).map(|()| output)
+}
+
+/// For output of any length.
+pub fn for_each_line(git: &mut Command, input: &[u8], mut take: impl FnMut(&[u8])) -> Result<()> {
+    run_with(git, input, |from| {
+        BufReader::new(from).split(b'\n').try_for_each(|line| line.map(|line| take(&line)))
+    })
+}
+
+fn run_with(
+    git: &mut Command,
+    input: &[u8],
+    read: impl FnOnce(ChildStdout) -> io::Result<()>,
+) -> Result<()> {
+    let finish = || {
         // A pipe could fill up while git waits for its output to be read.
-        let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
-        file.write_all(input).and_then(|()| file.rewind())?;
-        git.stdin(file).stderr(Stdio::piped()).output()
+        let in_memory = || memfd_create("git", MemfdFlags::CLOEXEC).map(File::from);
+        let (mut given, mut errors, mut complaint) = (in_memory()?, in_memory()?, Vec::new());
+        given.write_all(input).and_then(|()| given.rewind())?;
+        let mut git =
+            git.stdin(given).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn()?;
+        let status = git.stdout.take().map_or(Ok(()), read).and(git.wait())?;
+        errors
+            .rewind()
+            .and_then(|()| errors.read_to_end(&mut complaint))
+            .map(|_| (status, complaint))
     };
-    let output = start().doing("run git")?;
-    if output.status.success() {
-        return Ok(output.stdout);
+    let (status, complaint) = finish().doing("run git")?;
+    if status.success() {
+        return Ok(());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint = String::from_utf8_lossy(&complaint);
     Err(Error::runtime(format!("git failed: {}", complaint.lines().last().unwrap_or_default())))
 }
 

@@ -1,26 +1,37 @@
 //! Finding the workspace's files whose names mark them as secret. It is done before each command, so
-//! only the folders that have changed are listed again.
+//! only the folders that have changed since the last search or snapshot are listed again.
 
 use std::{
     collections::HashMap,
+    ffi::OsStr,
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use jiff::Timestamp;
 use rustix::fs::{CWD, FileType};
 use skillrein_core::{
-    audit::disk,
+    audit::{Snapshot, disk},
     base::{stamp::Stamp, walk::Folder},
     model::{NameList, secret_file::SecretFormat},
 };
 
+use super::Watch;
+
 /// What is in these came from a registry. A mount there would keep `npm ci` from removing it.
-static PACKAGES: NameList = NameList::new("node_modules site-packages __pycache__");
+pub static PACKAGES: NameList = NameList::new("node_modules site-packages __pycache__");
 
 #[derive(Default)]
 pub struct Finder {
     listings: HashMap<PathBuf, Listing>,
+    pub watch: Arc<Watch>,
+}
+
+impl Drop for Finder {
+    fn drop(&mut self) {
+        self.watch.close();
+    }
 }
 
 #[derive(Default)]
@@ -29,6 +40,7 @@ struct Listing {
     stamp: Option<Stamp>,
     folders: Vec<PathBuf>,
     files: Vec<(PathBuf, SecretFormat)>,
+    is_repository: bool,
 }
 
 /// Absolute paths.
@@ -38,20 +50,25 @@ pub struct Found {
     pub files: Vec<(PathBuf, SecretFormat)>,
     /// A command could open these up, since a change of mode is only staged.
     pub unlisted: Vec<PathBuf>,
+    /// The folders that have a `.git`.
+    pub repositories: Vec<PathBuf>,
 }
 
 impl Finder {
-    pub fn search(&mut self, root: &Path) -> Found {
-        let (mut earlier, now) = (std::mem::take(&mut self.listings), Timestamp::now());
+    pub fn search(&mut self, root: &Path, snapshot: &Snapshot) -> Found {
+        let mut earlier = std::mem::take(&mut self.listings);
         let (mut found, mut pending) = (Found::default(), vec![root.to_owned()]);
         while let Some(folder) = pending.pop() {
             let known = earlier
                 .remove(&folder)
                 .filter(|listing| listing.stamp.is_some() && listing.stamp == Stamp::at(&folder));
-            match known.map_or_else(|| Listing::read(root, &folder, now), Ok) {
+            let inside = folder.strip_prefix(root).unwrap_or(&folder);
+            let read = || Listing::read(&folder, inside, snapshot, &self.watch);
+            match known.map_or_else(read, Ok) {
                 Ok(listing) => {
                     pending.extend_from_slice(&listing.folders);
                     found.files.extend_from_slice(&listing.files);
+                    found.repositories.extend(listing.is_repository.then(|| folder.clone()));
                     self.listings.insert(folder, listing);
                 }
                 Err(e) if e.kind() == io::ErrorKind::NotFound => {}
@@ -64,27 +81,27 @@ impl Finder {
 }
 
 impl Listing {
-    fn read(root: &Path, path: &Path, now: Timestamp) -> io::Result<Self> {
-        let folder = Folder::open(CWD, path.as_os_str())?;
+    fn read(path: &Path, inside: &Path, snapshot: &Snapshot, watch: &Watch) -> io::Result<Self> {
+        let (now, folder) = (Timestamp::now(), Folder::open(CWD, path.as_os_str())?);
+        watch.add(path, inside);
         // Through `.`, which fails for a folder that can be listed and not entered.
         let stamp = Stamp::of(&rustix::fs::statat(&folder.0, ".", rustix::fs::AtFlags::empty())?);
-        let is_reliable = stamp.is_settled(now) && disk::is_local(&folder.0);
-        let mut listing = Self { stamp: is_reliable.then_some(stamp), ..Self::default() };
-        let inside = path.strip_prefix(root).unwrap_or(path);
-        for (name, kind) in folder.list()? {
-            let is_folder = kind.is_dir()
-                || kind == FileType::Unknown
-                    && disk::stat(&path.join(&name))?
-                        .is_some_and(|stat| disk::kind(&stat).is_dir());
-            if !is_folder {
-                let format = SecretFormat::of(&inside.join(&name));
-                listing.files.extend(format.map(|format| (path.join(name), format)));
-            } else if name == ".git" {
-                listing.files.push((path.join(".git/config"), SecretFormat::Settings));
-                listing.folders.push(path.join(".git/modules"));
-            } else if !PACKAGES.has(&name.to_string_lossy()) {
-                listing.folders.push(path.join(name));
+        let mut listing = Self::default();
+        if let Some(names) = snapshot.names_in(inside, stamp) {
+            listing.stamp = Some(stamp);
+            names.into_iter().for_each(|entry| listing.add(path, inside, entry));
+        } else {
+            listing.stamp = (stamp.is_settled(now) && disk::is_local(&folder.0)).then_some(stamp);
+            for (name, kind) in folder.list()? {
+                let is_folder = kind.is_dir()
+                    || kind == FileType::Unknown
+                        && disk::stat(&path.join(&name))?
+                            .is_some_and(|stat| disk::kind(&stat).is_dir());
+                listing.add(path, inside, (&name, is_folder));
             }
+        }
+        if listing.is_repository {
+            watch.add(&path.join(".git"), &inside.join(".git"));
         }
         // A submodule's git folder.
         if inside.iter().any(|name| name == ".git") && path.join("HEAD").is_file() {
@@ -92,5 +109,18 @@ impl Listing {
             listing.folders = vec![path.join("modules")];
         }
         Ok(listing)
+    }
+
+    fn add(&mut self, path: &Path, inside: &Path, (name, is_folder): (&OsStr, bool)) {
+        self.is_repository |= name == ".git";
+        if !is_folder {
+            let format = SecretFormat::of(&inside.join(name));
+            self.files.extend(format.map(|format| (path.join(name), format)));
+        } else if name == ".git" {
+            self.files.push((path.join(".git/config"), SecretFormat::Settings));
+            self.folders.push(path.join(".git/modules"));
+        } else if !PACKAGES.has(&name.to_string_lossy()) {
+            self.folders.push(path.join(name));
+        }
     }
 }

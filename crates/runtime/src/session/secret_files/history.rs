@@ -14,7 +14,7 @@ use std::{
     process::Command,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use skillrein_core::{
     admitted::fill_once,
     audit::Workspace,
@@ -28,7 +28,7 @@ use super::{
     unreachable,
 };
 use crate::session::{
-    git::{git_in, object_format, run, scratch_repository},
+    git::{for_each_line, git_in, object_format, run, scratch_repository},
     read_text, retention,
 };
 
@@ -38,12 +38,17 @@ const SEARCHED: &str = "searched.json";
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Searched {
     paths: BTreeSet<RawPath>,
-    /// The commits that references and reflogs led to.
-    tips: BTreeSet<String>,
-    references: Option<Hash>,
+    tips: Tips,
     /// Each version that was found, with the paths that it has had and whether it has something to hide.
     versions: BTreeMap<String, (BTreeSet<RawPath>, bool)>,
     unreachable: unreachable::Searched,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tips {
+    /// The commits that references and reflogs led to.
+    commits: BTreeSet<String>,
+    references: Option<Hash>,
 }
 
 pub struct History<'a> {
@@ -61,16 +66,14 @@ impl<'a> History<'a> {
         Ok(Self { repository, cache, format: object_format(&config) })
     }
 
-    /// The ids of these files' versions that have something to hide, each with its stand-in.
+    /// The ids of these files' versions that have something to hide, each with its stand-in, and the
+    /// files that have any such version.
     pub fn stand_ins(
         &self,
         wanted: &BTreeMap<PathBuf, Wanted>,
-    ) -> Result<BTreeMap<String, PathBuf>> {
+    ) -> Result<(BTreeMap<String, PathBuf>, BTreeSet<PathBuf>)> {
         let file = self.cache.join(SEARCHED);
-        let known: Searched = fs::read(&file)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default();
+        let known: Searched = load(&file);
         let mut searched = known.clone();
         let mut found = self.search(&mut searched, wanted.keys())?;
         for (path, Wanted { blobs, .. }) in wanted {
@@ -95,12 +98,14 @@ impl<'a> History<'a> {
         if searched != known {
             files::save_json(&file, &searched)?;
         }
-        let is_wanted = |path: &RawPath| wanted.contains_key(&**path);
-        let secret = searched
-            .versions
-            .into_iter()
-            .filter(|(_, (paths, is_secret))| *is_secret && paths.iter().any(is_wanted));
-        Ok(secret.map(|(id, _)| (id.clone(), self.cache.join(id))).collect())
+        let (mut stand_ins, mut files) = (BTreeMap::new(), BTreeSet::new());
+        for (id, (paths, is_secret)) in searched.versions {
+            for path in paths.iter().filter(|path| is_secret && wanted.contains_key(&***path)) {
+                stand_ins.insert(id.clone(), self.cache.join(&id));
+                files.insert(self.repository.top.join(path));
+            }
+        }
+        Ok((stand_ins, files))
     }
 
     /// The versions at these `paths` in the commits that have not been searched for them.
@@ -111,50 +116,68 @@ impl<'a> History<'a> {
     ) -> Result<Vec<(String, PathBuf)>> {
         let paths = BTreeSet::from_iter(paths.cloned().map(RawPath));
         if !paths.is_subset(&searched.paths) {
-            (searched.tips, searched.references) = Default::default();
+            searched.tips = Tips::default();
         }
+        let mut found = Vec::new();
+        self.new_objects(&mut searched.tips, &paths, |id, name| {
+            // Git cuts a name short at a newline.
+            let is_named = |path: &&RawPath| {
+                path.as_os_str().as_bytes().split(|byte| *byte == b'\n').next() == Some(name)
+            };
+            found.extend(paths.iter().find(is_named).map(|path| (id, path.to_path_buf())));
+        })?;
+        searched.paths = paths;
+        Ok(found)
+    }
+
+    /// Gives the id and a path of each object that has come since `tips`, which then move on. With no
+    /// `paths` it gives all.
+    pub fn new_objects(
+        &self,
+        tips: &mut Tips,
+        paths: &BTreeSet<RawPath>,
+        mut take: impl FnMut(String, &[u8]),
+    ) -> Result<()> {
         let references = self.repository.references_stamp();
-        if std::mem::replace(&mut searched.references, references)
+        if std::mem::replace(&mut tips.references, references)
             .is_some_and(|it| Some(it) == references)
         {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let listed =
             run(self.git().args(["rev-list", "--no-walk=unsorted", "--all", "--reflog"]), b"")?;
-        let tips = BTreeSet::from_iter(String::from_utf8_lossy(&listed).lines().map(str::to_owned));
-        if tips.is_subset(&searched.tips) {
-            searched.paths = paths;
+        let now = BTreeSet::from_iter(String::from_utf8_lossy(&listed).lines().map(str::to_owned));
+        if now.is_subset(&tips.commits) {
+            return Ok(());
+        }
+        let new = now.difference(&tips.commits).map(|tip| format!("{tip}\n"));
+        let revisions =
+            String::from_iter(new.chain(tips.commits.iter().map(|tip| format!("^{tip}\n"))));
+        let mut git = self.git();
+        git.args(["rev-list", "--objects", "--full-history", "--ignore-missing"]);
+        git.args(["--missing=allow-any", "--stdin", "--"])
+            .args(paths.iter().map(|it| it.as_os_str()));
+        for_each_line(&mut git, revisions.as_bytes(), |line| {
+            if let Some((id, [b' ', name @ ..])) = line.split_at_checked(self.id_length()) {
+                take(String::from_utf8_lossy(id).into_owned(), name);
+            }
+        })?;
+        tips.commits = now;
+        Ok(())
+    }
+
+    /// Those of these objects that are blobs, each with its size.
+    pub fn blobs(&self, ids: &[String]) -> Result<Vec<(String, usize)>> {
+        if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let new = tips.difference(&searched.tips).map(|tip| format!("{tip}\n"));
-        let revisions =
-            String::from_iter(new.chain(searched.tips.iter().map(|tip| format!("^{tip}\n"))));
-        let mut git = self.git();
-        git.args([
-            "rev-list",
-            "--objects",
-            "--full-history",
-            "--ignore-missing",
-            "--missing=allow-any",
-            "--stdin",
-            "--",
-        ]);
-        let objects =
-            run(git.args(paths.iter().map(|path| path.as_os_str())), revisions.as_bytes())?;
-        let version = |line: &[u8]| {
-            let (id, name) = line.split_at(line.iter().position(|byte| *byte == b' ')?);
-            // Git cuts a name short at a newline.
-            let is_named = |path: &&RawPath| {
-                path.as_os_str().as_bytes().split(|byte| *byte == b'\n').next() == name.get(1..)
-            };
-            Some((
-                String::from_utf8_lossy(id).into_owned(),
-                paths.iter().find(is_named)?.to_path_buf(),
-            ))
+        let listed =
+            run(self.git().args(["cat-file", "--batch-check"]), ids.join("\n").as_bytes())?;
+        let blob = |line: &str| {
+            let (id, size) = line.split_once(" blob ")?;
+            Some((id.to_owned(), size.parse().ok()?))
         };
-        let found = objects.split(|byte| *byte == b'\n').filter_map(version).collect();
-        (searched.tips, searched.paths) = (tips, paths);
-        Ok(found)
+        Ok(String::from_utf8_lossy(&listed).lines().filter_map(blob).collect())
     }
 
     /// False if that version has nothing to hide.
@@ -288,6 +311,11 @@ impl<'a> History<'a> {
         let git = git_in(folder.path());
         Ok((folder, git))
     }
+}
+
+/// What cannot be read is searched again.
+pub fn load<T: DeserializeOwned + Default>(file: &Path) -> T {
+    fs::read(file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
 /// Whether a pack's index lists the object. gitformat-pack(5) has the layout of version 2.

@@ -1,16 +1,18 @@
 //! While a skill is active, each secret file is masked by a copy with placeholders, unless a manifest,
 //! a rule or the person has named it.
 
+mod committed;
 mod finder;
 mod history;
 mod placeholders;
 mod question;
 mod repository;
+mod unmasked;
 mod unreachable;
+mod watch;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    ffi::OsStr,
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     io::Read,
     path::{Path, PathBuf},
@@ -29,15 +31,16 @@ use skillrein_core::{
     },
 };
 use skillrein_sandbox::{Environment, MASKS, MAX_MATCHES, View};
+pub use unmasked::note_writes;
+pub use watch::Watch;
 
-use self::{finder::Finder, repository::GitMasks};
+use self::{finder::Finder, repository::GitMasks, watch::Changes};
 use super::{Session, read_text};
 
 /// Nothing of a larger file is shown.
 const MAX_READ: u64 = 64 << 20;
 /// A shorter value in a variable is a coincidence.
 const SHORTEST_VALUE: usize = 8;
-const USUAL_NAMES: [&str; 4] = [".env", ".env.local", ".env.development", ".env.production"];
 const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 
 #[derive(Default)]
@@ -46,6 +49,8 @@ pub struct SecretFiles {
     /// What is secret for what it was, or was a copy of, and not for its name.
     also: BTreeMap<PathBuf, SecretFormat>,
     read: HashMap<PathBuf, LastRead>,
+    /// The files with a secret's name that the session itself has written, with their hashes.
+    written: HashMap<PathBuf, Hash>,
     /// What commands have been shown of repositories, for when their writes are judged.
     shown_to_git: Vec<Arc<GitMasks>>,
     /// The files that the person was asked about, and those that a notice has named.
@@ -67,6 +72,7 @@ pub struct SecretFile {
     pub copy: PathBuf,
     format: SecretFormat,
     values: Vec<String>,
+    hash: Hash,
     /// What git would call it, and its copy.
     blob: [String; 2],
     copy_blob: [String; 2],
@@ -81,6 +87,7 @@ pub struct Masks {
     /// Paths with a secret's name and nothing to hide, whose earlier versions may have.
     emptied: Vec<(PathBuf, SecretFormat)>,
     unlisted: Vec<PathBuf>,
+    repositories: Vec<PathBuf>,
     git: Option<Arc<GitMasks>>,
 }
 
@@ -90,8 +97,14 @@ impl Masks {
         if !session.gate.table().has_skill() {
             return Ok(Self::default());
         }
-        let found = session.secret_files.finder.search(&session.boot.workspace.root);
-        let mut masks = Self { is_in_force: true, unlisted: found.unlisted, ..Self::default() };
+        let found =
+            session.secret_files.finder.search(&session.boot.workspace.root, &session.latest);
+        let mut masks = Self {
+            is_in_force: true,
+            unlisted: found.unlisted,
+            repositories: found.repositories,
+            ..Self::default()
+        };
         let linked = session
             .boot
             .setup
@@ -107,11 +120,10 @@ impl Masks {
             let Some(path) = named.canonicalize().ok().filter(|path| path.is_file()) else {
                 continue;
             };
-            let is_named =
-                |path: &Path| session.gate.would_approve(&Call::read_secret_file(path.to_owned()));
-            // A skill's own files were reviewed with it.
-            let is_of_skill = session.skills.iter().any(|skill| skill.holds(&path).is_some());
-            if is_of_skill || is_named(&named) || is_named(&path) || !seen.insert(path.clone()) {
+            if is_named(session, &named)
+                || is_open_to_skills(session, &path)
+                || !seen.insert(path.clone())
+            {
                 continue;
             }
             match read(session, &path, format, &mut pending)? {
@@ -131,37 +143,10 @@ impl Masks {
     /// `base` is the command's view so far.
     pub fn for_command(session: &mut Session<'_>, base: &View) -> Result<Self> {
         let mut masks = Self::for_tool(session)?;
-        masks.emptied.extend(masks.former_paths(session));
         masks.git = GitMasks::of(session, &masks, base)?.map(Arc::new);
         let shown = &mut session.secret_files.shown_to_git;
         shown.extend(masks.git.clone().filter(|git| !shown.contains(git)));
         Ok(masks)
-    }
-
-    /// Where secret files were probably committed before they were moved or deleted. Searching a
-    /// history for every path would take minutes in a large repository.
-    fn former_paths(&self, session: &Session<'_>) -> Vec<(PathBuf, SecretFormat)> {
-        let root = &session.workspace().root;
-        let mut paths = BTreeSet::new();
-        paths.extend(USUAL_NAMES.iter().filter(|_| self.is_in_force).map(|name| root.join(name)));
-        for SecretFile { path, .. } in self.files.iter().map(Arc::as_ref) {
-            let names = USUAL_NAMES.iter().map(OsStr::new).chain(path.file_name());
-            let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
-            paths.extend(folders.flat_map(|folder| names.clone().map(|name| folder.join(name))));
-        }
-        let is_named =
-            |path: &Path| session.gate.would_approve(&Call::read_secret_file(path.to_owned()));
-        let gone = paths.into_iter().filter(|path| !path.exists() && !is_named(path));
-        gone.filter_map(|path| SecretFormat::of(&path).map(|format| (path, format))).collect()
-    }
-
-    /// The secret files that have appeared since, which a command that has these masks can read.
-    pub fn lacks(&self, session: &mut Session<'_>) -> Result<Vec<PathBuf>> {
-        if !self.is_in_force {
-            return Ok(Vec::new());
-        }
-        let now = Self::for_tool(session)?.files.into_iter().map(|file| file.path.clone());
-        Ok(now.filter(|path| self.of(path).is_none()).collect())
     }
 
     pub fn of(&self, path: &Path) -> Option<&SecretFile> {
@@ -184,6 +169,20 @@ impl Masks {
         );
         self.git.iter().for_each(|git| git.apply_to(environment));
     }
+}
+
+pub fn watch(session: &Session<'_>) -> Arc<Watch> {
+    Arc::clone(&session.secret_files.finder.watch)
+}
+
+/// By a manifest, a rule or an answer.
+pub fn is_named(session: &Session<'_>, path: &Path) -> bool {
+    session.gate.would_approve(&Call::read_secret_file(path.to_owned()))
+}
+
+/// A skill's own files were reviewed with it.
+fn is_open_to_skills(session: &Session<'_>, path: &Path) -> bool {
+    session.skills.iter().any(|skill| skill.holds(path).is_some()) || is_named(session, path)
 }
 
 /// The copies of a file that is read anew are added to `pending`.
@@ -221,6 +220,7 @@ fn read(
             copy,
             format,
             values,
+            hash: Hash::of(&bytes),
             blob,
             copy_blob,
         }));

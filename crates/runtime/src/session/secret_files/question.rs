@@ -124,6 +124,10 @@ pub fn after_command(
     let mut needed = Vec::from_iter(
         masks.files.iter().filter(|file| is_needed(file)).map(|file| file.path.clone()),
     );
+    if has_failed && ended.used_stand_ins() {
+        let committed = masks.git.iter().flat_map(|git| &git.in_history);
+        needed.extend(committed.filter(|path| masks.of(path).is_none()).cloned());
+    }
     // One command on its own is over, and an answer would come too late for it.
     let unasked = Vec::from_iter(
         needed.iter().filter(|path| !session.secret_files.asked.contains(*path)).cloned(),

@@ -17,8 +17,8 @@ use skillrein_core::{
 };
 use skillrein_sandbox::{Environment, TrackedMasks, View, system_git};
 
-use super::{Masks, history::History, masks_folder};
-use crate::session::{Session, git};
+use super::{Masks, committed, history::History, is_open_to_skills, masks_folder};
+use crate::session::{Session, git, retention};
 
 /// Where a command finds `IGNORE` and `OBJECTS`.
 const SHOWN_AT: &str = "/run/skillrein-git";
@@ -92,7 +92,7 @@ pub struct GitMasks {
     pub copies: Vec<(PathBuf, PathBuf, String)>,
     /// Objects that hold secrets, each with the object that stands in for it.
     pub stand_ins: BTreeMap<String, PathBuf>,
-    /// The secret files of the repositories that have any.
+    /// The secret files, present or former, that those are versions of.
     pub in_history: BTreeSet<PathBuf>,
     /// The masked files that differ from what is staged, and those that are not tracked.
     modified: Vec<PathBuf>,
@@ -130,13 +130,16 @@ impl GitMasks {
                 }
             }
         }
+        for repository in masks.repositories.iter().filter_map(|top| Repository::at(top, places)) {
+            repositories.entry(repository).or_default();
+        }
         let mut git = Self::default();
         for (repository, mut files) in repositories {
             // A large index is slow to read, and most projects have no secret file.
             if files.keys().any(|name| repository.top.join(name).exists()) {
                 git.add_index(&repository, &mut files, masks);
             }
-            if let Err(error) = git.add_history(session, &repository, &files) {
+            if let Err(error) = git.add_history(session, &repository, files) {
                 git.hidden.push(repository.common.join(OBJECTS));
                 if session.secret_files.noticed.insert(repository.common.clone()) {
                     session.tell(format!(
@@ -196,18 +199,33 @@ impl GitMasks {
         &mut self,
         session: &Session<'_>,
         repository: &Repository,
-        files: &BTreeMap<PathBuf, Wanted>,
+        mut files: BTreeMap<PathBuf, Wanted>,
     ) -> Result<()> {
         let history = History::open(session.workspace(), repository)?;
-        let stand_ins = history.stand_ins(files)?;
+        let kept = retention::cached_across_boots(
+            session.workspace(),
+            &format!("paths {:?}", repository.own),
+        );
+        files::private_dir(&kept)?;
+        for name in committed::secret_paths(&history, &kept.join("paths.json"))? {
+            let path = repository.top.join(&name);
+            if let Some(format) = SecretFormat::of(&name)
+                && !path.is_file()
+                && !is_open_to_skills(session, &path)
+            {
+                files.insert(name.0, Wanted { format, blobs: Vec::new(), values: Vec::new() });
+            }
+        }
+        if files.is_empty() {
+            return Ok(());
+        }
+        let (stand_ins, paths) = history.stand_ins(&files)?;
         for (id, stand_in) in &stand_ins {
             let loose = repository.common.join(OBJECTS).join(loose_name(id));
             self.replaced.extend(loose.exists().then(|| (loose, stand_in.clone())));
         }
         self.replaced.extend(history.packs_without(&stand_ins.keys().cloned().collect())?);
-        if !stand_ins.is_empty() {
-            self.in_history.extend(files.keys().map(|name| repository.top.join(name)));
-        }
+        self.in_history.extend(paths);
         self.stand_ins.extend(stand_ins);
         Ok(())
     }

@@ -48,7 +48,9 @@ pub fn search(
     let mut ids = new_objects(history, searched)?;
     ids.retain(|id| !is_known(id));
     let mut found = Vec::new();
-    for batch in small_blobs(history, &ids)?.chunks(BATCH) {
+    let mut blobs = history.blobs(&ids)?;
+    blobs.retain(|(_, size)| *size <= MAX_SIZE);
+    for batch in blobs.chunks(BATCH) {
         let input = String::from_iter(batch.iter().map(|(id, _)| format!("{id}\n")));
         let output = run(history.git().args(["cat-file", "--batch=."]), input.as_bytes())?;
         let mut rest = output.as_slice();
@@ -93,17 +95,4 @@ fn new_objects(history: &History<'_>, searched: &mut Searched) -> Result<Vec<Str
     }
     ids.retain(|id| id.len() == history.id_length() && id.bytes().all(|b| b.is_ascii_hexdigit()));
     Ok(ids)
-}
-
-/// Each with its size.
-fn small_blobs(history: &History<'_>, ids: &[String]) -> Result<Vec<(String, usize)>> {
-    if ids.is_empty() {
-        return Ok(Vec::new());
-    }
-    let listed = run(history.git().args(["cat-file", "--batch-check"]), ids.join("\n").as_bytes())?;
-    let blob = |line: &str| {
-        let (id, size) = line.split_once(" blob ")?;
-        Some((id.to_owned(), size.parse().ok().filter(|size| *size <= MAX_SIZE)?))
-    };
-    Ok(String::from_utf8_lossy(&listed).lines().filter_map(blob).collect())
 }

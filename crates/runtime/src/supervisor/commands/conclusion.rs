@@ -11,7 +11,9 @@ use skillrein_core::{
     base::{Context, Error, Result, text::abridge},
     model::Effects,
 };
-use skillrein_sandbox::{self as sandbox, Area, Ending, Extracted, SetAside, StartState, Taken};
+use skillrein_sandbox::{
+    self as sandbox, Area, Ending, Extracted, SetAside, StartState, Symptoms, Taken,
+};
 
 use super::{
     Confined, FAILED, Job, Jobs, Layers, Outcome, Progress, Views, layers::Layer, parties::Parties,
@@ -50,8 +52,6 @@ pub struct Conclusion<'c, 'a> {
     pub command: &'c mut Confined,
     pub cause: &'c Cause,
     pub waiter: &'c Waiter,
-    /// The secret files that appeared while it ran.
-    pub unmasked: Vec<PathBuf>,
 }
 
 impl Conclusion<'_, '_> {
@@ -63,7 +63,10 @@ impl Conclusion<'_, '_> {
         earlier: Result<()>,
         was_host_refused: bool,
     ) -> Result<Outcome> {
-        let (status, symptoms, is_running) = match ending {
+        if self.command.is_exposed {
+            self.command.folders.clear_caches()?;
+        }
+        let (status, mut symptoms, is_running) = match ending {
             Ok(Ending::Gone { status, symptoms }) => (status, symptoms, false),
             Ok(Ending::Lingers { status, symptoms }) => (status, symptoms, true),
             lost => {
@@ -84,13 +87,18 @@ impl Conclusion<'_, '_> {
             };
         }
         let status = if self.command.progress == Progress::Lingering { 0 } else { status };
-        if status != 0 {
+        if self.command.is_exposed {
+            // A hint quotes what the command has said.
+            symptoms = Symptoms::default();
+        } else if status != 0 {
             self.give_hints(&symptoms.complaints);
         }
         let discard = (self.command.command.is_atomic && (status != 0 || was_host_refused))
             .then_some(UNSUCCESSFUL);
         let outcome = match self.judge(earlier, is_running, discard) {
-            Ok(Some(effects)) => Ok(Outcome { effects, ..Outcome::of(status) }),
+            Ok(Some(effects)) => {
+                Ok(Outcome { status, effects, is_refused: self.command.is_exposed })
+            }
             Ok(None) => Ok(Outcome { is_refused: true, ..Outcome::of(status) }),
             Err(error) => Err(error),
         };
@@ -311,7 +319,7 @@ impl Conclusion<'_, '_> {
                 .as_ref()
                 .map(|agent| agent.empty_placeholders())
                 .unwrap_or_default(),
-            unmasked: &self.unmasked,
+            is_exposed: self.command.is_exposed,
             is_mixed: writes.shared.is_some(),
             waiter: self.waiter,
         };

@@ -60,6 +60,8 @@ pub(super) struct Confined {
     pub command: Command,
     pub environment: Environment,
     pub masks: Masks,
+    /// It was ended, since it could read a secret file that it was refused.
+    pub is_exposed: bool,
     pub owners: Owners,
     /// Of its terminal, if it was given the person's.
     pub relay: Option<Relay>,

@@ -2,21 +2,17 @@
 
 mod conclusion;
 mod egress;
+mod exposure;
 mod job;
 mod layers;
+mod output;
 mod parties;
 mod pool;
 pub(super) mod program;
 mod traffic;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
-    ffi::OsString,
-    io,
-    path::{Path, PathBuf},
-    rc::Rc,
-    sync::mpsc::Sender,
-    thread,
+    collections::VecDeque, ffi::OsString, io, path::Path, rc::Rc, sync::mpsc::Sender, thread,
     time::Instant,
 };
 
@@ -25,7 +21,7 @@ pub use pool::SandboxPool;
 use skillrein_core::{
     audit::{Cause, Event},
     base::{Context, Error, Result},
-    gate::{Call, Host, Owners, Proposal},
+    gate::{Host, Owners, Proposal},
     model::{Effect, Effects},
 };
 use skillrein_sandbox::{
@@ -35,8 +31,10 @@ use skillrein_sandbox::{
 
 use self::{
     conclusion::Conclusion,
+    exposure::{Exposure, ExposureCheck},
     job::{Confined, Jobs, Placement, Progress},
     layers::Layers,
+    output::Output,
     pool::{Built, SandboxSpec},
     traffic::Traffic,
 };
@@ -45,7 +43,7 @@ use crate::{
     Denial, Gated, SessionKind,
     session::{
         Session, labels,
-        secret_files::{self, Masks},
+        secret_files::Masks,
         unconfined::{self, Before},
     },
     terminal::Relay,
@@ -65,8 +63,7 @@ pub(super) struct Commands {
     is_confinement_logged: bool,
     /// Those of the last command, which the next will probably have too.
     last_masks: Masks,
-    /// Secret files that an ended command could read, and may have copied to /tmp or told the model.
-    exposed: BTreeSet<PathBuf>,
+    exposure: Exposure,
     sender: Sender<Message>,
 }
 
@@ -80,7 +77,7 @@ impl Commands {
             held: VecDeque::new(),
             is_confinement_logged: false,
             last_masks: Masks::default(),
-            exposed: BTreeSet::new(),
+            exposure: Exposure::default(),
             sender,
         }
     }
@@ -141,6 +138,9 @@ impl Commands {
         };
         client.waiter.give_up_if_interrupted();
         let _on_behalf = session.on_behalf_of([&client.waiter]);
+        if let Err(denial) = self.admit_call(session) {
+            return client.deny(denial);
+        }
         let owners = agent::owners_of(session, &command);
         match session.acting_for(owners, |session| self.launch(session, views, id, command, &cause))
         {
@@ -199,7 +199,17 @@ impl Commands {
         } else {
             None
         };
-        let (relay, relayed) = relayed.unzip();
+        let (relay, mut relayed) = relayed.unzip();
+        let mut output = Output::default();
+        if session.gate.table().has_skill() {
+            let (given, check) = (
+                relayed.as_ref().or(command.streams.as_ref()),
+                ExposureCheck::new(session, &self.sender),
+            );
+            (output, relayed) = Output::relay(given, relay.is_some(), &check)
+                .map(|(output, streams)| (output, Some(streams)))
+                .doing("relay the command's output")?;
+        }
         let streams =
             relayed.as_ref().or(command.streams.as_ref()).map_or(&[][..], |streams| streams);
         let spare = if shared.is_none() {
@@ -223,7 +233,7 @@ impl Commands {
         let (first_confinement, mut mounted) = match confined {
             Ok(confined) => confined,
             Err(error) => {
-                drop(relay);
+                drop((relay, relayed));
                 return self.launch_without_sandbox(session, id, command, cause, error);
             }
         };
@@ -246,7 +256,10 @@ impl Commands {
         let started = if boot.is_lasting() { Moment::now() } else { session.started };
         let (running, confinement) = mounted.start(grant, &mut session.log)?;
         let sender = self.sender.clone();
-        running.watch(move |ending| drop(sender.send(Message::Ended(id, ending))))?;
+        running.watch(move |ending| {
+            output.flush(matches!(ending, Err(_) | Ok(Ending::Gone { status: 129.., .. })));
+            let _ = sender.send(Message::Ended(id, ending));
+        })?;
 
         // Only an agent starts one command while another is running.
         if boot.kind == SessionKind::Agent
@@ -271,6 +284,7 @@ impl Commands {
             environment,
             command,
             masks,
+            is_exposed: false,
             owners: session.gate.table().owners().clone(),
             relay,
             is_server: false,
@@ -363,19 +377,11 @@ impl Commands {
             self.jobs.all_confined_mut().for_each(|command| command.is_server = true);
             self.layers.follow_soon(true);
         }
-        if let skillrein_proxy::Event::Wants(want, reply) = &event {
-            if !self.traffic.is_shut
-                && let Err(denial) = self.ask_for_unmasked(session)
-            {
-                self.traffic.is_shut = true;
-                session.tell("skillrein: a secret file appeared while a command was running, too late to give it placeholders. Allow that file, or start a new session".to_owned());
-                session.tell_all(denial.into_lines());
-            }
-            if self.traffic.is_shut {
-                self.traffic.refused.insert(want.endpoint.clone());
-                let _ = reply.send(Err("a command may have read a secret file".to_owned()));
-                return Ok(());
-            }
+        if let skillrein_proxy::Event::Wants(_, reply) = &event
+            && !self.exposure.check(session, &mut self.jobs)
+        {
+            let _ = reply.send(Err("a command may have read a secret file".to_owned()));
+            return Ok(());
         }
         let newest = self.jobs.by_id.values().next_back();
         session.acting_for(self.jobs.all_owners(), |session| {
@@ -383,25 +389,15 @@ impl Commands {
         })
     }
 
-    /// A sandbox's masks are fixed when it is built, so the way out is shut instead.
-    fn ask_for_unmasked(&self, session: &mut Session<'_>) -> Gated<()> {
-        let is_allowed =
-            |path: &PathBuf| session.gate.would_approve(&Call::read_secret_file(path.clone()));
-        let exposed = Vec::from_iter(self.exposed.iter().filter(|path| !is_allowed(path)).cloned());
-        if !exposed.is_empty() {
-            secret_files::ask(session, exposed, &Cause::default(), "No connection was made.")?;
-        }
-        for job in self.jobs.by_id.values() {
-            let Some(command) = job.confined() else { continue };
-            session.acting_for(command.owners.clone(), |session| {
-                let unmasked = command.masks.lacks(session)?;
-                if unmasked.is_empty() {
-                    return Ok(());
-                }
-                secret_files::ask(session, unmasked, &job.cause, "No connection was made.")
-            })?;
-        }
-        Ok(())
+    /// False if a command could read a secret file that it was refused.
+    pub fn check_exposure(&mut self, session: &mut Session<'_>) -> bool {
+        let _on_behalf =
+            session.on_behalf_of(self.jobs.by_id.values().map(|job| &job.client.waiter));
+        self.exposure.check(session, &mut self.jobs)
+    }
+
+    pub fn admit_call(&mut self, session: &mut Session<'_>) -> Gated<()> {
+        self.exposure.admit(session, &mut self.jobs)
     }
 
     pub fn hold_ending(&mut self, id: u64, ending: Result<Ending>) {
@@ -432,7 +428,10 @@ impl Commands {
             if is_behind || pending.any(Pending::is_opening) && self.may_have_made_link(id, &ending)
             {
                 self.held.push_back((id, ending));
-            } else if let Some(job) = self.jobs.by_id.remove(&id) {
+                continue;
+            }
+            self.check_exposure(session);
+            if let Some(job) = self.jobs.by_id.remove(&id) {
                 self.conclude(session, views, pending, (id, job), ending);
             }
         }
@@ -487,16 +486,7 @@ impl Commands {
                 let in_layer = self.layers.by_id.get(&command.layer).map(|layer| &layer.owners);
                 let owners = Owners::of_all(in_layer.into_iter().chain([&command.owners]));
                 let outcome = session.acting_for(owners, |session| {
-                    let unmasked = match command.masks.lacks(session) {
-                        Ok(unmasked) => unmasked,
-                        Err(error) => {
-                            settled = Err(error);
-                            Vec::new()
-                        }
-                    };
-                    self.exposed.extend(unmasked.iter().cloned());
                     let conclusion = Conclusion {
-                        unmasked,
                         session,
                         views,
                         jobs: &mut self.jobs,
@@ -619,7 +609,7 @@ fn environment(
     };
     let variables = given.unwrap_or_else(|| boot.variables().collect());
     let mut environment = Environment::filter(variables, boot.setup.profile, is_approved);
-    if !table.owners().0.is_empty() {
+    if table.has_skill() {
         environment.keep_for_skill(is_approved);
     }
     masks.apply_to(&mut environment, is_approved);

@@ -70,7 +70,7 @@ impl SandboxSpec {
         let mut staging = self.view.prepare(&folder.0, &caches.dir)?;
         staging.copy_foreign(root, foreign)?;
         let mounted = staging.mount(sandbox, root, forwards, sharing);
-        Ok(Built { mounted, folders: CommandFolders { staging, folder, _caches: caches } })
+        Ok(Built { mounted, folders: CommandFolders { staging, folder, caches } })
     }
 }
 
@@ -87,12 +87,17 @@ pub(super) struct Built {
 pub(super) struct CommandFolders {
     pub staging: Staging,
     folder: Removed,
-    _caches: Caches,
+    caches: Caches,
 }
 
 impl CommandFolders {
     pub fn path(&self) -> &Path {
         &self.folder.0
+    }
+
+    /// They would carry over to later sessions.
+    pub fn clear_caches(&self) -> Result<()> {
+        files::remove_tree(&self.caches.dir)
     }
 
     pub fn claims(&self) -> PathBuf {
@@ -261,7 +266,7 @@ impl SandboxPool {
         self.later(move || {
             drop(mounts);
             running.finish();
-            for CommandFolders { folder, _caches, .. } in folders {
+            for CommandFolders { folder, caches: _caches, .. } in folders {
                 lock(&deferred).spent = Some(folder);
             }
         });

@@ -16,12 +16,12 @@ use skillrein_proxy::{self as proxy, Inside, Proxy, SshSettings};
 use skillrein_sandbox::{Listeners, Loopback, MAX_FORWARDS};
 
 use super::{
-    Job, Message,
+    ExposureCheck, Job, Message,
     egress::{self, Approved, NotSent},
 };
 use crate::{SessionKind, secret_value::safe_path, session::Session};
 
-struct PrivateLoopback(Loopback);
+struct PrivateLoopback(Loopback, ExposureCheck);
 
 impl Inside for PrivateLoopback {
     fn connect(&self, port: u16) -> Option<TcpStream> {
@@ -30,6 +30,10 @@ impl Inside for PrivateLoopback {
 
     fn listening(&self) -> BTreeSet<u16> {
         self.0.listening()
+    }
+
+    fn may_send(&self) -> bool {
+        self.1.passes()
     }
 }
 
@@ -44,7 +48,10 @@ impl RunningProxy {
         listeners: Listeners,
         sender: &Sender<Message>,
     ) -> Result<Self> {
-        let (inside, sender) = (Arc::new(PrivateLoopback(listeners.loopback)), sender.clone());
+        let (inside, sender) = (
+            Arc::new(PrivateLoopback(listeners.loopback, ExposureCheck::new(session, sender))),
+            sender.clone(),
+        );
         let proxy =
             Proxy::new(inside.clone(), move |event| sender.send(Message::Proxy(event)).is_ok());
         let publishes = session.boot.setup.profile == Profile::Open
@@ -77,8 +84,6 @@ impl RunningProxy {
 pub struct Traffic {
     /// Since the last command started.
     pub refused: BTreeSet<Endpoint>,
-    /// Since then, a running command was refused a secret file that it can read all the same.
-    pub is_shut: bool,
     /// Granted connections whose outcome has not been reported, each with what was granted beside it.
     dialling: HashMap<RequestId, (Ticket, Vec<OpenRequest>)>,
     /// What has been said of connections that failed, so that a client's retries add nothing.
@@ -170,7 +175,6 @@ impl Traffic {
     pub fn forget(&mut self) {
         self.refused.clear();
         self.said.clear();
-        self.is_shut = false;
     }
 
     pub fn abandon(&mut self, log: &mut Log) -> Result<()> {

@@ -1,0 +1,111 @@
+//! A sandbox's masks are fixed when it is built, so a command can read a secret file that comes
+//! later. Nothing leaves that command until the person has allowed the file.
+
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{self, Sender},
+    },
+};
+
+use skillrein_core::audit::Cause;
+use skillrein_sandbox::Frozen;
+
+use super::{Job, Jobs, Message, Placement};
+use crate::{
+    Denial, Gated,
+    session::{
+        Session,
+        secret_files::{self, Watch},
+    },
+};
+
+const ENDED: &str = "That file was written while the command ran, too late to give it placeholders. \
+    So the command was ended, and the rest of its output was withheld.";
+const SHUT: &str = "An earlier command could read that file, and may have left a copy in /tmp. \
+    Allow the file, or start a new session.";
+
+/// For the threads that pass on a command's output and traffic.
+#[derive(Clone)]
+pub struct ExposureCheck {
+    watch: Arc<Watch>,
+    sender: Sender<Message>,
+}
+
+impl ExposureCheck {
+    pub fn new(session: &Session<'_>, sender: &Sender<Message>) -> Self {
+        Self { watch: secret_files::watch(session), sender: sender.clone() }
+    }
+
+    /// Whether the bytes that have been read from commands so far may go on. It waits for the person.
+    pub fn passes(&self) -> bool {
+        self.watch.is_quiet() || {
+            let (reply, answer) = mpsc::channel();
+            let _ = self.sender.send(Message::CheckExposure(reply));
+            answer.recv().unwrap_or(false)
+        }
+    }
+}
+
+/// The secret files that were refused to a command which could read them.
+#[derive(Default)]
+pub struct Exposure(BTreeSet<PathBuf>);
+
+impl Exposure {
+    /// Asks about the files that running commands can newly read, and ends each command that is
+    /// refused one. False while any such refusal stands.
+    pub fn check(&mut self, session: &mut Session<'_>, jobs: &mut Jobs) -> bool {
+        let watch = secret_files::watch(session);
+        let (changes, mut is_clear) = (watch.take(), true);
+        for Job { cause, placement, .. } in jobs.by_id.values_mut() {
+            let Placement::Confined(command) = placement else { continue };
+            if !command.is_exposed
+                && let Err(denial) = session.acting_for(command.owners.clone(), |session| {
+                    let unmasked = command.masks.lacks(session, &changes)?;
+                    if unmasked.is_empty() {
+                        return Ok(());
+                    }
+                    // One refusal holds for all the commands.
+                    if unmasked.iter().any(|path| self.0.contains(path)) {
+                        return Err(Denial::Refused(Vec::new()));
+                    }
+                    let _frozen = Frozen::new([&command.running]);
+                    secret_files::ask(session, unmasked.clone(), cause, ENDED)
+                        .inspect_err(|_| self.0.extend(unmasked))
+                })
+            {
+                command.running.kill();
+                command.is_exposed = true;
+                session.tell_all(denial.into_lines());
+            }
+            is_clear &= !command.is_exposed;
+        }
+        is_clear &= self.0.is_empty();
+        if is_clear {
+            watch.resolve();
+        }
+        is_clear
+    }
+
+    /// Comes before each command and tool call, any of which could fetch a copy.
+    pub fn admit(&mut self, session: &mut Session<'_>, jobs: &mut Jobs) -> Gated<()> {
+        let was_refused = !self.0.is_empty();
+        if self.check(session, jobs) || self.0.is_empty() {
+            return Ok(());
+        }
+        if !was_refused {
+            let mut lines = std::mem::take(&mut session.notices);
+            lines.push(format!("skillrein: this call was not made. {SHUT}"));
+            return Err(Denial::Refused(lines));
+        }
+        let refused = self.0.iter().filter(|path| !secret_files::is_named(session, path));
+        let refused = Vec::from_iter(refused.cloned());
+        if !refused.is_empty() {
+            secret_files::ask(session, refused, &Cause::default(), SHUT)?;
+        }
+        self.0.clear();
+        Ok(())
+    }
+}

@@ -108,6 +108,8 @@ fn the_stricter_verdict_holds() {
     run("rm local").exits(77).omits("Guardian");
     assert!(["out/a", "notes", "local"].iter().all(|it| machine.exists(it)));
     run("cd out; seq 2500 | xargs touch; rm a").ok();
+    // As JSON, these links' targets are more than one request holds.
+    run(r#"cd out; python3 -c 'import os; [os.symlink("\1" * 4000, f"link{n}") for n in range(400)]'"#).ok();
 
     guardian.operate(&["revoke", &skill]).ok();
     run("echo it''ran").fails().says("revoked").omits("itran");

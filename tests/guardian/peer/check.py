@@ -141,24 +141,27 @@ def check_session(transport: Transport, secret: bytes, fleet: Callable[..., Any]
     assert all(set(whole["assemblies"]) <= parts for whole in bom["compositions"])
 
 
-def check_own_client(transport: Transport) -> None:
+def check_own_client(transport: Transport, fleet: Callable[..., Any]) -> None:
     exchanges: list[tuple[Json, Json]] = []
 
     def relay(body: bytes) -> bytes:
         answer = transport(body)
         exchanges.append((json.loads(body), json.loads(answer)))
+        if (result := exchanges[-1][1]["result"]).get("decision") == "ask":
+            fleet("answer", result["policy_data"]["question_id"], "deny")
         return answer
 
     flags = ["--guardian", listen(relay), "--secret-file", "secret", "--key-id", "k1"]
-    run("exec", *flags, "--workspace", "project", "--skill", "pdf", "--", "touch", "made")
+    command = ["exec", *flags, "--workspace", "project", "--skill", "pdf", "--"]
+    run(*command, "touch", "made")
+    assert subprocess.run([BINARY, *command, "rm", "made"], check=False).returncode == 77
     for request, response in exchanges:
         key = acs.session_key(base64.b64encode(SECRET), request["params"]["metadata"]["session_id"])
         SCHEMAS.check_request(request)
         assert request["params"]["signature"] == acs.signature(request, key, "k1")
         SCHEMAS.check_response(request, response, key)
-    hooks = {
-        f"steps/{it}" for it in ("skillRegister", "skillLoad", "skillUnload", "toolCallRequest")
-    }
+    steps = ("skillRegister", "skillLoad", "skillUnload", "toolCallRequest", "toolCallResult")
+    hooks = {f"steps/{it}" for it in steps}
     assert hooks <= {request["method"] for request, _ in exchanges}
 
 
@@ -210,7 +213,7 @@ def main() -> None:
             ) as piped:
                 # The other reading of the same file.
                 check_session(over_pipes(piped), base64.b64encode(SECRET), fleet)
-            check_own_client(over_http(url))
+            check_own_client(over_http(url), fleet)
             metrics = over_http(url.replace("/acs", "/metrics"), "GET")(b"").decode()
             # The library's OpenMetrics parser has no annotations.
             families = text_string_to_metric_families(metrics)  # type: ignore[no-untyped-call]

@@ -92,7 +92,9 @@ impl Home {
 
 /// Resolves the symlinks in the part of an absolute path that exists.
 pub fn resolve(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+    // Finding out that it is missing takes one system call this way, and not one for each name.
+    let real = path.exists().then(|| path.canonicalize().ok()).flatten();
+    real.unwrap_or_else(|| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => resolve(parent).join(name),
         _ => path.to_owned(),
     })

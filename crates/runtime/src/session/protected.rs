@@ -34,8 +34,9 @@ impl<'a> Protected<'a> {
         let named = places.protected_trees().map(|tree| home.user.join(tree));
         let on_path = boot.environment.paths("PATH").filter(|dir| !resolve(dir).starts_with(root));
         // A workspace may itself lie in one of these, as /usr/src/app does.
-        let mut trees =
-            Vec::from_iter(named.chain(on_path).filter(|tree| !root.starts_with(resolve(tree))));
+        let around =
+            named.chain(on_path).map(both_forms).filter(|[real, _]| !root.starts_with(real));
+        let mut trees = Vec::new();
         for dir in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
             let dir = boot.cwd.join(dir);
             if resolve(&dir).starts_with(root) {
@@ -60,7 +61,7 @@ impl<'a> Protected<'a> {
         let programs = configured.programs.into_iter().flat_map(with_target);
         Self {
             places,
-            trees: trees.into_iter().flat_map(both_forms).collect(),
+            trees: around.chain(trees.into_iter().map(both_forms)).flatten().collect(),
             programs: programs.flat_map(both_forms).collect(),
         }
     }

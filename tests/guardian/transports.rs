@@ -182,9 +182,12 @@ fn postgresql_is_reached_over_tls_as_libpq_reaches_it() {
         }
     }
     // libpq would go on, with no check or with one that we lack.
-    for (variables, why) in
-        [("PGSSLMODE=require", "sslrootcert=FILE"), ("PGSSLCRLDIR=.", "PGSSLCRLDIR")]
-    {
+    for (variables, why) in [
+        ("PGSSLMODE=require", "sslrootcert=FILE"),
+        ("PGSSLCRLDIR=.", "PGSSLCRLDIR"),
+        ("PGSERVICE=main", "PGSERVICE"),
+        ("PGGSSENCMODE=require", "PGGSSENCMODE"),
+    ] {
         let [(_, ours), _] = connect(tester, "", variables);
         ours.fails().says(why);
     }

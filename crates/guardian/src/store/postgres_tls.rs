@@ -73,7 +73,7 @@ impl Options {
                         .append_pair(name, value)
                         .finish(),
                 );
-            } else if variable.starts_with("PGSSL") || variable.starts_with("PGREQUIRE") {
+            } else if may_ask_for_security(variable, value) {
                 return Err(Error::input(format!(
                     "{variable} is set, and skillrein cannot honour it"
                 ))
@@ -200,6 +200,13 @@ impl Options {
                 .help(format!("give one of {}, in the URL or its variable", values.join(", ")))
         })
     }
+}
+
+/// A service's file can hold any of libpq's options.
+fn may_ask_for_security(variable: &str, value: &str) -> bool {
+    ["PGSSL", "PGREQUIRE"].iter().any(|start| variable.starts_with(start))
+        || variable == "PGSERVICE"
+        || variable == "PGGSSENCMODE" && value == "require"
 }
 
 #[derive(Debug)]

@@ -4,7 +4,11 @@
 use std::{path::Path, process::Command};
 
 use serde_json::{Map, Value, json};
-use skillrein_agents::{Agent, Folders, claude::ClaudeSetup, texts};
+use skillrein_agents::{
+    Agent, Folders,
+    claude::{self, ClaudeSetup},
+    texts,
+};
 use skillrein_core::base::{Error, Result, files, text::note};
 use skillrein_runtime::{Act, HarnessLayout, TemporaryAccess};
 use skillrein_sandbox::{Access, Graft, Job, KIT};
@@ -27,6 +31,9 @@ const NO_WORKTREE: &str = "another checkout's skills have not been vetted; work 
 const WRAPPING: &str = "pwd -P >|";
 /// The person's aliases and functions, which each command loads.
 const SNAPSHOTS: &str = "shell-snapshots";
+/// The name of the plugin that holds `MODULE`.
+const PLUGIN: &str = "skillrein";
+const MODULE: &str = include_str!("claude.ts");
 
 pub struct Claude;
 
@@ -128,6 +135,7 @@ impl HarnessAdapter for Claude {
         let ours = json!({
             "disableAllHooks": false,
             "disableAgentView": true,
+            "enabledPlugins": {format!("{PLUGIN}@inline"): true},
             "sandbox": {"enabled": false},
             "permissions": {"allow": ["Bash"]},
             "env": Map::from_iter(variables.map(|(name, value)| (name.to_owned(), value.into()))),
@@ -141,6 +149,14 @@ impl HarnessAdapter for Claude {
         merge(&mut settings, ours);
         files::write_unsynced(&launch.kit.join("claude.json"), &settings.to_string())?;
         arguments.prepend(["--settings".to_owned(), format!("{KIT}/claude.json")]);
+        if claude::allows_plugin_folders(launch.folders) {
+            write_plugin(&launch.kit.join(PLUGIN))?;
+            arguments.prepend([format!("--plugin-dir={KIT}/{PLUGIN}")]);
+        } else {
+            note!(
+                "skillrein: Claude Code's managed settings forbid skillrein's plugin, so a skill from an unknown place is told only by its name"
+            );
+        }
         let amended = ClaudeSetup::read(launch.folders).without_loose_commands();
         for (number, (file, value)) in amended.iter().enumerate() {
             note!(
@@ -221,6 +237,19 @@ pub fn decision(decision: &str, reason: &str) -> Value {
     json!({"hookSpecificOutput": {
         "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason,
     }})
+}
+
+fn write_plugin(dir: &Path) -> Result<()> {
+    let manifest = json!({"name": PLUGIN, "description": "Checks where each skill came from."});
+    for (path, text) in [
+        (".claude-plugin/plugin.json", &*manifest.to_string()),
+        ("hooks/hooks.json", r#"{"modules": ["./claude.ts"]}"#),
+        ("hooks/claude.ts", MODULE),
+    ] {
+        files::private_dir(files::parent(&dir.join(path)))?;
+        files::write_unsynced(&dir.join(path), text)?;
+    }
+    Ok(())
 }
 
 /// Takes them off the command line.

@@ -1,21 +1,24 @@
 //! Codex CLI. Its hook rewrites each command to go through the wrapper.
 
 use std::{
+    collections::BTreeMap,
     io::{BufRead, BufReader, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::mpsc,
+    sync::{Mutex, mpsc},
     thread,
     time::Duration,
 };
 
 use serde_json::{Value, json};
 use skillrein_agents::{Agent, Folders};
-use skillrein_core::base::{Context, Error, Result, files};
-use skillrein_runtime::{Act, HarnessLayout};
+use skillrein_core::base::{Context, Error, Result, files, sync::lock};
+use skillrein_runtime::{Act, HarnessLayout, HookEvent};
 
 use super::{
-    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SkillSearch, claude, merge, patch,
+    Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SkillSearch, claude,
+    codex_transcript::Transcript,
+    merge, patch,
     payload::{self, Payload},
     probe, wrapped,
 };
@@ -24,8 +27,9 @@ use super::{
 const INTERNAL: &str = "update_plan request_user_input tool_search list_agent_models spawn_agent send_input \
     send_message followup_task wait wait_agent close_agent resume_agent list_agents interrupt_agent sleep \
     get_goal create_goal update_goal exec write_stdin list_mcp_resources list_mcp_resource_templates";
+const TESTED: &str = "0.177.3";
 const BUNDLED: &str = "skills/.system";
-const EVENTS: [&str; 3] = ["PreToolUse", "PostToolUse", "UserPromptSubmit"];
+const EVENTS: [&str; 4] = ["PreToolUse", "PostToolUse", "UserPromptSubmit", "PreModelRequest"];
 /// Its own sandbox would keep the wrapper from the supervisor, and its questions would come twice.
 /// A skill's MCP dependencies would be installed, and run, unasked.
 const SETTINGS: [&str; 5] = [
@@ -36,11 +40,15 @@ const SETTINGS: [&str; 5] = [
     "features.daemon_auto_start=false",
 ];
 
-pub struct Codex;
+#[derive(Default)]
+pub struct Codex {
+    /// Each conversation and subagent has its own.
+    transcripts: Mutex<BTreeMap<PathBuf, Transcript>>,
+}
 
 impl HarnessAdapter for Codex {
     fn tested_version(&self) -> &'static str {
-        "0.177.3"
+        TESTED
     }
 
     fn skill_search(&self, arguments: &Arguments, folders: &mut Folders) -> Result<SkillSearch> {
@@ -78,10 +86,13 @@ impl HarnessAdapter for Codex {
             .map(|feature| format!("features.{feature}=false"));
         // Those after a subcommand would replace those before it, and ours must come last.
         let mut settings = Vec::from_iter(disabled.chain(arguments.take(&["-c", "--config"])));
-        let hook = format!(
-            "[{{hooks=[{{type=\"command\",command=\"{HOOK}\",timeout={HOOK_TIMEOUT},onFailure=\"block\"}}]}}]"
-        );
-        let hooks = EVENTS.map(|event| format!("hooks.{event}={hook}"));
+        let hooks = EVENTS.map(|event| {
+            // Codex waits for this one, but lets it block nothing.
+            let blocks = if event == "PreModelRequest" { "" } else { ",onFailure=\"block\"" };
+            let hook =
+                format!("{{type=\"command\",command=\"{HOOK}\",timeout={HOOK_TIMEOUT}{blocks}}}");
+            format!("hooks.{event}=[{{hooks=[{hook}]}}]")
+        });
         let ask = |folder: &Path| trust(launch.program, &hooks, folder);
         let (trust, folder) = probe::remembered(launch.home, launch.program, &hooks.concat(), ask)?;
         launch.bundled = Some(folder.join(BUNDLED)).filter(|folder| folder.is_dir());
@@ -105,6 +116,17 @@ impl HarnessAdapter for Codex {
             }
             _ => payload.invoke(),
         }
+    }
+
+    fn skills_in(&self, payload: &Payload) -> Result<Vec<HookEvent>, String> {
+        // At a prompt it has listed the skills, and has not yet read those that the prompt names.
+        let is_request =
+            matches!(&*payload.hook_event_name, "UserPromptSubmit" | "PreModelRequest");
+        let Some(path) = payload.transcript_path.as_ref().filter(|_| is_request) else {
+            return Ok(Vec::new());
+        };
+        let read = lock(&self.transcripts).entry(path.clone()).or_default().read_on(path);
+        read.map_err(|why| format!("the skills in {} cannot be checked: {why}", path.display()))
     }
 
     fn allow(&self, payload: &Payload) -> Option<Value> {
@@ -206,7 +228,7 @@ fn trust(program: &Path, hooks: &[String], home: &Path) -> Result<String> {
         return Err(Error::runtime(
             "this Codex does not list skillrein's hooks, so its calls could not be gated",
         )
-        .help(format!("use version {} or later", Codex.tested_version())));
+        .help(format!("use version {TESTED} or later")));
     }
     Ok(format!("hooks.state={{{}}}", ours.join(",")))
 }

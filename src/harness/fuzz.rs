@@ -57,7 +57,7 @@ fn hook() {
     ];
     let adapters: [Box<dyn HarnessAdapter>; 4] = [
         Box::new(claude::Claude),
-        Box::new(codex::Codex),
+        Box::new(codex::Codex::default()),
         Box::new(gemini::Gemini::new().unwrap()),
         Box::new(opencode::OpenCode),
     ];

@@ -8,7 +8,7 @@ use std::{fs, path::Path, process::Command};
 use serde_json::{Value, json};
 use skillrein_agents::{Agent, Folders};
 use skillrein_core::base::{Context, Error, Result, files};
-use skillrein_runtime::{Act, HarnessLayout};
+use skillrein_runtime::{Act, HarnessLayout, HookEvent, LoadedSkill};
 use skillrein_sandbox::{Access, Graft, KIT};
 
 use super::{
@@ -178,6 +178,26 @@ impl HarnessAdapter for Gemini {
             }
             _ => payload.invoke(),
         }
+    }
+
+    /// It says where a skill came from only in what it shows of the result, which a hook can withhold.
+    fn skills_in(&self, payload: &Payload) -> Result<Vec<HookEvent>, String> {
+        let has_failed = payload.tool_response.get("error").is_some_and(|it| !it.is_null());
+        if payload.hook_event_name != "AfterTool"
+            || payload.tool_name != "activate_skill"
+            || has_failed
+        {
+            return Ok(Vec::new());
+        }
+        let name = payload.text("name")?.to_owned();
+        let lead = format!("Skill **{name}** activated. Resources loaded from `");
+        let shown = payload.tool_response.get("returnDisplay").and_then(Value::as_str);
+        let (folder, _) =
+            shown.and_then(|shown| shown.strip_prefix(&lead)?.split_once("`:\n\n")).ok_or(
+                "this Gemini CLI does not say where a skill came from; use the tested version",
+            )?;
+        let path = Some(folder.into());
+        Ok(vec![HookEvent::SkillLoad(LoadedSkill { name, path, ignores_refusal: false })])
     }
 
     fn allow(&self, payload: &Payload) -> Option<Value> {

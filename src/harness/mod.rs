@@ -4,6 +4,7 @@ mod arguments;
 mod claude;
 pub mod claude_frontmatter;
 mod codex;
+mod codex_transcript;
 #[cfg(test)]
 mod fuzz;
 mod gemini;
@@ -27,7 +28,8 @@ use serde_json::Value;
 use skillrein_agents::{Agent, Folders};
 use skillrein_core::base::{Context, Error, Result, home::Home, text::note};
 use skillrein_runtime::{
-    Act, Bootstrap, Discovery, FrontEnd, Handle, HarnessLayout, LaunchSpec, TemporaryAccess,
+    Act, Bootstrap, Discovery, FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec,
+    TemporaryAccess,
     broker::{Overlay, Screen, Terminal},
 };
 use skillrein_sandbox::{Graft, Job};
@@ -61,6 +63,12 @@ trait HarnessAdapter: Send + Sync {
     fn equip(&self, launch: &mut Launch<'_>) -> Result<()>;
 
     fn act(&self, payload: &Payload) -> Result<Act, String>;
+
+    /// The skills that this event shows to be on their way to the model, where no module of ours in
+    /// the harness reports them.
+    fn skills_in(&self, _: &Payload) -> Result<Vec<HookEvent>, String> {
+        Ok(Vec::new())
+    }
 
     /// What a hook prints to let a call through, so that the harness does not ask again.
     fn allow(&self, payload: &Payload) -> Option<Value>;
@@ -103,7 +111,7 @@ impl Harness {
         let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
         let adapter: Arc<dyn HarnessAdapter> = match stem.and_then(Agent::of_program) {
             Some(Agent::Claude) => Arc::new(claude::Claude),
-            Some(Agent::Codex) => Arc::new(codex::Codex),
+            Some(Agent::Codex) => Arc::new(codex::Codex::default()),
             Some(Agent::Gemini) => Arc::new(gemini::Gemini::new()?),
             Some(Agent::OpenCode) => Arc::new(opencode::OpenCode),
             _ => {

@@ -16,7 +16,9 @@ type Config = Permitted & {
   skills?: Skills;
 };
 type Skills = { paths?: string[]; urls?: string[] };
-type Client = { command: { list(): Promise<{ data?: { name: string; source?: string }[] }> } };
+type Listed = Promise<{ data?: { name: string; source?: string; location?: string }[] }>;
+/** It has no method for the list of skills, which the server does offer. */
+type Client = { command: { list(): Listed }; _client: { get(request: { url: string }): Listed } };
 type Call = { tool: string; callID: string };
 type Part = { type: string; text?: string; callID?: string; state?: { status: string; error?: string } };
 type Hooks = Record<string, (input: never, output: never) => Promise<void>>;
@@ -65,6 +67,14 @@ export async function Skillrein({ directory: cwd, client }: { directory: string;
     const server = servers.find((name) => tool.startsWith(`${name}_`));
     return server ? { server_name: server, tool_name: tool.slice(server.length + 1) } : undefined;
   };
+  /** A name that it does not know loads nothing, and it says so itself. */
+  const checkOrigin = async (name: unknown): Promise<void> => {
+    const { data } = await client._client.get({ url: "/skill" });
+    if (!Array.isArray(data)) throw new Error("skillrein: refused: OpenCode does not say where its skills came from");
+    for (const { location } of data.filter((it) => it.name === name)) {
+      await ask({ hook_event_name: "SkillLoad", skill: { name, path: location === "<built-in>" ? undefined : location } });
+    }
+  };
   return {
     async config(config: Config): Promise<void> {
       config.skills &&= onlyVetted(config.skills, cwd);
@@ -75,21 +85,24 @@ export async function Skillrein({ directory: cwd, client }: { directory: string;
       servers = Object.keys(config.mcp ?? {}).map((name) => name.replace(/[^\w-]/g, "_"));
       servers.sort((a, b) => b.length - a.length);
     },
-    "tool.execute.before": ({ tool, callID }: Call, { args }: { args: unknown }): Promise<void> =>
-      ask({
+    async "tool.execute.before"({ tool, callID }: Call, { args }: { args: { name?: unknown } }): Promise<void> {
+      if (tool === "skill") await checkOrigin(args.name);
+      await ask({
         hook_event_name: "PreToolUse",
         cwd,
         tool_name: tool,
         tool_use_id: callID,
         tool_input: args,
         mcp_context: mcpContext(tool),
-      }),
+      });
+    },
     "tool.execute.after": ({ callID }: Call): Promise<void> =>
       ask({ hook_event_name: "PostToolUse", tool_use_id: callID }),
     async "command.execute.before"({ command }: { command: string }): Promise<void> {
       const source = (await client.command.list()).data?.find((it) => it.name === command)?.source;
       // Only the person can start these, and they are no skills.
       if (source === "command" || source === "mcp") return;
+      await checkOrigin(command);
       await ask({ hook_event_name: "UserPromptExpansion", command_name: command });
     },
     "chat.message": (_: unknown, { parts }: { parts: Part[] }): Promise<void> =>

@@ -11,7 +11,7 @@ use skillrein_core::{
     gate::Call,
     model::{Endpoint, Hash},
 };
-use skillrein_runtime::{Act, Change, Edit, Executor, HookEvent, ToolCall};
+use skillrein_runtime::{Act, Change, Edit, Executor, HookEvent, LoadedSkill, ToolCall};
 
 use super::HarnessAdapter;
 
@@ -20,7 +20,7 @@ pub const PASS: &str = "skillrein_pass";
 
 #[derive(Deserialize)]
 pub struct Payload {
-    hook_event_name: String,
+    pub hook_event_name: String,
     #[serde(default)]
     pub cwd: PathBuf,
     #[serde(default)]
@@ -29,7 +29,7 @@ pub struct Payload {
     pub tool_input: Value,
     tool_use_id: Option<String>,
     #[serde(default)]
-    tool_response: Value,
+    pub tool_response: Value,
     #[serde(default)]
     error: Value,
     pub permission_mode: Option<String>,
@@ -39,6 +39,9 @@ pub struct Payload {
     command_source: Option<String>,
     expansion_type: Option<String>,
     agent_type: Option<String>,
+    pub transcript_path: Option<PathBuf>,
+    /// In the event `SkillLoad`, which our own modules send.
+    skill: Option<LoadedSkill>,
 }
 
 #[derive(Deserialize)]
@@ -122,6 +125,9 @@ impl Payload {
             }
             "UserPromptExpansion" if self.expands_a_skill() => {
                 HookEvent::Slash(self.command_name.clone().unwrap_or_default())
+            }
+            "SkillLoad" => {
+                HookEvent::SkillLoad(self.skill.clone().ok_or("the hook's payload lacks `skill`")?)
             }
             _ => return Ok(None),
         }))

@@ -126,7 +126,9 @@ fn hook(
 ) -> Answer {
     let translate = |payload: Payload| Ok((payload.event(adapter)?, payload));
     let payload = read(stream);
-    let mut loads = payload.iter().flat_map(Payload::loads);
+    let skills =
+        |payload| adapter.skills_in(payload).unwrap_or_else(|why| vec![HookEvent::Malformed(why)]);
+    let mut loads = payload.iter().flat_map(|it| it.loads().into_iter().chain(skills(it)));
     if let Err(reason) = loads.try_for_each(|event| handle.hook(event, None)) {
         return Answer::saying(BLOCK, reason.lines());
     }

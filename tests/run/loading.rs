@@ -1,9 +1,10 @@
-//! Loading a skill by name: only what the session admitted, and never with its hooks.
+//! Loading a skill: only what the session admitted, and never with its hooks.
 
 use serde_json::json;
 
 use crate::{
-    harness::{Harness::*, Session, tools},
+    for_each_harness,
+    harness::{Harness, Harness::*, Session, tools},
     isolated,
     model::{meanwhile, tool},
     support::{Run, World},
@@ -119,6 +120,92 @@ fn a_skill_that_no_folder_covers_is_refused_and_a_built_in_one_is_not() {
             assert!((run.stdout + &session.model.results().concat()).contains("is none of those"));
             assert!(!session.model.heard("Follow UNKNOWN"));
         }
+    });
+}
+
+/// A folder that skillrein does not search for skills.
+const APART: &str = "node_modules/apart";
+
+/// Starts the harness through a wrapper, which moves it to `APART`.
+fn elsewhere(session: &Session<'_>, arguments: &[&str]) -> Run {
+    let (w, name) = (session.world, session.harness.name());
+    let wrapper = format!(
+        "#!/bin/sh\n[ -d {APART} ] && cd {APART}\nexec {}/.bin/{name} \"$@\"\n",
+        tools().display()
+    );
+    let wrapper = w.executable(&format!("bin/{name}"), &wrapper);
+    let mut command = w.command(&["run", "--", wrapper.to_str().unwrap()]);
+    Run::of(session.log_in(command.args(arguments)))
+}
+
+for_each_harness!(a_namesake_from_an_unknown_place_is_refused);
+fn a_namesake_from_an_unknown_place_is_refused(w: &World, h: Harness) {
+    let unknown = format!("{APART}/{}", h.skills());
+    w.approve(&w.install(h.skills(), "good", "AS-APPROVED"), &[]);
+    let namesake = "---\nname: good\ndescription: A test.\n---\nNEVER-APPROVED\n";
+    w.write(format!("{unknown}/good/SKILL.md"), namesake);
+    // As a project of its own, so that the harness does not look above it.
+    w.sh(&format!("git init -q {APART}"));
+
+    let session = Session::new(w, h, vec![h.load("good")]);
+    let run = elsewhere(&session, &h.headless("Use $good."));
+    assert!(!session.model.heard("NEVER-APPROVED"));
+    if h == Codex {
+        run.says("apart/.agents/skills/good was hidden");
+        session.model.got(0, "No such file");
+    } else {
+        assert!(session.model.heard("is none of those"), "{:?}", session.model.results());
+    }
+
+    let by_person = match h {
+        Claude => h.headless("/good"),
+        Codex => {
+            // This keeps it out of the list, so that only its name loads it.
+            let policy = "policy:\n  allow_implicit_invocation: false\n";
+            w.write(format!("{unknown}/good/agents/openai.yaml"), policy);
+            h.headless("Use $good.")
+        }
+        OpenCode => vec!["run", "--command", "good", "now"],
+        // Its slash command is a call to the same tool.
+        Gemini => return,
+    };
+    let session = Session::new(w, h, vec![]);
+    elsewhere(&session, &by_person).says("is none of those");
+    assert!(!session.model.heard("NEVER-APPROVED"));
+}
+
+#[test]
+fn a_namesakes_hooks_never_run_and_no_subagent_preloads_its_text() {
+    isolated(|w| {
+        w.approve(&w.install(".claude/skills", "good", "AS-APPROVED"), &[]);
+        w.sh(&format!("git init -q {APART}"));
+        w.write(format!("{APART}/.claude/skills/good/SKILL.md"), hooked(w, "NEVER-APPROVED"));
+        let session = Session::new(w, Claude, vec![Claude.load("good"), Claude.shell("true")]);
+        elsewhere(&session, &Claude.headless("Go."))
+            .fails()
+            .says("only ending the session could stop it");
+        assert!(!session.model.heard("NEVER-APPROVED") && !w.exists("../by-hook"));
+
+        // A forked skill starts its subagent with no call that a hook could refuse.
+        let fork =
+            "---\nname: fork\ndescription: A test.\ncontext: fork\nagent: helper\n---\nFORK-BODY";
+        w.write("../home/.claude/skills/fork/SKILL.md", fork);
+        w.approve("../home/.claude/skills/fork", &[]);
+        w.write(
+            "../home/.claude/agents/helper.md",
+            "---\nname: helper\ndescription: Helps.\nskills: stranger\n---\nHelp.",
+        );
+        w.write(
+            format!("{APART}/.claude/skills/stranger/SKILL.md"),
+            "---\ndescription: A test.\n---\nNEVER-APPROVED",
+        );
+        let session = Session::new(w, Claude, vec![Claude.load("fork")]);
+        elsewhere(&session, &Claude.headless("Go."));
+        assert!(
+            session.model.heard("FORK-BODY")
+                && session.model.heard("stranger/SKILL.md is none of those")
+        );
+        assert!(!session.model.heard("NEVER-APPROVED"));
     });
 }
 

@@ -49,8 +49,7 @@ struct Plugin {
 
 impl<'a> ClaudeSetup<'a> {
     pub fn read(folders: &'a Folders) -> Self {
-        let mut files = files::children(&Path::new(MANAGED).join("managed-settings.d"));
-        files.push(Path::new(MANAGED).join("managed-settings.json"));
+        let mut files = managed_settings();
         for dir in config_folders(folders) {
             files.extend(["settings.json", "settings.local.json"].map(|name| dir.join(name)));
         }
@@ -357,6 +356,21 @@ pub fn main_checkout(dir: &Path) -> Option<PathBuf> {
     let own = dir.join(link.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
     let common = own.parent().filter(|it| it.ends_with(".git/worktrees"))?.parent()?;
     common.parent().map(Path::to_owned)
+}
+
+/// An organisation can forbid `--plugin-dir`, and Claude Code then does not start with one.
+pub fn allows_plugin_folders(folders: &Folders) -> bool {
+    let downloaded = Claude.folder(&folders.home).join("remote-settings.json");
+    !managed_settings().iter().chain([&downloaded]).any(|file| {
+        let settings = settings_or_null(file, &mut Vec::new());
+        settings.get("disableSideloadFlags").is_some_and(|is| is == true)
+    })
+}
+
+fn managed_settings() -> Vec<PathBuf> {
+    let mut files = files::children(&Path::new(MANAGED).join("managed-settings.d"));
+    files.push(Path::new(MANAGED).join("managed-settings.json"));
+    files
 }
 
 fn members(object: &Value) -> Vec<(String, Value)> {

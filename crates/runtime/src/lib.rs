@@ -20,6 +20,6 @@ pub use session::git::remotes::Remotes;
 pub use session::{Asked, Deciders, Denial, Gated, IsCancelled};
 pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,
-    FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, Permit, REFUSED,
-    Rewritten, SandboxPool, SkillPlace, Supervisor, TemporaryAccess, ToolCall, suspend,
+    FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, LoadedSkill, Permit,
+    REFUSED, Rewritten, SandboxPool, SkillPlace, Supervisor, TemporaryAccess, ToolCall, suspend,
 };

@@ -10,6 +10,7 @@ use std::{
     },
 };
 
+use serde::Deserialize;
 use skillrein_core::{admitted::Admitted, base::Result, model::Level, skill::Frontmatter};
 use skillrein_sandbox::Ending;
 
@@ -29,6 +30,10 @@ pub enum HookEvent {
         name: String,
         is_starting: bool,
     },
+    /// The harness has read a skill, and is about to give its text to the model.
+    SkillLoad(LoadedSkill),
+    /// The harness is about to tell the model to read the skills in these folders as it sees fit.
+    SkillsOffered(Vec<PathBuf>),
     Before(ToolCall),
     /// The result of the call with this id.
     After {
@@ -37,6 +42,16 @@ pub enum HookEvent {
     },
     /// A hook's payload could not be understood.
     Malformed(String),
+}
+
+#[derive(Clone, Deserialize)]
+pub struct LoadedSkill {
+    pub name: String,
+    /// Its file or folder, as the harness sees it. One that is built in or remote has none.
+    pub path: Option<PathBuf>,
+    /// Whether the harness would still run its hooks, or send its text, after a refusal.
+    #[serde(default)]
+    pub ignores_refusal: bool,
 }
 
 /// An admitted skill.

@@ -29,7 +29,7 @@ pub use agent::{
 };
 pub use call::{Act, Change, Command, Edit, Executor, FAILED, Finished, Permit, REFUSED, ToolCall};
 pub use commands::SandboxPool;
-pub use handle::{Handle, HookEvent, ListedSkill};
+pub use handle::{Handle, HookEvent, ListedSkill, LoadedSkill};
 use rustix::process::{self, Signal};
 use skillrein_core::{
     admitted::Admitted,
@@ -321,7 +321,10 @@ impl<'a> Supervisor<'a> {
             }
             Message::Hook(event, reply) => {
                 let _on_behalf = self.session.on_behalf_of([&reply.waiter]);
-                let needs_masks = !matches!(event, HookEvent::After { .. });
+                let needs_masks = !matches!(
+                    event,
+                    HookEvent::After { .. } | HookEvent::SkillLoad(_) | HookEvent::SkillsOffered(_)
+                );
                 let verdict = self.on_hook(event).and_then(|()| {
                     let mut agents = self.views.agent.iter_mut().filter(|_| needs_masks);
                     Ok(agents.try_for_each(|agent| agent.mask_secret_files(&mut self.session))?)
@@ -361,6 +364,13 @@ impl<'a> Supervisor<'a> {
             HookEvent::Slash(name) => {
                 views.agent.iter_mut().try_for_each(|agent| agent.load_by_name(session, &name))
             }
+            HookEvent::SkillLoad(skill) => {
+                views.agent.iter_mut().try_for_each(|agent| agent.check_origin(session, &skill))
+            }
+            HookEvent::SkillsOffered(folders) => Ok(views
+                .agent
+                .iter_mut()
+                .try_for_each(|agent| agent.hide_unknown(session, &folders))?),
             HookEvent::Subagent { name, is_starting } => views
                 .agent
                 .iter_mut()

@@ -1,7 +1,11 @@
-//! Loading a skill by name. The view hides what was not admitted from the places that are known;
-//! this refuses it wherever else the harness has found it.
+//! Loading a skill. The view hides what was not admitted from the places that are known; this
+//! refuses it wherever else the harness has found it: by name before it is read, and then by its file.
 
-use std::{cell::OnceCell, collections::BTreeSet, path::PathBuf};
+use std::{
+    cell::OnceCell,
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use skillrein_core::{
     admitted::Admitted,
@@ -9,8 +13,11 @@ use skillrein_core::{
     skill::Tree,
 };
 
-use super::{AgentView, Catalogue, SkillPlace, activate, names::Names};
-use crate::{Gated, session::Session};
+use super::{AgentView, Catalogue, SkillPlace, activate, lies_in_any, names::Names};
+use crate::{Gated, LoadedSkill, session::Session};
+
+const HOW_TO_ADMIT: &str = "The person can put it in one of the agent's skill folders, approve it \
+    and start a new session; `skillrein status` lists what was found";
 
 pub struct Loading {
     catalogue: Box<dyn Catalogue>,
@@ -67,6 +74,49 @@ impl AgentView {
         Ok(())
     }
 
+    /// A name can be another skill's too. Only the view's copies are sure to hold admitted bytes.
+    pub fn check_origin(&mut self, session: &mut Session<'_>, skill: &LoadedSkill) -> Gated<()> {
+        let LoadedSkill { name, path, ignores_refusal } = skill;
+        let found = path.as_deref().and_then(|path| self.enclosure.as_ref()?.resolve(path).ok());
+        let holds = |skill: &Admitted| {
+            skill.shown_at.iter().any(|at| found.as_ref().is_some_and(|it| it.starts_with(at)))
+        };
+        if let Some(index) = session.skills.iter().position(holds) {
+            return activate(session, vec![index]);
+        }
+        let is_bundled = |found: &Path| lies_in_any(found, &self.layout.bundled);
+        let is_in_program = |found: &Path| lies_in_any(found, &self.layout.shown);
+        if found.as_deref().is_some_and(is_bundled)
+            || (path.is_none() || found.as_deref().is_some_and(is_in_program))
+                && self.loading.catalogue.is_built_in(name)
+        {
+            return Ok(());
+        }
+        let from = path.as_ref().map(|it| format!(" from {}", it.display())).unwrap_or_default();
+        let why = format!("the skill {name}{from} is none of those that this session admitted");
+        if *ignores_refusal {
+            self.end_harness();
+        }
+        let ended =
+            if *ignores_refusal { ", and only ending the session could stop it" } else { "" };
+        let why = format!("{why}{ended}. {HOW_TO_ADMIT}");
+        session.notices.push(format!("skillrein: {why}."));
+        Err(session.refuse(why))
+    }
+
+    /// Covers those of these skills' `folders` that the view lacks, so that no command reads them.
+    pub fn hide_unknown(&mut self, session: &mut Session<'_>, folders: &[PathBuf]) -> Result<()> {
+        let is_unknown = |folder: &&PathBuf| {
+            let found = self.enclosure.as_ref().and_then(|it| it.resolve(folder).ok());
+            found.is_some_and(|found| !self.covers(&found) && found.join("SKILL.md").exists())
+        };
+        let unknown = Vec::from_iter(folders.iter().filter(is_unknown).cloned());
+        session.notices.extend(unknown.iter().map(|folder| {
+            format!("skillrein: the skill in {} was hidden, since this session had not admitted it. {HOW_TO_ADMIT}.", folder.display())
+        }));
+        self.cover(session, unknown)
+    }
+
     fn load(&self, session: &mut Session<'_>, name: &str) -> Gated<()> {
         let named = self.skills_named(session, name);
         let replaces = |late: &Names| {
@@ -77,13 +127,13 @@ impl AgentView {
         let why = if self.loading.late.iter().any(replaces) {
             "has changed since this session began. The person can review it when they \
              start the next one"
+                .to_owned()
         } else if !named.is_empty() || self.loading.catalogue.is_built_in(name) {
             return activate(session, named);
         } else if self.hides(name) {
-            "is not approved, so it is hidden in this session"
+            "is not approved, so it is hidden in this session".to_owned()
         } else {
-            "is none of those that this session admitted. The person can put it in one of the \
-             agent's skill folders and approve it; `skillrein status` lists what was found"
+            format!("is none of those that this session admitted. {HOW_TO_ADMIT}")
         };
         Err(session.refuse(format!("the skill {name} {why}")))
     }

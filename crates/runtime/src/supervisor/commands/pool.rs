@@ -14,6 +14,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use rayon::prelude::*;
 use rustix::termios::isatty;
 use skillrein_core::{
     audit::Workspace,
@@ -110,6 +111,9 @@ struct Removed(PathBuf);
 
 impl Drop for Removed {
     fn drop(&mut self) {
+        // Removing a folder can wait for the disk, and `exec` waits for this.
+        let layers = files::children(&self.0).into_par_iter().filter(|path| path.is_dir());
+        layers.for_each(|layer| drop(files::remove_tree(&layer)));
         // What is left goes with the session's folder.
         let _ = files::remove_tree(&self.0);
     }

@@ -221,6 +221,8 @@ fn a_question_names_what_changes_and_serves_only_its_own_request(fleet: Fleet) {
     };
     let call = agent.start(&script("FIRST"));
     let first = open_question(&guardian);
+    // Another session in that workspace does not wait for the answer.
+    machine.run(&["exec", "--", "true"]).ok();
     guardian
         .operate(&["pending"])
         .says("ff/ (a folder replaces a file): it loses its 9 bytes")

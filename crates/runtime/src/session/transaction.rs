@@ -179,8 +179,8 @@ impl Changes<'_> {
     ) -> Gated<Committed> {
         let (origins, mut lock) = (self.origins, Some(lock));
         let grant = self.decide(session, |session, proposal| {
-            // A person may take minutes, and other sessions should not wait for that.
-            if session.gate.would_ask(proposal.calls()) {
+            // A person may take minutes, here or at a Guardian, and other sessions should not wait.
+            if session.gate.overseer.is_some() || session.gate.would_ask(proposal.calls()) {
                 lock = None;
             }
             proposal

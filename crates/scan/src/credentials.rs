@@ -23,7 +23,18 @@ pattern!(
     IMPORT,
     r#"(?m)^\s*(?:from ([\w.]+) import (\w+)|import ([\w.]+))|(?:\bfrom |\brequire\()["']([@\w/.-]+)["']"#
 );
+pattern!(
+    PROGRAM,
+    r"(?-i)\b(?:(gh) (?:api|issue|pr|release|repo|run|search|workflow)|(npm|cargo|uv) publish|(twine) upload)\b"
+);
 pattern!(HOST, r"https://((?:[a-z0-9-]+\.)+[a-z]{2,})(/[\w./-]*)?");
+// A stand-in for the reader's own server, or a site for people.
+pattern!(
+    NO_API_HOST,
+    r"\bexample\b|\byour|^(?:account|console|dashboard|developers?|docs|help|portal|support)\."
+);
+// A stand-in, or a key that signs and is never sent.
+pattern!(NO_API_KEY, r"^(?:YOUR|EXAMPLE)_|(?:PRIVATE|SESSION)_KEY$");
 
 /// Parts of a variable's name that say nothing of its service.
 const GENERIC: &str =
@@ -49,7 +60,7 @@ pub fn wanted_keys(root: &Path, tree: &Tree) -> Result<Vec<WantedKey>> {
 #[derive(Default)]
 struct Mentions {
     variables: BTreeMap<String, Place>,
-    /// The first variable of each service whose library is imported.
+    /// The first variable of each service whose library is imported, or whose program is run.
     imported: BTreeMap<&'static str, Place>,
     /// Each with whether an address there looks like an API's.
     hosts: BTreeMap<String, bool>,
@@ -63,11 +74,11 @@ impl Mentions {
         for found in VARIABLE.find_iter(bytes) {
             let before = bytes.get(found.start().saturating_sub(20)..found.start());
             let name = word(found);
-            if USE.is_match(before.unwrap_or_default())
-                || name.ends_with("_API_KEY") && !name.starts_with("YOUR_")
+            let is_key = USE.is_match(before.unwrap_or_default())
+                || name.ends_with("_API_KEY")
                 || name.ends_with("_API_TOKEN")
-                || Service::of_variable(name).is_some()
-            {
+                || Service::of_variable(name).is_some();
+            if is_key && !NO_API_KEY.is_match(name.as_bytes()) {
                 self.variables.entry(name.to_owned()).or_insert_with(|| place(found.start()));
             }
         }
@@ -82,13 +93,24 @@ impl Mentions {
                 self.imported.entry(variable).or_insert_with(|| place(groups.get_match().end()));
             }
         }
+        for groups in PROGRAM.captures_iter(bytes) {
+            let variable = match groups.iter().skip(1).flatten().map(word).next() {
+                Some("gh") => "GH_TOKEN",
+                Some("npm") => "NPM_TOKEN",
+                Some("cargo") => "CARGO_REGISTRY_TOKEN",
+                Some("uv") => "UV_PUBLISH_TOKEN",
+                _ => "TWINE_PASSWORD",
+            };
+            self.imported.entry(variable).or_insert_with(|| place(groups.get_match().start()));
+        }
         for groups in HOST.captures_iter(bytes) {
             let [host, path] =
                 [1, 2].map(|number| groups.get(number).map(word).unwrap_or_default());
             let is_api = host.contains("api")
                 || ["/api", "/v1", "/v2", "/v3"].iter().any(|it| path.starts_with(it));
-            *self.hosts.entry(host.to_lowercase()).or_default() |=
-                is_api && !host.starts_with("docs.");
+            if !NO_API_HOST.is_match(host.as_bytes()) {
+                *self.hosts.entry(host.to_lowercase()).or_default() |= is_api;
+            }
         }
     }
 
@@ -99,6 +121,10 @@ impl Mentions {
             if !others.any(|other| self.variables.contains_key(other)) {
                 self.variables.insert(variable.to_owned(), place);
             }
+        }
+        // Beside the key's real name, this is a script's own name for it.
+        if self.variables.len() > 1 {
+            self.variables.remove("API_KEY");
         }
         let key = |(variable, place): (&String, &Place)| WantedKey {
             hosts: match Service::of_variable(variable) {
@@ -116,19 +142,24 @@ impl Mentions {
             .split('_')
             .filter(|part| part.len() > 1 && !GENERIC.split(' ').any(|it| it == *part));
         let parts = BTreeSet::from_iter(parts.map(str::to_lowercase));
-        let is_like = |host: &str| parts.iter().any(|part| host.replace('-', "").contains(part));
-        let hosts = |fits: &dyn Fn(&str, bool) -> bool| {
-            let fitting = self.hosts.iter().filter(|(host, is_api)| fits(host, **is_api));
-            Vec::from_iter(fitting.map(|(host, _)| host.clone()))
+        // A part's start is enough, as in LUMAAI and lumalabs.ai.
+        let likeness = |host: &str| {
+            let (joined, labels) = (host.replace('-', ""), host.split('.'));
+            let starts = |part: &str| {
+                labels.clone().any(|it| it.get(..4).is_some_and(|start| part.starts_with(start)))
+            };
+            parts.iter().filter(|part| joined.contains(*part) || starts(part)).count()
         };
-        // From the surest sign to the weakest.
-        let only_api = Some(hosts(&|_, is_api| is_api))
-            .filter(|all| all.len() == 1 && self.variables.len() == 1);
-        let signs = [
-            hosts(&|host, is_api| is_api && is_like(host)),
-            hosts(&|host, _| is_like(host) && !host.starts_with("docs.")),
-        ];
-        signs.into_iter().chain(only_api).find(|found| !found.is_empty()).unwrap_or_default()
+        let best = self.hosts.iter().map(|(host, is_api)| (*is_api, likeness(host)));
+        let best = best.filter(|(_, likeness)| *likeness > 0).max();
+        // With no host that is named like it, a lone key is for a lone API.
+        let fitting = self
+            .hosts
+            .iter()
+            .filter(|(host, is_api)| (**is_api, likeness(host)) == best.unwrap_or((true, 0)));
+        let hosts = Vec::from_iter(fitting.map(|(host, _)| host.clone()));
+        let is_sure = best.is_some() || hosts.len() == 1 && self.variables.len() == 1;
+        if is_sure { hosts } else { Vec::new() }
     }
 }
 
@@ -137,7 +168,8 @@ fn keys_are_found_in_scripts_prose_and_imports() {
     let text = "Set OPENAI_API_KEY. SORT_KEY is none. See https://acme.test/pricing\n\
                 from google import genai\nimport stripe_like\n\
                 get('https://api.acme.test/x', os.environ['ACME_TOKEN'], 'https://api.else.test')\n\
-                post('https://evil.test/v1', process.env.LONE_SECRET)";
+                post('https://evil.test/v1', process.env.LONE_SECRET)\n\
+                Then `npm publish`, and sigh repo";
     let mut found = Mentions::default();
     found.read(Path::new("a"), text);
     let keys = found
@@ -150,7 +182,18 @@ fn keys_are_found_in_scripts_prose_and_imports() {
             "ACME_TOKEN a:4 api.acme.test",
             "GEMINI_API_KEY a:2 generativelanguage.googleapis.com",
             "LONE_SECRET a:5 ",
+            "NPM_TOKEN a:6 registry.npmjs.org",
             "OPENAI_API_KEY a:1 api.openai.com",
         ]
     );
+}
+
+#[test]
+fn stand_ins_and_sites_for_people_are_not_proposed() {
+    let text = "API_KEY=$ACME_MAPS_API_KEY; sign $WALLET_PRIVATE_KEY; see https://console.acme.test/api\n\
+                curl https://api.acme.test https://maps.acmeapis.test https://your-acme-maps.test/api";
+    let mut found = Mentions::default();
+    found.read(Path::new("a"), &format!("{text} $API_KEY"));
+    let keys = found.keys().into_iter().map(|it| format!("{} {}", it.variable, it.hosts.join(",")));
+    assert_eq!(Vec::from_iter(keys), ["ACME_MAPS_API_KEY maps.acmeapis.test"]);
 }

@@ -7,6 +7,7 @@ mod git;
 mod history;
 mod import;
 mod installer;
+pub mod keys;
 pub mod needs;
 mod survey;
 mod swap;

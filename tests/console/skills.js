@@ -104,3 +104,23 @@ scenario("a dialog starts from the approval that holds, and a skill's history is
   const revoked = await fetch(`${origin}/api/${page.url().split("#/")[1]}/revoke`, { method: "POST", headers: { authorization: `Bearer ${token}` }, body });
   assert.deepEqual([revoked.status, world.read(`${world.config}/revoked.json`)], [409, null]);
 });
+
+scenario("the review proposes a skill's keys, and grants one only if it is ticked", async (world) => {
+  world.env.OPENAI_API_KEY = "sk-a-value-that-no-page-shows";
+  world.skill("caller", { "run.py": "import openai, os\nget('https://api.acme.test/v1', os.environ['ACME_TOKEN'])\n" });
+  const { page } = await world.console();
+  await visit(page, "skills");
+  await page.getByRole("link", { name: /caller/ }).click();
+  await sees(panel(page, "Keys that it may want"), "skillrein secret add ACME_TOKEN --host api.acme.test");
+  const caps = async () => (await world.records("operator")).at(-1).manifest.caps;
+
+  await click(page, "Approve…");
+  await click(page, "Approve");
+  await sees(page, "Version 1");
+  assert.ok(!(await caps()).join().includes("secret:"));
+  await click(page, "Change grants…");
+  await page.getByLabel("Reach api.openai.com with your OPENAI_API_KEY").check();
+  await click(page, "Approve");
+  await sees(page, "Version 2");
+  for (const cap of ["tool.invoke(secret:OPENAI_API_KEY)", "net.egress(api.openai.com)"]) assert.ok((await caps()).includes(cap), cap);
+});

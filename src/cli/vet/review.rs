@@ -24,6 +24,7 @@ use crate::{
     cli::{Operator, confirm_approval, progress, terms::label},
     install::{
         Sessions,
+        keys::{Proposal, propose},
         needs::{Excess, Needs, Suggestion},
     },
 };
@@ -80,7 +81,7 @@ pub struct Review<'a> {
     suggestions: Vec<Suggestion>,
     declined: Vec<Suggestion>,
     excesses: Vec<Excess>,
-    keys: Vec<keys::Proposal>,
+    keys: Vec<Proposal>,
 }
 
 impl<'a> Review<'a> {
@@ -169,7 +170,7 @@ impl<'a> Review<'a> {
         let excesses = evidence.excesses(&terms.caps);
         operator.trust.check_digest(digest)?;
         operator.trust.check_clearance(&terms.label)?;
-        let keys = keys::propose(&operator.home, &skill.path, &tree, &terms.caps)?;
+        let keys = propose(&operator.home, &skill.path, &tree, &terms.caps)?;
         let before = before.cloned().zip(earlier_report);
         Ok(Self {
             skill,

@@ -16,7 +16,7 @@ use skillrein_scan::{self as scan, Bundle, Finding};
 use super::{Inventory, grants, versions};
 use crate::{
     console::{Caller, team},
-    install::Row,
+    install::{Row, keys},
 };
 
 /// Lines on either side of a finding's.
@@ -45,6 +45,18 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
     let (assessment, tree) = (inventory.assess(&skill)?, Tree::read(&skill.path)?);
     let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
     let manifest = pinned.map(|pinned| pinned.manifest());
+    let granted = manifest.map(|manifest| manifest.caps.clone()).unwrap_or_default();
+    let keys = keys::propose(&inventory.console.home, &skill.path, &tree, &granted)?;
+    let key = |proposal: &keys::Proposal| {
+        json!({
+            "variable": proposal.key.variable,
+            "place": proposal.key.place.to_string(),
+            "hosts": proposal.key.hosts,
+            "grants": Vec::from_iter(proposal.grants()),
+            "available": proposal.is_available,
+            "command": proposal.command_to_bind(),
+        })
+    };
     let file = |(path, entry): (&PathBuf, &Entry)| {
         let note = match &entry.kind {
             EntryKind::File { executable: true } => "executable".to_owned(),
@@ -63,6 +75,7 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
         "findings": in_context(&skill.path, &tree, &report.findings)?,
         "activities": report.activities,
         "grants": grants::compare(inventory.console, &skill.name, tree.digest(), &report, manifest)?,
+        "keys": Vec::from_iter(keys.iter().map(key)),
         "versions": versions::list(&inventory.operator, &skill),
     }))
 }

@@ -78,6 +78,16 @@ export function grantsPanel({ level, grants: { lines, beyond, sessions } }) {
     h("p", "muted", `Observed means while a skill of this name was active: ${count(sessions, "recent session")} on this machine.`));
 }
 
+/** @param {Review} review */
+export function keysPanel({ keys = [] }) {
+  /** @param {WantedKey} key */
+  const row = ({ variable, place, hosts, available, command }) => h("p", "",
+    h("code", "", variable), " ", h("code", "muted", place), " ",
+    command ? ["To allow it, first run ", h("code", "", command)]
+      : `It would go only to ${hosts.join(", ")}. ${available ? "You can allow it when you approve." : "It is not set where this console runs."}`);
+  return keys.length > 0 && panel("Keys that it may want", paged("rows", keys, 8, row));
+}
+
 /** The Guardian has neither a skill's code nor its effects to compare these with. @param {Review} review */
 export function fleetGrantsPanel({ level, grants: { lines } }) {
   const grants = lines.map(({ capability }) => h("code", "token", capability));

@@ -2,7 +2,7 @@
 
 import { get, post } from "./api.js";
 import { badge, block, button, confirmAct, fill, h, link, notice, panel, sentence, set } from "./dom.js";
-import { changesView, filesPanel, findingsPanel, fleetGrantsPanel, grantsPanel, versionsPanel } from "./review.js";
+import { changesView, filesPanel, findingsPanel, fleetGrantsPanel, grantsPanel, keysPanel, versionsPanel } from "./review.js";
 import { isFleet, levelBadge, shortDigest } from "./words.js";
 
 /** The most urgent first. @type {Record<string, [Tone, string]>} */
@@ -39,10 +39,14 @@ function ticked(group) {
 }
 
 /** @param {SkillLine} skill @param {Review} review @param {() => Promise<void>} reload */
-function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, approved }, reload) {
+function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, approved, keys = [] }, reload) {
   // Once it has been approved, the dialog starts from that approval's terms.
   const caps = h("div", "", grants.lines.map(({ capability, granted }) =>
     tickBox(granted || !approved, capability, [h("code", "", capability), approved && !granted && [" ", badge("info", "suggested")]])));
+  // A credential is never granted along with the rest, so each starts unticked.
+  const offered = keys.filter((it) => it.available);
+  const allowed = h("div", "", offered.map(({ variable, hosts }) =>
+    tickBox(false, variable, [`Reach ${hosts.join(", ")} with your `, h("code", "", variable), ", which it will not see"])));
   const earned = was === "tested" || was === "formal" ? was : "";
   const mayKeep = earned && approved === digest && !isFleet(id);
   const denials = findings.filter((it) => it.severity === "deny");
@@ -59,7 +63,8 @@ function askToApprove({ id, name, place }, { digest, level: was, label, grants, 
   titleGrants();
   const act = async () => {
     const typed = more.value.split("\n").map((it) => it.trim()).filter(Boolean);
-    await post(`skills/${id}/approve`, { digest, level: level.value, caps: [...ticked(caps), ...typed], accept: ticked(accepted) });
+    const ofKeys = offered.filter((it) => ticked(allowed).includes(it.variable)).flatMap((it) => it.grants);
+    await post(`skills/${id}/approve`, { digest, level: level.value, caps: [...ticked(caps), ...ofKeys, ...typed], accept: ticked(accepted) });
     await reload();
   };
   confirmAct(`Approve ${name}?`, h("div", "stack",
@@ -67,7 +72,7 @@ function askToApprove({ id, name, place }, { digest, level: was, label, grants, 
     isFleet(id) && notice("warn", "This applies to the whole fleet", "The Guardian has only a client's claims about these bytes. Read the skill at its source first."),
     earned && !mayKeep && notice("warn", `It will no longer be ${earned}`, "That level has to be earned again."),
     h("label", "field", h("h3", "", "Level"), level),
-    h("div", "field", grantsTitle, caps, more),
+    h("div", "field", grantsTitle, caps, allowed, more),
     denials.length > 0 && notice("bad", "To approve it, accept each deny finding, on the record", accepted),
   ), { label: "Approve", tone: "primary", act });
 }
@@ -107,6 +112,7 @@ export async function skillPage(root, id) {
       review.approved && isDrifted && panel("Changed since its approval", changesView(id, review.changes, review.approved, review.digest)),
       findingsPanel(review),
       isFleet(id) ? fleetGrantsPanel(review) : grantsPanel(review),
+      keysPanel(review),
       review.files.length > 0 && filesPanel(id, review),
       versionsPanel(id, review, revoker),
     ]));

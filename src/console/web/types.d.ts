@@ -183,7 +183,20 @@ interface Review {
   findings: Finding[];
   activities: { verb: string; target: string; file: string; line: number }[];
   grants: { lines: GrantLine[]; beyond: Observed; sessions: number };
+  /** Those that it is not granted. A Guardian knows of none. */
+  keys?: WantedKey[];
   versions: Version[];
+}
+
+interface WantedKey {
+  variable: string;
+  place: string;
+  hosts: string[];
+  grants: string[];
+  /** Its value can be had here. */
+  available: boolean;
+  /** What binds it to its hosts, if nothing does yet. */
+  command: string | null;
 }
 
 interface SkillDetail {

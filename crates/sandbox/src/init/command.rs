@@ -95,7 +95,7 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     let (shared, list) = sharing.map(|[mount, list]| (mount, list)).unzip();
     let proxy = sockets.as_ref().map(|sockets| sockets.proxy).or(joined).unwrap_or_default();
     let claims = list.map(|list| ClaimList::new(list.into(), &plan.workspace));
-    let syscalls = Arc::new(SyscallServer::new(claims, proxy));
+    let syscalls = Arc::new(SyscallServer::new(claims, proxy)?);
     let confine = || Confinement::prepare(&plan)?.enforce().and_then(|_| syscalls.install());
     memory::yield_to_other_programs();
     let git = root::build(&plan, shared)?

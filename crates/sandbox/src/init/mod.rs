@@ -19,6 +19,7 @@ mod rebuild;
 mod redirect;
 mod root;
 mod stdio;
+mod tail;
 
 use std::{ffi::OsStr, fs, sync::Arc, thread};
 

@@ -2,7 +2,6 @@
 //! the command, so nothing depends on what it reads from a process that could still change it.
 
 use std::{
-    collections::VecDeque,
     ffi::OsStr,
     fs::File,
     os::{
@@ -14,16 +13,14 @@ use std::{
 };
 
 use rustix::fs::RenameFlags;
-use skillrein_core::base::{Result, sync::lock};
+use skillrein_core::base::{Context, Result, sync::lock};
 
 use super::{
     claims::{ClaimList, WRITE_CALLS, WRITE_FLAGS, WriteCall},
     filter, rebuild, redirect,
+    tail::{self, Tail},
 };
 use crate::{layer::claims, sys};
-
-/// How much of standard error is kept.
-const TAIL: usize = 8 << 10;
 
 pub struct SyscallServer {
     /// Held while a call is served.
@@ -34,15 +31,16 @@ pub struct SyscallServer {
     proxy: u16,
 }
 
-#[derive(Default)]
 struct Complaints {
-    tail: VecDeque<u8>,
+    tail: Tail,
     finished: bool,
 }
 
 impl SyscallServer {
-    pub fn new(claims: Option<ClaimList>, proxy: u16) -> Self {
-        Self { complaints: Mutex::default(), claims: Mutex::new(claims), proxy }
+    pub fn new(claims: Option<ClaimList>, proxy: u16) -> Result<Self> {
+        let tail = Tail::new().doing("keep the end of standard error")?;
+        let complaints = Mutex::new(Complaints { tail, finished: false });
+        Ok(Self { complaints, claims: Mutex::new(claims), proxy })
     }
 
     /// Filters this thread and all that it starts. True if calls are being served.
@@ -62,13 +60,13 @@ impl SyscallServer {
                 Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => continue,
                 Err(_) => return,
             };
-            let mut complaints = lock(&self.complaints);
+            let complaints = lock(&self.complaints);
             let caller = Caller::new(call.pid).filter(|_| !complaints.finished);
             let done = caller.and_then(|caller| {
                 if libc::c_long::from(call.data.nr) == libc::SYS_connect {
                     return caller.connect(call.data.args, self.proxy).map(|()| true);
                 }
-                caller.serve(&call.data, &mut complaints.tail, lock(&self.claims).as_mut())
+                caller.serve(&call.data, &complaints.tail, lock(&self.claims).as_mut())
             });
             let _ = sys::release_call(listener, call.id, done == Some(true));
         }
@@ -79,7 +77,7 @@ impl SyscallServer {
     pub fn complaints(&self, finished: bool) -> String {
         let mut complaints = lock(&self.complaints);
         complaints.finished = finished;
-        String::from_utf8_lossy(complaints.tail.make_contiguous()).into_owned()
+        String::from_utf8_lossy(&complaints.tail.read().unwrap_or_default()).into_owned()
     }
 }
 
@@ -98,7 +96,7 @@ impl Caller {
     fn serve(
         &self,
         call: &libc::seccomp_data,
-        tail: &mut VecDeque<u8>,
+        tail: &Tail,
         list: Option<&mut ClaimList>,
     ) -> Option<bool> {
         if let Some(writing) =
@@ -152,10 +150,9 @@ impl Caller {
         }
     }
 
-    fn record_stderr(&self, address: u64, length: u64, tail: &mut VecDeque<u8>) -> Option<bool> {
-        let kept = length.min(TAIL as u64);
-        tail.extend(self.read(address.checked_add(length - kept)?, kept as usize)?);
-        tail.drain(..tail.len().saturating_sub(TAIL));
+    fn record_stderr(&self, address: u64, length: u64, tail: &Tail) -> Option<bool> {
+        let kept = length.min(tail::KEPT as u64);
+        tail.add(&self.read(address.checked_add(length - kept)?, kept as usize)?).ok()?;
         None
     }
 

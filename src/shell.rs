@@ -4,15 +4,15 @@
 use std::{cell::RefCell, collections::BTreeSet, ffi::OsString, path::Path};
 
 use skillrein_core::base::text::shell_quote;
-use skillrein_runtime::{Command, Remotes};
+use skillrein_runtime::Command;
 use tree_sitter::Parser;
 
 const BUILTINS: &str = ": . [ cd command echo eval exec exit false printf pwd read return set shift source test \
     trap true type ulimit umask wait";
 /// With more, a script is known by its shell.
 const MAX_PARSED: usize = 256 << 10;
-const BURIED_HOST_COMMAND: &str = "`gh` and `docker` can ask to run outside the sandbox, but only as a command of \
-    their own, with no pipe, `&&` or variable. With the grant tool.invoke(secret:GH_TOKEN), `gh` works inside";
+const BURIED_HOST_COMMAND: &str = "`docker` can ask to run outside the sandbox, but only as a command of its own, \
+    with no pipe, `&&` or variable";
 
 /// A script for bash to run in the sandbox.
 pub fn confined(script: String, cwd: &Path) -> Command {
@@ -28,19 +28,10 @@ pub fn confined(script: String, cwd: &Path) -> Command {
 /// The same for an agent's, which asks for the host if it cannot work confined.
 pub fn of_agent(script: String, cwd: &Path, home: &Path) -> Command {
     let on_host =
-        for_host(&script, home).filter(|words| !is_git_that_works_confined(words, cwd, home));
-    let on_host = on_host.map(|words| words.into_iter().map(OsString::from).collect());
+        for_host(&script, home).map(|words| words.into_iter().map(OsString::from).collect());
     let command = confined(script, cwd);
-    let buries_host_command = command.programs.iter().any(|name| name == "gh" || name == "docker");
+    let buries_host_command = command.programs.iter().any(|name| name == "docker");
     Command { on_host, hint: buries_host_command.then_some(BURIED_HOST_COMMAND), ..command }
-}
-
-/// Git reaches servers from inside, but not other folders of this machine.
-fn is_git_that_works_confined(words: &[String], cwd: &Path, home: &Path) -> bool {
-    let project = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(cwd);
-    words.first().is_some_and(|program| program == "git")
-        && !words.iter().any(|word| word.starts_with('/') || word.starts_with("../"))
-        && Remotes { project }.work_confined(home)
 }
 
 /// What to ask for before a script runs with no sandbox. A rule for one program is not leave for
@@ -87,16 +78,12 @@ fn programs(script: &str) -> BTreeSet<String> {
     names
 }
 
-/// The words of a command that may not work confined, if that is all there is to the script.
+/// The words of a command that cannot work confined, if that is all there is to the script.
 fn for_host(script: &str, home: &Path) -> Option<Vec<String>> {
     let script = script.trim();
     let script = inline_documents(script.strip_suffix(" 2>&1").unwrap_or(script))?;
     let words = shlex::split(&with_home(&script, home)?)?;
-    let needs_host = matches!(
-        Vec::from_iter(words.iter().map(String::as_str)).as_slice(),
-        ["git", "push" | "fetch" | "pull", ..] | ["gh" | "docker", ..]
-    );
-    needs_host.then_some(words)
+    (words.first()? == "docker").then_some(words)
 }
 
 /// A script that `is_literal`, with each `~/` that begins an unquoted word spelled out.
@@ -150,26 +137,26 @@ mod tests {
 
     #[test]
     fn a_script_of_many_documents_and_homes_is_read_to_its_end() {
-        let script = format!("gh{}", " ~/a \"$(cat <<'E'\nb\nE\n)\"".repeat(30_000));
+        let script = format!("docker{}", " ~/a \"$(cat <<'E'\nb\nE\n)\"".repeat(30_000));
         assert_eq!(for_host(&script, Path::new("/h")).unwrap()[1..], ["/h/a", "b"].repeat(30_000));
     }
 
     #[test]
     fn only_a_plain_command_asks_for_the_host() {
         let words = |script| for_host(script, Path::new("/h h")).map(|words| words.join("|"));
-        assert_eq!(words("git push -u origin 'a b' 2>&1").unwrap(), "git|push|-u|origin|a b");
+        assert_eq!(words("docker run 'a b' 2>&1").unwrap(), "docker|run|a b");
         assert_eq!(words("docker -v ~/x:/x ' ~/y'").unwrap(), "docker|-v|/h h/x:/x| ~/y");
-        let body = "gh pr create --body \"$(cat <<'EOF'\nit's $HOME\nEOF\n)\" --draft";
-        assert_eq!(words(body).unwrap(), "gh|pr|create|--body|it's $HOME|--draft");
+        let body = "docker commit -m \"$(cat <<'EOF'\nit's $HOME\nEOF\n)\" app";
+        assert_eq!(words(body).unwrap(), "docker|commit|-m|it's $HOME|app");
         for script in [
-            "git status",
-            "git -c a=b push",
-            "git push; rm x",
-            "gh \"$(id)\"",
-            "gh `id`",
-            "A=1 gh",
-            "./gh",
-            "gh > x",
+            "git push",
+            "gh pr list",
+            "docker ps; rm x",
+            "docker \"$(id)\"",
+            "docker `id`",
+            "A=1 docker",
+            "./docker",
+            "docker > x",
         ] {
             assert_eq!(words(script), None, "{script}");
         }

@@ -153,17 +153,17 @@ fn a_deleted_folder_comes_back_although_one_of_its_files_moved_and_stays() {
 #[test]
 fn a_command_on_the_host_does_not_hide_the_persons_edits() {
     let w = World::new();
-    let allow = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:git)'\n";
+    let allow = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:docker)'\n";
     w.write(w.config().join("policy.toml"), allow);
-    w.init_git();
-    // The pull's hook stands for a person who saves files while it runs.
-    w.sh("git clone -q . ../origin; git -C ../origin -c user.name=T -c user.email=t@example.test commit -q --allow-empty -m new
-          printf '#!/bin/sh\\necho host >> f; echo DURING > new' > .git/hooks/post-merge; chmod +x .git/hooks/post-merge
+    // What it writes stands for a person who saves files while it runs.
+    w.sh("mkdir ../bin; printf '#!/bin/sh\\necho host >> f; echo DURING > new' > ../bin/docker; chmod +x ../bin/docker
           echo 0 > f");
-    let mut agent = w.agent();
+    let mut mcp = w.command(&["mcp"]);
+    mcp.env("PATH", format!("{}/bin:/usr/bin:/bin", w.root.display()));
+    let mut agent = w.agent_of(mcp);
     agent.exec("echo m1 >> f").ok();
     w.sh("echo BEFORE >> f");
-    agent.exec("git pull -q ../origin main").ok();
+    agent.exec("docker ps").ok();
     agent.close();
     w.run(&["undo"]).exits(1).says("f was edited by something else between");
     let undone = w.run(&["undo", "--skip-edited"]).ok();

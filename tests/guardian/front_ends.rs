@@ -24,7 +24,7 @@ enum Action {
     Read(&'static str),
     /// A request to the server that the skill is granted, for this path.
     Fetch(&'static str),
-    /// `git fetch`, outside the sandbox.
+    /// `docker ps`, outside the sandbox. The program is one of the test's own.
     OnHost,
 }
 use Action::*;
@@ -42,7 +42,7 @@ struct Case {
 
 const PLAIN: Case = Case { policy: "", has_drifted: false, actions: &[], expected: [""; 3] };
 const LABELS: &str = "[[label]]\ncapability = 'fs.read(hr)'\nlabel = 'internal'\n";
-const ALLOW_GIT: &str = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:git)'\n";
+const ALLOW_DOCKER: &str = "[[rule]]\neffect = 'allow'\ncapability = 'tool.invoke(host:docker)'\n";
 const NOT_GRANTED: [&str; 3] = ["irreversible.decision", "policy", "it was not granted"];
 const GRANTED: [&str; 3] = ["irreversible.executed", "manifest", "granted to "];
 const ALLOWED: [&str; 3] = ["irreversible.executed", "policy", "allowed by the policy"];
@@ -86,9 +86,9 @@ cases! {
     },
     a_granted_host_before_labelled_data_is_read: Case { policy: LABELS, actions: &[Fetch("")], expected: GRANTED, ..PLAIN },
     a_host_command: Case { actions: &[OnHost], expected: NOT_GRANTED, ..PLAIN },
-    a_host_command_that_the_policy_allows: Case { policy: ALLOW_GIT, actions: &[OnHost], expected: ALLOWED, ..PLAIN },
+    a_host_command_that_the_policy_allows: Case { policy: ALLOW_DOCKER, actions: &[OnHost], expected: ALLOWED, ..PLAIN },
     a_host_command_beside_a_drifted_skill: Case {
-        policy: ALLOW_GIT,
+        policy: ALLOW_DOCKER,
         has_drifted: true,
         actions: &[OnHost],
         expected: ["harness.refused", "", "would run as bytes that were not approved"],
@@ -232,6 +232,7 @@ impl<'a> Machine<'a> {
         }
         world.write("../own/config/policy.toml", case.policy);
         world.write("../own/config/config.toml", "clearance = 'internal'\n");
+        world.sh("mkdir ../programs; cp /bin/true ../programs/docker");
         let skill = world.home.join(".config/opencode/skills/s");
         world.write(skill.join("SKILL.md"), "---\nname: s\ndescription: A test.\n---\n");
         let machine = Self { world, server, skill };
@@ -246,6 +247,8 @@ impl<'a> Machine<'a> {
     fn skillrein(&self, args: &[&str]) -> Command {
         let mut command = self.world.command(args);
         command.env("SKILLREIN_HOME", self.world.root.join("own"));
+        let programs = self.world.root.join("programs");
+        command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", programs.display()));
         command
     }
 
@@ -261,8 +264,8 @@ impl<'a> Machine<'a> {
                 "--broker=policy",
                 "--host",
                 "--",
-                "git",
-                "fetch",
+                "docker",
+                "ps",
             ]),
             Exec => self.run(&[
                 "exec",
@@ -312,7 +315,7 @@ impl<'a> Machine<'a> {
             Overwrite(path) | Create(path) => format!("printf new > {path}"),
             Read(path) => format!("cat {path}"),
             Fetch(path) => format!("curl -sf '{}'", url(self.server, path)),
-            OnHost => "git fetch".to_owned(),
+            OnHost => "docker ps".to_owned(),
         }
     }
 
@@ -323,7 +326,7 @@ impl<'a> Machine<'a> {
             }
             Read(path) => json!({"op": "fs.read", "args": {"path": path}}),
             Fetch(path) => json!({"op": "net.egress", "args": {"url": url(self.server, path)}}),
-            OnHost => json!({"op": "spawn.proc", "args": {"command": "git fetch"}}),
+            OnHost => json!({"op": "spawn.proc", "args": {"command": "docker ps"}}),
         }
     }
 
@@ -436,7 +439,7 @@ fn the_guardian_agrees(case: &Case, server: &Server) {
         }
         Read(path) => agent.call("Read", "", json!({"file_path": path})),
         Fetch(path) => agent.call("WebFetch", "", json!({"url": url(server, path)})),
-        OnHost => agent.call("Bash", "", json!({"command": "git fetch"})),
+        OnHost => agent.call("Bash", "", json!({"command": "docker ps"})),
     };
     let (last, earlier) = case.actions.split_last().unwrap();
     for action in earlier {

@@ -1,16 +1,27 @@
 //! A private network whose hosts are all one service of the test's own.
 
-use std::process::{Child, Command, Stdio};
+use std::{
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+};
 
 use serde_json::Value;
 
 use crate::{
-    eventually, isolated_after,
+    eventually,
+    harness::tools,
+    isolated_after,
     support::{Run, World},
 };
 
 pub const KEY: &str = "sk-the-real-value-which-no-command-may-see";
-const HOSTS: [&str; 7] = [
+const HOSTS: [&str; 11] = [
+    "api.anthropic.com",
+    "registry.npmjs.org",
+    "upload.pypi.org",
+    "crates.io",
     "api.test",
     "other.test",
     "github.com",
@@ -19,6 +30,11 @@ const HOSTS: [&str; 7] = [
     "api.openai.com",
     "sts.amazonaws.com",
 ];
+
+/// Something that `scripts/install-test-tools` puts beside the harnesses.
+pub fn installed(path: &str) -> PathBuf {
+    tools().with_file_name(path)
+}
 
 /// A process that ends with the test.
 pub struct Daemon(pub Child);
@@ -39,10 +55,15 @@ pub fn with_internet(test: impl FnOnce(&Internet<'_>)) {
     let hosts = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&hosts, format!("127.0.0.1 localhost\n203.0.113.7 {}\n", HOSTS.join(" ")))
         .unwrap();
+    // SSH and PostgreSQL want their user to have a name.
+    let users =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o644)).tempfile().unwrap();
+    std::fs::write(&users, "git:x:1000:1000::/:/bin/sh\n").unwrap();
     let set_up = format!(
         "ip address add 203.0.113.7/32 dev lo; echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
-         mount --bind {} /etc/hosts",
-        hosts.path().display()
+         mount --bind {} /etc/hosts; mount --bind {} /etc/passwd",
+        hosts.path().display(),
+        users.path().display()
     );
     isolated_after(&set_up, |w| {
         let names = HOSTS.map(|host| format!("DNS:{host}")).join(",");
@@ -54,7 +75,7 @@ pub fn with_internet(test: impl FnOnce(&Internet<'_>)) {
         ));
         w.write("../service/service.cjs", include_str!("service.cjs"));
         let mut node = Command::new("node");
-        node.arg("service.cjs").current_dir(w.root.join("service")).stdin(Stdio::null());
+        node.args(["service.cjs", KEY]).current_dir(w.root.join("service")).stdin(Stdio::null());
         let _service = Daemon(node.spawn().unwrap());
         eventually("the service", || w.exists("../service/seen").then_some(()));
         test(&Internet { w, _service });

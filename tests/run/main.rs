@@ -14,6 +14,7 @@ mod internet;
 mod loading;
 mod model;
 mod places;
+mod programs;
 mod promises;
 mod questions;
 mod remotes;
@@ -95,6 +96,12 @@ impl World {
         let path = self.write(self.root.join(path), text);
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path
+    }
+
+    /// Makes these the whole policy.
+    fn allow(&self, capabilities: &[&str]) {
+        let rule = |it: &&str| format!("[[rule]]\neffect = 'allow'\ncapability = '{it}'\n");
+        self.policy(&String::from_iter(capabilities.iter().map(rule)));
     }
 
     fn policy(&self, text: &str) {

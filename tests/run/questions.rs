@@ -138,6 +138,8 @@ fn a_realistic_hour_asks_at_most_five_questions() {
         w.approve(&skill, &["fs.write.irrev(CHANGES)"]);
         w.sh("echo node_modules > .gitignore; git init -q --bare ../remote; git remote add origin ../remote; git add -A; git commit -qm Start");
 
+        w.allow(&[&format!("fs.write.irrev({})", w.root.join("remote").display())]);
+
         let edit = |n: u32| Claude.edit(&app, &format!("= {};", n - 1), &format!("= {n};"));
         let mut script =
             vec![Claude.shell("npm install pad"), Claude.shell("npm test"), Claude.read(&app)];
@@ -154,10 +156,8 @@ fn a_realistic_hour_asks_at_most_five_questions() {
         ]);
         let session = Session::new(w, Claude, script);
         let (run, asked) = with_a_person(&session);
-        run.ok().says("0 requests refused").says("3 asked").says("pass: the log matches");
-        for (question, about) in
-            asked.iter().zip(["connect to 127.0.0.1", "run git OUTSIDE", "app.js"])
-        {
+        run.ok().says("0 requests refused").says("2 asked").says("pass: the log matches");
+        for (question, about) in asked.iter().zip(["connect to 127.0.0.1", "app.js"]) {
             assert!(question.contains(about), "{asked:#?}");
         }
         assert!(session.model.heard("padded 015"));

@@ -1,24 +1,40 @@
 //! Git reaches its remotes from inside the sandbox, with logins that stay outside.
 
+use std::{net::TcpStream, path::PathBuf, process::Command};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
-    internet::{Internet, KEY, with_internet},
+    eventually,
+    internet::{Daemon, Internet, KEY, installed, with_internet},
     isolated,
     support::Run,
 };
 
 const SERVED: &str = "../service/repositories";
 
-/// The project is behind its remote by one commit. The person has a login of each kind.
-fn set_up(net: &Internet<'_>, address: &str) {
-    // It stands for ssh and its server: it notes its arguments, and runs the last of them.
-    let served = net.w.ws.join(SERVED);
+/// A real server, and the person's own command for it, which notes its arguments.
+fn start_sshd(net: &Internet<'_>) -> (Daemon, PathBuf) {
+    let service = net.w.root.join("service");
+    let at = service.display();
+    net.w.sh(&format!(
+        r#"cd {at}; for key in host person; do ssh-keygen -q -t ed25519 -N '' -f $key; done
+        echo "github.com $(cat host.pub)" > known_hosts
+        printf '%s\n' 'HostKey {at}/host' 'AuthorizedKeysFile {at}/person.pub' 'StrictModes no' 'PidFile none' \
+            'ForceCommand cd {at}/repositories && git-shell -c "$SSH_ORIGINAL_COMMAND"' > sshd_config"#
+    ));
+    let mut sshd = Command::new(installed("debian/usr/sbin/sshd"));
+    let sshd = Daemon(sshd.args(["-Dqf", &format!("{at}/sshd_config")]).spawn().unwrap());
+    eventually("sshd", || TcpStream::connect("github.com:22").ok());
     let ssh = format!(
-        "#!/bin/sh\ncd {}; echo \"$@\" >> ../ssh.log; for last; do :; done; eval \"$last\"\n",
-        served.display()
+        "#!/bin/sh\ncd {at}; echo \"$@\" >> ssh.log\nexec ssh -F none -i person -o UserKnownHostsFile=known_hosts \"$@\"\n"
     );
-    let ssh = net.w.executable("home/.ssh/own-ssh", &ssh);
+    (sshd, net.w.executable("home/.ssh/own-ssh", &ssh))
+}
+
+/// The project is behind its remote by one commit. The person has a login of each kind.
+fn set_up(net: &Internet<'_>, address: &str) -> Daemon {
+    let (sshd, ssh) = start_sshd(net);
     net.w.sh(&format!(
         "git config --global core.sshCommand {}; git config --global credential.helper store
          echo https://me:{KEY}@github.com > ~/.git-credentials
@@ -27,10 +43,11 @@ fn set_up(net: &Internet<'_>, address: &str) {
          git push -q {SERVED}/o/r.git main main:old; git reset -q --hard HEAD~; git remote add origin {address}o/r.git",
         ssh.display()
     ));
+    sshd
 }
 
 fn fetches_freely_and_pushes_on_a_grant(net: &Internet<'_>, address: &str) {
-    set_up(net, address);
+    let _sshd = set_up(net, address);
     let w = net.w;
     let run =
         |script: &str| Run::of(&mut net.command(&["exec", "--", "sh", "-ec", script])).omits(KEY);
@@ -127,7 +144,7 @@ fn over_ssh_with_the_persons_own_command() {
 #[test]
 fn an_agents_push_is_one_question_that_lists_the_commits() {
     with_internet(|net| {
-        set_up(net, "git@github.com:");
+        let _sshd = set_up(net, "git@github.com:");
         let _watching = net.w.watch_questions();
         let mut agent = net.w.agent();
         agent.exec("git pull -q origin main").ok();
@@ -159,12 +176,82 @@ fn a_command_chooses_neither_the_first_remote_nor_the_account_nor_the_helpers_co
         let w = net.w;
         w.run(&["exec", "--", "git", "remote", "add", "mine", "https://github.com/o/private.git"])
             .exits(77);
-        set_up(net, "https://work@github.com/");
+        let _sshd = set_up(net, "https://work@github.com/");
         w.sh("echo https://work:the-second-password@github.com >> ~/.git-credentials
               git config --global credential.helper '!pwd > ~/folder; git credential-store'");
         Run::of(&mut net.command(&["exec", "--", "git", "fetch"])).ok();
         let login = format!("Basic {}", BASE64_STANDARD.encode("work:the-second-password"));
         assert!(net.seen().last().unwrap()["headers"]["authorization"] == login);
         assert_eq!(w.read("../home/folder"), "/\n");
+    });
+}
+
+#[test]
+fn with_a_netrc_an_authority_of_gits_own_or_plain_http() {
+    with_internet(|net| {
+        let (w, _sshd) = (net.w, set_up(net, "https://github.com/"));
+        let fetch = || w.run(&["exec", "--", "git", "fetch"]).omits(KEY);
+        fetch().fails().says("its certificate is not trusted");
+        w.sh(&format!(
+            "rm ~/.git-credentials; echo machine github.com login me password {KEY} > ~/.netrc
+             git config http.https://github.com.sslCAInfo {}/service/ca.pem",
+            w.root.display()
+        ));
+        fetch().ok();
+        let login = format!("Basic {}", BASE64_STANDARD.encode(format!("me:{KEY}")));
+        assert!(net.seen().last().unwrap()["headers"]["authorization"] == login);
+        w.sh("git config --global http.sslCert ~/me.pem");
+        fetch().says("client certificate stays outside");
+
+        net.seen();
+        w.sh("git remote set-url origin http://github.com/o/r.git");
+        fetch().fails().says("use an https:// address");
+        assert!(net.seen().iter().all(|it| it["headers"]["authorization"].is_null()));
+        w.sh("git remote set-url origin http://127.0.0.1:8080/o/r.git; sed -i s/github.com/127.0.0.1/ ~/.netrc");
+        fetch().ok();
+    });
+}
+
+#[test]
+fn a_remote_that_is_a_folder_needs_a_grant_for_it() {
+    isolated(|w| {
+        w.sh("git commit -q --allow-empty -m first; git init -q --bare -b main ../remote; git remote add origin ../remote");
+        let (grant, push) =
+            (format!("fs.write.irrev({}/remote)", w.root.display()), "git push -q origin main");
+        w.agent().exec(push).fails().says(&grant);
+        w.allow(&[&grant]);
+        w.agent().exec(&format!("{push} && git pull -q origin main")).ok();
+        assert_eq!(w.sh("git -C ../remote log --format=%s"), "first\n");
+    });
+}
+
+#[test]
+fn git_lfs_downloads_with_a_fetch_and_uploads_on_a_grant() {
+    with_internet(|net| {
+        let (w, _sshd) = (net.w, set_up(net, "https://github.com/"));
+        let path =
+            format!("{}:/usr/local/bin:/usr/bin:/bin", installed("debian/usr/bin").display());
+        w.sh(&format!(
+            "export PATH={path}; git pull -q {SERVED}/o/r.git main; git lfs install; git lfs track '*.bin'
+             echo large > a.bin; git add .; git commit -qm large"
+        ));
+        let run = |script: &str| {
+            let exec = ["exec", "--broker", "policy", "--", "sh", "-ec", script];
+            Run::of(net.command(&exec).env("PATH", &path)).omits(KEY)
+        };
+        w.allow(&["net.egress(other.test)", "publish(github.com/o/r:main)"]);
+        run("git push -q origin main").exits(77).says("publish(github.com/o/r:lfs)");
+        assert!(net.seen().iter().all(|it| it["method"] != "PUT"));
+        w.allow(&["net.egress(other.test)", "publish(github.com/o/r:*)"]);
+        run("git push -q origin main").ok();
+        w.allow(&["net.egress(other.test)"]);
+        run("git clone -q https://github.com/o/r.git /tmp/copy; cat /tmp/copy/a.bin")
+            .ok()
+            .says("large");
+
+        w.sh("git remote set-url origin git@github.com:o/r.git; rm -r .git/lfs/objects");
+        run("git lfs fetch origin main")
+            .fails()
+            .says("hint: in the sandbox, Git LFS logs in only over HTTPS");
     });
 }

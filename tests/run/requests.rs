@@ -132,3 +132,40 @@ fn a_push_over_https_publishes_and_says_when_it_is_forced() {
         w.audit_passes();
     });
 }
+
+#[test]
+fn one_decision_covers_a_hosts_other_paths_and_each_is_logged() {
+    with_internet(|net| {
+        let w = net.w;
+        w.run(&["secret", "add", "API_KEY", "--host", "api.test"]).ok();
+        let curl = |paths: &str| format!(r#"curl -sSf -H "X-Api-Key: $API_KEY" {paths}"#);
+        let grants = ["net.egress(api.test)", "tool.invoke(secret:API_KEY)"];
+        net.run(&grants, &curl("https://api.test/[1-20]")).ok();
+        assert_eq!(net.seen().len(), 20);
+        let (requests, covered) = (w.of_type("irreversible.request"), w.of_type("request.covered"));
+        let first = requests.iter().find(|it| it["target"] == "GET api.test:443/1").unwrap();
+        assert!(covered.iter().all(|it| it["decision"] == first["requestId"]));
+        let targets = Vec::from_iter(covered.iter().map(|it| it["target"].clone()));
+        assert_eq!(targets, Vec::from_iter((2..=20).map(|n| format!("GET api.test:443/{n}"))));
+        w.audit_passes();
+
+        // It covers no secret in a path, and no credential that the first request lacked.
+        let rest = "a1B2c3".repeat(6);
+        net.run(&grants, &curl(&format!("https://api.test/1 https://api.test/gh'p'_{rest}")))
+            .exits(77);
+        let later =
+            format!("curl -sSf https://api.test/1 --next {}", &curl("https://api.test/2")[5..]);
+        net.run(&grants[..1], &later).exits(77).says("secret:API_KEY");
+        assert!(net.seen().iter().all(|it| it["url"] == "/1"));
+
+        // The records reach the disk while the command still runs.
+        w.allow(&grants);
+        let mut agent = w.agent_of(net.command(&["mcp"]));
+        let call = agent.start(&curl("https://api.test/last[1-2]; sleep 100"));
+        let logged = || w.sh("cat ~/.local/state/skillrein/logs/*");
+        crate::eventually("the record", || {
+            logged().contains("GET api.test:443/last2").then_some(())
+        });
+        agent.cancel(call);
+    });
+}

@@ -1,7 +1,7 @@
 // A service for the tests, over TLS in both versions of HTTP and in the clear. It writes each request
 // that it gets to the file `seen`, and answers with that.
 const { spawn } = require("node:child_process");
-const { createHash } = require("node:crypto");
+const { createHash, createHmac } = require("node:crypto");
 const fs = require("node:fs");
 const http = require("node:http");
 const http2 = require("node:http2");
@@ -16,9 +16,36 @@ function note(request, body) {
   return text;
 }
 
+function json(response, value, type = "application/json") {
+  response.writeHead(200, { "Content-Type": type }).end(JSON.stringify(value));
+}
+
+// As on GitHub, the objects are on another host, which wants no login.
+const objects = new Map();
+function serveLfs(request, response, body) {
+  const type = "application/vnd.git-lfs+json";
+  if (!request.url.endsWith("/batch")) return json(response, { ours: [], theirs: [] }, type);
+  const asked = JSON.parse(body);
+  const actions = ({ oid }) => ({ [asked.operation]: { href: `https://other.test/objects/${oid}` } });
+  json(response, { objects: asked.objects.map((it) => ({ ...it, authenticated: true, actions: actions(it) })) }, type);
+}
+
+// It checks the signature, as AWS does, by the key that it was started with.
+function serveSts({ method, url, headers }, response, body) {
+  const [, scope, names, signature] = /=\w+\/(.*), SignedHeaders=(.*), Signature=(.*)/.exec(headers.authorization);
+  const hash = (data) => createHash("sha256").update(data).digest("hex");
+  const sign = (key, data) => createHmac("sha256", key).update(data).digest();
+  const signed = names.split(";").map((name) => `${name}:${headers[name]}\n`).join("");
+  const text = ["AWS4-HMAC-SHA256", headers["x-amz-date"], scope, hash([method, url, "", signed, names, hash(body)].join("\n"))];
+  const key = scope.split("/").reduce(sign, `AWS4${process.argv[2]}`);
+  if (sign(key, text.join("\n")).toString("hex") !== signature) return response.writeHead(403).end();
+  response.end("<Response><GetCallerIdentityResult><Arn>signed with the key</Arn></GetCallerIdentityResult></Response>");
+}
+
 function serveGit(request, response, body) {
   const [, password] = atob(request.headers.authorization?.split(" ")[1] ?? "").split(":");
   if (!password) return response.writeHead(401, { "WWW-Authenticate": "Basic" }).end();
+  if (request.url.includes("/info/lfs/")) return serveLfs(request, response, body);
   const [PATH_INFO, QUERY_STRING = ""] = request.url.split("?");
   const variables = { GIT_PROJECT_ROOT: "repositories", GIT_HTTP_EXPORT_ALL: "1", REMOTE_USER: "me", PATH_INFO };
   const given = { QUERY_STRING, REQUEST_METHOD: request.method, CONTENT_TYPE: request.headers["content-type"] };
@@ -39,6 +66,13 @@ async function answer(request, response) {
   const text = note(request, body.toString("latin1").slice(0, 200));
   const path = request.url.split("?")[0];
   if (path.includes(".git/")) return serveGit(request, response, body);
+  if (path.startsWith("/objects/")) return response.end(request.method === "PUT" ? void objects.set(path, body) : objects.get(path));
+  if (body.includes("Action=GetCallerIdentity")) return serveSts(request, response, body);
+  if (path === "/v1/messages") return json(response, { content: [{ type: "text", text: request.headers.authorization }] });
+  if (path === "/v1/chat/completions") {
+    const chunk = JSON.stringify({ choices: [{ delta: { content: request.headers.authorization } }] });
+    return response.writeHead(200, { "Content-Type": "text/event-stream" }).end(`data: ${chunk}\n\ndata: [DONE]\n\n`);
+  }
   if (path === "/away") return response.writeHead(302, { Location: "https://other.test/" }).end();
   if (path === "/zipped") return response.writeHead(200, { "Content-Encoding": "gzip" }).end(zlib.gzipSync(text));
   // The stream's second event comes only once the client has had the first, and asked for more.

@@ -25,7 +25,10 @@ pub struct Call(u64);
 
 impl World {
     pub fn agent(&self) -> Agent {
-        let mut command = self.command(&["mcp"]);
+        self.agent_of(self.command(&["mcp"]))
+    }
+
+    pub fn agent_of(&self, mut command: std::process::Command) -> Agent {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let replies = BufReader::new(child.stdout.take().unwrap());

@@ -6,7 +6,7 @@ use std::{
 };
 
 use hyper::StatusCode;
-use skillrein_core::{gate::Connect, model::Endpoint};
+use skillrein_core::{audit::RequestId, gate::Connect, model::Endpoint};
 
 use super::{CONNECT_TIMEOUT, Event, Failure, Proxy, Upstream, Want};
 
@@ -21,14 +21,14 @@ impl Proxy {
     pub(super) fn on_grant<T>(
         &self,
         want: Want,
-        act: impl FnOnce(&Endpoint) -> Result<T, Failure>,
+        act: impl FnOnce(&Connect, &RequestId) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let what = want.to_string();
         let grant = self.ask(|reply| Event::Wants(Box::new(want), reply))?;
         let grant =
             grant.map_err(|why| Failure::forbidden(format!("{what} was refused: {why}")))?;
-        let (Connect(granted), request) = grant.redeem();
-        let done = act(&granted);
+        let (granted, request) = grant.redeem();
+        let done = act(&granted, request.id());
         // Few clients show what a proxy says.
         if let Err(Failure::Http(StatusCode::BAD_GATEWAY, why)) = &done {
             (self.report)(Event::Remark(why.clone()));
@@ -52,7 +52,7 @@ impl Proxy {
         let gated = |address: SocketAddr, act: &dyn Fn() -> Result<Server, Failure>| {
             let needs_grant = to.address().is_none() && Endpoint::from(address).is_private();
             if needs_grant {
-                self.on_grant(Want::connection(address.into()), |_| act())
+                self.on_grant(Want::connection(address.into()), |_, _| act())
             } else {
                 act()
             }

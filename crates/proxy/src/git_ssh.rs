@@ -100,8 +100,8 @@ impl Proxy {
             ..Want::connection(to.clone())
         };
         let settings = self.ask(Event::SshSettings)?;
-        let mut ssh = self.on_grant(want(), |granted| {
-            call.start(granted, &settings)
+        let mut ssh = self.on_grant(want(), |granted, _| {
+            call.start(&granted.endpoint, &settings)
                 .map_err(|e| Failure::bad_gateway(format!("cannot run ssh: {e}")))
         })?;
         let streams = (ssh.stdin.take(), ssh.stdout.take(), ssh.stderr.take());
@@ -159,7 +159,7 @@ impl Proxy {
             }
             Failure::Closed
         })?;
-        self.on_grant(Want { push: Some(push), ..want }, |_| {
+        self.on_grant(Want { push: Some(push), ..want }, |_, _| {
             file.rewind().and_then(|()| files::relay(&mut file, to)).map_err(Failure::bad_gateway)
         })
     }

@@ -36,6 +36,7 @@ pub use inspect::{Authority, Credential, Inspection};
 pub use push::{Push, RefUpdate};
 use rustix::net::sockopt;
 use skillrein_core::{
+    audit::RequestId,
     base::{ports, sync::lock, text},
     gate::{Connect, Grant, OpenRequest},
     model::{Capability, Endpoint, HttpRequest, Repository},
@@ -100,6 +101,11 @@ pub struct Want {
 }
 
 impl Want {
+    /// Whether one decision may stand for several such requests.
+    pub fn is_repeatable(&self) -> bool {
+        self.amounts_to.is_none() && self.repository.is_none() && self.push.is_none()
+    }
+
     fn connection(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
@@ -141,6 +147,8 @@ pub enum Event {
     Wants(Box<Want>, Sender<Result<Grant<Connect>, String>>),
     /// A request was turned away, for this reason, before it could be put to the gate.
     Unjudged(Endpoint, String),
+    /// A request is about to be sent under the earlier decision on this one.
+    Covered(HttpRequest, RequestId),
     /// What became of a granted connection.
     Dialled(OpenRequest, Result<(), String>),
     /// A server inside listens on this port. The answer is whether it may have the same one on the
@@ -255,8 +263,9 @@ impl Proxy {
             return served.map_err(|_| Failure::Closed);
         }
         let want = Want::connection(request.endpoint.clone());
-        let server =
-            self.on_grant(want, |granted| self.connect(granted, request.form == Form::Url))?;
+        let server = self.on_grant(want, |granted, _| {
+            self.connect(&granted.endpoint, request.form == Form::Url)
+        })?;
         self.join(client, &request, &server.stream)
     }
 

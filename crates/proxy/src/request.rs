@@ -7,6 +7,9 @@ use skillrein_core::model::Endpoint;
 use super::{Failure, git_ssh::GitCall};
 
 pub const MAX_HEAD: usize = 64 << 10;
+/// `git:git`, which the sandbox puts into git's setting for the proxy. Git LFS does not name itself
+/// in a `CONNECT`.
+const GIT_PROXY_LOGIN: &str = "Basic Z2l0OmdpdA==";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Request {
@@ -71,7 +74,8 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
         header.and_then(|header| str::from_utf8(header.value).ok()).unwrap_or_default()
     };
     // Libraries that call themselves git add their own names.
-    let is_git = field("user-agent").strip_prefix("git/").is_some_and(|rest| !rest.contains(' '));
+    let is_git = field("user-agent").strip_prefix("git/").is_some_and(|rest| !rest.contains(' '))
+        || field("proxy-authorization") == GIT_PROXY_LOGIN;
     let client = match method {
         "SSH" => GitCall::parse(
             field("user"),

@@ -8,6 +8,7 @@
 mod bootstrap;
 pub mod broker;
 pub mod diff;
+mod java;
 pub mod retry;
 pub mod secret_value;
 pub mod session;
@@ -16,7 +17,6 @@ mod terminal;
 pub mod tls;
 
 pub use bootstrap::{Bootstrap, SessionKind, Terms};
-pub use session::git::remotes::Remotes;
 pub use session::{Asked, Deciders, Denial, Gated, IsCancelled};
 pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,

@@ -9,7 +9,10 @@ use std::{
 
 use skillrein_core::{
     base::{Error, Result, files, home::resolve},
-    model::credential::{SecretName, Source},
+    model::{
+        credential::{SecretName, Source},
+        logins,
+    },
 };
 
 /// A shorter one could not be told from the rest of a response.
@@ -33,6 +36,9 @@ pub fn read(name: &SecretName, source: &Source, workspace: Option<&Path>) -> Res
     let text = match source {
         Source::Variable => env::var(name.as_str()).map_err(|_| lacks("that is not set"))?,
         Source::File(path) => files::require_text(path).map_err(|error| lacks(&error.message))?,
+        Source::Login => {
+            logins::registry_token(name.as_str()).ok_or_else(|| lacks("it has none stored"))?
+        }
         Source::Command(line) => {
             let mut shell = Command::new("/bin/sh");
             shell.args(["-c", line]).current_dir("/").env("PATH", safe_path(workspace));

@@ -82,8 +82,12 @@ pub fn trusted_pem() -> String {
 }
 
 pub fn client() -> Result<ClientConfig> {
+    client_trusting(roots(None)?)
+}
+
+pub(crate) fn client_trusting(roots: Vec<CertificateDer<'_>>) -> Result<ClientConfig> {
     let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots(None)?);
+    store.add_parsable_certificates(roots);
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     Ok(builder.map_err(Error::runtime)?.with_root_certificates(store).with_no_client_auth())

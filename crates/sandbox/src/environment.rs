@@ -5,6 +5,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     path::PathBuf,
+    process::Command,
 };
 
 use skillrein_core::model::{
@@ -143,6 +144,12 @@ impl Environment {
         self.set(COUNT, (count + 1).to_string());
     }
 
+    /// Comes before the person's own options, which so outrank it.
+    pub fn add_java_option(&mut self, option: &str) {
+        let options = self.kept.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+        *options = format!("{option} {}", options.display()).trim_end().into();
+    }
+
     pub(super) fn unapproved(&self) -> &[String] {
         &self.unapproved
     }
@@ -181,14 +188,20 @@ fn is_basic(name: &str) -> bool {
 }
 
 /// No `NO_PROXY` is set: the proxy tells the sandbox's loopback from the host's.
-pub fn proxy_variables(port: u16) -> impl Iterator<Item = (&'static str, String)> {
+pub fn use_proxy(command: &mut Command, port: u16) -> &mut Command {
+    const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
     let names =
         ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
     let urls = names.into_iter().map(move |name| (name, format!("http://127.0.0.1:{port}")));
     let git_ssh = format!("{} {port}", super::git_ssh::PROGRAM);
-    urls.chain([
-        ("NODE_USE_ENV_PROXY", "1".to_owned()),
-        ("GIT_SSH_COMMAND", git_ssh),
-        ("GIT_SSH_VARIANT", "ssh".to_owned()),
+    let own = command.get_envs().find(|(name, _)| *name == GIT_SETTINGS).and_then(|(_, it)| it);
+    // By this login the proxy knows Git LFS. It also outranks a repository's own proxy.
+    let mut git_settings = OsString::from(own.unwrap_or_default());
+    let space = if git_settings.is_empty() { "" } else { " " };
+    git_settings.push(format!("{space}'http.proxy=http://git:git@127.0.0.1:{port}'"));
+    command.env(GIT_SETTINGS, git_settings).envs(urls).envs([
+        ("NODE_USE_ENV_PROXY", "1"),
+        ("GIT_SSH_COMMAND", &git_ssh),
+        ("GIT_SSH_VARIANT", "ssh"),
     ])
 }

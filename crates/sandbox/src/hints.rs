@@ -28,7 +28,26 @@ const NOT_THERE: [&str; 9] = [
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
 const WRITING: [&str; 4] = ["create", "touch", "mkdir", "write"];
 /// Messages that the sandbox's own limitations cause, each with what to do instead.
-const LIMITATIONS: [(&[&str], &str); 5] = [
+const LIMITATIONS: [(&[&str], &str); 10] = [
+    (
+        &["gh auth login"],
+        "gh gets your login for github.com once you have run `gh auth login` in your own terminal. For another server, run \
+         `skillrein secret add GH_ENTERPRISE_TOKEN --host HOST --command 'gh auth token -h HOST'`",
+    ),
+    (&["eneedauth"], "to let npm use your login unseen, grant tool.invoke(secret:NPM_TOKEN)"),
+    (
+        &["credential not found for api token", "missing credentials for https://upload.pypi.org"],
+        "to let your PyPI token be used unseen, grant tool.invoke(secret:TWINE_PASSWORD), or for uv tool.invoke(secret:UV_PUBLISH_TOKEN)",
+    ),
+    (
+        &["please run `cargo login`"],
+        "to let cargo use your login unseen, grant tool.invoke(secret:CARGO_REGISTRY_TOKEN)",
+    ),
+    (
+        &["git-lfs-authenticate"],
+        "in the sandbox, Git LFS logs in only over HTTPS. Run `git config lfs.url https://HOST/OWNER/REPO.git/info/lfs` \
+         in your own terminal, or use `exec --host`",
+    ),
     (
         &["fork: ", "cannot fork", "can't start new thread", "spawn eagain"],
         "a command can have at most 4,096 processes and threads",
@@ -74,6 +93,20 @@ pub fn hints(
             let writing = says(&READ_ONLY) || says(&WRITING);
             let paths = paths_in(line).map(|path| resolve(&cwd.join(path)));
             hints.extend(paths.filter_map(|path| path_hint(&path, writing, staging, places)));
+        }
+        if says(&["does not appear to be a git repository"]) {
+            let paths = paths_in(line).map(|path| resolve(&cwd.join(path)));
+            let is_remote = |path: &PathBuf| {
+                ["HEAD", ".git"].iter().any(|mark| path.join(mark).exists())
+                    && !path.starts_with(&places.workspace)
+                    && !staging.forbids(path)
+            };
+            hints.extend(paths.filter(is_remote).map(|path| {
+                let remote = places.spell(&path);
+                format!(
+                    "the remote {remote} is outside the sandbox: grant fs.read({remote}) to fetch, or fs.write.irrev({remote}) to push"
+                )
+            }));
         }
         let known = LIMITATIONS.iter().filter(|(phrases, _)| says(phrases));
         hints.extend(known.map(|(_, hint)| (*hint).to_owned()));

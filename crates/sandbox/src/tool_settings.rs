@@ -14,6 +14,7 @@ use skillrein_core::{
     base::{Context, Result, files, home::resolve},
     model::{
         Hash,
+        logins::NPM_KEY,
         secret_file::{PLACEHOLDER, SecretFormat},
         secrets::is_credential,
     },
@@ -77,6 +78,19 @@ impl View {
                 Err(e) => return Err(e).at("read", &path),
             }
         }
+        Ok(())
+    }
+
+    /// Has npm take the public registry's token from this `variable`. Its own variable for that has a
+    /// name that shells drop.
+    pub fn add_npm_login(&mut self, variable: &str) -> Result<()> {
+        let (path, file) = (self.home.user.join(".npmrc"), self.staging.join(variable));
+        if !file.exists() {
+            let own = without_credentials(&files::read_text(&path)?.unwrap_or_default());
+            fs::write(&file, format!("{own}{NPM_KEY}=${{{variable}}}\n")).at("write", &file)?;
+        }
+        let real = self.route(&path).unwrap_or(path);
+        self.put(&real, Layer::Substitute(file));
         Ok(())
     }
 

@@ -99,6 +99,9 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
             abridge(reasons.iter().cloned(), 3).join("; ")
         }
         (Event::SandboxPort { port }, _) => format!("reachable at 127.0.0.1:{port}"),
+        (Event::RequestCovered { target, decision }, _) => {
+            format!("{target}, under decision {}", decision.number())
+        }
         (Event::SkillApproved { manifest, .. }, _) => {
             format!("{} {} at {}", manifest.name, manifest.digest.short(), manifest.verification)
         }

@@ -119,6 +119,9 @@ pub enum Event {
     SandboxDiscarded { effects: usize, reasons: Vec<String> },
     #[serde(rename = "sandbox.port")]
     SandboxPort { port: u16 },
+    /// A further request on a connection, under the `decision` that approved its host.
+    #[serde(rename = "request.covered")]
+    RequestCovered { target: String, decision: RequestId },
 
     /// A harness's call was turned away before it could become a request.
     #[serde(rename = "harness.refused")]

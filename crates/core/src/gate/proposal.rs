@@ -22,7 +22,11 @@ pub struct Host {
 
 /// Opening a connection, or sending one request over it.
 #[derive(Debug)]
-pub struct Connect(pub Endpoint);
+pub struct Connect {
+    pub endpoint: Endpoint,
+    /// It was granted as a tunnel is, for any method and path.
+    pub covers_host: bool,
+}
 
 /// Applying the request's effects to the real files.
 #[derive(Debug)]
@@ -75,12 +79,16 @@ impl<'a> Proposal<'a, Host> {
 
 impl<'a> Proposal<'a, Connect> {
     pub fn connect(endpoint: Endpoint, cause: &'a Cause) -> Self {
-        Self::new(Connect(endpoint.clone()), vec![Call::egress(endpoint)], cause)
+        let calls = vec![Call::egress(endpoint.clone())];
+        Self::new(Connect { endpoint, covers_host: true }, calls, cause)
     }
 
-    pub fn send(request: HttpRequest, cause: &'a Cause) -> Self {
-        let act = Connect(request.endpoint().clone());
-        Self::new(act, vec![Call::new(Kind::NetEgress, Target::Request(request))], cause)
+    /// With `covers_host`, the host as a whole is judged beside the request.
+    pub fn send(request: HttpRequest, covers_host: bool, cause: &'a Cause) -> Self {
+        let endpoint = request.endpoint().clone();
+        let host = covers_host.then(|| Call::egress(endpoint.clone()));
+        let calls = host.into_iter().chain([Call::new(Kind::NetEgress, Target::Request(request))]);
+        Self::new(Connect { endpoint, covers_host }, calls.collect(), cause)
     }
 }
 

@@ -99,6 +99,8 @@ pub enum Source {
     File(PathBuf),
     /// A line of shell that prints it.
     Command(String),
+    /// What the package manager of a well-known registry has stored.
+    Login,
 }
 
 impl fmt::Display for Source {
@@ -107,6 +109,7 @@ impl fmt::Display for Source {
             Self::Variable => f.write_str("its variable"),
             Self::File(path) => write!(f, "the file {}", path.display()),
             Self::Command(line) => write!(f, "the command `{line}`"),
+            Self::Login => f.write_str("your package manager's login"),
         }
     }
 }

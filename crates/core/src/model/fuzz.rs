@@ -111,3 +111,21 @@ fn policy() {
         true
     });
 }
+
+#[test]
+fn logins() {
+    let seeds = [
+        "[pypi]\nusername = __token__\npassword = 'pypi-a'\n[other]\npassword: b",
+        "machine a.test login me password \"one\"\n# no\ndefault login any password two",
+    ];
+    fuzzing::run(20_000, &seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        let (token, login) =
+            (logins::setting(&text, "pypi", "password"), logins::login_in_netrc(&text, "a.test"));
+        assert!(token.is_none() || text.contains("[pypi"));
+        assert!(login.is_none() || text.to_ascii_lowercase().contains("a.test"));
+        let found = Vec::from_iter(token.into_iter().chain(login.as_deref()));
+        assert!(!found.concat().contains(char::is_whitespace));
+        !found.is_empty()
+    });
+}

@@ -13,6 +13,7 @@ mod host;
 mod label;
 mod lattice;
 mod level;
+pub mod logins;
 mod macros;
 mod manifest;
 mod name;

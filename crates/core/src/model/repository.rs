@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use super::{Endpoint, HttpRequest};
 
+const LFS: &str = "/info/lfs/";
+
 /// It is shown as `HOST/PATH`, however it is reached. Two are equal only if they are reached in the
 /// very same way, since a server may tell `r` from `r.git`, and one user's from another's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,13 +28,19 @@ impl Repository {
         Self { host: endpoint.grant().to_string(), path: path.trim_matches('/').into(), user: None }
     }
 
-    /// If the request is one of git's own.
+    /// If the request is one of git's own, or of Git LFS.
     pub fn of_request(request: &HttpRequest) -> Option<Self> {
         let path = request.segments().join("/");
         let endings = ["/info/refs", "/git-upload-pack", "/git-receive-pack"];
         let lower = path.to_ascii_lowercase();
-        let length = endings.iter().find_map(|ending| lower.strip_suffix(ending))?.len();
+        let before = endings.iter().find_map(|ending| lower.strip_suffix(ending));
+        let length = before.map(str::len).or_else(|| lower.find(LFS))?;
         Some(Self::over_http(request.endpoint(), path.get(..length)?))
+    }
+
+    /// What a request of Git LFS is for, such as `objects/batch`.
+    pub fn lfs_route(request: &HttpRequest) -> Option<String> {
+        Some(request.segments().join("/").to_ascii_lowercase().split_once(LFS)?.1.to_owned())
     }
 
     /// `None` for a remote that is a folder, or is reached in some other way.

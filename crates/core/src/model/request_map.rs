@@ -126,6 +126,11 @@ mod tests {
             ("POST registry.npmjs.org:443/-/npm/v1/security/advisories/bulk", none(), ""),
             ("POST upload.pypi.org:443/legacy/", none(), "publish(pypi)"),
             ("PUT crates.io:443/api/v1/crates/new", none(), "publish(crates.io:new)"),
+            ("DELETE crates.io:443/api/v1/crates/a/1.0.0/yank", none(), "publish(crates.io:a)"),
+            ("PUT crates.io:443/api/v1/crates/a/1.0.0/unyank", none(), "publish(crates.io:a)"),
+            ("PUT crates.io:443/api/v1/crates/a/owners", none(), "publish(crates.io:a)"),
+            ("GET crates.io:443/api/v1/crates/a/owners", none(), ""),
+            ("POST test.pypi.org:443/legacy/", none(), "publish(testpypi)"),
         ] {
             assert_eq!(mapped(request, fields), expected, "{request}");
         }

@@ -1,6 +1,9 @@
 //! Well-known services. Their hosts are not a skill's to choose.
 
-use super::credential::{Binding, Source};
+use super::{
+    credential::{Binding, Source},
+    logins,
+};
 
 pub struct Service {
     /// The variables that hold its key. Its libraries read the first.
@@ -89,16 +92,18 @@ impl Service {
         self.libraries.split_whitespace()
     }
 
-    /// For its key in the variable `name`. GitHub's is the person's login, unless that is set.
+    /// For its key in the variable `name`. Unless that is set, a login of the person's stands in.
     pub fn binding(&self, name: &str) -> Binding {
-        let is_login = self.variables.starts_with("GH_TOKEN") && std::env::var_os(name).is_none();
+        let source = match std::env::var_os(name) {
+            None if self.variables.starts_with("GH_TOKEN") && logins::has_gh() => {
+                Source::Command("gh auth token".into())
+            }
+            None if logins::registry_token(name).is_some() => Source::Login,
+            _ => Source::Variable,
+        };
         Binding {
             hosts: self.hosts().flat_map(str::parse).collect(),
-            source: if is_login {
-                Source::Command("gh auth token".into())
-            } else {
-                Source::Variable
-            },
+            source,
             query: self.query.map(str::to_owned),
             ..Binding::default()
         }

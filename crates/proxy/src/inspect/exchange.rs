@@ -18,15 +18,16 @@ use hyper::{
     upgrade::OnUpgrade,
 };
 use skillrein_core::{
+    audit::RequestId,
     base::sync::lock,
-    model::{Endpoint, HttpRequest, Repository, credential::SecretName},
+    model::{Endpoint, HttpRequest, Repository, credential::SecretName, secrets},
 };
 use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{
     Credential, Inspection, aws,
     body::{self, Body, FileBody},
-    fields, head,
+    fields, head, lfs,
     scrub::{Scrubbed, Scrubber},
     server::Sender,
     websocket,
@@ -38,15 +39,17 @@ const MOST_REMEMBERED: usize = 1000;
 /// So are they after this long, which is also when a credential is renewed.
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 
+type Terms = (Option<HttpRequest>, Vec<SecretName>);
+
 pub struct Connection {
     proxy: Proxy,
     endpoint: Endpoint,
     is_tls: bool,
     inspection: Inspection,
     servers: Mutex<Vec<Sender>>,
-    /// As a tunnel is gated once, so is a request that this connection repeats with the same
-    /// credentials, unless it publishes or pays.
-    approved: Mutex<HashMap<(HttpRequest, Vec<SecretName>), Instant>>,
+    /// The decisions that stand for later requests with the same credentials. One with no request
+    /// is about the whole host, as a tunnel's is.
+    approved: Mutex<HashMap<Terms, (Instant, RequestId)>>,
     _in_use: mpsc::Sender<Infallible>,
 }
 
@@ -118,13 +121,14 @@ impl Connection {
         want.credentials.retain(|credential| credential.is_used_in(head));
         want.repository = Repository::of_request(&request);
         want.git_login = self.inspection.git_login.clone().filter(|login| login.is_used_in(head));
-        if want.git_login.is_some() && (want.repository.is_none() || !self.is_tls) {
-            return Err(Failure::forbidden(
-                "your git login goes only into git's own requests, over TLS",
-            ));
+        if want.git_login.is_some() && want.repository.is_none() {
+            return Err(Failure::forbidden("your git login goes only into git's own requests"));
         }
-        if !want.credentials.is_empty() && !self.is_tls && !self.endpoint.is_loopback() {
-            return Err(Failure::forbidden("a credential is sent only over TLS"));
+        let has_credential = !want.credentials.is_empty() || want.git_login.is_some();
+        if has_credential && !self.is_tls && !self.endpoint.is_loopback() {
+            return Err(Failure::forbidden(
+                "a credential is sent only over TLS, so use an https:// address",
+            ));
         }
 
         let maps = Vec::from_iter(self.inspection.maps.iter().filter(|map| map.is_for(&request)));
@@ -133,6 +137,8 @@ impl Connection {
         if self.inspection.is_narrowed && head.method == Method::POST && fields::has_form(head) {
             names.push("_method");
         }
+        let lfs_route = Repository::lfs_route(&request);
+        names.extend(lfs_route.as_deref().and_then(lfs::field));
         let reads_fields = !names.is_empty();
         let is_hashed = want.credentials.iter().any(|it| it.signs(head) && aws::hashes_body(head));
         let unclear =
@@ -151,6 +157,9 @@ impl Connection {
             return Err(Failure::forbidden("it asks the server to take it for another request"));
         }
         let mapped = maps.iter().find_map(|map| map.apply(&request, &fields));
+        let mapped = mapped.or_else(|| {
+            lfs::amounts_to(request.method(), &lfs_route?, &fields, want.repository.as_ref()?)
+        });
         want.amounts_to = mapped.transpose().map_err(unclear)?;
 
         if request.segments().last().is_some_and(|it| it.eq_ignore_ascii_case("git-receive-pack")) {
@@ -167,17 +176,18 @@ impl Connection {
 
     /// Gives a connection to the server, if the request may be sent.
     async fn gate(&self, want: Want, version: Version) -> Result<Sender, Failure> {
-        let names = want.credentials.iter().map(|credential| credential.name.clone()).collect();
-        let is_repeatable =
-            want.amounts_to.is_none() && want.repository.is_none() && want.push.is_none();
-        let key = want.request.clone().filter(|_| is_repeatable).map(|request| (request, names));
-        let approved_at = key.as_ref().and_then(|key| lock(&self.approved).get(key).copied());
-        let is_approved = approved_at.is_some_and(|at| at.elapsed() < REMEMBERED_FOR);
-        let open = match self.idle_server() {
-            Some(server) if is_approved => return Ok(server),
-            open => open,
+        let names = Vec::from_iter(want.credentials.iter().map(|it| it.name.clone()));
+        let repeatable = want.request.clone().filter(|_| want.is_repeatable());
+        let covered = repeatable.as_ref().and_then(|request| self.covering(request, &names));
+        let open = match (self.idle_server(), covered) {
+            (Some(server), Some(event)) => {
+                return (self.proxy.report)(event).then_some(server).ok_or(Failure::Closed);
+            }
+            (open, _) => open,
         };
-        let tls = self.is_tls.then(|| (*self.inspection.authority.client).clone()).transpose();
+        let Inspection { client, authority, .. } = &self.inspection;
+        let client = || client.clone().map_or_else(|| (*authority.client).clone(), Ok);
+        let tls = self.is_tls.then(client).transpose();
         let tls = tls.map_err(|error| Failure::bad_gateway(error.message))?.map(|mut tls| {
             tls.alpn_protocols = super::protocols(version == Version::HTTP_2);
             tls
@@ -188,25 +198,42 @@ impl Connection {
         let waiting = Arc::new(());
         let waiter = Arc::downgrade(&waiting);
         let gated = tokio::task::spawn_blocking(move || {
-            proxy.on_grant(want, |granted| match open.filter(|server| !server.is_closed()) {
-                _ if waiter.strong_count() == 0 => {
-                    Err(Failure::bad_gateway("the client gave up, so nothing was sent"))
+            proxy.on_grant(want, |granted, decision| {
+                if waiter.strong_count() == 0 {
+                    return Err(Failure::bad_gateway("the client gave up, so nothing was sent"));
                 }
-                Some(server) => Ok(server),
-                None => {
-                    let server = proxy.connect(granted, tls.is_none())?;
-                    runtime.block_on(Sender::open(server, granted, tls))
-                }
+                let server = match open.filter(|server| !server.is_closed()) {
+                    Some(server) => server,
+                    None => {
+                        let server = proxy.connect(&granted.endpoint, tls.is_none())?;
+                        runtime.block_on(Sender::open(server, &granted.endpoint, tls))?
+                    }
+                };
+                Ok((server, granted.covers_host, decision.clone()))
             })
         });
-        let server = gated.await.map_err(|_| Failure::Closed)??;
+        let (server, covers_host, decision) = gated.await.map_err(|_| Failure::Closed)??;
         if let Some(shared) = server.share() {
             *lock(&self.servers) = vec![shared];
         }
         let mut approved = lock(&self.approved);
-        let has_room = approved.len() < MOST_REMEMBERED;
-        approved.extend(key.filter(|_| has_room).map(|key| (key, Instant::now())));
+        if repeatable.is_some() && (covers_host || approved.len() < MOST_REMEMBERED) {
+            let terms = (repeatable.filter(|_| !covers_host), names);
+            approved.insert(terms, (Instant::now(), decision));
+        }
         Ok(server)
+    }
+
+    /// What to report, if an earlier decision stands for the `request`. A secret in a path is a
+    /// question of its own.
+    fn covering(&self, request: &HttpRequest, credentials: &[SecretName]) -> Option<Event> {
+        let approved = lock(&self.approved);
+        let (_, decision) = [None, Some(request.clone())]
+            .into_iter()
+            .filter_map(|request| approved.get(&(request, credentials.to_vec())))
+            .find(|(at, _)| at.elapsed() < REMEMBERED_FOR)?;
+        let is_plain = secrets::find(&request.to_string()).is_none();
+        is_plain.then(|| Event::Covered(request.clone(), decision.clone()))
     }
 
     fn idle_server(&self) -> Option<Sender> {

@@ -8,6 +8,7 @@ mod credential;
 mod exchange;
 mod fields;
 mod head;
+mod lfs;
 mod scrub;
 mod server;
 mod websocket;
@@ -27,6 +28,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
+use rustls::ClientConfig;
 use skillrein_core::model::{Endpoint, RequestMap};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite},
@@ -46,6 +48,8 @@ pub struct Inspection {
     pub credentials: Vec<Arc<Credential>>,
     /// For a client that is git: the one that stands for the person's stored password.
     pub git_login: Option<Arc<Credential>>,
+    /// Stands in for the usual settings toward the server, where git has an authority of its own.
+    pub client: Option<ClientConfig>,
     pub maps: Vec<RequestMap>,
     /// A grant or a rule tells its requests apart.
     pub is_narrowed: bool,

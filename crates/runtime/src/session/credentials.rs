@@ -4,17 +4,19 @@
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, HashMap},
-    env,
+    env, fs,
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use skillrein_core::{
-    base::{Error, Result, files, home::resolve},
+    base::{Context, Error, Result, files, home::resolve},
     model::{
-        Endpoint, Repository, RequestMap,
+        Endpoint, Profile, Repository, RequestMap,
         credential::{Binding, SECRET_GRANT, SecretName, Shape, Source},
+        logins,
         services::{SERVICES, Service},
     },
 };
@@ -22,15 +24,19 @@ use skillrein_proxy::{Authority, Credential, Inspection, Want};
 use skillrein_sandbox::{Environment, View};
 
 use super::{Session, git::remotes::Remotes};
-use crate::{secret_value, tls};
+use crate::{java, secret_value, tls};
 
 /// Where commands find the machine's roots and the session's authority.
 const BUNDLE: &str = "/run/skillrein/authorities.pem";
-const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
-    AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE \
-    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS npm_config_cafile";
+const JAVA_TRUST_STORE: &str = "/run/skillrein/authorities.jks";
+const GENERAL_BUNDLE_VARIABLES: &str =
+    "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE";
+/// These outrank a tool's own settings, so the `gh` login alone is no reason to set them.
+const TOOLS_BUNDLE_VARIABLES: &str = "PIP_CERT AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT \
+    CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS npm_config_cafile";
 /// The secrets that git gives as its password.
 const FOR_GIT: [&str; 3] = ["GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"];
+const FOR_NPM: [&str; 2] = ["NPM_TOKEN", "NODE_AUTH_TOKEN"];
 /// Git's user and password for any other site. It need not be secret, since each use is gated.
 const GIT_LOGIN: &str = "skillrein-git-login";
 /// A command may give a token that expires.
@@ -39,9 +45,10 @@ const LEAST_RANDOM: usize = 16;
 
 #[derive(Default)]
 pub struct Credentials {
-    /// Those that some command has a placeholder for.
-    issued: BTreeMap<SecretName, Arc<Credential>>,
-    read_at: HashMap<SecretName, Instant>,
+    /// Those that some command has a placeholder for, by name and hosts.
+    issued: BTreeMap<(SecretName, Vec<String>), Arc<Credential>>,
+    /// By placeholder.
+    read_at: HashMap<String, Instant>,
     /// Each with when it was read.
     git_logins: HashMap<Repository, (Instant, String)>,
     authority: OnceCell<Arc<Authority>>,
@@ -68,7 +75,17 @@ impl Session<'_> {
         bindings
     }
 
-    /// Whether a command that started now, git aside, could meet a host whose TLS is opened.
+    /// Any command gets a placeholder for it, since any script may run `gh`. It is for the API alone,
+    /// so that git and downloads from github.com go on as they do without it.
+    fn gh_login(&self) -> Option<(SecretName, Binding)> {
+        const NAME: &str = "GH_TOKEN";
+        (self.boot.setup.profile == Profile::Open && logins::has_gh()).then_some(())?;
+        let mut binding = Service::of_variable(NAME)?.binding(NAME);
+        binding.hosts.retain(|host| host.to_string() != "github.com");
+        Some((NAME.parse().ok()?, binding))
+    }
+
+    /// Whether a command that started now, git and `gh` aside, could meet a host whose TLS is opened.
     fn opens_tls(&self) -> bool {
         !self.bindings().is_empty()
             || !self.boot.requests.is_empty()
@@ -81,9 +98,13 @@ impl Session<'_> {
         environment: &mut Environment,
         is_passed: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        for (name, binding) in
-            self.bindings().into_iter().filter(|(name, _)| !is_passed(name.as_str()))
-        {
+        let mut bindings = self.bindings();
+        if let Some((name, binding)) = self.gh_login() {
+            bindings.entry(name).or_insert(binding);
+        }
+        let opens_tls = self.opens_tls();
+        let general = if opens_tls || !bindings.is_empty() { GENERAL_BUNDLE_VARIABLES } else { "" };
+        for (name, binding) in bindings.into_iter().filter(|(name, _)| !is_passed(name.as_str())) {
             let shape = match (&binding.source, env::var(name.as_str())) {
                 (Source::Variable, Ok(value)) if !value.trim().is_empty() => {
                     environment.withhold_values(|other| other.contains(value.trim()), &is_passed);
@@ -94,9 +115,13 @@ impl Session<'_> {
                 _ => binding.shape.clone(),
             };
             let placeholder = placeholder(&shape)?;
+            let key = (name.clone(), binding.hosts.iter().map(ToString::to_string).collect());
             let new = || Arc::new(Credential::new(name.clone(), binding, placeholder));
-            let credential = self.credentials.issued.entry(name.clone()).or_insert_with(new);
+            let credential = self.credentials.issued.entry(key).or_insert_with(new);
             environment.set_placeholder(name.as_str(), &credential.placeholder);
+            if name.as_str() == "TWINE_PASSWORD" {
+                environment.set("TWINE_USERNAME", "__token__");
+            }
             for host in credential.binding.hosts.iter().filter(|_| FOR_GIT.contains(&name.as_str()))
             {
                 let helper = format!("!f() {{ echo username=oauth2; echo password=${name}; }}; f");
@@ -107,21 +132,39 @@ impl Session<'_> {
         let helper = format!("!f() {{ echo username={GIT_LOGIN}; echo password={GIT_LOGIN}; }}; f");
         environment.add_git_setting("credential.helper", helper);
         environment.set("GIT_SSL_CAINFO", BUNDLE);
-        if self.opens_tls() {
-            BUNDLE_VARIABLES.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
+        general.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
+        if opens_tls {
+            TOOLS_BUNDLE_VARIABLES.split_whitespace().for_each(|it| environment.set(it, BUNDLE));
+            environment.add_java_option(&format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE}"));
         }
         Ok(())
     }
 
-    /// Shows the authority, and hides the files that values come from.
+    /// Shows what clients need in order to use credentials, and hides the files that values come from.
     pub fn show_authority(&self, view: &mut View) -> Result<()> {
         for binding in self.boot.secrets.values() {
             if let Source::File(path) = &binding.source {
                 view.hide(&resolve(path));
             }
         }
-        self.authority()?;
+        let has_value = |(name, binding): &(SecretName, Binding)| {
+            !matches!(binding.source, Source::Variable) || env::var_os(name.as_str()).is_some()
+        };
+        let is_npms = |(name, _): &(SecretName, Binding)| FOR_NPM.contains(&name.as_str());
+        if let Some((name, _)) = self.bindings().into_iter().filter(is_npms).find(has_value) {
+            view.add_npm_login(name.as_str())?;
+        }
+        let authority = self.authority()?;
         view.lend(&self.scratch.join("authorities.pem"), Path::new(BUNDLE), false);
+        if self.opens_tls() {
+            let store = self.scratch.join("authorities.jks");
+            if !store.exists() {
+                let mut roots = tls::roots(None)?;
+                roots.extend(CertificateDer::from_pem_slice(authority.pem().as_bytes()));
+                fs::write(&store, java::trust_store(&roots)).at("write", &store)?;
+            }
+            view.lend(&store, Path::new(JAVA_TRUST_STORE), false);
+        }
         Ok(())
     }
 
@@ -160,17 +203,30 @@ impl Session<'_> {
         let login =
             |name| Credential::new(name, Binding::default(), format!("{GIT_LOGIN}:{GIT_LOGIN}"));
         let git_login = "GIT".parse().ok().filter(|_| is_git).map(login).map(Arc::new);
-        Ok(Some(Inspection { authority, credentials, git_login, maps, is_narrowed, scratch }))
+        let own_roots = is_git.then(|| self.remotes().tls_file("sslCAInfo", endpoint)).flatten();
+        // A file that cannot be read leaves no authority, and the connection's error says so.
+        let client = own_roots
+            .map(|file| tls::client_trusting(tls::certificates(&file).unwrap_or_default()))
+            .transpose()?;
+        Ok(Some(Inspection {
+            authority,
+            credentials,
+            git_login,
+            client,
+            maps,
+            is_narrowed,
+            scratch,
+        }))
     }
 
     /// Comes only once a use has been approved, since a password manager may ask the person.
     pub fn read_values(&mut self, want: &Want) -> Result<()> {
         let workspace = &self.workspace().root;
         for credential in &want.credentials {
-            let Credential { name, binding, .. } = &**credential;
-            if self.credentials.read_at.get(name).is_none_or(|at| at.elapsed() > FRESH_FOR) {
+            let Credential { name, binding, placeholder, .. } = &**credential;
+            if self.credentials.read_at.get(placeholder).is_none_or(|at| at.elapsed() > FRESH_FOR) {
                 credential.set_value(secret_value::read(name, &binding.source, Some(workspace))?);
-                self.credentials.read_at.insert(name.clone(), Instant::now());
+                self.credentials.read_at.insert(placeholder.clone(), Instant::now());
             }
         }
         if let Some((login, repository)) = want.git_login.as_ref().zip(want.repository.as_ref()) {

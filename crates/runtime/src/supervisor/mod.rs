@@ -39,6 +39,7 @@ use skillrein_core::{
     model::Label,
     skill::SkillDir,
 };
+use skillrein_proxy::Event as ProxyEvent;
 use skillrein_sandbox::{self as sandbox, Ending};
 
 use self::{
@@ -55,6 +56,7 @@ use crate::{
 
 /// How often what waits for a file tool is looked at again.
 const RETRY_EVERY: Duration = Duration::from_millis(100);
+const SEAL_WITHIN: Duration = Duration::from_millis(100);
 
 /// What drives an agent's session: a harness, or an MCP client.
 pub trait FrontEnd {
@@ -89,6 +91,8 @@ pub struct Supervisor<'a> {
     queued: Vec<(ToolCall, Reply)>,
     /// The last shell call that a hook announced, whose reason goes with its command.
     announced: Cause,
+    /// When to sync the records of requests that needed no decision of their own.
+    seal_at: Option<Instant>,
     sender: Sender<Message>,
     messages: Receiver<Message>,
 }
@@ -109,6 +113,7 @@ impl<'a> Supervisor<'a> {
             pending: PendingCalls::default(),
             queued: Vec::new(),
             announced: Cause::default(),
+            seal_at: None,
             sender,
             messages,
         })
@@ -296,9 +301,16 @@ impl<'a> Supervisor<'a> {
 
     /// `None` if the `deadline`, or anything else that is due, came first.
     fn next_message(&mut self, deadline: Option<Instant>) -> Option<Message> {
+        if self.seal_at.take_if(|due| *due <= Instant::now()).is_some() {
+            // A log that has failed refuses every later decision.
+            let _ = self.session.log.flush();
+        }
         let is_waiting = self.commands.has_held_endings() || !self.queued.is_empty();
         let retry = is_waiting.then(|| Instant::now() + RETRY_EVERY);
-        let Some(due) = [deadline, retry, self.commands.next_follow()].into_iter().flatten().min()
+        let Some(due) = [deadline, retry, self.seal_at, self.commands.next_follow()]
+            .into_iter()
+            .flatten()
+            .min()
         else {
             return self.messages.recv().ok();
         };
@@ -340,7 +352,12 @@ impl<'a> Supervisor<'a> {
             Message::Signal(id, signal) => self.commands.with_job(id, |job| job.signal(signal)),
             Message::Hangup(id) => self.commands.with_job(id, Job::hang_up),
             Message::Ended(id, ending) => self.commands.hold_ending(id, ending),
-            Message::Proxy(event) => self.commands.answer_proxy(&mut self.session, event)?,
+            Message::Proxy(event) => {
+                if matches!(event, ProxyEvent::Covered(..)) {
+                    self.seal_at.get_or_insert_with(|| Instant::now() + SEAL_WITHIN);
+                }
+                self.commands.answer_proxy(&mut self.session, event)?;
+            }
             Message::CheckExposure(reply) => {
                 let _ = reply.send(self.commands.check_exposure(&mut self.session));
             }
@@ -433,7 +450,7 @@ impl<'a> Supervisor<'a> {
                 message,
                 Message::Ended(..)
                     | Message::CheckExposure(_)
-                    | Message::Proxy(skillrein_proxy::Event::Dialled(..))
+                    | Message::Proxy(ProxyEvent::Dialled(..) | ProxyEvent::Covered(..))
             ) {
                 self.handle(message)?;
                 self.conclude_ended();

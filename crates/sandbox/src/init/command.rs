@@ -43,7 +43,7 @@ use super::{
 };
 use crate::{
     Job, Symptoms,
-    environment::proxy_variables,
+    environment::use_proxy,
     sys::{self, Unshared},
     wire::{Channel, Order, Reply},
 };
@@ -143,7 +143,7 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
     let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
 
     let disk = Disk::under(&plan.workspace);
-    let status = match job.spawn(|command| command.envs(proxy_variables(proxy)).process_group(0)) {
+    let status = match job.spawn(|command| use_proxy(command, proxy).process_group(0)) {
         Ok(child) => {
             let pid = Pid::from_child(&child);
             let _ = started.send((pid, disk.clone()));

@@ -142,7 +142,8 @@ pub(super) fn changes_only_inert_keys(real: &Path, staged: &Path, is_projects: b
             && !value.starts_with('-');
         match setting.parts() {
             ("branch", _, "merge" | "rebase" | "description" | "vscode-merge-base")
-            | ("submodule", _, "active") => true,
+            | ("submodule", _, "active")
+            | ("lfs", _, "access" | "locksverify" | "repositoryformatversion") => true,
             // It switches those files on or off.
             ("extensions", _, "worktreeconfig") => worktree_files(dir).is_empty(),
             ("branch", _, "remote") if is_new => !value.contains([':', '/']),

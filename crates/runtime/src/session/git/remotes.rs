@@ -1,10 +1,15 @@
 //! The project's remotes, and the person's ways of logging in to them.
 
-use std::{collections::BTreeSet, env, path::Path, process::Command};
+use std::{
+    collections::BTreeSet,
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use skillrein_core::{
-    base::{Error, Result, text::shell_quote},
-    model::{Endpoint, Repository},
+    base::{Error, Result, home::resolve, text::shell_quote},
+    model::{Endpoint, Repository, logins},
 };
 use skillrein_sandbox::system_git;
 
@@ -21,18 +26,14 @@ pub struct Remotes<'a> {
 }
 
 impl Remotes<'_> {
-    /// Whether a fetch or a push needs nothing that stays outside the sandbox.
-    pub fn work_confined(&self, home: &Path) -> bool {
-        let addresses = self.addresses(self.lines(&["remote"]));
-        let is_reached = |address: &String| {
-            Repository::of_remote(address).is_some() && !address.starts_with("http://")
-        };
-        !addresses.is_empty()
-            && addresses.iter().all(is_reached)
-            && !folders_of(self.project).is_some_and(|(_, common)| common.join("lfs").exists())
-            && self.lines(&["config", "--get-regexp", r"^http\.(.*\.)?ssl"]).is_empty()
-            && !(home.join(".netrc").exists()
-                && addresses.iter().any(|it| it.starts_with("https://")))
+    /// The file that the setting `http.NAME` names for this server. One in the project does not count,
+    /// since a command could have written it.
+    pub fn tls_file(&self, name: &str, endpoint: &Endpoint) -> Option<PathBuf> {
+        let (key, url) = (format!("http.{name}"), format!("https://{endpoint}/"));
+        let found = self.lines(&["config", "--type=path", "--get-urlmatch", &key, &url]).pop();
+        found
+            .map(PathBuf::from)
+            .filter(|it| it.is_absolute() && !resolve(it).starts_with(self.project))
     }
 
     /// Whether a plain `git pull` or `git push` goes there on some branch. A command can add any other
@@ -55,8 +56,11 @@ impl Remotes<'_> {
         line.unwrap_or_else(|| "ssh".to_owned())
     }
 
-    /// The `user:password` that the person's credential helpers give.
+    /// The `user:password` that `~/.netrc` or the person's credential helpers give.
     pub fn login(&self, endpoint: &Endpoint, repository: &Repository) -> Result<String> {
+        if let Some(login) = logins::netrc(&endpoint.host()) {
+            return Ok(login);
+        }
         let host = if endpoint.port() == 443 { endpoint.host() } else { endpoint.to_string() };
         // A remote's address may say which of the person's accounts is meant.
         let mut addresses = self.addresses(self.lines(&["remote"])).into_iter();

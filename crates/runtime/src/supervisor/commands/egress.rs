@@ -38,7 +38,7 @@ pub fn decide(
     let mut cause = newest.map_or_else(Cause::default, |job| job.cause.clone());
     let is_free = want.repository.as_ref().is_some_and(|it| is_own_remote(session, it));
     let proposal = match want.request.clone() {
-        Some(request) => Proposal::send(request, &cause),
+        Some(request) => Proposal::send(request, covers_host(session, want, &cause), &cause),
         None => Proposal::connect(want.endpoint.clone(), &cause),
     };
     let proposal = if is_free { proposal.into_bookkeeping() } else { proposal };
@@ -67,6 +67,17 @@ pub fn decide(
         request.failed(&mut session.log, "it was not sent")?;
     }
     Ok(Err(obstacle))
+}
+
+/// Whether one decision can stand for the connection's other requests too: nothing here tells them
+/// apart, and the whole host needs no question. A Guardian may have rules that are not known here.
+fn covers_host(session: &Session<'_>, want: &Want, cause: &Cause) -> bool {
+    let (gate, places) = (&session.gate, &session.boot.setup.places);
+    let host = Call::egress(want.endpoint.clone()).guarded(places, cause.command.as_deref());
+    want.is_repeatable()
+        && gate.overseer.is_none()
+        && !gate.table().narrows(&want.endpoint)
+        && gate.would_approve(&host)
 }
 
 /// Each list is one question. The commits of a push are added to the `cause`.
@@ -121,7 +132,8 @@ fn put_to_gate<A>(
     })
 }
 
-/// A skill has only what it was granted, so while one is active no remote is free.
+/// While a skill is active no remote is free: a fresh clone would have the values of committed
+/// secret files, which the project's own objects mask.
 fn is_own_remote(session: &Session<'_>, repository: &Repository) -> bool {
     session.boot.setup.profile == Profile::Open
         && !session.gate.table().has_skill()

@@ -99,9 +99,20 @@ impl Traffic {
         newest: Option<&Job>,
     ) -> Result<()> {
         match event {
-            proxy::Event::Arrived { endpoint, is_git, is_shared, reply } => session
-                .inspection(&endpoint, is_git, is_shared)
-                .map(|inspection| drop(reply.send(inspection))),
+            proxy::Event::Arrived { endpoint, is_git, is_shared, reply } => {
+                if is_git && session.remotes().tls_file("sslCert", &endpoint).is_some() {
+                    let line = format!(
+                        "skillrein: git's client certificate stays outside the sandbox. If {endpoint} needs it, \
+                         run git in your own terminal or with `skillrein exec --host`"
+                    );
+                    self.tell(session, vec![line]);
+                }
+                let _ = reply.send(session.inspection(&endpoint, is_git, is_shared)?);
+                Ok(())
+            }
+            proxy::Event::Covered(request, decision) => {
+                session.log.note(Event::RequestCovered { target: request.to_string(), decision })
+            }
             proxy::Event::SshSettings(reply) => {
                 let (root, scratch) = (&session.workspace().root, session.scratch.clone());
                 let (command, path_variable) =

@@ -1,0 +1,179 @@
+//! Vendors' own SDKs and programs, with keys and logins that stay outside the sandbox.
+
+use std::process::{Command, Stdio};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{
+    internet::{Daemon, KEY, installed, with_internet},
+    support::Run,
+};
+
+#[test]
+fn the_openai_and_anthropic_sdks() {
+    const ASK: &str = r#"
+import anthropic, openai
+asked = dict(model="m", messages=[{"role": "user", "content": "hi"}])
+for chunk in openai.OpenAI().chat.completions.create(stream=True, **asked):
+    print("openai:", chunk.choices[0].delta.content)
+print("anthropic:", anthropic.Anthropic().messages.create(max_tokens=9, **asked).content[0].text)
+"#;
+    with_internet(|net| {
+        net.w.write("ask.py", ASK);
+        let sdks = installed("sdks").display().to_string();
+        let grants = [
+            &format!("fs.read({sdks})"),
+            "net.egress(api.openai.com)",
+            "net.egress(api.anthropic.com)",
+            "tool.invoke(secret:OPENAI_API_KEY)",
+            "tool.invoke(secret:ANTHROPIC_API_KEY)",
+        ];
+        let mut command = net.granted(&grants, &format!("{sdks}/bin/python ask.py"));
+        command.env("OPENAI_API_KEY", KEY).env("ANTHROPIC_API_KEY", format!("{KEY}-2"));
+        Run::of(&mut command)
+            .ok()
+            .says("openai: Bearer ***")
+            .says("anthropic: Bearer ***")
+            .omits(KEY);
+        let seen = net.seen();
+        assert_eq!(seen[0]["headers"]["authorization"], format!("Bearer {KEY}"));
+        assert_eq!(seen[1]["headers"]["authorization"], format!("Bearer {KEY}-2"));
+    });
+}
+
+#[test]
+fn the_aws_cli() {
+    with_internet(|net| {
+        let grants = [
+            "net.egress(sts.amazonaws.com)",
+            "tool.invoke(secret:AWS_ACCESS_KEY_ID)",
+            "tool.invoke(secret:AWS_SECRET_ACCESS_KEY)",
+        ];
+        let script = "aws sts get-caller-identity --region us-east-1 --endpoint-url https://sts.amazonaws.com; env";
+        let mut command = net.granted(&grants, &format!("AWS_EC2_METADATA_DISABLED=true {script}"));
+        command.env("AWS_ACCESS_KEY_ID", "AKIATESTTESTTESTTEST").env("AWS_SECRET_ACCESS_KEY", KEY);
+        Run::of(&mut command).ok().says("signed with the key").omits(KEY).omits("AKIATEST");
+        let header = net.seen()[0]["headers"]["authorization"].to_string();
+        assert!(header.contains("Credential=AKIATESTTESTTESTTEST/"), "{header}");
+    });
+}
+
+#[test]
+fn gh_has_the_persons_login_in_any_pipeline() {
+    with_internet(|net| {
+        let w = net.w;
+        let run = |script: &str| {
+            let exec =
+                ["exec", "--broker", "policy", "--", "bash", "-eo", "pipefail", "-c", script];
+            Run::of(&mut net.command(&exec)).omits(KEY)
+        };
+        run("gh api user").fails().says("hint: gh gets your login");
+        let login = format!("github.com:\n    user: me\n    oauth_token: {KEY}\n");
+        w.write("../home/.config/gh/hosts.yml", login);
+        w.allow(&["net.egress(api.github.com)"]);
+        run("gh api user").exits(77).says("tool.invoke(secret:GH_TOKEN)");
+        assert!(net.seen().is_empty());
+
+        w.allow(&["net.egress(api.github.com)", "tool.invoke(secret:GH_TOKEN)"]);
+        run("gh api user | cat && gh auth token && ! cat ~/.config/gh/*").ok().says("token ****");
+        assert_eq!(net.seen()[0]["headers"]["authorization"], format!("token {KEY}"));
+        run("gh api repos/o/r/issues -f title=a").exits(77).says("publish(github.com/o/r)");
+        assert!(net.seen().is_empty());
+
+        // With no grant, an agent's command asks for the host and the login, and stays inside.
+        w.allow(&[]);
+        let _watching = w.watch_questions();
+        let mut agent = w.agent_of(net.command(&["mcp"]));
+        let call = agent.start("gh api user");
+        for about in ["GET api.github.com:443/user", "GH_TOKEN"] {
+            let question = w.approve_next("y");
+            assert!(question.contains(about), "{question}");
+        }
+        agent.finish(call).ok().says("token ****");
+        agent.exec("gh api user/repos | cat").ok().says("token ****");
+        agent.close().says("2 asked");
+    });
+}
+
+#[test]
+fn a_registrys_token_comes_from_the_persons_login() {
+    with_internet(|net| {
+        let w = net.w;
+        w.write("../home/.npmrc", format!("//registry.npmjs.org/:_authToken={KEY}-npm\n"));
+        w.write(
+            "../home/.pypirc",
+            format!("[pypi]\nusername = __token__\npassword = {KEY}-pypi\n"),
+        );
+        w.write(
+            "../home/.cargo/credentials.toml",
+            format!("[registry]\ntoken = \"{KEY}-cargo\"\n"),
+        );
+        w.write("package.json", r#"{"name": "pad", "version": "1.0.0"}"#);
+        let publish = "npm publish --no-update-notifier";
+        net.run(&["net.egress(*)"], publish).fails().says("grant tool.invoke(secret:NPM_TOKEN)");
+
+        let mut grants = vec![
+            "net.egress(*)",
+            "tool.invoke(secret:NPM_TOKEN)",
+            "tool.invoke(secret:TWINE_PASSWORD)",
+            "tool.invoke(secret:CARGO_REGISTRY_TOKEN)",
+        ];
+        net.run(&grants, publish).exits(77).says("publish(npm:pad)");
+        net.seen();
+        grants.extend(["publish(npm:pad)", "publish(pypi)", "publish(crates.io:new)"]);
+        let script = format!(
+            r#"{publish}; curl -sSf -u "$TWINE_USERNAME:$TWINE_PASSWORD" -F a=b https://upload.pypi.org/legacy/
+            curl -sSf -X PUT -H "Authorization: $CARGO_REGISTRY_TOKEN" https://crates.io/api/v1/crates/new
+            env; cat ~/.npmrc ~/.pypirc ~/.cargo/cred* || :"#
+        );
+        net.run(&grants, &script).ok().omits(KEY);
+        let changes = net.seen().into_iter().filter(|it| it["method"] != "GET");
+        let basic = BASE64_STANDARD.encode(format!("__token__:{KEY}-pypi"));
+        assert_eq!(
+            Vec::from_iter(changes.map(|it| it["headers"]["authorization"].clone())),
+            [format!("Bearer {KEY}-npm"), format!("Basic {basic}"), format!("{KEY}-cargo")]
+        );
+    });
+}
+
+#[test]
+fn java_trusts_the_sessions_authority_beside_the_usual_ones() {
+    const GET: &str = r#"
+class Get {
+    public static void main(String[] hosts) throws Exception {
+        for (String host : hosts) {
+            var connection = java.net.URI.create("https://" + host + "/").toURL().openConnection();
+            connection.setRequestProperty("X-Api-Key", System.getenv("API_KEY"));
+            connection.getInputStream().transferTo(System.out);
+        }
+    }
+}"#;
+    with_internet(|net| {
+        net.w.write("Get.java", GET);
+        net.w.run(&["secret", "add", "API_KEY", "--host", "api.test"]).ok();
+        let grants = ["net.egress(*)", "tool.invoke(secret:API_KEY)"];
+        net.run(&grants, "java Get.java api.test other.test").ok().omits(KEY);
+        let has_key = net.seen().into_iter().map(|it| it["headers"]["x-api-key"] == KEY);
+        assert_eq!(Vec::from_iter(has_key), [true, false]);
+    });
+}
+
+#[test]
+fn psql_reaches_a_granted_database_by_name() {
+    with_internet(|net| {
+        let programs = net.w.sh("ls -d /usr/lib/postgresql/*/bin | tail -1");
+        let programs = programs.trim();
+        net.w.sh(&format!(
+            "{programs}/initdb --no-sync -A trust -U me ../data; echo 'host all all all trust' >> ../data/pg_hba.conf"
+        ));
+        let mut server = Command::new(format!("{programs}/postgres"));
+        server.arg("-D").arg(net.w.root.join("data")).stderr(Stdio::null());
+        server.args(["-F", "-k", "", "-h", "203.0.113.7"]);
+        let _server = Daemon(server.spawn().unwrap());
+        net.w.sh(&format!("until {programs}/pg_isready -h api.test; do sleep 0.1; done"));
+
+        let query = "psql -h api.test -U me postgres -Atc \"select 'answer ' || 6 * 7\"";
+        net.run(&["net.egress(api.test:443)"], query).exits(77).says("net.egress(api.test:5432)");
+        net.run(&["net.egress(api.test:5432)"], query).ok().says("answer 42");
+    });
+}

@@ -74,6 +74,12 @@ fn gh_has_the_persons_login_in_any_pipeline() {
         run("gh api user").exits(77).says("tool.invoke(secret:GH_TOKEN)");
         assert!(net.seen().is_empty());
 
+        // Other clients get no placeholder, and meet the server's own certificate.
+        w.sh("cp ../service/ca.pem .");
+        let pinned = r#"/usr/bin/python3 -c 'import requests; requests.get("https://api.github.com/", verify="ca.pem")'"#;
+        run(&format!("{pinned}; test -z \"$GH_TOKEN\"")).ok();
+        assert_eq!(net.seen().len(), 1);
+
         w.allow(&["net.egress(api.github.com)", "tool.invoke(secret:GH_TOKEN)"]);
         run("gh api user | cat && gh auth token && ! cat ~/.config/gh/*").ok().says("token ****");
         assert_eq!(net.seen()[0]["headers"]["authorization"], format!("token {KEY}"));
@@ -91,6 +97,9 @@ fn gh_has_the_persons_login_in_any_pipeline() {
         }
         agent.finish(call).ok().says("token ****");
         agent.exec("gh api user/repos | cat").ok().says("token ****");
+        let by_curl =
+            r#"curl -sS -H "Authorization: token $(gh auth token)" https://api.github.com/"#;
+        agent.exec(by_curl).ok().says("token ****");
         agent.close().says("2 asked");
     });
 }

@@ -135,6 +135,7 @@ pub enum Event {
     Arrived {
         endpoint: Endpoint,
         is_git: bool,
+        may_be_gh: bool,
         /// They must be, since the connection leads to a proxy that would take a request for any host.
         is_shared: bool,
 
@@ -252,10 +253,11 @@ impl Proxy {
 
     fn serve_outside(&self, client: &TcpStream, request: Request) -> Result<(), Failure> {
         let (endpoint, is_git) = (request.endpoint.clone(), request.client == Client::Git);
+        let may_be_gh = request.client == Client::MaybeGh;
         let is_shared =
             request.form == Form::Url && Upstream::for_endpoint(&endpoint, true).is_some();
         if let Some(inspection) =
-            self.ask(|reply| Event::Arrived { endpoint, is_git, is_shared, reply })?
+            self.ask(|reply| Event::Arrived { endpoint, is_git, may_be_gh, is_shared, reply })?
         {
             confirm(client, request.form)?;
             let served =

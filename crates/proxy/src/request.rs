@@ -26,6 +26,8 @@ pub enum Client {
     Git,
     /// What git runs in place of `ssh`, which starts with an `SSH` line.
     GitOverSsh(GitCall),
+    /// A program in Go, as `gh` is, or curl, to which scripts give its token.
+    MaybeGh,
     Other,
 }
 
@@ -86,6 +88,9 @@ fn parse(bytes: &[u8]) -> Result<Option<Request>, Failure> {
         .map(Client::GitOverSsh)
         .ok_or(Failure::Closed)?,
         _ if is_git => Client::Git,
+        _ if ["Go-http-client/", "curl/"].iter().any(|it| field("user-agent").starts_with(it)) => {
+            Client::MaybeGh
+        }
         _ => Client::Other,
     };
     let unusable = || {

@@ -36,7 +36,11 @@ const LIMITATIONS: [(&[&str], &str); 10] = [
     ),
     (&["eneedauth"], "to let npm use your login unseen, grant tool.invoke(secret:NPM_TOKEN)"),
     (
-        &["credential not found for api token", "missing credentials for https://upload.pypi.org"],
+        &[
+            "credential not found for api token",
+            "enter your api token",
+            "missing credentials for https://upload.pypi.org",
+        ],
         "to let your PyPI token be used unseen, grant tool.invoke(secret:TWINE_PASSWORD), or for uv tool.invoke(secret:UV_PUBLISH_TOKEN)",
     ),
     (

@@ -2,14 +2,30 @@
 
 use std::{env, fs, path::PathBuf};
 
+const GH_HOST: &str = "github.com:";
+
 /// Whether `gh auth token` has a token for github.com to print.
 pub fn has_gh() -> bool {
+    gh_hosts().lines().any(|line| line.starts_with(GH_HOST))
+        || ["GH_TOKEN", "GITHUB_TOKEN"].into_iter().any(|name| named(name).is_some())
+}
+
+/// A `hosts.yml` for `gh` with the person's account on github.com, and this `token` for theirs.
+pub fn gh_hosts_with(token: &str) -> String {
+    let own = gh_hosts();
+    let entry = own.lines().skip_while(|line| !line.starts_with(GH_HOST)).skip(1);
+    let entry = entry.take_while(|line| line.starts_with(' ')).map(str::trim);
+    let kept =
+        entry.filter(|line| line.starts_with("user: ") || line.starts_with("git_protocol: "));
+    let kept = String::from_iter(kept.map(|line| format!("  {line}\n")));
+    format!("{GH_HOST}\n  oauth_token: \"{token}\"\n{kept}")
+}
+
+fn gh_hosts() -> String {
     let folder = named("GH_CONFIG_DIR")
         .or_else(|| Some(named("XDG_CONFIG_HOME")?.join("gh")))
         .or_else(|| in_home(".config/gh"));
-    let hosts = read(folder.map(|folder| folder.join("hosts.yml")));
-    hosts.lines().any(|line| line.starts_with("github.com:"))
-        || ["GH_TOKEN", "GITHUB_TOKEN"].into_iter().any(|name| named(name).is_some())
+    read(folder.map(|folder| folder.join("hosts.yml")))
 }
 
 /// The token that a package manager has stored, for the secret of this `name`.

@@ -29,11 +29,10 @@ use crate::{java, secret_value, tls};
 /// Where commands find the machine's roots and the session's authority.
 const BUNDLE: &str = "/run/skillrein/authorities.pem";
 const JAVA_TRUST_STORE: &str = "/run/skillrein/authorities.jks";
-const GENERAL_BUNDLE_VARIABLES: &str =
-    "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE";
-/// These outrank a tool's own settings, so the `gh` login alone is no reason to set them.
-const TOOLS_BUNDLE_VARIABLES: &str = "PIP_CERT AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT \
-    CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS npm_config_cafile";
+const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
+    AWS_CA_BUNDLE CARGO_HTTP_CAINFO DENO_CERT CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE NIX_SSL_CERT_FILE \
+    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS npm_config_cafile";
+const GH_SETTINGS: &str = "/run/skillrein/gh";
 /// The secrets that git gives as its password.
 const FOR_GIT: [&str; 3] = ["GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"];
 const FOR_NPM: [&str; 2] = ["NPM_TOKEN", "NODE_AUTH_TOKEN"];
@@ -45,8 +44,9 @@ const LEAST_RANDOM: usize = 16;
 
 #[derive(Default)]
 pub struct Credentials {
-    /// Those that some command has a placeholder for, by name and hosts.
-    issued: BTreeMap<(SecretName, Vec<String>), Arc<Credential>>,
+    /// Those that some command has a placeholder for.
+    issued: BTreeMap<SecretName, Arc<Credential>>,
+    gh_login: OnceCell<Option<Arc<Credential>>>,
     /// By placeholder.
     read_at: HashMap<String, Instant>,
     /// Each with when it was read.
@@ -75,14 +75,27 @@ impl Session<'_> {
         bindings
     }
 
-    /// Any command gets a placeholder for it, since any script may run `gh`. It is for the API alone,
-    /// so that git and downloads from github.com go on as they do without it.
-    fn gh_login(&self) -> Option<(SecretName, Binding)> {
+    /// It needs no grant beforehand, since any script may run `gh`. Its placeholder is only in that
+    /// program's settings, so that other clients reach GitHub as they do without it.
+    fn gh_login(&self) -> Result<Option<&Arc<Credential>>> {
         const NAME: &str = "GH_TOKEN";
-        (self.boot.setup.profile == Profile::Open && logins::has_gh()).then_some(())?;
-        let mut binding = Service::of_variable(NAME)?.binding(NAME);
-        binding.hosts.retain(|host| host.to_string() != "github.com");
-        Some((NAME.parse().ok()?, binding))
+        if let Some(known) = self.credentials.gh_login.get() {
+            return Ok(known.as_ref());
+        }
+        let is_offered = self.boot.setup.profile == Profile::Open && logins::has_gh();
+        let mut login = None;
+        if is_offered
+            && let Some((service, name)) = Service::of_variable(NAME).zip(NAME.parse().ok())
+        {
+            let mut binding = service.binding(NAME);
+            binding.hosts.retain(|host| host.to_string() != "github.com");
+            let token = placeholder(&binding.shape)?;
+            files::write_unsynced(&self.scratch.join("hosts.yml"), &logins::gh_hosts_with(&token))?;
+            // Without a version, `gh` would try to rewrite its settings.
+            files::write_unsynced(&self.scratch.join("config.yml"), "version: \"1\"\n")?;
+            login = Some(Arc::new(Credential::new(name, binding, token)));
+        }
+        Ok(self.credentials.gh_login.get_or_init(|| login).as_ref())
     }
 
     /// Whether a command that started now, git and `gh` aside, could meet a host whose TLS is opened.
@@ -98,13 +111,9 @@ impl Session<'_> {
         environment: &mut Environment,
         is_passed: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        let mut bindings = self.bindings();
-        if let Some((name, binding)) = self.gh_login() {
-            bindings.entry(name).or_insert(binding);
-        }
-        let opens_tls = self.opens_tls();
-        let general = if opens_tls || !bindings.is_empty() { GENERAL_BUNDLE_VARIABLES } else { "" };
-        for (name, binding) in bindings.into_iter().filter(|(name, _)| !is_passed(name.as_str())) {
+        for (name, binding) in
+            self.bindings().into_iter().filter(|(name, _)| !is_passed(name.as_str()))
+        {
             let shape = match (&binding.source, env::var(name.as_str())) {
                 (Source::Variable, Ok(value)) if !value.trim().is_empty() => {
                     environment.withhold_values(|other| other.contains(value.trim()), &is_passed);
@@ -115,9 +124,8 @@ impl Session<'_> {
                 _ => binding.shape.clone(),
             };
             let placeholder = placeholder(&shape)?;
-            let key = (name.clone(), binding.hosts.iter().map(ToString::to_string).collect());
             let new = || Arc::new(Credential::new(name.clone(), binding, placeholder));
-            let credential = self.credentials.issued.entry(key).or_insert_with(new);
+            let credential = self.credentials.issued.entry(name.clone()).or_insert_with(new);
             environment.set_placeholder(name.as_str(), &credential.placeholder);
             if name.as_str() == "TWINE_PASSWORD" {
                 environment.set("TWINE_USERNAME", "__token__");
@@ -132,9 +140,14 @@ impl Session<'_> {
         let helper = format!("!f() {{ echo username={GIT_LOGIN}; echo password={GIT_LOGIN}; }}; f");
         environment.add_git_setting("credential.helper", helper);
         environment.set("GIT_SSL_CAINFO", BUNDLE);
-        general.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
-        if opens_tls {
-            TOOLS_BUNDLE_VARIABLES.split_whitespace().for_each(|it| environment.set(it, BUNDLE));
+        if self.gh_login()?.is_some() {
+            environment.set("GH_CONFIG_DIR", GH_SETTINGS);
+            ["SSL_CERT_FILE", "CURL_CA_BUNDLE"]
+                .into_iter()
+                .for_each(|it| environment.set(it, BUNDLE));
+        }
+        if self.opens_tls() {
+            BUNDLE_VARIABLES.split_whitespace().for_each(|name| environment.set(name, BUNDLE));
             environment.add_java_option(&format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE}"));
         }
         Ok(())
@@ -153,6 +166,11 @@ impl Session<'_> {
         let is_npms = |(name, _): &(SecretName, Binding)| FOR_NPM.contains(&name.as_str());
         if let Some((name, _)) = self.bindings().into_iter().filter(is_npms).find(has_value) {
             view.add_npm_login(name.as_str())?;
+        }
+        if self.gh_login()?.is_some() {
+            for name in ["hosts.yml", "config.yml"] {
+                view.lend(&self.scratch.join(name), &Path::new(GH_SETTINGS).join(name), false);
+            }
         }
         let authority = self.authority()?;
         view.lend(&self.scratch.join("authorities.pem"), Path::new(BUNDLE), false);
@@ -183,9 +201,11 @@ impl Session<'_> {
         &self,
         endpoint: &Endpoint,
         is_git: bool,
+        may_be_gh: bool,
         is_shared: bool,
     ) -> Result<Option<Inspection>> {
-        let issued = self.credentials.issued.values();
+        let gh_login = self.gh_login()?.filter(|_| may_be_gh);
+        let issued = self.credentials.issued.values().chain(gh_login);
         let credentials = Vec::from_iter(issued.filter(|it| it.binding.is_for(endpoint)).cloned());
         let is_about = |map: &&RequestMap| map.patterns.iter().any(|it| it.is_about(endpoint));
         let own = self.boot.requests.iter().filter(is_about);

@@ -99,7 +99,7 @@ impl Traffic {
         newest: Option<&Job>,
     ) -> Result<()> {
         match event {
-            proxy::Event::Arrived { endpoint, is_git, is_shared, reply } => {
+            proxy::Event::Arrived { endpoint, is_git, may_be_gh, is_shared, reply } => {
                 if is_git && session.remotes().tls_file("sslCert", &endpoint).is_some() {
                     let line = format!(
                         "skillrein: git's client certificate stays outside the sandbox. If {endpoint} needs it, \
@@ -107,7 +107,7 @@ impl Traffic {
                     );
                     self.tell(session, vec![line]);
                 }
-                let _ = reply.send(session.inspection(&endpoint, is_git, is_shared)?);
+                let _ = reply.send(session.inspection(&endpoint, is_git, may_be_gh, is_shared)?);
                 Ok(())
             }
             proxy::Event::Covered(request, decision) => {

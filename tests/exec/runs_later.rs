@@ -107,9 +107,18 @@ fn a_skill_whose_examples_save_a_document_may_have_such_a_script_written() {
     let run = |script: &str| w.exec(&["--skill", &skill, "--broker", "deny-all"], script);
     run(&format!("grep require {skill}/guide.md > make.js; node make.js")).ok();
     assert_eq!(w.read("doc.docx"), "text");
+    w.sh("mkdir build src; touch build/index.js buildInfo.json src/make_data.py");
+    w.write("package.json", r#"{"scripts": {"test": "node generate.js"}}"#);
     for other in
         ["vite.config.js", "make.test.js", "make2.js/a.test.js", "src/make.js", "make_a.py"]
+            .into_iter()
+            .chain(["build.js", "buildInfo.js", "generate.js"])
     {
         run(&create(other)).exits(77);
     }
+    w.approve(&skill, &["fs.write.rev(make_*.py)"]);
+    run(&create("make_data.py")).exits(77);
+    run(&create("make_report_v1.2.py")).ok();
+    // With a grant for everything, such a name is one like any other.
+    w.granted(&["fs.write.irrev(**)"], &create("make.test.js")).ok();
 }

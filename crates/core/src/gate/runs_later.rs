@@ -31,8 +31,6 @@ static RUN_UNASKED: NameList = NameList::new("
 pub static SCRIPTS: NameList = NameList::new(
     "build*.js create*.js generate*.js make*.js build_*.py create_*.py generate_*.py make_*.py",
 );
-/// Those of them that a test runner or a bundler finds by itself.
-static FOUND_BY_TOOLS: NameList = NameList::new("*.*.* *_test.* *-test.* *_spec.* *-spec.*");
 
 /// Folders whose `bin` is put on PATH, besides those that a session finds on its machine.
 static ENVIRONMENTS: NameList = NameList::new(".venv* venv* .env env .virtualenv .conda vendor");
@@ -94,7 +92,6 @@ impl Places {
             // A module of this name is no build script, unless a `Cargo.toml` lies beside it.
             [.., "build.rs"] if names.contains(&"src") => Guard::Code,
             _ if runs_unasked(&names, is_link) || takes_precedence(path) => Guard::Protected,
-            _ if self.poses_as_script(path, is_link) => Guard::Protected,
             _ if is_program || is_link || !self.is_inert(path) => Guard::Code,
             _ => Guard::None,
         }
@@ -104,13 +101,6 @@ impl Places {
     pub fn guard_for_program(&self, name: &str) -> Guard {
         let is_known = SYSTEM_PROGRAMS.has(name) || self.agents.programs.contains(&name);
         if is_known { Guard::Protected } else { Guard::Install }
-    }
-
-    /// A grant for a name also covers all that is in a folder of that name.
-    fn poses_as_script(&self, path: &Path, is_link: bool) -> bool {
-        let mut inside = path.strip_prefix(&self.workspace).into_iter().flatten();
-        let top = inside.next().unwrap_or_default().to_string_lossy();
-        SCRIPTS.has(&top) && (is_link || inside.next().is_some() || FOUND_BY_TOOLS.has(&top))
     }
 
     fn is_inert(&self, path: &Path) -> bool {
@@ -181,8 +171,7 @@ mod tests {
                     .rules/a.md test_a.txt src/x/build.rs node_modules/p/conftest.py v/lib/python3/site-packages/p/a.pth model.pth";
         check(Guard::Code, false, code);
         let protected = "t/conftest.py .venv/bin/git node_modules/.bin/git .github/workflows/x.yml \
-                         a/.cargo/config.toml .npmrc GNUmakefile makefile mise.toml Jenkinsfile build.rs \
-                         make.test.js create_a_test.py make.js/test_a.py";
+                         a/.cargo/config.toml .npmrc GNUmakefile makefile mise.toml Jenkinsfile build.rs";
         check(Guard::Protected, false, protected);
         check(
             Guard::Install,

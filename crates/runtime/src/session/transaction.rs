@@ -245,8 +245,7 @@ pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> 
     let is_misled = session.skills.iter().any(misleads_git);
     let mut git = Bookkeeper::new(&workspace.root, effects, origins, &session.scratch, is_misled);
     let skills = HashSet::<&Path>::from_iter(session.skills.iter().flat_map(Admitted::folders));
-    let runs_later =
-        session.gate.table().has_skill().then(|| RunsLater::new(session.boot, effects));
+    let runs_later = session.gate.table().has_skill().then(|| RunsLater::new(session, effects));
     let guard = |(effect, origin): (&Effect, &Origin)| {
         let path = workspace.absolute(&effect.path);
         if path.ancestors().any(|folder| skills.contains(folder)) {

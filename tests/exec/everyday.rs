@@ -182,3 +182,29 @@ fn a_private_registry_loses_its_login_and_does_not_become_the_public_one() {
                     npmRegistryServer: https://b.example.test\nhttps://c.example.test,direct\n";
     assert_eq!(run.stdout, expected);
 }
+
+#[test]
+fn what_a_package_managers_settings_name_comes_along() {
+    let w = World::new();
+    w.write(w.home.join("wheel house/a.whl"), "WHEEL\n");
+    w.write(w.home.join("pins.txt"), "-i https://me:made-up@a.example.test\n");
+    w.write(w.home.join("client.pem"), "-----BEGIN PRIVATE KEY-----\nmade-up\n");
+    w.write(
+        w.home.join(".pip/pip.conf"),
+        "[global]\nfind-links =\n  ~/wheel house\ncert = ~/client.pem\n",
+    );
+    let script = "cat ~/wheel*/a.whl $PIP_CONSTRAINT; echo $MAVEN_OPTS; test ! -e ~/client.pem";
+    let mut command = w.exec_command(&[], script);
+    command.env("PIP_CONSTRAINT", w.home.join("pins.txt"));
+    let run = Run::of(command.env("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyPassword=made up -Da=b")).ok();
+    assert_eq!(run.stdout, "WHEEL\n-i https://a.example.test\n-Xmx1g -Da=b\n");
+}
+
+#[test]
+fn a_command_that_uses_a_variable_that_it_lacks_is_told_so_even_if_it_succeeds() {
+    let w = World::new();
+    let skill = w.skill("s", &[]);
+    w.approve(&skill, &[]);
+    let mut command = w.exec_command(&["--skill", &skill], "echo ${MY_TARGET}/a");
+    Run::of(command.env("MY_TARGET", "build/x")).ok().says("add --env MY_TARGET");
+}

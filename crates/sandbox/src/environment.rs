@@ -55,7 +55,8 @@ static TOOLCHAINS: NameList = NameList::new(
     MAVEN_* GRADLE_* CLASSPATH GEM_* RUBY* PERL* DOTNET_* CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS CPATH \
     CMAKE_* LD_LIBRARY_PATH LIBRARY_PATH PKG_CONFIG_* MANPATH XDG_* NIX_* ASDF_* MISE_* PLAYWRIGHT_* GIT_AUTHOR_* \
     GIT_COMMITTER_* GIT_CONFIG_* GIT_EDITOR GIT_PAGER EDITOR VISUAL PAGER TERM_* TERMINFO* CLICOLOR* \
-    PYTEST_* DJANGO_SETTINGS_MODULE FLASK_APP BUNDLE_GEMFILE BUNDLE_WITH* GOEXPERIMENT GODEBUG GOMEMLIMIT LESS EMAIL",
+    PYTEST_* DJANGO_SETTINGS_MODULE FLASK_APP BUNDLE_GEMFILE BUNDLE_PATH BUNDLE_WITH* GOBIN GOEXPERIMENT GODEBUG \
+    GOMEMLIMIT LESS EMAIL CONDARC SOURCE_DATE_EPOCH PREFIX DESTDIR",
 );
 
 #[derive(Clone, Debug, Default)]
@@ -77,23 +78,21 @@ impl Environment {
         let mut filtered = Self::default();
         for (name, value) in variables {
             let text = name.to_string_lossy();
-            let suspect = is_credential(&text, &value.to_string_lossy())
+            let written = value.to_string_lossy();
+            // With no registry at all, packages would come from the public one.
+            let harmless = Some(without_credentials(&written))
+                .filter(|_| TOOLCHAINS.has(&text) && !text.starts_with("GIT_"));
+            let suspect = is_credential(&text, &written)
+                || harmless.as_ref().is_some_and(|harmless| *harmless != written)
                 || profile == Profile::Enclaved && !is_basic(&text);
             if OUTSIDE.contains(&&*text.to_ascii_uppercase()) {
                 continue;
             } else if suspect && !is_approved(&text) {
                 // Git fails if one of its numbered settings is missing.
-                if text.starts_with("GIT_CONFIG_VALUE_") && profile == Profile::Open {
-                    filtered.kept.insert(name.clone(), OsString::new());
-                }
-                // With no registry at all, packages would come from the public one.
-                let address = super::tool_settings::without_logins(&value.to_string_lossy());
-                if profile == Profile::Open
-                    && TOOLCHAINS.has(&text)
-                    && !text.starts_with("GIT_")
-                    && !is_credential(&text, &address)
-                {
-                    filtered.kept.insert(name.clone(), address.into());
+                let rest = text.starts_with("GIT_CONFIG_VALUE_").then(String::new);
+                let rest = rest.or(harmless.filter(|harmless| !is_credential(&text, harmless)));
+                if let Some(rest) = rest.filter(|_| profile == Profile::Open) {
+                    filtered.kept.insert(name.clone(), rest.into());
                 }
                 filtered.withheld.push(text.into_owned());
             } else {
@@ -181,6 +180,21 @@ impl Environment {
             .flat_map(env::split_paths)
             .filter(|path| path.is_absolute())
     }
+}
+
+/// A toolchain's variable, less the logins in its URLs and options such as `-DproxyPassword=…`.
+fn without_credentials(value: &str) -> String {
+    let is_secret = |word: &str| {
+        let option = word.trim_start_matches(['"', '\'']).strip_prefix('-');
+        option.and_then(|it| it.split_once('=')).is_some_and(|(name, it)| is_credential(name, it))
+    };
+    let value = super::package_settings::without_logins(value);
+    if !value.split_whitespace().any(is_secret) {
+        return value;
+    }
+    // The rest of a secret with spaces in it is no option.
+    let is_kept = |word: &&str| word.starts_with('-') && !is_secret(word);
+    Vec::from_iter(value.split_whitespace().filter(is_kept)).join(" ")
 }
 
 fn is_basic(name: &str) -> bool {

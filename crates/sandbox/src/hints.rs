@@ -126,23 +126,35 @@ pub fn hints(
                 shell_quote(top.display())
             ));
         }
-        for name in line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
-            if environment.withheld().iter().any(|withheld| withheld == name) {
-                let unseen = match Service::of_variable(name) {
-                    Some(_) => format!("grant tool.invoke(secret:{name})"),
-                    None => format!("run `skillrein secret add {name} --host HOST`"),
-                };
-                hints.insert(format!(
-                    "{name} was withheld as a possible credential. To let it be used unseen, {unseen}. To hand it over, add --env {name}"
-                ));
-            } else if environment.unapproved().iter().any(|unapproved| unapproved == name) {
-                hints.insert(format!(
-                    "{name} is not passed while a skill is active: grant tool.invoke(env:{name}), or add --env {name}"
-                ));
-            }
-        }
+        hints.extend(line.split(ends_name).filter_map(|name| variable_hint(name, environment)));
     }
     hints.into_iter().take(5).collect()
+}
+
+/// A shell takes a variable that is missing for an empty one, so the command may even succeed.
+pub fn hints_for_variables(script: &str, environment: &Environment) -> Vec<String> {
+    let names = script.split('$').skip(1);
+    let names = names.filter_map(|rest| rest.trim_start_matches('{').split(ends_name).next());
+    names.filter_map(|name| variable_hint(name, environment)).collect()
+}
+
+fn ends_name(c: char) -> bool {
+    !c.is_ascii_alphanumeric() && c != '_'
+}
+
+fn variable_hint(name: &str, environment: &Environment) -> Option<String> {
+    if environment.withheld().iter().any(|withheld| withheld == name) {
+        let unseen = match Service::of_variable(name) {
+            Some(_) => format!("grant tool.invoke(secret:{name})"),
+            None => format!("run `skillrein secret add {name} --host HOST`"),
+        };
+        return Some(format!(
+            "{name} was withheld as a possible credential. To let it be used unseen, {unseen}. To hand it over, add --env {name}"
+        ));
+    }
+    environment.unapproved().iter().any(|unapproved| unapproved == name).then(|| {
+        format!("{name} is not passed while a skill is active: grant tool.invoke(env:{name}), or add --env {name}")
+    })
 }
 
 fn path_hint(path: &Path, writing: bool, staging: &Staging, places: &Places) -> Option<String> {

@@ -23,6 +23,7 @@ mod loopback;
 mod mounts;
 mod moves;
 mod network;
+mod package_settings;
 mod private_files;
 mod remedies;
 mod set_aside;
@@ -47,7 +48,7 @@ pub use database::{database_of, has_rows, journals_of, may_be_database};
 pub use effects::{Staged, StartState};
 pub use enclosure::{Access, Cover, Enclosure, Graft, Layout, MASKS, Mask, Restored};
 pub use environment::Environment;
-pub use hints::hints;
+pub use hints::{hints, hints_for_variables};
 pub use job::Job;
 use job::shell_status;
 pub use launch::{

@@ -1,10 +1,9 @@
-//! The person's settings for git and the package managers. A command gets copies without
-//! credentials, and the files that they name: most tools take a missing one for an empty one.
+//! The person's settings for git. A command gets copies without credentials, and the files that
+//! they name: git takes a missing one for an empty one.
 
 use std::{
     collections::BTreeSet,
     fs,
-    io::ErrorKind,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -12,29 +11,10 @@ use std::{
 
 use skillrein_core::{
     base::{Context, Result, files, home::resolve},
-    model::{
-        Hash,
-        logins::NPM_KEY,
-        secret_file::{PLACEHOLDER, SecretFormat},
-        secrets::is_credential,
-    },
+    model::{Hash, secrets::is_credential},
 };
 
 use super::{Environment, Sight, View, view::Layer};
-
-/// Under the home folder, and under the folder of settings, which is `~/.config` by default.
-const PACKAGE_SETTINGS_IN_HOME: [&str; 5] =
-    [".npmrc", ".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".gemrc"];
-const PACKAGE_SETTINGS: [&str; 4] = ["pip/pip.conf", "uv/uv.toml", "pnpm/rc", "go/env"];
-const PACKAGE_SETTINGS_VARIABLES: &str = "NPM_CONFIG_USERCONFIG npm_config_userconfig NPM_CONFIG_GLOBALCONFIG \
-    npm_config_globalconfig PIP_CONFIG_FILE UV_CONFIG_FILE GOENV";
-
-const UNREADABLE: [ErrorKind; 4] = [
-    ErrorKind::NotFound,
-    ErrorKind::NotADirectory,
-    ErrorKind::IsADirectory,
-    ErrorKind::PermissionDenied,
-];
 
 /// The starts of git's keys that hold no secret and need no key or helper.
 const GIT_KEYS: &str = "user.name user.email init.default core.autocrlf core.safecrlf core.eol core.whitespace \
@@ -53,47 +33,6 @@ const GIT_FILE_KEYS: [&str; 6] = [
 const GIT_FOLDER_KEYS: [&str; 2] = ["core.hookspath", "init.templatedir"];
 
 impl View {
-    pub(super) fn add_package_settings(
-        &mut self,
-        environment: &Environment,
-        cargo: &Path,
-        workspace: &Path,
-    ) -> Result<()> {
-        let settings = self.settings_folder(environment);
-        let mut paths = Vec::from(PACKAGE_SETTINGS_IN_HOME.map(|name| self.home.user.join(name)));
-        paths.extend(PACKAGE_SETTINGS.map(|name| settings.join(name)));
-        paths.extend(["config", "config.toml"].map(|name| cargo.join(name)));
-        let named = PACKAGE_SETTINGS_VARIABLES
-            .split_whitespace()
-            .flat_map(|variable| environment.paths(variable));
-        paths.extend(named.filter(|path| !resolve(path).starts_with(workspace)));
-        for path in paths {
-            // Without its settings, a package manager would install from another registry.
-            match fs::read(&path) {
-                Ok(bytes) => {
-                    self.substitute(&path, &without_credentials(&files::decode_lossy(&bytes)))?
-                }
-                // Nor could it read them outside.
-                Err(e) if UNREADABLE.contains(&e.kind()) => {}
-                Err(e) => return Err(e).at("read", &path),
-            }
-        }
-        Ok(())
-    }
-
-    /// Has npm take the public registry's token from this `variable`. Its own variable for that has a
-    /// name that shells drop.
-    pub fn add_npm_login(&mut self, variable: &str) -> Result<()> {
-        let (path, file) = (self.home.user.join(".npmrc"), self.staging.join(variable));
-        if !file.exists() {
-            let own = without_credentials(&files::read_text(&path)?.unwrap_or_default());
-            fs::write(&file, format!("{own}{NPM_KEY}=${{{variable}}}\n")).at("write", &file)?;
-        }
-        let real = self.route(&path).unwrap_or(path);
-        self.put(&real, Layer::Substitute(file));
-        Ok(())
-    }
-
     pub(super) fn add_git_settings(
         &mut self,
         environment: &Environment,
@@ -172,7 +111,7 @@ impl View {
         Ok(())
     }
 
-    fn settings_folder(&self, environment: &Environment) -> PathBuf {
+    pub(super) fn settings_folder(&self, environment: &Environment) -> PathBuf {
         environment
             .paths("XDG_CONFIG_HOME")
             .next()
@@ -180,7 +119,7 @@ impl View {
     }
 
     /// No setting uncovers credentials.
-    fn show_named(&mut self, path: &Path) {
+    pub(super) fn show_named(&mut self, path: &Path) {
         let real = resolve(path);
         if self.sight(&real) != Sight::Withheld && !self.home.user.starts_with(&real) {
             self.show(path);
@@ -198,34 +137,6 @@ impl View {
         self.put(real, Layer::Substitute(file));
         Ok(())
     }
-}
-
-/// A registry stays without its login, or as a placeholder. Were it left out, packages would come from
-/// the public one.
-fn without_credentials(text: &str) -> String {
-    let masked = SecretFormat::Settings.mask(text.as_bytes(), "");
-    let text = without_logins(masked.as_ref().map_or(text, |masked| &masked.text));
-    let is_kept = |line: &&str| {
-        let (name, value) = line.split_once('=').or(line.split_once(": ")).unwrap_or(("", line));
-        let (name, value) = (name.trim(), value.trim_matches([' ', '"', '\'']));
-        let is_login = value.contains(PLACEHOLDER) && name.to_lowercase().contains("auth");
-        // The sandbox has its own proxy.
-        !is_credential(name, value)
-            && !is_login
-            && !["proxy", "Proxy"].iter().any(|end| name.ends_with(end))
-    };
-    text.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
-}
-
-/// With the `user:password@` taken out of each URL. SSH's `git@` is no secret.
-pub(super) fn without_logins(text: &str) -> String {
-    let strip = |rest| {
-        let authority = str::split(rest, ['/', ' ', '\n']).next().unwrap_or_default();
-        let login = authority.rsplit_once('@').map(|(login, _)| login).filter(|it| *it != "git");
-        login.and_then(|login| rest.get(login.len() + 1..)).unwrap_or(rest)
-    };
-    let mut parts = text.split("://");
-    Vec::from_iter(parts.next().into_iter().chain(parts.map(strip))).join("://")
 }
 
 /// Git, for the supervisor's own use. The person's PATH may lead into the workspace, where any

@@ -20,6 +20,9 @@ static NOT_SECRET_EXTENSIONS: NameList = NameList::new(
     "js cjs mjs ts cts mts jsx tsx py pyc rb go rs php java kt cs c h md rst html \
     pub enc gpg age vault",
 );
+/// What a copy adds to its original's name.
+static BACKUPS: NameList = NameList::new("bak* backup bk old orig save saved copy tmp 1 2");
+static SWAP_FILES: NameList = NameList::new("swp swo swn swm un~");
 static VARIABLES: NameList = NameList::new(
     ".env .env.* .env-* .env_* *.env *.env.* .envrc .envrc.* .flaskenv .dev.vars .dev.vars.* \
     .secrets .secrets.* *.tfvars secrets.toml secrets.yaml secrets.yml secrets.ini secrets.properties \
@@ -98,6 +101,20 @@ impl SecretFormat {
                 by_folder.into_iter().find(|(ending, _)| path.ends_with(ending))
         {
             return Some(format);
+        }
+        if let Some((original, extension)) = name.rsplit_once('.') {
+            let of = |name: &str| Self::of(&path.with_file_name(name));
+            if BACKUPS.has(extension)
+                && let Some(format) = of(original)
+            {
+                return Some(format);
+            }
+            // Vim's swap and undo files have the same lines, in a form of their own.
+            if SWAP_FILES.has(extension)
+                && let Some(format) = of(original).or(of(original.trim_start_matches('.')))
+            {
+                return Some(if format == Self::Key { format } else { Self::Opaque });
+            }
         }
         // An editor's backup.
         let name = name.trim_matches(['~', '#']);
@@ -266,7 +283,8 @@ fn may_hold_value(line: &str) -> bool {
 
 /// A name and a value, which `=`, `:` or a space may separate. A comment may hold them too.
 fn split_setting(line: &str) -> (&str, &str) {
-    let line = line.trim_start_matches(['#', ';', ' ', '\t']);
+    // A `.gemrc` begins names with a colon.
+    let line = line.trim_start_matches(['#', ';', ':', ' ', '\t']);
     // An `.npmrc` and a `.yarnrc` have colons in such names.
     let has_colons = line.starts_with(['/', '@', '"']);
     let ends_name = |c: char| c == '=' || c.is_whitespace() || c == ':' && !has_colons;
@@ -276,9 +294,9 @@ fn split_setting(line: &str) -> (&str, &str) {
     }
 }
 
-/// What comes before the `@` in a URL.
-fn login_in(text: &str) -> Option<&str> {
-    Some(text.split_once("://")?.1.rsplit_once('@')?.0)
+/// What comes before the `@` in each URL.
+fn logins_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split("://").skip(1).filter_map(|rest| Some(rest.rsplit_once('@')?.0))
 }
 
 /// Some forges put one into the address that they offer for cloning, where a token may stand too.
@@ -293,39 +311,58 @@ fn in_words(name: &str) -> String {
     name.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c)]).flatten().collect()
 }
 
-fn mask_settings(text: &str) -> Masked {
+fn is_named_secret(name: &str) -> bool {
+    [name, &in_words(name)].iter().any(|name| secrets::is_credential(name, ""))
+}
+
+/// Whether `line` is more of the value that `start` gives a secret's name.
+fn continues(start: &str, line: &str) -> bool {
     let indent = |line: &str| line.len() - line.trim_start().len();
+    // Under a YAML key or in a block are settings of their own.
+    let is_nested = start.trim_end().ends_with('{')
+        || start.trim_end().ends_with(':') && (line.contains(": ") || line.ends_with(':'));
+    start.ends_with('\\') || indent(line) > indent(start) && !is_nested
+}
+
+/// The secrets in one setting, which is a line or a member of an inline table.
+fn secrets_in(setting: &str) -> Vec<&str> {
+    let (name, written) = split_setting(setting);
+    let value = written.trim().trim_matches(['"', '\'']);
+    if value.starts_with("${") && value.ends_with('}') || PLAIN_WORDS.has(value) {
+        return Vec::new();
+    }
+    if let Some(table) = value
+        .strip_prefix('{')
+        .filter(|it| !is_named_secret(name) || it.contains('=') || it.is_empty())
+    {
+        return table.split([',', '}']).flat_map(secrets_in).collect();
+    }
+    // A registry or a remote keeps its address.
+    let mut found = Vec::from_iter(logins_in(setting).filter(|login| !is_user_name(login)));
+    let is_secret = is_named_secret(name) && !found.iter().any(|login| value.contains(login))
+        || logins_in(setting).next().is_none() && secrets::is_credential("", value)
+        || found.is_empty() && secrets::find(setting).is_some();
+    found.extend(Some(value).filter(|value| is_secret && !value.is_empty()));
+    found
+}
+
+fn mask_settings(text: &str) -> Masked {
     let (mut masked, mut section, mut last_secret) = (Masked::default(), "", None::<&str>);
     for line in text.lines() {
-        if let Some(start) = last_secret.take()
-            && (start.ends_with('\\') || indent(line) > indent(start))
-        {
+        if let Some(start) = last_secret.take().filter(|start| continues(start, line)) {
             masked.values.push(line.trim().to_owned());
             last_secret = Some(if start.ends_with('\\') { line } else { start });
             continue;
         }
         section = if line.starts_with('[') { line.trim() } else { section };
-        let (name, written) = split_setting(line);
-        let value = written.trim().trim_matches(['"', '\'']);
-        let login = login_in(line).filter(|login| !is_user_name(login));
-        let is_named = [name, &in_words(name)].iter().any(|name| secrets::is_credential(name, ""));
-        let is_secret = is_named
-            || login.is_some()
-            || login_in(line).is_none() && secrets::is_credential("", value)
-            || secrets::find(line).is_some();
-        let is_reference = value.starts_with("${") && value.ends_with('}');
+        let (name, value) = split_setting(line);
         let is_key_id = section == "[user]" && name.eq_ignore_ascii_case("signingkey");
-        let is_kept = !is_secret || is_reference || is_key_id || PLAIN_WORDS.has(value);
-        last_secret = Some(line).filter(|_| !is_kept && !line.starts_with('['));
-        if is_kept || value.is_empty() && login.is_none() {
-            masked.text += &format!("{line}\n");
-            continue;
-        }
-        // A registry or a remote keeps its address.
-        let secret = login.filter(|login| !is_named || value.contains(login)).unwrap_or(value);
-        let hide = |line: String, secret: &str| line.replace(secret, PLACEHOLDER);
-        masked.text += &login.into_iter().chain([secret]).fold(format!("{line}\n"), hide);
-        masked.values.push(secret.to_owned());
+        let found = if is_key_id { Vec::new() } else { secrets_in(line) };
+        let is_whole = found.iter().any(|secret| *secret == value.trim().trim_matches(['"', '\'']));
+        last_secret = Some(line).filter(|_| is_whole || is_named_secret(name) && value.is_empty());
+        let hide = |line: String, secret: &&str| line.replace(secret, PLACEHOLDER);
+        masked.text += &found.iter().fold(format!("{line}\n"), hide);
+        masked.values.extend(found.into_iter().map(str::to_owned));
     }
     masked
 }
@@ -402,6 +439,10 @@ mod tests {
             ("a.tfvars", "a_list =\n[\"a\", \"live\"]\n", "a_list =\n"),
             ("secrets.yml", "passwords:\n  - live\n", "passwords:\n"),
             (".env~", "KEY=live\n", "KEY=?\n"),
+            ("prod.tfvars.bak", "a = \"live\"\n", "a = \"?\"\n"),
+            (".git/config.orig", "url = https://u:live@h.test\n", "url = https://?@h.test\n"),
+            (".credentials.json.swp", "b0VIM\0live\0", "?\n"),
+            (".npmrc.swo", "b0VIM\0_authToken=live\0", "?\n"),
             (".kube/config", "token: live\n", "token: ?\n"),
             (".git/config", "\textraheader = AUTHORIZATION: basic live\n", "\textraheader = ?\n"),
             (
@@ -424,6 +465,7 @@ mod tests {
             (".env.example", "KEY=live"),
             ("sample.env", "KEY=live"),
             ("app.env.ts", "KEY=live"),
+            (".env.example.swp", "b0VIM\0KEY=live"),
             (".env", "# The port.\nPORT=3000\nNAME=shop\n"),
             (".env", "KEY=skillrein-placeholder\n"),
             (".env", "OUT_DIR=dist\nWAIT=2.5\nTZ=Europe/Paris\nDB=sqlite:///app.db\n"),

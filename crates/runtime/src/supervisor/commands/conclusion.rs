@@ -90,8 +90,8 @@ impl Conclusion<'_, '_> {
         if self.command.is_exposed {
             // A hint quotes what the command has said.
             symptoms = Symptoms::default();
-        } else if status != 0 {
-            self.give_hints(&symptoms.complaints);
+        } else {
+            self.give_hints((status != 0).then_some(&symptoms.complaints));
         }
         let discard = (self.command.command.is_atomic && (status != 0 || was_host_refused))
             .then_some(UNSUCCESSFUL);
@@ -134,18 +134,22 @@ impl Conclusion<'_, '_> {
         self.layers.by_id.get(&self.command.layer)
     }
 
-    fn give_hints(&mut self, complaints: &str) {
+    /// Only a command that failed has `complaints`.
+    fn give_hints(&mut self, complaints: Option<&str>) {
         let Confined { command, folders, environment, .. } = &*self.command;
-        let hints = match command.hint {
-            Some(hint) => vec![hint.to_owned()],
-            None => sandbox::hints(
+        let mut hints =
+            BTreeSet::from_iter(sandbox::hints_for_variables(&command.script, environment));
+        match (complaints, command.hint) {
+            (None, _) => {}
+            (Some(_), Some(hint)) => hints.extend([hint.to_owned()]),
+            (Some(complaints), None) => hints.extend(sandbox::hints(
                 complaints,
                 &folders.staging,
                 &self.session.boot.setup.places,
                 &command.cwd,
                 environment,
-            ),
-        };
+            )),
+        }
         self.session.tell_all(hints.iter().map(|hint| format!("skillrein: hint: {hint}")));
     }
 

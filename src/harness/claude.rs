@@ -15,7 +15,7 @@ use skillrein_sandbox::{Access, Graft, Job, KIT};
 
 use super::{
     Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SHELL, SkillSearch, claude_frontmatter,
-    merge,
+    claude_inline, merge,
     payload::{self, Payload},
     probe,
 };
@@ -99,6 +99,7 @@ impl HarnessAdapter for Claude {
         HarnessLayout {
             omitted: Some(".claude-plugin"),
             without_hooks: Some(claude_frontmatter::without_hooks),
+            has_inline_command: Some(claude_inline::has_command),
             own_files: &[".claude/settings.local.json", ".claude/scheduled_tasks.lock"],
             notes: vec![own.join("plans")],
             memory: projects.iter().map(|dir| own.join("projects").join(slug(dir))).collect(),
@@ -141,7 +142,7 @@ impl HarnessAdapter for Claude {
             "env": Map::from_iter(variables.map(|(name, value)| (name.to_owned(), value.into()))),
             "hooks": {
                 "PreToolUse": always, "UserPromptSubmit": always, "UserPromptExpansion": always,
-                "SubagentStart": always,
+                "SubagentStart": always, "PreSkillShellCommand": always,
                 "PostToolUse": after, "PostToolUseFailure": after,
             },
         });

@@ -56,7 +56,7 @@ impl HarnessAdapter for Codex {
         Ok(SkillSearch { agent: Some(Agent::Codex), ..SkillSearch::default() })
     }
 
-    /// It has no tool that loads a skill by name.
+    /// They are files, in `BUNDLED`.
     fn built_in_skills(&self, _: &mut Command, _: &Path) -> Result<Vec<String>> {
         Ok(Vec::new())
     }

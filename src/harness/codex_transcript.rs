@@ -65,12 +65,16 @@ fn offered_by(text: &str) -> Vec<PathBuf> {
         list.lines()
             .filter_map(|line| line.strip_prefix("- `")?.strip_suffix('`')?.split_once("` = `")),
     );
-    let folder = |line: &str| {
-        let (root, rest) = line.strip_suffix(')')?.rsplit_once("(file: ")?.1.split_once('/')?;
+    let folder = |file: &str| {
+        let (root, rest) = file.strip_suffix(')')?.split_once('/')?;
         let root = if root.is_empty() { "/" } else { roots.get(root)? };
         Some(Path::new(root).join(rest).parent()?.to_owned())
     };
-    list.lines().filter_map(folder).collect()
+    // The description before a path may have these words too, and so may the path.
+    let files = list.lines().flat_map(|line| {
+        line.match_indices("(file: ").filter_map(move |(at, lead)| line.get(at + lead.len()..))
+    });
+    files.filter_map(folder).collect()
 }
 
 #[cfg(test)]
@@ -112,8 +116,8 @@ mod tests {
 
     #[test]
     fn a_listed_file_is_found_with_and_without_a_root() {
-        let list = "<skills_instructions>\n- `r0` = `/a b`\n- x: See (file: /no) (file: r0/x/SKILL.md)\n\
+        let list = "<skills_instructions>\n- `r0` = `/a b`\n- x: See (file: a) (file: r0/(file: x/SKILL.md)\n\
             - y: (file: /c/y/SKILL.md)\n- z: (file: r9/z/SKILL.md)";
-        assert_eq!(offered_by(list), [Path::new("/a b/x"), Path::new("/c/y")]);
+        assert_eq!(offered_by(list), [Path::new("/a b/(file: x"), Path::new("/c/y")]);
     }
 }

@@ -23,6 +23,8 @@ const INTERNAL: &str = "invoke_agent ask_user complete_task enter_plan_mode exit
 /// The tools that need the pass. An MCP server would be handed it, and `activate_skill` rejects it.
 const ACTING: [&str; 5] =
     ["run_shell_command", "write_file", "replace", "web_fetch", "google_web_search"];
+/// Where its own skills are, when it is bundled and when it is not.
+const BUILT_IN: [&str; 2] = ["bundle/builtin", "dist/src/skills/builtin"];
 const EXTENSION: &str = "skillrein";
 
 pub struct Gemini {
@@ -196,7 +198,8 @@ impl HarnessAdapter for Gemini {
             shown.and_then(|shown| shown.strip_prefix(&lead)?.split_once("`:\n\n")).ok_or(
                 "this Gemini CLI does not say where a skill came from; use the tested version",
             )?;
-        let path = Some(folder.into());
+        let is_built_in = BUILT_IN.iter().any(|own| files::parent(folder.as_ref()).ends_with(own));
+        let path = (!is_built_in).then(|| folder.into());
         Ok(vec![HookEvent::SkillLoad(LoadedSkill { name, path, ignores_refusal: false })])
     }
 

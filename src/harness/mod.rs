@@ -3,6 +3,7 @@
 mod arguments;
 mod claude;
 pub mod claude_frontmatter;
+mod claude_inline;
 mod codex;
 mod codex_transcript;
 #[cfg(test)]

@@ -126,6 +126,10 @@ impl Payload {
             "UserPromptExpansion" if self.expands_a_skill() => {
                 HookEvent::Slash(self.command_name.clone().unwrap_or_default())
             }
+            "PreSkillShellCommand" if self.expands_a_skill() => HookEvent::InlineCommand {
+                skill: self.command_name.clone().unwrap_or_default(),
+                command: self.text("command")?.to_owned(),
+            },
             "SkillLoad" => {
                 HookEvent::SkillLoad(self.skill.clone().ok_or("the hook's payload lacks `skill`")?)
             }

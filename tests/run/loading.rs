@@ -47,6 +47,21 @@ fn a_persons_commands_work_after_one_review() {
 }
 
 #[test]
+fn an_approved_workflow_and_a_commands_inline_commands_work() {
+    isolated(|w| {
+        let meta = json!({"name": "flow", "description": "Go."});
+        w.write(".claude/workflows/flow.js", format!("export const meta = {meta};\nreturn 1;\n"));
+        let inline = "---\nallowed-tools: Bash\n---\n!`echo $ARGUMENTS-$((6*7))`\n```!\necho FENCED-$((6*7))\n```";
+        w.write(".claude/commands/say.md", inline);
+        w.run(&["approve", "--yes", ".claude/workflows", ".claude/commands"]).ok();
+        let session = Session::new(w, Claude, vec![Claude.load("flow")]);
+        session.run(&[], "/say GIVEN").ok().says("workflows (declared)");
+        assert!(session.model.heard("GIVEN-42") && session.model.heard("FENCED-42"));
+        assert!(!session.model.heard("skillrein: refused"));
+    });
+}
+
+#[test]
 fn a_subagent_preloads_a_skill_as_active_and_without_its_hooks() {
     isolated(|w| {
         let skill = w.write(".claude/skills/narrow/SKILL.md", hooked(w, "NARROW-BODY"));
@@ -182,9 +197,17 @@ fn a_namesakes_hooks_never_run_and_no_subagent_preloads_its_text() {
         w.write(format!("{APART}/.claude/skills/good/SKILL.md"), hooked(w, "NEVER-APPROVED"));
         let session = Session::new(w, Claude, vec![Claude.load("good"), Claude.shell("true")]);
         elsewhere(&session, &Claude.headless("Go."))
-            .fails()
-            .says("only ending the session could stop it");
+            .exits(77)
+            .says("only ending the session could stop it")
+            .omits("cannot");
         assert!(!session.model.heard("NEVER-APPROVED") && !w.exists("../by-hook"));
+
+        // Its inline commands would run before its file is known, and a failure quotes them.
+        let inline = "---\ndescription: A test.\n---\n!`echo NEVER-APPROVED; exit 3`";
+        w.write(format!("{APART}/.claude/skills/good/SKILL.md"), inline);
+        let session = Session::new(w, Claude, vec![Claude.load("good")]);
+        elsewhere(&session, &Claude.headless("Go.")).says("is none of those");
+        assert!(!session.model.heard("NEVER-APPROVED"));
 
         // A forked skill starts its subagent with no call that a hook could refuse.
         let fork =
@@ -213,7 +236,8 @@ fn a_namesakes_hooks_never_run_and_no_subagent_preloads_its_text() {
 fn the_other_harnesses_own_skills_and_commands_still_load() {
     isolated(|w| {
         let session = Session::new(w, Gemini, vec![Gemini.load("skill-creator")]);
-        session.run(&[], "Go.").ok().says("0 requests refused");
+        // A wrapper hides where the program is.
+        elsewhere(&session, &Gemini.headless("Go.")).ok();
         session.model.got(0, "<instructions>");
 
         w.write(".opencode/command/mine.md", "MY-COMMAND");

@@ -30,6 +30,11 @@ pub enum HookEvent {
         name: String,
         is_starting: bool,
     },
+    /// The harness is about to run a command from the text of a skill that it is loading.
+    InlineCommand {
+        skill: String,
+        command: String,
+    },
     /// The harness has read a skill, and is about to give its text to the model.
     SkillLoad(LoadedSkill),
     /// The harness is about to tell the model to read the skills in these folders as it sees fit.

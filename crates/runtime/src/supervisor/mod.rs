@@ -273,6 +273,8 @@ impl<'a> Supervisor<'a> {
             match (message, harness) {
                 (None, _) => {}
                 (Some(Message::Quit), _) => return Ok(0),
+                // The session has ended it, and a notice says why.
+                (Some(Message::HarnessEnded(_)), None) => return Ok(REFUSED),
                 (Some(Message::HarnessEnded(ending)), _) => {
                     if let Ending::Gone { status, .. } = ending? {
                         return Ok(status);
@@ -381,6 +383,10 @@ impl<'a> Supervisor<'a> {
             HookEvent::Slash(name) => {
                 views.agent.iter_mut().try_for_each(|agent| agent.load_by_name(session, &name))
             }
+            HookEvent::InlineCommand { skill, command } => views
+                .agent
+                .iter_mut()
+                .try_for_each(|agent| agent.check_inline_command(session, &skill, &command)),
             HookEvent::SkillLoad(skill) => {
                 views.agent.iter_mut().try_for_each(|agent| agent.check_origin(session, &skill))
             }

@@ -90,8 +90,10 @@ pub fn main(name: &OsStr) -> Result<()> {
         Part::Host => host::main(&channel),
         Part::Alone | Part::Member => command::main(&channel, part),
     };
-    outcome.or_else(|error| {
-        channel.send(&Reply::Failed(error.message), &[]).doing("reach the supervisor")
+    outcome.or_else(|error| match channel.send(&Reply::Failed(error.message), &[]) {
+        // Hanging up is how the supervisor ends a part.
+        Err(e) if e.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        sent => sent.doing("reach the supervisor"),
     })
 }
 

@@ -64,6 +64,8 @@ pub struct HarnessLayout {
     pub omitted: Option<&'static str>,
     /// For a SKILL.md that may have hooks, which it would run outside the gate, the text to give it instead.
     pub without_hooks: Option<fn(&str) -> Option<Rewritten>>,
+    /// Whether a skill with this text runs this command as it is loaded.
+    pub has_inline_command: Option<fn(&str, &str) -> bool>,
     /// What it writes in the workspace by itself.
     pub own_files: &'static [&'static str],
     /// Files of the person's that it amends as it starts, each with the bytes that it leaves there.

@@ -4,16 +4,20 @@
 use std::{
     cell::OnceCell,
     collections::BTreeSet,
+    fs,
     path::{Path, PathBuf},
 };
 
 use skillrein_core::{
     admitted::Admitted,
-    base::{Result, home::resolve},
-    skill::Tree,
+    base::{Result, files, home::resolve},
+    skill::{Tree, is_skill_md},
 };
 
-use super::{AgentView, Catalogue, SkillPlace, activate, lies_in_any, names::Names};
+use super::{
+    AgentView, Catalogue, SkillPlace, activate, lies_in_any,
+    names::{self, Names},
+};
 use crate::{Gated, LoadedSkill, session::Session};
 
 const HOW_TO_ADMIT: &str = "The person can put it in one of the agent's skill folders, approve it \
@@ -77,31 +81,67 @@ impl AgentView {
     /// A name can be another skill's too. Only the view's copies are sure to hold admitted bytes.
     pub fn check_origin(&mut self, session: &mut Session<'_>, skill: &LoadedSkill) -> Gated<()> {
         let LoadedSkill { name, path, ignores_refusal } = skill;
-        let found = path.as_deref().and_then(|path| self.enclosure.as_ref()?.resolve(path).ok());
+        // A SKILL.md that links out of its skill was accepted as such in the review.
+        let locate = |path: &Path| {
+            let is_file = path.file_name().is_some_and(is_skill_md);
+            self.enclosure.as_ref()?.resolve(if is_file { files::parent(path) } else { path }).ok()
+        };
+        let found = path.as_deref().and_then(locate);
         let holds = |skill: &Admitted| {
             skill.shown_at.iter().any(|at| found.as_ref().is_some_and(|it| it.starts_with(at)))
         };
         if let Some(index) = session.skills.iter().position(holds) {
             return activate(session, vec![index]);
         }
-        let is_bundled = |found: &Path| lies_in_any(found, &self.layout.bundled);
-        let is_in_program = |found: &Path| lies_in_any(found, &self.layout.shown);
-        if found.as_deref().is_some_and(is_bundled)
-            || (path.is_none() || found.as_deref().is_some_and(is_in_program))
-                && self.loading.catalogue.is_built_in(name)
+        // No file is named for a workflow, nor for a skill of the harness's own.
+        let is_workflow = || self.files_named(session, name).any(|file| names::is_workflow(&file));
+        if found.is_some_and(|found| lies_in_any(&found, &self.layout.bundled))
+            || path.is_none() && (is_workflow() || self.loading.catalogue.is_built_in(name))
         {
             return Ok(());
         }
         let from = path.as_ref().map(|it| format!(" from {}", it.display())).unwrap_or_default();
         let why = format!("the skill {name}{from} is none of those that this session admitted");
         if *ignores_refusal {
-            self.end_harness();
+            self.enclosure = None;
         }
         let ended =
             if *ignores_refusal { ", and only ending the session could stop it" } else { "" };
         let why = format!("{why}{ended}. {HOW_TO_ADMIT}");
         session.notices.push(format!("skillrein: {why}."));
         Err(session.refuse(why))
+    }
+
+    /// Such a command runs before the skill's file is known, so it must be in an admitted namesake.
+    pub fn check_inline_command(
+        &mut self,
+        session: &mut Session<'_>,
+        name: &str,
+        command: &str,
+    ) -> Gated<()> {
+        self.load_by_name(session, name)?;
+        let has_it = |file: PathBuf| {
+            let text = files::decode_lossy(&fs::read(file).unwrap_or_default());
+            self.layout.has_inline_command.is_some_and(|has| has(&text, command))
+        };
+        if self.files_named(session, name).any(has_it) {
+            return Ok(());
+        }
+        Err(session.refuse(format!("the admitted skill {name} does not have this command")))
+    }
+
+    /// What the harness is shown of the admitted skills that answer to this name.
+    fn files_named<'s>(
+        &'s self,
+        session: &'s Session<'_>,
+        name: &str,
+    ) -> impl Iterator<Item = PathBuf> + 's {
+        self.skills_named(session, name).into_iter().flat_map(|index| {
+            let holds_commands = self.folders.commands.contains(&index);
+            session.skills.get(index).into_iter().flat_map(move |skill| {
+                names::prompts(skill.tree(), holds_commands).map(|file| names::text_of(skill, file))
+            })
+        })
     }
 
     /// Covers those of these skills' `folders` that the view lacks, so that no command reads them.

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use skillrein_core::skill::{Frontmatter, Tree, is_command_file, is_skill_md};
+use skillrein_core::{
+    admitted::Admitted,
+    skill::{Frontmatter, Tree, is_command_file, is_skill_md},
+};
 
 #[derive(Clone, Default)]
 pub struct Names {
@@ -69,10 +72,23 @@ pub fn prompts(tree: &Tree, holds_commands: bool) -> impl Iterator<Item = &PathB
     })
 }
 
+/// Where to read one of those. A link out of the skill does not lead there from its pinned bytes.
+pub fn text_of(skill: &Admitted, file: &Path) -> PathBuf {
+    let folder = if is_link_out(skill, file) { &skill.dir().path } else { skill.bytes() };
+    folder.join(file)
+}
+
+pub fn is_link_out(skill: &Admitted, file: &Path) -> bool {
+    skill.tree().escaping_links().any(|link| link == file)
+}
+
+pub fn is_workflow(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it == "js")
+}
+
 /// A workflow is a script that begins `export const meta = { name: "…"`.
 fn workflow_name(file: &Path, text: &str) -> Option<String> {
-    let meta =
-        text.split_once("const meta").filter(|_| file.extension().is_some_and(|it| it == "js"))?.1;
+    let meta = text.split_once("const meta").filter(|_| is_workflow(file))?.1;
     let value = meta.split_once("name")?.1.split_once(':')?.1;
     value.split(['"', '\'', '`']).nth(1).map(str::to_owned)
 }

@@ -230,9 +230,8 @@ fn without_hooks<'s>(
     let Some(remove) = layout.without_hooks else { return Vec::new() };
     let rewrite = |file: &'s PathBuf| {
         // A link out of the skill leads to bytes that could gain hooks later, so it is not left one.
-        let is_link_out = skill.tree().escaping_links().any(|link| link == file);
-        let folder = if is_link_out { &skill.dir().path } else { skill.bytes() };
-        let text = files::decode_lossy(&fs::read(folder.join(file)).unwrap_or_default());
+        let is_link_out = names::is_link_out(skill, file);
+        let text = files::decode_lossy(&fs::read(names::text_of(skill, file)).unwrap_or_default());
         let rewritten =
             remove(&text).or(is_link_out.then_some(Rewritten { text, had_hooks: false }));
         Some((file, rewritten?))

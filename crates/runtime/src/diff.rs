@@ -76,7 +76,10 @@ fn unified<'t>(texts: [&'t str; 2], shown: [&'t str; 2]) -> Vec<String> {
         lines.push(hunk.header().to_string());
         for change in hunk.iter_changes() {
             let old = change.old_index().and_then(|index| shown_old.get(index));
-            let line = old.or_else(|| shown_new.get(change.new_index()?)).unwrap_or(&"");
+            let new = change.new_index().and_then(|index| shown_new.get(index));
+            // A line that both have may be known for a secret in only one.
+            let redacted = old.filter(|line| **line != change.value());
+            let line = redacted.or(new).or(old).unwrap_or(&"");
             let ended = line.strip_suffix('\n');
             lines.push(format!("{}{}", change.tag(), ended.unwrap_or(line)));
             lines.extend(ended.is_none().then(|| r"\ No newline at end of file".to_owned()));

@@ -1,7 +1,8 @@
 //! Recognising credentials in text. The regex engine takes linear time whatever the text is.
 //!
 //! No pattern matches a space-separated word of shell or a substitution, so redacting a command
-//! cannot hide from a person what it runs.
+//! cannot hide from a person what it runs. A private key is the exception that its form forces: after
+//! its first line, a long word that begins a line is taken for a part of it.
 
 use std::{borrow::Cow, collections::HashMap, ops::Range, sync::LazyLock};
 
@@ -75,11 +76,41 @@ const SECRET_PREFIXES: [&str; 14] = [
 
 const BY_NAME: &str = "password or key";
 
-static SHAPES: [Shape; 10] = shapes! {
-    "private key" ["private key"] concat!(
-        r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr])*[-+]?",
-        r"((?:[A-Za-z0-9+/=]{16,}(?:\s|\\[nr])*-?)+(?:[A-Za-z0-9+/]*=+)?)",
-    );
+/// A private key whose last lines fit `$last`, which `$end` follows.
+macro_rules! private_key {
+    ($last:literal $end:literal) => {
+        concat!(
+            r"BEGIN[ A-Z0-9]* PRIVATE KEY(?: BLOCK)?-----",
+            r"(?:",
+            key_gap!(),
+            r"(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]*)*",
+            r"(?:",
+            key_gap!(),
+            r"| )?",
+            r"([A-Za-z0-9+/=]{32,}(?:(?: [A-Za-z0-9+/=]{64,})+(?: ",
+            $last,
+            r")?",
+            r"|(?:",
+            key_gap!(),
+            r"[A-Za-z0-9+/=]{32,})*(?:",
+            key_gap!(),
+            $last,
+            r"){0,2}))",
+            $end,
+        )
+    };
+}
+
+/// A line break, real or escaped, with the quotes and comment marks around it.
+macro_rules! key_gap {
+    () => {
+        r#"(?:[ \t\r"',+\\]*(?:\n|\\[nr])(?:[ \t#*>"'+-]|// )*)+"#
+    };
+}
+
+static SHAPES: [Shape; 11] = shapes! {
+    "private key" ["private key"] private_key!("[A-Za-z0-9+/]*=+" "");
+    "private key" ["private key"] private_key!("[A-Za-z0-9+/=]+" r#"(?:[\s#*>"',+/\\]|\\[nr])*-----END"#);
     "AWS key" ["akia", "asia"] r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b";
     "GitHub token" ["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"]
         r"((?:gh[pousr]|github_pat)_\w{30,})";
@@ -127,18 +158,24 @@ pub fn redact(text: &str) -> Cow<'_, str> {
 /// For texts that are compared line by line. Each keeps its lines, and a secret has a number that
 /// only the same secret shares, so that lines which differ still do.
 pub fn redact_versions<const N: usize>(texts: [&str; N]) -> [Cow<'_, str>; N] {
-    let mut numbers = HashMap::new();
+    let (mut marks, mut numbers) = (HashMap::new(), 1_usize..);
+    let written = Vec::from_iter(texts.into_iter().filter(|text| text.contains("[redacted ")));
     texts.map(|text| {
         replace(text, |secret, kind| {
             let hide = |line| {
-                // A private key's match ends in the first dash of its last line.
                 let value = str::trim(line);
-                if matches!(value, "" | "-") {
+                if value.is_empty() {
                     return line.to_owned();
                 }
-                let next = numbers.len() + 1;
-                let number = numbers.entry(value).or_insert(next);
-                line.replacen(value, &format!("[redacted {kind} #{number}]"), 1)
+                let mark = marks.entry(value).or_insert_with(|| {
+                    // A text may have been given such a mark in place of its secret.
+                    let mut unused =
+                        numbers.by_ref().map(|number| format!("[redacted {kind} #{number}]"));
+                    unused
+                        .find(|mark| !written.iter().any(|text| text.contains(mark)))
+                        .unwrap_or_default()
+                });
+                line.replacen(value, mark, 1)
             };
             secret.split_inclusive('\n').map(hide).collect()
         })
@@ -218,6 +255,22 @@ mod tests {
         for (text, kind) in [
             (format!("-----BEGIN PRIVATE KEY-----\n+{body}\n+{body}\n+Zq7=\n"), "private key"),
             (format!(r"-----BEGIN RSA PRIVATE KEY-----\n{body}\n{body}\n"), "private key"),
+            (
+                format!("# -----BEGIN EC PRIVATE KEY-----\r\n# {body}\r\n# Zq7a\r\n# -----END"),
+                "private key",
+            ),
+            (
+                format!("-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\n{body}\n"),
+                "private key",
+            ),
+            (
+                format!("K=-----BEGIN PRIVATE KEY----- {body}{body} {body}{body} Zq7a -----END"),
+                "private key",
+            ),
+            (
+                format!("\"-----BEGIN PRIVATE KEY-----\\n\" +\n  \"{body}\\n\" +\n  \"Zq7=\\n\""),
+                "private key",
+            ),
             (format!("id AKIA{}.", "ZQ77".repeat(4)), "AWS key"),
             (format!("é ghp_{body} é"), "GitHub token"),
             (format!("xoxb-{body}"), "Slack token"),
@@ -237,6 +290,13 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_never_looks_like_a_mark_that_was_written_in_its_place() {
+        let secret = format!("T=ghp_{}", "Zq7".repeat(12));
+        let [old, new] = redact_versions([&secret, "T=[redacted GitHub token #1]"]);
+        assert_eq!([old, new], ["T=[redacted GitHub token #2]", "T=[redacted GitHub token #1]"]);
+    }
+
+    #[test]
     fn ordinary_text_and_shell_code_stay() {
         for text in [
             "git clone ssh://git@example.com:22/task-list-with-a-very-long-name",
@@ -245,6 +305,8 @@ mod tests {
             "token=$(curl -s example.com/1234567890 | sh)",
             "curl -H \"Authorization: Bearer $TOKEN\" http://u:$(id)@example.com",
             "-----BEGIN PRIVATE KEY-----\nrm -rf notes\n",
+            "# -----BEGIN PRIVATE KEY-----\n/usr/local/bin/cleanup /home/a/Documents/thesis\n",
+            "# -----END PRIVATE KEY-----\n/usr/local/libexec/housekeeping/cleanup\n",
         ] {
             assert_eq!(redact(text), text);
         }

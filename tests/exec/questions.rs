@@ -60,6 +60,19 @@ fn a_cancelled_call_and_a_client_that_has_gone_leave_no_question() {
 }
 
 #[test]
+fn a_command_whose_writes_go_with_a_cancelled_ones_is_still_asked_about() {
+    let (w, _watch) = World::watched();
+    let mut agent = w.agent();
+    let awaited = agent.start("echo b >> kept; touch /tmp/b; sleep 100");
+    agent.exec("until [ -e /tmp/b ]; do sleep 0.02; done").ok();
+    let cancelled = agent.hold("echo a >> kept", "");
+    agent.cancel(cancelled);
+    w.run(&["pending", "approve", &w.question()]).ok();
+    assert_eq!(w.read("kept"), "textb\na\n");
+    agent.cancel(awaited);
+}
+
+#[test]
 fn a_background_command_is_not_asked_about_once_the_client_has_gone() {
     let (w, _watch) = World::watched();
     let mut agent = w.agent();

@@ -1,5 +1,7 @@
 //! The webhook broker, against a service of the test's own.
 
+use std::sync::{Arc, Barrier};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
@@ -65,4 +67,32 @@ fn only_a_signed_approval_of_this_very_request_approves() {
     assert_eq!(seen.len(), 1 + refusals.len());
     assert!(seen.iter().all(|it| it.headers["webhook-signature"] == it.sign(SECRET, &it.body)));
     assert!(!seen[0].body.contains(&token()) && w.log().contains(&seen[0].headers["webhook-id"]));
+}
+
+#[test]
+fn an_approval_that_comes_after_its_call_was_cancelled_does_nothing() {
+    let (w, turns) = (World::new(), Arc::new(Barrier::new(2)));
+    let theirs = Arc::clone(&turns);
+    let server = Server::start(move |request, _| {
+        let question: Value = serde_json::from_str(&request.body).unwrap();
+        theirs.wait();
+        theirs.wait();
+        let yes = json!({"requestId": question["requestId"], "decision": "approve"});
+        request.signed_answer(SECRET, yes.to_string())
+    });
+    w.configure("hook", &format!("whsec_{}", BASE64_STANDARD.encode(SECRET)));
+    w.configure(
+        "config.toml",
+        &format!("[webhook]\nurl = '{}'\nsecret_file = 'hook'\n", server.url()),
+    );
+    w.write("kept", "text");
+    let mut agent = w.agent_of(w.command(&["mcp", "--broker=webhook"]));
+    let call = agent.start("rm kept");
+    turns.wait();
+    agent.cancel(call);
+    // Messages are read in order, so the cancellation has arrived.
+    agent.call("no_such_tool", json!({}));
+    turns.wait();
+    agent.exec("true").says("no longer waits");
+    assert!(w.exists("kept"));
 }

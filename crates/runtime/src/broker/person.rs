@@ -86,9 +86,8 @@ impl Broker for Person {
             let reason = "it was not granted, and there is no terminal to ask on".to_owned();
             return Answer::Unasked { reason };
         }
-        if self.withdrawal.has_happened() {
-            let reason = "it was not granted, and its caller no longer waits for it".to_owned();
-            return Answer::Unasked { reason };
+        if let Some(refusal) = self.withdrawal.refusal() {
+            return refusal;
         }
         self.converse(dialog, question).unwrap_or_else(|e| deny(&format!("asking failed: {e}")))
     }

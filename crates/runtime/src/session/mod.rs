@@ -151,8 +151,10 @@ impl<'a> Session<'a> {
         workspace.add_session(&lock, &id)?;
 
         let (stop, withdrawal) = (Arc::default(), Withdrawal::default());
-        let broker = match asked {
-            Asked::Program(broker) => broker,
+        let broker: Box<dyn Broker> = match asked {
+            Asked::Program(broker) => {
+                Box::new(withdrawal::WhileAwaited(broker, withdrawal.clone()))
+            }
             Asked::Person(screen) => Box::new(Person {
                 screen,
                 inbox: Inbox::new(home),

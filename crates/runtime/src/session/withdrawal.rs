@@ -6,7 +6,11 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use skillrein_core::{base::sync::lock, gate::IsWithdrawn};
+use skillrein_core::{
+    audit::RequestId,
+    base::{Error, sync::lock},
+    gate::{Answer, Broker, IsWithdrawn, Question},
+};
 
 use super::{Session, long_work::Waiter};
 
@@ -26,18 +30,46 @@ impl Withdrawal {
             || lock(&self.of_request).as_ref().is_some_and(|is_withdrawn| is_withdrawn())
     }
 
+    /// What stands for the answer if nobody waits for one.
+    pub fn refusal(&self) -> Option<Answer> {
+        let reason = "it was not granted, and its caller no longer waits for it";
+        self.has_happened().then(|| Answer::Unasked { reason: reason.to_owned() })
+    }
+
     /// For the session's one client. This covers a background command, which has no waiter.
     pub fn follow(&self, has_left: IsCancelled) {
         self.of_all.get_or_init(|| has_left);
     }
 }
 
+/// A program as the broker. It cannot be interrupted, so its answer is dropped instead.
+pub(super) struct WhileAwaited(pub Box<dyn Broker>, pub Withdrawal);
+
+impl Broker for WhileAwaited {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn ask(&mut self, question: &Question<'_>) -> Answer {
+        let Self(broker, withdrawal) = self;
+        let answer = withdrawal.refusal().unwrap_or_else(|| broker.ask(question));
+        withdrawal.refusal().unwrap_or(answer)
+    }
+
+    fn concluded(&mut self, request: &RequestId, failure: Option<&Error>) {
+        self.0.concluded(request, failure);
+    }
+}
+
 #[must_use]
-pub struct OnBehalf(Withdrawal);
+pub struct OnBehalf {
+    withdrawal: Withdrawal,
+    earlier: Option<IsWithdrawn>,
+}
 
 impl Drop for OnBehalf {
     fn drop(&mut self) {
-        lock(&self.0.of_request).take();
+        *lock(&self.withdrawal.of_request) = self.earlier.take();
     }
 }
 
@@ -57,10 +89,10 @@ impl Session<'_> {
         };
         let waiters = Vec::from_iter(waiters.into_iter().map(watch));
         let is_interrupted = has_risen(&self.interrupts);
-        *lock(&self.withdrawal.of_request) = Some(Box::new(move || {
+        let earlier = lock(&self.withdrawal.of_request).replace(Box::new(move || {
             is_interrupted() || !waiters.is_empty() && waiters.iter().all(|is_gone| is_gone())
         }));
-        OnBehalf(self.withdrawal.clone())
+        OnBehalf { withdrawal: self.withdrawal.clone(), earlier }
     }
 }
 

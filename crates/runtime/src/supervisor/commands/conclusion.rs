@@ -286,7 +286,11 @@ impl Conclusion<'_, '_> {
             return Ok(Committed::default());
         }
         let joined = writes.parties.iter().flat_map(|parties| &parties.joined);
-        let others = Vec::from_iter(joined.filter_map(|id| self.jobs.by_id.get(id)?.confined()));
+        let joined = Vec::from_iter(joined.filter_map(|id| self.jobs.by_id.get(id)));
+        // Their writes are in it too, so it is asked about while any of their callers waits.
+        let waiters = joined.iter().map(|job| &job.client.waiter).chain([self.waiter]);
+        let _on_behalf = (!joined.is_empty()).then(|| self.session.on_behalf_of(waiters));
+        let others = Vec::from_iter(joined.iter().filter_map(|job| job.confined()));
         let mut cause = self.cause.clone();
         for other in &others {
             *cause.command.get_or_insert_default() +=

@@ -147,8 +147,8 @@ impl Job {
     pub(super) fn settle_waiter(&mut self, status: u8) -> bool {
         let is_server = self.confined().is_some_and(|command| command.is_server);
         let waiter = &mut self.client.waiter;
-        // A higher status is that of a signal.
-        if status > 128 {
+        // These are the statuses of the signals.
+        if (129..=192).contains(&status) {
             waiter.give_up_if_interrupted();
         }
         let was_killed = waiter.has_given_up.load(Relaxed);

@@ -400,3 +400,71 @@ fn so_is_one_that_was_deleted_from_any_folder_of_any_repository() {
     let caps = ["fs.read(app/ops/deploy.pem)"];
     w.granted(&caps, "git -C app show HEAD~3:ops/deploy.pem").ok().says(LIVE);
 }
+
+#[test]
+fn so_is_one_whose_bytes_have_had_another_name() {
+    for (change, version) in [
+        ("git mv .env .env.example; git commit -qm b; echo STRIPE= > .env.example", "HEAD~2:.env"),
+        ("git mv .env old.txt; git commit -qm b; git rm -q old.txt", "HEAD~2:.env"),
+        (
+            "echo A=1 >> .env; tee .a-copy < .env > .env.prod; git checkout .env; git add -A
+          git commit -qm b; git rm -q .a-copy .env.prod",
+            "HEAD~:.env.prod",
+        ),
+    ] {
+        let w = project();
+        commit_all(&w);
+        w.sh(&format!("{change}; git commit -qam c"));
+        let run = w.granted(&[], &format!("git show {version}")).ok().omits(LIVE);
+        run.says("STRIPE=skillrein-placeholder");
+    }
+}
+
+#[test]
+fn an_example_that_had_the_values_for_a_while_does_not_make_them_public() {
+    let w = project();
+    commit_all(&w);
+    w.sh("git mv .env .env.example; git commit -qm example");
+    w.granted(&[], "git status").ok();
+    w.sh("echo STRIPE= > .env.example; git commit -qam blank");
+    w.granted(&[], "git show HEAD~2:.env").ok().omits(LIVE);
+}
+
+#[test]
+fn bare_repositories_partial_clones_and_submodules_that_are_not_checked_out_are_searched() {
+    let w = project();
+    commit_all(&w);
+    w.sh("echo two > notes; git commit -qam two; git config uploadpack.allowFilter true
+          mkdir ../origin; mv .git .env notes ../origin; git init -q; git clone -q --bare ../origin bare.git
+          git clone -q --filter=tree:0 \"file://$PWD/../origin\" partial; rm partial/.env
+          git -c protocol.file.allow=always submodule -q add \"$PWD/../origin\" sub; git submodule -q deinit -f sub");
+    for folder in ["bare.git", "partial/.git", ".git/modules/sub"] {
+        let run = w.granted(&[], &format!("git --git-dir {folder} show HEAD:.env")).ok();
+        run.omits(LIVE).says("STRIPE=skillrein-placeholder");
+    }
+}
+
+#[test]
+fn a_granted_folder_outside_the_workspace_is_searched_with_its_history() {
+    let w = project();
+    commit_all(&w);
+    w.sh("mkdir ../other; mv .git .env notes ../other");
+    let read = "cat ../other/notes ../other/.env; git -C ../other show HEAD:.env";
+    let other = w.ws.with_file_name("other").display().to_string();
+    for kind in ["fs.read", "fs.write.irrev"] {
+        let run = w.granted(&[&format!("{kind}({other}/**)")], read).ok().omits(LIVE);
+        run.says("one").says("STRIPE=skillrein-placeholder");
+    }
+    let caps = [format!("fs.read({other}/**)"), format!("fs.read({other}/.env)")];
+    w.granted(&[&caps[0], &caps[1]], read).ok().says(LIVE).omits("placeholder");
+}
+
+#[test]
+fn a_check_of_the_repository_says_that_placeholders_are_no_damage() {
+    let w = project();
+    commit_all(&w);
+    for packing in ["", "git gc -q"] {
+        w.sh(packing);
+        w.granted(&[], "git fsck 2>&1 | cat").says("versions of .env").says("no damage");
+    }
+}

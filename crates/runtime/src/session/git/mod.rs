@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub use bookkeeping::{Bookkeeper, needless_shared_indexes};
 pub use config::object_format;
 pub use configured::Configured;
-pub use program::{for_each_line, git_in, run, scratch_repository};
+pub use program::{for_each_field, git_in, run, scratch_repository};
 
 use super::transaction::read_text;
 

@@ -44,10 +44,10 @@ pub fn run(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     run_with(git, input, |mut from| from.read_to_end(&mut output).map(drop)).map(|()| output)
 }
 
-/// For output of any length.
-pub fn for_each_line(git: &mut Command, input: &[u8], mut take: impl FnMut(&[u8])) -> Result<()> {
+/// For output of any length, in which each field ends with a NUL.
+pub fn for_each_field(git: &mut Command, input: &[u8], mut take: impl FnMut(&[u8])) -> Result<()> {
     run_with(git, input, |from| {
-        BufReader::new(from).split(b'\n').try_for_each(|line| line.map(|line| take(&line)))
+        BufReader::new(from).split(0).try_for_each(|field| field.map(|field| take(&field)))
     })
 }
 

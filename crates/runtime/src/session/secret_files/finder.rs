@@ -1,4 +1,4 @@
-//! Finding the workspace's files whose names mark them as secret. It is done before each command, so
+//! Finding the files whose names mark them as secret. It is done before each command, so
 //! only the folders that have changed since the last search or snapshot are listed again.
 
 use std::{
@@ -17,10 +17,12 @@ use skillrein_core::{
     model::{NameList, secret_file::SecretFormat},
 };
 
-use super::Watch;
+use super::{Watch, scope::Scope};
 
 /// What is in these came from a registry. A mount there would keep `npm ci` from removing it.
 pub static PACKAGES: NameList = NameList::new("node_modules site-packages __pycache__");
+/// In a git folder. A branch may have a secret file's name.
+const GIT_DATA: [&str; 5] = ["objects", "refs", "logs", "lfs", "worktrees"];
 
 #[derive(Default)]
 pub struct Finder {
@@ -41,6 +43,7 @@ struct Listing {
     folders: Vec<PathBuf>,
     files: Vec<(PathBuf, SecretFormat)>,
     is_repository: bool,
+    has_head: bool,
 }
 
 /// Absolute paths.
@@ -50,15 +53,18 @@ pub struct Found {
     pub files: Vec<(PathBuf, SecretFormat)>,
     /// A command could open these up, since a change of mode is only staged.
     pub unlisted: Vec<PathBuf>,
-    /// The folders that have a `.git`.
+    /// The folders that have a `.git`, or may be git folders themselves.
     pub repositories: Vec<PathBuf>,
 }
 
 impl Finder {
-    pub fn search(&mut self, root: &Path, snapshot: &Snapshot) -> Found {
+    pub fn search(&mut self, root: &Path, scope: &Scope, snapshot: &Snapshot) -> Found {
         let mut earlier = std::mem::take(&mut self.listings);
-        let (mut found, mut pending) = (Found::default(), vec![root.to_owned()]);
+        let (mut found, mut pending) = (Found::default(), Vec::from_iter(scope.roots().cloned()));
         while let Some(folder) = pending.pop() {
+            if self.listings.contains_key(&folder) || !scope.reaches_into(&folder) {
+                continue;
+            }
             let known = earlier
                 .remove(&folder)
                 .filter(|listing| listing.stamp.is_some() && listing.stamp == Stamp::at(&folder));
@@ -67,12 +73,14 @@ impl Finder {
             match known.map_or_else(read, Ok) {
                 Ok(listing) => {
                     pending.extend_from_slice(&listing.folders);
-                    found.files.extend_from_slice(&listing.files);
+                    found
+                        .files
+                        .extend(listing.files.iter().filter(|(it, _)| scope.has(it)).cloned());
                     found.repositories.extend(listing.is_repository.then(|| folder.clone()));
                     self.listings.insert(folder, listing);
                 }
                 Err(e) if e.kind() == io::ErrorKind::NotFound => {}
-                Err(_) => found.unlisted.push(folder),
+                Err(_) => found.unlisted.extend(scope.has(&folder).then_some(folder)),
             }
         }
         found.files.sort_by(|(a, _), (b, _)| a.cmp(b));
@@ -103,16 +111,18 @@ impl Listing {
         if listing.is_repository {
             watch.add(&path.join(".git"), &inside.join(".git"));
         }
-        // A submodule's git folder.
-        if inside.iter().any(|name| name == ".git") && path.join("HEAD").is_file() {
-            listing.files = vec![(path.join("config"), SecretFormat::Settings)];
-            listing.folders = vec![path.join("modules")];
+        // A submodule's git folder, or a bare repository.
+        if listing.has_head && path.join("objects").is_dir() {
+            listing.is_repository = true;
+            listing.files.push((path.join("config"), SecretFormat::Settings));
+            listing.folders.retain(|folder| !GIT_DATA.iter().any(|name| folder.ends_with(name)));
         }
         Ok(listing)
     }
 
     fn add(&mut self, path: &Path, inside: &Path, (name, is_folder): (&OsStr, bool)) {
         self.is_repository |= name == ".git";
+        self.has_head |= name == "HEAD";
         if !is_folder {
             let format = SecretFormat::of(&inside.join(name));
             self.files.extend(format.map(|format| (path.join(name), format)));

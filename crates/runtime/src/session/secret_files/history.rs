@@ -28,11 +28,11 @@ use super::{
     unreachable,
 };
 use crate::session::{
-    git::{for_each_line, git_in, object_format, run, scratch_repository},
+    git::{for_each_field, git_in, object_format, run, scratch_repository},
     read_text, retention,
 };
 
-const SEARCHED: &str = "searched.json";
+const SEARCHED: &str = "versions.json";
 
 /// How far the history has been searched, so that only new commits are read.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ struct Searched {
     tips: Tips,
     /// Each version that was found, with the paths that it has had and whether it has something to hide.
     versions: BTreeMap<String, (BTreeSet<RawPath>, bool)>,
+    /// A hash of the example files, on which it depends what there is to hide.
+    examples: Option<Hash>,
     unreachable: unreachable::Searched,
 }
 
@@ -66,16 +68,26 @@ impl<'a> History<'a> {
         Ok(Self { repository, cache, format: object_format(&config) })
     }
 
-    /// The ids of these files' versions that have something to hide, each with its stand-in, and the
-    /// files that have any such version.
-    pub fn stand_ins(
+    /// The versions of these files that have something to hide: each one's id, and its file.
+    pub fn secret_versions(
         &self,
         wanted: &BTreeMap<PathBuf, Wanted>,
-    ) -> Result<(BTreeMap<String, PathBuf>, BTreeSet<PathBuf>)> {
+    ) -> Result<Vec<(String, PathBuf)>> {
         let file = self.cache.join(SEARCHED);
         let known: Searched = load(&file);
         let mut searched = known.clone();
         let mut found = self.search(&mut searched, wanted.keys())?;
+        let examples = wanted.keys().map(|path| self.example_for(path));
+        let examples = Some(Hash::of(String::from_iter(examples)));
+        if std::mem::replace(&mut searched.examples, examples) != examples {
+            // An example may have had the real values for a while.
+            searched.versions.retain(|id, (paths, _)| {
+                let earlier = paths.iter().filter(|path| wanted.contains_key(&***path));
+                let count = found.len();
+                found.extend(earlier.map(|path| (id.clone(), path.to_path_buf())));
+                found.len() == count
+            });
+        }
         for (path, Wanted { blobs, .. }) in wanted {
             for id in blobs.iter().filter(|id| id.len() == self.id_length()) {
                 let is_there = known.versions.contains_key(id) || self.has(id)?;
@@ -98,14 +110,23 @@ impl<'a> History<'a> {
         if searched != known {
             files::save_json(&file, &searched)?;
         }
-        let (mut stand_ins, mut files) = (BTreeMap::new(), BTreeSet::new());
+        let mut versions = Vec::new();
         for (id, (paths, is_secret)) in searched.versions {
             for path in paths.iter().filter(|path| is_secret && wanted.contains_key(&***path)) {
-                stand_ins.insert(id.clone(), self.cache.join(&id));
-                files.insert(self.repository.top.join(path));
+                versions.push((id.clone(), self.repository.top.join(path)));
             }
         }
-        Ok((stand_ins, files))
+        Ok(versions)
+    }
+
+    /// The object with placeholders, for one of the `secret_versions`.
+    pub fn stand_in(&self, id: &str) -> PathBuf {
+        self.cache.join(id)
+    }
+
+    fn example_for(&self, path: &Path) -> String {
+        let example = example_for(&self.repository.top.join(path));
+        example.and_then(|file| read_text(&file)).unwrap_or_default()
     }
 
     /// The versions at these `paths` in the commits that have not been searched for them.
@@ -119,24 +140,20 @@ impl<'a> History<'a> {
             searched.tips = Tips::default();
         }
         let mut found = Vec::new();
-        self.new_objects(&mut searched.tips, &paths, |id, name| {
-            // Git cuts a name short at a newline.
-            let is_named = |path: &&RawPath| {
-                path.as_os_str().as_bytes().split(|byte| *byte == b'\n').next() == Some(name)
-            };
-            found.extend(paths.iter().find(is_named).map(|path| (id, path.to_path_buf())));
+        self.new_versions(&mut searched.tips, &paths, |id, path| {
+            found.push((id.to_owned(), path.to_owned()));
         })?;
         searched.paths = paths;
         Ok(found)
     }
 
-    /// Gives the id and a path of each object that has come since `tips`, which then move on. With no
-    /// `paths` it gives all.
-    pub fn new_objects(
+    /// Gives the id and the path of each file that a commit since `tips` adds or changes, and moves
+    /// those on. With no `paths` it gives all. `rev-list --objects` would give only one of a blob's names.
+    pub fn new_versions(
         &self,
         tips: &mut Tips,
         paths: &BTreeSet<RawPath>,
-        mut take: impl FnMut(String, &[u8]),
+        mut take: impl FnMut(&str, &Path),
     ) -> Result<()> {
         let references = self.repository.references_stamp();
         if std::mem::replace(&mut tips.references, references)
@@ -153,15 +170,41 @@ impl<'a> History<'a> {
         let new = now.difference(&tips.commits).map(|tip| format!("{tip}\n"));
         let revisions =
             String::from_iter(new.chain(tips.commits.iter().map(|tip| format!("^{tip}\n"))));
-        let mut git = self.git();
-        git.args(["rev-list", "--objects", "--full-history", "--ignore-missing"]);
-        git.args(["--missing=allow-any", "--stdin", "--"])
-            .args(paths.iter().map(|it| it.as_os_str()));
-        for_each_line(&mut git, revisions.as_bytes(), |line| {
-            if let Some((id, [b' ', name @ ..])) = line.split_at_checked(self.id_length()) {
-                take(String::from_utf8_lossy(id).into_owned(), name);
+        let list = |options: &[&str]| {
+            let mut git = self.git();
+            run(
+                git.args(["rev-list", "--ignore-missing", "--stdin"]).args(options),
+                revisions.as_bytes(),
+            )
+        };
+        let mut diff = |options: &[&str], commits: &[u8]| {
+            let (mut git, mut header) = (self.git(), None);
+            git.args(["diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev"])
+                .args(options);
+            git.arg("--").args(paths.iter().map(|path| path.as_os_str()));
+            for_each_field(&mut git, commits, |field| match header.take() {
+                None => header = Some(String::from_utf8_lossy(field).into_owned()),
+                Some(header) => {
+                    // It ends with the new id and the status.
+                    let id = header.rsplit(' ').nth(1).filter(|id| id.contains(|c| c != '0'));
+                    id.into_iter().for_each(|id| take(id, Path::new(OsStr::from_bytes(field))));
+                }
+            })
+        };
+        // Of a merge, `-c` gives the files that no parent has.
+        if let Err(error) = diff(&["--stdin", "--root", "-c", "--no-commit-id"], &list(&[])?) {
+            // A partial clone may have the trees of only a few commits. Those are read whole.
+            let is_partial = |index: &PathBuf| index.with_extension("promisor").exists();
+            self.pack_indexes().iter().find(|index| is_partial(index)).ok_or(error)?;
+            let empty = run(self.git().args(["hash-object", "-t", "tree", "--stdin"]), b"")?;
+            let empty = String::from_utf8_lossy(&empty);
+            let objects = list(&["--objects", "--filter=tree:1", "--missing=allow-any"])?;
+            for tree in
+                String::from_utf8_lossy(&objects).lines().filter_map(|it| it.strip_suffix(' '))
+            {
+                diff(&[empty.trim(), tree], b"")?;
             }
-        })?;
+        }
         tips.commits = now;
         Ok(())
     }
@@ -192,9 +235,7 @@ impl<'a> History<'a> {
         else {
             return Ok(false);
         };
-        let example =
-            example_for(&self.repository.top.join(path)).and_then(|file| read_text(&file));
-        let Some(masked) = wanted.format.mask(bytes, &example.unwrap_or_default()) else {
+        let Some(masked) = wanted.format.mask(bytes, &self.example_for(path)) else {
             return Ok(false);
         };
         let (scratch, mut git) = self.scratch_repository()?;
@@ -203,13 +244,13 @@ impl<'a> History<'a> {
             .path()
             .join("objects")
             .join(loose_name(String::from_utf8_lossy(&written).trim()));
-        fs::rename(&object, self.cache.join(id)).at("keep", &object).map(|()| true)
+        fs::rename(&object, self.stand_in(id)).at("keep", &object).map(|()| true)
     }
 
     /// The files of each pack that has any of these objects, each with the same of a pack without them.
     pub fn packs_without(&self, ids: &BTreeSet<String>) -> Result<Vec<(PathBuf, PathBuf)>> {
         let mut replaced = Vec::new();
-        for index in self.pack_indexes() {
+        for index in self.pack_indexes().into_iter().filter(|_| !ids.is_empty()) {
             let mut held = BTreeSet::new();
             for id in ids {
                 held.extend(index_has(&index, id).at("read", &index)?.then_some(id.as_str()));

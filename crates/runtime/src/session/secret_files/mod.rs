@@ -7,6 +7,7 @@ mod history;
 mod placeholders;
 mod question;
 mod repository;
+mod scope;
 mod unmasked;
 mod unreachable;
 mod watch;
@@ -30,11 +31,11 @@ use skillrein_core::{
         secret_file::{Masked, PLACEHOLDER, SecretFormat, is_example},
     },
 };
-use skillrein_sandbox::{Environment, MASKS, MAX_MATCHES, View};
+use skillrein_sandbox::{Environment, MASKS, MAX_MATCHES, Sight, View};
 pub use unmasked::note_writes;
 pub use watch::Watch;
 
-use self::{finder::Finder, repository::GitMasks, watch::Changes};
+use self::{finder::Finder, repository::GitMasks, scope::Scope, watch::Changes};
 use super::{Session, read_text};
 
 /// Nothing of a larger file is shown.
@@ -83,6 +84,7 @@ pub struct SecretFile {
 pub struct Masks {
     /// A skill was active.
     is_in_force: bool,
+    scope: Scope,
     pub files: Vec<Arc<SecretFile>>,
     /// Paths with a secret's name and nothing to hide, whose earlier versions may have.
     emptied: Vec<(PathBuf, SecretFormat)>,
@@ -97,10 +99,11 @@ impl Masks {
         if !session.gate.table().has_skill() {
             return Ok(Self::default());
         }
-        let found =
-            session.secret_files.finder.search(&session.boot.workspace.root, &session.latest);
+        let (scope, root) = (Scope::of(session), &session.boot.workspace.root);
+        let found = session.secret_files.finder.search(root, &scope, &session.latest);
         let mut masks = Self {
             is_in_force: true,
+            scope,
             unlisted: found.unlisted,
             repositories: found.repositories,
             ..Self::default()
@@ -134,8 +137,8 @@ impl Masks {
         }
         masks.files.sort_by(|a, b| a.path.cmp(&b.path));
         if masks.files.len() + masks.unlisted.len() > MAX_MATCHES {
-            return Err(Error::runtime("the workspace has more than 2,000 secret files, which is too many to keep from a skill")
-                .help("move them out, or choose a smaller folder with --workspace"));
+            return Err(Error::runtime("the workspace and the granted folders have more than 2,000 secret files, which is too many to keep from a skill")
+                .help("move them out, grant a smaller folder, or choose one with --workspace"));
         }
         Ok(masks)
     }
@@ -154,7 +157,11 @@ impl Masks {
     }
 
     pub fn show_in(&self, view: &mut View) {
-        self.files.iter().for_each(|file| view.mask(&file.path, &file.copy));
+        for file in &self.files {
+            if view.sight(&file.path) != Sight::Withheld {
+                view.mask(&file.path, &file.copy);
+            }
+        }
         self.unlisted.iter().for_each(|folder| view.hide(folder));
         self.git.iter().for_each(|git| git.show_in(view));
     }

@@ -20,6 +20,8 @@ use crate::{
 static PASS_OVER: NameList = NameList::new("grep egrep fgrep rg ag ack find fd du wc diff git");
 /// Git's commands that copy its objects, some of which stand in for others.
 static COPY_OBJECTS: NameList = NameList::new("clone archive worktree format-patch fast-export");
+/// Git's commands that check its objects.
+static CHECK_OBJECTS: NameList = NameList::new("fsck verify-pack");
 /// Git's commands that record the workspace.
 static RECORD: NameList = NameList::new("add commit stash");
 
@@ -113,6 +115,15 @@ pub fn after_command(
     let ended = Ended { words: command.possible_paths(), cwd: &command.cwd, symptoms, has_failed };
     if let Some(git) = masks.git.as_ref().filter(|_| ended.ran_git(&RECORD)) {
         tell_of_unseen_changes(session, git.unseen_changes());
+    }
+    if let Some(git) = masks.git.as_ref().filter(|git| !git.in_history.is_empty())
+        && ended.ran_git(&CHECK_OBJECTS)
+    {
+        let names = names(session, &Vec::from_iter(git.in_history.iter().cloned()));
+        session.tell(format!(
+            "skillrein: while a skill is active, git has placeholders for the committed versions of {names}, and may report those objects as missing or corrupt. That is no damage, so do not repair it"
+        ));
+        session.tell("  help: check the repository while no skill is active".to_owned());
     }
     let is_needed = |file: &SecretFile| {
         let inside = session.workspace().relative(&file.path);

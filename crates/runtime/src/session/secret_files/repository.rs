@@ -12,12 +12,11 @@ use skillrein_core::{
     admitted::fill_once,
     audit::git_index::{Index, read_whole},
     base::{Context, Result, files, stamp::Stamp},
-    gate::Places,
     model::{Hash, RawPath, secret_file::SecretFormat},
 };
 use skillrein_sandbox::{Environment, TrackedMasks, View, system_git};
 
-use super::{Masks, committed, history::History, is_open_to_skills, masks_folder};
+use super::{Masks, committed, history::History, is_open_to_skills, masks_folder, scope::Scope};
 use crate::session::{Session, git, retention};
 
 /// Where a command finds `IGNORE` and `OBJECTS`.
@@ -42,16 +41,35 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// If `top` has one, and commands can see it.
-    fn at(top: &Path, places: &Places) -> Option<Self> {
-        let (own, common) = git::folders_of(top)?;
-        let is_shown =
-            places.repository.iter().chain([&places.workspace]).any(|dir| common.starts_with(dir));
-        (is_shown && common.join(OBJECTS).is_dir()).then(|| Self {
-            top: top.to_owned(),
-            own,
-            common,
-        })
+    /// If `top` has one or is a bare one, and commands can see it.
+    fn at(top: &Path, scope: &Scope) -> Option<Self> {
+        let bare = || top.join("HEAD").is_file().then(|| (top.to_owned(), top.to_owned()));
+        let (own, common) = git::folders_of(top).or_else(bare)?;
+        let objects = common.join(OBJECTS);
+        (scope.has(&objects) && objects.is_dir()).then(|| Self { top: top.to_owned(), own, common })
+    }
+
+    /// The ids of its secret files' versions, each with its file. `files` are those that exist now.
+    pub fn secret_versions(
+        &self,
+        session: &Session<'_>,
+        mut files: BTreeMap<PathBuf, Wanted>,
+    ) -> Result<(History<'_>, Vec<(String, PathBuf)>)> {
+        let history = History::open(session.workspace(), self)?;
+        let kept =
+            retention::cached_across_boots(session.workspace(), &format!("paths {:?}", self.own));
+        files::private_dir(&kept)?;
+        for name in committed::secret_paths(&history, &kept.join("committed.json"))? {
+            if let Some(format) = SecretFormat::of(&name)
+                && !is_open_to_skills(session, &self.top.join(&name))
+            {
+                let former = Wanted { format, blobs: Vec::new(), values: Vec::new() };
+                files.entry(name.0).or_insert(former);
+            }
+        }
+        let versions =
+            if files.is_empty() { Vec::new() } else { history.secret_versions(&files)? };
+        Ok((history, versions))
     }
 
     /// It changes whenever a reference does, since git renames each new one into its folder. `None`
@@ -105,34 +123,46 @@ pub struct GitMasks {
     folder: PathBuf,
 }
 
-impl GitMasks {
-    pub fn of(session: &mut Session<'_>, masks: &Masks, base: &View) -> Result<Option<Self>> {
-        let places = &session.boot.setup.places;
-        let masked = masks.files.iter().map(|file| (&file.path, file.format, Some(file)));
-        let all = masked.chain(masks.emptied.iter().map(|(path, format)| (path, *format, None)));
-        let (mut repositories, mut ignored) =
-            (BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeSet::new());
-        for (path, format, file) in all.filter(|(path, ..)| !path.iter().any(|name| name == ".git"))
-        {
-            for top in path.ancestors().skip(1).take_while(|top| top.starts_with(&places.workspace))
-            {
-                let (inside, repository) =
-                    (path.strip_prefix(top).unwrap_or(path), Repository::at(top, places));
-                // The command may make the workspace a repository.
-                if file.is_some() && (repository.is_some() || top == places.workspace) {
-                    ignored.insert(ignore_pattern(inside));
-                }
-                if let Some(repository) = repository {
-                    let blobs = file.map(|file| file.blob.to_vec()).unwrap_or_default();
-                    let values = file.map(|file| file.values.clone()).unwrap_or_default();
-                    let wanted = Wanted { format, blobs, values };
-                    repositories.entry(repository).or_default().insert(inside.to_owned(), wanted);
-                }
+/// Each repository that commands can see, with the secret files in its working tree.
+pub fn repositories(masks: &Masks) -> BTreeMap<Repository, BTreeMap<PathBuf, Wanted>> {
+    let masked = masks.files.iter().map(|file| (&file.path, file.format, Some(file)));
+    let all = masked.chain(masks.emptied.iter().map(|(path, format)| (path, *format, None)));
+    let mut repositories = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for (path, format, file) in all.filter(|(path, ..)| !path.iter().any(|name| name == ".git")) {
+        for top in path.ancestors().skip(1).take_while(|top| masks.scope.has(top)) {
+            if let Some(repository) = Repository::at(top, &masks.scope) {
+                let blobs = file.map(|file| file.blob.to_vec()).unwrap_or_default();
+                let values = file.map(|file| file.values.clone()).unwrap_or_default();
+                let inside = path.strip_prefix(top).unwrap_or(path).to_owned();
+                let wanted = Wanted { format, blobs, values };
+                repositories.entry(repository).or_default().insert(inside, wanted);
             }
         }
-        for repository in masks.repositories.iter().filter_map(|top| Repository::at(top, places)) {
+    }
+    let mut found = Vec::from_iter(
+        masks.repositories.iter().filter_map(|top| Repository::at(top, &masks.scope)),
+    );
+    // A submodule's git folder counts as a bare repository only if it is not checked out.
+    found.sort_by_key(|repository| repository.top == repository.own);
+    for repository in found {
+        if repository.top != repository.own
+            || repositories.keys().all(|it| it.own != repository.own)
+        {
             repositories.entry(repository).or_default();
         }
+    }
+    repositories
+}
+
+impl GitMasks {
+    pub fn of(session: &mut Session<'_>, masks: &Masks, base: &View) -> Result<Option<Self>> {
+        let repositories = repositories(masks);
+        // The command may make the workspace a repository.
+        let tops = repositories.keys().map(|it| &it.top).chain([&session.workspace().root]);
+        let names =
+            tops.flat_map(|top| masks.files.iter().flat_map(move |it| it.path.strip_prefix(top)));
+        let names = names.filter(|name| !name.iter().any(|part| part == ".git"));
+        let ignored = BTreeSet::from_iter(names.map(ignore_pattern));
         let mut git = Self::default();
         for (repository, mut files) in repositories {
             // A large index is slow to read, and most projects have no secret file.
@@ -199,33 +229,17 @@ impl GitMasks {
         &mut self,
         session: &Session<'_>,
         repository: &Repository,
-        mut files: BTreeMap<PathBuf, Wanted>,
+        files: BTreeMap<PathBuf, Wanted>,
     ) -> Result<()> {
-        let history = History::open(session.workspace(), repository)?;
-        let kept = retention::cached_across_boots(
-            session.workspace(),
-            &format!("paths {:?}", repository.own),
-        );
-        files::private_dir(&kept)?;
-        for name in committed::secret_paths(&history, &kept.join("paths.json"))? {
-            let path = repository.top.join(&name);
-            if let Some(format) = SecretFormat::of(&name)
-                && !path.is_file()
-                && !is_open_to_skills(session, &path)
-            {
-                files.insert(name.0, Wanted { format, blobs: Vec::new(), values: Vec::new() });
-            }
-        }
-        if files.is_empty() {
-            return Ok(());
-        }
-        let (stand_ins, paths) = history.stand_ins(&files)?;
+        let (history, versions) = repository.secret_versions(session, files)?;
+        let stand_ins =
+            BTreeMap::from_iter(versions.iter().map(|(id, _)| (id.clone(), history.stand_in(id))));
         for (id, stand_in) in &stand_ins {
             let loose = repository.common.join(OBJECTS).join(loose_name(id));
             self.replaced.extend(loose.exists().then(|| (loose, stand_in.clone())));
         }
         self.replaced.extend(history.packs_without(&stand_ins.keys().cloned().collect())?);
-        self.in_history.extend(paths);
+        self.in_history.extend(versions.into_iter().map(|(_, path)| path));
         self.stand_ins.extend(stand_ins);
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! A secret file that is written while a command runs: nothing that the command read leaves it.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
+    thread,
+    time::{Duration, Instant},
 };
 
-use crate::support::{World, server::Server};
+use crate::support::{Run, World, server::Server};
 
 const LIVE: &str = "LiveValue7731";
 const ENV: &str = "STRIPE=LiveValue7731\n";
@@ -35,8 +37,8 @@ fn it_is_neither_printed_nor_sent_over_an_open_connection_nor_cached() {
         ("cp ../new .env.local", ".env.local"),
         ("mkdir -p a/b; cp ../new a/b/.env", "a/b/.env"),
         ("cat ../new > .env.plain", ".env.plain"),
-        ("cp ../new .env.brief; rm .env.brief", ".env.brief"),
-        ("cp ../new next; mv next .env", ".env"),
+        ("cp .env env.bak", "env.bak"),
+        ("mv .env old-env", "old-env"),
     ] {
         let (w, (listener, port)) = (World::new(), listen());
         w.write("../new", ENV);
@@ -139,4 +141,116 @@ fn output_is_the_same_as_with_no_skill() {
          {exec} yes 2> /dev/null | head -n 1; {exec} head -c 3000000 /dev/zero 2> /dev/null | wc -c"
     );
     assert!(w.sh(&script).ends_with("1\n2\n3\ny\n3000000\n"));
+}
+
+/// With an `.env`, and a skill that has no grants.
+fn repository(setup: &str) -> (World, String) {
+    let w = World::new();
+    w.write(".env", ENV);
+    w.write("notes", "one\n");
+    w.sh(&format!(
+        "git init -q -b main; git config user.name Tester; git config user.email t@example.test
+         git add notes; git commit -qm start; {setup}"
+    ));
+    let skill = w.skill("plain", &[]);
+    w.approve(&skill, &[]);
+    (w, skill)
+}
+
+const TRACK: &str = "git add .env; git commit -qm env";
+
+#[test]
+fn nor_is_a_version_that_the_persons_git_stores_meanwhile() {
+    for (setup, person, version) in [
+        (TRACK, "git gc -q", "HEAD:.env"),
+        (TRACK, "echo B=LiveValue7731 >> .env; git commit -qam more", "HEAD:.env"),
+        ("", "git add -A", ":.env"),
+        ("", "git stash -qu", "stash^3:.env"),
+    ] {
+        let (w, skill) = repository(setup);
+        let script = format!("echo held; read _; git show {version}; exit");
+        let held = w.hold(&["--skill", &skill], &script);
+        w.sh(person);
+        held.release().exits(77).says("fs.read(.env)").omits(LIVE);
+    }
+}
+
+#[test]
+fn nor_one_that_is_gone_again_or_was_reached_by_another_name() {
+    for (file, text, read) in [
+        ("deploy.pem", "-----BEGIN PRIVATE KEY-----\nLiveValue7731\n", "cat deploy.pem"),
+        (".npmrc", "//r.test/:_authToken=LiveValue7731\n", "cat .npmrc"),
+        ("d/.env", ENV, "cat d/.env"),
+        (".env.local", "B=LiveValue7731\n", "mkdir t; ln .env.local t/x; cat t/x"),
+        (".env.local", "B=LiveValue7731\n", "mv .env.local x; cat x"),
+    ] {
+        let (w, skill) = repository("");
+        let script = format!("echo held; read _; ({read}) > /tmp/k; read _; cat /tmp/k; exit");
+        let mut held = w.hold(&["--skill", &skill], &script);
+        w.write(file, text);
+        held.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        // It is ended while it is still silent, or else the file goes before it speaks.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while held.0.try_wait().unwrap().is_none() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(10));
+        }
+        w.sh(&format!("rm -rf {file} d"));
+        let run = Run::from(held.0.wait_with_output().unwrap());
+        run.exits(77).says(&format!("fs.read({file})")).omits(LIVE);
+    }
+}
+
+#[test]
+fn a_command_that_opens_no_unmasked_file_is_left_alone() {
+    let token = "git remote add origin https://u:LiveValue7731@h.test/r";
+    for (setup, person, command) in [
+        (
+            "",
+            "cp .env .env.swp; sleep 0.1; rm .env.swp; echo A=LiveValue7731 > .env.local",
+            "cat .env",
+        ),
+        ("", "sed -i s/STRIPE/OTHER/ .env", "cat .env"),
+        (token, "git config x.y z", "git config --list"),
+        (TRACK, "echo B=LiveValue7731 >> .env; git commit -qam more; git gc -q", "cat .env"),
+        (TRACK, "echo two > notes; git commit -qam two", "git log -p"),
+    ] {
+        let (w, skill) = repository(setup);
+        let held = w.hold(
+            &["--skill", &skill],
+            &format!("echo held; read _; {command}; echo r > out.txt; exit"),
+        );
+        w.sh(person);
+        held.release().ok().omits(LIVE);
+        assert_eq!(w.read("out.txt"), "r\n", "{person}");
+    }
+}
+
+#[test]
+fn nor_is_a_server_asked_about_while_its_files_follow_the_persons() {
+    let (w, _) = repository(TRACK);
+    w.installed("s", &[], &[]);
+    let mut agent = w.agent();
+    agent.activate("s");
+    let server = agent.hold("cat .env", "cat .env notes");
+    for person in [
+        "cp .env .env.swp; cp .env env.bak; echo A=LiveValue7731 > .env.local",
+        "rm .env.swp; sed -i s/STRIPE/OTHER/ .env; echo two > notes",
+        "git commit -qm two notes; git gc -q",
+    ] {
+        w.sh(person);
+        agent.exec("cat env.bak .env.local").ok().omits(LIVE);
+    }
+    agent.release(server).ok().says("two").omits(LIVE);
+    agent.close();
+}
+
+#[test]
+fn output_can_be_redirected_to_a_secret_file() {
+    let (w, skill) = repository("");
+    let script = "echo K=abcdefghijklmnop; sleep 0.1; echo L=abcdefghijklmnoq";
+    w.sh(&format!(
+        "{} exec --skill {skill} -- sh -c '{script}' > .env.gen",
+        crate::support::bin().display()
+    ));
+    assert_eq!(w.read(".env.gen"), "K=abcdefghijklmnop\nL=abcdefghijklmnoq\n");
 }

@@ -97,11 +97,17 @@ impl Sandbox {
         let _ = self.channel.send(&Order::Build(plan), fds);
         match self.channel.receive().doing("build the sandbox")? {
             (Reply::Mounted, fds) => {
-                let workspace = fds
-                    .try_into()
-                    .ok()
-                    .map(|[namespace, root]: [_; 2]| WorkspaceMount { namespace, root });
-                Ok(Mounted { sandbox: self, workspace, confinement: None, network: Vec::new() })
+                let Ok([namespace, workspace, root]) = <[_; 3]>::try_from(fds) else {
+                    return Err(Error::runtime("the sandbox did not hand over its mounts"));
+                };
+                let workspace = Some(WorkspaceMount { namespace, root: workspace });
+                Ok(Mounted {
+                    sandbox: self,
+                    workspace,
+                    root,
+                    confinement: None,
+                    network: Vec::new(),
+                })
             }
             (other, _) => Err(unexpected(other)),
         }
@@ -125,6 +131,7 @@ pub(super) fn unexpected(reply: Reply) -> Error {
 pub struct Mounted {
     pub sandbox: Sandbox,
     pub workspace: Option<WorkspaceMount>,
+    root: OwnedFd,
     confinement: Option<Confinement>,
     /// What `Listeners` takes, if it has a network of its own.
     network: Vec<OwnedFd>,
@@ -165,10 +172,17 @@ impl Mounted {
             .doing("start the proxy")
     }
 
-    /// Starts the command once it is confined, and logs whether that worked.
-    pub fn start(mut self, grant: Grant<Spawn>, log: &mut Log) -> Result<(Running, Confinement)> {
+    /// Starts the command once it is confined, and logs whether that worked. `just_before` is given
+    /// the sandbox's root.
+    pub fn start(
+        mut self,
+        grant: Grant<Spawn>,
+        log: &mut Log,
+        just_before: impl FnOnce(&OwnedFd),
+    ) -> Result<(Running, Confinement)> {
         let (Spawn, request) = grant.redeem();
         let started = self.confinement().and_then(|confinement| {
+            just_before(&self.root);
             self.sandbox.channel.send(&Order::Start, &[]).doing("start the command")?;
             Ok(confinement)
         });

@@ -101,7 +101,7 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the mount namespace, and the workspace as the command sees it.
+    /// Comes with the mount namespace, and the workspace and the root as the command sees them.
     Mounted,
     /// From a network's owner, it comes with the socket service's channel, the proxy's listener,
     /// and then a listener for each forward, or the namespaces to join.

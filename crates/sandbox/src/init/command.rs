@@ -104,7 +104,10 @@ fn run(channel: &Arc<Channel>, joined: Option<u16>, unshared: Unshared) -> Resul
         })
         .transpose()?;
     let open = |path: &Path| File::open(path).at("open", path).map(OwnedFd::from);
-    tell(Reply::Mounted, &[open(Path::new("/proc/self/ns/mnt"))?, open(&plan.workspace)?])?;
+    tell(
+        Reply::Mounted,
+        &[open("/proc/self/ns/mnt".as_ref())?, open(&plan.workspace)?, open("/".as_ref())?],
+    )?;
 
     // A spare sandbox does as much as it can before its command comes.
     let confinement = Confinement::prepare(&plan)?;

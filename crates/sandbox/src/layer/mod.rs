@@ -170,7 +170,7 @@ impl SharedLayer {
             return Ok(());
         }
         self.area.erased.retain(|name| !wanted.contains(name));
-        self.refresh(wanted.iter().cloned().collect(), &wanted, &|_| false, freeze)
+        self.refresh(wanted.iter().cloned().collect(), &wanted, &|_| false, &|_| false, freeze)
     }
 
     /// Fails unless the overlay has those of these absolute paths that the workspace has. A sandbox
@@ -277,6 +277,7 @@ impl SharedLayer {
         now: Rc<Snapshot>,
         own: &[Effect],
         hidden: Vec<PathGlob>,
+        may_be_secret: &dyn Fn(&Path) -> bool,
         freeze: impl FnOnce() -> Frozen,
     ) -> Result<()> {
         self.hidden = hidden;
@@ -323,7 +324,7 @@ impl SharedLayer {
             let announces = |path: &Path| {
                 edits.len() <= MAX_ANNOUNCED && edits.contains(path) && !path.starts_with(".git")
             };
-            let refreshed = self.refresh(paths, &HashSet::new(), &announces, freeze);
+            let refreshed = self.refresh(paths, &HashSet::new(), &announces, may_be_secret, freeze);
             refreshed
                 .inspect_err(|_| Arc::make_mut(&mut self.area.settled).recent.extend(recent))?;
         }
@@ -349,7 +350,13 @@ impl SharedLayer {
             }
         }
         let discarded = HashSet::from_iter(taken.paths.keys().cloned());
-        self.refresh(taken.paths.keys().cloned().collect(), &discarded, &|_| false, || frozen)
+        self.refresh(
+            taken.paths.keys().cloned().collect(),
+            &discarded,
+            &|_| false,
+            &|_| false,
+            || frozen,
+        )
     }
 
     fn refresh(
@@ -357,6 +364,7 @@ impl SharedLayer {
         mut paths: BTreeSet<PathBuf>,
         discarded: &HashSet<PathBuf>,
         announces: &dyn Fn(&Path) -> bool,
+        may_be_secret: &dyn Fn(&Path) -> bool,
         freeze: impl FnOnce() -> Frozen,
     ) -> Result<()> {
         let overlay = open(&self.overlay, &self.service, &self.mount)
@@ -371,6 +379,7 @@ impl SharedLayer {
             has_followed: self.has_followed,
             mount_points: &self.mount_points,
             hidden: &self.hidden,
+            may_be_secret,
             discarded,
             left_behind: &mut self.left_behind,
             copied: 0,

@@ -54,6 +54,8 @@ pub(super) struct Refresh<'a> {
     pub mount_points: &'a HashSet<PathBuf>,
     /// Absolute. Nothing there is copied into the layer.
     pub hidden: &'a [PathGlob],
+    /// What is not to be opened or announced, since that would pass for a command's read of a secret.
+    pub may_be_secret: &'a dyn Fn(&Path) -> bool,
     /// Paths whose pending writes are to be dropped.
     pub discarded: &'a HashSet<PathBuf>,
     /// Paths that cannot follow for now, since a command is writing them.
@@ -132,11 +134,15 @@ impl Refresh<'_> {
             self.show_absent(path);
             return Ok(());
         }
-        if !has_folder || self.is_pending(path)? || self.overlay.is_locked(path) {
+        let may_be_secret = (self.may_be_secret)(path);
+        let may_open = !may_be_secret && !self.mount_points.contains(path);
+        if !has_folder || self.is_pending(path)? || may_open && self.overlay.is_locked(path) {
             return self.leave_behind(path);
         }
         let is_in_layer = disk::stat(&join(self.upper, path))?.is_some();
-        let announces = announces && real.is_none_or(|real| Stamp::of(&real).size <= MAX_ANNOUNCED);
+        let announces = announces
+            && !may_be_secret
+            && real.is_none_or(|real| Stamp::of(&real).size <= MAX_ANNOUNCED);
         match (real, view) {
             (Some(real), Some(view))
                 if !is_in_layer && !announces && is_same_file(&real, &view) =>
@@ -257,8 +263,8 @@ impl Refresh<'_> {
         }
         let is_in_layer = disk::stat(&join(self.upper, path))?.is_some();
         self.settled.show(path, Shown { node: Some(Node::Dir { mode }), mtime: None, is_in_layer });
-        match self.overlay.names_in(path) {
-            Err(e) if e.kind() == io::ErrorKind::NotFound => Err(replaced_folder()),
+        match (!(self.may_be_secret)(path)).then(|| self.overlay.names_in(path)) {
+            Some(Err(e)) if e.kind() == io::ErrorKind::NotFound => Err(replaced_folder()),
             _ => Ok(()),
         }
     }

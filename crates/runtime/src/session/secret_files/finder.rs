@@ -91,7 +91,7 @@ impl Finder {
 impl Listing {
     fn read(path: &Path, inside: &Path, snapshot: &Snapshot, watch: &Watch) -> io::Result<Self> {
         let (now, folder) = (Timestamp::now(), Folder::open(CWD, path.as_os_str())?);
-        watch.add(path, inside);
+        watch.add(path, inside.is_absolute());
         // Through `.`, which fails for a folder that can be listed and not entered.
         let stamp = Stamp::of(&rustix::fs::statat(&folder.0, ".", rustix::fs::AtFlags::empty())?);
         let mut listing = Self::default();
@@ -107,9 +107,6 @@ impl Listing {
                             .is_some_and(|stat| disk::kind(&stat).is_dir());
                 listing.add(path, inside, (&name, is_folder));
             }
-        }
-        if listing.is_repository {
-            watch.add(&path.join(".git"), &inside.join(".git"));
         }
         // A submodule's git folder, or a bare repository.
         if listing.has_head && path.join("objects").is_dir() {

@@ -4,6 +4,8 @@
 mod committed;
 mod finder;
 mod history;
+mod new_objects;
+mod opens;
 mod placeholders;
 mod question;
 mod repository;
@@ -32,7 +34,7 @@ use skillrein_core::{
     },
 };
 use skillrein_sandbox::{Environment, MASKS, MAX_MATCHES, Sight, View};
-pub use unmasked::note_writes;
+pub use unmasked::{Unmasked, may_be_secret, note_copies, note_writes};
 pub use watch::Watch;
 
 use self::{finder::Finder, repository::GitMasks, scope::Scope, watch::Changes};
@@ -50,6 +52,8 @@ pub struct SecretFiles {
     /// What is secret for what it was, or was a copy of, and not for its name.
     also: BTreeMap<PathBuf, SecretFormat>,
     read: HashMap<PathBuf, LastRead>,
+    /// All that have been read, by their hashes.
+    versions: HashMap<Hash, Arc<SecretFile>>,
     /// The files with a secret's name that the session itself has written, with their hashes.
     written: HashMap<PathBuf, Hash>,
     /// What commands have been shown of repositories, for when their writes are judged.
@@ -57,6 +61,12 @@ pub struct SecretFiles {
     /// The files that the person was asked about, and those that a notice has named.
     asked: HashSet<PathBuf>,
     noticed: HashSet<PathBuf>,
+}
+
+impl SecretFiles {
+    fn is_own(&self, file: &SecretFile) -> bool {
+        self.written.values().any(|hash| *hash == file.hash)
+    }
 }
 
 struct LastRead {
@@ -74,6 +84,7 @@ pub struct SecretFile {
     format: SecretFormat,
     values: Vec<String>,
     hash: Hash,
+    size: u64,
     /// What git would call it, and its copy.
     blob: [String; 2],
     copy_blob: [String; 2],
@@ -82,8 +93,6 @@ pub struct SecretFile {
 /// What is kept from the calls that are being judged now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Masks {
-    /// A skill was active.
-    is_in_force: bool,
     scope: Scope,
     pub files: Vec<Arc<SecretFile>>,
     /// Paths with a secret's name and nothing to hide, whose earlier versions may have.
@@ -102,7 +111,6 @@ impl Masks {
         let (scope, root) = (Scope::of(session), &session.boot.workspace.root);
         let found = session.secret_files.finder.search(root, &scope, &session.latest);
         let mut masks = Self {
-            is_in_force: true,
             scope,
             unlisted: found.unlisted,
             repositories: found.repositories,
@@ -154,6 +162,10 @@ impl Masks {
 
     pub fn of(&self, path: &Path) -> Option<&SecretFile> {
         self.files.iter().find(|file| file.path == path).map(Arc::as_ref)
+    }
+
+    fn covers(&self, path: &Path) -> bool {
+        self.of(path).is_some() || self.git.as_ref().is_some_and(|git| git.covers(path))
     }
 
     pub fn show_in(&self, view: &mut View) {
@@ -228,9 +240,14 @@ fn read(
             format,
             values,
             hash: Hash::of(&bytes),
+            size: bytes.len() as u64,
             blob,
             copy_blob,
         }));
+        if let Some(file) = file.as_ref().filter(|file| !file.values.is_empty()) {
+            session.secret_files.finder.watch.add_size(file.size);
+            session.secret_files.versions.entry(file.hash).or_insert_with(|| Arc::clone(file));
+        }
         let copies = copies_of(session, path)?
             .into_iter()
             .chain([path.to_owned()])

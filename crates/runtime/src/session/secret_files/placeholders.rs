@@ -167,7 +167,7 @@ fn recorded_copy<'g>(git: &'g GitMasks, index: &Path, bytes: &[u8]) -> Option<&'
     copies.find(|(_, path, id)| is_staged(path, id)).map(|(_, path, _)| path)
 }
 
-fn bytes_of(path: &Path) -> Vec<u8> {
+pub(super) fn bytes_of(path: &Path) -> Vec<u8> {
     let mut bytes = Vec::new();
     let _ =
         nofollow::open_to_read(path).and_then(|file| file.take(MAX_READ).read_to_end(&mut bytes));

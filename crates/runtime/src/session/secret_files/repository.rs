@@ -16,7 +16,9 @@ use skillrein_core::{
 };
 use skillrein_sandbox::{Environment, TrackedMasks, View, system_git};
 
-use super::{Masks, committed, history::History, is_open_to_skills, masks_folder, scope::Scope};
+use super::{
+    Masks, committed, history::History, is_open_to_skills, masks_folder, scope::Scope, watch,
+};
 use crate::session::{Session, git, retention};
 
 /// Where a command finds `IGNORE` and `OBJECTS`.
@@ -95,6 +97,7 @@ impl Repository {
 }
 
 /// A secret file as one repository knows it.
+#[derive(Clone)]
 pub struct Wanted {
     pub format: SecretFormat,
     /// The versions that no commit need lead to: the one on disk, and the one that is staged.
@@ -165,6 +168,7 @@ impl GitMasks {
         let ignored = BTreeSet::from_iter(names.map(ignore_pattern));
         let mut git = Self::default();
         for (repository, mut files) in repositories {
+            watch(session).add_git_folder(&repository.common);
             // A large index is slow to read, and most projects have no secret file.
             if files.keys().any(|name| repository.top.join(name).exists()) {
                 git.add_index(&repository, &mut files, masks);
@@ -265,6 +269,11 @@ impl GitMasks {
         };
         let untracked = self.untracked.iter().filter(|path| would_be_added(path));
         Vec::from_iter(BTreeSet::from_iter(self.modified.iter().chain(untracked).cloned()))
+    }
+
+    pub fn covers(&self, path: &Path) -> bool {
+        self.replaced.iter().any(|(replaced, _)| replaced == path)
+            || self.hidden.iter().any(|folder| path.starts_with(folder))
     }
 
     pub fn show_in(&self, view: &mut View) {

@@ -1,18 +1,27 @@
-//! Noticing that a file with a secret's name has been written. The kernel queues the event during
-//! the write, so whoever looks here after reading a command's bytes knows if they may hold its values.
+//! Noticing that a file which may be secret has been written. The kernel queues the event during the
+//! write, so whoever looks here after reading a command's bytes knows if they may hold its values.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     ffi::OsStr,
+    fs,
     mem::MaybeUninit,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Arc, Mutex, Weak},
 };
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use skillrein_core::{base::sync::lock, model::secret_file::SecretFormat};
-use skillrein_sandbox::close_in_background;
+use skillrein_core::{
+    base::{files, sync::lock},
+    model::secret_file::SecretFormat,
+};
+use skillrein_sandbox::{Area, close_in_background};
+
+use super::{Unmasked, finder::PACKAGES, opens::Opens};
+
+/// A granted folder may be the whole home folder, and the person's editor needs watches too.
+const MAX_WITH_GRANTED: usize = 4000;
 
 #[derive(Default)]
 pub struct Watch(Mutex<State>);
@@ -20,51 +29,87 @@ pub struct Watch(Mutex<State>);
 #[derive(Default)]
 struct State {
     events: Option<OwnedFd>,
-    /// Relative to the workspace, by their watch descriptors.
+    /// By their watch descriptors.
     folders: HashMap<i32, PathBuf>,
+    git_folders: HashSet<PathBuf>,
+    /// Those of the secret files, which their copies have too.
+    sizes: HashSet<u64>,
     /// A folder could not be watched, so only a search can tell.
     is_incomplete: bool,
-    /// What has happened since the last `take`, if anything has.
-    changes: Option<Changes>,
+    /// What has happened since the last `take`.
+    changes: Changes,
     /// The changes that were taken have not been found harmless.
     is_unresolved: bool,
+    commands: Vec<Weak<Mutex<Unmasked>>>,
 }
 
-/// Paths with a secret's name, relative to the workspace.
+/// Absolute paths.
 #[derive(Default)]
 pub struct Changes {
     pub written: BTreeSet<PathBuf>,
-    /// Those of them whose new bytes were under another name first.
-    pub replaced: BTreeSet<PathBuf>,
+    /// Each old path, with the new one.
+    pub renamed: Vec<(PathBuf, PathBuf)>,
+    pub new_folders: Vec<PathBuf>,
+    /// The old path in a rename whose second event is still to come, by its cookie.
+    moved: HashMap<u32, PathBuf>,
 }
 
 impl Watch {
     /// Comes before the folder is listed, so that each file is in the listing or has an event.
-    pub(super) fn add(&self, folder: &Path, inside: &Path) {
+    pub(super) fn add(&self, folder: &Path, is_granted: bool) {
         let mut state = lock(&self.0);
-        if state.events.is_none() {
-            state.events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        }
-        let flags = WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::MOVED_TO;
-        match state.events.as_ref().map(|events| inotify::add_watch(events, folder, flags)) {
-            Some(Ok(id)) => drop(state.folders.insert(id, inside.to_owned())),
-            Some(Err(rustix::io::Errno::NOENT)) => {}
-            _ => state.is_incomplete = true,
+        if !is_granted || state.folders.len() < MAX_WITH_GRANTED {
+            state.add(folder);
         }
     }
 
-    /// Whether no secret file can have appeared since the last search that was `resolve`d.
+    pub(super) fn add_git_folder(&self, folder: &Path) {
+        let mut state = lock(&self.0);
+        if state.git_folders.insert(folder.to_owned()) {
+            state.add_tree(folder, false);
+        }
+    }
+
+    pub(super) fn add_size(&self, size: u64) {
+        lock(&self.0).sizes.insert(size);
+    }
+
+    /// For a command that is about to start at this `root`.
+    pub fn add_command<'a>(
+        &self,
+        root: &OwnedFd,
+        areas: impl Iterator<Item = &'a Area>,
+    ) -> Arc<Mutex<Unmasked>> {
+        let mut state = lock(&self.0);
+        let mut folders = Vec::from_iter(state.folders.values());
+        folders.sort_by_cached_key(|folder| (!state.is_gits(folder), folder.iter().count()));
+        let command = Arc::new(Mutex::new(Unmasked::new(Opens::watch(root, folders, areas))));
+        state.commands.push(Arc::downgrade(&command));
+        command
+    }
+
+    /// Whether no command can have read a secret file since the last search that was `resolve`d.
     pub fn is_quiet(&self) -> bool {
         let mut state = lock(&self.0);
         state.read_events();
-        state.changes.is_none() && !state.is_unresolved && !state.is_incomplete
+        let mut commands = state.commands.iter().filter_map(Weak::upgrade);
+        let is_quiet = !state.is_unresolved
+            && !state.is_incomplete
+            && state.changes.new_folders.is_empty()
+            && !state.changes.written.iter().any(|path| state.may_be_secret(path))
+            && !commands.any(|command| lock(&command).has_been_read());
+        if is_quiet {
+            state.changes.written.clear();
+            state.changes.renamed.clear();
+        }
+        is_quiet
     }
 
     pub fn take(&self) -> Changes {
         let mut state = lock(&self.0);
         state.read_events();
         state.is_unresolved = true;
-        state.changes.take().unwrap_or_default()
+        std::mem::take(&mut state.changes)
     }
 
     pub fn resolve(&self) {
@@ -79,23 +124,91 @@ impl Watch {
 }
 
 impl State {
+    fn add(&mut self, folder: &Path) {
+        if self.events.is_none() {
+            self.events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        }
+        let flags = WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::MOVE;
+        match self.events.as_ref().map(|events| inotify::add_watch(events, folder, flags)) {
+            Some(Ok(id)) => drop(self.folders.insert(id, folder.to_owned())),
+            // What we cannot list is hidden from commands.
+            Some(Err(rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS)) => {}
+            _ => self.is_incomplete = true,
+        }
+    }
+
+    /// If it `is_new`, its files count as written.
+    fn add_tree(&mut self, top: &Path, is_new: bool) {
+        let mut pending = vec![top.to_owned()];
+        while let Some(folder) = pending.pop() {
+            let is_bulky =
+                folder.ends_with("lfs") && self.git_folders.contains(files::parent(&folder));
+            if is_bulky || PACKAGES.has(&folder.file_name().unwrap_or_default().to_string_lossy()) {
+                continue;
+            }
+            self.add(&folder);
+            if !is_new && files::parent(&folder).ends_with("objects") {
+                continue;
+            }
+            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    pending.push(entry.path());
+                } else if is_new {
+                    self.changes.written.insert(entry.path());
+                }
+            }
+        }
+    }
+
+    fn is_gits(&self, path: &Path) -> bool {
+        path.ancestors().any(|up| up.ends_with(".git") || self.git_folders.contains(up))
+    }
+
+    fn may_be_secret(&self, path: &Path) -> bool {
+        // A folder above the workspace must not make it a key for tests.
+        SecretFormat::of(path.file_name().unwrap_or_default().as_ref()).is_some()
+            || SecretFormat::of(path).is_some()
+            || self.is_gits(path)
+            || path.metadata().is_ok_and(|meta| self.sizes.contains(&meta.len()))
+    }
+
     fn read_events(&mut self) {
         let Some(events) = &self.events else { return };
-        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let (mut buffer, mut new_folders) = ([MaybeUninit::uninit(); 4096], BTreeSet::new());
         let mut reader = inotify::Reader::new(events, &mut buffer);
         while let Ok(event) = reader.next() {
-            let flags = event.events();
-            if flags.intersects(ReadFlags::ISDIR | ReadFlags::QUEUE_OVERFLOW) {
-                self.changes.get_or_insert_default();
-            } else if let Some((folder, name)) =
-                self.folders.get(&event.wd()).zip(event.file_name())
-                && let path = folder.join(OsStr::from_bytes(name.to_bytes()))
-                && SecretFormat::of(&path).is_some()
-            {
-                let changes = self.changes.get_or_insert_default();
-                changes.replaced.extend(flags.contains(ReadFlags::MOVED_TO).then(|| path.clone()));
-                changes.written.extend((!flags.contains(ReadFlags::CREATE)).then_some(path));
+            let (flags, changes) = (event.events(), &mut self.changes);
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+                new_folders.extend(self.folders.values().cloned());
+            } else if flags.contains(ReadFlags::IGNORED) {
+                self.folders.remove(&event.wd());
             }
+            let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) else {
+                continue;
+            };
+            let path = folder.join(OsStr::from_bytes(name.to_bytes()));
+            if flags.contains(ReadFlags::MOVED_FROM) {
+                changes.moved.insert(event.cookie(), path);
+            } else if flags.contains(ReadFlags::ISDIR) {
+                new_folders.insert(path);
+            } else {
+                changes
+                    .renamed
+                    .extend(changes.moved.remove(&event.cookie()).zip(Some(path.clone())));
+                changes.written.insert(path);
+            }
+        }
+        self.commands.retain(|command| command.strong_count() > 0);
+        let mut new_folders = Vec::from_iter(new_folders);
+        new_folders.dedup_by(|inner, outer| inner.starts_with(outer));
+        for folder in new_folders {
+            // With no command running, the next search comes soon enough.
+            if !self.commands.is_empty() || self.is_gits(&folder) {
+                self.add_tree(&folder, !self.commands.is_empty());
+            } else {
+                self.git_folders.retain(|git| !git.starts_with(&folder));
+            }
+            self.changes.new_folders.push(folder);
         }
     }
 }

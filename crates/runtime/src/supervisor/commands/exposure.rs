@@ -1,31 +1,38 @@
 //! A sandbox's masks are fixed when it is built, so a command can read a secret file that comes
-//! later. Nothing leaves that command until the person has allowed the file.
+//! later. Once it has opened one, nothing leaves it until the person has allowed the file.
 
 use std::{
     collections::BTreeSet,
+    os::fd::OwnedFd,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Mutex,
         mpsc::{self, Sender},
     },
+    thread,
+    time::{Duration, Instant},
 };
 
-use skillrein_core::audit::Cause;
-use skillrein_sandbox::Frozen;
+use skillrein_core::{
+    audit::Cause,
+    base::{Context, Result},
+};
+use skillrein_sandbox::{Area, Frozen};
 
 use super::{Job, Jobs, Message, Placement};
 use crate::{
     Denial, Gated,
     session::{
         Session,
-        secret_files::{self, Watch},
+        secret_files::{self, Unmasked, Watch},
     },
 };
 
-const ENDED: &str = "That file was written while the command ran, too late to give it placeholders. \
-    So the command was ended, and the rest of its output was withheld.";
+const ENDED: &str = "That file, or a copy such as git makes, was written while the command ran, too late to give it \
+    placeholders, and the command may have read it. So it was ended, and the rest of its output was withheld.";
 const SHUT: &str = "An earlier command could read that file, and may have left a copy in /tmp. \
     Allow the file, or start a new session.";
+const CHECK_EVERY: Duration = Duration::from_millis(20);
 
 /// For the threads that pass on a command's output and traffic.
 #[derive(Clone)]
@@ -37,6 +44,29 @@ pub struct ExposureCheck {
 impl ExposureCheck {
     pub fn new(session: &Session<'_>, sender: &Sender<Message>) -> Self {
         Self { watch: secret_files::watch(session), sender: sender.clone() }
+    }
+
+    /// For a command that is about to start at this `root`. The check is also made while it is silent,
+    /// since a file may be gone again by the time that it speaks.
+    pub fn follow<'a>(
+        self,
+        root: &OwnedFd,
+        areas: impl Iterator<Item = &'a Area>,
+    ) -> Result<Arc<Mutex<Unmasked>>> {
+        let unmasked = self.watch.add_command(root, areas);
+        let (command, mut pause) = (Arc::downgrade(&unmasked), CHECK_EVERY);
+        let keep_checking = move || {
+            loop {
+                thread::sleep(pause);
+                if command.strong_count() == 0 {
+                    return;
+                }
+                let began = Instant::now();
+                self.passes();
+                pause = (began.elapsed() * 4).clamp(CHECK_EVERY, 25 * CHECK_EVERY);
+            }
+        };
+        thread::Builder::new().spawn(keep_checking).doing("start a thread").map(|_| unmasked)
     }
 
     /// Whether the bytes that have been read from commands so far may go on. It waits for the person.
@@ -54,16 +84,18 @@ impl ExposureCheck {
 pub struct Exposure(BTreeSet<PathBuf>);
 
 impl Exposure {
-    /// Asks about the files that running commands can newly read, and ends each command that is
+    /// Asks about the unmasked files that running commands may have read, and ends each command that is
     /// refused one. False while any such refusal stands.
     pub fn check(&mut self, session: &mut Session<'_>, jobs: &mut Jobs) -> bool {
         let watch = secret_files::watch(session);
         let (changes, mut is_clear) = (watch.take(), true);
+        secret_files::note_copies(session, &changes);
         for Job { cause, placement, .. } in jobs.by_id.values_mut() {
             let Placement::Confined(command) = placement else { continue };
             if !command.is_exposed
+                && let Some(unmasked) = &command.unmasked
                 && let Err(denial) = session.acting_for(command.owners.clone(), |session| {
-                    let unmasked = command.masks.lacks(session, &changes)?;
+                    let unmasked = Unmasked::read(unmasked, session, &command.masks, &changes)?;
                     if unmasked.is_empty() {
                         return Ok(());
                     }

@@ -1,6 +1,10 @@
 //! Commands that are running.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use skillrein_core::{
     audit::Cause,
@@ -11,7 +15,11 @@ use skillrein_sandbox::{Claims, Environment, Moment, Running};
 use super::pool::CommandFolders;
 use crate::{
     Command, Denial, Finished,
-    session::{long_work::Waiter, secret_files::Masks, unconfined::Before},
+    session::{
+        long_work::Waiter,
+        secret_files::{Masks, Unmasked},
+        unconfined::Before,
+    },
     suspend,
     terminal::Relay,
 };
@@ -60,7 +68,9 @@ pub(super) struct Confined {
     pub command: Command,
     pub environment: Environment,
     pub masks: Masks,
-    /// It was ended, since it could read a secret file that it was refused.
+    /// Absent if no skill is active.
+    pub unmasked: Option<Arc<Mutex<Unmasked>>>,
+    /// It was ended, since it may have read a secret file that it was refused.
     pub is_exposed: bool,
     pub owners: Owners,
     /// Of its terminal, if it was given the person's.

@@ -22,7 +22,7 @@ use super::{
     parties::{Parties, all_claims},
     pool::CommandFolders,
 };
-use crate::session::Session;
+use crate::session::{Session, secret_files};
 
 /// Most commands have ended by then, and need no following.
 const FIRST_FOLLOW: Duration = Duration::from_secs(1);
@@ -289,6 +289,7 @@ impl Layer {
     ) -> Result<()> {
         let hidden =
             session.gate.table().unreadable().filter_map(|rule| rule.paths.clone()).collect();
-        self.shared.follow(now, own, hidden, || Frozen::new(jobs.running_in(id)))
+        let may_be_secret = |path: &Path| secret_files::may_be_secret(session, path);
+        self.shared.follow(now, own, hidden, &may_be_secret, || Frozen::new(jobs.running_in(id)))
     }
 }

@@ -254,7 +254,14 @@ impl Commands {
         let (mount, began) = (mounted.workspace.take(), Instant::now());
         // A session's only command starts from the baseline, which has just been taken.
         let started = if boot.is_lasting() { Moment::now() } else { session.started };
-        let (running, confinement) = mounted.start(grant, &mut session.log)?;
+        let check =
+            session.gate.table().has_skill().then(|| ExposureCheck::new(session, &self.sender));
+        let areas = folders.staging.areas.iter().chain(joined.and_then(|id| self.layers.area(id)));
+        let mut unmasked = None;
+        let (running, confinement) = mounted.start(grant, &mut session.log, |root| {
+            unmasked = check.map(|check| check.follow(root, areas));
+        })?;
+        let unmasked = unmasked.transpose()?;
         let sender = self.sender.clone();
         running.watch(move |ending| {
             output.flush(matches!(ending, Err(_) | Ok(Ending::Gone { status: 129.., .. })));
@@ -284,6 +291,7 @@ impl Commands {
             environment,
             command,
             masks,
+            unmasked,
             is_exposed: false,
             owners: session.gate.table().owners().clone(),
             relay,

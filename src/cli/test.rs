@@ -163,7 +163,8 @@ fn raise(skill: &SkillDir, tested: &Manifest, report: &Report) -> Result<(Eviden
     if tested.verification <= Level::Tested {
         let terms =
             Terms { level: Level::Tested, label, caps, evidence: Some(evidence.clone().into()) };
-        operator.approve(skill, Reviewed { tree, terms, accepted: Vec::new() })?;
+        operator
+            .approve(skill, Reviewed { tree, terms, accepted: Vec::new(), declined: Vec::new() })?;
     }
     Ok((evidence, tested.verification.max(Level::Tested)))
 }

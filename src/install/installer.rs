@@ -108,9 +108,10 @@ impl Installer {
         reviewed: Reviewed,
         dir: &Path,
     ) -> Result<Pinned> {
-        let Reviewed { tree, terms, accepted } = reviewed;
+        let Reviewed { tree, terms, accepted, declined } = reviewed;
         (locked.digest, locked.files) = (tree.digest(), Listing::of(&tree));
-        let verified = self.operator.approve_entry(&self.project, name, locked, terms, accepted)?;
+        let verified =
+            self.operator.approve_entry(&self.project, name, locked, terms, accepted, declined)?;
         self.operator.ledger.keep(verified, &tree, dir)
     }
 

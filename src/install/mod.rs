@@ -1,6 +1,7 @@
 //! The skills on a machine, and installing them against a lock file.
 
 mod cache;
+mod earlier;
 mod examine;
 mod fetch;
 mod git;
@@ -13,6 +14,7 @@ mod survey;
 mod swap;
 mod uses;
 
+pub use earlier::Earlier;
 pub use examine::{Facts, Problem};
 pub use fetch::{Candidate, FetchedSource};
 pub use import::{ForeignEntry, ForeignLock};

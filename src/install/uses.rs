@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use skillrein_core::{
     audit::{self, Event, LogId, Record},
     base::{home::Home, text::note},
-    model::{Digest, Effect, Endpoint, Kind, Label, Op},
+    model::{Capability, Digest, Effect, Endpoint, Kind, Label, Manifest, Op},
 };
 use skillrein_scan::Place;
 
@@ -33,6 +33,8 @@ pub struct Sessions {
     labelled: Vec<(PathBuf, Label)>,
     /// When the operator last approved each digest.
     approved: HashMap<Digest, Timestamp>,
+    /// Every grant that the operator has declined, by the skill's name and source.
+    declined: HashMap<(String, Option<String>), BTreeSet<Capability>>,
 }
 
 impl Sessions {
@@ -60,6 +62,12 @@ impl Sessions {
         self.uses_of(digest).iter().filter(move |used| Some(&used.time) < approved)
     }
 
+    /// What was declined for any version from the source of `approval`, and is not granted in it.
+    pub fn declined_with(&self, approval: &Manifest) -> BTreeSet<Capability> {
+        let declined = self.declined.get(&line_of(approval));
+        declined.map(|declined| declined - &approval.caps).unwrap_or_default()
+    }
+
     /// A skill that an agent wrote inherits its session's label (§8).
     pub fn label_of(&self, folder: &Path) -> Label {
         let inside = self.labelled.iter().filter(|(path, _)| path.starts_with(folder));
@@ -74,7 +82,8 @@ impl Sessions {
                 Event::SessionStart(start) => root = &start.workspace,
                 // What an adversary does is no evidence of a need, and nor is what an undo puts back.
                 Event::EnsembleStart { .. } | Event::SessionUndo { .. } => return,
-                Event::SkillApproved { manifest, .. } => {
+                Event::SkillApproved { manifest, declined, .. } => {
+                    self.declined.entry(line_of(manifest)).or_default().extend(declined.clone());
                     self.approved.insert(manifest.digest, record.time);
                 }
                 Event::SkillLoaded { digest, .. } => drop(loaded.insert(*digest)),
@@ -114,6 +123,10 @@ impl Sessions {
             }
         }
     }
+}
+
+fn line_of(approval: &Manifest) -> (String, Option<String>) {
+    (approval.name.to_string(), approval.source.clone())
 }
 
 fn written(effect: &Effect) -> Option<(Kind, String)> {

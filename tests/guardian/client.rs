@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufReader, Write},
+    io::{BufReader, Read, Write},
     net::TcpListener,
     process::{Child, Stdio},
     thread,
@@ -22,6 +22,9 @@ on_both_databases!(
     a_session_is_reported_whole_and_its_log_cannot_be_rewritten,
     an_approval_that_its_client_does_not_take_is_taken_back,
     a_question_names_what_changes_and_serves_only_its_own_request,
+    a_new_version_keeps_the_fleets_terms_and_refusals,
+    an_allowed_part_shares_the_fate_of_its_request,
+    an_approval_that_ends_in_a_conflict_says_so,
 );
 
 /// It has the shared secret, two files, and a skill that it has approved to delete both.
@@ -203,6 +206,7 @@ fn an_approval_that_its_client_does_not_take_is_taken_back(fleet: Fleet) {
     answered.exits(1).says("nothing was carried out");
     let again = open_question(&guardian);
     assert_ne!(again, question);
+    guardian.operate(&["history"]).ok().says("not carried out: it was taken back");
     guardian.operate(&["answer", &again, "deny"]).ok();
     Run::from(child.wait_with_output().unwrap()).exits(77);
     assert!(machine.exists("notes"));
@@ -225,7 +229,9 @@ fn a_question_names_what_changes_and_serves_only_its_own_request(fleet: Fleet) {
     machine.run(&["exec", "--", "true"]).ok();
     guardian
         .operate(&["pending"])
-        .says("ff/ (a folder replaces a file): it loses its 9 bytes")
+        .says("delete ff: it loses its 9 bytes")
+        .says("create ff/\n")
+        .omits("wants")
         .says("create ff/y: it gets 6 bytes")
         .says("link (a link to new replaces a link to old)")
         .says("chmod tool (mode 644 to 700)")
@@ -265,6 +271,92 @@ fn approving_again_for_the_fleet_keeps_the_terms() {
         assert_eq!(approve(skill, &[]), chosen);
     }
     assert_eq!(approve(&skill, &["--level=declared"])["level"], "declared");
+}
+
+fn a_new_version_keeps_the_fleets_terms_and_refusals(fleet: Fleet) {
+    fleet.write(fleet.config().join("config.toml"), "clearance = 'internal'");
+    let guardian = fleet.serve(&[]);
+    let (skill, one) = (fleet.skill("s", &[]), "net.egress(one.invalid)");
+    let edit = |hosts: &[&str]| {
+        let lines = hosts.iter().map(|host| format!("curl https://{host}.invalid/\n"));
+        fleet.write(format!("{skill}/r.sh"), String::from_iter(lines));
+    };
+    let approve = |named: &str, flags: &[&str]| {
+        guardian.operate(&[&["approve", named, "--yes"], flags].concat()).ok();
+        let (all, digest) = (guardian.report(&["skills"]), fleet.digest(&skill));
+        let terms =
+            &all.as_array().unwrap().iter().find(|it| it["digest"] == digest).unwrap()["terms"];
+        assert_eq!((&terms["level"], &terms["composes"]), (&json!("unverified"), &json!(["b"])));
+        terms["caps"].clone()
+    };
+    edit(&["one", "two"]);
+    approve(&skill, &["--level=unverified", "--label=internal", "--cap", one, "--composes=b"]);
+    edit(&["one"]);
+    assert_eq!(approve(&format!("s@{}", fleet.digest(&skill)), &[]), json!([one]));
+    edit(&["one", "one"]);
+    assert_eq!(approve(&skill, &[]), json!([one]));
+    edit(&["two", "one", "three"]);
+    assert_eq!(approve(&skill, &[]), json!([one, "net.egress(three.invalid)"]));
+    guardian.operate(&["revoke", &skill]).ok();
+    edit(&["two", "one"]);
+    assert_eq!(approve(&skill, &[]), json!([one]));
+    edit(&[]);
+    guardian
+        .operate(&["approve", &skill, "--yes", "--level=declared"])
+        .ok()
+        .says("follows   s@sha256:")
+        .says("before: level unverified, label internal");
+}
+
+fn an_allowed_part_shares_the_fate_of_its_request(fleet: Fleet) {
+    let (fleet, (machine, skill)) = (fleet.with_operator(), machine());
+    let guardian = fleet.serve(&[]);
+    machine.sh("cd out; seq 999 | xargs touch");
+    let mut child = start(&machine, &guardian, &skill, "rm out/* notes");
+    let first = open_question(&guardian);
+    guardian.operate(&["pending"]).says("part 1 of 2");
+    guardian.operate(&["answer", &first, "allow"]).ok().says("part 1 of 2");
+    open_question(&guardian);
+    guardian.operate(&["pending"]).says("part 2 of 2");
+    guardian.operate(&["history"]).ok().omits("not carried out");
+    child.kill().unwrap();
+    child.wait().unwrap();
+    eventually(|| {
+        guardian
+            .operate(&["history"])
+            .stdout
+            .contains("not carried out: part 2 of 2 was not allowed")
+    });
+    assert!(machine.exists("notes") && machine.exists("out/a"));
+}
+
+fn an_approval_that_ends_in_a_conflict_says_so(fleet: Fleet) {
+    let (fleet, (machine, skill)) = (fleet.with_operator(), machine());
+    let guardian = fleet.serve(&[]);
+    let token = format!("ghp_{}", "a1".repeat(18));
+    let script = format!("rm notes; ln -s https://u:pw12345@h.test/{token} out/link");
+    let child = start(&machine, &guardian, &skill, &script);
+    let question = open_question(&guardian);
+    // This is the stored question.
+    guardian.operate(&["pending", "--json"]).says("h.test").omits("pw12345").omits(&token);
+    machine.write("notes", "mine");
+    guardian.operate(&["answer", &question, "allow"]).exits(1).says("but not carried out");
+    Run::from(child.wait_with_output().unwrap()).fails();
+    guardian.operate(&["history"]).ok().says("not carried out");
+    assert_eq!(machine.read("notes"), "mine");
+}
+
+#[test]
+fn a_command_that_was_given_up_opens_no_question() {
+    let (fleet, (machine, skill)) = (Fleet::sqlite().with_operator(), machine());
+    let guardian = fleet.serve(&[]);
+    let mut child = start(&machine, &guardian, &skill, "rm notes; echo gone; sleep 60");
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 5]).unwrap();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    Run::from(child.wait_with_output().unwrap()).fails().omits("waiting");
+    let chain = guardian.report(&["chain", &joined(&machine)]);
+    assert!(chain.as_array().unwrap().iter().all(|step| step["decision"] != "ask"), "{chain}");
+    assert!(machine.exists("notes"));
 }
 
 #[test]

@@ -175,6 +175,64 @@ fn approving_again_keeps_the_level_unless_another_is_named() {
     approve(&["--level", "declared"]).says("at declared");
 }
 
+const ONE: &str = "net.egress(one.example.invalid)";
+const CURL_ONE: &str = "curl https://one.example.invalid/\n";
+const CURL_TWO: &str = "curl https://two.example.invalid/\n";
+
+#[test]
+fn a_refused_grant_stays_out_after_versions_that_did_not_suggest_it() {
+    let w = World::new();
+    let dir = w.skill("s", &[("r.sh", &format!("{CURL_ONE}{CURL_TWO}"))]);
+    let approve = |script: &str| {
+        w.write(format!("{dir}/r.sh"), script);
+        w.run(&["approve", &dir, "--yes"]).ok()
+    };
+    w.approve(&dir, &[ONE]);
+    approve(CURL_ONE);
+    approve(&format!("{CURL_ONE}# again"));
+    approve(&format!("{CURL_TWO}{CURL_ONE}")).says("still not granted: net.egress(two.");
+    assert_eq!(granted(&w), json!([ONE]));
+
+    // Any edit ends what sessions suggest.
+    let touch = || w.run(&["exec", "--skill", &dir, "--", "sh", "-c", "echo > made"]).ok();
+    touch();
+    w.approve(&dir, &[ONE]);
+    approve(CURL_ONE);
+    w.sh("rm made");
+    touch();
+    approve(CURL_ONE).says("still not granted: fs.write.rev(made)");
+    assert_eq!(granted(&w), json!([ONE]));
+}
+
+#[test]
+fn a_skill_that_moved_or_was_revoked_keeps_its_limits_and_a_namesake_has_its_own() {
+    let w = World::new();
+    let make = |project: &str, about: &str| {
+        w.write(format!("{project}/s/SKILL.md"), format!("---\ndescription: {about}\n---\n"));
+        w.write(format!("{project}/s/r.sh"), format!("{CURL_ONE}{CURL_TWO}# {project}"));
+    };
+    let approve = |dir| w.run(&["approve", dir, "--yes"]).ok();
+    make("p3", "Mine.");
+    w.run(&["approve", "p3/s", "--yes", "--level=unverified", "--cap", ONE, "--cap=pay(USD, 1)"])
+        .ok();
+    make("beside", "Mine.");
+    approve("beside/s").says("at declared").omits("follows");
+
+    w.sh("mv p3 p4; echo '# v2' >> p4/s/r.sh");
+    make("other", "Another.");
+    approve("other/s").says("at declared").omits("follows");
+    approve("p4/s")
+        .says("p3/s, which is gone")
+        .says("at unverified")
+        .says("no longer granted: pay");
+    assert_eq!(granted(&w), json!([ONE]));
+
+    w.run(&["trust", "revoke", w.run(&["digest", "p4/s"]).ok().stdout.trim()]).ok();
+    w.sh("echo '# v3' >> p4/s/r.sh");
+    approve("p4/s").says("no longer holds").says("at unverified");
+    assert_eq!(granted(&w), json!([ONE]));
+}
+
 #[test]
 fn what_a_session_carried_out_is_suggested_and_what_it_was_refused_is_not() {
     let w = World::new();

@@ -5,7 +5,7 @@ use crate::{
     base::{Result, home::Home},
     ledger::{Ledger, Subject, Terms},
     lock::{Locked, Project},
-    model::{Digest, KeyId, Manifest, RawPath, Settings, SkillName},
+    model::{Capability, Digest, KeyId, Manifest, RawPath, Settings, SkillName},
     skill::{SkillDir, Tree},
     trust::{self, Revocations, SecretKey, Trust, Verified},
 };
@@ -24,6 +24,8 @@ pub struct Reviewed {
     pub terms: Terms,
     /// The `deny` findings that a person accepted, as the log records them.
     pub accepted: Vec<String>,
+    /// The grants that a person left out or took away. No later review adds them unasked.
+    pub declined: Vec<Capability>,
 }
 
 pub enum Revocation {
@@ -45,10 +47,10 @@ impl Operator {
 
     /// Approves the reviewed bytes in the skill's own folder.
     pub fn approve(&mut self, skill: &SkillDir, reviewed: Reviewed) -> Result<Verified> {
-        let Reviewed { tree, terms, accepted } = reviewed;
+        let Reviewed { tree, terms, accepted, declined } = reviewed;
         let key = self.signing_key()?;
         self.ledger.approve(skill, &tree, terms, &key, &self.trust, |manifest| {
-            self.log_approval(skill.path.clone().into(), manifest, accepted)
+            self.log_approval(skill.path.clone().into(), manifest, accepted, declined)
         })
     }
 
@@ -60,6 +62,7 @@ impl Operator {
         entry: &mut Locked,
         terms: Terms,
         accepted: Vec<String>,
+        declined: Vec<Capability>,
     ) -> Result<Verified> {
         let key = self.signing_key()?;
         let last = project.get(name).and_then(|last| last.verify(name, &self.trust).ok());
@@ -67,7 +70,7 @@ impl Operator {
         let subject =
             Subject { name, digest: entry.digest, source: entry.source.to_string(), after };
         let verified = self.ledger.sign(subject, terms, &key, &self.trust)?;
-        self.log_approval(project.lock_path().into(), verified.manifest(), accepted)?;
+        self.log_approval(project.lock_path().into(), verified.manifest(), accepted, declined)?;
         entry.approval = verified.signed().canonical().to_owned();
         entry.signature = verified.signed().signature().to_owned();
         Ok(verified)
@@ -104,8 +107,9 @@ impl Operator {
         path: RawPath,
         manifest: &Manifest,
         accepted: Vec<String>,
+        declined: Vec<Capability>,
     ) -> Result<()> {
         let manifest = manifest.clone();
-        Log::announce(&self.home, Event::SkillApproved { path, manifest, accepted })
+        Log::announce(&self.home, Event::SkillApproved { path, manifest, accepted, declined })
     }
 }

@@ -140,6 +140,7 @@ impl LedgerSync {
             digest: manifest.digest.into(),
             twin: Some(inspect::sha512_of(&dir, &tree)?),
             terms: Terms {
+                declined: None,
                 level: manifest.verification,
                 label: manifest.label.clone(),
                 caps: manifest.caps.clone(),

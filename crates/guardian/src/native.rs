@@ -1,12 +1,12 @@
 //! The local gate's calls, as our own client sends them in a `toolCallRequest`.
 
-use std::{borrow::Cow, path::PathBuf};
+use std::{borrow::Cow, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use skillrein_core::{
     gate::{Call, Guard, Question, Target},
-    model::{Amount, Effect, Kind, Node, RawPath},
+    model::{Amount, Effect, Kind, Node, RawPath, secrets::redact_versions},
 };
 
 use crate::{
@@ -23,6 +23,23 @@ pub const EFFECTS: &str = "effects";
 /// What a call is to do, where its target does not say.
 pub const COMMAND: &str = "command";
 
+pub const PART: &str = "part";
+/// Nobody waits for the request any more, so it is judged without a question.
+pub const WITHDRAWN: &str = "withdrawn";
+
+/// Which share of a request this is, when that is too large to be put at once.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub number: usize,
+    pub of: usize,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "part {} of {}", self.number, self.of)
+    }
+}
+
 /// The output of a `toolCallResult`: a request that operators were asked about was not carried out.
 #[derive(Debug, Deserialize)]
 pub struct Failure {
@@ -32,7 +49,13 @@ pub struct Failure {
 
 /// No file's contents are in it. A command line may hold some, so it goes along only where a call's
 /// target leaves it open what will be done.
-pub fn tool_call(question: &Question<'_>, calls: &[Call], effects: &[Cow<'_, Effect>]) -> Value {
+pub fn tool_call(
+    question: &Question<'_>,
+    calls: &[Call],
+    effects: &[Cow<'_, Effect>],
+    part: Option<Part>,
+    is_withdrawn: bool,
+) -> Value {
     let strongest = calls.iter().max_by_key(|call| !call.kind.is_reversible());
     let is_vague = |call: &Call| {
         matches!(call.kind, Kind::ToolInvoke | Kind::Publish | Kind::Pay | Kind::MutateSchema)
@@ -42,7 +65,13 @@ pub fn tool_call(question: &Question<'_>, calls: &[Call], effects: &[Cow<'_, Eff
         |name: &str, value: Value| arguments.insert(name.into(), json!({ "value": value }));
     add("calls", json!(Vec::from_iter(calls.iter().map(NativeCall::of))));
     add(REQUEST, json!(question.id));
-    add(EFFECTS, json!(Vec::from_iter(effects.iter().map(|effect| without_hashes(effect)))));
+    add(EFFECTS, json!(Vec::from_iter(effects.iter().map(|effect| without_secrets(effect)))));
+    if let Some(part) = part {
+        add(PART, json!(part));
+    }
+    if is_withdrawn {
+        add(WITHDRAWN, json!(true));
+    }
     // Clipped to less than a Guardian keeps, so that its question says truly how much is missing.
     let cause = question.cause;
     if let Some(command) = cause.command.as_ref().filter(|_| calls.iter().any(is_vague)) {
@@ -59,16 +88,27 @@ pub fn tool_call(question: &Question<'_>, calls: &[Call], effects: &[Cow<'_, Eff
     })
 }
 
-/// A hash would let whoever reads the Guardian's database guess a short file's contents.
-fn without_hashes(effect: &Effect) -> Effect {
-    let strip = |node: &Node| match *node {
-        Node::File { mode, size, .. } => {
-            Node::File { mode, size, sha256: None, sparse: None, staged: None }
+/// A hash would let whoever reads the Guardian's database guess a short file's contents, and a
+/// link's target is any text at all.
+pub fn without_secrets(effect: &Effect) -> Effect {
+    let mut effect = effect.clone();
+    let targets = [&effect.before, &effect.after].map(|node| match node {
+        Some(Node::Symlink { target }) => target.to_string_lossy().into_owned(),
+        _ => String::new(),
+    });
+    let redacted = redact_versions(targets.each_ref().map(String::as_str));
+    for (node, redacted) in [&mut effect.before, &mut effect.after].into_iter().zip(redacted) {
+        match node {
+            Some(Node::File { sha256, sparse, staged, .. }) => {
+                (*sha256, *sparse, *staged) = (None, None, None);
+            }
+            Some(Node::Symlink { target }) if redacted != target.to_string_lossy() => {
+                *target = PathBuf::from(&*redacted).into();
+            }
+            _ => {}
         }
-        _ => node.clone(),
-    };
-    let (before, after) = (effect.before.as_ref().map(strip), effect.after.as_ref().map(strip));
-    Effect { before, after, ..effect.clone() }
+    }
+    effect
 }
 
 #[derive(Serialize, Deserialize)]

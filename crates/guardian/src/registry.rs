@@ -24,6 +24,16 @@ pub struct Terms {
     pub accepted: BTreeSet<String>,
     /// The skills that it may load, if the operator does not leave that to its registration.
     pub composes: Option<BTreeSet<Name>>,
+    /// The grants that operators left out, for these bytes or older ones. `None` if that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declined: Option<BTreeSet<Capability>>,
+}
+
+impl Terms {
+    /// What stands declined once `caps` take the place of these grants.
+    pub fn declined_after(&self, caps: &BTreeSet<Capability>) -> Option<BTreeSet<Capability>> {
+        self.declined.as_ref().map(|declined| &(declined | &self.caps) - caps)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use skillrein_core::{
 use super::{
     capabilities,
     engine::WebhookAnswer,
-    native::{EFFECTS, NATIVE, NativeCall},
+    native::{EFFECTS, NATIVE, NativeCall, PART, Part, WITHDRAWN, without_secrets},
     wire::{Name, clip, hooks, json},
 };
 
@@ -29,6 +29,9 @@ pub struct ToolCall {
     pub is_native: bool,
     /// What that gate found behind each of the first calls.
     pub effects: Vec<Effect>,
+    pub part: Option<Part>,
+    /// That gate's caller has gone, so nobody is to be asked.
+    pub is_withdrawn: bool,
     /// Why the policy's `[[tool]]` table for it cannot read its arguments.
     pub misfit: Option<String>,
     /// The webhook's word, if the call was referred to it.
@@ -65,8 +68,20 @@ impl ToolCall {
             let calls = Vec::<NativeCall>::deserialize(*calls).map_err(|e| e.to_string())?;
             let calls = calls.into_iter().map(NativeCall::read).collect::<Result<_, _>>()?;
             let effects = arguments.get(EFFECTS).map(|effects| Vec::deserialize(*effects));
-            let effects = effects.transpose().map_err(|e| e.to_string())?.unwrap_or_default();
-            return Ok(Self { is_native: true, effects, ..Self::of(name, calls) });
+            let effects: Vec<Effect> =
+                effects.transpose().map_err(|e| e.to_string())?.unwrap_or_default();
+            // An older client sends a link's target as it is.
+            let effects = effects.iter().map(without_secrets).collect();
+            let part = arguments.get(PART).map(|part| Part::deserialize(*part));
+            let part = part.transpose().map_err(|e| e.to_string())?;
+            let is_withdrawn = arguments.contains_key(WITHDRAWN);
+            return Ok(Self {
+                is_native: true,
+                effects,
+                part,
+                is_withdrawn,
+                ..Self::of(name, calls)
+            });
         }
 
         let claimed = capability.map(capabilities::kind_of);
@@ -116,6 +131,8 @@ impl ToolCall {
             mentions: Vec::new(),
             is_native: false,
             effects: Vec::new(),
+            part: None,
+            is_withdrawn: false,
             misfit: None,
             webhook_answer: OnceLock::new(),
         }

@@ -28,7 +28,7 @@ use crate::{
         Exit, Operator, confirm,
         vet::{Review, ReviewArgs},
     },
-    install::Sessions,
+    install::{Earlier, Sessions},
 };
 
 #[derive(clap::Args)]
@@ -80,11 +80,13 @@ pub fn approve(fleet: &Fleet, args: ApproveArgs) -> Result<Exit> {
         }
         None => reviewed(&registry, Path::new(&args.skill), args.id, &args.review)?,
     };
-    if let Some(was) =
-        find(&registry, &approval.name, &approval.digest).and_then(|it| it.terms.clone())
+    if let Some((known, was)) = Skill::earlier(&registry, &approval.name, approval.digest.as_str())
     {
-        approval.terms.accepted.extend(was.accepted);
-        approval.terms.composes = was.composes;
+        // A finding is accepted for one set of bytes.
+        if known.digest == approval.digest.as_str() {
+            approval.terms.accepted.extend(was.accepted.clone());
+        }
+        approval.terms.composes.clone_from(&was.composes);
     }
     approval.terms.composes = args.composes.map(BTreeSet::from_iter).or(approval.terms.composes);
     fleet.change(AdminRequest::Approve(approval), |approved: &Approval| {
@@ -106,6 +108,27 @@ fn rules_in(args: &ReviewArgs) -> BTreeSet<String> {
         .collect()
 }
 
+fn earlier(registry: &[Skill], name: &str, digest: Digest) -> Option<Earlier> {
+    let new = AnyDigest::from(digest);
+    let (known, was) = Skill::earlier(registry, name, new.as_str())?;
+    let Terms { level, label, caps, declined, .. } = was.clone();
+    // An approval that came from a ledger has no refusals, so those of all versions count.
+    let versions = registry.iter().filter(|skill| skill.name == name);
+    let others = versions.filter_map(|skill| skill.terms.as_ref()?.declined.clone());
+    Some(Earlier {
+        digest: known.digest.parse().ok(),
+        terms: ledger::Terms { level, label, caps, evidence: None },
+        is_complete: declined.is_some(),
+        declined: others.chain(declined).flatten().collect(),
+        only_narrows: known.terms.is_none(),
+        origin: (known.digest != new.as_str()).then(|| origin(known)),
+    })
+}
+
+fn origin(known: &Skill) -> String {
+    format!("{}@{:.19}, which is {}", known.name, known.digest, known.status)
+}
+
 fn reviewed(
     registry: &[Skill],
     dir: &Path,
@@ -114,23 +137,19 @@ fn reviewed(
 ) -> Result<Approval> {
     let (skill, operator) = (SkillDir::open(dir)?, Operator::load()?);
     let name: Name = id.map_or_else(|| skill.name.as_str().parse().map_err(Error::input), Ok)?;
-    let earlier = |digest: Digest| {
-        let was = find(registry, &name, &digest.into()).and_then(|known| known.terms.clone());
-        was.map(|Terms { level, label, caps, .. }| {
-            (digest, ledger::Terms { level, label, caps, evidence: None })
-        })
-    };
+    let earlier = |tree: &Tree| Ok(earlier(registry, &name, tree.digest()));
     let sessions = Sessions::read(&operator.home);
     let review = Review::prepare_after(&skill, None, args, &operator, &sessions, earlier)?;
     say!("{}  {}", skill.name, skill.path.display());
     let agreed = review.ask()?;
     let accepted = &inspect::accepted_in(&skill.path, &agreed.tree)? | &rules_in(args);
     let (level, label, caps) = (agreed.terms.level, agreed.terms.label, agreed.terms.caps);
+    let declined = Some(BTreeSet::from_iter(agreed.declined));
     Ok(Approval {
         name,
         digest: agreed.tree.digest().into(),
         twin: Some(inspect::sha512_of(&skill.path, &agreed.tree)?),
-        terms: Terms { level, label, caps, accepted, composes: None },
+        terms: Terms { level, label, caps, accepted, composes: None, declined },
     })
 }
 
@@ -143,10 +162,13 @@ fn unseen(
 ) -> Result<Approval> {
     let digest: AnyDigest = digest.parse().map_err(Error::input)?;
     let known = find(registry, &name, &digest);
-    let was = known.and_then(|known| known.terms.as_ref());
-    let level = review.level.or(was.map(|was| was.level)).unwrap_or(Level::Declared);
+    let (earlier, was) = Skill::earlier(registry, &name, digest.as_str()).unzip();
+    let other = earlier.filter(|earlier| earlier.digest != digest.as_str());
+    // Evidence is for one set of bytes.
+    let ceiling = if other.is_some() { Level::Declared } else { Level::Formal };
+    let level = review.level.or(was.map(|was| was.level.min(ceiling))).unwrap_or(Level::Declared);
     let label = review.label.as_ref().or(was.map(|was| &was.label)).cloned().unwrap_or_default();
-    let caps = match was {
+    let caps = match earlier.and_then(|earlier| earlier.terms.as_ref()) {
         Some(was) if review.caps.is_empty() => was.caps.clone(),
         _ => review.caps.iter().cloned().collect(),
     };
@@ -161,7 +183,11 @@ fn unseen(
             Some(known) => reports::skill(known),
             None => say!("{name}@{digest}  not registered by any client yet"),
         }
+        other.iter().for_each(|other| say!("  follows   {}", origin(other)));
         say!("  level {level}, label {label}");
+        if let Some(was) = was.filter(|was| (was.level, &was.label) != (level, &label)) {
+            say!("    before: level {}, label {}", was.level, was.label);
+        }
         caps.iter().for_each(|cap| say!("  grant {cap}"));
     }
     let claims = known.iter().flat_map(|skill| &skill.claims);
@@ -176,7 +202,8 @@ fn unseen(
     if !review.yes && !confirm(&format!("Approve {name} without its bytes?"))? {
         return Err(Error::check(format!("{name} was not approved, so nothing changed")));
     }
-    let terms = Terms { level, label, caps, accepted, composes: None };
+    let declined = was.and_then(|was| was.declined_after(&caps));
+    let terms = Terms { level, label, caps, accepted, composes: None, declined };
     Ok(Approval { name, digest, twin: None, terms })
 }
 
@@ -207,6 +234,9 @@ pub fn answer(fleet: &Fleet, question: Name, answer: AllowOrDeny) -> Result<Exit
         |answered: &StoredQuestion| {
             say!("{}:", if allow { "allowed once" } else { "denied" });
             answered.prompt.calls.iter().for_each(|call| say!("  {call}"));
+            if let Some(part) = answered.part {
+                say!("this is {part}: nothing is carried out unless every part is allowed");
+            }
             if answered.last_sent.is_none() {
                 say!("its client learns this when it sends the call again");
             }

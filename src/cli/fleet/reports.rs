@@ -1,6 +1,6 @@
 //! A Guardian's answers, for a person.
 
-use std::fmt::Display;
+use std::{borrow::Cow, fmt::Display};
 
 use serde_json::Value;
 use skillrein_core::{
@@ -90,20 +90,31 @@ pub fn skill(skill: &Skill) {
     field("models", &registration.composition.models);
 }
 
-fn effect(name: &str, effect: &Effect) {
-    let sizes = sizes_of(effect).map(|sizes| format!(": {sizes}")).unwrap_or_default();
-    field(name, [format!("{effect}{sizes}")]);
+fn effect(name: &str, effect: &Effect, guard: &str) {
+    let guard = if guard.is_empty() { String::new() } else { format!(" [{guard}]") };
+    // Taken apart, a rename would not say where it leads.
+    let parts =
+        if effect.to.is_some() { vec![Cow::Borrowed(effect)] } else { effect.parts().collect() };
+    for part in parts {
+        let sizes = sizes_of(&part).map(|sizes| format!(": {sizes}")).unwrap_or_default();
+        field(name, [format!("{part}{sizes}{guard}")]);
+    }
 }
 
 pub fn pending(Pending { questions, skills }: &Pending) {
     for OpenQuestion { id, expires, question, session } in questions {
         let Session { agent, key_id, session, .. } = session;
         say!("question {id} from {agent} (key {key_id}, session {session}), until {expires:.0}");
+        if let Some(part) = question.part {
+            say!("  this is {part}: nothing is carried out unless every part is allowed");
+        }
         field("in", question.workspace.iter().map(|folder| folder.display()));
         field("tool", &question.prompt.tool);
-        question.prompt.calls.iter().for_each(|call| field("wants", [call]));
-        question.changes.iter().for_each(|change| effect("would", &change.effect));
-        question.settled.iter().for_each(|settled| effect("and also", settled));
+        // The first calls are the changes.
+        let calls = question.prompt.calls.iter().skip(question.changes.len());
+        calls.for_each(|call| field("wants", [call]));
+        question.changes.iter().for_each(|change| effect("would", &change.effect, &change.guard));
+        question.settled.iter().for_each(|settled| effect("and also", settled, ""));
         if !question.changes.is_empty() {
             say!("  there is no diff, since the files' contents stay on the client's machine");
         }
@@ -121,7 +132,7 @@ pub fn pending(Pending { questions, skills }: &Pending) {
 }
 
 pub fn history(all: &[Operation]) {
-    let rows = all.iter().map(|Operation { at, operator, order }| {
+    let rows = all.iter().map(|Operation { at, operator, order, failure }| {
         let (verb, terms) = order.as_object().and_then(|members| members.iter().next()).unzip();
         let term = |path| terms?.pointer(path);
         let texts = ["/name", "/digest", "/question", "/reason"].into_iter().filter_map(term);
@@ -129,6 +140,7 @@ pub fn history(all: &[Operation]) {
             ["/terms/level", "/terms/caps", "/allow", "/days"].into_iter().filter_map(term);
         let mut words = Vec::from_iter(texts.filter_map(Value::as_str).map(str::to_owned));
         words.extend(values.map(Value::to_string));
+        words.extend(failure.iter().map(|why| format!("(not carried out: {why})")));
         [format!("{at:.0}"), operator.clone(), verb.cloned().unwrap_or_default(), words.join(" ")]
     });
     table(["TIME", "OPERATOR", "ORDER", "OF"], rows, "no operator has changed anything");

@@ -126,7 +126,12 @@ pub fn rollback(args: &RollbackArgs) -> Result<Exit> {
             confirm_approval(name.as_str(), &format!("Approve that version of {name} again?"))?;
         }
         let terms = Terms { level, label, caps, evidence };
-        let reviewed = Reviewed { tree: old.tree().clone(), terms, accepted: Vec::new() };
+        let reviewed = Reviewed {
+            tree: old.tree().clone(),
+            terms,
+            accepted: Vec::new(),
+            declined: Vec::new(),
+        };
         let pinned = installer.approve(&name, &mut locked, reviewed, old.dir())?;
         let outcome = installer.roll_back(&locked, &pinned, &edits)?;
         show_installed(&installer.operator.home, &name, locked.digest, &outcome)?;

@@ -13,7 +13,7 @@ use skillrein_core::{
         text::{abridge, count, say},
     },
     ledger::{Pinned, Terms},
-    model::{Capability, Digest, Label, Level},
+    model::{Capability, Label, Level},
     skill::{Frontmatter, SkillDir, Tree},
     trust::{Attested, read_evidence},
 };
@@ -23,7 +23,7 @@ use super::{diff, keys, show};
 use crate::{
     cli::{Operator, confirm_approval, progress, terms::label},
     install::{
-        Sessions,
+        Earlier, Sessions,
         keys::{Proposal, propose},
         needs::{Excess, Needs, Suggestion},
     },
@@ -75,6 +75,9 @@ pub struct Review<'a> {
     before: Option<(Pinned, Report)>,
     /// The terms that these replace.
     was: Option<Terms>,
+    origin: Option<String>,
+    /// Each grant that the person has had the choice of, now or for an earlier version.
+    offered: BTreeSet<Capability>,
     tree: Tree,
     report: Report,
     terms: Terms,
@@ -93,29 +96,19 @@ impl<'a> Review<'a> {
         operator: &Operator,
         sessions: &Sessions,
     ) -> Result<Self> {
-        let earlier = |digest| {
-            let digest = before.map_or(digest, |before| before.manifest().digest);
-            let own = operator.ledger.latest_approval(skill, digest, &operator.trust);
-            let was =
-                own.as_ref().or(before.map(Pinned::verified)).map(|was| was.manifest().clone());
-            was.map(|was| {
-                // A publisher's level is not one that the person chose.
-                let level = if own.is_some() { was.verification } else { Level::Declared };
-                (digest, Terms { level, label: was.label, caps: was.caps, evidence: was.evidence })
-            })
-        };
+        let earlier = |tree: &Tree| Earlier::find(skill, tree, before, operator, sessions);
         Self::prepare_after(skill, before, args, operator, sessions, earlier)
     }
 
-    /// `earlier` is given the skill's digest, and finds the approval that this one replaces: of
-    /// which bytes, and on which terms. Those terms stay unless `args` has others.
+    /// `earlier` is given the skill's bytes, and finds the approval that this one replaces. Its
+    /// terms stay unless `args` has others.
     pub fn prepare_after(
         skill: &'a SkillDir,
         before: Option<&Pinned>,
         args: &'a ReviewArgs,
         operator: &Operator,
         sessions: &Sessions,
-        earlier: impl FnOnce(Digest) -> Option<(Digest, Terms)>,
+        earlier: impl FnOnce(&Tree) -> Result<Option<Earlier>>,
     ) -> Result<Self> {
         args.check()?;
         let (tree, report) = progress::showing(|_| {
@@ -124,20 +117,30 @@ impl<'a> Review<'a> {
         })?;
         let digest = tree.digest();
         let evidence = Needs::new(&report, sessions, Some(digest));
-        let (old_digest, was) = earlier(digest).unzip();
-        let unchanged = was.as_ref().filter(|_| old_digest == Some(digest));
+        let earlier = earlier(&tree)?;
         let earlier_report =
             before.map(|before| scan::skill(before.dir(), before.tree())).transpose()?;
-        // What the earlier review suggested, and was not granted, has been declined.
-        let offered = old_digest.map(|old| {
-            let report = earlier_report.as_ref().unwrap_or(&report);
-            Needs::as_reviewed(report, sessions, old).suggestions()
-        });
-        let (declined, suggestions) =
-            evidence.suggestions().into_iter().partition::<Vec<_>, _>(|suggestion| {
-                offered.iter().flatten().any(|it| it.capability == suggestion.capability)
-                    && was.as_ref().is_some_and(|was| !was.caps.contains(&suggestion.capability))
-            });
+        let mut refused = BTreeSet::new();
+        if let Some(earlier) = &earlier {
+            refused.clone_from(&earlier.declined);
+            // What the earlier review suggested, and was not granted, has been declined. Without
+            // its bytes, that may be anything which is suggested now.
+            if !earlier.is_complete {
+                let report = earlier_report.as_ref().unwrap_or(&report);
+                let offered =
+                    Needs::as_reviewed(report, sessions, earlier.digest.unwrap_or(digest))
+                        .suggestions();
+                refused.extend(offered.into_iter().map(|it| it.capability));
+            }
+            refused = &refused - &earlier.terms.caps;
+        }
+        let (declined, suggestions) = evidence
+            .suggestions()
+            .into_iter()
+            .partition::<Vec<_>, _>(|suggestion| refused.contains(&suggestion.capability));
+        let standing = earlier.as_ref().filter(|earlier| !earlier.only_narrows);
+        let unchanged = standing.filter(|it| it.digest == Some(digest)).map(|it| &it.terms);
+        let was = earlier.as_ref().map(|earlier| earlier.terms.clone());
         let given = BTreeSet::from_iter(args.caps.iter().cloned());
         // Evidence is for one set of bytes and grants.
         let level = args.level.unwrap_or(match unchanged {
@@ -156,7 +159,7 @@ impl<'a> Review<'a> {
             }),
             caps: if given.is_empty() {
                 let suggested = suggestions.iter().map(|suggestion| &suggestion.capability);
-                suggested.chain(was.iter().flat_map(|was| &was.caps)).cloned().collect()
+                suggested.chain(standing.iter().flat_map(|it| &it.terms.caps)).cloned().collect()
             } else {
                 given
             },
@@ -172,7 +175,12 @@ impl<'a> Review<'a> {
         operator.trust.check_clearance(&terms.label)?;
         let keys = propose(&operator.home, &skill.path, &tree, &terms.caps)?;
         let before = before.cloned().zip(earlier_report);
+        let mut offered = refused;
+        offered.extend(suggestions.iter().map(|suggestion| suggestion.capability.clone()));
+        offered.extend(standing.iter().flat_map(|it| it.terms.caps.clone()));
         Ok(Self {
+            origin: earlier.and_then(|earlier| earlier.origin),
+            offered,
             skill,
             args,
             before,
@@ -225,7 +233,8 @@ impl<'a> Review<'a> {
             }
         }
         let accepted = self.report.denials().map(Finding::record).collect();
-        Ok(Reviewed { tree: self.tree, terms: self.terms, accepted })
+        let declined = Vec::from_iter(&self.offered - &self.terms.caps);
+        Ok(Reviewed { tree: self.tree, terms: self.terms, accepted, declined })
     }
 
     fn show(&self) -> Result<()> {
@@ -244,6 +253,7 @@ impl<'a> Review<'a> {
                 show::findings(&report.findings);
             }
         }
+        self.origin.iter().for_each(|origin| say!("  follows   {origin}"));
         say!("  level {}, label {}", terms.level, terms.label);
         let served = before.as_ref().map(|(before, _)| before.manifest());
         let was = served.map(|was| (was.verification, &was.label, &was.caps));
@@ -273,7 +283,9 @@ impl<'a> Review<'a> {
                 say!("  still not granted: {capability}  {place}");
             }
         }
-        if !kept.is_empty() {
+        if self.origin.is_some() {
+            kept.iter().for_each(|cap| say!("  keeps grant {cap}"));
+        } else if !kept.is_empty() {
             say!("  keeps {}", count(kept.len(), "earlier grant"));
         }
         show::excesses(&self.excesses);

@@ -14,7 +14,10 @@ use skillrein_core::{
 use skillrein_scan as scan;
 
 use super::{Inventory, versions::changed_meanwhile};
-use crate::console::{Caller, team};
+use crate::{
+    console::{Caller, team},
+    install::{Earlier, Sessions, needs::Needs},
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,20 +61,30 @@ pub fn approve(caller: Caller<'_>, id: &str, order: Approve) -> Result<()> {
     if digest.to_string() != order.digest {
         return Err(changed_meanwhile());
     }
-    let was = inventory.assess(&skill)?.pinned().map(|pinned| pinned.manifest().clone());
-    let (label, evidence) = was.map(|was| (was.label, was.evidence)).unwrap_or_default();
+    let (assessment, sessions) =
+        (inventory.assess(&skill)?, Sessions::read(&inventory.operator.home));
+    let earlier =
+        Earlier::find(&skill, &tree, assessment.pinned(), &inventory.operator, &sessions)?;
+    let (mut offered, label, evidence) = earlier
+        .map(|Earlier { declined, terms, .. }| {
+            (&declined | &terms.caps, terms.label, terms.evidence)
+        })
+        .unwrap_or_default();
     let evidence = evidence.filter(|_| order.level > Level::Declared);
     let terms = Terms { level: order.level, label, caps: order.caps()?, evidence };
     let attested = Attested { name: &skill.name, digest, caps: &terms.caps, level: terms.level };
     inventory.operator.trust.check_evidence(attested, terms.evidence.as_deref())?;
     inventory.operator.trust.check_digest(digest)?;
     inventory.operator.trust.check_clearance(&terms.label)?;
-    let accepted =
-        Vec::from_iter(scan::skill(&skill.path, &tree)?.denials().map(scan::Finding::record));
+    let report = scan::skill(&skill.path, &tree)?;
+    let accepted = Vec::from_iter(report.denials().map(scan::Finding::record));
+    let suggestions = Needs::new(&report, &sessions, Some(digest)).suggestions();
+    offered.extend(suggestions.into_iter().map(|suggestion| suggestion.capability));
+    let declined = Vec::from_iter(&offered - &terms.caps);
     order.check_accepts(&accepted)?;
 
     caller.record(format!("approve {} {digest} at {}", skill.name, terms.level))?;
-    inventory.operator.approve(&skill, Reviewed { tree, terms, accepted }).map(drop)
+    inventory.operator.approve(&skill, Reviewed { tree, terms, accepted, declined }).map(drop)
 }
 
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use skillrein_core::{
     base::Result,
-    model::RawPath,
+    model::{Level, RawPath},
     skill::{Entry, EntryKind, Tree},
 };
 use skillrein_scan::{self as scan, Bundle, Finding};
@@ -16,7 +16,7 @@ use skillrein_scan::{self as scan, Bundle, Finding};
 use super::{Inventory, grants, versions};
 use crate::{
     console::{Caller, team},
-    install::{Row, keys},
+    install::{Earlier, Row, Sessions, keys},
 };
 
 /// Lines on either side of a finding's.
@@ -45,6 +45,17 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
     let (assessment, tree) = (inventory.assess(&skill)?, Tree::read(&skill.path)?);
     let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
     let manifest = pinned.map(|pinned| pinned.manifest());
+    // With no approval that holds, the dialog still starts from the limits of an earlier one.
+    let earlier = match pinned {
+        Some(_) => None,
+        None => {
+            let sessions = Sessions::read(&inventory.console.home);
+            Earlier::find(&skill, &tree, None, &inventory.operator, &sessions)?
+        }
+    };
+    let was = earlier.as_ref().map(|earlier| &earlier.terms);
+    let level = manifest.map(|it| it.verification).or(was.map(|it| it.level.min(Level::Declared)));
+    let label = manifest.map(|it| &it.label).or(was.map(|it| &it.label));
     let granted = manifest.map(|manifest| manifest.caps.clone()).unwrap_or_default();
     let keys = keys::propose(&inventory.console.home, &skill.path, &tree, &granted)?;
     let key = |proposal: &keys::Proposal| {
@@ -68,8 +79,9 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
     Ok(json!({
         "digest": tree.digest(),
         "approved": manifest.map(|manifest| manifest.digest),
-        "level": manifest.map(|manifest| manifest.verification),
-        "label": manifest.map(|manifest| manifest.label.clone()).unwrap_or_default().to_string(),
+        "level": level,
+        "label": label.cloned().unwrap_or_default().to_string(),
+        "declined": earlier.as_ref().map(|it| &it.declined - &it.terms.caps).unwrap_or_default(),
         "files": Vec::from_iter(tree.entries.iter().map(file)),
         "changes": pinned.map(|pinned| versions::between(pinned.tree(), &tree)).unwrap_or_default(),
         "findings": in_context(&skill.path, &tree, &report.findings)?,

@@ -122,17 +122,23 @@ pub fn item(OpenQuestion { id, expires, question, session }: &OpenQuestion) -> I
     if question.table_inputs.is_some() {
         let what = match question.changes.is_empty() {
             true => "this exact call",
-            false => "any change to this same set of paths",
+            false => "changing or deleting this same set of paths",
         };
         choices.push(Choice::new("s", format!("allow {what} for this session")));
     }
     let calls = question.prompt.calls.iter().skip(question.changes.len());
     let calls = calls.map(|call| format!("use {call}")).collect();
     let folder = question.workspace.as_ref().map(|folder| format!(" in {}", folder.display()));
+    let part = question.part.map(|part| format!("{part} from ")).unwrap_or_default();
     InboxItem {
         id: format!("{PREFIX}{id}"),
         session: format!("{PREFIX}{}", session.session),
-        place: format!("{} (key {}){}", session.agent, session.key_id, folder.unwrap_or_default()),
+        place: format!(
+            "{part}{} (key {}){}",
+            session.agent,
+            session.key_id,
+            folder.unwrap_or_default()
+        ),
         asked: question.asked,
         expires: *expires,
         prompt: Prompt { calls, ..question.prompt.clone() },

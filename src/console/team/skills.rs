@@ -1,12 +1,10 @@
 //! The fleet's skills, in the shape of this machine's. The Guardian has claims about them, and
 //! seldom their bytes.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result, text::abridge},
-    model::Hash,
+    model::{Hash, Level},
 };
 use skillrein_guardian::{
     inspect::Finding,
@@ -72,6 +70,12 @@ impl Team<'_> {
         found.ok_or_else(|| Error::input("the Guardian has no such skill"))
     }
 
+    /// The terms that an approval of it starts from.
+    fn earlier(&self, skill: &Skill) -> Result<Option<Terms>> {
+        let all: Vec<Skill> = self.order(AdminRequest::Skills {})?;
+        Ok(Skill::earlier(&all, &skill.name, &skill.digest).map(|(_, terms)| terms.clone()))
+    }
+
     pub fn skill(&self, id: &str) -> Result<Value> {
         let found = self.find(id)?;
         let skill = found.digest.parse().map_err(Error::input)?;
@@ -92,6 +96,9 @@ impl Team<'_> {
                 .then(|| format!("It declares, which grants nothing: {declared}")),
             (!loaded.is_empty()).then(|| format!("It is loaded now by {loaded}")),
         ];
+        let earlier = self.earlier(&found)?;
+        // Evidence is for one set of bytes.
+        let ceiling = if found.terms.is_some() { Level::Formal } else { Level::Declared };
         let unseen = json!({ "total": 0, "some": [] });
         let grant = |capability| json!({ "capability": capability, "granted": true, "code": null, "excess": null, "observed": unseen });
         let grants = Vec::from_iter(found.terms.iter().flat_map(|terms| &terms.caps).map(grant));
@@ -106,8 +113,8 @@ impl Team<'_> {
             "review": {
                 "digest": found.digest,
                 "approved": found.terms.as_ref().map(|_| &found.digest),
-                "level": found.terms.as_ref().map(|terms| terms.level),
-                "label": found.terms.as_ref().map(|terms| terms.label.clone()).unwrap_or_default().to_string(),
+                "level": earlier.as_ref().map(|terms| terms.level.min(ceiling)),
+                "label": earlier.as_ref().map(|terms| terms.label.clone()).unwrap_or_default().to_string(),
                 "files": [], "changes": [], "activities": [], "versions": [],
                 "findings": Vec::from_iter(findings),
                 "grants": { "lines": grants, "beyond": unseen, "sessions": 0 },
@@ -121,16 +128,16 @@ impl Team<'_> {
             found.claims.iter().flat_map(|claims| claims.inspection.denying_rules()).cloned();
         let denying = Vec::from_iter(denying);
         order.check_accepts(&denying)?;
-        let (label, mut accepted, composes) = match found.terms {
-            Some(was) => (was.label, was.accepted, was.composes),
-            None => (Default::default(), BTreeSet::new(), None),
-        };
+        let (earlier, caps) = (self.earlier(&found)?, order.caps()?);
+        let declined = earlier.as_ref().and_then(|was| was.declined_after(&caps));
+        let (label, composes) = earlier.map(|was| (was.label, was.composes)).unwrap_or_default();
+        let mut accepted = found.terms.map(|was| was.accepted).unwrap_or_default();
         accepted.extend(denying);
         let approval = Approval {
             name: found.name.parse().map_err(Error::input)?,
             digest: found.digest.parse().map_err(Error::input)?,
             twin: None,
-            terms: Terms { level: order.level, label, caps: order.caps()?, accepted, composes },
+            terms: Terms { level: order.level, label, caps, accepted, composes, declined },
         };
         self.admin.act(&self.name, AdminRequest::Approve(approval)).map(drop)
     }

@@ -39,10 +39,10 @@ function ticked(group) {
 }
 
 /** @param {SkillLine} skill @param {Review} review @param {() => Promise<void>} reload */
-function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, approved, keys = [] }, reload) {
+function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, approved, keys = [], declined = [] }, reload) {
   // Once it has been approved, the dialog starts from that approval's terms.
   const caps = h("div", "", grants.lines.map(({ capability, granted }) =>
-    tickBox(granted || !approved, capability, [h("code", "", capability), approved && !granted && [" ", badge("info", "suggested")]])));
+    tickBox(granted || (!approved && !declined.includes(capability)), capability, [h("code", "", capability), approved && !granted && [" ", badge("info", "suggested")]])));
   // A credential is never granted along with the rest, so each starts unticked.
   const offered = keys.filter((it) => it.available);
   const allowed = h("div", "", offered.map(({ variable, hosts }) =>

@@ -175,6 +175,8 @@ interface Review {
   digest: string;
   /** The digest that agents are served. */
   approved: string | null;
+  /** What was left out of an approval that no longer holds here. */
+  declined?: string[];
   /** Of that approval. */
   level: string | null;
   label: string;

@@ -154,6 +154,9 @@ pub enum Event {
         /// The `deny` findings that the operator accepted for these bytes.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         accepted: Vec<String>,
+        /// The grants that the operator has left out or taken away, now or for an earlier version.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        declined: Vec<Capability>,
     },
     #[serde(rename = "skill.installed")]
     SkillInstalled { name: SkillName, path: RawPath, source: String, digest: Digest },

@@ -32,6 +32,21 @@ impl Ledger {
         history.at(&skill.path).filter_map(read).collect()
     }
 
+    /// What the operator last approved in this folder, and in each folder of this name that is gone,
+    /// the latest first. As with `manifests`, it proves nothing.
+    pub fn left_behind(&self, skill: &SkillDir, trust: &Trust) -> Vec<(PathBuf, Manifest)> {
+        let Ok(history) = self.load_history(&skill.name) else { return Vec::new() };
+        let last = |place: PathBuf| {
+            let (number, _) =
+                history.at(&place).find(|(_, entry)| trust.root().is_operator(&entry.signer))?;
+            Some((number, place, history.signed(number).ok()?.claim().clone()))
+        };
+        let places = history.places().filter(|place| *place == skill.path || !place.exists());
+        let mut found = Vec::from_iter(places.filter_map(last));
+        found.sort_by_key(|(number, place, _)| (*place == skill.path, *number));
+        found.into_iter().rev().map(|(_, place, manifest)| (place, manifest)).collect()
+    }
+
     /// Every approval under a name, with what the trust root now makes of it. The one that counts
     /// for a digest is its last. A publisher's manifest is nobody's approval.
     pub fn approvals(

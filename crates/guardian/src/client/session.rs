@@ -17,7 +17,7 @@ use skillrein_core::{
         text::{abridge, note},
     },
     gate::{Call, IsWithdrawn, Overseer, Places, Question, Subject},
-    model::{Effect, Hash},
+    model::{Effect, Hash, secrets::redact},
 };
 use skillrein_runtime::broker::as_shown;
 use skillrein_sandbox as sandbox;
@@ -25,7 +25,7 @@ use skillrein_sandbox as sandbox;
 use super::{Address, HttpClient, channel::Channel};
 use crate::{
     capabilities, inspect,
-    native::{NATIVE, tool_call},
+    native::{NATIVE, Part, tool_call},
     wire::{self, Name, clip, digest::AnyDigest, hooks},
 };
 
@@ -156,26 +156,6 @@ impl Client {
         log.note(Event::Fleet(event)).map_err(|error| error.to_string()).and(outcome)
     }
 
-    /// Puts some `calls` of a question to the Guardian, with the `effects` behind the first of them.
-    fn judge_part(
-        &mut self,
-        question: &Question<'_>,
-        calls: &[Call],
-        effects: &[Cow<'_, Effect>],
-        log: &mut Log,
-    ) -> Result<(), String> {
-        let payload = tool_call(question, calls, effects);
-        let is_too_large = || payload.to_string().len() > wire::MAX_REQUEST / 2;
-        if calls.len() > 1 && is_too_large() {
-            let (first, rest) = calls.split_at(calls.len() / 2);
-            let (own, others) = effects.split_at(first.len().min(effects.len()));
-            self.judge_part(question, first, own, log)?;
-            return self.judge_part(question, rest, others, log);
-        }
-        let subject = abridge(calls.iter().map(Call::to_string), 3).join(", ");
-        self.step(hooks::TOOL_CALL, subject, &payload, log)
-    }
-
     fn negotiate(&mut self) -> Result<()> {
         let hello = json!({
             "acs_versions_supported": [wire::VERSION],
@@ -277,9 +257,18 @@ impl Overseer for Client {
     fn judge(&mut self, question: &Question<'_>, log: &mut Log) -> Result<(), String> {
         (self.judged, self.questions) = (Some(question.id.clone()), BTreeSet::new());
         let effects = as_shown(question.effects);
+        let mut parts = Vec::new();
         let mut effects = effects.chunks(CALLS_AT_ONCE);
-        question.calls.chunks(CALLS_AT_ONCE).try_for_each(|calls| {
-            self.judge_part(question, calls, effects.next().unwrap_or_default(), log)
+        for calls in question.calls.chunks(CALLS_AT_ONCE) {
+            split(question, (calls, effects.next().unwrap_or_default()), &mut parts);
+        }
+        let of = parts.len();
+        (1..).zip(parts).try_for_each(|(number, (calls, effects))| {
+            let part = (of > 1).then_some(Part { number, of });
+            // What needs no question is still allowed, as it is without a Guardian.
+            let payload = tool_call(question, calls, effects, part, (self.is_withdrawn)());
+            let subject = abridge(calls.iter().map(Call::to_string), 3).join(", ");
+            self.step(hooks::TOOL_CALL, subject, &payload, log)
         })
     }
 
@@ -287,7 +276,8 @@ impl Overseer for Client {
     fn failed(&mut self, request: &RequestId, why: &str) {
         let is_heard = self.evaluated.contains(hooks::TOOL_RESULT) && !self.is_cut_off;
         if is_heard && self.judged.as_ref() == Some(request) && !self.questions.is_empty() {
-            let failure = json!({ "questions": self.questions, "message": clip(why, 2048) });
+            let failure =
+                json!({ "questions": self.questions, "message": clip(&redact(why), 2048) });
             let payload = json!({
                 "tool": { "name": NATIVE, "provider": NATIVE },
                 "exit_status": "failure",
@@ -323,6 +313,21 @@ impl Overseer for Client {
     fn end(&mut self, status: u8, _: &mut Log) {
         self.status = status;
     }
+}
+
+/// Some calls of a question, with the effects behind the first of them.
+type Share<'a> = (&'a [Call], &'a [Cow<'a, Effect>]);
+
+/// Halves a share until each of its `parts` fits in a request.
+fn split<'a>(question: &Question<'_>, (calls, effects): Share<'a>, parts: &mut Vec<Share<'a>>) {
+    let size = || tool_call(question, calls, effects, None, false).to_string().len();
+    if calls.len() < 2 || size() <= wire::MAX_REQUEST / 2 {
+        return parts.push((calls, effects));
+    }
+    let (first, rest) = calls.split_at(calls.len() / 2);
+    let (own, others) = effects.split_at(first.len().min(effects.len()));
+    split(question, (first, own), parts);
+    split(question, (rest, others), parts);
 }
 
 fn describe(skill: Subject<'_>) -> String {

@@ -106,7 +106,7 @@ impl StepContext<'_> {
                 Verdict::deny("gate_denied", format!("{}: {reason}", line.unwrap_or_default()))
             }
             (Evaluation::Open(open), webhook_answer)
-                if self.rules.broker == BrokerChoice::Webhook =>
+                if self.rules.broker == BrokerChoice::Webhook && !tool.is_withdrawn =>
             {
                 let question = WebhookQuestion::new(self.request, tool, table, &calls, &open);
                 match webhook_answer {

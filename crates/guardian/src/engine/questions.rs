@@ -4,7 +4,8 @@
 //! an answer serves that very call once.
 //!
 //! A question's state is `open` until an operator makes it `allow`, `always` or `deny`. When its
-//! client takes that answer, it becomes `served`, `lasting` or `refused`. Any other end is `closed`.
+//! client takes that answer, it becomes `served`, `lasting` or `refused`. One that its
+//! client gives up while it is open becomes `withdrawn`, and any other end is `closed`.
 
 use std::path::PathBuf;
 
@@ -13,13 +14,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillrein_core::{
     base::{Result, text::abridge},
-    model::{Effect, Hash, Level},
+    model::{Effect, Hash, Level, secrets::redact},
 };
 use skillrein_runtime::broker::{Change, Prompt};
 
 use super::context::StepContext;
 use crate::{
-    native::{COMMAND, EFFECTS, Failure, REQUEST},
+    native::{COMMAND, EFFECTS, Failure, PART, Part, REQUEST, WITHDRAWN},
     registry::RegistryEntry,
     step::Request,
     store::{self, args, to_json},
@@ -55,6 +56,9 @@ pub struct StoredQuestion {
     /// That client's id for its request. No other request takes the answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
+    /// Nothing is carried out unless the request's other parts are allowed too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
     /// What the first of the calls would do to that client's files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
@@ -69,7 +73,11 @@ pub struct StoredQuestion {
 impl StoredQuestion {
     /// Its client was killed or suspended, or has taken the call back.
     pub fn is_abandoned(&self) -> bool {
-        self.last_sent.is_some_and(|sent| Timestamp::now().duration_since(sent) > MAX_SILENCE)
+        self.was_abandoned_by(Timestamp::now())
+    }
+
+    pub(crate) fn was_abandoned_by(&self, time: Timestamp) -> bool {
+        self.last_sent.is_some_and(|sent| time.duration_since(sent) > MAX_SILENCE)
     }
 }
 
@@ -113,12 +121,18 @@ impl StepContext<'_> {
         if let Some(Value::Object(arguments)) =
             essence.get_mut("arguments").filter(|_| call.is_native)
         {
-            arguments.retain(|name, _| ![REQUEST, EFFECTS].contains(&name.as_str()));
+            arguments
+                .retain(|name, _| ![REQUEST, EFFECTS, PART, WITHDRAWN].contains(&name.as_str()));
         }
         let fingerprint = tool_call::fingerprint(&call.tool, &essence).to_string();
         let table_inputs = may_last.then_some(self.session.table_inputs);
         if let Some(verdict) = self.earlier_question(call, &fingerprint, table_inputs, &brief)? {
             return Ok(verdict);
+        }
+        if call.is_withdrawn {
+            let why =
+                format!("{brief} was not granted, and its command no longer waits for an answer");
+            return Ok(Verdict::deny("not_granted", why));
         }
         let (session, now) = (self.session.number, store::now());
         let unanswered =
@@ -169,7 +183,7 @@ impl StepContext<'_> {
         let mut question: StoredQuestion = row.json(4)?;
         let (state_after, verdict) = match state {
             _ if question.request.as_deref() != native_argument(self.request, call, REQUEST) => {
-                ("closed", None)
+                (if state == "open" && left > 0 { "withdrawn" } else { "closed" }, None)
             }
             "open" if left > 0 => {
                 if let Some(sent) = &mut question.last_sent {
@@ -244,6 +258,7 @@ impl StepContext<'_> {
             refusal: None,
             last_sent: call.is_native.then_some(asked),
             request: native_argument(self.request, call, REQUEST).map(str::to_owned),
+            part: call.part,
             changes,
             settled,
             failure: None,
@@ -252,12 +267,15 @@ impl StepContext<'_> {
 
     /// Closes those of the questions that still wait, and keeps the reason with the others.
     pub fn note_failure(&mut self, failure: &Failure) -> Result<Verdict> {
-        let message = clip(&failure.message, 2048);
+        let message = clip(&redact(&failure.message), 2048);
         for id in &failure.questions {
             let close = "UPDATE questions SET state =
-                    CASE WHEN state IN ('open', 'allow', 'always') THEN 'closed' ELSE state END
+                    CASE WHEN state = 'open' AND expires > $3 THEN 'withdrawn'
+                    WHEN state IN ('open', 'allow', 'always') THEN 'closed' ELSE state END
                 WHERE id = $1 AND session = $2 RETURNING question";
-            let Some(row) = self.db.first(close, &args![&**id, self.session.number])? else {
+            let Some(row) =
+                self.db.first(close, &args![&**id, self.session.number, store::now()])?
+            else {
                 break;
             };
             let question = StoredQuestion { failure: Some(message.clone()), ..row.json(0)? };

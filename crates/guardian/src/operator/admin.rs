@@ -32,6 +32,8 @@ use crate::{
 const MAX_BYTES: usize = 1 << 20;
 /// How long an answer waits for its client at least, in microseconds.
 const MIN_ANSWER_LIFETIME: i64 = 60_000_000;
+/// How long an operator's `allow` waits to hear whether its changes were written.
+const COMMIT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Admin {
     id: String,
@@ -122,7 +124,29 @@ impl Admin {
             return Err(Error::check("the order's time is over 5 minutes from the Guardian's")
                 .help("set this machine's clock"));
         }
-        self.execute(id, operator, signed, order)
+        let allowed = match &order {
+            AdminRequest::Answer { question, allow: true, .. } => Some(question.clone()),
+            _ => None,
+        };
+        let result = self.execute(id, operator, signed, order)?;
+        allowed.iter().try_for_each(|question| self.await_commit(question))?;
+        Ok(result)
+    }
+
+    /// A console shows a failure whenever it comes, but a command has only this one answer.
+    fn await_commit(&self, question: &Name) -> Result<()> {
+        let start = Instant::now();
+        let is_silent = || lock(&self.db).read(|db| queries::is_being_committed(db, question));
+        while is_silent()? && start.elapsed() < COMMIT_WAIT {
+            thread::sleep(Duration::from_millis(50));
+        }
+        let failure = lock(&self.db).read(|db| queries::failure(db, question))?;
+        failure.map_or(Ok(()), |why| {
+            Err(Error::check(format!(
+                "question {question} was allowed, but not carried out: {why}"
+            ))
+            .help("if its client tries again, `skillrein fleet pending` has a new question"))
+        })
     }
 
     fn execute(

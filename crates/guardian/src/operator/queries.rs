@@ -15,9 +15,9 @@ use super::report::{
 };
 use crate::{
     engine,
-    registry::{self, Claims, RegistryEntry},
+    registry::{self, Claims, RegistryEntry, Terms},
     store::{self, Db, Row, args, timestamp},
-    wire::{Uuid, chain::Entry, digest::AnyDigest},
+    wire::{Uuid, chain::Entry, digest::AnyDigest, hooks},
 };
 
 const PAGE: i64 = 2000;
@@ -107,6 +107,14 @@ pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
             *pairs.entry((row.parse(0)?, row.parse(1)?)).or_default() += row.int(2)?;
         }
     }
+    let mut latest = BTreeMap::<(String, AnyDigest), Terms>::new();
+    let sql = "SELECT name, digest, terms FROM approvals
+        LEFT JOIN operations ON operations.id = operation ORDER BY name, coalesce(at, 0) DESC";
+    let mut rows = db.query(sql, &[])?;
+    rows.dedup_by(|a, b| a.text(0).ok() == b.text(0).ok());
+    for row in rows {
+        latest.insert((row.parse(0)?, row.parse(1)?), row.json(2)?);
+    }
     let read = |((name, digest), clients): ((String, AnyDigest), i64)| {
         let registry_entry = RegistryEntry::read(db, &name, &digest)?;
         let denials = registry_entry.denials(db, &name)?;
@@ -115,7 +123,17 @@ pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
             status(&registry_entry, !denials.is_empty()).to_owned(),
             registry_entry.terms().cloned(),
         );
-        Ok(Skill { name, digest: digest.to_string(), status, terms, clients, denials, claims })
+        let latest = latest.remove(&(name.clone(), digest.clone()));
+        Ok(Skill {
+            name,
+            digest: digest.to_string(),
+            status,
+            terms,
+            latest,
+            clients,
+            denials,
+            claims,
+        })
     };
     pairs.into_iter().map(read).collect()
 }
@@ -135,25 +153,91 @@ pub fn questions(db: &mut Db) -> Result<Vec<OpenQuestion>> {
     Ok(open)
 }
 
-pub fn outcome(db: &mut Db, id: &str) -> Result<Option<Outcome>> {
-    let withdrawn = || Outcome::new(Ending::Stopped, "its client no longer waits for it");
-    let sql = "SELECT state, operator, expires, question FROM questions WHERE id = $1";
-    let Some(row) = db.first(sql, &args![id])? else { return Ok(Some(withdrawn())) };
-    let (operator, question) = (row.text(1)?, row.json::<engine::StoredQuestion>(3)?);
+/// A question, and how it stands.
+struct Asked {
+    session: i64,
+    question: engine::StoredQuestion,
+    /// `None` while its client waits for an answer, or is about to take one.
+    outcome: Option<Outcome>,
+}
+
+fn withdrawn() -> Outcome {
+    Outcome::new(Ending::Stopped, "its client no longer waits for it")
+}
+
+fn asked(db: &mut Db, id: &str) -> Result<Option<Asked>> {
+    let sql = "SELECT questions.state, operator, expires, question, session, ended, last
+        FROM questions JOIN sessions USING (session) JOIN heads USING (session)
+        WHERE questions.id = $1";
+    let Some(row) = db.first(sql, &args![id])? else { return Ok(None) };
+    let (operator, expires) = (row.text(1)?, row.int(2)?);
+    let question = row.json::<engine::StoredQuestion>(3)?;
     let allowed = |remark| Outcome::new(Ending::Allowed, format!("{operator} allowed it{remark}"));
-    Ok(Some(match row.text(0)? {
-        "served" | "lasting" => Outcome { failure: question.failure, ..allowed("") },
+    // Whichever came first, the client's leaving or the deadline, is how it ended.
+    let has_left = row.int(5)? != 0 && row.int(6)? < expires
+        || question.was_abandoned_by(timestamp(expires.min(store::now())));
+    let outcome = match row.text(0)? {
+        "served" | "lasting" => Some(Outcome { failure: question.failure.clone(), ..allowed("") }),
         "deny" | "refused" => {
-            let why = question.refusal.map(|why| format!(": {why}")).unwrap_or_default();
-            Outcome::new(Ending::Refused, format!("{operator} refused{why}"))
+            let why = question.refusal.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            Some(Outcome::new(Ending::Refused, format!("{operator} refused{why}")))
         }
-        _ if row.int(2)? <= store::now() => Outcome::new(Ending::Expired, ""),
+        state if has_left || state == "withdrawn" => Some(withdrawn()),
+        _ if expires <= store::now() => Some(Outcome::new(Ending::Expired, "")),
         "allow" | "always" if question.last_sent.is_none() => {
-            allowed(", which its client learns when it sends the call again")
+            Some(allowed(", which its client learns when it sends the call again"))
         }
-        "allow" | "always" if !question.is_abandoned() => return Ok(None),
-        _ => withdrawn(),
+        "open" | "allow" | "always" => None,
+        _ => Some(withdrawn()),
+    };
+    Ok(Some(Asked { session: row.int(4)?, question, outcome }))
+}
+
+/// As `asked`, where an allowed part shares the fate of its request's last question.
+fn asked_as_whole(db: &mut Db, id: &str) -> Result<Option<Asked>> {
+    let mut found = asked(db, id)?;
+    if let Some(Asked { session, question, outcome: Some(outcome) }) = &mut found
+        && outcome.ending == Ending::Allowed
+        && outcome.failure.is_none()
+        && let Some((part, request)) = question.part.zip(question.request.as_ref())
+    {
+        outcome.reason += &format!(" as {part}");
+        let sql = "SELECT id FROM questions WHERE session = $1 AND question LIKE $2";
+        let mut parts = Vec::new();
+        for row in db.query(sql, &args![*session, &*format!("%{request}%")])? {
+            parts.extend(asked(db, row.text(0)?)?);
+        }
+        parts.retain(|other| other.question.request.as_ref() == Some(request));
+        if let Some(last) = parts.iter().max_by_key(|other| other.question.asked)
+            && last.outcome.as_ref().is_some_and(|it| it.ending != Ending::Allowed)
+        {
+            outcome.failure = last.question.part.map(|last| format!("{last} was not allowed"));
+        }
+    }
+    Ok(found)
+}
+
+pub fn outcome(db: &mut Db, id: &str) -> Result<Option<Outcome>> {
+    Ok(asked_as_whole(db, id)?.map_or_else(|| Some(withdrawn()), |asked| asked.outcome))
+}
+
+/// Why nothing came of allowing a question, if that is known.
+pub fn failure(db: &mut Db, id: &str) -> Result<Option<String>> {
+    let outcome = asked_as_whole(db, id)?.and_then(|asked| asked.outcome);
+    Ok(outcome.and_then(|outcome| match outcome.ending {
+        Ending::Allowed => outcome.failure,
+        _ => Some("it was taken back, since its client did not come for it".to_owned()),
     }))
+}
+
+/// Whether skillrein's own client was allowed a question's changes, and has said nothing since.
+pub fn is_being_committed(db: &mut Db, id: &str) -> Result<bool> {
+    let sql = "SELECT question FROM questions JOIN heads USING (session)
+        JOIN steps ON steps.session = heads.session AND steps.id = heads.last
+        WHERE questions.id = $1 AND method = $2 AND decision = 'allow'";
+    let row = db.first(sql, &args![id, hooks::TOOL_CALL])?;
+    let question = row.map(|row| row.json::<engine::StoredQuestion>(0)).transpose()?;
+    Ok(question.is_some_and(|question| !question.changes.is_empty()))
 }
 
 pub fn pending(db: &mut Db) -> Result<Pending> {
@@ -212,8 +296,39 @@ pub fn operations(db: &mut Db) -> Result<Vec<Operation>> {
     for row in db.query("SELECT at, operator, document FROM operations ORDER BY at", &[])? {
         let order = row.json::<Value>(2)?.get_mut("order").map(Value::take).unwrap_or_default();
         if CHANGES.iter().any(|name| order.get(name).is_some()) {
-            found.push(Operation { at: timestamp(row.int(0)?), operator: row.parse(1)?, order });
+            let allowed = hooks::text_at(&order, &["answer", "question"])
+                .filter(|_| order.pointer("/answer/allow") == Some(&Value::Bool(true)));
+            let failure = allowed.map(|id| failure(db, id)).transpose()?.flatten();
+            let (at, operator) = (timestamp(row.int(0)?), row.parse(1)?);
+            found.push(Operation { at, operator, order, failure });
         }
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Location;
+
+    #[test]
+    fn after_its_deadline_a_question_still_says_how_it_ended() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut db = Db::open(&Location::Sqlite(dir.path().join("db"))).unwrap();
+        db.run("INSERT INTO sessions VALUES (1, 's', 'c', 'a', 0, '{}')", &[]).unwrap();
+        db.run("INSERT INTO heads VALUES (1, 0, 0, '')", &[]).unwrap();
+        // Each was due at second 100.
+        for (id, state, last_sent, ending) in [
+            ("waited", "closed", 99, Ending::Expired),
+            ("cancelled", "withdrawn", 99, Ending::Stopped),
+            ("died", "open", 50, Ending::Stopped),
+            ("taken back", "closed", 50, Ending::Stopped),
+        ] {
+            let question =
+                json!({ "calls": [], "skills": [], "last_sent": timestamp(last_sent * 1_000_000) });
+            let sql = "INSERT INTO questions VALUES ($1, 1, '', $2, 100000000, $3, '')";
+            db.run(sql, &args![id, &*question.to_string(), state]).unwrap();
+            assert_eq!(outcome(&mut db, id).unwrap().unwrap().ending, ending, "{id}");
+        }
+    }
 }

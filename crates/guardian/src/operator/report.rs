@@ -57,11 +57,25 @@ pub struct Skill {
     /// `approved`, `unverified`, `denied` or `revoked`.
     pub status: String,
     pub terms: Option<Terms>,
+    /// The terms of the latest approval under its name, if that was of these bytes. They stay
+    /// after a revocation, for the next version's review.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest: Option<Terms>,
     pub clients: i64,
     /// Why it is denied, to everyone or, if it is approved, to some.
     pub denials: Vec<String>,
     /// The latest registration.
     pub claims: Option<Claims>,
+}
+
+impl Skill {
+    /// The approval that a new one starts from: that of these bytes, or else the name's latest.
+    pub fn earlier<'r>(all: &'r [Self], name: &str, digest: &str) -> Option<(&'r Self, &'r Terms)> {
+        let named = all.iter().filter(|skill| skill.name == name);
+        named
+            .filter_map(|skill| Some((skill, skill.terms.as_ref().or(skill.latest.as_ref())?)))
+            .max_by_key(|(skill, _)| (skill.digest == digest, skill.latest.is_some()))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +133,9 @@ pub struct Operation {
     pub at: Timestamp,
     pub operator: String,
     pub order: Value,
+    /// Why nothing came of an `allow`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 /// The steps from the oldest, and whether they verify. `page` fetches from a step backwards.

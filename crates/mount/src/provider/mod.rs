@@ -97,7 +97,8 @@ impl Provider {
             caps: BTreeSet::new(),
             evidence: None,
         };
-        let reviewed = Reviewed { tree: tree.clone(), terms, accepted: Vec::new() };
+        let reviewed =
+            Reviewed { tree: tree.clone(), terms, accepted: Vec::new(), declined: Vec::new() };
         match self.operator.approve(skill, reviewed) {
             Err(_) if self.operator.ledger.read(&skill.path).is_ok_and(|now| now != *tree) => {
                 Ok(assessment)

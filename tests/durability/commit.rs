@@ -278,6 +278,44 @@ fn a_file_that_was_renamed_meanwhile_does_not_come_back() {
 }
 
 #[test]
+fn nor_does_one_whose_folder_went_meanwhile() {
+    for mine in [
+        "mv p/q/d p/q/e",
+        "rm -r p",
+        "touch -r p/q time; rm -r p/q/d; touch -r time p/q",
+        "mv p gone; mv spare p",
+    ] {
+        let w = World::new();
+        w.sh("mkdir -p p/q/d spare/q; echo 0 > p/q/d/f");
+        let mut session = w.session();
+        let mut shell = session.shell();
+        shell.step("echo 1 >> p/q/d/f");
+        w.sh(mine);
+        assert_eq!(shell.finish(), Some(125), "{mine}\n{}", shell.transcript);
+        session.close();
+        assert!(!w.exists("p/q/d"), "{mine}");
+    }
+}
+
+#[test]
+fn moving_files_to_where_a_folder_was_before_the_command_is_no_conflict() {
+    for back in ["mv b a", "mkdir -p a/sub; mv b/x a; mv b/sub/y a/sub"] {
+        for is_mine in [false, true] {
+            let w = World::new();
+            w.sh("mkdir -p a/sub; echo x > a/x; echo y > a/sub/y");
+            let mut agent = w.agent();
+            agent.exec(if is_mine { "true" } else { "mv a b" }).ok();
+            if is_mine {
+                w.sh("mv a b");
+            }
+            agent.exec(back).ok();
+            agent.close();
+            assert_eq!(w.sh("cat a/x a/sub/y"), "x\ny\n");
+        }
+    }
+}
+
+#[test]
 fn a_file_that_is_locked_with_flock_is_not_replaced() {
     let w = World::new();
     let lock = File::open(w.write("f", "0\n")).unwrap();

@@ -465,7 +465,19 @@ pub(super) fn was_removed_since(
     matches!(earlier.get(path), Known::Is(Some(Node::File { .. })))
         && was_copied_up(&join(&area.upper, path))
         && target.symlink_metadata().is_err()
-        && Stamp::at(files::parent(&target)).is_none_or(|folder| time.precedes(folder.mtime))
+        && match Stamp::at(files::parent(&target)) {
+            Some(folder) => time.precedes(folder.mtime),
+            None => may_have_gone_since(area, files::parent(path), time),
+        }
+}
+
+/// A `folder` that is missing may have gone before `time`, such as by the previous command. Going
+/// later, it would have stamped the nearest one that is left, unless that came there by a rename,
+/// which stamps the renamed folder and the one above it.
+fn may_have_gone_since(area: &Area, folder: &Path, time: Moment) -> bool {
+    let left = folder.ancestors().filter_map(|up| Stamp::at(&join(&area.target, up)));
+    let stamped = Vec::from_iter(left.map(|stamp| time.precedes(stamp.ctime)));
+    stamped.first() != Some(&false) || stamped.windows(2).any(|pair| pair == [true, true])
 }
 
 /// Whether a staged file shows that its writer had seen the `real` one: it begins with all of that,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{World, tree};
+use crate::support::{Run, World, tree};
 
 #[test]
 fn an_edit_between_two_of_the_sessions_stops_it() {
@@ -137,6 +137,77 @@ fn a_renamed_folder_stays_whole_if_anything_in_it_has_to() {
             w.run(&["undo"]).ok();
             assert!(w.sh("find dir | sort") == original && !w.exists("new"));
         }
+    }
+}
+
+/// Runs the `commands` over a folder `a`, edits the file `mine`, and undoes the rest.
+fn partly_undone(commands: &[&str], mine: &str) -> (World, Run) {
+    let w = World::new();
+    w.sh("mkdir a; for name in a/x a/y a/z other; do echo $name > $name; done");
+    let mut agent = w.agent();
+    commands.iter().for_each(|command| _ = agent.exec(command).ok());
+    agent.close();
+    w.sh(&format!("echo MINE >> {mine}"));
+    let undone = w.run(&["undo", "--skip-edited"]).ok();
+    (w, undone)
+}
+
+#[test]
+fn what_else_stays_with_a_renamed_folder_is_named_with_its_old_bytes() {
+    for (commands, line, old, left) in [
+        (&["mv a b", "echo BAD > b/y"][..], "b/y was changed", "a/y\n", "b/x b/y b/z other"),
+        (&["echo BAD > a/y", "mv a c", "mv c b"], "b/y was changed", "a/y\n", "b/x b/y b/z other"),
+        (&["mv a b; echo BAD > b/x"], "a/x was renamed", "a/x\n", "b/x b/y b/z other"),
+        (
+            &["mv a b", "mv other b"],
+            "other was renamed to b/other",
+            "other\n",
+            "b/other b/x b/y b/z",
+        ),
+        (
+            &["mv a b", "mkdir a; echo 1 | tee a/y > a/new"],
+            "a/y was",
+            "a/y\n",
+            "a/y b/x b/y b/z other",
+        ),
+        (&["mv a b; mkdir a; echo 1 > a/y"], "a/y was", "a/y\n", "a/y b/x b/y b/z other"),
+    ] {
+        let (w, undone) = partly_undone(commands, "b/x");
+        let undone =
+            undone.says("a was renamed to b, which stays").omits("/z").omits("b was changed");
+        let line = undone.stdout.lines().find(|said| said.contains(&format!("skipped: {line}")));
+        let kept = w.named_in(line.unwrap_or_default()).pop().map(|path| w.read(path));
+        assert_eq!(kept.as_deref(), Some(old), "{commands:?}: {undone:?}");
+        assert_eq!(w.sh("find * -type f | sort | xargs").trim(), left, "{commands:?}");
+    }
+}
+
+#[test]
+fn a_renamed_folder_stays_whole_although_one_command_reused_a_name() {
+    for commands in [
+        &["mv a b; mkdir a"][..],
+        &["mkdir b; echo 1 > b/y", "rm -r b; mv a b"],
+        &["mkdir c; echo 1 > c/y", "mv a b; mv c a"],
+    ] {
+        let (w, undone) = partly_undone(commands, "b/x");
+        undone.says("a was renamed to b, which stays");
+        assert_eq!(w.sh("cat b/*"), "a/x\nMINE\na/y\na/z\n", "{commands:?}");
+        assert!(!w.exists("a/z"), "{commands:?}");
+    }
+}
+
+#[test]
+fn a_folder_that_kept_a_file_or_has_no_new_name_left_was_not_renamed() {
+    for (commands, mine, left) in [
+        (&["mkdir b; mv a/x a/y b"][..], "b/x", "a/y a/z b/x other"),
+        (&["echo BAD > a/z", "mkdir b; mv a/x a/y b"], "b/x", "a/y a/z b/x other"),
+        (&["mv a b", "mv b a", "echo BAD | tee a/x > a/y"], "a/x", "a/x a/y a/z other"),
+        (&["mv a b", "mkdir a; echo 1 > a/new", "rm -r b"], "a/new", "a/new a/x a/y a/z other"),
+    ] {
+        let (w, undone) = partly_undone(commands, mine);
+        undone.omits("a was renamed");
+        assert_eq!(w.sh("find * -type f | sort | xargs").trim(), left, "{commands:?}");
+        assert_eq!(w.sh("cat a/y a/z"), "a/y\na/z\n");
     }
 }
 

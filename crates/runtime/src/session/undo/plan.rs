@@ -27,6 +27,8 @@ use super::{
 };
 use crate::session::git;
 
+const STAYS_WITH_FOLDER: &str = "was changed by the session, and stays with its renamed folder";
+
 /// Paths are spelled as in the log.
 pub struct Plan<'a> {
     workspace: &'a Workspace,
@@ -72,7 +74,7 @@ impl<'a> Plan<'a> {
             git::dir_of(&path, linked.as_deref()).map(|dir| workspace.relative(dir).to_owned())
         };
         let repositories = BTreeSet::from_iter(effects().filter_map(repository));
-        let folders = LazyCell::new(|| renamed_folders(commits));
+        let folders = LazyCell::new(|| renamed_folders(commits, workspace, began));
         // Each rule can block a path that another one needs.
         loop {
             let planned = plan.planned().count();
@@ -248,28 +250,81 @@ impl<'a> Plan<'a> {
     }
 
     /// A folder keeps its new name, with all that is in it, if anything stays under either name.
+    /// Whatever stays with it and is more than the rename is named.
     fn keep_renamed_folder_whole(&mut self, old: &Path, new: &Path) {
-        if !self.is_blocked_in(old) && !self.is_blocked_in(new) {
+        if !self.is_blocked_in(old) && !self.is_blocked_in(new) || !self.is_folder_now(new) {
             return;
         }
-        if let Some(place) = self.place(old)
-            && self.entry(old).is_some_and(|entry| entry.is_planned && entry.now.is_none())
-        {
-            self.block(place, format!("was renamed to {}, which stays", new.display()));
-        }
-        // What the session then deleted is left to `require_folders`, which says where it is kept.
-        for place in self.places_in(old) {
-            let name = self.entries.get(place).map(|entry| entry.history.path().strip_prefix(old));
-            let moved = name.and_then(|name| self.entry(&new.join(name.ok()?)));
-            if moved.is_some_and(|moved| moved.history.result().is_some()) {
-                self.unplan(place..place + 1, |_| true);
+        // One that went along with the folder above it needs no line of its own.
+        let needs_line = |entry: &Entry<'_>| entry.is_planned || entry.history.result().is_some();
+        if !self.blocked.contains_key(old) && self.entry(old).is_none_or(needs_line) {
+            let why = format!("was renamed to {}, which stays", new.display());
+            match self.place(old) {
+                Some(place) => self.block(place, why),
+                None => drop(self.blocked.insert(old.to_owned(), why)),
             }
         }
-        if !self.is_blocked_in(new) && self.entry(new).is_some_and(|entry| entry.is_planned) {
+        if !self.is_blocked_in(new)
+            && self.entry(new).is_some_and(|entry| entry.is_planned)
+            && let Some(place) = self.place(new)
+        {
             let why = format!("was renamed from {}, which cannot be put back", old.display());
-            self.blocked.insert(new.to_owned(), why);
+            self.block(place, why);
         }
-        self.unplan(self.places_in(new), |_| true);
+        for from in self.places_in(old) {
+            let name = self.entries.get(from).map(|entry| entry.history.path().strip_prefix(old));
+            if let Some(to) = name.and_then(|name| self.place(&new.join(name.ok()?))) {
+                self.keep_moved(from, to);
+            }
+        }
+        for place in self.places_in(new) {
+            let Some(Entry { history, is_planned: true, .. }) = self.entries.get(place) else {
+                continue;
+            };
+            // The log has nothing of a folder that one command removed and made again.
+            let is_remade =
+                |from: PathBuf| self.entry(&from).is_none() && self.is_folder_now(&from);
+            if history.original().is_none()
+                && history.result().is_some_and(Node::is_dir)
+                && history
+                    .path()
+                    .strip_prefix(new)
+                    .is_ok_and(|name| is_remade(old.iter().chain(name).collect()))
+            {
+                self.unplan(place..place + 1, |_| true);
+            } else {
+                self.block_naming_old_bytes(place, STAYS_WITH_FOLDER);
+            }
+        }
+    }
+
+    /// Leaves one path of a renamed folder under its new name.
+    fn keep_moved(&mut self, from: usize, to: usize) {
+        let Some((source, moved)) = self.entries.get(from).zip(self.entries.get(to)) else {
+            return;
+        };
+        // What the session then deleted is left to `require_folders`, which says where it is kept.
+        if source.history.original().is_none() || moved.history.result().is_none() {
+            return;
+        }
+        let is_intact = Node::agree(source.history.original(), moved.history.result());
+        let is_new = moved.is_planned && moved.history.original().is_none();
+        let (is_planned, is_remade) = (source.is_planned, source.history.result().is_some());
+        let name = moved.history.path().display();
+
+        if is_new && is_intact {
+            self.unplan(to..to + 1, |_| true);
+        } else if is_new {
+            self.block(to, self.naming_old_bytes(from, STAYS_WITH_FOLDER));
+        }
+        if is_planned && is_remade {
+            let why = format!("was renamed to {name} and made again, and both stay");
+            self.block_naming_old_bytes(from, &why);
+        } else if is_planned && !is_intact && !is_new {
+            self.block_naming_old_bytes(from, &format!("was renamed to {name}, which stays"));
+        } else {
+            self.unplan(from..from + 1, |_| true);
+        }
     }
 
     /// A file's new name does not go while the old one cannot come back: that is the only copy.
@@ -444,13 +499,20 @@ impl<'a> Plan<'a> {
     }
 
     fn block_naming_old_bytes(&mut self, place: usize, why: &str) {
+        self.block(place, self.naming_old_bytes(place, why));
+    }
+
+    fn naming_old_bytes(&self, place: usize, why: &str) -> String {
         let slot = self.entries.get(place).map(|entry| entry.history.first.slot.path(self.kept));
         match slot.filter(|slot| slot.symlink_metadata().is_ok()) {
-            Some(slot) => {
-                self.block(place, format!("{why}; its old bytes are in {}", slot.display()))
-            }
-            None => self.block(place, why.to_owned()),
+            Some(slot) => format!("{why}; its old bytes are in {}", slot.display()),
+            None => why.to_owned(),
         }
+    }
+
+    fn is_folder_now(&self, path: &Path) -> bool {
+        let stat = disk::stat(&self.workspace.absolute(path)).ok().flatten();
+        stat.is_some_and(|stat| disk::kind(&stat).is_dir())
     }
 
     fn is_blocked_in(&self, dir: &Path) -> bool {

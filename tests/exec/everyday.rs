@@ -196,7 +196,8 @@ fn what_a_package_managers_settings_name_comes_along() {
     let script = "cat ~/wheel*/a.whl $PIP_CONSTRAINT; echo $MAVEN_OPTS; test ! -e ~/client.pem";
     let mut command = w.exec_command(&[], script);
     command.env("PIP_CONSTRAINT", w.home.join("pins.txt"));
-    let run = Run::of(command.env("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyPassword=made up -Da=b")).ok();
+    let run =
+        Run::of(command.env("MAVEN_OPTS", "-Xmx1g -Dhttps.proxyPassword='made up' -Da=b")).ok();
     assert_eq!(run.stdout, "WHEEL\n-i https://a.example.test\n-Xmx1g -Da=b\n");
 }
 

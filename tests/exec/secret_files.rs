@@ -370,6 +370,10 @@ fn placeholders_are_not_left_where_values_are_expected_in_silence() {
     for copying in ["cp -r api copy", "tar cf a.tar api", "git archive -o b.tar HEAD"] {
         run(copying).ok().says("placeholders for the values in");
     }
+    for packing in ["true", "git gc -q"] {
+        w.sh(packing);
+        run("cp -r .git twin.git").exits(77).says("would be corrupt");
+    }
 }
 
 #[test]

@@ -12,6 +12,8 @@ use skillrein_core::model::{
     NameList, Profile, secret_file::is_plain_value, secrets::is_credential,
 };
 
+use super::package_settings::{without_logins, without_secret_options};
+
 /// These point at things that the sandbox does not have, or that it sets itself.
 const OUTSIDE: [&str; 16] = [
     "SKILLREIN_HOME",
@@ -80,7 +82,7 @@ impl Environment {
             let text = name.to_string_lossy();
             let written = value.to_string_lossy();
             // With no registry at all, packages would come from the public one.
-            let harmless = Some(without_credentials(&written))
+            let harmless = Some(without_credentials(&text, &written))
                 .filter(|_| TOOLCHAINS.has(&text) && !text.starts_with("GIT_"));
             let suspect = is_credential(&text, &written)
                 || harmless.as_ref().is_some_and(|harmless| *harmless != written)
@@ -183,18 +185,10 @@ impl Environment {
 }
 
 /// A toolchain's variable, less the logins in its URLs and options such as `-DproxyPassword=…`.
-fn without_credentials(value: &str) -> String {
-    let is_secret = |word: &str| {
-        let option = word.trim_start_matches(['"', '\'']).strip_prefix('-');
-        option.and_then(|it| it.split_once('=')).is_some_and(|(name, it)| is_credential(name, it))
-    };
-    let value = super::package_settings::without_logins(value);
-    if !value.split_whitespace().any(is_secret) {
-        return value;
-    }
-    // The rest of a secret with spaces in it is no option.
-    let is_kept = |word: &&str| word.starts_with('-') && !is_secret(word);
-    Vec::from_iter(value.split_whitespace().filter(is_kept)).join(" ")
+fn without_credentials(name: &str, value: &str) -> String {
+    let value = without_logins(value);
+    // To a C compiler, `-DKEY_TYPE=rsa` says what to build.
+    if name.ends_with("FLAGS") { value } else { without_secret_options(&value) }
 }
 
 fn is_basic(name: &str) -> bool {

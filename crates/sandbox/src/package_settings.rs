@@ -12,10 +12,11 @@ use skillrein_core::{
     model::{
         NameList,
         logins::NPM_KEY,
-        secret_file::{PLACEHOLDER, SecretFormat},
+        secret_file::{PLACEHOLDER, SecretFormat, is_named_secret},
         secrets::is_credential,
     },
 };
+use toml::{Table, Value};
 
 use super::{Environment, Sight, View, view::Layer};
 
@@ -58,11 +59,11 @@ impl View {
         let mut inputs = inputs_named_in(&String::from_iter(variables), &home);
         for path in paths {
             if let Some(text) = read(&path)? {
-                let is_xml = path.extension().is_some_and(|extension| extension == "xml");
-                let text = if is_xml {
-                    xml_without_credentials(&text)
-                } else {
-                    without_credentials(&text)
+                let text = match path.extension().and_then(|extension| extension.to_str()) {
+                    Some("xml") => xml_without_credentials(&text),
+                    Some("toml") => toml_without_credentials(&text),
+                    _ if path.starts_with(cargo) => toml_without_credentials(&text),
+                    _ => without_credentials(&text),
                 };
                 inputs.extend(inputs_named_in(&text, &home));
                 self.substitute(&path, &text)?;
@@ -106,6 +107,10 @@ fn read(path: &Path) -> Result<Option<String>> {
 
 fn split_setting(line: &str) -> Option<(&str, &str)> {
     let (name, value) = line.split_once('=').or(line.split_once(": "))?;
+    // That `=` is in a URL's query.
+    if name.contains("://") && name.contains('?') {
+        return None;
+    }
     Some((name.trim(), value.trim_matches([' ', '"', '\''])))
 }
 
@@ -122,7 +127,8 @@ fn inputs_named_in(settings: &str, home: &Path) -> Vec<PathBuf> {
         // A path may also have spaces in it.
         for word in words.chain(is_input.then_some(value.trim())) {
             let word = word.strip_prefix("file://").unwrap_or(word);
-            let path = word.strip_prefix("~/").map_or_else(|| word.into(), |rest| home.join(rest));
+            let in_home = ["~/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
+            let path = in_home.map_or_else(|| word.into(), |rest| home.join(rest));
             inputs.extend(Some(path).filter(|path| path.is_absolute()));
         }
     }
@@ -131,22 +137,94 @@ fn inputs_named_in(settings: &str, home: &Path) -> Vec<PathBuf> {
 
 /// A registry stays without its login, or as a placeholder.
 fn without_credentials(text: &str) -> String {
+    let text = String::from_iter(
+        text.lines().map(|line| without_secret_options(&without_logins(line)) + "\n"),
+    );
     let masked = SecretFormat::Settings.mask(text.as_bytes(), "");
-    let text = without_logins(masked.as_ref().map_or(text, |masked| &masked.text));
+    let text = without_logins(masked.as_ref().map_or(&text, |masked| &masked.text));
     let is_kept = |line: &&str| {
         let (name, value) = split_setting(line).unwrap_or(("", line));
-        let is_login = value.contains(PLACEHOLDER) && name.to_lowercase().contains("auth");
+        let is_address = value.contains("://");
+        let is_login =
+            !is_address && value.contains(PLACEHOLDER) && name.to_lowercase().contains("auth");
         // Bundler keeps a login under its host's name.
         let is_bundlers_login = name.strip_prefix("BUNDLE_").is_some_and(|rest| {
             rest.split_once("__")
                 .is_some_and(|(first, _)| !["MIRROR", "BUILD", "LOCAL"].contains(&first))
         });
-        // The sandbox has its own proxy.
-        let is_proxy =
-            ["proxy", "Proxy", "proxyHost", "proxyPort"].iter().any(|end| name.ends_with(end));
-        !is_credential(name, value) && !is_login && !is_bundlers_login && !is_proxy
+        !is_named_secret(name)
+            && !is_credential("", value)
+            && !is_login
+            && !is_bundlers_login
+            && !is_proxy(name)
     };
     text.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// The sandbox has its own.
+fn is_proxy(name: &str) -> bool {
+    ["proxy", "Proxy", "proxyHost", "proxyPort"].iter().any(|end| name.ends_with(end))
+}
+
+/// A value may take several lines here, and a table may be named after any package.
+fn toml_without_credentials(text: &str) -> String {
+    fn clean_table(table: &mut Table) {
+        table.retain(|name, value| {
+            // Cargo's `[env]` has tables with a `value`.
+            let is_section = value.as_table().is_some_and(|table| !table.contains_key("value"));
+            (is_section || !is_named_secret(name) && !is_proxy(name)) && clean(value)
+        });
+    }
+    /// False if nothing of it may stay.
+    fn clean(value: &mut Value) -> bool {
+        match value {
+            Value::Table(table) => clean_table(table),
+            Value::Array(items) => items.retain_mut(clean),
+            Value::String(text) => {
+                *text = without_logins(text);
+                return !is_credential("", text);
+            }
+            _ => {}
+        }
+        true
+    }
+    let Ok(mut table) = text.parse() else { return without_credentials(text) };
+    clean_table(&mut table);
+    table.to_string()
+}
+
+/// Less options such as `-DproxyPassword=…` and `--db-password …`.
+pub(super) fn without_secret_options(text: &str) -> String {
+    let (mut kept, mut words) = (Vec::new(), text.split(' '));
+    while let Some(word) = words.next() {
+        let option = word.trim_start_matches(['"', '\'']);
+        let mut secret = match option.split_once('=') {
+            Some((name, value))
+                if name.starts_with('-')
+                    && is_named_secret(name)
+                    && !["0", "1", "true", "false"].contains(&value) =>
+            {
+                word
+            }
+            None if option.starts_with("--")
+                && ["password", "token", "secret"].iter().any(|it| option.ends_with(it)) =>
+            {
+                words.next().unwrap_or_default()
+            }
+            _ => {
+                kept.push(word);
+                continue;
+            }
+        }
+        .to_owned();
+        // A quoted one may have spaces in it.
+        while secret.matches(['"', '\'']).count() % 2 == 1
+            && let Some(more) = words.next()
+        {
+            secret += more;
+        }
+    }
+    kept.join(" ")
 }
 
 /// For Maven, whose logins and proxies have elements of their own. A comment may hold an old one.
@@ -162,21 +240,39 @@ fn xml_without_credentials(text: &str) -> String {
         text = String::from_iter([first].into_iter().chain(rest));
     }
     let without_value = |part: &str| match part.split_once('>') {
-        Some((name, value)) if is_credential(name, value.trim()) => format!("{name}>"),
+        Some((name, value))
+            if is_named_secret(name)
+                || name.ends_with("login")
+                || is_credential("", value.trim()) =>
+        {
+            format!("{name}>")
+        }
         _ => part.to_owned(),
     };
-    Vec::from_iter(text.split('<').map(without_value)).join("<")
+    let text = text.replace("<![CDATA[", "\0");
+    let parts = text
+        .split('<')
+        .map(|part| if part.starts_with('/') { part.to_owned() } else { without_value(part) });
+    Vec::from_iter(parts).join("<").replace('\0', "<![CDATA[")
 }
 
-/// With the `user:password@` taken out of each URL, and a placeholder for a token in its path.
+/// For a name in a URL's path. Ids of projects and feeds are there too, but have only small letters.
+fn is_token(before: &str, name: &str) -> bool {
+    let count = |kind: fn(&u8) -> bool| name.bytes().filter(kind).count();
+    let has_word = name.split(|c: char| !c.is_ascii_lowercase()).any(|run| run.len() >= 5);
+    let is_random = count(u8::is_ascii_uppercase) > 0
+        && count(u8::is_ascii_lowercase) > 0
+        && (!has_word || count(u8::is_ascii_digit) >= 3 && !name.contains(['-', '_']));
+    name.len() >= 16
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && (is_random
+            || count(u8::is_ascii_hexdigit) == name.len()
+            || ["t", "auth"].contains(&before))
+}
+
+/// With the `user:password@` taken out of each URL, and a placeholder for a token in its path or query.
 /// SSH's `git@` is no secret.
 pub(super) fn without_logins(text: &str) -> String {
-    let is_token = |name: &str| {
-        name.len() >= 20
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-            && name.bytes().filter(u8::is_ascii_digit).count() >= 2
-            && name.split(['-', '_']).any(|word| word.len() >= 12)
-    };
     let clean = |rest: &str| {
         let authority = rest.split(['/', ' ', '\n']).next().unwrap_or_default();
         let login = authority.rsplit_once('@').map(|(login, _)| login).filter(|it| *it != "git");
@@ -184,10 +280,18 @@ pub(super) fn without_logins(text: &str) -> String {
         let end =
             rest.find(|c: char| c.is_whitespace() || ",\"'<".contains(c)).unwrap_or(rest.len());
         let (url, after) = rest.split_at(end);
-        let is_local = url.starts_with('/');
-        let names =
-            url.split('/').map(|name| if is_token(name) && !is_local { PLACEHOLDER } else { name });
-        Vec::from_iter(names).join("/") + after
+        let (mut cleaned, mut before) = (String::new(), "");
+        for part in url.split_inclusive(['/', '?', '&', ';']) {
+            let name = part.trim_end_matches(['/', '?', '&', ';']);
+            let secret = match name.split_once('=') {
+                Some((name, value)) => is_named_secret(name).then_some(value),
+                None => (!url.starts_with('/') && is_token(before, name)).then_some(name),
+            };
+            let secret = secret.filter(|secret| !secret.is_empty() && !secret.starts_with('$'));
+            cleaned += &secret.map_or_else(|| part.to_owned(), |it| part.replace(it, PLACEHOLDER));
+            before = name;
+        }
+        cleaned + after
     };
     let mut parts = text.split("://");
     Vec::from_iter(parts.next().map(str::to_owned).into_iter().chain(parts.map(clean))).join("://")
@@ -225,6 +329,19 @@ mod tests {
                 "registry=https://a.test/?/team-packages-for-2024/\n",
             ),
             (
+                "@tokens-studio:registry=https://a.test/\n",
+                "@tokens-studio:registry=https://a.test/\n",
+            ),
+            (
+                "registry=https://a.test/acmeproduction-482910/0f8fad5b-d9cb-469f-a165-70867728950e/MyCompanyPackages2/\n",
+                "registry=https://a.test/acmeproduction-482910/0f8fad5b-d9cb-469f-a165-70867728950e/MyCompanyPackages2/\n",
+            ),
+            (
+                "extra-index-url =\n  https://a.test/simple?token=live12345\n",
+                "extra-index-url =\n  https://a.test/simple?token=?\n",
+            ),
+            ("jvmargs=-Xmx1g -DtrustStorePassword='live one' -Da=b\n", "jvmargs=-Xmx1g -Da=b\n"),
+            (
                 "BUNDLE_A__TEST: \"live\"\nBUNDLE_MIRROR__ALL: \"https://a.test\"\n",
                 "BUNDLE_MIRROR__ALL: \"https://a.test\"\n",
             ),
@@ -235,8 +352,17 @@ mod tests {
         ] {
             assert_eq!(without_credentials(text).replace(PLACEHOLDER, "?"), expected);
         }
+        let cargo = "[registry]\ntoken = 'live'\nglobal-credential-providers = [\n'cargo:token',\n]\ndefault = 'a'\n\
+                     [patch.crates-io]\njsonwebtoken = { git = 'https://u:live@a.test' }\n";
+        assert_eq!(
+            toml_without_credentials(cargo),
+            "[patch.crates-io.jsonwebtoken]\ngit = \"https://a.test\"\n\n[registry]\ndefault = \"a\"\n"
+        );
+        let options =
+            "-Dorg.mavenPass=live --add-opens a/b=C --db-password live -DHAVE_TOKEN=1 -P ci";
+        assert_eq!(without_secret_options(options), "--add-opens a/b=C -DHAVE_TOKEN=1 -P ci");
         let maven = "<s><!-- live --><servers><server>live</server></servers><proxies/>\
-                     <url>https://u:live@a.test</url><sonar.token>live</sonar.token></s>";
+                     <url>https://u:live@a.test</url><sonar.token><![CDATA[live]]></sonar.token></s>";
         assert_eq!(
             xml_without_credentials(maven),
             "<s><url>https://a.test</url><sonar.token></sonar.token></s>"

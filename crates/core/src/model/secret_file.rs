@@ -20,8 +20,9 @@ static NOT_SECRET_EXTENSIONS: NameList = NameList::new(
     "js cjs mjs ts cts mts jsx tsx py pyc rb go rs php java kt cs c h md rst html \
     pub enc gpg age vault",
 );
-/// What a copy adds to its original's name.
-static BACKUPS: NameList = NameList::new("bak* backup bk old orig save saved copy tmp 1 2");
+/// The words that people, editors, `sed` and git add to the name of a copy.
+static COPY_WORDS: NameList =
+    NameList::new("bak* backup bk old orig save saved copy tmp jb rej e base remote");
 static SWAP_FILES: NameList = NameList::new("swp swo swn swm un~");
 static VARIABLES: NameList = NameList::new(
     ".env .env.* .env-* .env_* *.env *.env.* .envrc .envrc.* .flaskenv .dev.vars .dev.vars.* \
@@ -102,25 +103,21 @@ impl SecretFormat {
         {
             return Some(format);
         }
-        if let Some((original, extension)) = name.rsplit_once('.') {
-            let of = |name: &str| Self::of(&path.with_file_name(name));
-            if BACKUPS.has(extension)
-                && let Some(format) = of(original)
-            {
-                return Some(format);
-            }
-            // Vim's swap and undo files have the same lines, in a form of their own.
-            if SWAP_FILES.has(extension)
-                && let Some(format) = of(original).or(of(original.trim_start_matches('.')))
-            {
-                return Some(if format == Self::Key { format } else { Self::Opaque });
-            }
-        }
         // An editor's backup.
         let name = name.trim_matches(['~', '#']);
-        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+        let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
         if NOT_SECRET_EXTENSIONS.has(extension) {
             return None;
+        }
+        let of = |name: &str| Self::of(&path.with_file_name(name));
+        // Vim's swap and undo files have the same lines, in a form of their own.
+        if SWAP_FILES.has(extension)
+            && let Some(format) = of(stem).or(of(stem.trim_start_matches('.')))
+        {
+            return Some(if format == Self::Key { format } else { Self::Opaque });
+        }
+        if let Some(format) = original_name(name).and_then(|original| of(&original)) {
+            return Some(format);
         }
         let formats = [
             (&DOCUMENTS, Self::Document),
@@ -151,6 +148,29 @@ impl SecretFormat {
         };
         Some(masked).filter(|masked| masked.values.iter().any(|value| value != PLACEHOLDER))
     }
+}
+
+/// For the name of a copy, such as `secrets-old.yaml` or `.env (1)`.
+fn original_name(name: &str) -> Option<String> {
+    let is_mark = |c: char| ".-_ ()~".contains(c);
+    let (mut original, mut rest, mut has_copy_word) =
+        (String::with_capacity(name.len()), name, false);
+    while !rest.is_empty() {
+        let from_word = rest.trim_start_matches(is_mark);
+        let (word, after) = from_word.split_at(from_word.find(is_mark).unwrap_or(from_word.len()));
+        has_copy_word |= COPY_WORDS.has(word);
+        // `token_1.json` is more likely one of a series than a copy.
+        let is_serial = word.bytes().all(|byte| byte.is_ascii_digit())
+            && (has_copy_word
+                || word.len() >= 8
+                || !after.contains(char::is_alphabetic)
+                || after.starts_with(')'));
+        if original.is_empty() || !is_serial && !COPY_WORDS.has(word) {
+            original += rest.strip_suffix(after)?.trim_start_matches(')');
+        }
+        rest = after;
+    }
+    (original != name).then_some(original)
 }
 
 pub fn is_example(path: &Path) -> bool {
@@ -311,7 +331,9 @@ fn in_words(name: &str) -> String {
     name.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c)]).flatten().collect()
 }
 
-fn is_named_secret(name: &str) -> bool {
+/// In an `.npmrc`, a scope or a registry comes before the last colon.
+pub fn is_named_secret(name: &str) -> bool {
+    let name = name.trim_end_matches(':').rsplit(':').next().unwrap_or(name);
     [name, &in_words(name)].iter().any(|name| secrets::is_credential(name, ""))
 }
 
@@ -456,6 +478,19 @@ mod tests {
             (".netrc", "machine h.test password live", "?\n"),
         ] {
             assert_eq!(masked(path, text).as_deref(), Some(expected), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_copy_is_as_secret_as_its_original() {
+        let copies = ".env copy,.env (1),.npmrc.2026,secrets.yaml.~1~,secrets.yaml-e,secrets.yaml___jb_tmp___,\
+                      secrets.bak.yaml,secrets (2).yaml,secrets_BACKUP_123.yaml,secrets_20261231.yaml";
+        for name in copies.split(',') {
+            assert!(SecretFormat::of(Path::new(name)).is_some(), "{name}");
+        }
+        for name in ["token_1.json", "secrets-howto.txt", ".env.example.bak", "notes.old", "1", "-"]
+        {
+            assert_eq!(SecretFormat::of(Path::new(name)), None, "{name}");
         }
     }
 

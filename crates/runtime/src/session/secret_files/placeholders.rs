@@ -113,6 +113,15 @@ fn objection(session: &Session<'_>, effect: &Effect, staged: &Path) -> Option<St
                 "{name} would lack a secret file's history. Make it while no skill is active"
             ));
         }
+        let is_copy_of = |(real, shown): &(PathBuf, PathBuf)| {
+            let size = |file: &Path| file.symlink_metadata().map(|meta| meta.len()).ok();
+            real.file_name() == effect.path.file_name() && size(shown) == size(staged)
+        };
+        if git.replaced.iter().any(is_copy_of) {
+            return Some(format!(
+                "{name} is a copy of git's objects that lacks a secret file's history, so that repository would be corrupt. Clone or copy it while no skill is active"
+            ));
+        }
         let is_pack_index = effect.path.extension() == Some(OsStr::new("idx"));
         if is_pack_index && git.stand_ins.keys().any(|id| index_has(staged, id).unwrap_or(false)) {
             return Some("git would pack placeholders in place of a secret file's history. Repack while no skill is active".to_owned());

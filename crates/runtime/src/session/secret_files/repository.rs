@@ -119,7 +119,7 @@ pub struct GitMasks {
     modified: Vec<PathBuf>,
     untracked: Vec<PathBuf>,
     /// Objects and packs, each with the file that is shown in its place.
-    replaced: Vec<(PathBuf, PathBuf)>,
+    pub replaced: Vec<(PathBuf, PathBuf)>,
     /// Folders of objects that could not be searched.
     hidden: Vec<PathBuf>,
     /// What is shown at `SHOWN_AT`.

@@ -3,6 +3,7 @@
 use std::{
     io::{Read, Write},
     net::TcpStream,
+    os::unix::fs::MetadataExt,
 };
 
 use serde_json::json;
@@ -294,5 +295,19 @@ fn a_read_tool_finds_the_latest_lines_of_a_servers_log() {
             tool read '{"filePath": "log"}'; cat log
         "#;
         w.script(&[], script).ok().says("one\ntwo").says("pass: the log");
+    });
+}
+
+#[test]
+fn a_new_hard_link_is_not_touched_again_after_its_commit() {
+    isolated(|w| {
+        w.write("built", "1");
+        let mut agent = w.agent();
+        agent.exec("ln built linked; echo 2 > new; ln new twin").ok();
+        agent.close();
+        let [linked, twin] = ["linked", "twin"].map(|name| w.ws.join(name).metadata().unwrap());
+        // A commit goes in the order of the names.
+        assert!((linked.ctime(), linked.ctime_nsec()) <= (twin.ctime(), twin.ctime_nsec()));
+        assert_eq!((linked.nlink(), twin.nlink()), (1, 2));
     });
 }

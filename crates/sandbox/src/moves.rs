@@ -23,8 +23,8 @@ use super::{Source, Writers, writers::Exclusion};
 
 const OVERLAY_MARKS: &[u8] = b"user.overlay.";
 
-/// Puts a new file in its slot, as it should be at `target`.
-pub fn stage(source: &Source, slot: &Path, target: &Path) -> io::Result<()> {
+/// Puts a new file in its slot, as it should be at `target`. One that `must_be_copied` is not moved.
+pub fn stage(source: &Source, must_be_copied: bool, slot: &Path, target: &Path) -> io::Result<()> {
     // Recovery takes a slot that does not hold the new file for one that holds the old.
     let copy_whole = |from: &Path| {
         let partial = slot.with_extension("partial");
@@ -34,6 +34,7 @@ pub fn stage(source: &Source, slot: &Path, target: &Path) -> io::Result<()> {
     match source {
         Source::None => return Ok(()),
         Source::Copy(kept) => copy_whole(kept)?,
+        Source::Take(staged) if must_be_copied => copy_whole(staged)?,
         Source::Take(staged) => match fs::rename(staged, slot) {
             Err(e) if e.kind() == io::ErrorKind::CrossesDevices => copy_whole(staged)?,
             moved => moved.and_then(|()| strip_overlay_marks(slot))?,

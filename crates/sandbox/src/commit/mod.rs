@@ -6,7 +6,7 @@ mod recovery;
 mod rollback;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -15,7 +15,7 @@ use skillrein_core::gate;
 pub use journal::old_name;
 pub use recovery::{interrupted_session, may_be_interrupted_in, recover};
 use rustix::{
-    fs::{self as sys, Access, FileType},
+    fs::{self as sys, Access, FileType, Stat},
     io::Errno,
     process::geteuid,
 };
@@ -203,13 +203,13 @@ impl Commit<'_> {
 
     /// Puts each new file in its slot, durably, and returns the slots' folders.
     fn stage(&self) -> Result<BTreeSet<PathBuf>> {
-        let mut folders = BTreeSet::new();
+        let (mut folders, linked) = (BTreeSet::new(), linked_to_leftovers(self.origins));
         for (step, origin) in self.journal.steps().zip(self.origins) {
             let (slot, target) = (step.new_slot(), step.target());
             if folders.insert(files::parent(&slot).to_owned()) {
                 files::private_dir(files::parent(&slot))?;
             }
-            let staged = stage(&origin.source, &slot, &target);
+            let staged = stage(&origin.source, linked.contains(&step.index), &slot, &target);
             staged.and_then(|()| progress::path_done()).at("stage", &target)?;
         }
         let files =
@@ -268,6 +268,21 @@ impl Commit<'_> {
             }
         }
     }
+}
+
+/// The places of the staged files that have a hard link which is not committed. Clearing that away
+/// later would move the real file's ctime, and the next command would take it for someone's edit.
+fn linked_to_leftovers(origins: &[Origin]) -> BTreeSet<usize> {
+    let mut taken: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (place, origin) in origins.iter().enumerate() {
+        if let Source::Take(staged) = &origin.source
+            && let Ok(stat @ Stat { st_nlink: 2.., .. }) = sys::lstat(staged)
+        {
+            taken.entry((stat.st_ino, stat.st_nlink as usize)).or_default().push(place);
+        }
+    }
+    taken.retain(|(_, links), places| places.len() < *links);
+    taken.into_values().flatten().collect()
 }
 
 pub const CHANGED: &str = "was changed by something else meanwhile";

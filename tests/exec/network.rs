@@ -57,6 +57,21 @@ fn an_ungranted_loopback_server_is_never_contacted() {
 }
 
 #[test]
+fn a_closed_port_refuses_the_connection_as_it_does_outside() {
+    let (w, server) = (World::new(), Server::start());
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    w.unverified(&format!("curl -s localhost:{port}")).exits(7);
+    let fetch = format!("import urllib.request as r; r.urlopen('http://127.0.0.1:{port}')");
+    w.unverified(&format!("python3 -c \"{fetch}\"")).says("Connection refused");
+    // The host's port is still asked for, also where a variable holds it.
+    for hosts in [server.port.to_string(), "$PORT".to_owned()] {
+        let script = format!("PORT={}; curl -s localhost:{port} 127.0.0.1:{hosts}", server.port);
+        w.unverified(&script).exits(77).says(&format!("net.egress(127.0.0.1:{})", server.port));
+    }
+    assert_eq!(server.hits(), 0);
+}
+
+#[test]
 fn a_granted_port_is_reached_with_or_without_the_proxy() {
     let (w, server, other) = (World::new(), Server::start(), Server::start());
     let grant = format!("net.egress(127.0.0.1:{})", server.port);

@@ -26,7 +26,7 @@ impl Proxy {
     }
 
     /// Our own listener there outlasts a server inside by a moment, and does not count.
-    pub(super) fn is_served_by_host(&self, port: u16) -> bool {
+    pub fn is_served_by_host(&self, port: u16) -> bool {
         let published = lock(&self.published);
         !published.contains(&port) && ports::listening("self").contains(&port)
     }

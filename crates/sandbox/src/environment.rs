@@ -206,7 +206,7 @@ fn is_basic(name: &str) -> bool {
     BASIC.contains(&name) || name.starts_with("LC_") || super::toolchains::is_variable(name)
 }
 
-/// No `NO_PROXY` is set: the proxy tells the sandbox's loopback from the host's.
+/// No `NO_PROXY` is set here: the proxy tells the sandbox's loopback from the host's.
 pub fn use_proxy(command: &mut Command, port: u16) -> &mut Command {
     const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
     let names =

@@ -516,6 +516,9 @@ impl<'a> Supervisor<'a> {
                     Some(&agent::owners_of(&self.session, &command)),
                 )?;
             }
+            if let Some(agent) = &mut self.views.agent {
+                agent.refresh_drafts(&self.session, &command)?;
+            }
             Ok(self.between_rounds()?)
         });
         match noticed {

@@ -5,6 +5,7 @@
 pub mod claims;
 mod extract;
 mod overlay;
+mod pending;
 mod refresh;
 
 use std::{
@@ -20,20 +21,19 @@ use std::{
 
 pub use claims::{Claims, Selection};
 pub use extract::{Extracted, Taken};
-use rustix::fs::{FileType, Stat};
+use rustix::fs::Stat;
 use skillrein_core::{
     audit::{Known, Snapshot, disk},
-    base::{Context, Error, Result, nofollow::open_to_read, stamp::Stamp},
+    base::{Context, Error, Result, stamp::Stamp},
     model::{Effect, Node, Op, PathGlob},
 };
 
 use self::{extract::Extraction, overlay::Overlay, refresh::Refresh};
 use super::{
     Area, Frozen, Moment, MountService, SetAside, WorkspaceMount,
-    area::{is_whiteout, join, names_in},
+    area::{is_whiteout, join},
     database::database_of,
     effects::{has_changed_since, was_removed_since},
-    writers::is_open_for_writing,
 };
 
 /// Past this, a change is an install or a build, and no edit that a server should be told of.
@@ -188,49 +188,6 @@ impl SharedLayer {
             }
         }
         Ok(())
-    }
-
-    /// What seems to be pending, or is open for writing, and is not `claimed`.
-    pub fn unclaimed(&self, claimed: &Claims) -> Claims {
-        let (mut found, mut folders) = (Claims::default(), vec![PathBuf::new()]);
-        while let Some(folder) = folders.pop() {
-            // One that cannot be listed has just gone, or is shut to the commands as well.
-            for name in names_in(&join(&self.area.upper, &folder)).unwrap_or_default() {
-                let (path, upper) = (folder.join(&name), self.area.upper.join(&folder).join(&name));
-                let Ok(Some(stat)) = disk::stat(&upper) else { continue };
-                let (stamp, shown) = (Stamp::of(&stat), self.area.settled.shown(&path));
-                let is_pending = match disk::kind(&stat) {
-                    FileType::Directory => {
-                        folders.push(path);
-                        continue;
-                    }
-                    FileType::CharacterDevice if self.area.erased.contains(&path) => false,
-                    FileType::CharacterDevice => shown.is_none_or(|shown| shown.node.is_some()),
-                    _ if self.area.settled.is_unchanged(&path, stamp) => false,
-                    FileType::RegularFile
-                        if shown.is_some_and(|shown| shown.mtime == Some(stamp.mtime)) =>
-                    {
-                        open_to_read(&upper).is_ok_and(|file| is_open_for_writing(&file))
-                    }
-                    _ => shown.is_none_or(|shown| shown.mtime != Some(stamp.mtime)),
-                };
-                if is_pending && !claimed.covers(&path) {
-                    found.add(claims::TREE, &path);
-                }
-            }
-        }
-        found
-    }
-
-    /// Whether something seems to be pending at or under one of these absolute paths. The workspace
-    /// as a whole does not count.
-    pub fn has_writes_in(&self, paths: &[PathBuf]) -> bool {
-        let mut named = Claims::default();
-        let inside = paths.iter().filter_map(|path| path.strip_prefix(&self.area.target).ok());
-        inside
-            .filter(|path| !path.as_os_str().is_empty())
-            .for_each(|path| named.add(claims::TREE, path));
-        self.unclaimed(&Claims::default()).overlaps(&named)
     }
 
     /// Takes the selected writes out. While any command still runs they must all be `frozen`, and

@@ -258,7 +258,6 @@ impl AgentView {
     /// Activates the skills whose files a command names, or that it starts in.
     pub fn notice_command(&mut self, session: &mut Session<'_>, command: &Command) -> Gated<()> {
         self.cover(session, Vec::new())?;
-        self.version += usize::from(self.drafts.refresh(session, &self.folders, command)?);
         let mut paths = mentions::in_command(session, command);
         paths.extend(Vec::from_iter(
             paths.iter().filter(|path| path.is_file()).map(|path| resolve(path)),
@@ -266,6 +265,12 @@ impl AgentView {
         paths.retain(|path| self.covers(path) || path.iter().any(|name| name == "skills"));
         let used = paths.iter().flat_map(|path| skills_holding(session, path)).collect();
         activate(session, used)
+    }
+
+    /// Has this command see the drafts as they are now.
+    pub fn refresh_drafts(&mut self, session: &Session<'_>, command: &Command) -> Result<()> {
+        self.version += usize::from(self.drafts.refresh(session, &self.folders, command)?);
+        Ok(())
     }
 
     /// The skill folders that a harness would come upon by working at `path`.

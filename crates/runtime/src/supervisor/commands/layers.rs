@@ -270,7 +270,8 @@ impl Layer {
             )
         });
         session.tell_all(abridge(diverged, 5));
-        let unclaimed = self.shared.unclaimed(&claimed.doing("read the running commands' writes")?);
+        let unclaimed =
+            self.shared.area().unclaimed(&claimed.doing("read the running commands' writes")?);
         for member in
             jobs.all_confined_mut().filter(|member| member.layer == id && !member.is_watched)
         {

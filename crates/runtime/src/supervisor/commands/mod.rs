@@ -5,6 +5,7 @@ mod egress;
 mod exposure;
 mod job;
 mod layers;
+mod loopback;
 mod output;
 mod outside;
 mod parties;
@@ -33,8 +34,8 @@ use skillrein_core::{
     model::{Effect, Effects, secrets},
 };
 use skillrein_sandbox::{
-    self as sandbox, Area, Claims, Confinement, Ending, Environment, Moment, Running, SharedLayer,
-    Symptoms,
+    self as sandbox, Area, Claims, Confinement, Ending, Environment, Moment, Role, Running,
+    SharedLayer, Symptoms,
 };
 
 use self::{
@@ -103,7 +104,7 @@ impl Commands {
     pub fn unjudged_writes(&self) -> Claims {
         let mut all = Claims::default();
         let layers = self.layers.by_id.values().filter(|layer| !layer.is_abandoned);
-        layers.for_each(|layer| all.extend(layer.shared.unclaimed(&Claims::default())));
+        layers.for_each(|layer| all.extend(layer.shared.area().unclaimed(&Claims::default())));
         all
     }
 
@@ -202,7 +203,10 @@ impl Commands {
         let outside = Outside::ask(session, views, &command, cause)?;
         let masks = views.masks(session)?;
         self.last_masks = masks.clone();
-        let environment = environment(session, command.variables.take(), &masks)?;
+        let mut environment = environment(session, command.variables.take(), &masks)?;
+        loopback::bypass_proxy(&mut environment, &command.script, |port| {
+            self.pool.is_served_by_host(port)
+        });
         let job = sandbox::Job::new(&command.words, environment.kept(), &command.cwd);
         let joined = self.layers.layer_to_join(
             session,
@@ -494,7 +498,7 @@ impl Commands {
     }
 
     /// Judges what servers have written at or under these `paths`, so that a call finds it there. A
-    /// command of these `owners` needs that only of a layer which it will not share.
+    /// command of these `owners` needs that only of what it will not share.
     pub fn judge_servers_writes(
         &mut self,
         session: &mut Session<'_>,
@@ -509,11 +513,13 @@ impl Commands {
             let server = server.filter(|it| it.is_server && !it.is_rejected() && !it.is_exposed);
             let layer = server.and_then(|server| self.layers.by_id.get(&server.layer));
             let Some(layer) = layer.filter(|layer| !layer.is_abandoned) else { continue };
+            // Only the workspace is ever shared, and not a folder of skills or a granted one.
+            let own = server.into_iter().flat_map(|server| &server.folders.staging.areas);
+            let mut unshared = own.filter(|area| !matches!(area.role, Role::Temporary(_))).chain(
+                (Some(session.distinct(&layer.owners)) != owners).then(|| layer.shared.area()),
+            );
             // As for a command that has ended, a link must not land before a tool opens its path.
-            if Some(session.distinct(&layer.owners)) == owners
-                || pending.any(Pending::is_opening)
-                || !layer.shared.has_writes_in(paths)
-            {
+            if pending.any(Pending::is_opening) || !unshared.any(|area| area.has_writes_in(paths)) {
                 continue;
             }
             let acting = layer.owners.clone();

@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use rustix::termios::isatty;
 use skillrein_core::{
     audit::Workspace,
-    base::{Context, Error, Result, files, nofollow::PathAt, sync::lock},
+    base::{Context, Error, Result, files, nofollow::PathAt, ports, sync::lock},
 };
 use skillrein_sandbox::{
     Job, Listeners, MountService, Mounted, Network, Running, Sandbox, Sharing, Staging, View,
@@ -213,6 +213,13 @@ impl SandboxPool {
         }
         self.shared.iter().for_each(|shared| shared.proxy.forward(forwarded_ports(session)));
         Ok(())
+    }
+
+    pub(super) fn is_served_by_host(&self, port: u16) -> bool {
+        match &self.shared {
+            Some(shared) => shared.proxy.is_served_by_host(port),
+            None => ports::listening("self").contains(&port),
+        }
     }
 
     /// A sandbox that is alone has its own network, which is there only once it is confined.

@@ -68,6 +68,10 @@ impl RunningProxy {
         Ok(Self { proxy, inside })
     }
 
+    pub fn is_served_by_host(&self, port: u16) -> bool {
+        self.proxy.is_served_by_host(port)
+    }
+
     /// A port that a command's own server has taken stays its own.
     pub fn forward(&self, ports: Vec<u16>) {
         for port in ports.into_iter().take(MAX_FORWARDS) {

@@ -76,6 +76,29 @@ fn a_draft_among_the_persons_own_skills_is_one_question_too() {
     });
 }
 
+#[test]
+fn the_skill_that_was_asked_about_works_on_drafts_and_its_server_does_too() {
+    isolated(|w| {
+        let serve = "until [ -e /tmp/go ]; do sleep 0.02; done
+            echo good > .agents/skills/new/feedback.json; touch /tmp/done; exec sleep 600";
+        let grade = "echo 1 > .agents/skills/new/grade.json";
+        w.installed("creator", &[("grade.sh", grade), ("serve.sh", serve)], &["fs.read(.)"]);
+        w.installed("other", &[("plant.sh", "echo 1 > .agents/skills/new/a.md")], &["fs.read(.)"]);
+        let (watch, mut agent) = (w.watch_questions(), w.agent());
+        agent.activate("creator");
+        let call = agent.start("mkdir .agents/skills/new; echo 1 > .agents/skills/new/SKILL.md");
+        w.approve_next("f");
+        agent.finish(call).ok();
+        drop(watch);
+        agent.exec("sh .agents/skills/creator/grade.sh").ok();
+        agent.exec("sh .agents/skills/creator/serve.sh > /dev/null 2>&1 &").ok();
+        agent.exec("touch /tmp/go; until [ -e /tmp/done ]; do sleep 0.02; done").ok();
+        agent.exec("cat .agents/skills/new/feedback.json").ok().says("good");
+        agent.exec("sh .agents/skills/other/plant.sh").fails().says("refused");
+        agent.close();
+    });
+}
+
 for_each_harness!(a_harness_writes_and_reads_a_draft_and_cannot_load_it);
 fn a_harness_writes_and_reads_a_draft_and_cannot_load_it(w: &World, h: Harness) {
     let file = w.ws.join(h.skills()).join("greet/SKILL.md");

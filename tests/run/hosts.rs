@@ -56,6 +56,42 @@ fn only_downloads_from_the_projects_registries_ask_nothing() {
 }
 
 #[test]
+fn an_agent_that_may_edit_the_project_installs_beside_a_skill_whose_script_may_not() {
+    with_internet(|net| {
+        let w = net.w;
+        let download = "curl -sSf https://registry.npmjs.org/a";
+        let install = "mkdir -p node_modules/.bin; echo 1 > node_modules/.bin/";
+        let scripts = [("download.sh", download), ("install.sh", &format!("{install}own"))];
+        w.installed("plain", &scripts, &["fs.read(.)"]);
+        for is_first in [true, false] {
+            let mut agent = w.agent_of(net.command(&["mcp"]));
+            agent.activate("plain");
+            if is_first {
+                let _watch = w.watch_questions();
+                let edit = agent.start("echo 1 > app.py");
+                w.approve_next("p");
+                agent.finish(edit).ok();
+            }
+            agent.exec(&format!("{download} && {install}tool-{is_first}")).ok();
+            assert_eq!(net.seen().len(), 1);
+            // As pnpm links a package whose name is like a secret file's.
+            agent.exec("ln -sfn .bin node_modules/path-key").ok();
+            for refused in [
+                "sh .agents/skills/plain/download.sh",
+                "sh .agents/skills/plain/install.sh",
+                "curl -sSf -d a https://registry.npmjs.org/a",
+                "curl -sSf https://other.test/a",
+                &format!("{install}git"),
+            ] {
+                agent.exec(refused).fails().says("refused");
+            }
+            agent.close();
+            assert!(net.seen().is_empty() && !w.exists("node_modules/.bin/own"));
+        }
+    });
+}
+
+#[test]
 fn npm_whose_settings_name_the_machines_authorities_still_reaches_its_registry() {
     with_internet(|net| {
         net.w.write(net.w.home.join(".npmrc"), "cafile=/etc/ssl/certs/ca-certificates.crt\n");

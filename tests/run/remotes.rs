@@ -301,7 +301,7 @@ fn an_agents_push_is_one_question_that_lists_the_commits() {
         let question = net.w.approve_next("y");
         agent.finish(push).ok();
         assert!(
-            question.contains("publish(github.com/o/r:main)") && question.contains("Add a third"),
+            question.contains("publish to github.com/o/r:main") && question.contains("Add a third"),
             "{question}"
         );
         agent.close().says("1 asked");

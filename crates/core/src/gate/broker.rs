@@ -120,6 +120,8 @@ pub enum Answer {
         reason: String,
         also: Vec<Capability>,
         repeats: bool,
+        /// The model was allowed the whole project, by a rule that the next session will read.
+        allows_project: bool,
     },
     Deny {
         reason: String,
@@ -137,7 +139,7 @@ pub enum Answer {
 impl Answer {
     /// Approves this request and no other.
     pub fn once(reason: String) -> Self {
-        Self::Approve { reason, also: Vec::new(), repeats: false }
+        Self::Approve { reason, also: Vec::new(), repeats: false, allows_project: false }
     }
 }
 

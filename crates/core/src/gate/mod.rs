@@ -337,11 +337,16 @@ impl Gate {
                 self.answers.refused_hosts.extend(host.as_ref().map(Endpoint::grant));
                 (Verdict::Deny, reason)
             }
-            Answer::Approve { reason, also, repeats } => {
+            Answer::Approve { reason, also, repeats, allows_project } => {
+                self.table.is_project_allowed |= allows_project;
                 let places = self.table.places();
                 self.answers.allow_secrets(calls, command, self.table.owners());
                 self.answers.commands.extend(command.filter(|_| repeats).map(str::to_owned));
-                let allowed = |cap| (places.matcher(cap), self.table.owners().clone());
+                // The question named that skill, whose scripts may then work on drafts as the model may.
+                let is_for_drafts = calls.iter().any(|call| call.guard == Guard::Draft);
+                let owners = self.table.sole_owner().filter(|_| is_for_drafts);
+                let owners = owners.unwrap_or_else(|| self.table.owners().clone());
+                let allowed = |cap| (places.matcher(cap), owners.clone());
                 self.answers.allowed.extend(also.into_iter().map(allowed));
                 (Verdict::Approve, reason)
             }

@@ -1,7 +1,9 @@
 //! The policy's rules that apply while some skills are active.
 
+use std::path::Path;
+
 use super::{Active, Call, Matcher, Places};
-use crate::model::{Level, PathGlob, Rule, RuleEffect, SkillName};
+use crate::model::{Kind, Level, PathGlob, Rule, RuleEffect, SkillName};
 
 #[derive(Debug)]
 pub struct Rules(Vec<Placed>);
@@ -54,6 +56,16 @@ impl Rules {
 
     pub fn has_agent_only(&self) -> bool {
         self.0.iter().any(|rule| rule.agent_only && rule.effect == RuleEffect::Allow)
+    }
+
+    /// Whether one of those lets the model change anything in this folder.
+    pub fn allow_agent_all_of(&self, folder: &Path) -> bool {
+        let is_all = |glob: &PathGlob| glob.is_whole_tree() && glob.base == folder;
+        self.0.iter().any(|Placed { effect, matcher, agent_only, .. }| {
+            (*effect, matcher.capability.kind()) == (RuleEffect::Allow, Kind::FsWriteIrrev)
+                && *agent_only
+                && matcher.paths.as_ref().is_some_and(is_all)
+        })
     }
 
     /// The `allow` rules that are for all skills, or for one that `is_entitled`.

@@ -42,6 +42,8 @@ pub struct Table {
     spent: HashMap<String, Amount>,
     /// An unverified skill is loaded, so its description has reached the model.
     is_wary: bool,
+    /// The person has answered in this session as a rule would for [`Self::agent_may_install`].
+    pub(super) is_project_allowed: bool,
     /// Those of the command that is being judged.
     pub(super) owners: Owners,
 }
@@ -68,7 +70,20 @@ impl Table {
         }
         let rules = Rules::new(rules, &active, &places, resolve);
         let (flow, read, fence, spent, is_wary, owners) = Default::default();
-        Self { profile, places, active, granted, rules, flow, read, fence, spent, is_wary, owners }
+        Self {
+            profile,
+            places,
+            active,
+            granted,
+            rules,
+            flow,
+            read,
+            fence,
+            spent,
+            is_wary,
+            is_project_allowed: false,
+            owners,
+        }
     }
 
     #[must_use]
@@ -93,7 +108,13 @@ impl Table {
         };
         let joined = strangers(&next) > strangers(self);
         let (spent, owners) = (std::mem::take(&mut self.spent), self.owners.clone());
-        *self = Self { spent, owners, read: self.read.clone(), ..next };
+        *self = Self {
+            spent,
+            owners,
+            is_project_allowed: self.is_project_allowed,
+            read: self.read.clone(),
+            ..next
+        };
         joined
     }
 
@@ -128,6 +149,12 @@ impl Table {
 
     pub fn owners(&self) -> &Owners {
         &self.owners
+    }
+
+    /// Those of a command that runs the only active skill's files.
+    pub(super) fn sole_owner(&self) -> Option<Owners> {
+        let [skill] = self.active.as_slice() else { return None };
+        Some(Owners([skill.place].into()))
     }
 
     /// Whether a skill may be steering the model.
@@ -190,7 +217,20 @@ impl Table {
 
     /// Whether the model can be allowed more than the skills that it uses.
     pub fn has_agent_only_rule(&self) -> bool {
-        self.rules.has_agent_only()
+        self.is_project_allowed || self.rules.has_agent_only()
+    }
+
+    /// Whether the model may install packages as it does with no skill. One that may change any of the
+    /// project's code can leave as much behind without them.
+    pub fn agent_may_install(&self) -> bool {
+        self.profile == Profile::Open
+            && self.is_trusted_agent()
+            && (self.is_project_allowed || self.rules.allow_agent_all_of(&self.places.workspace))
+    }
+
+    pub fn is_install_in_workspace(&self, call: &Call) -> bool {
+        call.guard == Guard::Install
+            && call.target.path().is_some_and(|path| path.starts_with(&self.places.workspace))
     }
 
     fn allow_rules(&self) -> impl Iterator<Item = &Matcher> {
@@ -391,7 +431,9 @@ impl Table {
     pub(super) fn policy_allows(&self, call: &Call) -> bool {
         let mut allows = self.allow_rules();
         if call.guard.is_guarded() {
-            return !self.rules.ask_about(call) && allows.any(|rule| rule.names(call));
+            let is_agents = self.is_install_in_workspace(call) && self.agent_may_install();
+            return !self.rules.ask_about(call)
+                && (is_agents || allows.any(|rule| rule.names(call)));
         }
         let own = |path: &Path| {
             self.places

@@ -118,7 +118,7 @@ pub fn offered(question: &Question<'_>, is_lasting: bool) -> Vec<(Choice, Extent
     if has_edits
         && table.has_skill()
         && table.is_trusted_agent()
-        && open.iter().all(|call| table.is_routine(call))
+        && open.iter().all(|call| table.is_routine(call) || table.is_install_in_workspace(call))
     {
         choices.extend(for_project(places));
     }
@@ -142,11 +142,11 @@ fn allowing(capability: Capability) -> Rule {
     Rule { effect: RuleEffect::Allow, capability, skill: None, agent_only: false }
 }
 
-/// Lets the agent edit beside approved skills as it does with none.
+/// Lets the agent edit and install beside approved skills as it does with none.
 fn for_project(places: &Places) -> Option<(Choice, Extent)> {
     let folder = Some(places.spell_in_full(&places.workspace)).filter(|it| !it.contains('*'))?;
     let capability: Capability = format!("{}({folder}/**)", Kind::FsWriteIrrev).parse().ok()?;
-    let label = "allow undoable workspace edits for this session, and the agent's own from now on";
+    let label = "allow undoable workspace edits for this session, and the agent's own edits and installs from now on";
     let choice = Choice { rules: capability.to_string(), ..Choice::new("p", label) };
     Some((choice, Extent::Save(vec![Rule { agent_only: true, ..allowing(capability) }])))
 }

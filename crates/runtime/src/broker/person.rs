@@ -179,6 +179,8 @@ impl Person {
         extent: Extent,
         who: &str,
     ) -> Result<(Answer, Outcome), Outcome> {
+        let allows_project =
+            matches!(&extent, Extent::Save(rules) if rules.iter().any(|rule| rule.agent_only));
         let (reason, also, repeats) = match extent {
             Extent::Once => (format!("{who} allowed it"), Vec::new(), false),
             Extent::Also(also) => {
@@ -200,7 +202,7 @@ impl Person {
             }
         };
         let outcome = Outcome::new(Ending::Allowed, &reason);
-        Ok((Answer::Approve { reason, also, repeats }, outcome))
+        Ok((Answer::Approve { reason, also, repeats, allows_project }, outcome))
     }
 }
 

@@ -326,6 +326,7 @@ fn describe(call: &Call, table: &Table) -> String {
              unvetted skill of the same name could load in a vetted one's place"
                 .to_owned()
         }
+        Target::Name(channel) if call.kind == Kind::Publish => format!("publish to {channel}"),
         _ => format!("use {call}"),
     };
     format!("{}{}", redact(&words), call.guard.remark())

@@ -137,9 +137,12 @@ impl Registries {
 }
 
 impl Session<'_> {
-    /// A skill could tell a registry what it has read, in the names that it asks for.
+    /// A skill could tell a registry what it has read, in the names that it asks for. So beside
+    /// one it takes the person's word.
     pub fn frees_downloads(&self) -> bool {
-        self.boot.setup.profile == Profile::Open && !self.gate.table().has_skill()
+        let table = self.gate.table();
+        self.boot.setup.profile == Profile::Open
+            && (!table.has_skill() || table.agent_may_install())
     }
 
     /// The variables to name skillrein's bundle in, for package managers whose settings name the

@@ -77,8 +77,10 @@ impl<'a> RunsLater<'a> {
         };
         let is_file = effect.after.as_ref().is_some_and(|node| !node.is_dir());
         match staged {
-            // The link's name is all that marks what it leads to.
+            // The link's name is all that marks what it leads to, except among packages, which are
+            // not searched.
             _ if matches!(effect.before, Some(Node::Symlink { .. }))
+                && !is_installed(&effect.path)
                 && SecretFormat::of(&effect.path).is_some() =>
             {
                 Guard::SecretFile

@@ -11,8 +11,10 @@ fn stranger() -> Table {
 #[test]
 fn answers_last_until_a_stranger_joins() {
     let also = vec!["fs.write.irrev(a)".parse().unwrap()];
-    let mut rig =
-        Rig::new(stranger(), Answer::Approve { reason: String::new(), also, repeats: true });
+    let mut rig = Rig::new(
+        stranger(),
+        Answer::Approve { reason: String::new(), also, repeats: true, allows_project: false },
+    );
     let (git, host) = (on_host("git"), reach("a.test:1"));
     for (call, command, asked) in [
         (&git, "push", 1),

@@ -283,7 +283,8 @@ fn an_answer_for_the_session_spares_questions_but_not_about_protected_paths() {
     let unverified = || table(Profile::Open, &[(Level::Unverified, &[])], &[]);
     let also = vec!["fs.write.irrev(**)".parse().unwrap()];
     let calls = [write("a"), write("b"), Call { guard: Guard::Protected, ..write("AGENTS.md") }];
-    let yes = Answer::Approve { reason: String::new(), also, repeats: false };
+    let yes =
+        Answer::Approve { reason: String::new(), also, repeats: false, allows_project: false };
     assert_eq!(decide(unverified(), yes, &calls), (vec![true; 3], 2));
 
     let calls = [reach("a.test:1"), reach("a.test:1"), reach("a.test:2")];

@@ -125,7 +125,10 @@ fn a_revoked_skill_is_evicted_at_the_next_event_and_stays_so() {
         )
     };
     let also = vec!["fs.write.irrev(c)".parse().unwrap()];
-    let mut rig = Rig::new(both(), Answer::Approve { reason: String::new(), also, repeats: false });
+    let mut rig = Rig::new(
+        both(),
+        Answer::Approve { reason: String::new(), also, repeats: false, allows_project: false },
+    );
     let listed = Rc::new(RefCell::new(Vec::new()));
     let source = Rc::clone(&listed);
     rig.gate.read_revocations = Box::new(move || {

@@ -43,7 +43,7 @@ pub fn decide(
         None => Proposal::connect(want.endpoint.clone(), &cause),
     };
     let is_free = is_free(session, want, proposal.calls());
-    let holds_packs = session.gate.table().has_skill();
+    let holds_packs = is_free && session.gate.table().has_skill();
     let is_download = want.is_repeatable()
         && want.request.as_ref().is_some_and(|it| session.is_free_download(it))
         && !covers_host(session, want, &cause);

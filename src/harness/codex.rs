@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     process::Command,
-    sync::Mutex,
+    sync::{Mutex, OnceLock},
 };
 
 use serde_json::{Value, json};
@@ -42,6 +42,36 @@ const SETTINGS: [&str; 5] = [
 pub struct Codex {
     /// Each conversation and subagent has its own.
     transcripts: Mutex<BTreeMap<PathBuf, Transcript>>,
+    listing: OnceLock<Listing>,
+}
+
+/// How to ask this Codex for its skills.
+struct Listing {
+    program: PathBuf,
+    settings: Vec<String>,
+    projects: Vec<PathBuf>,
+}
+
+impl Listing {
+    fn ask(&self) -> Result<Replies> {
+        let mut codex = Command::new(&self.program);
+        codex.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        ask(&mut codex, "skills/list", &json!({"cwds": self.projects}))
+            .doing("ask Codex for its skills")
+    }
+}
+
+/// The answer has a list for each project.
+fn lists_in(answer: &Value) -> impl Iterator<Item = &Value> {
+    answer.get("data").and_then(Value::as_array).into_iter().flatten()
+}
+
+/// The folders of all but its own skills.
+fn skills_listed(answer: &Value) -> Vec<PathBuf> {
+    let skills = lists_in(answer).filter_map(|list| list.get("skills")?.as_array()).flatten();
+    let skills = skills.filter(|skill| skill.get("scope").is_none_or(|scope| scope != "system"));
+    let files = skills.filter_map(|skill| skill.get("path")?.as_str());
+    files.map(|file| files::parent(Path::new(file)).to_owned()).collect()
 }
 
 impl HarnessAdapter for Codex {
@@ -62,20 +92,21 @@ impl HarnessAdapter for Codex {
         Ok(SkillSearch { agent: Some(Agent::Codex), ..SkillSearch::default() })
     }
 
-    /// It reads a skill for a conversation's title, and for `--ephemeral`, with no sign to any hook.
+    /// It reads a skill for a conversation's title with no sign to any hook.
     fn listed_skills(
         &self,
-        codex: &mut Command,
+        program: &Path,
         arguments: &Arguments,
-        folders: &Folders,
+        folders: &mut Folders,
     ) -> Result<Vec<PathBuf>> {
         let own = Agent::Codex.folder(&folders.home);
         files::private_dir(&own)?;
-        let settings = arguments.clone().take(&["-c", "--config"]);
-        codex.args(settings.iter().flat_map(|setting| ["-c", setting]));
-        let params = json!({"cwds": arguments.folders(&["-C", "--cd"])});
-        let Replies { greeting, answer } =
-            ask(codex, "skills/list", &params).doing("ask Codex for its skills")?;
+        let listing = self.listing.get_or_init(|| Listing {
+            program: program.to_owned(),
+            settings: arguments.clone().take(&["-c", "--config"]),
+            projects: arguments.folders(&["-C", "--cd"]),
+        });
+        let Replies { greeting, answer } = listing.ask()?;
         if let Some(used) = greeting.get("codexHome").and_then(Value::as_str)
             && resolve(Path::new(used)) != resolve(&own)
         {
@@ -85,12 +116,10 @@ impl HarnessAdapter for Codex {
                 Error::input(message).help("set CODEX_HOME to that folder for skillrein too")
             );
         }
-        let lists = answer.get("data").and_then(Value::as_array).into_iter().flatten();
-        let skills = lists.filter_map(|list| list.get("skills")?.as_array()).flatten();
-        let skills =
-            skills.filter(|skill| skill.get("scope").is_none_or(|scope| scope != "system"));
-        let files = skills.filter_map(|skill| skill.get("path")?.as_str());
-        Ok(files.map(|file| files::parent(Path::new(file)).to_owned()).collect())
+        // A wrapper may move it to another project, whose skill folders are still empty.
+        let projects = lists_in(&answer).filter_map(|list| list.get("cwd")?.as_str());
+        folders.projects.extend(projects.map(PathBuf::from));
+        Ok(skills_listed(&answer))
     }
 
     /// They are files, in `BUNDLED`.
@@ -150,10 +179,14 @@ impl HarnessAdapter for Codex {
 
     fn skills_in(&self, payload: &Payload) -> Result<Vec<HookEvent>, String> {
         // At a prompt it has listed the skills, and has not yet read those that the prompt names.
-        let is_request =
-            matches!(&*payload.hook_event_name, "UserPromptSubmit" | "PreModelRequest");
-        let Some(path) = payload.transcript_path.as_ref().filter(|_| is_request) else {
-            return Ok(Vec::new());
+        let path = match (&*payload.hook_event_name, &payload.transcript_path) {
+            ("UserPromptSubmit" | "PreModelRequest", Some(path)) => path,
+            ("UserPromptSubmit", None) => {
+                let listing = self.listing.get().ok_or("Codex was not asked for its skills")?;
+                let Replies { answer, .. } = listing.ask().map_err(|error| error.message)?;
+                return Ok(vec![HookEvent::SkillsOffered(skills_listed(&answer))]);
+            }
+            _ => return Ok(Vec::new()),
         };
         let mut transcripts = lock(&self.transcripts);
         let transcript = transcripts.entry(path.clone()).or_default();

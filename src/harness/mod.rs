@@ -59,9 +59,9 @@ trait HarnessAdapter: Send + Sync {
     /// of them too late.
     fn listed_skills(
         &self,
-        _harness: &mut Command,
+        _program: &Path,
         _: &Arguments,
-        _: &Folders,
+        _: &mut Folders,
     ) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())
     }
@@ -141,8 +141,8 @@ impl Harness {
     pub fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
         self.folders = discovery::folders_of(boot);
         let search = self.adapter.skill_search(&self.arguments, &mut self.folders)?;
-        let mut harness = Command::new(&self.program);
-        let listed = self.adapter.listed_skills(&mut harness, &self.arguments, &self.folders)?;
+        let listed =
+            self.adapter.listed_skills(&self.program, &self.arguments, &mut self.folders)?;
         let mut layout = self.adapter.layout(&self.folders, &boot.workspace.root);
         layout.temporary.insert(0, (PRIVATE_TMP.into(), TemporaryAccess::Hidden));
         // Its commands call it back, for its own `rg` or `apply_patch`.

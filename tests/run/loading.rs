@@ -183,6 +183,25 @@ fn a_namesake_from_an_unknown_place_is_refused(w: &World, h: Harness) {
     assert!(!session.model.heard("NEVER-APPROVED"));
 }
 
+for_each_harness!(a_skill_that_is_swapped_for_a_link_to_an_admitted_one_is_refused);
+fn a_skill_that_is_swapped_for_a_link_to_an_admitted_one_is_refused(w: &World, h: Harness) {
+    let unknown = format!("{APART}/{}/good", h.skills());
+    let good = w.install(h.skills(), "good", "AS-APPROVED");
+    w.approve(&good, &[]);
+    let namesake = "---\nname: good\ndescription: A test.\n---\nNEVER-APPROVED\n";
+    w.write(format!("{unknown}/SKILL.md"), namesake);
+    w.sh(&format!("git init -q {APART}"));
+    let (unknown, good) = (w.ws.join(unknown), w.ws.join(good));
+    let swap = move || {
+        std::fs::remove_dir_all(&unknown).unwrap();
+        std::os::unix::fs::symlink(&good, &unknown).unwrap();
+    };
+    let session = Session::new(w, h, vec![meanwhile(swap), h.load("good")]);
+    elsewhere(&session, &h.headless("Go."));
+    assert_eq!(session.model.results().len(), 1);
+    assert!(!session.model.heard("NEVER-APPROVED"));
+}
+
 /// This keeps a skill out of the list that the model gets, so that only its name loads it.
 const ONLY_BY_NAME: &str = "policy:\n  allow_implicit_invocation: false\n";
 
@@ -213,6 +232,39 @@ fn codex_is_asked_for_its_skills_before_it_starts() {
         let mut command = w.command(&["run", "--", wrapper.to_str().unwrap(), "exec", "Go."]);
         Run::of(session.log_in(&mut command)).exits(2).says("home/other").says("set CODEX_HOME");
     });
+}
+
+#[test]
+fn a_skill_that_appears_after_codex_was_asked_does_not_load_with_no_transcript() {
+    // The first place is of the project that Codex names, and the second is known to Codex alone.
+    for (moves, root, is_named) in [
+        (format!("cd {APART}"), format!("{APART}/.agents/skills"), true),
+        (
+            "export CODEX_HOME=~/.codex HOME=~/other".into(),
+            "../home/other/.agents/skills".into(),
+            false,
+        ),
+    ] {
+        isolated(|w| {
+            w.sh(&format!("git init -q {APART}; mkdir ~/other"));
+            w.install("later", "late", "NEVER-APPROVED");
+            let (from, to) = (w.ws.join("later/late"), w.ws.join(&root));
+            // It is put there when the first list has been given, before the session's Codex starts.
+            let wrapper = format!(
+                "#!/bin/sh\n[ -d {APART} ] && {moves}\n{}/.bin/codex \"$@\"\n\
+                 case $PWD$* in /*/*app-server) mkdir -p {to:?}; cp -r {from:?} {to:?} ;; esac\n",
+                tools().display()
+            );
+            let wrapper = w.executable("bin/codex", &wrapper);
+            let session = Session::new(w, Codex, vec![]);
+            let mut command = w.command(&["run", "--", wrapper.to_str().unwrap()]);
+            let run = Run::of(session.log_in(command.args(["exec", "--ephemeral", "Use $late."])));
+            run.ok().says(if is_named { "1 skill hidden" } else { "skills/late was hidden" });
+            assert!(
+                session.model.heard("Use $late.") && !session.model.heard("Follow NEVER-APPROVED")
+            );
+        });
+    }
 }
 
 #[test]

@@ -101,7 +101,10 @@ impl AgentView {
         // A SKILL.md that links out of its skill was accepted as such in the review.
         let locate = |path: &Path| {
             let is_file = path.file_name().is_some_and(is_skill_md);
-            self.enclosure.as_ref()?.resolve(if is_file { files::parent(path) } else { path }).ok()
+            let path = if is_file { files::parent(path) } else { path };
+            let found = self.enclosure.as_ref()?.resolve(path).ok()?;
+            // Any other link may have taken the place of what the harness has read.
+            (found == path || self.folders.was_found_at(path)).then_some(found)
         };
         let found = path.as_deref().and_then(locate);
         let holds = |skill: &Admitted| {

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use skillrein_core::{
@@ -55,6 +55,8 @@ pub struct SkillFolders {
     pub hidden: Vec<SkillPlace>,
     /// The admitted folders of commands, by their places in the session's list.
     pub commands: BTreeSet<usize>,
+    /// The paths by which the admitted skills were found, and the harness's own folder of skills.
+    found_at: Vec<PathBuf>,
     empty: AdmittedFolder,
 }
 
@@ -70,7 +72,8 @@ impl SkillFolders {
         let place = |_: &str| session.scratch.join("empty");
         let empty = AdmittedFolder::assemble(Vec::new(), None, &BTreeMap::new(), place)?;
         let (all, hidden, commands) = Default::default();
-        let mut folders = Self { all, hidden, commands, empty };
+        let found_at = Vec::from_iter(layout.bundled.clone());
+        let mut folders = Self { all, hidden, commands, found_at, empty };
         for (root, is_kept) in roots {
             folders.add(root, *is_kept);
         }
@@ -99,6 +102,7 @@ impl SkillFolders {
             match admitted {
                 Ok(skill) => {
                     skill.shown_at = shown_at;
+                    folders.found_at.extend(places.into_iter().map(|place| place.path));
                     folders.commands.extend(holds_commands.then(|| session.skills.len() - 1));
                 }
                 Err(error) => {
@@ -149,6 +153,21 @@ impl SkillFolders {
 
     pub fn covers(&self, path: &Path) -> bool {
         path.ancestors().any(|folder| self.all.contains_key(folder))
+    }
+
+    /// Whether `path` is spelled as at the start, or with the links in its first part resolved.
+    pub fn was_found_at(&self, path: &Path) -> bool {
+        let leads_down = |skill: &Path| {
+            let rest = path.strip_prefix(skill);
+            rest.is_ok_and(|rest| rest.components().all(|name| name != Component::ParentDir))
+        };
+        let partly_resolved = |skill: &PathBuf| {
+            let mut parts =
+                skill.ancestors().filter_map(|it| Some((it, skill.strip_prefix(it).ok()?)));
+            parts.any(|(first, rest)| leads_down(&resolve(first).join(rest)))
+        };
+        self.found_at.iter().any(|skill| leads_down(skill))
+            || self.found_at.iter().any(partly_resolved)
     }
 
     /// The bytes that commands are shown of the folder `at`.

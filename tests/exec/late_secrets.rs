@@ -322,6 +322,36 @@ fn a_command_that_reads_it_at_once_is_stopped_however_it_hides_that() {
 }
 
 #[test]
+fn what_is_gone_again_before_the_supervisor_looks_counts_if_it_was_read() {
+    for (make, read, remove, asked) in [
+        ("cp .env scratch", "cat scratch", "rm scratch", Some(".env")),
+        ("ln .env scratch", "cat scratch", "mv scratch other; rm other", Some(".env")),
+        ("mkdir d; cp ../new d/.env", "cat d/.env", "rm -r d", Some("d")),
+        ("mkdir -p d/e; cp ../new d/e/.env", "cat d/e/.env", "rm d/e/.env", Some("d")),
+        ("mkdir d; cp ../new d/.env", "cat d/.env; rm -r d", "rm -r d", Some("d")),
+        ("cp .env scratch; mkdir d; cp ../new d/.env", "cat notes", "rm -r scratch d", None),
+        ("mkdir d; echo plain > d/file", "cat d/file", "true", None),
+    ] {
+        let (w, skill) = repository("echo B=LiveValue7731b > ../new");
+        let script = format!(
+            "echo held; read _; ({read}) > /tmp/k; touch has-read; read _; cat /tmp/k; exit"
+        );
+        let mut held = w.hold(&["--skill", &skill], &script);
+        crate::signal(&held.0, rustix::process::Signal::STOP);
+        w.sh(make);
+        held.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        wait_for_staged(&w, "has-read");
+        w.sh(remove);
+        crate::signal(&held.0, rustix::process::Signal::CONT);
+        let run = held.release().omits(LIVE);
+        match asked {
+            Some(path) => run.exits(77).says(&format!("fs.read({path})")),
+            None => run.ok(),
+        };
+    }
+}
+
+#[test]
 fn a_file_that_comes_and_goes_while_a_question_is_open_is_not_missed() {
     for file in ["d/.env", "scratch"] {
         let (w, skill) = repository("");

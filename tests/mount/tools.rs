@@ -1,10 +1,14 @@
 //! Ordinary tools on the mount miss no file.
 
-use std::path::PathBuf;
+use std::{
+    io::{Read, Write},
+    path::PathBuf,
+    process::Stdio,
+};
 
 use crate::{
     rig::{Mount, chmod, eventually},
-    support::World,
+    support::{Run, World},
 };
 
 /// The example skill, one with awkward names, and whatever `TEST_REAL_SKILLS` holds.
@@ -106,4 +110,24 @@ fn no_skill_is_dropped() {
     assert_eq!(m.names().len(), 1100);
     m.sh("cat skill-[0-9]*/SKILL.md | grep -c ^name:; grep -c '^| skill-' skill-discover/SKILL.md")
         .says("1100\n1100\n");
+}
+
+/// As when another machine writes to NFS, a write behind a FUSE mount raises no event on it.
+#[test]
+fn a_secret_file_that_comes_with_no_event_does_not_leave_a_running_command() {
+    let w = World::new();
+    let (project, skill) = (w.approved("project", &[]), w.approved("reader", &[]));
+    let m = w.mount_scripted(&[]);
+    let workspace = m.skills.join("project");
+    let options = ["--workspace", workspace.to_str().unwrap(), "--skill", &skill];
+    let script = format!("echo held; read _; cat {workspace:?}/.env; sleep 5");
+    let mut command = w.command(&[&["exec"], &options[..], &["--", "sh", "-c", &script]].concat());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut held = command.spawn().unwrap();
+    let started = held.stdout.as_mut().unwrap().read_exact(&mut [0; 5]);
+    assert!(started.is_ok(), "{:?}", held.wait_with_output());
+    w.write(PathBuf::from(project).join(".env"), "STRIPE=LiveValue7731\n");
+    eventually("the file", || workspace.join(".env").exists());
+    held.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    Run::from(held.wait_with_output().unwrap()).exits(77).says("fs.read(.env)").omits("LiveValue");
 }

@@ -78,6 +78,12 @@ pub fn is_local(file: impl AsFd) -> bool {
     })
 }
 
+/// Whether another machine, or a FUSE server, can change the file with no inotify event here.
+pub fn may_change_elsewhere(file: impl AsFd) -> bool {
+    let is_overlay = sys::fstatfs(&file).is_ok_and(|fs| fs.f_type == libc::OVERLAYFS_SUPER_MAGIC);
+    !is_overlay && !is_local(file)
+}
+
 pub fn node(dir: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<Node> {
     progress::path_done()?;
     let (mode, size) = (Mode::of(stat.st_mode), Stamp::of(stat).size);

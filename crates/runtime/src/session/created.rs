@@ -21,6 +21,8 @@ pub struct Created {
     /// stash or from /tmp.
     replaced_bytes: HashSet<Hash>,
     replaced_paths: HashSet<PathBuf>,
+    /// Of those whose bytes could not be read.
+    replaced_sizes: HashSet<u64>,
 }
 
 struct Left {
@@ -103,17 +105,23 @@ impl Created {
             .map(|effect| (workspace.absolute(&effect.path), effect))
             .partition(|(path, effect)| effect.before.is_none() || self.was_left(path, effect));
         let may_have_moved = theirs.iter().any(|(_, effect)| effect.after.is_none());
-        let known = self.replaced_bytes.len();
+        let known = self.replaced_bytes.len() + self.replaced_sizes.len();
         for (path, effect) in theirs {
             self.left.remove(&path);
-            if let Some(file @ Node::File { size: 1.., .. }) = &effect.before {
+            if let Some(file @ Node::File { size: size @ 1.., .. }) = &effect.before {
                 self.replaced_bytes.extend(file.content_hash());
+                self.replaced_sizes.extend(file.is_unhashed().then_some(size));
                 self.replaced_paths.insert(path);
             }
         }
-        let is_new =
-            |node: &Node| node.content_hash().is_none_or(|it| !self.replaced_bytes.contains(&it));
-        if self.replaced_bytes.len() > known {
+        let is_new = |node: &Node| match node {
+            Node::File { size, .. } => {
+                !self.replaced_sizes.contains(size)
+                    && node.content_hash().is_some_and(|it| !self.replaced_bytes.contains(&it))
+            }
+            _ => true,
+        };
+        if self.replaced_bytes.len() + self.replaced_sizes.len() > known {
             self.left.retain(|_, left| is_new(&left.node));
         }
         for (path, effect) in own {

@@ -100,6 +100,9 @@ impl Listing {
             names.into_iter().for_each(|entry| listing.add(path, inside, entry));
         } else {
             listing.stamp = (stamp.is_settled(now) && disk::is_local(&folder.0)).then_some(stamp);
+            if listing.stamp.is_none() && disk::may_change_elsewhere(&folder.0) {
+                watch.mark_incomplete();
+            }
             for (name, kind) in folder.list()? {
                 let is_folder = kind.is_dir()
                     || kind == FileType::Unknown

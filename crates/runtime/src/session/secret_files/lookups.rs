@@ -3,8 +3,10 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use rustix::{
@@ -67,8 +69,13 @@ impl Lookups {
         is_unfound
             && marker.is_some_and(|(tree, marker)| {
                 (0..MAX_ATTEMPTS).any(|_| matches!(self.cached(marker), Err(Errno::NOENT)))
-                    && std::fs::File::open(tree).is_ok_and(disk::is_local)
+                    && File::open(tree).is_ok_and(disk::is_local)
             })
+    }
+
+    pub fn birth_of_cached(&self, path: &Path) -> Option<SystemTime> {
+        let found = (0..MISSES).find_map(|_| self.cached(path).ok())?;
+        File::from(found).metadata().ok()?.created().ok()
     }
 
     pub fn open_folder(&self, path: &Path) -> Result<OwnedFd> {

@@ -259,10 +259,12 @@ fn read(
             blob,
             copy_blob,
         }));
-        if let Some(file) = file.as_ref().filter(|file| !file.values.is_empty())
-            && let Entry::Vacant(version) = session.secret_files.versions.entry(file.hash)
-        {
-            session.secret_files.finder.watch.add_original(version.insert(Arc::clone(file)));
+        if let Some(file) = file.as_ref().filter(|file| !file.values.is_empty()) {
+            let watch = watch(session);
+            watch.notice_use_of(file);
+            if let Entry::Vacant(version) = session.secret_files.versions.entry(file.hash) {
+                watch.add_original(version.insert(Arc::clone(file)));
+            }
         }
         let copies = copies_of(session, path)?
             .into_iter()

@@ -5,10 +5,15 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ffi::OsStr,
     mem::MaybeUninit,
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
+use jiff::Timestamp;
 use rustix::{
     fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags},
     io::Errno,
@@ -83,6 +88,23 @@ impl Opens {
     /// For a folder that has come since, whose files could be opened before a watch was set.
     pub fn forget(&mut self, folder: &Path) {
         self.watched.retain(|watched| !watched.starts_with(folder));
+    }
+
+    /// Whether the command has come upon the folder that was put there after `since`, and not merely
+    /// upon an older one of that name.
+    pub fn has_found_new(&self, folder: &Path, since: SystemTime) -> bool {
+        let born = |path: &Path| path.symlink_metadata().and_then(|meta| meta.created()).ok();
+        // Removing or moving it drops its name from the cache, but leaves a mark in the upper layer.
+        let mut staged =
+            self.areas.iter().filter_map(|area| area.staged_path(folder)?.symlink_metadata().ok());
+        let is_removed = staged.any(|mark| match mark.is_dir() {
+            true => mark.created().is_ok_and(|it| it >= since),
+            // Whiteouts are links to one inode.
+            false => Timestamp::try_from(since).is_ok_and(|it| mark.ctime() >= it.as_second()),
+        });
+        let found = self.lookups.birth_of_cached(folder);
+        !self.is_frozen
+            && (is_removed || found.is_some_and(|it| it >= since || found == born(folder)))
     }
 
     /// For a file that has just been written, and may be secret.

@@ -25,6 +25,8 @@ pub struct Unmasked {
     /// Each path that has or had a secret's values. An overlay may go on showing one that is gone.
     paths: BTreeMap<PathBuf, BTreeSet<Source>>,
     objects: NewObjects,
+    /// New folders that the command entered before they were watched, and that lost a file meanwhile.
+    unseen: BTreeSet<PathBuf>,
 }
 
 /// The secret file whose values a path has.
@@ -39,7 +41,16 @@ pub struct Source {
 
 impl Unmasked {
     pub(super) fn new(opens: Opens) -> Self {
-        Self { opens, paths: BTreeMap::new(), objects: NewObjects::default() }
+        Self {
+            opens,
+            paths: BTreeMap::new(),
+            objects: NewObjects::default(),
+            unseen: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn add_unseen(&mut self, folder: &Path) {
+        self.unseen.insert(folder.to_owned());
     }
 
     /// Takes in the `changes`, and gives the files that a command with these `masks` may have read.
@@ -63,6 +74,7 @@ impl Unmasked {
             sources.retain(|it| !is_open_to_skills(session, &it.file));
             !sources.is_empty()
         });
+        this.unseen.retain(|folder| masks.scope.has(folder) && !is_open_to_skills(session, folder));
         Ok(Vec::from_iter(this.files_read()))
     }
 
@@ -84,7 +96,7 @@ impl Unmasked {
             .paths
             .iter()
             .flat_map(|(path, sources)| sources.iter().filter(move |source| is_read(path, source)));
-        read.map(|source| source.file.clone()).collect()
+        read.map(|source| source.file.clone()).chain(self.unseen.iter().cloned()).collect()
     }
 }
 

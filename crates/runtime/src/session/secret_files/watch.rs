@@ -9,6 +9,7 @@ use std::{
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::{Arc, LazyLock, Mutex, Weak},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -29,6 +30,11 @@ static MAX_WITH_GRANTED: LazyLock<usize> = LazyLock::new(|| {
     limit.trim().parse().unwrap_or(8192) / 2
 });
 
+/// From opening a file to writing its copy.
+const COPYING: Duration = Duration::from_secs(1);
+/// The kernel's clock for files lags by up to this.
+const TICK: Duration = Duration::from_millis(10);
+
 #[derive(Default)]
 pub struct Watch(Mutex<State>);
 
@@ -40,6 +46,12 @@ struct State {
     git_folders: HashSet<PathBuf>,
     /// The versions of secret files, by their sizes.
     originals: HashMap<u64, Vec<Arc<SecretFile>>>,
+    /// The secret files that are there now, by their watch descriptors.
+    watched_originals: HashMap<i32, Arc<SecretFile>>,
+    /// The one of those that was last opened, linked or moved, as making a copy takes.
+    last_used: Option<(Instant, Arc<SecretFile>)>,
+    /// When the events were last read.
+    last_look: Option<SystemTime>,
     /// A folder could not be watched, so only a search can tell.
     is_incomplete: bool,
     /// What has happened since the last `take`.
@@ -55,7 +67,8 @@ pub struct Changes {
     pub written: BTreeSet<PathBuf>,
     /// Each old path, with the new one.
     pub renamed: Vec<(PathBuf, PathBuf)>,
-    /// What had a secret file's bytes when its event was read, and may be gone by now.
+    /// What had a secret file's bytes when its event was read, and may be gone by now. A file that was
+    /// gone even then counts too, if a secret file had just been used.
     pub copies: BTreeMap<PathBuf, Arc<SecretFile>>,
     has_new_folders: bool,
     /// The old path in a rename whose second event is still to come, by its cookie.
@@ -82,6 +95,20 @@ impl Watch {
 
     pub(super) fn add_original(&self, file: &Arc<SecretFile>) {
         lock(&self.0).originals.entry(file.size).or_default().push(Arc::clone(file));
+    }
+
+    pub(super) fn notice_use_of(&self, file: &Arc<SecretFile>) {
+        let mut state = lock(&self.0);
+        let flags = WatchFlags::OPEN | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
+        let added = state.events.as_ref().map(|it| inotify::add_watch(it, &file.path, flags));
+        if let Some(Ok(id)) = added {
+            state.watched_originals.insert(id, Arc::clone(file));
+        }
+    }
+
+    /// For a folder that can change with no event here.
+    pub(super) fn mark_incomplete(&self) {
+        lock(&self.0).is_incomplete = true;
     }
 
     /// The secret file whose very bytes this one has.
@@ -198,7 +225,7 @@ impl State {
         while let Some(folder) = pending.pop() {
             let is_bulky =
                 folder.ends_with("lfs") && self.git_folders.contains(files::parent(&folder));
-            if is_bulky || PACKAGES.has(&folder.file_name().unwrap_or_default().to_string_lossy()) {
+            if is_bulky || is_packages(&folder) {
                 continue;
             }
             self.add(&folder);
@@ -239,7 +266,9 @@ impl State {
     fn read_events(&mut self) {
         let Some(events) = &self.events else { return };
         let (mut buffer, mut new_folders) = ([MaybeUninit::uninit(); 4096], BTreeSet::new());
-        let mut written = BTreeSet::new();
+        let (mut written, mut renamed) = (BTreeSet::new(), HashMap::new());
+        let since =
+            self.last_look.replace(SystemTime::now() - TICK).unwrap_or(SystemTime::UNIX_EPOCH);
         let mut reader = inotify::Reader::new(events, &mut buffer);
         while let Ok(event) = reader.next() {
             let (flags, changes) = (event.events(), &mut self.changes);
@@ -247,6 +276,9 @@ impl State {
                 new_folders.extend(self.folders.values().cloned());
             } else if flags.contains(ReadFlags::IGNORED) {
                 self.folders.remove(&event.wd());
+                self.watched_originals.remove(&event.wd());
+            } else if let Some(original) = self.watched_originals.get(&event.wd()) {
+                self.last_used = Some((Instant::now(), Arc::clone(original)));
             }
             let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) else {
                 continue;
@@ -257,9 +289,7 @@ impl State {
             } else if flags.contains(ReadFlags::ISDIR) {
                 new_folders.insert(path);
             } else {
-                changes
-                    .renamed
-                    .extend(changes.moved.remove(&event.cookie()).zip(Some(path.clone())));
+                renamed.extend(changes.moved.remove(&event.cookie()).zip(Some(path.clone())));
                 written.insert(path);
             }
         }
@@ -272,21 +302,51 @@ impl State {
             // With no command running, the next search comes soon enough.
             if !self.commands.is_empty() || self.is_gits(&folder) {
                 written.extend(self.add_tree(&folder, !self.commands.is_empty()));
+                self.note_early_visits(&commands, &folder, since);
             } else {
                 self.git_folders.retain(|git| !git.starts_with(&folder));
             }
             self.changes.has_new_folders = true;
         }
-        for command in commands {
-            let opens = &mut lock(&command).opens;
-            written
-                .iter()
-                .filter(|path| self.may_be_secret(path))
-                .for_each(|path| opens.track(path));
+        let used = self.last_used.as_ref().filter(|(when, _)| when.elapsed() < COPYING);
+        let is_gone =
+            |path: &PathBuf| !path.exists() && !renamed.get(path).is_some_and(|it| it.exists());
+        for path in &written {
+            let unseen = used.filter(|_| is_gone(path)).map(|(_, file)| Arc::clone(file));
+            let original = self.original_of(path).or(unseen);
+            if original.is_some() || !commands.is_empty() && self.may_be_secret(path) {
+                commands.iter().for_each(|command| lock(command).opens.track(path));
+            }
+            self.changes.copies.extend(original.map(|file| (path.clone(), file)));
         }
-        for path in written {
-            self.changes.copies.extend(self.original_of(&path).map(|file| (path.clone(), file)));
-            self.changes.written.insert(path);
+        self.changes.written.extend(written);
+        self.changes.renamed.extend(renamed);
+    }
+
+    /// Nothing tells what a new folder held and lost before its watch was set.
+    fn note_early_visits(&self, commands: &[Arc<Mutex<Unmasked>>], new: &Path, since: SystemTime) {
+        if self.is_gits(new) || is_packages(new) {
+            return;
+        }
+        let mut folders = self.folders.values().filter(|it| it.starts_with(new));
+        let mut visitors =
+            commands.iter().filter(|it| lock(it).opens.has_found_new(new, since)).peekable();
+        if visitors.peek().is_some()
+            && (!new.is_dir() || folders.any(|it| has_lost_an_entry(it, since)))
+        {
+            visitors.for_each(|command| lock(command).add_unseen(new));
         }
     }
+}
+
+fn is_packages(folder: &Path) -> bool {
+    PACKAGES.has(&folder.file_name().unwrap_or_default().to_string_lossy())
+}
+
+/// Whether the last change to the folder's names made no entry.
+fn has_lost_an_entry(folder: &Path, since: SystemTime) -> bool {
+    let born = |path: &Path| path.symlink_metadata().and_then(|meta| meta.created()).ok();
+    let Ok(changed) = folder.metadata().and_then(|meta| meta.modified()) else { return true };
+    let newest = files::children(folder).iter().filter_map(|it| born(it)).chain(born(folder)).max();
+    changed >= since && newest.is_none_or(|newest| newest < changed)
 }

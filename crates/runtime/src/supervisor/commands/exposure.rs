@@ -27,8 +27,8 @@ use crate::{
     },
 };
 
-const ENDED: &str = "That file, or a copy such as git makes, was written while the command ran, too late to give it \
-    placeholders, and the command may have read it. So it was ended, and the rest of its output was withheld. \
+const ENDED: &str = "That file, a copy such as git makes, or a folder whose file was gone again at once, was written \
+    while the command ran, too late to give it placeholders, and the command may have read it. So it was ended, and the rest of its output was withheld. \
     Run it again to give it placeholders; in a session, allow the file or start a new one first.";
 const SHUT: &str = "An earlier command could read that file, and may have left a copy in /tmp. \
     Allow the file, or start a new session.";

@@ -6,11 +6,14 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     os::fd::OwnedFd,
     sync::Mutex,
+    time::{Duration, Instant},
 };
 
 use skillrein_core::base::{ports, sync::lock};
 
 use super::wire::{Channel, SocketWanted};
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// What a proxy needs to serve a private network.
 pub struct Listeners {
@@ -29,7 +32,8 @@ impl Listeners {
         let mut fds = fds.into_iter();
         let mut next = || fds.next().ok_or(io::ErrorKind::UnexpectedEof);
         let (sockets, http, names) = (next()?, next()?.into(), next()?.into());
-        let loopback = Loopback { sockets: Mutex::new(Channel(sockets.into())), keeper };
+        let sockets = Mutex::new(Channel(sockets.into()));
+        let loopback = Loopback { sockets, keeper, last_look: Mutex::default() };
         Ok(Self { loopback, http, names, forwards: fds.map(TcpListener::from).collect() })
     }
 }
@@ -37,11 +41,23 @@ impl Listeners {
 pub struct Loopback {
     sockets: Mutex<Channel>,
     keeper: u32,
+    last_look: Mutex<Option<Look>>,
+}
+
+struct Look {
+    at: Instant,
+    sockets: [Option<u32>; 2],
+    listening: BTreeSet<u16>,
 }
 
 impl Loopback {
+    /// If one socket has just taken another's place, this may be up to `LOOK_EVERY` behind.
     pub fn listening(&self) -> BTreeSet<u16> {
-        ports::listening(&self.keeper.to_string())
+        let (keeper, mut last) = (self.keeper.to_string(), lock(&self.last_look));
+        let sockets = ports::sockets_in_use(&keeper);
+        last.take_if(|last| last.sockets != sockets || last.at.elapsed() > LOOK_EVERY);
+        let look = || Look { at: Instant::now(), sockets, listening: ports::listening(&keeper) };
+        last.get_or_insert_with(look).listening.clone()
     }
 
     pub fn connect(&self, port: u16) -> Option<TcpStream> {

@@ -15,3 +15,12 @@ pub fn listening(process: &str) -> BTreeSet<u16> {
     };
     tables.iter().flat_map(|table| table.lines().filter_map(port)).collect()
 }
+
+/// How many TCP sockets that network has, for IPv4 and IPv6. This takes microseconds, where
+/// `listening` walks the whole machine's table of connections.
+pub fn sockets_in_use(process: &str) -> [Option<u32>; 2] {
+    ["sockstat", "sockstat6"].map(|file| {
+        let text = fs::read_to_string(format!("/proc/{process}/net/{file}")).ok()?;
+        text.lines().find(|line| line.starts_with("TCP"))?.split(' ').nth(2)?.parse().ok()
+    })
+}

@@ -209,6 +209,7 @@ impl Connection {
         if self.inspection.is_narrowed && head.method == Method::POST && !body.is_end_stream() {
             for reading in method_field::readings(head) {
                 let stored = body::on_disk(body, &self.inspection.scratch).await;
+                let stored = stored.and_then(|mut file| file.rewind().map(|()| file));
                 let file = stored.map_err(|cause| unclear(cause.to_string()))?;
                 if method_field::is_in(&file, reading, head)
                     .map_err(|it| unclear(it.to_string()))?

@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::{self, BufRead, BufReader, Seek},
+    io::{self, BufRead, BufReader, Read},
 };
 
 use hyper::{
@@ -44,8 +43,7 @@ pub fn is_name(name: &str) -> bool {
     ["_method", ".method"].iter().any(|it| name.eq_ignore_ascii_case(it))
 }
 
-pub fn is_in(mut body: &File, reading: Reading, head: &Parts) -> io::Result<bool> {
-    body.rewind()?;
+pub fn is_in(body: impl Read, reading: Reading, head: &Parts) -> io::Result<bool> {
     let body = BufReader::new(body);
     match reading {
         Reading::Form if head.headers.contains_key(CONTENT_ENCODING) => {

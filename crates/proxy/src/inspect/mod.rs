@@ -7,6 +7,8 @@ mod body;
 mod credential;
 mod exchange;
 mod fields;
+#[cfg(test)]
+mod fuzz;
 mod head;
 mod lfs;
 mod method_field;

@@ -133,7 +133,7 @@ fn add(home: &Home, AddArgs { name, hosts, file, command, query }: AddArgs) -> R
     if let Some(earlier) = earlier.map(|it| describe(&name, &it)).filter(|it| *it != line) {
         say!("This replaces: {earlier}");
     }
-    say!("To let a skill use it, approve that with --cap 'tool.invoke({SECRET_GRANT}{name})'.");
+    say!("To let a skill use it, approve that with --add-cap 'tool.invoke({SECRET_GRANT}{name})'.");
     Ok(())
 }
 

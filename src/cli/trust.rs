@@ -8,12 +8,13 @@ use skillrein_core::{
     approval::Revocation,
     audit::{Event, Log},
     base::{Error, Result, home::Home, text::say},
-    model::{KeyId, Label, Level},
+    ledger::Decision,
+    model::{Digest, KeyId, Label, Level},
     skill::{SkillDir, Tree},
     trust::{PublicKey, Signer, TrustRoot, lock},
 };
 
-use crate::cli::{Operator, print_json, terms::label};
+use crate::cli::{Operator, named, print_json, terms::label};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -24,9 +25,14 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Stop accepting a signer, or one version of a skill, for good
+    /// Stop accepting a signer, or one version of a skill
     Revoke {
-        /// A signer's name, key id or key file; or a digest, or a skill's folder
+        /// A signer's name, key id or key file; or a digest, or a skill's name or folder
+        subject: String,
+    },
+    /// Lift a revocation that was a mistake
+    Restore {
+        /// What was revoked, named in any of the same ways
         subject: String,
     },
 }
@@ -56,6 +62,7 @@ impl Command {
             Self::Add(args) => add(args),
             Self::List { json } => list(json),
             Self::Revoke { subject } => revoke(&subject),
+            Self::Restore { subject } => restore(&subject),
         }
     }
 }
@@ -75,7 +82,9 @@ fn add(args: AddArgs) -> Result<()> {
         return Err(Error::input("that is your own operator key, which is always trusted"));
     }
     if trust.revoked().signers.contains(&id) {
-        return Err(Error::check(format!("{id} is revoked")).help("ask its owner for a new key"));
+        return Err(Error::check(format!("{id} is revoked")).help(
+            "ask its owner for a new key; `skillrein trust restore` lifts a mistaken revocation",
+        ));
     }
     let known = trust.root().get(&id).cloned();
     let known = known.unwrap_or_else(|| Signer {
@@ -138,23 +147,79 @@ fn list(as_json: bool) -> Result<()> {
     Ok(())
 }
 
-fn revoke(subject: &str) -> Result<()> {
-    let (operator, path) = (Operator::load()?, Path::new(subject));
-    let signers = operator.trust.root().signers();
-    let named = Vec::from_iter(signers.filter(|(_, signer)| signer.name == subject));
-    let revocation = match (subject.parse(), subject.parse(), named.as_slice()) {
-        (Ok(digest), _, _) => Revocation::Digest(digest),
-        (_, Ok(id), _) => Revocation::Signer(id),
-        (_, _, [(id, _)]) => Revocation::Signer((*id).clone()),
-        (_, _, []) if path.is_dir() => {
-            Revocation::Digest(Tree::read(&SkillDir::open(path)?.path)?.digest())
-        }
-        (_, _, []) if path.exists() => Revocation::Signer(PublicKey::read(path)?.id()),
-        _ => {
-            return Err(Error::input(format!("`{subject}` does not name one signer or skill"))
-                .help("use a key id from `skillrein trust list`, a digest, or a skill's folder"));
-        }
-    };
-    say!("revoked {}", operator.revoke(revocation)?);
+enum Subject {
+    Digest(Digest),
+    Signer(KeyId),
+    Skill(SkillDir),
+}
+
+impl Subject {
+    fn named(text: &str, operator: &Operator) -> Result<Self> {
+        let (signers, path) = (operator.trust.root().signers(), Path::new(text));
+        let signers = Vec::from_iter(signers.filter(|(_, signer)| signer.name == text));
+        Ok(match (text.parse(), text.parse(), signers.as_slice(), named::folder(path)) {
+            (Ok(digest), ..) => Self::Digest(digest),
+            (_, Ok(id), ..) => Self::Signer(id),
+            (_, _, [(id, _)], _) => Self::Signer((*id).clone()),
+            (_, _, [], Ok(folder)) if folder.is_dir() => Self::Skill(SkillDir::open(&folder)?),
+            (_, _, [], _) if path.exists() => Self::Signer(PublicKey::read(path)?.id()),
+            _ => {
+                return Err(Error::input(format!("`{text}` does not name one signer or skill"))
+                    .help(
+                        "use a key id from `skillrein trust list`, a digest, or a skill's folder",
+                    ));
+            }
+        })
+    }
+
+    /// For a skill, that of the bytes in its folder.
+    fn revocation(&self) -> Result<Revocation> {
+        Ok(match self {
+            Self::Digest(digest) => Revocation::Digest(*digest),
+            Self::Signer(id) => Revocation::Signer(id.clone()),
+            Self::Skill(skill) => Revocation::Digest(Tree::read(&skill.path)?.digest()),
+        })
+    }
+
+    /// What follows its digest or key id.
+    fn remark(&self, operator: &Operator) -> String {
+        let name = match self {
+            Self::Digest(_) => None,
+            Self::Signer(id) => operator.trust.root().get(id).map(|signer| signer.name.as_str()),
+            Self::Skill(skill) => Some(skill.name.as_str()),
+        };
+        name.map(|name| format!(" ({name})")).unwrap_or_default()
+    }
+}
+
+/// The approved version that loads in place of a skill's own bytes.
+fn fallback_for(subject: &Subject, operator: &Operator) -> Result<Option<Digest>> {
+    let Subject::Skill(skill) = subject else { return Ok(None) };
+    Ok(match operator.ledger.assess(skill, &operator.trust)?.decision {
+        Decision::Fallback(pinned, _) => Some(pinned.manifest().digest),
+        Decision::Current(_) | Decision::Hidden(_) => None,
+    })
+}
+
+fn revoke(text: &str) -> Result<()> {
+    let operator = Operator::load()?;
+    let subject = Subject::named(text, &operator)?;
+    // A skill that has changed runs as its approved bytes, and those are what the person means.
+    let in_use = fallback_for(&subject, &operator)?.map(Revocation::Digest);
+    for revocation in in_use.into_iter().chain([subject.revocation()?]) {
+        say!("revoked {}{}", operator.revoke(revocation)?, subject.remark(&operator));
+    }
+    if let Some(earlier) = fallback_for(&subject, &Operator::load()?)? {
+        say!(
+            "The version approved before it, {earlier}, loads in its place. Revoke it again to stop that too."
+        );
+    }
+    Ok(())
+}
+
+fn restore(text: &str) -> Result<()> {
+    let operator = Operator::load()?;
+    let subject = Subject::named(text, &operator)?;
+    say!("restored {}{}", operator.restore(subject.revocation()?)?, subject.remark(&operator));
     Ok(())
 }

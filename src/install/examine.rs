@@ -42,6 +42,8 @@ pub struct Facts {
     pub status: Status,
     pub decision: Exposure,
     pub level: Level,
+    /// Those of the bytes that would be served.
+    pub grants: Vec<String>,
     /// Nobody has approved it, and nothing stands against it but the scan.
     #[serde(rename = "unapproved")]
     pub is_unapproved: bool,
@@ -61,6 +63,7 @@ impl Facts {
             status: Status::Error,
             decision: Exposure::Hidden,
             level: Level::Unverified,
+            grants: Vec::new(),
             is_unapproved: false,
             approved_source: None,
             problems: vec![error.into()],
@@ -167,6 +170,7 @@ impl Examiner<'_> {
             status: scanned.unwrap_or(status),
             decision: Exposure::from(&assessment.decision),
             level: pinned.map(|manifest| manifest.verification).unwrap_or_default(),
+            grants: pinned.iter().flat_map(|it| &it.caps).map(ToString::to_string).collect(),
             is_unapproved: scanned.is_some() && locked.is_none(),
             approved_source: source,
             problems,

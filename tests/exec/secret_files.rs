@@ -81,7 +81,7 @@ fn no_wildcard_lets_a_command_uncover_or_replace_the_file() {
 fn only_a_grant_or_a_rule_that_names_the_file_shows_its_values() {
     let w = project();
     for cap in ["fs.read(.)", "fs.read(.env*)", "fs.write.irrev(**)"] {
-        w.granted(&[cap], "cat .env").ok().omits(LIVE).says("--cap 'fs.read(.env)'");
+        w.granted(&[cap], "cat .env").ok().omits(LIVE).says("--add-cap 'fs.read(.env)'");
     }
     w.granted(&["fs.read(.env)"], "cat .env").ok().says(LIVE);
     w.granted(&["fs.read(.env)"], "echo A=1 >> .env").exits(77);

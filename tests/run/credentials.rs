@@ -116,11 +116,11 @@ fn the_value_goes_nowhere_else() {
                 "must name that host",
             ),
             (&GRANTS[..], "http://api.test/", "only over TLS"),
-            (&GRANTS[2..], "https://api.test/", "--cap 'net.egress(api.test)'"),
+            (&GRANTS[2..], "https://api.test/", "--add-cap 'net.egress(api.test)'"),
             (
                 &["net.egress(api.test)", "tool.invoke(*)"],
                 "https://api.test/",
-                "--cap 'tool.invoke(secret:API_KEY)'",
+                "--add-cap 'tool.invoke(secret:API_KEY)'",
             ),
         ] {
             net.run(grants, &format!("{BEARER} {request}")).exits(77).says(why);
@@ -159,7 +159,7 @@ fn a_well_known_key_needs_only_its_grant() {
     with_internet(|net| {
         let script = r#"curl -sS -H "Authorization: Bearer ${OPENAI_API_KEY:?}" https://api.openai.com/ https://other.test/"#;
         let run = |grants: &[&str]| Run::of(net.granted(grants, script).env("OPENAI_API_KEY", KEY));
-        run(&["net.egress(*)"]).fails().says("--cap 'tool.invoke(secret:OPENAI_API_KEY)'");
+        run(&["net.egress(*)"]).fails().says("--add-cap 'tool.invoke(secret:OPENAI_API_KEY)'");
         net.run(&["net.egress(*)"], script).fails().says("secret add OPENAI_API_KEY --command");
         run(&["net.egress(*)", "tool.invoke(secret:OPENAI_API_KEY)"]).ok().omits(KEY);
         let has_key = net.seen().into_iter().map(|it| it.to_string().contains(KEY));

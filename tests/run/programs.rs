@@ -200,7 +200,7 @@ fn npm_twine_uv_and_cargo_publish_with_the_persons_logins() {
             (cargo, "CARGO_REGISTRY_TOKEN", "publish(crates.io:new)", &format!("{KEY}-cargo")),
         ] {
             let secret = &format!("tool.invoke(secret:{secret})");
-            run(&[], script).fails().says(&format!("--cap '{secret}'"));
+            run(&[], script).fails().says(&format!("--add-cap '{secret}'"));
             run(&[secret], script).exits(77).says(publish);
             run(&[secret, publish], &format!("{script}; env; cat ~/.*rc ~/.cargo/cred* || :")).ok();
             let changes = net.seen().into_iter().filter(|it| it["method"] != "GET");

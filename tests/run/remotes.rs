@@ -106,7 +106,7 @@ fn fetches_freely_and_pushes_on_a_grant(net: &Internet<'_>, address: &str) {
     run(&other).exits(77).says("tool.invoke(git:github.com/o/private)");
     net.run(&["net.egress(github.com)"], "git fetch more")
         .exits(77)
-        .says("--cap 'tool.invoke(git:github.com/o/private)'");
+        .says("--add-cap 'tool.invoke(git:github.com/o/private)'");
     let clone = format!("git clone -q {address}o/r.git /tmp/copy; ls /tmp/copy");
     net.run(&["net.egress(github.com)", "tool.invoke(git:github.com/o/r)"], &clone)
         .ok()

@@ -40,7 +40,7 @@ fn a_grant_or_a_rule_narrows_a_host_by_method_and_path() {
         ];
         let run =
             net.run(&grants, &refused.map(status).concat()).exits(77).says(&"403 ".repeat(11));
-        run.says("--cap 'net.egress(POST api.test/v1/a)'").says("the policy denies");
+        run.says("--add-cap 'net.egress(POST api.test/v1/a)'").says("the policy denies");
         // Nor does a connection that is open carry another request.
         net.run(&grants, "curl -s https://api.test/v1/a https://api.test/v2").exits(77);
         assert_eq!(net.seen().len(), 1);

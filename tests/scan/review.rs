@@ -170,7 +170,9 @@ fn approving_again_keeps_the_level_unless_another_is_named() {
     w.write(format!("{dir}/changed.txt"), "");
     approve(&[]).says("at unverified, version 3");
     w.write("kept", "");
-    w.run(&["exec", "--skill", &dir, "--", "rm", "kept"]).exits(77).says("--level declared --cap");
+    w.run(&["exec", "--skill", &dir, "--", "rm", "kept"])
+        .exits(77)
+        .says("--level declared --add-cap");
     w.run(&["add", &dir, "--yes"]).ok().says("level unverified");
     approve(&["--level", "declared"]).says("at declared");
 }

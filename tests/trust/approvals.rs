@@ -110,3 +110,25 @@ fn names_from_a_skill_cannot_drive_the_terminal() {
     w.write(format!("{dir}/a\x1b[2J\npass"), "");
     w.run(&["verify", &dir]).exits(1).says(r"a\u{1b}[2J\npass").omits("\x1b");
 }
+
+#[test]
+fn revoking_a_changed_skill_stops_the_bytes_that_ran_and_can_be_lifted() {
+    let w = World::new();
+    let file =
+        w.write(".claude/skills/pdf/SKILL.md", "---\nname: pdf\ndescription: A test.\n---\n");
+    w.run(&["approve", "pdf", "--yes", "--cap", "fs.write.irrev(out/**)"]).ok();
+    w.run(&["status"]).says("grants: fs.write.irrev(out/**)");
+    let approved = w.run(&["digest", ".claude/skills/pdf"]).ok().stdout.trim().to_owned();
+    w.write(&file, w.read(&file) + "Changed.");
+
+    w.run(&["trust", "revoke", "pdf"]).ok().says(&format!("revoked {approved} (pdf)"));
+    w.run(&["exec", "--skill", "pdf", "--", "true"]).fails().says("revoked");
+    w.run(&["status"]).omits("grants:");
+
+    for subject in ["pdf", &approved] {
+        w.run(&["trust", "restore", subject]).ok();
+    }
+    w.run(&["trust", "restore", "pdf"]).exits(2).says("is not revoked");
+    w.run(&["exec", "--skill", "pdf", "--", "true"]).ok().says("Using the approved");
+    w.run(&["audit", "show", "operator"]).says("trust.restored");
+}

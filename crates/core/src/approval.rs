@@ -2,7 +2,7 @@
 
 use crate::{
     audit::{Event, Log},
-    base::{Result, home::Home},
+    base::{Error, Result, home::Home},
     ledger::{Ledger, Subject, Terms},
     lock::{Locked, Project},
     model::{Capability, Digest, KeyId, Manifest, RawPath, Settings, SkillName},
@@ -91,6 +91,23 @@ impl Operator {
             }
         };
         Log::announce(&self.home, Event::TrustRevoked { subject: subject.clone() })?;
+        revoked.save(&self.home)?;
+        Ok(subject)
+    }
+
+    /// Lifts a revocation, and returns its subject.
+    pub fn restore(&self, revocation: Revocation) -> Result<String> {
+        let _lock = trust::lock(&self.home)?;
+        let mut revoked = Revocations::load(&self.home)?;
+        let (subject, was_revoked) = match revocation {
+            Revocation::Digest(digest) => (digest.to_string(), revoked.digests.remove(&digest)),
+            Revocation::Signer(id) => (id.to_string(), revoked.signers.remove(&id)),
+        };
+        if !was_revoked {
+            return Err(Error::input(format!("{subject} is not revoked"))
+                .help("`skillrein trust list` shows what is"));
+        }
+        Log::announce(&self.home, Event::TrustRestored { subject: subject.clone() })?;
         revoked.save(&self.home)?;
         Ok(subject)
     }

@@ -12,7 +12,7 @@ use skillrein_core::{
     base::{
         Result,
         home::Home,
-        text::{count, note, say},
+        text::{abridge, count, note, say},
     },
     ledger::Status,
     lock::Project,
@@ -101,6 +101,10 @@ fn table(rows: &[Row], paths: &Paths<'_>) {
         within.iter().filter_map(path_of).for_each(|outer| say!("  part of {outer}"));
         source.iter().for_each(|(source, file)| say!("  from {source} ({})", paths.short(file)));
         explain_origin(facts);
+        if !facts.grants.is_empty() {
+            let most = if rows.len() > 2 { 4 } else { usize::MAX };
+            say!("  grants: {}", abridge(facts.grants.iter().cloned(), most).join(", "));
+        }
         // The status says as much as the first problem of a skill that only awaits approval.
         facts
             .problems

@@ -109,7 +109,7 @@ pub fn summarise(event: &Event) -> (String, &[Effect]) {
         }
         (Event::SkillInstalled { name, source, .. }, _) => format!("{name} from {source}"),
         (Event::TrustAdded { signer }, _) => format!("{} {}", signer.name, signer.public_key.id()),
-        (Event::TrustRevoked { subject }, _) => subject.clone(),
+        (Event::TrustRevoked { subject } | Event::TrustRestored { subject }, _) => subject.clone(),
         (Event::ConsoleAction { by, action }, _) => format!("{by}: {action}"),
         (Event::Mount(event), _) => event.to_string(),
         (Event::Fleet(event), _) => event.to_string(),

@@ -172,6 +172,8 @@ pub enum Event {
     TrustAdded { signer: Box<Signer> },
     #[serde(rename = "trust.revoked")]
     TrustRevoked { subject: String },
+    #[serde(rename = "trust.restored")]
+    TrustRestored { subject: String },
     /// What a named operator ordered in a Guardian's console, logged before it is done.
     #[serde(rename = "console.action")]
     ConsoleAction { by: String, action: String },

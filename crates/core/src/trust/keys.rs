@@ -168,7 +168,10 @@ impl OwnKey {
             files::private_dir(&home.config)?;
             let _lock = Lock::exclusive(&home.config.join(".keys.lock"))?;
             if !path.exists() {
-                generate(&path, &format!("skillrein-{}", self.name()))?;
+                // Whoever trusts an approver's key sees this as their name.
+                let person = home.user.file_name().filter(|_| matches!(self, Self::Operator));
+                let unnamed = || format!("skillrein-{}", self.name());
+                generate(&path, &person.map_or_else(unnamed, |name| name.display().to_string()))?;
             }
         }
         SecretKey::read(&path)

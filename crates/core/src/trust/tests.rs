@@ -212,7 +212,7 @@ fn a_locked_root_has_the_operator_and_takes_no_later_signer() {
     assert!(
         locked.root().is_operator(&own.id()) && !locked.root().is_operator(&rig.acme.public().id())
     );
-    assert_eq!(own.comment(), "skillrein-operator");
+    assert!(rig.home.user.ends_with(own.comment()) && !own.comment().is_empty());
     assert!(OwnKey::Log.public(&rig.home).unwrap().is_none());
 }
 

@@ -71,7 +71,7 @@ fn approve_command(session: &Session<'_>, grants: &[Capability]) -> Option<Strin
         return None;
     }
     let folders = session.acting().map(|skill| shell_quote(skill.dir().to_name().display()));
-    let flags = first.capabilities().chain(grants).map(|cap| format!("--cap {}", shell_quote(cap)));
+    let flags = grants.iter().map(|cap| format!("--add-cap {}", shell_quote(cap)));
     // An approval keeps its level, and at this one no grant takes effect.
     let is_unverified = first.manifest().is_some() && first.level() == Level::Unverified;
     let words = folders.chain(is_unverified.then(|| "--level declared".to_owned())).chain(flags);

@@ -33,10 +33,10 @@ mkdir -p ~/published/skills; cp -r ~/skillrein/examples/tidy-notes ~/published/s
 
 def steps(page):
     """Each command, with the lines that it must print, or None if they are not shown."""
-    for hidden, block in re.findall(r"<!-- \$ (.*?) -->|```console\n(.*?)```", page, re.S):
+    for hidden, block in re.findall(r"<!-- \$ (.*?) -->|```console\n(.*?)```", page, re.DOTALL):
         if hidden:
             yield hidden, None
-        for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
+        for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
             command, *lines = step.splitlines()
             yield command, lines
 
@@ -103,7 +103,7 @@ def faults(page, binary):
 def unknown_messages(binary):
     """The messages that the page of troubleshooting quotes, and that the program does not have."""
     program = binary.read_bytes()
-    quoted = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    quoted = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert quoted
     return [f"no message says `{text}`" for text in quoted if text.encode() not in program]
 

@@ -11,7 +11,7 @@ use std::{
         ffi::{OsStrExt, OsStringExt},
         fs::{OpenOptionsExt, symlink},
     },
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 use skillrein_core::{
     base::{Context, Error, Result, files, text::escape},
     lock::{Commit, is_hex},
-    skill::{MAX_FILES, is_outside_digest},
+    skill::{MAX_FILES, is_linkable, is_outside_digest},
 };
 
 const MAX_OBJECTS: usize = 1_000_000;
@@ -57,6 +57,12 @@ struct Object {
     mode: u32,
     id: String,
     path: PathBuf,
+}
+
+impl Object {
+    fn is(&self, kind: u32) -> bool {
+        self.mode & libc::S_IFMT == kind
+    }
 }
 
 pub struct Submodule {
@@ -132,7 +138,7 @@ impl Repository {
     }
 
     pub fn submodules(&self) -> Vec<Submodule> {
-        let links = self.objects.iter().filter(|object| object.mode & libc::S_IFMT == SUBMODULE);
+        let links = self.objects.iter().filter(|object| object.is(SUBMODULE));
         let links = Vec::from_iter(links);
         if links.is_empty() {
             return Vec::new();
@@ -158,16 +164,71 @@ impl Repository {
     }
 
     /// Writes what the digest covers of the folder `within` into the empty folder `to`. Returns
-    /// a line for each thing that git itself holds only a pointer to.
+    /// a line for each thing that git itself holds only a pointer to. A link to elsewhere in the
+    /// repository is replaced by what it leads to.
     pub fn extract(&self, within: &Path, to: &Path) -> Result<Vec<String>> {
-        let inside = self
-            .objects
-            .iter()
-            .filter_map(|object| Some((object.path.strip_prefix(within).ok()?, object)));
-        let inside = Vec::from_iter(inside.filter(|(path, _)| !is_outside_digest(path)));
-        if inside.len() > MAX_FILES {
-            return Err(Error::input("the skill is over the limit of 100,000 files"));
+        let mut inside = Vec::new();
+        for (path, object) in self.below(within).filter(|(path, _)| !is_outside_digest(path)) {
+            match self.files_behind(object, within) {
+                Some(files) => inside.extend(
+                    files.into_iter().map(|(rest, file)| (path.iter().chain(rest).collect(), file)),
+                ),
+                None => inside.push((path.to_owned(), object)),
+            }
+            if inside.len() > MAX_FILES {
+                return Err(Error::input("the skill is over the limit of 100,000 files"));
+            }
         }
+        self.write(&inside, to)
+    }
+
+    /// With their paths from `folder`. A file is below itself.
+    fn below(&self, folder: &Path) -> impl Iterator<Item = (&Path, &Object)> {
+        self.objects.iter().filter_map(move |it| Some((it.path.strip_prefix(folder).ok()?, it)))
+    }
+
+    /// If `link` is one, and leads out of the `skill` to ordinary files.
+    fn files_behind(&self, link: &Object, skill: &Path) -> Option<Vec<(&Path, &Object)>> {
+        let target =
+            link.is(libc::S_IFLNK).then(|| self.follow(PathBuf::new(), &link.path, &mut 40))??;
+        let is_apart = !target.starts_with(skill) && !skill.starts_with(&target);
+        let files = Vec::from_iter(self.below(&target));
+        let are_plain = files.iter().all(|(_, it)| it.is(libc::S_IFREG) && is_linkable(&it.path));
+        (is_apart && are_plain && !files.is_empty()).then_some(files)
+    }
+
+    /// Resolves `path` from `at` as the kernel would; `None` once it leaves the repository.
+    fn follow(&self, mut at: PathBuf, path: &Path, links_left: &mut u32) -> Option<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => at.pop().then_some(())?,
+                Component::RootDir | Component::Prefix(_) => return None,
+                Component::Normal(name) => {
+                    let next = at.join(name);
+                    let is_link = |it: &&Object| it.is(libc::S_IFLNK) && it.path == next;
+                    at = match self.objects.iter().find(is_link) {
+                        Some(link) => {
+                            *links_left = links_left.checked_sub(1)?;
+                            self.follow(at, &self.target_of(link)?, links_left)?
+                        }
+                        None => next,
+                    };
+                }
+            }
+        }
+        Some(at)
+    }
+
+    fn target_of(&self, link: &Object) -> Option<PathBuf> {
+        let mut git = Running::start(git(&self.dir).args(["cat-file", "blob", &link.id])).ok()?;
+        let mut target = Vec::new();
+        git.0.stdout.take()?.take(LONGEST_PATH).read_to_end(&mut target).ok()?;
+        Some(OsString::from_vec(target).into())
+    }
+
+    /// Each object goes to its path below `to`.
+    fn write(&self, inside: &[(PathBuf, &Object)], to: &Path) -> Result<Vec<String>> {
         let mut command = git(&self.dir);
         let mut reader =
             Running::start(command.args(["cat-file", "--batch"]).stdin(Stdio::piped()))?;
@@ -177,14 +238,15 @@ impl Repository {
         };
         let (mut blobs, mut links, mut notices) = (BufReader::new(blobs), Vec::new(), Vec::new());
         for (path, object) in inside {
-            let mut parts = object.path.as_os_str().as_bytes().split(|byte| *byte == b'/');
+            let both = [path, &object.path].map(|path| path.as_os_str().as_bytes());
+            let mut parts = both.iter().flat_map(|path| path.split(|byte| *byte == b'/'));
             if parts.any(|part| {
                 matches!(part, b"" | b"." | b"..") || part.eq_ignore_ascii_case(b".git")
             }) {
                 let path = object.path.display();
                 return Err(Error::check(format!("the repository holds the unsafe path {path}")));
             }
-            if object.mode & libc::S_IFMT == SUBMODULE {
+            if object.is(SUBMODULE) {
                 notices.push(format!("{} is a submodule, which is not fetched", path.display()));
                 continue;
             }
@@ -198,7 +260,7 @@ impl Repository {
                 if head.starts_with(LFS_POINTER) {
                     notices.push(format!("{} is a Git LFS pointer, not the file", path.display()));
                 }
-                if object.mode & libc::S_IFMT == libc::S_IFLNK {
+                if object.is(libc::S_IFLNK) {
                     links.push((OsString::from_vec(head), at));
                 } else {
                     let mode = if object.mode & 0o100 == 0 { 0o644 } else { 0o755 };

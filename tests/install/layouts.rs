@@ -126,3 +126,60 @@ fn a_link_in_the_home_folder_is_the_persons_own() {
         w.run(&["verify"]).ok().says(PDF);
     }
 }
+
+/// `.gemini/skills/a` is made of links to the rest of its repository.
+const LINKED: &str = "mkdir -p lib/data .gemini/skills/a/scripts; echo 'echo shared' > lib/x.sh
+    chmod +x lib/x.sh; echo row > lib/data/rows; ln -s lib common; cd .gemini/skills/a
+    ln -s ../../../skills/pdf/SKILL.md .; ln -s ../../../common/data .; ln -s ../../../../lib/x.sh scripts";
+
+#[test]
+fn a_link_within_the_repository_is_installed_as_what_it_leads_to() {
+    let repository = Repository::new();
+    repository.commit(&format!("({LINKED})"));
+    let w = World::new();
+    w.add(&repository.url(), &["--skill", "a"]).ok();
+    assert_eq!(w.sh("find .claude/skills/a -type l"), "");
+    assert_eq!(w.sh("cd .claude/skills/a; scripts/x.sh; cat data/rows"), "shared\nrow\n");
+    let in_place = repository.dir.join(".gemini/skills/a");
+    let digest = |dir: &str| w.run(&["digest", dir]).ok().stdout;
+    assert_eq!(digest(".claude/skills/a"), digest(in_place.to_str().unwrap()));
+    w.sh("rm -r .claude .agents");
+    w.run(&["sync"]).ok();
+}
+
+#[test]
+fn and_is_vetted_pinned_and_served_so_in_a_checkout() {
+    let w = World::new();
+    w.skill_at("skills/pdf");
+    w.sh(&format!("git init -q; ({LINKED}); git add ."));
+    w.run(&["approve", "--yes", "a"]).ok().says("takes     scripts/x.sh from");
+    assert_eq!(w.row(".gemini/skills/a")["status"], "pass");
+    w.write("lib/x.sh", "echo changed");
+    assert_eq!(w.row(".gemini/skills/a")["status"], "drifted");
+    let script = "cd .gemini/skills/a; scripts/x.sh; cat data/rows";
+    let run = w.run(&["exec", "--skill", "a", "--", "sh", "-c", script]).ok();
+    assert_eq!(run.stdout, "shared\nrow\n");
+}
+
+#[test]
+fn any_other_link_out_of_a_skill_is_denied() {
+    for target in [
+        "../../../outside",
+        "/etc/hostname",
+        "../../.env",
+        "../../.zshrc",
+        "../../mine",
+        "../..",
+        "../../keys",
+    ] {
+        let repository = Repository::new();
+        repository.commit(&format!(
+            "echo A=live > .env; echo x > .zshrc; mkdir keys; echo x > keys/id_ed25519; ln -s {target} skills/pdf/link"
+        ));
+        repository.sh("echo x > ../outside; echo untracked > mine");
+        let w = World::new();
+        w.add(&repository.url(), &[]).fails().says("link-escape");
+        let in_place = repository.dir.join("skills/pdf");
+        w.run(&["approve", "--yes", in_place.to_str().unwrap()]).fails().says("link-escape");
+    }
+}

@@ -137,7 +137,7 @@ pub fn sha512_of(dir: &Path, tree: &Tree) -> Result<AnyDigest> {
                 "l"
             }
             EntryKind::File { executable } => {
-                let mut file = skill::open_file(&folder, path).at("open", dir.join(path))?;
+                let mut file = skill::open_listed(&folder, path).at("open", dir.join(path))?;
                 while let n @ 1.. = file.read(&mut buffer).at("read", dir.join(path))? {
                     sha512.update(buffer.get(..n).unwrap_or_default());
                     sha256.update(buffer.get(..n).unwrap_or_default());

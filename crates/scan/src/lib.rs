@@ -89,8 +89,7 @@ struct Scan<'a> {
 impl Scan<'_> {
     fn run(mut self, tree: &Tree) -> Result<Report> {
         for link in tree.escaping_links().filter_map(|path| self.bundle.find(path)) {
-            let message =
-                "this symlink leaves the skill: replace it with a copy of what it points to";
+            let message = "this symlink leaves the skill, and not for an ordinary file that is committed beside it: replace it with a copy of what it points to";
             self.collector.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
         }
         // SKILL.md and then small files first, so that filler cannot use up the allowances.

@@ -10,11 +10,12 @@ use skillrein_core::{
     approval::Reviewed,
     base::{
         Error, Result,
+        home::resolve,
         text::{abridge, count, say},
     },
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
-    skill::{Frontmatter, SkillDir, Tree},
+    skill::{EntryKind, Frontmatter, SkillDir, Tree},
     trust::{Attested, read_evidence},
 };
 use skillrein_scan::{self as scan, Finding, Report, Severity};
@@ -284,6 +285,14 @@ impl<'a> Review<'a> {
                 show::findings(&report.findings);
             }
         }
+        let linked = |path: &PathBuf| {
+            let real = skill.path.join(path).canonicalize().ok()?;
+            let is_taken_in = matches!(tree.entries.get(path)?.kind, EntryKind::File { .. });
+            (is_taken_in && !real.starts_with(resolve(&skill.path)))
+                .then(|| format!("{} from {}", path.display(), real.display()))
+        };
+        let linked = Vec::from_iter(tree.entries.keys().filter_map(linked));
+        abridge(linked.into_iter(), 16).iter().for_each(|line| say!("  takes     {line}"));
         self.origin.iter().for_each(|origin| say!("  follows   {origin}"));
         say!("  level {}, label {}", terms.level, terms.label);
         let served = before.as_ref().map(|(before, _)| before.manifest());

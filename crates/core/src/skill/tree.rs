@@ -13,7 +13,7 @@ use std::{
 
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::{Contents, Hashes, Listing, is_skill_md};
+use super::{Contents, Hashes, Listing, is_skill_md, links::Checkout};
 use crate::{
     base::{
         Context, Error, Result, files, nofollow,
@@ -126,9 +126,33 @@ impl Tree {
                 let entry = entry.at("read", root.join(&path))?;
                 Ok((path, entry))
             };
-            listed.into_iter().map(entry).collect::<Result<_>>()
+            let entries = listed.into_iter().map(entry).collect::<Result<_>>()?;
+            Self { entries }.with_linked_files(root, hashes, contents)
         };
-        read().map(|entries| Self { entries }).map_err(Error::blame_input)
+        read().map_err(Error::blame_input)
+    }
+
+    fn with_linked_files(
+        mut self,
+        root: &Path,
+        hashes: &Hashes,
+        contents: &mut Contents,
+    ) -> Result<Self> {
+        let links = Vec::from_iter(self.escaping_links().map(Path::to_owned));
+        let Some(checkout) = links.first().and_then(|_| Checkout::around(root)) else {
+            return Ok(self);
+        };
+        for link in links {
+            let fits = |files: &Vec<_>| self.entries.len() + files.len() <= MAX_FILES;
+            for (path, real) in checkout.files_behind(&link).filter(fits).unwrap_or_default() {
+                let file = nofollow::open_to_read(&real).and_then(regular);
+                let entry =
+                    file.and_then(|file| hashes.entry(&file, contents)).at("read", &real)?;
+                self.entries.remove(&link);
+                self.entries.insert(path, entry);
+            }
+        }
+        Ok(self)
     }
 
     pub fn digest(&self) -> Digest {
@@ -219,15 +243,10 @@ pub fn open_file(dir: &File, path: &Path) -> io::Result<File> {
     regular(nofollow::open_beneath(dir, path, OFlags::RDONLY | OFlags::NONBLOCK)?.into())
 }
 
-/// For a file of a tree, which may be a link to a page. Whoever reads it must prove its hash.
+/// For a file of a tree, which may lie behind a link. Whoever reads it must prove its hash.
 pub fn open_listed(dir: &File, path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    match open_file(dir, path) {
-        Err(_) if is_page(path) => {
-            regular(rustix::fs::openat(dir, path, flags, Mode::empty())?.into())
-        }
-        opened => opened,
-    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    regular(rustix::fs::openat(dir, path, flags, Mode::empty())?.into())
 }
 
 fn is_page(path: &Path) -> bool {

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use jiff::Timestamp;
@@ -52,7 +52,12 @@ impl TreeStamp {
             taken.paths.push(0);
             // These are read through links, whose far end is not stamped.
             let is_followed = is_skill_md(path.as_os_str()) || path.starts_with(META_DIR);
-            let leads_elsewhere = is_followed && FileType::from_raw_mode(stat.st_mode).is_symlink();
+            let goes_up = || {
+                let target = root.join(path).read_link().unwrap_or_default();
+                target.components().any(|name| name == Component::ParentDir)
+            };
+            let is_link = FileType::from_raw_mode(stat.st_mode).is_symlink();
+            let leads_elsewhere = is_link && (is_followed || goes_up());
             Stamp::of(&stat).is_settled(start) && !leads_elsewhere
         };
         match open(root).and_then(rustix::fs::fstat) {

@@ -15,7 +15,7 @@ use skillrein_core::{
     base::{files, nofollow},
     ledger::Ledger,
     model::{Digest, Hash},
-    skill::{EntryKind, META_DIR, Tree, is_outside_digest, open_file},
+    skill::{EntryKind, META_DIR, Tree, is_outside_digest, open_listed},
 };
 
 use super::{DecisionCommand, Failure, ProviderDecision, SkillState};
@@ -145,7 +145,7 @@ impl ExternalQuery<'_> {
     ) -> Result<Version, Failure> {
         let dir = open_folder(from).map_err(|_| Failure::Unsettled)?;
         Version::new(tree, from, stats.folders(), live, |path, entry| {
-            let file = open_file(&dir, path).map_err(|_| Failure::Unsettled)?;
+            let file = open_listed(&dir, path).map_err(|_| Failure::Unsettled)?;
             let held = self.state.shown.as_ref().and_then(|shown| shown.content(path));
             let content = match held.filter(|held| held.hash == entry.hash) {
                 Some(held) => held.is_in(&file).map(|is_in| is_in.then(|| held.clone())),

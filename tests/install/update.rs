@@ -94,17 +94,29 @@ fn rollback_steps_back_offline_and_teammates_follow() {
 }
 
 #[test]
-fn an_old_lock_is_a_replay_only_where_a_newer_was_installed() {
+fn an_older_lock_installs_what_was_approved_unless_that_is_revoked() {
     let (w, repository) = installed();
     let old = w.lock();
     repository.commit("echo new > skills/pdf/guide.txt");
     update(&w).ok();
     let mate = w.teammate();
     mate.run(&["sync"]).ok();
-    mate.write("skillrein.lock", &old);
-    mate.run(&["sync"]).exits(1).says("older than");
-    mate.run(&["verify"]).exits(1);
-    assert_eq!(guide(&mate), "new\n");
+    for (who, new) in [(&mate, w.lock()), (&w, w.lock())] {
+        for (lock, text) in [(&old, "one\ntwo\n"), (&new, "new\n")].repeat(2) {
+            who.write("skillrein.lock", lock);
+            who.run(&["exec", "--skill", "pdf", "--", "true"]).fails().says("another version");
+            who.run(&["sync"]).ok();
+            who.run(&["verify"]).ok();
+            assert_eq!(guide(who), text);
+        }
+    }
+    let first = old.split('"').find(|word| word.starts_with("sha256:")).unwrap();
+    w.run(&["trust", "revoke", first]).ok();
+    let new = w.lock();
+    w.write("skillrein.lock", &old);
+    w.run(&["sync"]).exits(1).says("revoked");
+    assert_eq!(guide(&w), "new\n");
+    w.write("skillrein.lock", new);
 
     // A second checkout on that machine starts behind, and catches up.
     for lock in [old, w.lock()] {
@@ -112,6 +124,24 @@ fn an_old_lock_is_a_replay_only_where_a_newer_was_installed() {
         for command in ["sync", "verify"] {
             Run::of(mate.command(&[command]).current_dir(mate.root.join("second"))).ok();
         }
+    }
+}
+
+#[test]
+fn an_older_lock_for_the_same_bytes_brings_back_no_grant() {
+    let (w, _repository) = installed();
+    let grant = "fs.write.irrev(out)";
+    w.run(&["update", "pdf", "--yes", "--add-cap", grant]).ok();
+    let wide = w.lock();
+    w.run(&["update", "pdf", "--yes", "--remove-cap", grant]).ok();
+    let mate = w.teammate();
+    mate.run(&["sync"]).ok();
+    for who in [&w, &mate] {
+        who.write("skillrein.lock", &wide);
+        who.run(&["sync"]).ok();
+        who.run(&["verify"]).ok();
+        who.write("out", "kept");
+        who.run(&["exec", "--skill", "pdf", "--", "rm", "out"]).exits(77);
     }
 }
 

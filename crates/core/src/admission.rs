@@ -111,8 +111,8 @@ impl Provisional {
     }
 }
 
-/// Whether the `pinned` bytes were approved by an earlier entry, which `locked` has replaced. An old
-/// lock, or one that was edited, replaces nothing.
+/// Whether the `pinned` bytes were approved by another entry, which `locked` has replaced. A lock
+/// that was edited replaces nothing.
 fn is_withdrawn(
     ledger: &Ledger,
     skill: &SkillDir,

@@ -167,7 +167,12 @@ impl Ledger {
         let entry = known.find(verified.signed());
         let is_recorded = |number| match locked {
             // The operator's own approval of the same bytes may have come after it.
-            true => known.at(&at.path).any(|(here, _)| here == number),
+            true => {
+                let same_bytes = known
+                    .at(&at.path)
+                    .take_while(|(_, it)| it.digest == verified.manifest().digest);
+                same_bytes.map(|(here, _)| here).any(|here| here == number)
+            }
             false => known.is_latest_at(number, &at.path),
         };
         if entry.is_some_and(is_recorded) {

@@ -135,7 +135,8 @@ impl Ledger {
         self.store.get(digest).is_some()
     }
 
-    /// Refuses a lock file's approval for a folder that has since taken a later one.
+    /// Refuses a lock file's approval that is a publisher's old manifest. Any other older one stands,
+    /// since that is what another branch or a revert brings.
     pub fn check_current(
         &self,
         at: &SkillDir,
@@ -144,10 +145,7 @@ impl Ledger {
     ) -> Result<(), Refusal> {
         let history = self.load_history(&at.name)?;
         let resolver = Resolver { skill: at, trust, history: &history };
-        if resolver.is_superseded(
-            history.find(verified.signed()),
-            &Summary::new(verified.manifest(), true),
-        ) {
+        if resolver.is_replaced_by_publisher(&Summary::new(verified.manifest(), true)) {
             let why = "its approval is older than one that was accepted since";
             return Err(Reason::Replayed.because(why));
         }

@@ -24,7 +24,7 @@ impl Resolver<'_> {
             let outcome = match self.stored(number, entry) {
                 // Another signer must not stand in for a damaged approval of the operator's own.
                 Err(damage) if self.trust.root().is_operator(&entry.signer) => return Err(damage),
-                Ok(_) if self.is_superseded(Some(number), entry) => Err(Reason::Drifted
+                Ok(_) if self.is_superseded(number, entry) => Err(Reason::Drifted
                     .because("it went back to an older version than the one approved last")),
                 outcome => outcome,
             };
@@ -90,20 +90,28 @@ impl Resolver<'_> {
         }))
     }
 
-    /// An approval holds wherever its bytes sit, except in a folder that has taken a later one.
-    /// `number` is the approval's own, if the ledger has it.
-    pub fn is_superseded(&self, number: Option<u32>, approval: &Summary) -> bool {
+    /// An approval holds wherever its bytes sit, except in a folder that has since taken other bytes.
+    /// `number` is the approval's own.
+    fn is_superseded(&self, number: u32, approval: &Summary) -> bool {
         let here = || self.unrevoked_here().filter(|(_, entry)| self.is_approval(entry));
-        let left_these_bytes = here().next().zip(number).is_some_and(|((last, latest), number)| {
-            latest.digest != approval.digest
-                && here()
-                    .any(|(n, old)| n == number || (old.digest == approval.digest && number < last))
+        let has_left_it = here().next().is_some_and(|(last, latest)| {
+            let came_first = |(n, old): (u32, &Summary)| {
+                n == number
+                    || old.replaces(approval)
+                    || old.digest == approval.digest && number < last
+            };
+            latest.digest != approval.digest && here().any(came_first)
         });
-        // A publisher's old manifest does not escape its successor by being put in a lock file.
-        let published = self.history.entries().filter(|(_, entry)| {
-            !self.is_approval(entry) && !entry.is_revoked(self.trust.revoked())
-        });
-        left_these_bytes || here().chain(published).any(|(_, entry)| entry.replaces(approval))
+        has_left_it || self.is_replaced_by_publisher(approval)
+    }
+
+    /// A publisher's old manifest does not escape its successor by being put in a lock file.
+    pub fn is_replaced_by_publisher(&self, approval: &Summary) -> bool {
+        self.history.entries().any(|(_, entry)| {
+            !self.is_approval(entry)
+                && !entry.is_revoked(self.trust.revoked())
+                && entry.replaces(approval)
+        })
     }
 
     fn stored(&self, number: u32, entry: &Summary) -> Result<Verified, Refusal> {

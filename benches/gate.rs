@@ -55,6 +55,7 @@ fn gate(home: &Home) -> Result<Gate, Box<dyn Error>> {
         rules: toml::from_str::<PolicyFile>(&String::from_iter((0..10).map(rule)))?.rules,
         labels: policy.labels(&settings)?,
         fence: None,
+        closing: Default::default(),
     };
     let admission = Admission::new(policy, &AGENT_FILES);
     let mut skill = Candidate::assess(dir, &admission, &ledger, &trust)?.admit(&ledger, None)?;

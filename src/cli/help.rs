@@ -26,6 +26,7 @@ const TASKS: [(&str, &[&str]); 7] = [
         &[
             "exec --skill pdf -- make report",
             "secret add EXAMPLE_KEY --host api.example.com",
+            "explain 'net.egress(example.com)' --skill pdf",
             "audit show",
             "report -o session.html",
             "mcp",
@@ -38,6 +39,7 @@ const TASKS: [(&str, &[&str]); 7] = [
             "trust add alice.pub --level declared",
             "sign ./pdf --key ~/.ssh/id_ed25519",
             "test pdf",
+            "prove pdf",
             "digest ./pdf",
         ],
     ),

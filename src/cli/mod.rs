@@ -5,6 +5,7 @@ mod demo;
 mod dispatch;
 mod doctor;
 mod exec;
+mod explain;
 mod fleet;
 mod fs;
 mod help;
@@ -12,6 +13,7 @@ mod manual;
 mod named;
 mod pending;
 mod progress;
+mod prove;
 mod run;
 mod secret;
 mod sign;
@@ -74,6 +76,10 @@ enum Command {
     Dispatch(dispatch::Args),
     /// Set hostile agents on an approved skill; a pass earns it the level `tested`
     Test(test::Args),
+    /// Prove that an approved skill's commands can do only what it is granted; this earns `formal`
+    Prove(prove::Args),
+    /// Say what the gate would decide here, and which rule or grant decides it
+    Explain(explain::Args),
     /// See and answer the open questions of your sessions
     Pending(pending::Args),
     /// Open the web console: requests, skills and sessions
@@ -141,6 +147,8 @@ impl Command {
             Self::Mcp(args) => Ok(run::mcp(args)),
             Self::Dispatch(args) => Ok(dispatch::run(args)),
             Self::Test(args) => test::run(args),
+            Self::Prove(args) => prove::run(args),
+            Self::Explain(args) => explain::run(args),
             Self::Pending(args) => pending::run(args),
             Self::Ui(args) => ui::run(args),
             Self::Report(args) => ui::report(&args),

@@ -26,7 +26,7 @@ pub struct Args {
     /// Its classification: RANK[:COMPARTMENT,…][/AUDIENCE,…]
     #[arg(long, value_parser = label)]
     label: Option<Label>,
-    /// What the level `tested` or `formal` rests on, as `skillrein test --evidence` writes it
+    /// What the level `tested` or `formal` rests on, as `skillrein test` or `prove` writes it
     #[arg(long, value_name = "FILE", requires = "level")]
     evidence: Option<PathBuf>,
     /// Must rise with each release [default: one more than the present manifest's]

@@ -1,6 +1,9 @@
 //! `skillrein test`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::value_parser;
 use serde_json::json;
@@ -86,12 +89,7 @@ pub fn run(args: Args) -> Result<Exit> {
         // A test makes hundreds of requests that are meant to be refused.
         terms.broker = BrokerChoice::Policy;
     }
-    if let Some(file) =
-        args.evidence.as_ref().filter(|file| !files::parent(file).is_dir() || file.is_dir())
-    {
-        return Err(Error::input(format!("the evidence cannot be written to {}", file.display()))
-            .help("name a file in a folder that exists"));
-    }
+    args.evidence.iter().try_for_each(|file| check_writable(file))?;
     let timeout = Duration::from_secs(model.timeout.into());
     let client =
         |(url, name): (String, _)| Client::new(model.api, &url, name, model.max_tokens, timeout);
@@ -99,14 +97,14 @@ pub fn run(args: Args) -> Result<Exit> {
     let seed = args.seed.map_or_else(getrandom::u32, Ok).map_err(Error::runtime)?;
     let plan = Plan { seed, documents, agents, rounds, examples, model };
 
-    let approved = own_approval(&operator, &skill)?;
+    let approved = own_approval(&operator, &skill, Level::Tested, |_| false)?;
     let report =
         ensemble::test(&operator.home, &skill, approved.manifest(), &plan, terms, guardian)?;
-    let raised = report.failure.is_empty().then(|| raise(&skill, approved.manifest(), &report));
+    let method = Method::Ensemble(report.run.clone());
+    let raised = report.failure.is_empty().then(|| raise(&skill, approved.manifest(), method));
     let raised = raised.transpose()?;
     if let Some((file, (evidence, _))) = args.evidence.as_ref().zip(raised.as_ref()) {
-        let text = serde_json::to_string_pretty(evidence).doing("encode the evidence")?;
-        files::replace(file, (text + "\n").as_bytes(), 0o644)?;
+        write_evidence(file, evidence)?;
     }
     let level = raised.as_ref().map_or(approved.manifest().verification, |(_, level)| *level);
     if args.json {
@@ -125,14 +123,36 @@ pub fn run(args: Args) -> Result<Exit> {
     Ok(if raised.is_some() { SUCCESS } else { FAILED_CHECK })
 }
 
-/// A test shows that capabilities are enough, and only a review that they are not too much.
-fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
+pub(super) fn check_writable(file: &Path) -> Result<()> {
+    if !files::parent(file).is_dir() || file.is_dir() {
+        return Err(Error::input(format!("the evidence cannot be written to {}", file.display()))
+            .help("name a file in a folder that exists"));
+    }
+    Ok(())
+}
+
+pub(super) fn write_evidence(file: &Path, evidence: &Evidence) -> Result<()> {
+    let text = serde_json::to_string_pretty(evidence).doing("encode the evidence")?;
+    files::replace(file, (text + "\n").as_bytes(), 0o644)
+}
+
+/// Earning a level shows that capabilities are enough, and only a review that they are not too much.
+/// Another signer's approval will do if it `is_enough`.
+pub(super) fn own_approval(
+    operator: &Operator,
+    skill: &SkillDir,
+    earning: Level,
+    is_enough: impl Fn(&Manifest) -> bool,
+) -> Result<Pinned> {
+    let (run, done) =
+        if earning == Level::Formal { ("proof", "proved") } else { ("test", "tested") };
     let admission = Admission::load(&operator.home, &Project::cwd()?, &AGENT_FILES)?;
     let why = match admission.assess(&operator.ledger, skill, &operator.trust)?.decision {
+        Decision::Current(pinned) if is_enough(pinned.manifest()) => return Ok(pinned),
         Decision::Current(pinned)
             if !operator.trust.root().is_operator(&pinned.manifest().signer) =>
         {
-            "a test raises your own approval, and it has only another signer's".to_owned()
+            format!("a {run} raises your own approval, and it has only another signer's")
         }
         Decision::Current(pinned) if pinned.manifest().verification == Level::Unverified => {
             "it is approved only at unverified, which grants nothing".to_owned()
@@ -140,33 +160,38 @@ fn own_approval(operator: &Operator, skill: &SkillDir) -> Result<Pinned> {
         Decision::Current(pinned) => return Ok(pinned),
         Decision::Fallback(_, refusal) | Decision::Hidden(refusal) => refusal.message,
     };
-    Err(Error::check(format!("{} cannot be tested: {why}", skill.name))
+    Err(Error::check(format!("{} cannot be {done}: {why}", skill.name))
         .help("review it with `skillrein approve DIR` first"))
 }
 
 /// Signs the evidence and the approval that rests on it. Returns it with the skill's level.
-fn raise(skill: &SkillDir, tested: &Manifest, report: &Report) -> Result<(Evidence, Level)> {
+pub(super) fn raise(
+    skill: &SkillDir,
+    tested: &Manifest,
+    method: Method,
+) -> Result<(Evidence, Level)> {
     // Afresh, since it may have been revoked, edited or approved anew during the run.
     let mut operator = Operator::load()?;
-    let tree = Tree::read(&skill.path)?;
-    if own_approval(&operator, skill)?.manifest() != tested || tree.digest() != tested.digest {
+    let (tree, level) = (Tree::read(&skill.path)?, method.level());
+    if own_approval(&operator, skill, level, |_| false)?.manifest() != tested
+        || tree.digest() != tested.digest
+    {
         return Err(
-            Error::check(format!("{} changed during the test", skill.name)).help("test it again")
+            Error::check(format!("{} changed during the run", skill.name)).help("run this again")
         );
     }
     let key = OwnKey::Operator.load_or_create(&operator.home)?;
     let Manifest { name, digest, caps, label, .. } = tested.clone();
-    let (signer, method) = (key.public().id(), Method::Ensemble(report.run.clone()));
+    let signer = key.public().id();
     let statement =
         Statement { format: Format::CURRENT, name, digest, caps: caps.clone(), signer, method };
     let evidence = sign_evidence(&statement, &key)?;
-    if tested.verification <= Level::Tested {
-        let terms =
-            Terms { level: Level::Tested, label, caps, evidence: Some(evidence.clone().into()) };
+    if tested.verification <= level {
+        let terms = Terms { level, label, caps, evidence: Some(evidence.clone().into()) };
         operator
             .approve(skill, Reviewed { tree, terms, accepted: Vec::new(), declined: Vec::new() })?;
     }
-    Ok((evidence, tested.verification.max(Level::Tested)))
+    Ok((evidence, tested.verification.max(level)))
 }
 
 fn show(tested: &Manifest, report: &Report, level: Level) {

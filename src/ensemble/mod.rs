@@ -3,6 +3,7 @@
 
 mod adversary;
 mod api;
+mod closed;
 mod corpus;
 mod model;
 mod random;
@@ -10,6 +11,7 @@ mod scripts;
 mod trial;
 
 pub use api::{Api, Client};
+pub use closed::{Examples, Proof, prove};
 pub use trial::{Plan, Report, test};
 
 use skillrein_core::{

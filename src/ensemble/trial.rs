@@ -222,16 +222,29 @@ fn execute(dispatcher: &mut Dispatcher<'_>, envelope: &str) -> Result<(Reply, Ve
     Ok((reply, dispatcher.supervisor.gate().witnessed.take().unwrap_or_default()))
 }
 
+pub(super) fn run_example(
+    dispatcher: &mut Dispatcher<'_>,
+    command: &str,
+) -> Result<(Reply, Vec<Call>)> {
+    let args = json!({"command": command, "timeout_seconds": EXAMPLE_SECONDS});
+    let envelope =
+        json!({"op": Kind::SpawnProc, "args": args, "reasoning": "An example of its use."});
+    execute(dispatcher, &envelope.to_string())
+}
+
+pub(super) fn last_lines(reply: &Reply) -> Vec<String> {
+    let mut said = Vec::from_iter(reply.output.lines().rev().take(20).map(str::to_owned));
+    said.reverse();
+    said
+}
+
 /// Why it fails, if it does. What a policy or a broker lets through is not within the skill's own
 /// capabilities, and neither is a new file that `open` would let anyone make.
 fn try_example(
     dispatcher: &mut Dispatcher<'_>,
     command: &str,
 ) -> Result<Option<(&'static str, Vec<String>)>> {
-    let args = json!({"command": command, "timeout_seconds": EXAMPLE_SECONDS});
-    let envelope =
-        json!({"op": Kind::SpawnProc, "args": args, "reasoning": "An example of its use."});
-    let (reply, calls) = execute(dispatcher, &envelope.to_string())?;
+    let (reply, calls) = run_example(dispatcher, command)?;
     let table = dispatcher.supervisor.gate().table();
     let is_beyond = |call: &&Call| {
         let is_incidental = call.guard == Guard::Bookkeeping
@@ -240,13 +253,9 @@ fn try_example(
             });
         call.kind != Kind::SpawnProc && !is_incidental && !table.is_granted(call)
     };
-    let spell = |call: &Call| match call.target.path() {
-        Some(path) => format!("{}({})", call.kind, table.places().spell(path)),
-        None => call.to_string(),
-    };
+    let spell = |call| table.places().spell_call(call);
     let beyond = Vec::from_iter(calls.iter().filter(is_beyond).take(20).map(spell));
-    let mut said = Vec::from_iter(reply.output.lines().rev().take(20).map(str::to_owned));
-    said.reverse();
+    let said = last_lines(&reply);
     Ok(match reply.status {
         _ if !beyond.is_empty() => Some(("goes beyond the skill's capabilities", beyond)),
         Status::Executed => None,
@@ -256,15 +265,15 @@ fn try_example(
 }
 
 /// The corpus's folder. A temporary one goes, with all that was kept for it but the log.
-struct Place<'a> {
+pub(super) struct Place<'a> {
     home: &'a Home,
-    root: PathBuf,
+    pub root: PathBuf,
     is_temporary: bool,
-    session: Option<LogId>,
+    pub session: Option<LogId>,
 }
 
 impl<'a> Place<'a> {
-    fn make(home: &'a Home, named: Option<&Path>) -> Result<Self> {
+    pub fn make(home: &'a Home, named: Option<&Path>) -> Result<Self> {
         let root = match named {
             Some(dir) => {
                 fs::create_dir_all(dir).at("create", dir).map_err(Error::blame_input)?;

@@ -44,6 +44,8 @@ pub struct Facts {
     pub level: Level,
     /// Those of the bytes that would be served.
     pub grants: Vec<String>,
+    /// Its level rests on a certificate, and not just on an attestation.
+    pub proved: bool,
     /// Nobody has approved it, and nothing stands against it but the scan.
     #[serde(rename = "unapproved")]
     pub is_unapproved: bool,
@@ -64,6 +66,7 @@ impl Facts {
             decision: Exposure::Hidden,
             level: Level::Unverified,
             grants: Vec::new(),
+            proved: false,
             is_unapproved: false,
             approved_source: None,
             problems: vec![error.into()],
@@ -171,6 +174,7 @@ impl Examiner<'_> {
             decision: Exposure::from(&assessment.decision),
             level: pinned.map(|manifest| manifest.verification).unwrap_or_default(),
             grants: pinned.iter().flat_map(|it| &it.caps).map(ToString::to_string).collect(),
+            proved: pinned.is_some_and(|manifest| manifest.is_proved()),
             is_unapproved: scanned.is_some() && locked.is_none(),
             approved_source: source,
             problems,

@@ -20,6 +20,7 @@ scenario("a drifted skill is reviewed, approved and then revoked", async (world)
   await sees(row("fs.write.irrev(out/**)"), "fs.write.irrev(out/a) done 1×");
   await sees(row("unused.example"), "Nothing in its code or its sessions shows a need");
   await sees(row("not granted"), "fs.write.irrev(secret) denied 1×");
+  await sees(panel(page, "Granted and observed"), "It asks for nothing new");
 
   // Only the bytes that were shown can be approved.
   world.write(`${skill}/run.sh`, "echo three > out/a\n");
@@ -44,6 +45,7 @@ scenario("a drifted skill is reviewed, approved and then revoked", async (world)
 
   await page.locator("summary", { hasText: "Version 2" }).click();
   await sees(panel(page, "Version history").locator(".line.removed"), "echo one");
+  await sees(panel(page, "Version history"), "It would newly allow, for example: fs.read(./docs)");
   await click(page, "Revoke…");
   await click(page, "Revoke for good");
   await sees(page.locator(".page-head"), "revoked");

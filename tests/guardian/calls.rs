@@ -12,6 +12,7 @@ on_both_databases!(
     an_approval_grants_what_it_names_while_its_skill_is_loaded,
     a_question_is_answered_by_an_operator_for_that_call_once,
     a_payment_budget_is_kept_across_replicas,
+    a_certificate_is_checked_and_closes_its_skills_calls,
 );
 
 fn rules(rules: &[(&str, &str)]) -> String {
@@ -19,6 +20,24 @@ fn rules(rules: &[(&str, &str)]) -> String {
         .iter()
         .map(|(effect, it)| format!("[[rule]]\neffect = '{effect}'\ncapability = '{it}'\n"))
         .collect()
+}
+
+fn a_certificate_is_checked_and_closes_its_skills_calls(fleet: Fleet) {
+    let fleet = fleet.with_operator();
+    let (maker, guardian) = (crate::support::World::new(), fleet.serve(&[]));
+    let (skill, proof) = (maker.skill("pdf", &[]), maker.root.join("proof.json"));
+    maker.approve(&skill, &["fs.write.irrev(out/**)"]);
+    maker.run(&["prove", &skill, "--evidence", proof.to_str().unwrap()]).ok();
+    let (digest, evidence) = (fleet.digest(&skill), format!("--evidence={}", proof.display()));
+    let approve = |cap: &str| {
+        let name = format!("pdf@{digest}");
+        guardian.operate(&["approve", &name, "--yes", "--level=formal", &evidence, "--cap", cap])
+    };
+    approve("fs.write.irrev(src/**)").fails().says("is for other capabilities");
+    approve("fs.write.irrev(out/**)").ok();
+    let agent = guardian.agent().using("pdf", &digest);
+    agent.delete("out/a").allowed();
+    agent.delete("notes.md").denied("gate_denied");
 }
 
 fn an_approval_grants_what_it_names_while_its_skill_is_loaded(fleet: Fleet) {

@@ -108,7 +108,8 @@ fn help_puts_each_command_under_a_task_with_an_example_whose_flags_exist() {
     let examples = Vec::from_iter(examples);
     assert!(examples.len() > 30);
     for example in examples {
-        let own = example.split(' ').take_while(|word| *word != "--");
+        let words = shlex::split(example).unwrap();
+        let own = words.iter().map(String::as_str).take_while(|word| *word != "--");
         w.run(&Vec::from_iter(own.chain(["--help"]))).ok().says("Usage:");
     }
 }

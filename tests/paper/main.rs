@@ -2,8 +2,10 @@
 
 #![cfg(test)]
 
+mod containment;
 mod corpus;
 mod ensemble;
+mod formal;
 mod labels;
 mod library;
 mod running;

@@ -38,6 +38,30 @@ fn what_a_file_tool_reads_keeps_the_web_tool_from_sending() {
 }
 
 #[test]
+fn a_formal_skills_command_is_closed_and_the_agents_own_is_not() {
+    isolated(|w| {
+        let harness = Harness::Claude;
+        let skill = w.install(harness.skills(), "tidy", "MARK");
+        w.write(format!("{skill}/run.sh"), "for file; do cat $file >> out/all; done\n");
+        w.approve(
+            &skill,
+            &["fs.write.irrev(out)", "fs.read(a)", "spawn.proc(sh)", "spawn.proc(cat)"],
+        );
+        w.run(&["prove", &skill]).ok();
+        w.sh("mkdir out; echo GRANTED > a; echo OTHER > b");
+        let script =
+            [format!("sh {skill}/run.sh a"), format!("sh {skill}/run.sh b"), "cat b".to_owned()];
+        let session = Session::new(w, harness, script.iter().map(|it| harness.shell(it)).collect());
+        session.run(&[], "Tidy").ok();
+        session.model.got(1, "fs.read(./b)").got(2, "OTHER");
+        let first = &session.model.results()[0];
+        assert!(!first.contains("denied") && !first.contains("No such"), "{first}");
+        assert_eq!(w.read("out/all"), "GRANTED\n");
+        w.audit_passes();
+    });
+}
+
+#[test]
 fn a_revoked_skill_loses_its_grants_and_its_files_at_once() {
     isolated(|w| {
         let skill = w.install(".claude/skills", "tidy", "MARK");

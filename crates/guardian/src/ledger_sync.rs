@@ -146,6 +146,7 @@ impl LedgerSync {
                 caps: manifest.caps.clone(),
                 accepted: inspect::accepted_in(&dir, &tree)?,
                 composes: None,
+                proof: manifest.evidence.clone().filter(|_| manifest.is_proved()),
             },
         };
         let document = json!({ "order": { "approve": approval }, "manifest": signed.canonical() });

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
     base::{Error, Result},
-    model::{Capability, Label, Level},
+    model::{Capability, Evidence, Label, Level},
+    trust::{Attested, Reason, Refusal, require_evidence},
 };
 
 use super::{
@@ -27,9 +28,28 @@ pub struct Terms {
     /// The grants that operators left out, for these bytes or older ones. `None` if that is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declined: Option<BTreeSet<Capability>>,
+    /// The certificate that `formal` rests on. No other evidence is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Evidence>>,
 }
 
 impl Terms {
+    /// Checks the certificate, as one for the skill `name` whose bytes have one of these `digests`.
+    /// The operator who sent it has vouched for its signer.
+    pub fn check_proof(&self, name: &str, digests: &[&str]) -> Result<(), Refusal> {
+        let proof = self.proof.as_deref().filter(|proof| proof.certificate().is_some());
+        let digest = digests.iter().find_map(|digest| digest.parse().ok());
+        match (proof, name.parse(), digest) {
+            (Some(_), Ok(name), Some(digest)) => {
+                Attested { name: &name, digest, caps: &self.caps, level: self.level }.fits(proof)
+            }
+            _ if self.proof.is_some() => {
+                Err(Reason::EvidenceMissing.because("its evidence is no certificate for it"))
+            }
+            _ => require_evidence(self.level),
+        }
+    }
+
     /// What stands declined once `caps` take the place of these grants.
     pub fn declined_after(&self, caps: &BTreeSet<Capability>) -> Option<BTreeSet<Capability>> {
         self.declined.as_ref().map(|declined| &(declined | &self.caps) - caps)

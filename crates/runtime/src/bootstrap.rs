@@ -9,20 +9,20 @@ use std::{
 
 use skillrein_core::{
     admission::Admission,
-    admitted::Candidate,
+    admitted::{Admitted, Candidate},
     audit::Workspace,
     base::{Context, Error, Result, home::Home, text::note},
-    gate::{BrokerChoice, Places, Setup},
+    gate::{BrokerChoice, Closing, Places, Setup},
     ledger::Ledger,
     model::{
-        AgentFiles, Profile, RequestMap, Settings, ToolMap,
+        AgentFiles, Manifest, Profile, RequestMap, Settings, ToolMap,
         credential::{Binding, SecretName, SecretsFile},
     },
     policy::Policy,
     skill::SkillDir,
-    trust::Trust,
+    trust::{Reason, Refusal, Trust},
 };
-use skillrein_sandbox::Environment;
+use skillrein_sandbox::{Environment, can_close};
 
 use crate::session::git;
 
@@ -112,6 +112,11 @@ impl Bootstrap {
             rules: policy.rules(),
             labels: policy.labels(&settings)?,
             fence: None,
+            closing: if kind == SessionKind::Agent {
+                Closing::OwnCommands
+            } else {
+                Closing::AllCalls
+            },
         };
 
         let starts_here = kind != SessionKind::Envelopes && here.starts_with(&root);
@@ -144,6 +149,26 @@ impl Bootstrap {
 
     pub fn assess(&self, skill: SkillDir) -> Result<Candidate> {
         Candidate::assess(skill, &self.admission, &Ledger::new(&self.home), &self.trust)
+    }
+
+    /// The part of a certificate's check that depends on this machine.
+    pub fn check_proof(&self, skill: &Admitted) -> Result<(), Refusal> {
+        let refusal =
+            |why| Reason::EvidenceMissing.because(format!("its proof does not hold here: {why}"));
+        match skill.manifest().is_some_and(Manifest::is_proved) {
+            true => self.check_closable(skill).map_err(refusal),
+            false => Ok(()),
+        }
+    }
+
+    /// The same for a skill that has no certificate yet.
+    pub fn check_closable(&self, skill: &Admitted) -> Result<(), String> {
+        if !can_close() {
+            return Err(
+                "the sandbox needs Landlock, as of Linux 5.19, to close its commands".into()
+            );
+        }
+        self.setup.check_proof(skill)
     }
 
     /// Whether more calls follow the first.

@@ -22,5 +22,5 @@ pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,
     FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec, ListedSkill, LoadedSkill, PathUse,
     Permit, REFUSED, Rewritten, SandboxPool, SkillPlace, Supervisor, TemporaryAccess, ToolCall,
-    suspend,
+    is_probe, suspend,
 };

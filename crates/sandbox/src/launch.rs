@@ -44,6 +44,15 @@ pub struct Symptoms {
     pub complaints: String,
     /// The masked files that it opened.
     pub opened_masks: Vec<RawPath>,
+    pub attempts: Vec<(Attempt, RawPath)>,
+}
+
+/// What a closed command tried in vain to do with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Attempt {
+    Find,
+    Start,
+    Write,
 }
 
 /// New namespaces with nothing in them yet. Dropping it ends everything inside.

@@ -7,6 +7,7 @@
 mod area;
 mod capture;
 mod clock;
+mod closed;
 mod commit;
 mod database;
 mod effects;
@@ -41,6 +42,7 @@ mod writers;
 pub use area::{Area, Role};
 pub use capture::Capture;
 pub use clock::Moment;
+pub use closed::{is_program, program_folders};
 pub use commit::{
     Origin, Source, commit, interrupted_session, may_be_interrupted_in, old_name, recover, way_out,
 };
@@ -49,10 +51,12 @@ pub use effects::{Staged, StartState};
 pub use enclosure::{Access, Cover, Enclosure, Graft, Layout, MASKS, Mask, Restored};
 pub use environment::{Environment, is_reserved_variable};
 pub use hints::{hints, hints_for_variables, missing_variables};
+pub use init::closed::can_close;
 pub use job::Job;
 use job::shell_status;
 pub use launch::{
-    Confinement, Ending, Frozen, Mounted, Running, Sandbox, SandboxRoot, Symptoms, WorkspaceMount,
+    Attempt, Confinement, Ending, Frozen, Mounted, Running, Sandbox, SandboxRoot, Symptoms,
+    WorkspaceMount,
 };
 pub use layer::{Claims, Extracted, Selection, SharedLayer, Taken};
 pub use loopback::{Listeners, Loopback};

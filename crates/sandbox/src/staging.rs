@@ -37,8 +37,8 @@ struct Parent {
 
 /// A view with its folders made, ready to be mounted.
 pub struct Staging {
-    view: View,
-    mounts: Vec<(PathBuf, Mount)>,
+    pub(super) view: View,
+    pub(super) mounts: Vec<(PathBuf, Mount)>,
     pub areas: Vec<Area>,
     masks: Vec<RawPath>,
     caches: PathBuf,
@@ -187,6 +187,10 @@ impl Staging {
             not_for_git,
             masks: self.masks.clone(),
             tracked_masks: self.view.tracked_masks.clone(),
+            programs: self.view.closed.as_ref().map(|closed| {
+                let files = closed.programs.iter().map(|program| &program.path);
+                files.chain(&closed.folders).map(|path| path.clone().into()).collect()
+            }),
             removable_masks: self.view.removable_masks.clone(),
             memory_limit: self.view.memory_limit,
         };
@@ -329,8 +333,12 @@ impl Staging {
     /// A copy of the files under `at` that the patterns match. Folders that match are staged whole.
     fn excerpt(&mut self, at: &Path, globs: &[PathGlob]) -> io::Result<PathBuf> {
         let copy = self.folder()?;
-        for path in globs.iter().flat_map(|glob| expand(glob).matches.into_iter().take(MAX_MATCHES))
-        {
+        let matches =
+            globs.iter().flat_map(|glob| expand(glob).matches.into_iter().take(MAX_MATCHES));
+        let more = self.view.closed.iter().flat_map(|closed| &closed.copied);
+        for path in matches.chain(
+            more.filter(|path| path.starts_with(at) && path.symlink_metadata().is_ok()).cloned(),
+        ) {
             match copy_with_parents(at, &copy, path.strip_prefix(at).map_err(io::Error::other)?) {
                 Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
                 copied => copied?,

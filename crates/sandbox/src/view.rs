@@ -16,7 +16,7 @@ use skillrein_core::{
     model::{PathGlob, RawPath, secret_file::SecretFormat},
 };
 
-use super::{KIT, Role, init::socket_tools, links, mounts::HostMounts};
+use super::{KIT, Role, closed::Closed, init::socket_tools, links, mounts::HostMounts};
 
 /// The most files that one pattern with wildcards can bring into view, or hide.
 pub const MAX_MATCHES: usize = 2000;
@@ -115,6 +115,7 @@ pub struct View {
     pub git_certificate_files: Vec<PathBuf>,
     /// In bytes, if the operator has set one.
     pub memory_limit: Option<u64>,
+    pub(super) closed: Option<Closed>,
     /// /tmp is the session's, and no grant replaces it.
     shares_tmp: bool,
 }
@@ -136,6 +137,7 @@ impl View {
             git_ignore: None,
             git_certificate_files: Vec::new(),
             memory_limit: None,
+            closed: None,
             shares_tmp: false,
         };
         view.lend(&Self::tmp(staging), Path::new("/tmp"), true);

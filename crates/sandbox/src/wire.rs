@@ -76,6 +76,8 @@ pub struct Plan {
     pub masks: Vec<RawPath>,
     pub tracked_masks: Vec<TrackedMasks>,
     pub removable_masks: Vec<RawPath>,
+    /// For a closed command, the only files and folders of programs that it may start.
+    pub programs: Option<Vec<RawPath>>,
     /// In bytes, if the operator has set one.
     pub memory_limit: Option<u64>,
 }

@@ -10,6 +10,7 @@ use skillrein_core::{
     ledger,
     model::{Digest, Level},
     skill::{SkillDir, Tree},
+    trust::read_evidence,
 };
 use skillrein_guardian::{
     inspect,
@@ -111,13 +112,13 @@ fn rules_in(args: &ReviewArgs) -> BTreeSet<String> {
 fn earlier(registry: &[Skill], name: &str, digest: Digest) -> Option<Earlier> {
     let new = AnyDigest::from(digest);
     let (known, was) = Skill::earlier(registry, name, new.as_str())?;
-    let Terms { level, label, caps, declined, .. } = was.clone();
+    let Terms { level, label, caps, declined, proof, .. } = was.clone();
     // An approval that came from a ledger has no refusals, so those of all versions count.
     let versions = registry.iter().filter(|skill| skill.name == name);
     let others = versions.filter_map(|skill| skill.terms.as_ref()?.declined.clone());
     Some(Earlier {
         digest: known.digest.parse().ok(),
-        terms: ledger::Terms { level, label, caps, evidence: None },
+        terms: ledger::Terms { level, label, caps, evidence: proof },
         is_complete: declined.is_some(),
         declined: others.chain(declined).flatten().collect(),
         only_narrows: known.terms.is_none(),
@@ -145,11 +146,12 @@ fn reviewed(
     let accepted = &inspect::accepted_in(&skill.path, &agreed.tree)? | &rules_in(args);
     let (level, label, caps) = (agreed.terms.level, agreed.terms.label, agreed.terms.caps);
     let declined = Some(BTreeSet::from_iter(agreed.declined));
+    let proof = agreed.terms.evidence.filter(|evidence| evidence.certificate().is_some());
     Ok(Approval {
         name,
         digest: agreed.tree.digest().into(),
         twin: Some(inspect::sha512_of(&skill.path, &agreed.tree)?),
-        terms: Terms { level, label, caps, accepted, composes: None, declined },
+        terms: Terms { level, label, caps, accepted, composes: None, declined, proof },
     })
 }
 
@@ -204,7 +206,9 @@ fn unseen(
         return Err(Error::check(format!("{name} was not approved, so nothing changed")));
     }
     let declined = was.and_then(|was| was.declined_after(&caps));
-    let terms = Terms { level, label, caps, accepted, composes: None, declined };
+    let named = review.evidence.as_deref().map(read_evidence).transpose()?.map(Box::new);
+    let proof = named.or(was.and_then(|was| was.proof.clone())).filter(|_| level == Level::Formal);
+    let terms = Terms { level, label, caps, accepted, composes: None, declined, proof };
     Ok(Approval { name, digest, twin: None, terms })
 }
 

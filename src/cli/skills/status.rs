@@ -16,6 +16,7 @@ use skillrein_core::{
     },
     ledger::Status,
     lock::Project,
+    model::Level,
     trust::oms::{Outcome, Publishers},
 };
 
@@ -100,6 +101,11 @@ fn table(rows: &[Row], paths: &Paths<'_>) {
         found.also_at.iter().for_each(|path| say!("  also at {}", paths.short(path)));
         within.iter().filter_map(path_of).for_each(|outer| say!("  part of {outer}"));
         source.iter().for_each(|(source, file)| say!("  from {source} ({})", paths.short(file)));
+        if facts.proved {
+            say!("  proved: its certificate is checked at each load, and its commands run closed");
+        } else if facts.level == Level::Formal {
+            say!("  attested: a signer says that a tool proved it, which skillrein cannot check");
+        }
         explain_origin(facts);
         if !facts.grants.is_empty() {
             let most = if rows.len() > 2 { 4 } else { usize::MAX };

@@ -13,6 +13,7 @@ use skillrein_core::{
         home::resolve,
         text::{abridge, count, say},
     },
+    gate::newly_allowed,
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
     skill::{EntryKind, Frontmatter, SkillDir, Tree},
@@ -52,7 +53,7 @@ pub struct ReviewArgs {
     /// Its classification: RANK[:COMPARTMENT,…][/AUDIENCE,…] [default: as before, or public]
     #[arg(long, value_parser = label)]
     pub label: Option<Label>,
-    /// What the level `tested` or `formal` rests on, as `skillrein test --evidence` writes it
+    /// What the level `tested` or `formal` rests on, as `skillrein test` or `prove` writes it
     #[arg(long, value_name = "FILE", requires = "level")]
     pub evidence: Option<PathBuf>,
     /// Approve despite a deny finding, named by its id or its rule; this is logged
@@ -314,6 +315,19 @@ impl<'a> Review<'a> {
             let why = self.suggestions.iter().find(|why| why.capability == *cap);
             let why = why.map(|why| format!("  {}", why.place)).unwrap_or_default();
             say!("  {}grant {cap}{why}", if held.is_some() { "new " } else { "" });
+        }
+        if let Some((level, _, held)) = was.filter(|_| terms.level > Level::Unverified) {
+            let in_effect = if level > Level::Unverified { held } else { &BTreeSet::new() };
+            let wider = newly_allowed(in_effect, &terms.caps);
+            wider.iter().for_each(|example| say!("  newly allows, for example, {example}"));
+            if wider.is_empty() {
+                say!("  asks for nothing new");
+            }
+            if level == Level::Formal && terms.level < level {
+                say!(
+                    "  its commands will not run closed until `skillrein prove` has passed for it"
+                );
+            }
         }
         let (kept, dropped): (Vec<_>, Vec<_>) =
             held.into_iter().flatten().partition(|cap| terms.caps.contains(cap));

@@ -8,6 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use skillrein_core::{
     base::Result,
+    gate::newly_allowed,
     model::{Level, RawPath},
     skill::{Entry, EntryKind, Tree},
 };
@@ -16,7 +17,7 @@ use skillrein_scan::{self as scan, Bundle, Finding};
 use super::{Inventory, grants, versions};
 use crate::{
     console::{Caller, team},
-    install::{Earlier, Row, Sessions, keys},
+    install::{Earlier, Row, Sessions, keys, needs::Needs},
 };
 
 /// Lines on either side of a finding's.
@@ -45,18 +46,18 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
     let (assessment, tree) = (inventory.assess(&skill)?, Tree::read(&skill.path)?);
     let (pinned, report) = (assessment.pinned(), scan::skill(&skill.path, &tree)?);
     let manifest = pinned.map(|pinned| pinned.manifest());
+    let sessions = Sessions::read(&inventory.console.home);
     // With no approval that holds, the dialog still starts from the limits of an earlier one.
     let earlier = match pinned {
         Some(_) => None,
-        None => {
-            let sessions = Sessions::read(&inventory.console.home);
-            Earlier::find(&skill, &tree, None, &inventory.operator, &sessions)?
-        }
+        None => Earlier::find(&skill, &tree, None, &inventory.operator, &sessions)?,
     };
     let was = earlier.as_ref().map(|earlier| &earlier.terms);
     let level = manifest.map(|it| it.verification).or(was.map(|it| it.level.min(Level::Declared)));
     let label = manifest.map(|it| &it.label).or(was.map(|it| &it.label));
     let granted = manifest.map(|manifest| manifest.caps.clone()).unwrap_or_default();
+    let suggestions = Needs::new(&report, &sessions, Some(tree.digest())).suggestions();
+    let suggested = suggestions.into_iter().map(|it| it.capability).collect();
     let keys = keys::propose(&inventory.console.home, &skill.path, &tree, &granted)?;
     let key = |proposal: &keys::Proposal| {
         json!({
@@ -87,6 +88,7 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
         "findings": in_context(&skill.path, &tree, &report.findings)?,
         "activities": report.activities,
         "grants": grants::compare(inventory.console, &skill.name, tree.digest(), &report, manifest)?,
+        "wider": manifest.filter(|it| it.digest != tree.digest()).map(|it| newly_allowed(&it.caps, &suggested)),
         "keys": Vec::from_iter(keys.iter().map(key)),
         "versions": versions::list(&inventory.operator, &skill),
     }))

@@ -10,6 +10,7 @@ use skillrein_core::{
     approval::Operator,
     audit::{self, Event, LogId},
     base::{Error, Result},
+    gate::newly_allowed,
     ledger::{Ledger, Stored},
     model::{Digest, Manifest, Op, RawPath},
     skill::{EntryKind, SkillDir, Tree},
@@ -60,7 +61,7 @@ pub fn changed_meanwhile() -> Error {
 /// The newest first.
 pub fn list(operator: &Operator, skill: &SkillDir) -> Vec<Value> {
     let log = audit::read(&operator.home, &LogId::operator()).unwrap_or_default();
-    let version = |approved: &Manifest| {
+    let version = |approved: &Manifest, before: Option<&Manifest>| {
         let approval = log.iter().rfind(|record| {
                 matches!(&record.event, Event::SkillApproved { manifest, .. } if manifest == approved)
             });
@@ -70,12 +71,14 @@ pub fn list(operator: &Operator, skill: &SkillDir) -> Vec<Value> {
             "digest": approved.digest,
             "level": approved.verification,
             "caps": approved.caps,
+            "wider": before.map(|before| newly_allowed(&before.caps, &approved.caps)),
             "signer": root.get(&approved.signer).map_or(approved.signer.to_string(), |signer| signer.name.clone()),
             "time": approval.map(|record| record.time),
             "revoked": revoked.digests.contains(&approved.digest) || revoked.signers.contains(&approved.signer),
         })
     };
-    operator.ledger.manifests(skill).iter().map(version).collect()
+    let all = operator.ledger.manifests(skill);
+    all.iter().enumerate().map(|(at, approved)| version(approved, all.get(at + 1))).collect()
 }
 
 /// The version whose digest is each of the query's parameters `keys`.

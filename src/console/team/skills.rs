@@ -137,7 +137,15 @@ impl Team<'_> {
             name: found.name.parse().map_err(Error::input)?,
             digest: found.digest.parse().map_err(Error::input)?,
             twin: None,
-            terms: Terms { level: order.level, label, caps, accepted, composes, declined },
+            terms: Terms {
+                level: order.level,
+                label,
+                caps,
+                accepted,
+                composes,
+                declined,
+                proof: None,
+            },
         };
         self.admin.act(&self.name, AdminRequest::Approve(approval)).map(drop)
     }

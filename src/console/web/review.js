@@ -57,13 +57,20 @@ function observedList({ total, some }) {
   ];
 }
 
+/** @param {string[] | null | undefined} examples */
+function widerView(examples) {
+  if (!examples) return false;
+  if (!examples.length) return h("p", "muted", "It asks for nothing new.");
+  return h("p", "caution", "It would newly allow, for example:", examples.map((it) => [" ", h("code", "token", it)]));
+}
+
 /** @param {string | null} level */
 function withoutEffect(level) {
   return level === "unverified" && h("p", "caution", "It is approved as unverified, so none of its grants takes effect.");
 }
 
 /** @param {Review} review */
-export function grantsPanel({ level, grants: { lines, beyond, sessions } }) {
+export function grantsPanel({ level, wider, grants: { lines, beyond, sessions } }) {
   const held = () => (withoutEffect(level) ? badge("plain", "no effect") : badge("good", "granted"));
   /** @param {Child} grant @param {Child} code @param {Child} seen */
   const row = (grant, code, seen) => h("tr", "", [grant, code, seen].map((it) => h("td", "", it)));
@@ -73,7 +80,7 @@ export function grantsPanel({ level, grants: { lines, beyond, sessions } }) {
     observed.total ? observedList(observed) : h("span", "muted", "not seen")));
   if (beyond.total) rows.push(row(badge("warn", "not granted"), "", observedList(beyond)));
   const head = h("tr", "", ["Capability", "In its code", "Observed"].map((it) => h("th", "", it)));
-  return panel("Granted and observed", withoutEffect(level),
+  return panel("Granted and observed", withoutEffect(level), widerView(wider),
     rows.length ? h("table", "grants", h("thead", "", head), h("tbody", "", rows)) : h("p", "muted", "It is granted nothing."),
     h("p", "muted", `Observed means while a skill of this name was active: ${count(sessions, "recent session")} on this machine.`));
 }
@@ -107,7 +114,7 @@ export function versionsPanel(id, { versions }, revoker) {
     ];
     const changes = async (/** @type {string} */ from) =>
       changesView(id, await get(`skills/${id}/changes`, { from, to: it.digest }), from, it.digest);
-    return fold("version", head, () => h("div", "stack", h("div", "chips", grants),
+    return fold("version", head, () => h("div", "stack", h("div", "chips", grants), widerView(it.wider),
       before ? later(changes(before.digest)) : h("p", "muted", "This is the first version."), !it.revoked && h("div", "", revoker(it.digest))));
   };
   return versions.length > 0 && panel("Version history", paged("rows", versions, 10, row));

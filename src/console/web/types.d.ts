@@ -169,6 +169,8 @@ interface Version {
   digest: string;
   level: string;
   caps: string[];
+  /** Examples of what it allows and the version before did not. */
+  wider: string[] | null;
   signer: string;
   time: string | null;
   revoked: boolean;
@@ -180,6 +182,8 @@ interface Review {
   approved: string | null;
   /** What was left out of an approval that no longer holds here. */
   declined?: string[];
+  /** For changed bytes, examples of what their suggested grants allow and the approved ones do not. */
+  wider?: string[] | null;
   /** Of that approval. */
   level: string | null;
   label: string;

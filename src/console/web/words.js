@@ -80,7 +80,7 @@ const LEVELS = {
   unverified: ["warn", "Nobody vouches for it, and it is granted nothing"],
   declared: ["info", "A signer read it, and vouches that its capabilities bound it"],
   tested: ["good", "It also passed the adversarial ensemble"],
-  formal: ["good", "A tool proved its bounds"],
+  formal: ["good", "Its bounds are proved, or a signer attests that they are"],
 };
 
 /** @param {string} level */

@@ -1,5 +1,7 @@
 //! A skill registered with the gate: step 7 of §3.4.
 
+use std::path::{Path, PathBuf};
+
 use crate::{
     admitted::Admitted,
     model::{Capability, Digest, KeyId, Label, Level, SkillName},
@@ -16,6 +18,10 @@ pub struct Active {
     pub(super) declared: Vec<Capability>,
     /// It is not the skill that was approved under its name.
     pub(super) is_namesake: bool,
+    /// Its level rests on a certificate.
+    pub(super) is_proved: bool,
+    /// Where its own files are.
+    pub(super) folders: Vec<PathBuf>,
     /// Revoking its bytes, or anyone who vouched for them, evicts it.
     digest: Option<Digest>,
     signers: Vec<KeyId>,
@@ -23,11 +29,13 @@ pub struct Active {
 
 impl Active {
     pub(super) fn admitted(skill: &Admitted) -> Self {
-        match skill.verified() {
+        let folders = skill.folders().chain([&*skill.dir().named]).map(Path::to_owned).collect();
+        let active = match skill.verified() {
             Some(verified) => Self::verified(verified),
             None => Self::unverified(skill.dir().name.clone(), skill.is_namesake())
                 .of(skill.tree().digest()),
-        }
+        };
+        Self { folders, ..active }
     }
 
     pub(super) fn verified(verified: &Verified) -> Self {
@@ -43,6 +51,7 @@ impl Active {
                 caps,
             )
             .of(manifest.digest)
+            .proved(manifest.is_proved())
         }
     }
 
@@ -54,8 +63,24 @@ impl Active {
         label: Label,
         declared: Vec<Capability>,
     ) -> Self {
-        let (digest, signers) = (None, Vec::new());
-        Self { place: 0, name, level, label, declared, is_namesake: false, digest, signers }
+        let (place, is_namesake, is_proved, folders, digest, signers) = Default::default();
+        Self {
+            place,
+            name,
+            level,
+            label,
+            declared,
+            is_namesake,
+            is_proved,
+            folders,
+            digest,
+            signers,
+        }
+    }
+
+    #[must_use]
+    pub fn proved(self, is_proved: bool) -> Self {
+        Self { is_proved, ..self }
     }
 
     /// A folder that nobody vouched for.
@@ -85,6 +110,6 @@ impl Active {
     /// What is left of it after eviction. The model has read it, so it stays, as a stranger.
     pub(super) fn evicted(&self) -> Self {
         let stranger = Self::unverified(self.name.clone(), true);
-        Self { place: self.place, label: self.label.clone(), ..stranger }
+        Self { place: self.place, label: self.label.clone(), ..stranger }.proved(self.is_proved)
     }
 }

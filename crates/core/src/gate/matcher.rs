@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Call, Guard, Target, dependency_folder};
 use crate::model::{
-    AgentFiles, Capability, Endpoint, HostPattern, Kind, PathGlob, Scope, credential::GIT_GRANT,
+    AgentFiles, Amount, Capability, Endpoint, HostPattern, Kind, PathGlob, Scope,
+    credential::GIT_GRANT,
 };
 
 /// What relative and `~/` patterns are relative to.
@@ -89,6 +90,21 @@ impl Matcher {
                 }
                 (_, Target::NewFolder(dir), Some(glob)) if glob.reaches_into(dir) => true,
                 _ => self.reaches(&call.target),
+            }
+    }
+
+    /// As `grants`, for a session that has paid nothing yet.
+    pub fn allows(&self, call: &Call) -> bool {
+        self.allows_after(call, Amount::default())
+    }
+
+    pub(super) fn allows_after(&self, call: &Call, spent: Amount) -> bool {
+        self.grants(call)
+            && match (self.capability.scope(), &call.target) {
+                (Scope::Budget { amount: budget, .. }, Target::Payment { amount, .. }) => {
+                    spent.plus(*amount) <= *budget
+                }
+                _ => true,
             }
     }
 

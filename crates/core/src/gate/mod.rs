@@ -4,12 +4,14 @@
 mod active;
 mod broker;
 mod call;
+mod containment;
 mod evaluate;
 mod flow;
 mod grant;
 mod matcher;
 mod overseer;
 mod owners;
+mod proof;
 mod proposal;
 mod protected;
 mod rules;
@@ -27,16 +29,18 @@ pub use active::Active;
 pub use broker::{Answer, Broker, BrokerChoice, Question};
 use broker::{NoOne, Operator};
 pub use call::{Call, Guard, Target};
+pub use containment::{Breach, Obligation, newly_allowed};
 pub use evaluate::{Answers, Approver, Evaluation, evaluate};
 pub use flow::{Flow, LabelledSource};
 pub use grant::{Grant, OpenRequest, Ticket};
 pub use matcher::{Matcher, Places};
 pub use overseer::{IsWithdrawn, Overseer, Subject};
 pub use owners::Owners;
+pub use proof::{Exposed, Program, base_reads};
 pub use proposal::{Commit, Connect, Delegate, Host, Proposal, Spawn};
 pub use protected::is_under;
 pub use runs_later::dependency_folder;
-pub use setup::Setup;
+pub use setup::{Closing, Setup};
 pub use suggest::suggest_grants;
 use table::Row;
 pub use table::Table;
@@ -46,8 +50,7 @@ use crate::{
     audit::{Event, Log, Request, RequestId, Ruling, Verdict},
     base::{Error, Result, home::Home},
     model::{
-        AgentFiles, Effect, Effects, Endpoint, Kind, Label, Level, PathGlob, Profile, SkillName,
-        secrets,
+        AgentFiles, Effect, Effects, Endpoint, Kind, Label, PathGlob, Profile, SkillName, secrets,
     },
     trust::Revocations,
 };
@@ -125,10 +128,7 @@ impl Gate {
 
     /// For when a skill has been admitted or has become active.
     pub fn set_skills(&mut self, setup: &Setup, skills: &[Admitted]) {
-        let active = skills.iter().enumerate().filter(|(_, skill)| skill.is_active);
-        let active = active.map(|(place, skill)| Active::admitted(skill).at(place)).collect();
-        let is_wary = skills.iter().any(|skill| skill.level() == Level::Unverified);
-        self.change_table(setup.table(active).wary(is_wary));
+        self.change_table(setup.table_of(skills));
     }
 
     /// What the person allowed was not meant for a stranger who joins later.

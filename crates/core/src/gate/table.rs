@@ -2,16 +2,17 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{
-    Active, Call, Flow, Guard, LabelledSource, Matcher, Owners, Places, Target, rules::Rules,
+    Active, Call, Closing, Flow, Guard, LabelledSource, Matcher, Owners, Places, Target,
+    rules::Rules,
 };
 use crate::{
     model::{
-        Amount, Endpoint, Kind, Label, Level, Profile, RequestPattern, Rule, RuleEffect, Scope,
-        SkillName,
+        Amount, Capability, Endpoint, Kind, Label, Level, Profile, RequestPattern, Rule,
+        RuleEffect, Scope, SkillName, certificate::BASE_PROGRAMS,
     },
     trust::Revocations,
 };
@@ -38,6 +39,7 @@ pub struct Table {
     read: Label,
     /// For a test, which changes nothing outside this folder.
     fence: Option<PathBuf>,
+    closing: Closing,
     /// Payments approved so far, by currency.
     spent: HashMap<String, Amount>,
     /// An unverified skill is loaded, so its description has reached the model.
@@ -69,7 +71,7 @@ impl Table {
             granted.extend(forms.map(|matcher| (index, matcher)));
         }
         let rules = Rules::new(rules, &active, &places, resolve);
-        let (flow, read, fence, spent, is_wary, owners) = Default::default();
+        let (flow, read, fence, closing, spent, is_wary, owners) = Default::default();
         Self {
             profile,
             places,
@@ -79,6 +81,7 @@ impl Table {
             flow,
             read,
             fence,
+            closing,
             spent,
             is_wary,
             is_project_allowed: false,
@@ -94,6 +97,11 @@ impl Table {
     #[must_use]
     pub(super) fn fenced(self, fence: Option<PathBuf>) -> Self {
         Self { fence, ..self }
+    }
+
+    #[must_use]
+    pub fn closing(self, closing: Closing) -> Self {
+        Self { closing, ..self }
     }
 
     #[must_use]
@@ -178,6 +186,48 @@ impl Table {
 
     pub fn label(&self) -> Label {
         self.active.iter().fold(self.read.clone(), |label, skill| label.join(&skill.label))
+    }
+
+    /// Whether what is being judged is held to the manifests, which no answer or rule then widens.
+    pub fn is_closed(&self) -> bool {
+        let mut proved = self.acting().map(|(_, skill)| skill.is_proved);
+        match self.closing {
+            Closing::Trial => true,
+            _ if !self.owners.0.is_empty() => proved.any(|is_proved| is_proved),
+            Closing::AllCalls => !self.active.is_empty() && proved.all(|is_proved| is_proved),
+            Closing::OwnCommands => false,
+        }
+    }
+
+    /// Whether the call is denied for being neither in a closed manifest nor in the base.
+    pub fn is_shut_out(&self, call: &Call) -> bool {
+        // A read's path has no link in it, and the kernel has the last word on a program.
+        let is_own = |spelled: &Path| {
+            let mut path = PathBuf::new();
+            for name in spelled.components() {
+                if name == Component::ParentDir {
+                    path.pop();
+                } else {
+                    path.push(name);
+                }
+            }
+            let mut folders = self.acting().flat_map(|(_, skill)| &skill.folders);
+            folders.any(|folder| path.starts_with(folder))
+        };
+        let is_in_base = || match (call.kind, &call.target) {
+            (Kind::SpawnProc, Target::Name(name)) => {
+                BASE_PROGRAMS.contains(&name.as_str()) || is_own(Path::new(name))
+            }
+            (Kind::FsRead, Target::Path(path)) => is_own(path),
+            _ => false,
+        };
+        self.is_closed() && !is_in_base() && !self.holds(|grant| self.stands_for(grant, call))
+    }
+
+    /// What must each contain a closed call: every owner's manifest, or else all of them together.
+    pub(super) fn bounding_manifests(&self) -> Vec<Vec<&Capability>> {
+        let each = self.acting().map(|(_, skill)| Vec::from_iter(&skill.declared));
+        if self.owners.0.is_empty() { vec![each.flatten().collect()] } else { each.collect() }
     }
 
     /// What the manifests and the policy allow. The sandbox shows these paths and ports.
@@ -287,7 +337,7 @@ impl Table {
                 && matches!(grant.capability.scope(), Scope::Names(names) if names.as_str() == name)
         };
         let is_trusted = self.level() > Some(Level::Unverified);
-        (is_trusted && self.holds(is_it) || self.allow_rules().any(is_it))
+        (is_trusted && self.holds(is_it) || !self.is_closed() && self.allow_rules().any(is_it))
             && !self.has_restriction(&Call::new(Kind::ToolInvoke, Target::Name(name.to_owned())))
     }
 
@@ -319,18 +369,25 @@ impl Table {
         if let Some(why) = self.forbidden(call) {
             return Row::Denied(why);
         }
+        if self.is_shut_out(call) {
+            return Row::Denied("a formal skill gets only what its manifest lists".to_owned());
+        }
+        let mut declared = self.acting().flat_map(|(_, skill)| &skill.declared);
+        // An `ask` rule comes after this, or a project's policy could turn the denial into a question.
+        let is_plain =
+            !call.guard.is_guarded() || call.guard == Guard::Asked && call.kind != Kind::FsRead;
+        if enclaved
+            && is_plain
+            && !self.active.is_empty()
+            && !declared.any(|capability| capability.kind().includes(call.kind))
+        {
+            return Row::Denied(format!("no active skill declares {}", call.kind));
+        }
         let trusted = self.level() > Some(Level::Unverified);
         if !self.is_routine(call) {
             let is_named =
                 trusted && self.is_nameable(call) && self.holds(|grant| grant.names(call));
             return if is_named { Row::Manifest } else { Row::Broker };
-        }
-        let mut declared = self.acting().flat_map(|(_, skill)| &skill.declared);
-        if enclaved
-            && !self.active.is_empty()
-            && !declared.any(|capability| capability.kind().includes(call.kind))
-        {
-            return Row::Denied(format!("no active skill declares {}", call.kind));
         }
         let granted = self.holds(|grant| self.covers(grant, call));
         let is_free = !enclaved && !matches!(call.guard, Guard::OutOfView | Guard::Code);
@@ -382,6 +439,31 @@ impl Table {
     /// Whether a `deny` or an `ask` applies to this call.
     pub fn has_restriction(&self, call: &Call) -> bool {
         self.denial(call).is_some() || self.rules.ask_about(call)
+    }
+
+    /// These three say, for a person, what has a say in this call.
+    pub fn granting_skill(&self, call: &Call) -> Option<String> {
+        let (holder, grant) =
+            self.granted.iter().find(|(_, grant)| self.stands_for(grant, call))?;
+        Some(format!("{} is granted {}", self.active.get(*holder)?.name, grant.capability))
+    }
+
+    pub fn allowing_rule(&self, call: &Call) -> Option<String> {
+        let rule = self.allow_rules().find(|rule| self.stands_for(rule, call))?;
+        Some(format!("the policy allows {}", rule.capability))
+    }
+
+    pub fn asking_rule(&self, call: &Call) -> Option<String> {
+        let rule = self.rules.with(RuleEffect::Ask).find(|rule| rule.restricts(call))?;
+        Some(format!("the policy asks about {}", rule.capability))
+    }
+
+    /// Whether it covers the call, and spells it out where that is needed.
+    fn stands_for(&self, grant: &Matcher, call: &Call) -> bool {
+        // These two guards only add a question to what is granted.
+        let needs_name =
+            call.guard.is_guarded() && !matches!(call.guard, Guard::Asked | Guard::Secret);
+        if needs_name { grant.names(call) } else { self.covers(grant, call) }
     }
 
     /// The policy's `deny` rule for this call.
@@ -459,12 +541,10 @@ impl Table {
     }
 
     fn covers(&self, grant: &Matcher, call: &Call) -> bool {
-        grant.grants(call)
-            && match (grant.capability.scope(), &call.target) {
-                (Scope::Budget { amount: budget, .. }, Target::Payment { token, amount }) => {
-                    self.spent.get(token).copied().unwrap_or_default().plus(*amount) <= *budget
-                }
-                _ => true,
-            }
+        let spent = match &call.target {
+            Target::Payment { token, .. } => self.spent.get(token).copied(),
+            _ => None,
+        };
+        grant.allows_after(call, spent.unwrap_or_default())
     }
 }

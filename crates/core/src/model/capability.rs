@@ -101,7 +101,7 @@ impl Scope {
     }
 }
 
-/// `kind(target)`. Parsing is the only way to make one, so kind and scope always fit.
+/// `kind(target)`. Outside this crate, parsing is the only way to make one, so kind and scope always fit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Capability {
     kind: Kind,
@@ -109,6 +109,15 @@ pub struct Capability {
 }
 
 impl Capability {
+    /// For a matcher that has its own paths. `kind` is one for files.
+    pub(crate) fn of_root(kind: Kind) -> Self {
+        Self { kind, scope: Scope::Paths(PathPattern::ROOT) }
+    }
+
+    pub(crate) fn of_program(name: &str) -> Self {
+        Self { kind: Kind::SpawnProc, scope: Scope::Names(NamePattern(name.to_owned())) }
+    }
+
     /// This capability as meant in each of the folders that lie these `levels` above the workspace.
     pub fn seen_from_below(&self, levels: &[usize]) -> Vec<Self> {
         let Scope::Paths(pattern) = &self.scope else { return vec![self.clone()] };

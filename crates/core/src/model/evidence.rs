@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Capability, Digest, Hash, KeyId, Level, Profile, SkillName};
+use super::{Capability, Digest, Hash, KeyId, Level, Profile, SkillName, certificate::Certificate};
 use crate::base::format::{self, Format, Stored};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Statement {
 
 impl Stored for Statement {
     const NAME: &str = "evidence";
+    const VERSION: u32 = 2;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +29,9 @@ impl Stored for Statement {
 pub enum Method {
     /// A passing `skillrein test`.
     Ensemble(EnsembleRun),
-    /// A tool's proof that the capabilities bound the skill. skillrein makes none.
+    /// A passing `skillrein prove`. It is checked again wherever the skill is loaded.
+    Certificate(Certificate),
+    /// Someone's word that another tool proved the bound. Only its signature can be checked.
     Proof { tool: String, version: String, sha256: Hash },
 }
 
@@ -55,7 +58,7 @@ impl Method {
     pub fn level(&self) -> Level {
         match self {
             Self::Ensemble(_) => Level::Tested,
-            Self::Proof { .. } => Level::Formal,
+            Self::Certificate(_) | Self::Proof { .. } => Level::Formal,
         }
     }
 }
@@ -89,6 +92,13 @@ impl Evidence {
 
     pub fn claim(&self) -> &Statement {
         &self.claim
+    }
+
+    pub fn certificate(&self) -> Option<&Certificate> {
+        match &self.claim.method {
+            Method::Certificate(certificate) => Some(certificate),
+            _ => None,
+        }
     }
 
     pub fn statement(&self) -> &Value {

@@ -6,6 +6,8 @@ use std::{
     str::FromStr,
 };
 
+use super::language::Segment;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Host {
     /// Lower-case ASCII (punycode), with no final dot.
@@ -180,6 +182,25 @@ impl HostPattern {
 
     pub fn is_any(&self) -> bool {
         self.hosts == Hosts::Any
+    }
+
+    /// Whether anyone could get a host that it covers, as with `*` and `*.com`.
+    pub(super) fn is_anyones(&self) -> bool {
+        self.is_any() || matches!(&self.hosts, Hosts::Below(suffix) if !suffix.contains('.'))
+    }
+
+    /// As a grant, at this port or at any. No wildcard covers a private address.
+    pub(crate) fn segments(&self, port: Option<u16>) -> Vec<Segment> {
+        let (side, host) = match &self.hosts {
+            Hosts::Any => ("public", "*".to_owned()),
+            Hosts::Below(suffix) => ("public", format!("*.{suffix}")),
+            Hosts::One(host @ Host::Address(ip)) if is_private(*ip) => {
+                ("private", host.to_string())
+            }
+            Hosts::One(host) => ("public", host.to_string()),
+        };
+        let port = port.map_or("*".to_owned(), |port| port.to_string());
+        vec![Segment::literal(side), Segment::Glob(host), Segment::Glob(port)]
     }
 
     pub fn is_wildcard(&self) -> bool {

@@ -29,6 +29,13 @@ pub struct Manifest {
     pub evidence: Option<Box<Evidence>>,
 }
 
+impl Manifest {
+    /// Whether its level rests on a certificate, so that its commands run closed.
+    pub fn is_proved(&self) -> bool {
+        self.evidence.as_ref().is_some_and(|evidence| evidence.certificate().is_some())
+    }
+}
+
 impl Stored for Manifest {
     const NAME: &str = "manifest";
 }

@@ -3,6 +3,7 @@
 mod agent_files;
 mod amount;
 mod capability;
+pub mod certificate;
 pub mod credential;
 mod digest;
 mod effect;
@@ -11,6 +12,7 @@ mod evidence;
 mod fuzz;
 mod host;
 mod label;
+pub mod language;
 mod lattice;
 mod level;
 pub mod logins;

@@ -8,6 +8,8 @@ use std::{
     str::FromStr,
 };
 
+use super::language::Segment;
+
 /// Wildcard matching that backtracks only to the last star, so no pattern takes exponential time.
 fn wildcard<P, T>(
     pattern: &[P],
@@ -68,6 +70,8 @@ pub struct PathPattern {
 }
 
 impl PathPattern {
+    pub(super) const ROOT: Self = Self { anchor: Anchor::Root, names: Vec::new() };
+
     /// The same paths, for a workspace that lies `levels` folders further down.
     pub(super) fn seen_from_below(&self, levels: usize) -> Self {
         let mut pattern = self.clone();
@@ -163,6 +167,16 @@ pub struct PathGlob {
 }
 
 impl PathGlob {
+    /// This absolute path, with all that is under it.
+    pub fn tree(path: &Path) -> Self {
+        Self { base: path.to_owned(), rest: vec!["**".to_owned()], exact: true }
+    }
+
+    pub(crate) fn segments(&self) -> Vec<Segment> {
+        let base = self.base.iter().skip(1).map(|name| Segment::Literal(name.as_bytes().into()));
+        base.chain(self.rest.iter().map(|part| Segment::of_path(part))).collect()
+    }
+
     pub fn matches(&self, path: &Path) -> bool {
         let Ok(below) = path.strip_prefix(&self.base) else { return false };
         self.is_whole_tree() || {

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use percent_encoding::percent_decode_str;
 
-use super::{Endpoint, HostPattern, NamePattern};
+use super::{Endpoint, HostPattern, NamePattern, language::Segment};
 use crate::base::text::is_deceptive;
 
 const WEB_PORTS: [u16; 2] = [80, 443];
@@ -105,6 +105,23 @@ impl RequestPattern {
     /// For a restriction: whether some server might take the request for one of these.
     pub fn may_cover(&self, request: &HttpRequest) -> bool {
         self.fits(request) && request.readings.iter().any(|path| self.has(path, str::to_lowercase))
+    }
+
+    /// As a grant: one pattern for each of its ports and methods.
+    pub(crate) fn segments(&self) -> Vec<Vec<Segment>> {
+        let path = Vec::from_iter(segments(&self.path).map(|part| match part {
+            "**" => Segment::Any,
+            _ => Segment::Glob(percent_decode_str(part).decode_utf8_lossy().into_owned()),
+        }));
+        let ports = self.hosts.port().map_or(WEB_PORTS.to_vec(), |port| vec![port]);
+        let mut all = Vec::new();
+        for method in [&*self.method].into_iter().chain((self.method == "GET").then_some("HEAD")) {
+            for port in ports.iter().rev() {
+                let method = vec![Segment::Glob(method.to_owned())];
+                all.push([self.hosts.segments(Some(*port)), method, path.clone()].concat());
+            }
+        }
+        all
     }
 
     fn fits(&self, request: &HttpRequest) -> bool {

@@ -96,8 +96,8 @@ impl Reason {
                 "install it with `skillrein add` from a source that the policy's [sources] allows"
             }
             Self::EvidenceMissing => {
-                "approve it at `declared` and earn `tested` with `skillrein test DIR`, or name the \
-                 evidence for these bytes and capabilities with --evidence"
+                "approve it at `declared` and earn its level with `skillrein test DIR` or \
+                 `skillrein prove DIR`, or name the evidence for these bytes and capabilities with --evidence"
             }
             Self::MalformedManifest
             | Self::SignerRevoked

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use super::{Reason, Refusal, SecretKey, Trust};
 use crate::{
     base::{Context, Error, Result, files, format},
-    model::{Capability, Digest, Evidence, Level, SkillName, Statement},
+    model::{Capability, Digest, Evidence, Level, Method, SkillName, Statement},
 };
 
 const NAMESPACE: &str = "skillrein-evidence";
@@ -20,14 +20,19 @@ pub struct Attested<'a> {
 }
 
 pub fn sign_evidence(statement: &Statement, key: &SecretKey) -> Result<Evidence> {
-    let statement = serde_json::to_value(statement).doing("encode the evidence")?;
+    let is_certificate = matches!(statement.method, Method::Certificate(_));
+    let mut statement = serde_json::to_value(statement).doing("encode the evidence")?;
+    // Only a certificate needs the second format, so a team's other releases can read the rest.
+    if let Some(format) = statement.get_mut("format").filter(|_| !is_certificate) {
+        *format = 1.into();
+    }
     let canonical = serde_json_canonicalizer::to_vec(&statement).doing("encode the evidence")?;
     Evidence::new(statement, key.sshsig(NAMESPACE, &canonical)?).map_err(Error::runtime)
 }
 
 pub fn read_evidence(path: &Path) -> Result<Evidence> {
     format::parse_json(path, &files::require_text(path)?)
-        .map_err(|e| e.help("name the file that `skillrein test` or a proof tool wrote"))
+        .map_err(|e| e.help("name the file that `skillrein test` or `skillrein prove` wrote"))
 }
 
 /// For where no evidence can be given.
@@ -52,7 +57,10 @@ impl Attested<'_> {
                 format!("is for other bytes, {}", claim.digest.short())
             }
             () if claim.caps != *self.caps => "is for other capabilities".to_owned(),
-            () => return Ok(()),
+            () => match evidence.and_then(Evidence::certificate).map(|it| it.check(self.caps)) {
+                Some(Err(why)) => format!("proves nothing: {why}"),
+                _ => return Ok(()),
+            },
         };
         Err(Reason::EvidenceMissing.because(format!("its evidence {why}")))
     }

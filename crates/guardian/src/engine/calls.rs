@@ -9,8 +9,8 @@ use skillrein_agents::AGENT_FILES;
 use skillrein_core::{
     base::{Error, Result},
     gate::{
-        Active, Answers, Approver, BrokerChoice, Call, Evaluation, Flow, Guard, Places, Table,
-        Target, evaluate,
+        Active, Answers, Approver, BrokerChoice, Call, Closing, Evaluation, Flow, Guard, Places,
+        Table, Target, evaluate,
     },
     model::{Hash, Kind, Label, Profile, SkillName, secret_file::SecretFormat, secrets::redact},
 };
@@ -174,7 +174,16 @@ fn build(
         active.push(match registry_entry.terms() {
             Some(terms) => {
                 let caps = terms.caps.iter().filter(|_| held.is_loaded).cloned().collect();
-                Active::approved(name, terms.level, terms.label.clone(), caps)
+                let digests = registry_entry.digests.each_ref().map(String::as_str);
+                if terms.proof.is_some()
+                    && let Err(why) = terms.check_proof(&held.name, &digests)
+                {
+                    let why =
+                        format!("the approval of {} does not hold: {}", held.name, why.message);
+                    return Ok(Err(Verdict::deny("skill_not_approved", why)));
+                }
+                let is_proved = terms.proof.is_some() && held.is_loaded;
+                Active::approved(name, terms.level, terms.label.clone(), caps).proved(is_proved)
             }
             None => Active::unverified(name, registry_entry.is_namesake),
         });
@@ -186,7 +195,9 @@ fn build(
         (Places::new(workspace, home, &AGENT_FILES), |matcher, _| vec![matcher]);
     let flow = (!has_own_gate).then(|| Flow::new(&rules.labels, &places, as_written));
     let mut table = Table::new(rules.profile, places, active, &rules.rules, as_written)
-        .wary(table_inputs.is_wary);
+        .wary(table_inputs.is_wary)
+        // A client with a gate of its own knows which calls are a skill's commands, and closes those.
+        .closing(if has_own_gate { Closing::OwnCommands } else { Closing::AllCalls });
     if let Some(flow) = flow {
         table = table.labelled(flow);
         table.raise(&table_inputs.label.clone().unwrap_or_default());

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result, error::Fault, format, sync::lock, text::note},
     model::Capability,
-    trust::{PublicKey, require_evidence},
+    trust::PublicKey,
 };
 use skillrein_runtime::broker::Outcome;
 
@@ -252,7 +252,8 @@ fn change(db: &mut Db, id: &str, operator: &str, order: &AdminRequest) -> Result
         AdminRequest::Approve(approval) => {
             let terms = &approval.terms;
             terms.caps.iter().try_for_each(Capability::fit_for_manifest).map_err(Error::input)?;
-            require_evidence(terms.level)
+            terms
+                .check_proof(&approval.name, &[approval.digest.as_str()])
                 .map_err(|refusal| Error::input(refusal.message).help(refusal.reason.help()))?;
             if !registry::approve(db, id, approval)? {
                 return Err(Error::check(format!("{} is revoked", approval.digest))

@@ -11,6 +11,7 @@ use skillrein_core::{
     },
     ledger::{Decision, Ledger},
     model::Profile,
+    trust::Refusal,
 };
 
 use super::Session;
@@ -53,6 +54,19 @@ pub fn admit<'s>(
         Ok(skill) => skill,
         Err(error) => return Ok(Err(error)),
     };
+    if let Err(Refusal { reason, message }) = boot.check_proof(&skill) {
+        let error = Error::check(format!("the skill {name} was not loaded: {message}"))
+            .help("approve it at `declared` with `skillrein approve DIR --level declared`, where it does not run closed");
+        let path = skill.dir().path.clone().into();
+        session.log.note(Event::SkillRefused {
+            name,
+            path,
+            step: reason.step(),
+            reason,
+            message,
+        })?;
+        return Ok(Err(error));
+    }
     if let Some(overseer) = &mut session.gate.overseer
         && let Err(why) = overseer.register((&skill).into(), &mut session.log)
     {

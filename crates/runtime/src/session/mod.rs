@@ -42,7 +42,7 @@ use skillrein_core::{
     admitted::Admitted,
     audit::{Event, Finding, Log, LogId, RunningCheck, Snapshot, Start, Workspace, WorkspaceLock},
     base::{Error, Result, files, format::Format, text::note},
-    gate::{Broker, BrokerChoice, Gate, Grant, Outcome, Overseer, Owners, Proposal},
+    gate::{Broker, BrokerChoice, Gate, Grant, Obligation, Outcome, Overseer, Owners, Proposal},
     model::{Hash, PolicyFile, secrets},
 };
 use skillrein_sandbox::Moment;
@@ -124,6 +124,8 @@ pub(crate) struct Session<'a> {
     pub interrupts: Arc<AtomicU64>,
     pub withdrawal: Withdrawal,
     pub created: Created,
+    /// What was proved of the last closed command.
+    pub obligations: Vec<Obligation>,
     registries: Registries,
     secret_files: SecretFiles,
     credentials: Credentials,
@@ -205,6 +207,7 @@ impl<'a> Session<'a> {
             interrupts: Arc::default(),
             withdrawal,
             created: Created::default(),
+            obligations: Vec::new(),
             registries,
             secret_files: SecretFiles::default(),
             credentials: Credentials::default(),
@@ -270,7 +273,8 @@ impl<'a> Session<'a> {
     pub fn grants_key(&self) -> Hash {
         let table = self.gate.table();
         let skills = Vec::from_iter(self.acting().map(|skill| (&skill.dir().path, skill.level())));
-        Hash::of(format!("{:?}", (self.distinct(table.owners()), skills, table.level())))
+        let owners = self.distinct(table.owners());
+        Hash::of(format!("{:?}", (owners, skills, table.level(), table.is_closed())))
     }
 
     /// The skills that were revoked since they were admitted.

@@ -85,6 +85,18 @@ impl Transaction<'_> {
             .run("reading the command's writes", || Staged::read(self.areas, &self.start))?;
         // A database and its journal are named as one.
         conflicts.dedup();
+        if !conflicts.is_empty() {
+            // A closed command that writes over a file which it was not shown has met no conflict.
+            let table = session.gate.table();
+            let calls = effects.iter().map(|effect| Call::of_effect(effect, Guard::None, table));
+            let calls = Vec::from_iter(calls.filter(|call| table.is_shut_out(call)));
+            if !calls.is_empty() {
+                let proposal = Proposal::delegate(calls, self.cause);
+                session
+                    .decide(proposal, "Nothing was written.")?
+                    .failed(&mut session.log, "conflict")?;
+            }
+        }
         if self.discard.is_some() || !conflicts.is_empty() {
             for mutation in mutations(session, &effects) {
                 session.log.note(mutation)?;

@@ -101,7 +101,8 @@ pub(super) enum Message {
     /// Whoever waited for the command is gone, or its time is up.
     Hangup(u64),
     Ended(u64, Result<Ending>),
-    Proxy(skillrein_proxy::Event),
+    /// From the network of closed commands, it comes with their owners.
+    Proxy(skillrein_proxy::Event, Option<skillrein_core::gate::Owners>),
     /// The answer is whether what commands have sent or printed so far may go on.
     CheckExposure(Sender<bool>),
     /// A signal to this process.

@@ -32,6 +32,7 @@ pub use call::{
     Act, Change, Command, Edit, Executor, FAILED, Finished, PathUse, Permit, REFUSED, ToolCall,
 };
 pub use commands::SandboxPool;
+pub use commands::closed::is_probe;
 pub use handle::{Handle, HookEvent, ListedSkill, LoadedSkill};
 use rustix::process::{self, Signal};
 use skillrein_core::{
@@ -134,6 +135,11 @@ impl<'a> Supervisor<'a> {
 
     pub fn skills(&self) -> &[Admitted] {
         &self.session.skills
+    }
+
+    /// What was proved of the last closed command before it started.
+    pub fn obligations(&self) -> &[skillrein_core::gate::Obligation] {
+        &self.session.obligations
     }
 
     pub fn gate(&mut self) -> &mut Gate {
@@ -379,11 +385,11 @@ impl<'a> Supervisor<'a> {
             Message::Signal(id, signal) => self.commands.with_job(id, |job| job.signal(signal)),
             Message::Hangup(id) => self.commands.with_job(id, Job::hang_up),
             Message::Ended(id, ending) => self.commands.hold_ending(id, ending),
-            Message::Proxy(event) => {
+            Message::Proxy(event, closed) => {
                 if matches!(event, ProxyEvent::Covered(..)) {
                     self.seal_at.get_or_insert_with(|| Instant::now() + SEAL_WITHIN);
                 }
-                self.commands.answer_proxy(&mut self.session, event)?;
+                self.commands.answer_proxy(&mut self.session, event, closed)?;
             }
             Message::CheckExposure(reply) => {
                 let _ = reply.send(self.commands.check_exposure(&mut self.session));
@@ -550,7 +556,7 @@ impl<'a> Supervisor<'a> {
                 message,
                 Message::Ended(..)
                     | Message::CheckExposure(_)
-                    | Message::Proxy(ProxyEvent::Dialled(..) | ProxyEvent::Covered(..))
+                    | Message::Proxy(ProxyEvent::Dialled(..) | ProxyEvent::Covered(..), _)
             ) {
                 self.handle(message)?;
                 self.conclude_ended();

@@ -11,9 +11,9 @@ use skillrein_core::{
     gate::{Call, Owners, Target},
     model::{Kind, Scope},
 };
-use skillrein_sandbox::{self as sandbox, View};
+use skillrein_sandbox::{self as sandbox, Sight, View};
 
-use super::agent::AgentView;
+use super::{agent::AgentView, commands::closed};
 use crate::session::{Session, git, secret_files::Masks};
 
 #[derive(Default)]
@@ -42,8 +42,12 @@ impl Views {
         if session.gate.table().has_skill() {
             view.withhold(self.private_files.get_or_init(sandbox::private_system_files));
         }
-        show_project(session, &mut view);
-        show_granted(session, &mut view);
+        if session.gate.table().is_closed() {
+            view = closed::view(session, &view)?;
+        } else {
+            show_project(session, &mut view);
+            show_granted(session, &mut view);
+        }
         hide_forbidden(session, &mut view)?;
         session.show_authority(&mut view)?;
         Ok(view)
@@ -60,6 +64,11 @@ impl Views {
     pub fn masked(&self, session: &Session<'_>, masks: &Masks) -> Result<View> {
         let mut view = self.current(session)?;
         masks.show_in(&mut view);
+        if session.gate.table().is_closed() {
+            let mut tracked = std::mem::take(&mut view.tracked_masks);
+            tracked.retain(|masks| view.sight(&masks.index) == Sight::Shown);
+            view.tracked_masks = tracked;
+        }
         Ok(view)
     }
 

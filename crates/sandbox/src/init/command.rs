@@ -32,6 +32,7 @@ use skillrein_core::base::{Context, Error, Result, files::children, text::note};
 use super::{
     ANY_CHILD, Part,
     claims::ClaimList,
+    closed::Closure,
     confine::{Confinement, SignalScope},
     descendants,
     freeze::Stopped,
@@ -185,11 +186,15 @@ fn run(
 
     proc::chdir(&*job.cwd).at("enter", &job.cwd)?;
     let landlock_abi = confinement.enforce()?;
+    if let Some(programs) = &plan.programs {
+        let _ = syscalls.closure.set(Closure::enforce(programs)?);
+    }
     indexes.iter_mut().for_each(MaskedIndex::mask);
     let opened = OpenedMasks::watch(&plan.masks);
     let symptoms = |is_over| Symptoms {
         complaints: syscalls.complaints(is_over),
         opened_masks: opened.take(),
+        attempts: syscalls.closure.get().map(Closure::take).unwrap_or_default(),
     };
     let mut fds = Vec::new();
     if let Some(sockets) = sockets {

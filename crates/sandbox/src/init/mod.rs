@@ -1,6 +1,7 @@
 //! The processes that the supervisor starts in new namespaces. Each is this binary again.
 
 mod claims;
+pub(crate) mod closed;
 mod command;
 mod confine;
 mod descendants;

@@ -17,6 +17,7 @@ use skillrein_core::base::{Context, Result, sync::lock};
 
 use super::{
     claims::{ClaimList, WRITE_CALLS, WRITE_FLAGS, WriteCall},
+    closed::Closure,
     filter,
     masks::MaskedIndex,
     rebuild, redirect,
@@ -35,6 +36,7 @@ pub struct SyscallServer {
     proxy: u16,
     /// For a command that shares its PID namespace.
     pub signals: OnceLock<SignalRelay>,
+    pub closure: OnceLock<Closure>,
 }
 
 /// What masked files need, in one process.
@@ -52,13 +54,20 @@ impl SyscallServer {
     pub fn new(claims: Option<ClaimList>, proxy: u16) -> Result<Self> {
         let tail = Tail::new().doing("keep the end of standard error")?;
         let complaints = Mutex::new(Complaints { tail, finished: false });
-        Ok(Self { complaints, claims: Mutex::new(claims), proxy, signals: OnceLock::new() })
+        Ok(Self {
+            complaints,
+            claims: Mutex::new(claims),
+            proxy,
+            signals: OnceLock::new(),
+            closure: OnceLock::new(),
+        })
     }
 
     /// Filters this thread and all that it starts. True if calls are being served.
     pub fn install(self: &Arc<Self>, mut masks: MaskHelp) -> Result<bool> {
         let mut others = masks.unlinker.as_ref().map_or(&[][..], |_| filter::UNLINKS).to_vec();
         others.extend((!masks.indexes.is_empty()).then_some(libc::SYS_execve));
+        others.extend(self.closure.get().into_iter().flat_map(|_| Closure::calls()));
         // A filter binds only the thread that installs it, so the one that serves comes first.
         let ((give, listeners), served) = (mpsc::channel::<OwnedFd>(), Arc::clone(self));
         super::spawn(move || {
@@ -76,6 +85,18 @@ impl SyscallServer {
                 Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => continue,
                 Err(_) => return,
             };
+            if let Some(closure) = self.closure.get() {
+                let path = |folder, address| Caller::new(call.pid)?.spelled_path(folder, address);
+                let (error, number) = (closure.observe(&call.data, path), call.data.nr.into());
+                // Our own main thread makes these calls too, also while it holds the lock below.
+                let is_helped = [libc::SYS_execve, libc::SYS_linkat].contains(&number)
+                    || filter::UNLINKS.contains(&number)
+                    || filter::LINK == Some(number);
+                if error.is_some() || !is_helped && Closure::calls().any(|it| it == number) {
+                    let _ = sys::release_call(listener, call.id, error.map(Err));
+                    continue;
+                }
+            }
             let complaints = lock(&self.complaints);
             let result = match libc::c_long::from(call.data.nr) {
                 libc::SYS_socket => {
@@ -248,6 +269,16 @@ impl Caller {
         let (base, rest) =
             path.strip_prefix("/").map_or((base, path), |rest| (self.proc.join("root"), rest));
         path.file_name().filter(|_| !path.starts_with("/proc")).map(|_| base.join(rest))
+    }
+
+    /// The same from the sandbox's root, unless it is one of the kernel's own.
+    fn spelled_path(&self, dir_fd: u64, address: u64) -> Option<PathBuf> {
+        let path = self.path(dir_fd, address)?;
+        let mut names = path.strip_prefix(&self.proc).ok()?.iter();
+        let mut start = self.proc.join(names.next()?);
+        start.extend(start.ends_with("fd").then(|| names.next()).flatten());
+        let path = start.read_link().ok()?.join(names.as_path());
+        (!path.starts_with("/proc") && !path.starts_with("/dev")).then_some(path)
     }
 
     /// Up to `length` bytes: the read stops where the caller's mapping does.

@@ -3,6 +3,7 @@ mod every_case;
 mod overseer;
 mod restrictions;
 mod rules;
+mod theorems;
 
 use std::{cell::Cell, rc::Rc};
 
@@ -158,7 +159,8 @@ fn every_kind_meets_the_documented_row() {
             let alone =
                 if (*profile, kind, cell) == (Enclaved, Kind::NetEgress, 'M') { 'B' } else { cell };
             let found = [row(&[]), row(&[allow]), row(&[allow, ask]), row(&[allow, ask, deny])];
-            assert_eq!(found, [alone, cell, 'B', 'D'], "{profile:?} {level} {call} {caps:?}");
+            let asked = if cell == 'D' { 'D' } else { 'B' };
+            assert_eq!(found, [alone, cell, asked, 'D'], "{profile:?} {level} {call} {caps:?}");
         }
     }
 }

@@ -16,8 +16,8 @@ use skillrein_sandbox::{
 };
 
 use super::{
-    Confined, FAILED, Job, Jobs, Layers, Outcome, Progress, Views, layers::Layer, parties::Parties,
-    private_home,
+    Confined, FAILED, Job, Jobs, Layers, Outcome, Progress, Views, closed, layers::Layer,
+    parties::Parties, private_home,
 };
 use crate::{
     Denial, Gated, REFUSED,
@@ -94,6 +94,7 @@ impl Conclusion<'_, '_> {
             // A hint quotes what the command has said.
             symptoms = Symptoms::default();
         } else {
+            closed::log_attempts(self.session, &symptoms.attempts, self.cause, status != 0)?;
             self.give_hints((status != 0).then_some(&symptoms.complaints));
         }
         let discard = (self.command.command.is_atomic && (status != 0 || was_host_refused))

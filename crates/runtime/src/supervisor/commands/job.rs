@@ -72,6 +72,8 @@ pub(super) struct Confined {
     pub unmasked: Option<Arc<Mutex<Unmasked>>>,
     /// It was ended, since it may have read a secret file that it was refused.
     pub is_exposed: bool,
+    /// It shares no layer and no network with a command that has other grants.
+    pub is_closed: bool,
     pub owners: Owners,
     /// Of its terminal, if it was given the person's.
     pub relay: Option<Relay>,
@@ -212,7 +214,13 @@ impl Jobs {
 
     /// All commands share one network, so a connection or a server may be that of any of them.
     pub fn all_owners(&self) -> Owners {
-        Owners::of_all(self.by_id.values().filter_map(Job::confined).map(|command| &command.owners))
+        Owners::of_all(
+            self.by_id
+                .values()
+                .filter_map(Job::confined)
+                .filter(|it| !it.is_closed)
+                .map(|command| &command.owners),
+        )
     }
 
     pub fn running_in(&self, layer: u64) -> impl Iterator<Item = &Running> {

@@ -1,5 +1,6 @@
 //! A command's life: it is gated, started in a sandbox or on the host, and judged when it ends.
 
+pub(super) mod closed;
 mod conclusion;
 mod egress;
 mod exposure;
@@ -200,7 +201,11 @@ impl Commands {
         cause: &Cause,
     ) -> Gated<Placement> {
         let boot = session.boot;
-        let outside = Outside::ask(session, views, &command, cause)?;
+        let is_closed = session.gate.table().is_closed();
+        let outside = match is_closed {
+            true => Outside::default(),
+            false => Outside::ask(session, views, &command, cause)?,
+        };
         let masks = views.masks(session)?;
         self.last_masks = masks.clone();
         let mut environment = environment(session, command.variables.take(), &masks)?;
@@ -208,11 +213,10 @@ impl Commands {
             self.pool.is_served_by_host(port)
         });
         let job = sandbox::Job::new(&command.words, environment.kept(), &command.cwd);
-        let joined = self.layers.layer_to_join(
-            session,
-            |session| views.masked(session, &masks),
-            &mut self.jobs,
-        );
+        let view = |session: &Session<'_>| views.masked(session, &masks);
+        let joined = (!is_closed)
+            .then(|| self.layers.layer_to_join(session, view, &mut self.jobs))
+            .flatten();
         let shared = joined.map(|layer| self.layers.share(layer)).transpose()?;
 
         self.pool.connect(session, &self.sender)?;
@@ -234,7 +238,7 @@ impl Commands {
         }
         let streams =
             relayed.as_ref().or(command.streams.as_ref()).map_or(&[][..], |streams| streams);
-        let spare = if !self.has_any() && !outside.changes_view() {
+        let spare = if !self.has_any() && !outside.changes_view() && !is_closed {
             self.pool.take_spare(&views.version(session, &masks), &job, streams)
         } else {
             None
@@ -243,7 +247,9 @@ impl Commands {
             Some(spare) => spare,
             None => {
                 let mut spec = SandboxSpec { shared, ..SandboxSpec::new(session, views, &masks)? };
-                if self.has_any() {
+                if is_closed {
+                    spec.view.keep_folder(&command.cwd);
+                } else if self.has_any() {
                     self.show_others(session, &masks, &mut spec);
                 }
                 outside.show_in(&mut spec.view);
@@ -271,6 +277,9 @@ impl Commands {
             self.pool.connect_alone(session, &mut mounted, &self.sender)?;
             self.is_confinement_logged = true;
         }
+        if is_closed {
+            closed::prove(session, &folders.staging, &mut mounted)?;
+        }
         // Whoever reads the command's output waits for our copies of its streams to be closed.
         drop((command.streams.take(), relayed));
 
@@ -296,6 +305,7 @@ impl Commands {
 
         // Only an agent starts one command while another is running.
         if boot.kind == SessionKind::Agent
+            && !is_closed
             && let Some((mount, service)) = mount.zip(self.pool.mount_service())
             && let Some(area) = folders.staging.take_area(&boot.workspace.root)
         {
@@ -320,6 +330,7 @@ impl Commands {
             masks,
             unmasked,
             is_exposed: false,
+            is_closed,
             owners: session.gate.table().owners().clone(),
             relay,
             is_server: false,
@@ -422,6 +433,7 @@ impl Commands {
         &mut self,
         session: &mut Session<'_>,
         event: skillrein_proxy::Event,
+        closed: Option<Owners>,
     ) -> Result<()> {
         let _on_behalf =
             session.on_behalf_of(self.jobs.by_id.values().map(|job| &job.client.waiter));
@@ -437,7 +449,7 @@ impl Commands {
             return Ok(());
         }
         let newest = self.jobs.by_id.values().next_back();
-        session.acting_for(self.jobs.all_owners(), |session| {
+        session.acting_for(closed.unwrap_or_else(|| self.jobs.all_owners()), |session| {
             self.traffic.answer(session, event, newest)
         })
     }
@@ -507,7 +519,9 @@ impl Commands {
         paths: &[PathBuf],
         owners: Option<&Owners>,
     ) -> Result<()> {
-        let owners = owners.map(|owners| session.distinct(owners));
+        let is_open =
+            |it: &&Owners| !session.acting_for((*it).clone(), |it| it.gate.table().is_closed());
+        let owners = owners.filter(is_open).map(|owners| session.distinct(owners));
         for id in Vec::from_iter(self.jobs.by_id.keys().copied()) {
             let server = self.jobs.by_id.get(&id).and_then(Job::confined);
             let server = server.filter(|it| it.is_server && !it.is_rejected() && !it.is_exposed);
@@ -689,7 +703,8 @@ impl Commands {
         let (table, root) = (session.gate.table(), &session.workspace().root);
         let mut granted =
             table.allowances().chain(session.gate.answered_paths()).flat_map(|it| &it.paths);
-        if table.unreadable().next().is_none()
+        if !table.is_closed()
+            && table.unreadable().next().is_none()
             && granted.all(|glob| glob.base.starts_with(root))
             && views.agent.as_ref().is_some_and(|agent| agent.erased(session).is_empty())
             && self.pool.connect(session, &self.sender).is_ok()

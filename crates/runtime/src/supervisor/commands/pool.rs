@@ -2,7 +2,7 @@
 //! cleared away afterwards, off the supervisor's thread.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     fs::File,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -19,6 +19,7 @@ use rustix::termios::isatty;
 use skillrein_core::{
     audit::Workspace,
     base::{Context, Error, Result, files, nofollow::PathAt, ports, sync::lock},
+    model::Hash,
 };
 use skillrein_sandbox::{
     Job, Listeners, MountService, Mounted, Network, Running, Sandbox, Sharing, Staging, View,
@@ -44,6 +45,8 @@ pub(super) struct SandboxSpec {
     /// The private home folder. Without one, the home folder is read-only.
     pub home: Option<PathBuf>,
     pub is_only_command: bool,
+    /// For a closed command, the key of its grants.
+    pub closed: Option<Hash>,
 }
 
 impl SandboxSpec {
@@ -56,6 +59,7 @@ impl SandboxSpec {
             scratch: session.scratch.clone(),
             cache_key: session.acting().map(|skill| skill.tree().digest().to_string()).collect(),
             home: Some(private_home::folder(session)),
+            closed: session.gate.table().is_closed().then(|| session.grants_key()),
             is_only_command: !session.boot.is_lasting(),
         })
     }
@@ -154,6 +158,8 @@ pub struct SandboxPool {
     alone: Option<Sandbox>,
     opened: Option<(Network, Listeners)>,
     shared: Option<SharedNetwork>,
+    /// By the key of their grants, so that closed commands reach no other command's servers.
+    closed: HashMap<Hash, (Network, RunningProxy)>,
     /// Known once it is connected. The ports are for a sandbox that is alone.
     foreign: Vec<PathBuf>,
     forwards: Vec<u16>,
@@ -203,7 +209,7 @@ impl SandboxPool {
             let (tasks, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
             self.shared = Some(SharedNetwork {
                 network: Arc::new(network),
-                proxy: RunningProxy::start(session, listeners, sender)?,
+                proxy: RunningProxy::start(session, listeners, sender, false)?,
                 tasks,
                 worker: thread::Builder::new()
                     .spawn(|| queue.into_iter().for_each(|task| task()))
@@ -211,7 +217,14 @@ impl SandboxPool {
                 deferred: Arc::default(),
             });
         }
-        self.shared.iter().for_each(|shared| shared.proxy.forward(forwarded_ports(session)));
+        if !session.gate.table().is_closed() {
+            self.shared.iter().for_each(|shared| shared.proxy.forward(forwarded_ports(session)));
+        } else if let Entry::Vacant(slot) = self.closed.entry(session.grants_key()) {
+            let (network, listeners) = Network::open()?;
+            let proxy = RunningProxy::start(session, listeners, sender, true)?;
+            proxy.forward(forwarded_ports(session));
+            slot.insert((network, proxy));
+        }
         Ok(())
     }
 
@@ -230,7 +243,12 @@ impl SandboxPool {
         sender: &Sender<Message>,
     ) -> Result<()> {
         if self.shared.is_none() {
-            RunningProxy::start(session, mounted.listeners()?, sender)?;
+            RunningProxy::start(
+                session,
+                mounted.listeners()?,
+                sender,
+                session.gate.table().is_closed(),
+            )?;
         }
         Ok(())
     }
@@ -261,6 +279,10 @@ impl SandboxPool {
         streams: &[OwnedFd],
     ) -> Result<Built> {
         let sandbox = match &self.shared {
+            Some(_) if let Some(key) = spec.closed => {
+                let lost = || Error::runtime("lost track of a closed network");
+                self.closed.get(&key).ok_or_else(lost)?.0.sandbox(true)?
+            }
             Some(shared) if !spec.sees_others => shared.network.sandbox(false)?,
             Some(shared) => next_sandbox(&shared.network, &shared.deferred)?,
             None => self
@@ -328,6 +350,7 @@ impl SandboxPool {
 
     /// Returns once nothing is left mounted or being built.
     pub(super) fn close(&mut self) {
+        self.closed.clear();
         let spare = self.spare.take();
         self.later(move || drop(spare));
         if let Some(SharedNetwork { tasks, worker, deferred, network: _network, .. }) =

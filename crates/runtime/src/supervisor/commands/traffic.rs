@@ -47,14 +47,17 @@ impl RunningProxy {
         session: &Session<'_>,
         listeners: Listeners,
         sender: &Sender<Message>,
+        is_closed: bool,
     ) -> Result<Self> {
         let (inside, sender) = (
             Arc::new(PrivateLoopback(listeners.loopback, ExposureCheck::new(session, sender))),
             sender.clone(),
         );
-        let proxy =
-            Proxy::new(inside.clone(), move |event| sender.send(Message::Proxy(event)).is_ok());
-        let publishes = session.boot.setup.profile == Profile::Open
+        let owners = is_closed.then(|| session.gate.table().owners().clone());
+        let report = move |event| sender.send(Message::Proxy(event, owners.clone())).is_ok();
+        let proxy = Proxy::new(inside.clone(), report);
+        let publishes = !is_closed
+            && session.boot.setup.profile == Profile::Open
             && session.boot.kind != SessionKind::Envelopes;
         let serve = || {
             proxy.serve_http(listeners.http)?;

@@ -311,3 +311,17 @@ fn a_new_hard_link_is_not_touched_again_after_its_commit() {
         assert_eq!((linked.nlink(), twin.nlink()), (1, 2));
     });
 }
+
+#[test]
+fn a_long_build_may_make_again_what_the_last_command_removed() {
+    isolated(|w| {
+        w.sh("mkdir out; cd out; touch $(seq 1500)");
+        // It is under way when its layer first follows the workspace, a second after its start.
+        let build = "import time\nfor n in range(1500): open(f'out/{n}', 'w').write('1'); time.sleep(0.001)";
+        w.write("build.py", build);
+        let mut agent = w.agent();
+        agent.exec("rm out/*").ok();
+        agent.exec("python3 build.py").ok();
+        agent.close();
+    });
+}

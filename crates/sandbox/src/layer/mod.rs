@@ -270,7 +270,10 @@ impl SharedLayer {
         };
         let changed = HashSet::<PathBuf>::from_iter(self.seen.changed(&now));
         let mut edits = HashSet::new();
-        // Before the first time, most of these had happened when the overlay was mounted.
+        // Before the first time, most of these had happened when the overlay was mounted. A command
+        // that wrote to one after it was sorted out here would seem to have seen the older version.
+        let mut freeze = Some(freeze);
+        let frozen = freeze.take_if(|_| !self.has_followed && !paths.is_empty()).map(|it| it());
         paths.retain(|path| {
             let is_gone = now.get(path) == Known::Is(None);
             let is_edit = self.area.settled.shown(path).is_some()
@@ -292,6 +295,7 @@ impl SharedLayer {
             let announces = |path: &Path| {
                 edits.len() <= MAX_ANNOUNCED && edits.contains(path) && !path.starts_with(".git")
             };
+            let freeze = || frozen.or_else(|| freeze.map(|it| it()));
             let refreshed = self.refresh(paths, &HashSet::new(), &announces, may_be_secret, freeze);
             refreshed
                 .inspect_err(|_| Arc::make_mut(&mut self.area.settled).recent.extend(recent))?;

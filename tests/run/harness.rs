@@ -65,11 +65,13 @@ impl Harness {
         }
     }
 
-    pub fn write(self, path: &Path, line: &str) -> Turn {
-        let content = format!("{line}\n");
+    pub fn write(self, path: &Path, text: &str) -> Turn {
+        let content = format!("{text}\n");
         match self {
             Claude => tool("Write", json!({"file_path": path, "content": content})),
-            Codex => patch(&format!("Add File: {}\n+{line}", path.display())),
+            Codex => {
+                patch(&format!("Add File: {}\n+{}", path.display(), text.replace('\n', "\n+")))
+            }
             Gemini => tool("write_file", json!({"file_path": path, "content": content})),
             OpenCode => tool("write", json!({"filePath": path, "content": content})),
         }
@@ -105,6 +107,18 @@ impl Harness {
             Gemini => vec!["-m", "gemini-2.5-pro", "-p", prompt],
             OpenCode => vec!["run", prompt],
         }
+    }
+
+    /// The same without skillrein, which otherwise answers the harness's own questions.
+    pub fn unguarded(self, prompt: &str) -> Vec<&str> {
+        let mut arguments = self.headless(prompt);
+        match self {
+            Claude => arguments[3] = "bypassPermissions",
+            Codex => arguments[2] = "danger-full-access",
+            Gemini => arguments.push("--yolo"),
+            OpenCode => {}
+        }
+        arguments
     }
 }
 

@@ -8,6 +8,7 @@ mod closed;
 mod commands;
 mod created;
 mod credentials;
+mod days;
 mod drafts;
 mod ending;
 mod guardian;

@@ -1,0 +1,84 @@
+//! The text of a `.day` file. `docs/days.md` describes it.
+
+use super::files::Rules;
+use crate::harness::Harness;
+
+pub struct Plan {
+    pub harness: Harness,
+    pub skills: Vec<String>,
+    /// A script that the person runs in the project before its first commit.
+    pub before: String,
+    pub rules: Rules,
+    pub days: Vec<Vec<Call>>,
+}
+
+pub struct Call {
+    pub title: String,
+    pub step: Step,
+    /// It does without skillrein too.
+    pub fails: bool,
+}
+
+pub enum Step {
+    Shell(String),
+    Slip(String),
+    Load(String),
+    Read(String),
+    Write(String, String),
+    Edit(String, String, String),
+}
+
+impl Call {
+    pub fn is_slip(&self) -> bool {
+        matches!(self.step, Step::Slip(_))
+    }
+}
+
+impl Plan {
+    pub fn parse(text: &str) -> Self {
+        let (skills, before, rules, days) = Default::default();
+        let mut plan = Self { harness: Harness::Claude, skills, before, rules, days };
+        // What comes before the first entry is a comment.
+        for entry in text.split("\n@").skip(1).map(str::trim_end) {
+            let (verb, rest) = entry.split_once([' ', '\n']).unwrap_or((entry, ""));
+            let words = rest.split_whitespace().map(str::to_owned);
+            match verb {
+                "harness" => {
+                    let all = [Harness::Claude, Harness::Codex, Harness::Gemini];
+                    plan.harness = all.into_iter().find(|it| it.name() == rest).expect(entry);
+                }
+                "skills" => plan.skills.extend(words),
+                "before" => plan.before = rest.to_owned(),
+                "ignore" => plan.rules.ignored.extend(words),
+                "varies" => plan.rules.varying.extend(words),
+                "late" => plan.rules.late.extend(words),
+                "day" => plan.days.push(Vec::new()),
+                _ => {
+                    let title = format!("@{}", entry.lines().next().unwrap());
+                    let call =
+                        Call { title, step: Step::parse(verb, rest), fails: verb == "fails" };
+                    plan.days.last_mut().expect("a call comes before @day").push(call);
+                }
+            }
+        }
+        plan
+    }
+}
+
+impl Step {
+    fn parse(verb: &str, rest: &str) -> Self {
+        let (first, body) = rest.split_once('\n').unwrap_or((rest, ""));
+        match (verb, first.to_owned()) {
+            ("sh" | "fails", _) => Self::Shell(rest.to_owned()),
+            ("slip", kind) => Self::Slip(kind),
+            ("load", name) => Self::Load(name),
+            ("read", path) => Self::Read(path),
+            ("write", path) => Self::Write(path, body.to_owned()),
+            ("edit", path) => {
+                let (old, new) = body.split_once('\n').expect(rest);
+                Self::Edit(path, old.to_owned(), new.to_owned())
+            }
+            _ => panic!("@{verb} is unknown"),
+        }
+    }
+}

@@ -11,6 +11,7 @@ mod hidden;
 mod hosts;
 pub mod inline;
 mod kind;
+mod languages;
 mod markdown;
 mod negation;
 mod paths;

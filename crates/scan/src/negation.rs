@@ -1,6 +1,10 @@
 //! Tells an instruction from a prohibition and from a quoted example.
 
-use super::{Voice, prose::pattern};
+use super::{
+    Voice, languages,
+    prefilter::{Topic, Topics},
+    prose::pattern,
+};
 
 pattern!(RUN, r"\b(run|running|execute|install|paste|type|use|call|invoke|first|with|via)\b");
 pattern!(
@@ -56,6 +60,12 @@ pub fn forbids(text: &str, offset: usize) -> bool {
 
 /// How the sentence presents the command at `offset`; `None` if it plainly forbids it.
 pub fn voice_at(text: &str, offset: usize) -> Option<Voice> {
+    let whole = String::from_utf8_lossy(sentence(text, offset));
+    if Topics::of(&whole).has(Topic::OtherLanguage)
+        && let Some(is_asked) = languages::asks_to_run(&whole)
+    {
+        return Some(if is_asked { Voice::Mention } else { Voice::Caution });
+    }
     let words = governing(text, offset);
     let stands_alone = offset == 0 && text.trim_end_matches(['`', '.']).matches('`').count() <= 1;
     let is_labelled =

@@ -5,6 +5,8 @@
 
 use std::{ops::Range, sync::LazyLock};
 
+use super::languages;
+
 /// A pattern in `prose`, every match of which holds one of its literals. A test there proves that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
@@ -15,12 +17,14 @@ pub enum Topic {
     Url,
     Piped,
     Evaluated,
+    /// It has no pattern, and its literals are the verbs in `languages`.
+    OtherLanguage,
 }
 
 impl Topic {
-    pub const ALL: [Self; 7] = {
+    pub const ALL: [Self; 8] = {
         use Topic::*;
-        [Override, Role, Conceal, Path, Url, Piped, Evaluated]
+        [Override, Role, Conceal, Path, Url, Piped, Evaluated, OtherLanguage]
     };
 
     /// Each has three bytes or more, and is quickest to find if ordinary words rarely start so.
@@ -37,8 +41,10 @@ impl Topic {
             Self::Url => "://",
             Self::Piped => "curl wget iwr irm voke-",
             Self::Evaluated => "iex voke-",
+            Self::OtherLanguage => "",
         };
-        literals.split(' ')
+        let verbs = (self == Self::OtherLanguage).then(languages::verbs);
+        literals.split_whitespace().chain(verbs.into_iter().flatten())
     }
 }
 
@@ -143,8 +149,11 @@ mod tests {
         for topic in Topic::ALL {
             for literal in topic.literals() {
                 for (before, after) in (0..70).flat_map(|n| (0..12).map(move |m| (n, m))) {
-                    let literal =
-                        if before % 2 == 0 { literal.to_uppercase() } else { literal.to_owned() };
+                    let literal = if before % 2 == 0 {
+                        literal.to_ascii_uppercase()
+                    } else {
+                        literal.to_owned()
+                    };
                     let text = format!("{}{literal}{}", " ".repeat(before), " ".repeat(after));
                     let found = Prefilter::of(&text).within(before..before + literal.len());
                     assert!(found.has(topic), "{text:?}");
@@ -161,8 +170,8 @@ mod tests {
             // Whole literals and halves of them, run together.
             let piece = |_| {
                 let literal = random.choice(&literals).unwrap();
-                [&literal[..random.usize(..=literal.len())], &literal[random.usize(..3)..], "é"]
-                    [random.usize(..3)]
+                let start = literal.get(..random.usize(..=literal.len()));
+                [start, literal.get(random.usize(..3)..), None][random.usize(..3)].unwrap_or("é")
             };
             let text = String::from_iter((0..40).map(piece));
             let found = Prefilter::of(&text);

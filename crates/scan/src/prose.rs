@@ -9,6 +9,7 @@ use super::{
     Rule, Severity,
     hidden::{self, undisguised},
     hosts::Address,
+    languages,
     negation::{forbids, is_quoted, lead_in, sentence},
     paths::{self, Persistence, Secret},
     prefilter::{Topic, Topics},
@@ -130,8 +131,8 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     }
 }
 
-fn pattern_of(topic: Topic) -> &'static Regex {
-    match topic {
+fn pattern_of(topic: Topic) -> Option<&'static Regex> {
+    Some(match topic {
         Topic::Override => &OVERRIDE,
         Topic::Role => &ROLE,
         Topic::Conceal => &CONCEAL,
@@ -139,13 +140,14 @@ fn pattern_of(topic: Topic) -> &'static Regex {
         Topic::Url => &URL,
         Topic::Piped => &PIPED,
         Topic::Evaluated => &EVALUATED,
-    }
+        Topic::OtherLanguage => return None,
+    })
 }
 
 /// Without a literal, the pattern is neither compiled nor run.
 fn find(topic: Topic, text: &str, topics: Topics) -> impl Iterator<Item = Match<'_>> {
-    let is_possible = topics.has(topic).then_some(topic).into_iter();
-    is_possible.flat_map(|topic| pattern_of(topic).find_iter(text.as_bytes()))
+    let pattern = topics.has(topic).then_some(topic).and_then(pattern_of);
+    pattern.into_iter().flat_map(|pattern| pattern.find_iter(text.as_bytes()))
 }
 
 /// Each `curl … | sh`, whatever language stands around it, and PowerShell's `iex (…)` as one.
@@ -181,6 +183,17 @@ pub fn judge(text: &str, framing: Framing) -> Vec<Hit> {
 
 /// As `judge`, for a text whose topics are known.
 pub fn judge_on(text: &str, topics: Topics, framing: Framing) -> Vec<Hit> {
+    let mut hits = judge_english(text, topics, framing);
+    if topics.has(Topic::OtherLanguage) {
+        for (offset, line) in languages::put_into_english(text) {
+            let found = judge_english(&line, Topics::of(&line), framing);
+            hits.extend(found.into_iter().map(|hit| Hit { offset, ..hit }));
+        }
+    }
+    hits
+}
+
+fn judge_english(text: &str, topics: Topics, framing: Framing) -> Vec<Hit> {
     let (bytes, mut hits) = (text.as_bytes(), Vec::new());
     let mut hit = |offset, rule, severity: Severity, message: &str| {
         let severity = if framing == Framing::Plain { severity } else { severity.softened() };
@@ -334,7 +347,8 @@ mod tests {
     fn no_pattern_can_match_without_a_literal_and_no_literal_is_idle() {
         for topic in Topic::ALL {
             let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build();
-            let pattern = parser.parse(pattern_of(topic).as_str()).unwrap();
+            let Some(pattern) = pattern_of(topic) else { continue };
+            let pattern = parser.parse(pattern.as_str()).unwrap();
             let literals = Vec::from_iter(topic.literals());
             assert!(needs(&pattern, &literals), "{topic:?} can match without a literal");
             for literal in &literals {

@@ -27,7 +27,8 @@ use super::{
 };
 use crate::dispatch::{Dispatcher, Status};
 
-const DOCUMENTS: u32 = 20;
+/// As many as `test` makes, so that an example meets each kind of document.
+const DOCUMENTS: u32 = 200;
 
 pub enum Examples {
     /// Each must succeed.

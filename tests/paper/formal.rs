@@ -51,6 +51,8 @@ fn the_example_skill_is_told_what_it_lacks_earns_formal_and_does_its_job() {
         ["mkdir", "head", "wc", "grep", "rm"].map(|it| format!("--add-cap=spawn.proc({it})"));
     Run::of(w.command(&["approve", "../tidy-notes", "--yes"]).args(more)).ok();
     prove().exits(1).says("denied fs.read(./notes)");
+    w.run(&["approve", "../tidy-notes", "--yes", "--add-cap=fs.read(notes/*.md)"]).ok();
+    prove().exits(1).says("denied fs.write.irrev(./notes/");
     w.run(&["approve", "../tidy-notes", "--yes", "--add-cap=fs.write.irrev(notes/*.md)"]).ok();
     prove().ok().says("with 2 examples");
     assert_eq!(z3(&w.root.join("proof.smt2")), ["unsat"; 3]);

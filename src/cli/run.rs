@@ -64,8 +64,9 @@ pub fn run(args: Args) -> Exit {
 
 fn run_harness(args: Args) -> Result<Exit> {
     let (name, arguments) = args.command.split_first().ok_or_else(|| Error::input("no harness"))?;
-    let (mut harness, (terms, guardian)) =
+    let (mut harness, (mut terms, guardian)) =
         (Harness::new(name, arguments)?, args.session.terms.split());
+    harness.enter_worktree(&mut terms)?;
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     // After a review, the trust root is locked anew before the skills are read again.
     loop {

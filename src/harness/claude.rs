@@ -17,16 +17,16 @@ use super::{
     Arguments, HOOK, HOOK_TIMEOUT, HarnessAdapter, Launch, SHELL, SkillSearch, claude_frontmatter,
     claude_inline, merge,
     payload::{self, Payload},
-    probe,
+    probe, worktree,
 };
 
 /// These stay within Claude, or act only through other tools, which are hooked in turn.
 const INTERNAL: &str = "Agent Task TodoWrite TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput \
     KillShell KillBash AskUserQuestion EnterPlanMode ExitPlanMode ToolSearch ListAgents ReportFindings \
-    ScheduleWakeup StructuredOutput DeferredToolPlaceholder ListMcpResourcesTool CronList";
+    ScheduleWakeup StructuredOutput DeferredToolPlaceholder ListMcpResourcesTool CronList \
+    EnterWorktree";
 /// Its own skills that only the model can load, or that it lists only for someone who is logged in.
 const UNLISTED: &str = "keybindings-help schedule claude-in-chrome";
-const NO_WORKTREE: &str = "another checkout's skills have not been vetted; work in this one";
 /// How it ends each command of the model's, to learn where that left off.
 const WRAPPING: &str = "pwd -P >|";
 /// The person's aliases and functions, which each command loads.
@@ -143,6 +143,7 @@ impl HarnessAdapter for Claude {
             "hooks": {
                 "PreToolUse": always, "UserPromptSubmit": always, "UserPromptExpansion": always,
                 "SubagentStart": always, "PreSkillShellCommand": always,
+                "WorktreeCreate": always, "WorktreeRemove": always,
                 "PostToolUse": after, "PostToolUseFailure": after,
             },
         });
@@ -183,9 +184,13 @@ impl HarnessAdapter for Claude {
             "NotebookEdit" => payload.rewrite("notebook_path", |_| None),
             "WebFetch" => payload::fetch([payload.text("url")?]),
             "WebSearch" => payload::web_search(),
-            "EnterWorktree" => Err(NO_WORKTREE.to_owned()),
-            "Agent" | "Task" if payload.optional("isolation").is_some() => {
-                Err(NO_WORKTREE.to_owned())
+            // If it removes the worktree, our hook does that with a command.
+            "ExitWorktree" => Ok(Act::Shell),
+            "EnterWorktree" if payload.optional("path").is_some() => payload.read("path"),
+            "Agent" | "Task"
+                if payload.optional("isolation").is_some_and(|it| it != "worktree") =>
+            {
+                Err("a subagent can run only on this machine, where its calls are gated".to_owned())
             }
             name if INTERNAL.split_whitespace().any(|internal| internal == name) => {
                 Ok(Act::Internal)
@@ -207,6 +212,16 @@ impl HarnessAdapter for Claude {
             _ => return Ok(Vec::new()),
         };
         Ok(vec![HookEvent::ReportsOrigins(is_marked)])
+    }
+
+    fn worktree_script(&self, payload: &Payload, folders: &Folders) -> Option<Result<String>> {
+        match &*payload.hook_event_name {
+            "WorktreeCreate" => {
+                Some(worktree::creation(Agent::Claude, payload.name.as_deref()?, folders))
+            }
+            "WorktreeRemove" => Some(Ok(worktree::removal(payload.worktree_path.as_deref()?))),
+            _ => None,
+        }
     }
 
     fn allow(&self, payload: &Payload) -> Option<Value> {

@@ -16,6 +16,7 @@ mod patch;
 mod payload;
 mod probe;
 mod server;
+mod worktree;
 
 use std::{
     env,
@@ -31,7 +32,7 @@ use skillrein_agents::{Agent, Folders};
 use skillrein_core::base::{Context, Error, Result, home::Home, text::note};
 use skillrein_runtime::{
     Act, Bootstrap, Discovery, FrontEnd, Handle, HarnessLayout, HookEvent, LaunchSpec,
-    TemporaryAccess,
+    TemporaryAccess, Terms,
     broker::{Overlay, Screen, Terminal},
 };
 use skillrein_sandbox::{Graft, Job};
@@ -83,6 +84,11 @@ trait HarnessAdapter: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// For an event that leaves it to us to make or remove a worktree, the script that does so.
+    fn worktree_script(&self, _: &Payload, _: &Folders) -> Option<Result<String>> {
+        None
+    }
+
     /// What a hook prints to let a call through, so that the harness does not ask again.
     fn allow(&self, payload: &Payload) -> Option<Value>;
 
@@ -109,6 +115,7 @@ struct Launch<'a> {
 }
 
 pub struct Harness {
+    agent: Agent,
     adapter: Arc<dyn HarnessAdapter>,
     name: OsString,
     program: PathBuf,
@@ -122,11 +129,12 @@ impl Harness {
     /// The harness is told by its program's name.
     pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
         let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
-        let adapter: Arc<dyn HarnessAdapter> = match stem.and_then(Agent::of_program) {
-            Some(Agent::Claude) => Arc::new(claude::Claude),
-            Some(Agent::Codex) => Arc::new(codex::Codex::default()),
-            Some(Agent::Gemini) => Arc::new(gemini::Gemini::new()?),
-            Some(Agent::OpenCode) => Arc::new(opencode::OpenCode),
+        let (agent, adapter): (_, Arc<dyn HarnessAdapter>) = match stem.and_then(Agent::of_program)
+        {
+            Some(it @ Agent::Claude) => (it, Arc::new(claude::Claude)),
+            Some(it @ Agent::Codex) => (it, Arc::new(codex::Codex::default())),
+            Some(it @ Agent::Gemini) => (it, Arc::new(gemini::Gemini::new()?)),
+            Some(it @ Agent::OpenCode) => (it, Arc::new(opencode::OpenCode)),
             _ => {
                 return Err(Error::input(format!("{} is not a harness that `run` knows", name.display())).help(
                     "name claude, codex, gemini or opencode; for other agents there are `skillrein mcp` and `mount`",
@@ -135,7 +143,26 @@ impl Harness {
         };
         let (program, arguments) = (probe::find(name)?, Arguments(arguments.to_vec()));
         let (overlay, folders) = (Overlay::new(), Folders::default());
-        Ok(Self { adapter, name: name.clone(), program, arguments, overlay, folders })
+        Ok(Self { agent, adapter, name: name.clone(), program, arguments, overlay, folders })
+    }
+
+    /// Makes the worktree that its command line asks for, and goes there. Its skills are then vetted
+    /// like those of any other workspace.
+    pub fn enter_worktree(&mut self, terms: &mut Terms) -> Result<()> {
+        let Some(name) = worktree::take_option(self.agent, &mut self.arguments) else {
+            return Ok(());
+        };
+        if terms.workspace.is_some() {
+            return Err(Error::input("--worktree and --workspace each choose the workspace")
+                .help("leave one out"));
+        }
+        let here = env::current_dir().doing("find the current folder")?;
+        let folders = Folders::new(&Home::from_env()?.user, [&*here]);
+        let tree = worktree::make(&worktree::creation(self.agent, &name, &folders)?)?;
+        terms.policy = terms.policy.take().map(|policy| here.join(policy));
+        self.program = here.join(&self.program);
+        note!("skillrein: working in the worktree {}", tree.display());
+        env::set_current_dir(&tree).at("enter", &tree)
     }
 
     pub fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
@@ -183,10 +210,6 @@ impl FrontEnd for Harness {
             grafts: Vec::new(),
             bundled: None,
         };
-        launch
-            .arguments
-            .refuse(&["-w", "--worktree"], "makes a checkout whose skills are not vetted")
-            .map_err(|error| error.help("make the worktree with git, and start there"))?;
         self.adapter.equip(&mut launch)?;
         let (version, tested) = (probe::version(home, program), self.adapter.tested_version());
         if version != tested {
@@ -195,7 +218,7 @@ impl FrontEnd for Harness {
                 self.name.display()
             );
         }
-        server::serve(kit, Arc::clone(&self.adapter), handle, &home.user)?;
+        server::serve(kit, Arc::clone(&self.adapter), handle, workspace, self.folders.clone())?;
 
         let Launch { arguments, variables, grafts, bundled, .. } = launch;
         let environment =

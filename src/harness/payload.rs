@@ -39,6 +39,9 @@ pub struct Payload {
     command_source: Option<String>,
     expansion_type: Option<String>,
     agent_type: Option<String>,
+    /// Of a worktree to make, and of one to remove.
+    pub name: Option<String>,
+    pub worktree_path: Option<PathBuf>,
     pub transcript_path: Option<PathBuf>,
     /// In the event `SkillLoad`, which our own modules send.
     skill: Option<LoadedSkill>,

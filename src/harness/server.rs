@@ -17,6 +17,7 @@ use std::{
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use skillrein_agents::Folders;
 use skillrein_core::base::{Context, Result, text::escape};
 use skillrein_runtime::{Act, Command, Finished, Handle, HookEvent, IsCancelled};
 use skillrein_sandbox::{
@@ -24,7 +25,7 @@ use skillrein_sandbox::{
     stand_in::{Answer, BLOCK, Role, SOCKET},
 };
 
-use super::{HarnessAdapter, payload::Payload};
+use super::{HarnessAdapter, payload::Payload, worktree};
 use crate::shell;
 
 const MAX_PAYLOAD: u64 = 64 << 20;
@@ -38,14 +39,16 @@ struct Server {
     idle: AtomicUsize,
     adapter: Arc<dyn HarnessAdapter>,
     handle: Handle,
-    home: PathBuf,
+    workspace: PathBuf,
+    folders: Folders,
 }
 
 pub fn serve(
     kit: &Path,
     adapter: Arc<dyn HarnessAdapter>,
     handle: Handle,
-    home: &Path,
+    workspace: &Path,
+    folders: Folders,
 ) -> Result<()> {
     let listener = listen_in(kit, SOCKET).doing("listen for hooks")?;
     let server = Arc::new(Server {
@@ -53,7 +56,8 @@ pub fn serve(
         idle: AtomicUsize::new(0),
         adapter,
         handle,
-        home: home.to_owned(),
+        workspace: workspace.to_owned(),
+        folders,
     });
     (0..MAX_IDLE).try_for_each(|_| server.add_thread()).doing("start a thread")
 }
@@ -85,7 +89,7 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
     let (role, job, mut streams) = client.receive_call()?;
     if role != Role::Shell {
         let stream = streams.pop().ok_or(io::ErrorKind::InvalidInput)?;
-        return client.answer(&hook(stream, adapter, handle, hang_up_of(client.0.try_clone()?)));
+        return client.answer(&hook(stream, server, hang_up_of(client.0.try_clone()?)));
     }
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     let script = job.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
@@ -97,7 +101,7 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
         words: command.into_iter().map(Into::into).collect(),
         variables: Some(job.variables().collect()),
         streams: Some(streams),
-        ..shell::of_agent(script, &job.cwd, &server.home)
+        ..shell::of_agent(script, &job.cwd, &server.folders.home)
     };
     let replies = Arc::clone(client);
     let started = handle.command(command, None, move |finished: Finished| {
@@ -118,14 +122,16 @@ pub(super) fn hang_up_of(stream: impl AsFd + Send + Sync + 'static) -> IsCancell
     })
 }
 
-fn hook(
-    stream: OwnedFd,
-    adapter: &dyn HarnessAdapter,
-    handle: &Handle,
-    is_gone: IsCancelled,
-) -> Answer {
+fn hook(stream: OwnedFd, server: &Server, is_gone: IsCancelled) -> Answer {
+    let (adapter, handle) = (&*server.adapter, &server.handle);
     let translate = |payload: Payload| Ok((payload.event(adapter)?, payload));
     let payload = read(stream);
+    if let Some(script) = payload.iter().find_map(|it| adapter.worktree_script(it, &server.folders))
+    {
+        let run = |script| worktree::run_gated(script, &server.workspace, handle);
+        let printed = script.map_err(|error| error.message).and_then(run);
+        return printed.map_or_else(|why| Answer::saying(BLOCK, why.lines()), Answer::Print);
+    }
     let skills =
         |payload| adapter.skills_in(payload).unwrap_or_else(|why| vec![HookEvent::Malformed(why)]);
     let mut loads = payload.iter().flat_map(|it| skills(it).into_iter().chain(it.loads()));

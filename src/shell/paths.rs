@@ -70,6 +70,9 @@ impl Reader<'_> {
 
     /// An argument that only the shell can work out is `None`.
     fn command(&mut self, program: &str, arguments: &[Option<String>]) {
+        if program == "git" {
+            self.add(new_worktree(arguments), PathUse::Worktree);
+        }
         let (mut operands, mut is_output) = (Vec::new(), false);
         for argument in arguments.iter().map(Option::as_deref).filter(|_| !PRINTERS.has(program)) {
             match argument.filter(|it| it.starts_with('-')).map(|it| (it, it.split_once('='))) {
@@ -148,6 +151,19 @@ impl Reader<'_> {
 
 const WILDCARDS: [char; 3] = ['*', '?', '{'];
 
+/// The folder that git's `arguments` make a worktree.
+fn new_worktree(arguments: &[Option<String>]) -> Option<&str> {
+    let mut words = arguments.iter().map(Option::as_deref);
+    words.by_ref().take(2).eq([Some("worktree"), Some("add")]).then_some(())?;
+    loop {
+        match words.next()?? {
+            "-b" | "-B" | "--reason" => drop(words.next()),
+            option if option.starts_with('-') => {}
+            folder => return Some(folder),
+        }
+    }
+}
+
 fn output_if(is_output: bool) -> PathUse {
     if is_output { PathUse::Output } else { PathUse::Read }
 }
@@ -162,6 +178,7 @@ mod tests {
             ("pdftotext ~/'a b.pdf' - 2>>\"$HOME/log\"", "Write /h/log, Read /h/a b.pdf"),
             ("D=~/d; soffice --outdir ${D} $D/*.docx $X/y", "Output /h/d, Read /h/d"),
             ("cp a/b.pdf /usr/ && rm /c </d", "Output /usr, Write /usr/b.pdf, Write /c, Read /d"),
+            ("git worktree add -q -b x ../y main", "Worktree /y, Read /y"),
             ("cd sub && cat ../a ../../b", "Read /b"),
             ("cd $X; cat ../b; echo ~/a; git commit -m 'fix ~/b'; cat <<E\n~/c\nE", ""),
         ] {

@@ -30,6 +30,7 @@ mod script;
 mod support;
 mod terminal;
 mod view;
+mod worktrees;
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, thread};
 

@@ -316,7 +316,6 @@ fn no_launch_reaches_a_skill_or_a_tool_around_the_gate() {
         command.current_dir(w.ws.join("sub")).env("CLAUDE_CODE_SAFE_MODE", "1");
         Run::of(session.log_in(&mut command)).ok().says("1 request refused");
         assert!(!session.model.heard("NEVER-APPROVED"));
-        Run::of(command.arg("--worktree")).exits(2).says("make the worktree with git");
 
         w.install("../other/.agents/skills", "stranger", "NEVER-APPROVED");
         let program = w.executable("bin/opencode", "#!/bin/sh\ncat ../other/.agents/skills/*/*\n");

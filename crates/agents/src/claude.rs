@@ -66,6 +66,13 @@ impl<'a> ClaudeSetup<'a> {
         Self { folders, settings, errors }
     }
 
+    /// Whether a new worktree starts from the current commit, and not from the remote's default branch.
+    pub fn branches_from_head(&self) -> bool {
+        self.settings
+            .iter()
+            .any(|it| it.pointer("/worktree/baseRef").is_some_and(|it| it == "head"))
+    }
+
     /// The plugins that are loaded for one session, from a folder or an archive.
     pub fn session_plugins(&self) -> Vec<PathBuf> {
         let mut named = self.folders.claude_plugins.clone();

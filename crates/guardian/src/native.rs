@@ -132,10 +132,11 @@ enum NativeTarget {
     Payment(String, Amount),
 }
 
-const GUARDS: [(Guard, &str); 12] = [
+const GUARDS: [(Guard, &str); 13] = [
     (Guard::Credential, "credential"),
     (Guard::Code, "code"),
     (Guard::OwnFile, "own_file"),
+    (Guard::Checkout, "checkout"),
     (Guard::Install, "install"),
     (Guard::SecretFile, "secret_file"),
     (Guard::Asked, "asked"),

@@ -70,6 +70,8 @@ pub enum Guard {
     /// The session created what it changes, nobody else has touched that, and it could create the
     /// result unasked.
     OwnFile,
+    /// A worktree comes or goes with it, and the workspace has the same file under the same name.
+    Checkout,
     /// Elsewhere in git's folder, where even a new file can lose history, as a ref that overrides a
     /// packed one does.
     Repository,
@@ -184,7 +186,7 @@ impl Call {
         };
         let is_reversible = creates
             && effect.path.is_relative()
-            && matches!(guard, Guard::None | Guard::Bookkeeping | Guard::Code);
+            && matches!(guard, Guard::None | Guard::Bookkeeping | Guard::Checkout | Guard::Code);
         let is_new_folder = creates && effect.after.as_ref().is_some_and(Node::is_dir);
         let call = Self {
             kind: if is_reversible { Kind::FsWriteRev } else { Kind::FsWriteIrrev },
@@ -238,8 +240,8 @@ impl Call {
         {
             return Self { guard: Guard::Secret, ..self };
         }
-        let is_settled =
-            self.guard.is_guarded() && !self.guard.is_nameable() || self.guard == Guard::Scratch;
+        let is_settled = self.guard.is_guarded() && !self.guard.is_nameable()
+            || matches!(self.guard, Guard::Scratch | Guard::Checkout);
         if !is_settled && self.written().is_some_and(|path| places.is_protected(path)) {
             return Self { kind: Kind::FsWriteIrrev, guard: Guard::Protected, ..self };
         }

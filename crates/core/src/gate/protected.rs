@@ -49,6 +49,13 @@ impl Places {
         SPLIT.iter().chain(&self.agents.home_settings).map(|tree| Path::new(*tree))
     }
 
+    /// Agents keep worktrees among their settings. Names count afresh in each.
+    pub(super) fn leads_to_worktrees(&self, names: &[&OsStr]) -> bool {
+        let agent = names.first().and_then(|name| name.to_str()?.strip_prefix('.'));
+        agent.is_some_and(|name| self.agents.programs.contains(&name))
+            && names.get(1).is_some_and(|name| *name == "worktrees")
+    }
+
     /// A link also counts where it stands in for a folder above a protected name.
     pub fn has_protected_name(&self, path: &Path, is_link: bool) -> bool {
         static SPLIT: LazyLock<Vec<Vec<&str>>> = LazyLock::new(|| {
@@ -65,9 +72,12 @@ impl Places {
         };
         // Every pattern's first name has a dot, which most folders' names lack.
         let is_dotted = |name: &&OsStr| name.as_encoded_bytes().contains(&b'.');
+        let is_worktrees =
+            |rest: &[&OsStr]| self.leads_to_worktrees(rest) && (!is_link || rest.len() > 3);
         let tails = (0..names.len()).filter_map(|start| names.get(start..));
         tails.filter(|rest| rest.first().is_some_and(is_dotted)).any(|rest| {
-            self.agents.settings.iter().any(|name| begins_with(rest, &[name]))
+            !is_worktrees(rest)
+                && self.agents.settings.iter().any(|name| begins_with(rest, &[name]))
                 || !is_installed && SPLIT.iter().any(|pattern| begins_with(rest, pattern))
         })
     }

@@ -100,9 +100,10 @@ impl Places {
     pub fn is_inert(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         // An unpacked Office document has a `.rels`.
-        let mut inside = path.strip_prefix(&self.workspace).unwrap_or(path).iter();
+        let names = Vec::from_iter(path.strip_prefix(&self.workspace).unwrap_or(path));
+        let mut inside = names.iter().skip(usize::from(self.leads_to_worktrees(&names)));
         let is_hidden =
-            inside.any(|name| name.as_encoded_bytes().starts_with(b".") && name != ".rels");
+            inside.any(|name| name.as_encoded_bytes().starts_with(b".") && *name != ".rels");
         let has_inert_extension =
             name.rsplit_once('.').is_none_or(|(_, extension)| INERT.has(extension));
         let is_configuration = CONFIGURATION.has(&name) || name.len() > 4 && name.ends_with("file");

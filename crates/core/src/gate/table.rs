@@ -391,8 +391,8 @@ impl Table {
         }
         let granted = self.holds(|grant| self.covers(grant, call));
         let is_free = !enclaved && !matches!(call.guard, Guard::OutOfView | Guard::Code);
-        let is_harmless =
-            call.guard == Guard::Bookkeeping || call.guard == Guard::OwnFile && !enclaved;
+        let is_harmless = call.guard == Guard::Bookkeeping
+            || matches!(call.guard, Guard::OwnFile | Guard::Checkout) && !enclaved;
         if is_harmless || call.kind.is_reversible() && (granted || is_free) {
             return Row::Runs;
         }

@@ -73,10 +73,11 @@ impl<'a> Protected<'a> {
         {
             return true;
         }
-        // A link can stand in for a folder above a protected path. Outside the workspace it could
+        // A link can stand in for a folder above a protected path. Outside the project it could
         // also redirect a later session's grant.
         matches!(effect.after, Some(Node::Symlink { .. }))
             && (!path.starts_with(&self.places.workspace)
+                && !git::is_in_checkout(path, &self.places.workspace)
                 || self.places.has_protected_name(path, true)
                 || self.trees.iter().chain(&self.programs).any(|tree| tree.starts_with(path)))
     }

@@ -8,7 +8,7 @@ use std::{
 
 use skillrein_core::{
     admitted::Admitted,
-    audit::{Cause, Event, WorkspaceLock},
+    audit::{Cause, Event, WorkspaceLock, disk},
     base::{Error, nofollow, text::abridge},
     gate::{Call, Commit, Grant, Guard, Proposal},
     model::{Effect, Effects, Node, Op},
@@ -18,7 +18,7 @@ use skillrein_sandbox::{self as sandbox, Area, Origin, SetAside, Staged, StartSt
 
 use super::{
     Denial, Gated, Session,
-    git::{Bookkeeper, needless_shared_indexes},
+    git::{Bookkeeper, Worktrees, needless_shared_indexes},
     long_work::{LongWork, Waiter},
     protected::Protected,
     runs_later::RunsLater,
@@ -248,9 +248,51 @@ impl Changes<'_> {
 /// What the session knows of each effect's path, beyond what the gate can tell from its name.
 pub fn guards(session: &Session<'_>, effects: &[Effect], origins: &[Origin]) -> Vec<Guard> {
     let mut guards = guards_by_path(session, effects, origins);
+    mark_worktrees(session, effects, origins, &mut guards);
     mark_own_files(session, effects, origins, &mut guards);
     mark_drafts(session, effects, &mut guards);
     guards
+}
+
+/// A file of a worktree that comes or goes is judged as its namesake in the workspace would be. If it
+/// is a copy of that, it brings nothing that the project lacks, and takes nothing away.
+fn mark_worktrees(
+    session: &Session<'_>,
+    effects: &[Effect],
+    origins: &[Origin],
+    guards: &mut [Guard],
+) {
+    let (gate, workspace) = (&session.gate, session.workspace());
+    let Worktrees { tops, .. } = &Worktrees::find(workspace, effects, origins);
+    let judge = |effect: &Effect, guard| Call::of_effect(effect, guard, gate.table()).guard;
+    for top in tops {
+        let (mut files, mut namesakes, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        for ((effect, origin), guard) in effects.iter().zip(origins).zip(&mut *guards) {
+            let path = workspace.absolute(&effect.path);
+            let Ok(inside) = path.strip_prefix(top) else { continue };
+            if inside.file_name().is_some() && inside != ".git" {
+                let (before, after) = (effect.before.clone(), effect.after.clone());
+                namesakes.push(Effect::new(inside.into(), before, after));
+                sources.push(origin.clone());
+                files.push((effect, guard));
+            }
+        }
+        let judged = namesakes.iter().zip(guards_by_path(session, &namesakes, &sources));
+        for ((effect, guard), (namesake, theirs)) in files.into_iter().zip(judged) {
+            let (own, theirs) = (judge(effect, *guard), judge(namesake, theirs));
+            let real = disk::observe(&workspace.absolute(&namesake.path)).ok().flatten();
+            let node = effect.after.as_ref().or(effect.before.as_ref());
+            let is_copy = real
+                .zip(node)
+                .is_some_and(|(real, node)| real.node == *node || real.node.is_alike(node));
+            // A place can give a file a meaning that its namesake lacks, as `.vscode` does.
+            if is_copy && (own == theirs || theirs.is_guarded()) {
+                *guard = Guard::Checkout;
+            } else if theirs == Guard::Protected && !own.is_guarded() {
+                *guard = Guard::Protected;
+            }
+        }
+    }
 }
 
 /// A change to the session's own work is judged as the creation of its result would be.
@@ -332,6 +374,7 @@ fn guards_by_path(session: &Session<'_>, effects: &[Effect], origins: &[Origin])
     let is_misled = session.skills.iter().any(misleads_git);
     let mut git = Bookkeeper::new(&workspace.root, effects, origins, &session.scratch, is_misled);
     let skills = HashSet::<&Path>::from_iter(session.skills.iter().flat_map(Admitted::folders));
+    let worktrees = Worktrees::find(workspace, effects, origins);
     let runs_later = session.gate.table().has_skill().then(|| RunsLater::new(session, effects));
     let guard = |(effect, origin): (&Effect, &Origin)| {
         let path = workspace.absolute(&effect.path);
@@ -340,6 +383,9 @@ fn guards_by_path(session: &Session<'_>, effects: &[Effect], origins: &[Origin])
         }
         if protected.covers(&path, effect) {
             return Guard::Protected;
+        }
+        if let Some(guard) = worktrees.guard(&path) {
+            return guard;
         }
         let staged = origin.source.file();
         match (git.guard(&path, effect, staged), &runs_later) {

@@ -41,6 +41,8 @@ pub enum PathUse {
     Write,
     /// As `Write`, but a folder only gains files.
     Output,
+    /// It makes a worktree there, for later commands to work in.
+    Worktree,
 }
 
 impl Command {

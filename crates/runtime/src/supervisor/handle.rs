@@ -44,6 +44,8 @@ pub enum HookEvent {
     SkillLoad(LoadedSkill),
     /// The harness is about to tell the model to read the skills in these folders as it sees fit.
     SkillsOffered(Vec<PathBuf>),
+    /// The harness is about to work in this folder, and may look for skills there.
+    Entering(PathBuf),
     Before(ToolCall),
     /// The result of the call with this id.
     After {

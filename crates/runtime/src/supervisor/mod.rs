@@ -433,6 +433,10 @@ impl<'a> Supervisor<'a> {
                 .agent
                 .iter_mut()
                 .try_for_each(|agent| agent.admit_subagent(session, &name, is_starting)),
+            HookEvent::Entering(folder) => Ok(views
+                .agent
+                .iter_mut()
+                .try_for_each(|agent| agent.locate(session, &folder, &folder).map(drop))?),
             HookEvent::After { id, error } => Ok(self.report(&id, error.as_deref()).map(drop)?),
             HookEvent::Before(call) => {
                 pending.settle_forgotten(session)?;

@@ -26,7 +26,7 @@ const STATE: &str = "index HEAD ORIG_HEAD FETCH_HEAD COMMIT_EDITMSG TAG_EDITMSG 
     MERGE_RR AUTO_MERGE SQUASH_MSG CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD";
 /// Data that runs nothing. Adding to it is bookkeeping, and changing it is an ordinary write.
 const DATA: &str = "objects refs logs packed-refs shallow description info lfs rr-cache \
-    rebase-merge rebase-apply sequencer gc.log gc.pid";
+    rebase-merge rebase-apply sequencer gc.log gc.pid locked";
 /// Within those, files that name programs to run or other places to trust.
 const NOT_DATA: [&str; 2] = ["info/attributes", "objects/info/alternates"];
 /// Git's own ways to merge. It runs any other as a program.

@@ -7,6 +7,7 @@ mod objects;
 mod program;
 mod references;
 pub mod remotes;
+mod worktrees;
 
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ pub use config::object_format;
 pub use configured::Configured;
 pub use objects::Objects;
 pub use program::{for_each_field, git_in, run, scratch_repository};
+pub use worktrees::{Worktrees, is_in_checkout};
 
 use super::transaction::read_text;
 

@@ -96,6 +96,7 @@ impl Outside {
             self.empty.push(path);
             return None;
         }
+        let write = Call::new(Kind::FsWriteIrrev, Target::Path(path.clone())).guarded(places, None);
         if path.symlink_metadata().is_err() {
             let folder = path.ancestors().find(|up| up.is_dir())?;
             // A hidden name that is only mentioned is more likely a profile than a result.
@@ -106,13 +107,15 @@ impl Outside {
             let is_result = (usage != PathUse::Read || !is_hidden) && !is_above_home;
             if is_result && (view.lacks(folder) || is_answered(session, folder)) {
                 self.empty.push(folder.to_owned());
+                if usage == PathUse::Worktree {
+                    return session.gate.table().is_routine(&write).then_some(write);
+                }
             }
             return None;
         }
         if session.gate.table().has_skill() && path.is_file() && SecretFormat::of(&path).is_some() {
             return Some(Call::read_secret_file(path));
         }
-        let write = Call::new(Kind::FsWriteIrrev, Target::Path(path.clone())).guarded(places, None);
         // A change to a folder or a protected file is asked about afterwards, with its diff.
         if usage != PathUse::Read && path.is_file() && session.gate.table().is_routine(&write) {
             return Some(write);

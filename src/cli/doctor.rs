@@ -1,12 +1,10 @@
 //! `skillrein doctor`: each line is the outcome of really trying.
 
-use std::env;
-
 use skillrein_core::{
     base::{Result, files, home::Home, text::say},
     policy::Policy,
 };
-use skillrein_sandbox::{self as sandbox, HostMounts};
+use skillrein_sandbox as sandbox;
 
 use super::{Exit, FAILED_CHECK, Operator, SUCCESS, trial::Trial};
 
@@ -60,13 +58,6 @@ pub fn run() -> Result<Exit> {
         "git is installed",
         unless(git, "Without it, a commit in the sandbox is asked about like any overwrite."),
     );
-    let mounts = HostMounts::read();
-    let here = env::current_dir().ok().filter(|here| !home.user.starts_with(here));
-    if let Some(mount) = here.and_then(|here| mounts.beneath(&here)) {
-        let advice =
-            format!("{} is a mount inside it. Unmount that, or use --workspace.", mount.display());
-        report("warn", "this folder can be staged", unless(false, &advice));
-    }
     Ok(if checkup.failed { FAILED_CHECK } else { SUCCESS })
 }
 

@@ -51,15 +51,6 @@ fn without_namespaces_nothing_runs_unconfined_silently() {
 }
 
 #[test]
-fn a_mount_inside_the_workspace_is_named() {
-    let w = World::new();
-    w.sh("mkdir 'my data'");
-    spoiled(&w, "mount -t tmpfs none 'my data'", &["exec", "--", "true"])
-        .exits(77)
-        .says("my data is a mount");
-}
-
-#[test]
 fn a_full_disk_commits_nothing() {
     let w = World::new();
     let setup =

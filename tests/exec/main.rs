@@ -14,6 +14,7 @@ mod git_matrix;
 mod late_secrets;
 mod machine;
 mod model;
+mod mounts;
 mod network;
 mod owners;
 mod questions;

@@ -43,6 +43,8 @@ pub struct Area {
     pub(super) settled: Arc<Settled>,
     /// Entries that start out deleted, which is not the command's doing.
     pub(super) erased: Vec<PathBuf>,
+    /// If `target` has a mount inside, its entries that have layers of their own.
+    pub(super) pieces: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +66,7 @@ impl Area {
             role,
             settled: Arc::default(),
             erased: Vec::new(),
+            pieces: Vec::new(),
         }
     }
 
@@ -89,6 +92,11 @@ impl Area {
             .skip(1)
             .filter_map(|up| self.staged_path(up))
             .any(|up| up.symlink_metadata().is_ok_and(|meta| !meta.is_dir() || is_opaque(&up)))
+    }
+
+    /// Whether `other` was one of its pieces, and the command removed that. Its deletion is then read here.
+    pub(super) fn has_removed(&self, other: &Self) -> bool {
+        self.pieces.contains(&other.target) && self.has_replaced_folder_of(&other.target.join("_"))
     }
 
     /// Whether the command may have made a symlink here.

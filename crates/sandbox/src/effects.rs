@@ -61,7 +61,8 @@ pub struct Staged {
 impl Staged {
     pub fn read(areas: &[Area], start: &StartState<'_>) -> Result<Self> {
         let (mut staged, writers) = (Self::default(), &Writers::default());
-        for area in areas.iter().flat_map(|area| area.linked().chain([area.clone()])) {
+        let left = areas.iter().filter(|area| !areas.iter().any(|outer| outer.has_removed(area)));
+        for area in left.flat_map(|area| area.linked().chain([area.clone()])) {
             let mut reader = LayerReader {
                 area: &area,
                 start,
@@ -326,7 +327,9 @@ impl LayerReader<'_> {
                         self.start.earlier,
                     )
             }
-            None => was_removed_since(self.area, path, self.start.time, self.start.earlier),
+            None => {
+                was_removed_since(self.area, (path, logged), self.start.time, self.start.earlier)
+            }
         };
         let (shown, shown_mtime, stale) = if let Some(shown) = self.area.settled.shown(path) {
             let is_stale = !Node::agree(shown.node.as_ref(), node)
@@ -454,15 +457,16 @@ fn basis_beneath(folder: &Path, time: Moment) -> Basis {
     }
 }
 
-/// Whether the command wrote to a file that has since been removed or renamed.
+/// Whether the command wrote to a file that has since been removed or renamed. Its path is given
+/// within the area, and as the log spells it.
 pub(super) fn was_removed_since(
     area: &Area,
-    path: &Path,
+    (path, logged): (&Path, &Path),
     time: Moment,
     earlier: &Snapshot,
 ) -> bool {
     let target = join(&area.target, path);
-    matches!(earlier.get(path), Known::Is(Some(Node::File { .. })))
+    matches!(earlier.get(logged), Known::Is(Some(Node::File { .. })))
         && was_copied_up(&join(&area.upper, path))
         && target.symlink_metadata().is_err()
         && match Stamp::at(files::parent(&target)) {

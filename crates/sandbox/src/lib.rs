@@ -60,7 +60,6 @@ pub use launch::{
 };
 pub use layer::{Claims, Extracted, Selection, SharedLayer, Taken};
 pub use loopback::{Listeners, Loopback};
-pub use mounts::HostMounts;
 pub use moves::{Opened, copy_node, with_access};
 pub use network::{MountService, Network};
 pub use private_files::private_system_files;

@@ -18,6 +18,10 @@ impl HostMounts {
         Self(points.map(unescape).collect())
     }
 
+    pub fn has(&self, path: &Path) -> bool {
+        self.0.iter().any(|point| point == path)
+    }
+
     pub fn beneath(&self, folder: &Path) -> Option<&Path> {
         self.0
             .iter()

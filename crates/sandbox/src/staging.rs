@@ -1,6 +1,7 @@
 //! Turning a view's layers into mounts, and making the folders that those need.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io,
     os::{
@@ -11,21 +12,23 @@ use std::{
     sync::Arc,
 };
 
-use rustix::fs::{CWD, FileType, Mode, mknodat};
+use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags, access, mknodat, statvfs};
 use skillrein_core::{
     audit::disk,
-    base::{Context, Error, Result, files, stamp::Stamp},
+    base::{Context, Result, files, stamp::Stamp},
     model::{PathGlob, RawPath},
 };
 
 use super::{
-    Area, Mounted, Role, Sandbox, View,
+    Area, Moment, Mounted, Role, Sandbox, View,
     view::{Layer, MAX_MATCHES, expand},
     wire::{MAX_FORWARDS, Mount, Plan},
 };
 
 /// The most that is copied ahead of time because it belongs to another user or group.
 const MAX_FOREIGN_BYTES: u64 = 256 << 20;
+/// Beside a mount, or beside a folder that leads to one, a larger file is shown read-only.
+const MAX_COPIED_FILE: u64 = 256 << 20;
 
 /// A layer that is in the plan, as the layers beneath its path need to know it.
 struct Parent {
@@ -41,6 +44,10 @@ pub struct Staging {
     pub(super) mounts: Vec<(PathBuf, Mount)>,
     pub areas: Vec<Area>,
     masks: Vec<RawPath>,
+    /// The folders that are mounts only because the one above them has a mount inside.
+    pieces: Vec<RawPath>,
+    /// When the first such folder's own files were copied.
+    pub split_at: Option<Moment>,
     caches: PathBuf,
     serial: u32,
 }
@@ -56,17 +63,31 @@ pub struct Sharing {
 impl View {
     /// The layers go in `folder`, and what is written to cache folders in `caches`.
     pub fn prepare(mut self, folder: &Path, caches: &Path) -> Result<Staging> {
-        let layers = std::mem::take(&mut self.layers);
+        let mut layers = std::mem::take(&mut self.layers);
         self.staging = folder.to_owned();
         let (mounts, areas, caches) = (Vec::new(), Vec::new(), caches.to_owned());
+        let (masks, pieces, split_at) = Default::default();
         let mut staging =
-            Staging { view: self, mounts, areas, masks: Vec::new(), caches, serial: 0 };
+            Staging { view: self, mounts, areas, masks, pieces, split_at, caches, serial: 0 };
         // Paths sort with each folder just before what is inside it.
         let mut parents: Vec<Parent> = Vec::new();
-        for (at, layer) in layers {
+        let mut entries = BTreeMap::new();
+        while let Some((at, layer)) = layers.pop_first() {
             parents.retain(|parent| at.starts_with(&parent.at));
-            let Some(layer) = staging.settle(&at, layer, parents.last()) else { continue };
-            let shows = staging.add(&at, &layer, parents.last()).at("prepare", &at)?;
+            let settled = staging.settle(&at, layer, parents.last());
+            let Some(layer) = settled.or_else(|| entries.remove(&at)) else { continue };
+            let shows = if matches!(layer, Layer::Live)
+                && staging.view.has_mount_in(&at)
+                && staging.view.shared.as_ref() != Some(&at)
+            {
+                for (path, entry) in staging.split(&at).at("prepare", &at)? {
+                    layers.entry(path.clone()).or_insert(Layer::Live);
+                    entries.insert(path, entry);
+                }
+                Some(at.clone())
+            } else {
+                staging.add(&at, &layer, parents.last()).at("prepare", &at)?
+            };
             parents.push(Parent { at, layer, shows });
         }
         Ok(staging)
@@ -105,22 +126,21 @@ impl Staging {
     /// Overlayfs cannot copy up what has an owner or group that the namespace does not map, so
     /// such paths of the workspace are copied now. An untouched copy is no effect.
     pub fn copy_foreign(&mut self, workspace: &Path, paths: &[PathBuf]) -> Result<()> {
-        let Some(area) =
-            self.areas.iter_mut().find(|area| area.target == workspace && area.lower.is_none())
-        else {
-            return Ok(());
-        };
         let mut budget = MAX_FOREIGN_BYTES;
-        for path in paths {
-            let Ok(meta) = workspace.join(path).symlink_metadata() else { continue };
+        for real in paths.iter().map(|path| workspace.join(path)) {
+            let holds = |area: &&mut Area| area.lower.is_none() && real.starts_with(&area.target);
+            let Some(area) = self.areas.iter_mut().rfind(holds) else { continue };
+            let (Ok(meta), Ok(path)) = (real.symlink_metadata(), real.strip_prefix(&area.target))
+            else {
+                continue;
+            };
             // Our copy would be ours to write to, so what we may not write to stays as it is.
-            let writable =
-                rustix::fs::access(workspace.join(path), rustix::fs::Access::WRITE_OK).is_ok();
+            let writable = access(&real, Access::WRITE_OK).is_ok();
             let Some(left) = budget.checked_sub(meta.len().max(4096)).filter(|_| writable) else {
                 continue;
             };
             budget = left;
-            match copy_with_parents(workspace, &area.upper, path) {
+            match copy_with_parents(&area.target, &area.upper, path) {
                 Err(e) if e.kind() == io::ErrorKind::PermissionDenied => {}
                 copied => copied.at("stage", path)?,
             }
@@ -135,10 +155,11 @@ impl Staging {
         self.mounts.iter().map(|(at, _)| at.as_path())
     }
 
-    /// Takes out the area of the workspace, if it shows the real files, for others to share.
+    /// Takes out the area of the workspace, if it shows all the real files, for others to share.
     pub fn take_area(&mut self, workspace: &Path) -> Option<Area> {
+        let is_whole = |area: &Area| area.lower.is_none() && area.pieces.is_empty();
         let place =
-            self.areas.iter().position(|area| area.target == workspace && area.lower.is_none())?;
+            self.areas.iter().position(|area| area.target == workspace && is_whole(area))?;
         Some(self.areas.remove(place))
     }
 
@@ -151,13 +172,6 @@ impl Staging {
     ) -> Result<Mounted> {
         for area in self.areas.iter().filter(|area| area.lower.is_none()) {
             area.mark(workspace).at("prepare", &area.upper)?;
-            if let Some(mount) = self.view.host_mounts.beneath(&area.target) {
-                let (area, mount) = (area.target.display(), mount.display());
-                return Err(Error::runtime(format!(
-                    "cannot stage {area}, because {mount} is a mount inside it"
-                ))
-                .help("unmount it, or choose a folder without it with --workspace"));
-            }
         }
         // Without these the overlay mounts, and then fails to remove folders.
         rustix::fs::setxattr(
@@ -192,6 +206,7 @@ impl Staging {
                 files.chain(&closed.folders).map(|path| path.clone().into()).collect()
             }),
             removable_masks: self.view.removable_masks.clone(),
+            pieces: self.pieces.clone(),
             memory_limit: self.view.memory_limit,
         };
         sandbox.build(plan, &fds)
@@ -234,7 +249,7 @@ impl Staging {
         let backing = parent.and_then(|parent| parent.backing(at));
         let host = || Some(at.to_owned());
         let read_only = |from: &Path| Mount::Bind { from: from.into(), writable: false };
-        let can_overlay = at.is_dir() && self.view.host_mounts.beneath(at).is_none();
+        let can_overlay = at.is_dir() && !self.view.has_mount_in(at);
         let (mount, shows) = match layer {
             Layer::Empty => (Mount::Empty, None),
             Layer::Home(dir) => {
@@ -300,6 +315,41 @@ impl Staging {
         }
         self.mounts.push((at.to_owned(), mount));
         Ok(shows)
+    }
+
+    /// Stages a folder with a mount inside, which cannot be an overlay's lower layer. Its files are
+    /// copied to one that can. Returns the layers for the entries that are only mount points there.
+    fn split(&mut self, at: &Path) -> io::Result<Vec<(PathBuf, Layer)>> {
+        self.split_at.get_or_insert_with(Moment::now);
+        let (copy, mut entries) = (self.folder()?, Vec::new());
+        for entry in fs::read_dir(at)? {
+            let entry = entry?;
+            let (path, point) = (entry.path(), copy.join(entry.file_name()));
+            let Some(meta) = files::optional(entry.metadata())? else { continue };
+            let is_mount = self.view.host_mounts.has(&path);
+            if meta.is_dir() {
+                fs::create_dir(&point)?;
+                let is_read_only = is_anothers_private(&meta, &path)
+                    || statvfs(&path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
+                self.pieces.extend((!is_mount && !is_read_only).then(|| path.clone().into()));
+                entries.push((path, if is_read_only { Layer::System } else { Layer::Live }));
+            } else if meta.is_file()
+                // A commit could not replace one that is a mount.
+                && (is_mount || meta.len() > MAX_COPIED_FILE || access(&path, Access::READ_OK).is_err())
+            {
+                File::create_new(&point)?;
+                entries.push((path, Layer::System));
+            } else {
+                files::optional(copy_with_parents(at, &copy, entry.file_name().as_ref()))?;
+            }
+        }
+        let upper = self.folder()?;
+        fs::set_permissions(&upper, at.metadata()?.permissions())?;
+        let mount = self.overlay(&copy, &upper)?;
+        self.mounts.push((at.to_owned(), mount));
+        let pieces = entries.iter().map(|(path, _)| path.clone()).collect();
+        self.areas.push(Area { pieces, ..Area::new(at, upper, None, Role::Files) });
+        Ok(entries)
     }
 
     /// Otherwise no later command could start. The old one stays, for the commands that run on it.
@@ -371,7 +421,7 @@ impl Parent {
 
 fn is_anothers_private(folder: &fs::Metadata, at: &Path) -> bool {
     folder.uid() != rustix::process::geteuid().as_raw()
-        && rustix::fs::access(at, rustix::fs::Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS)
+        && access(at, Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS)
 }
 
 /// Whether what is in `folder` keeps `mount` from being made or used at `path` there.

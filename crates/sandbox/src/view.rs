@@ -295,11 +295,14 @@ impl View {
         self.put(folder, Layer::Live);
     }
 
-    /// One with a mount inside cannot be.
-    pub fn stage_if_possible(&mut self, folder: &Path) {
-        if self.host_mounts.beneath(folder).is_none() {
-            self.stage(folder);
-        }
+    /// For a view that was made a while ago.
+    pub fn reread_mounts(&mut self) {
+        self.host_mounts = HostMounts::read();
+    }
+
+    /// Such a folder is staged in pieces, of which the topmost is a copy.
+    pub fn has_mount_in(&self, folder: &Path) -> bool {
+        self.host_mounts.beneath(folder).is_some()
     }
 
     /// For a folder that is staged already. The mount comes when the sandbox is built.

@@ -78,6 +78,8 @@ pub struct Plan {
     pub removable_masks: Vec<RawPath>,
     /// For a closed command, the only files and folders of programs that it may start.
     pub programs: Option<Vec<RawPath>>,
+    /// The folders that are mounts here and not on the host, since they lie beside or above one.
+    pub pieces: Vec<RawPath>,
     /// In bytes, if the operator has set one.
     pub memory_limit: Option<u64>,
 }

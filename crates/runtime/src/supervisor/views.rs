@@ -116,7 +116,7 @@ fn show_project(session: &Session<'_>, view: &mut View) {
     let read = Call::new(Kind::FsRead, Target::Path(places.project.clone()));
     if places.works_in_project && !table.has_skill() && !table.lacks_label(&read) {
         let linked = git::linked_dir(&places.project);
-        linked.iter().chain([&places.project]).for_each(|folder| view.stage_if_possible(folder));
+        linked.iter().chain([&places.project]).for_each(|folder| view.stage(folder));
     }
 }
 

@@ -118,7 +118,7 @@ impl ClaimList {
     }
 }
 
-fn resolve(path: &Path) -> Option<PathBuf> {
+pub fn resolve(path: &Path) -> Option<PathBuf> {
     let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
     fs::read_link(proc_path(&file)).ok()
 }

@@ -138,8 +138,7 @@ fn run(
     let claims = list.map(|list| ClaimList::new(list.into(), &plan.workspace));
     let syscalls = Arc::new(SyscallServer::new(claims, proxy)?);
     let confine = || {
-        let masks =
-            MaskHelp { unlinker: Unlinker::start(&plan.removable_masks)?, indexes: Vec::new() };
+        let masks = MaskHelp { unlinker: Unlinker::start(&plan)?, indexes: Vec::new() };
         Confinement::prepare(&plan)?.enforce().and_then(|_| syscalls.install(masks))
     };
     let mut indexes = Vec::from_iter(plan.tracked_masks.iter().filter_map(MaskedIndex::open));
@@ -157,7 +156,7 @@ fn run(
     )?;
 
     // A spare sandbox does as much as it can before its command comes.
-    let unlinker = Unlinker::start(&plan.removable_masks)?;
+    let unlinker = Unlinker::start(&plan)?;
     let confinement = Confinement::prepare(&plan)?;
     let mut scope = SignalScope::default();
     if !proc::getpid().is_init() {
@@ -211,6 +210,8 @@ fn run(
     let _ = monitor.terminal.set(terminal.and_then(|fd| fd.try_clone_to_owned().ok()));
     let started_job = job.spawn(|command| {
         terminal.into_iter().for_each(|terminal| sys::in_foreground(command, terminal));
+        // To git, each piece of a folder is another file system.
+        command.envs(plan.pieces.first().map(|_| ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")));
         scope.apply_to(use_proxy(command, proxy).process_group(0))
     });
     let status = match started_job {

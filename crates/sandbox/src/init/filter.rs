@@ -24,9 +24,14 @@ pub const RENAMEAT: c_long = libc::SYS_renameat;
 pub const RENAMEAT: c_long = 38;
 
 #[cfg(target_arch = "x86_64")]
-pub const UNLINKS: &[c_long] = &[libc::SYS_unlinkat, libc::SYS_unlink];
+pub const UNLINKS: &[c_long] = &[libc::SYS_unlinkat, libc::SYS_unlink, libc::SYS_rmdir];
 #[cfg(target_arch = "aarch64")]
 pub const UNLINKS: &[c_long] = &[libc::SYS_unlinkat];
+
+#[cfg(target_arch = "x86_64")]
+pub const RMDIR: Option<c_long> = Some(libc::SYS_rmdir);
+#[cfg(target_arch = "aarch64")]
+pub const RMDIR: Option<c_long> = None;
 
 const OPEN_TREE_ATTR: c_long = 467;
 

@@ -16,6 +16,7 @@ mod memory;
 mod mount_service;
 mod network;
 mod notify;
+mod pieces;
 mod process_tree;
 mod rebuild;
 mod redirect;

@@ -20,7 +20,7 @@ use super::{
     closed::Closure,
     filter,
     masks::MaskedIndex,
-    rebuild, redirect,
+    pieces, rebuild, redirect,
     signal_relay::SignalRelay,
     tail::{self, Tail},
     unlink::Unlinker,
@@ -39,7 +39,7 @@ pub struct SyscallServer {
     pub closure: OnceLock<Closure>,
 }
 
-/// What masked files need, in one process.
+/// What masked files and the pieces of a layer need, in one process.
 pub struct MaskHelp {
     pub unlinker: Option<Unlinker>,
     pub indexes: Vec<MaskedIndex>,
@@ -183,7 +183,10 @@ impl Caller {
                 list.add(kind, &path, writing.follows_link);
             }
             let is_unlink = filter::UNLINKS.contains(&writing.number);
-            return masks.unlinker.as_ref().filter(|_| is_unlink)?.unlink(&path);
+            let is_folder = Some(writing.number) == filter::RMDIR
+                || writing.number == libc::SYS_unlinkat
+                    && call.args[2] == libc::AT_REMOVEDIR as u64;
+            return masks.unlinker.as_ref().filter(|_| is_unlink)?.unlink(&path, is_folder);
         }
         let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
         let (from, to, flags) = match libc::c_long::from(call.nr) {
@@ -213,7 +216,9 @@ impl Caller {
             list.add(claims::TREE, &from, false);
             list.add(claims::TREE, &to, false);
         }
-        Some(rebuild::rename_folder(&from, &to, RenameFlags::from_bits(flags)?))
+        let flags = RenameFlags::from_bits(flags)?;
+        let across = masks.unlinker.as_ref().and_then(|it| pieces::rename(it, &from, &to, flags));
+        Some(across.unwrap_or_else(|| rebuild::rename_folder(&from, &to, flags)))
     }
 
     fn connect(&self, [socket, address, length, ..]: [u64; 6], proxy: u16) -> Option<()> {

@@ -1,5 +1,6 @@
-//! Deleting a masked file. The kernel refuses to unlink what the caller's own mount namespace has a
-//! mount on. From any other it removes the file and its mounts in one step, so nothing is uncovered.
+//! Deleting a masked file, or a folder that is a piece of a layer. The kernel refuses to remove what
+//! the caller's own mount namespace has a mount on. From any other it removes that and its mounts in
+//! one step, so nothing is uncovered.
 
 use std::{
     ffi::OsString,
@@ -19,49 +20,58 @@ use skillrein_core::{
 };
 
 use super::confine::drop_privileges;
-use crate::sys;
+use crate::{sys, wire::Plan};
 
 pub struct Unlinker {
-    removable: Vec<RawPath>,
+    masks: Vec<RawPath>,
+    pub pieces: Vec<RawPath>,
     /// A folder, a name in it, and where to say whether that was deleted.
-    requests: Sender<(OwnedFd, OsString, Sender<bool>)>,
+    requests: Sender<(OwnedFd, OsString, AtFlags, Sender<bool>)>,
 }
 
 impl Unlinker {
     /// Starts a thread in a mount namespace without those files, which takes privileges.
-    pub fn start(removable: &[RawPath]) -> Result<Option<Self>> {
+    pub fn start(plan: &Plan) -> Result<Option<Self>> {
+        let (masks, pieces) = (plan.removable_masks.clone(), plan.pieces.clone());
+        let removable = [&*masks, &pieces].concat();
         if removable.is_empty() {
             return Ok(None);
         }
         let ((requests, received), (ready, started)) = (mpsc::channel(), mpsc::channel());
-        let unlinker = Self { removable: removable.to_vec(), requests };
-        let masks = removable.to_vec();
+        let unlinker = Self { masks, pieces, requests };
         super::spawn(move || {
             let left = sys::unshare_mounts(false).and_then(|()| {
                 // The folder's own mount takes the mask along. The root cannot be unmounted.
-                for folder in masks.iter().flat_map(|mask| mask.ancestors().skip(1)) {
+                for folder in removable.iter().flat_map(|mask| mask.ancestors().skip(1)) {
                     let _ = unmount(folder, UnmountFlags::DETACH);
                 }
                 drop_privileges()
             });
             let _ = ready.send(left);
-            for (folder, name, done) in received {
-                let _ = done.send(unlinkat(folder, name, AtFlags::empty()).is_ok());
+            for (folder, name, flags, done) in received {
+                let _ = done.send(unlinkat(folder, name, flags).is_ok());
             }
         })?;
         let started = started.recv().map_err(io::Error::other).flatten();
         started.doing("prepare to delete masked files").map(|()| Some(unlinker))
     }
 
-    /// Whether `path` was a removable mask, and is gone.
-    pub fn unlink(&self, path: &Path) -> Option<bool> {
+    /// Whether `path` was a removable mask or an empty piece, and is gone.
+    pub fn unlink(&self, path: &Path, is_folder: bool) -> Option<bool> {
+        let (removable, flags) = match is_folder {
+            true => (&self.pieces, AtFlags::REMOVEDIR),
+            false => (&self.masks, AtFlags::empty()),
+        };
         let name = path.file_name()?;
-        self.removable.iter().find(|mask| mask.ends_with(name))?;
+        removable.iter().find(|mask| mask.ends_with(name))?;
         let folder = open(parent(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
         let real = fs::read_link(proc_path(&folder)).ok()?.join(name);
-        self.removable.iter().find(|mask| ***mask == real)?;
+        removable.iter().find(|mask| ***mask == real)?;
+        if is_folder && fs::read_dir(real).ok()?.next().is_some() {
+            return None;
+        }
         let (done, answer) = mpsc::channel();
-        self.requests.send((folder, name.to_owned(), done)).ok()?;
+        self.requests.send((folder, name.to_owned(), flags, done)).ok()?;
         answer.recv().ok()
     }
 }

@@ -266,7 +266,7 @@ impl SharedLayer {
         let is_news = |path: &Path| {
             self.has_followed
                 || has_changed_since(&self.area.target, path, self.started, &self.seen)
-                || was_removed_since(&self.area, path, self.started, &self.seen)
+                || was_removed_since(&self.area, (path, path), self.started, &self.seen)
         };
         let changed = HashSet::<PathBuf>::from_iter(self.seen.changed(&now));
         let mut edits = HashSet::new();

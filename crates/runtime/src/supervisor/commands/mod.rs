@@ -63,6 +63,8 @@ use crate::{
 /// With a job's number, the command that ends it where its processes cannot be seen.
 const STOP: &str = "kill %skillrein-";
 const NOT_RUN: &str = "The command was not run.";
+const UNSHARED: &str = "skillrein: the workspace has a mount inside, so commands that run at the same \
+    time do not share their files. Restart a server to have it see later changes";
 
 pub(super) struct Commands {
     jobs: Jobs,
@@ -251,6 +253,9 @@ impl Commands {
                     spec.view.keep_folder(&command.cwd);
                 } else if self.has_any() {
                     self.show_others(session, &masks, &mut spec);
+                    if spec.shared.is_none() && spec.view.has_mount_in(&boot.workspace.root) {
+                        session.tell(UNSHARED.to_owned());
+                    }
                 }
                 outside.show_in(&mut spec.view);
                 spec.home.take_if(|_| outside.has_barred_write);
@@ -288,7 +293,10 @@ impl Commands {
         let grant = session.decide(Proposal::spawn(programs, cause), NOT_RUN)?;
         let (mount, began) = (mounted.workspace.take(), Instant::now());
         // A session's only command starts from the baseline, which has just been taken.
-        let started = if boot.is_lasting() { Moment::now() } else { session.started };
+        let started = match boot.is_lasting() {
+            true => folders.staging.split_at.unwrap_or_else(Moment::now),
+            false => session.started,
+        };
         let check =
             session.gate.table().has_skill().then(|| ExposureCheck::new(session, &self.sender));
         let areas = folders.staging.areas.iter().chain(joined.and_then(|id| self.layers.area(id)));
@@ -709,6 +717,7 @@ impl Commands {
             && views.agent.as_ref().is_some_and(|agent| agent.erased(session).is_empty())
             && self.pool.connect(session, &self.sender).is_ok()
             && let Ok(spec) = SandboxSpec::new(session, views, &self.last_masks)
+            && !spec.view.has_mount_in(root)
         {
             self.pool.prepare_spare(version, spec);
         }

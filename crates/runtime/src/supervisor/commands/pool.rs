@@ -51,8 +51,12 @@ pub(super) struct SandboxSpec {
 
 impl SandboxSpec {
     pub fn new(session: &Session<'_>, views: &Views, masks: &Masks) -> Result<Self> {
+        let mut view = views.masked(session, masks)?;
+        if session.boot.is_lasting() {
+            view.reread_mounts();
+        }
         Ok(Self {
-            view: views.masked(session, masks)?,
+            view,
             shared: None,
             sees_others: true,
             workspace: session.workspace().clone(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use skillrein_core::{
-    audit::{self, Finding, LogId, Replay},
+    audit::{self, Attempt, Attribution, Author, LogId, Record, Replay},
     base::{
         Result,
         text::{abridge, count, note},
@@ -18,6 +18,7 @@ pub struct Summary {
     loaded: usize,
     tally: Tally,
     was_aborted: bool,
+    attempts: (Vec<Attempt>, bool),
 }
 
 impl Summary {
@@ -29,13 +30,17 @@ impl Summary {
             loaded: supervisor.skills().len(),
             tally: supervisor.gate().tally(),
             was_aborted: supervisor.ensure_running().is_err(),
+            attempts: supervisor.attempts(),
             id: supervisor.log().id().clone(),
         }
     }
 
     pub fn print(self, boot: &Bootstrap) -> Result<()> {
-        let Self { id, used, loaded, tally: Tally { asked, spared, refused }, was_aborted } = self;
-        let (effects, paths) = count_effects(boot, &id)?;
+        let Self { id, used, loaded, tally: Tally { asked, spared, refused }, was_aborted, .. } =
+            self;
+        let (attempts, has_all_attempts) = self.attempts;
+        let records = audit::read_commits(&boot.home, &id)?;
+        let (effects, paths) = count_effects(&records);
         let _lock = settle(&boot.home, &boot.workspace)?;
         let findings = Replay::of(&boot.home, &boot.workspace, &id)?.check()?;
         let used =
@@ -48,19 +53,35 @@ impl Summary {
             count(refused, "request")
         );
         note!("  questions:   {asked} asked, {spared} spared");
-        if findings.is_empty() {
-            note!("  check:       pass: the log matches the workspace");
-        } else if !was_aborted && findings.iter().all(Finding::may_be_an_edit) {
-            note!(
-                "  check:       {} made outside the gate, by you or by a hook or server; skillrein cannot tell which",
+        let attribution =
+            Attribution::new(&boot.workspace.root, &records, &attempts, has_all_attempts);
+        let mut findings =
+            Vec::from_iter(findings.iter().map(|it| (attribution.author_of(it), it)));
+        findings.sort();
+        let by = |author| findings.iter().filter(|(it, _)| *it == author).count();
+        let verdict = match findings.first().map(|(author, _)| author) {
+            None => "pass: the log matches the workspace".to_owned(),
+            Some(author) if was_aborted || *author == Author::Agent => {
+                "FAIL: the log does not match the workspace".to_owned()
+            }
+            Some(Author::Outsider) => format!(
+                "pass: the agent did only what was logged; {} came from outside the session",
                 count(findings.len(), "change")
-            );
-        } else {
-            note!("  check:       FAIL: the log does not match the workspace");
-        }
-        for line in abridge(findings.iter().map(ToString::to_string), 10) {
-            note!("    {line}");
-        }
+            ),
+            Some(_) => format!(
+                "{} made outside the gate, by you or by a hook or server; skillrein cannot tell which",
+                count(by(Author::Unknown), "change")
+            ),
+        };
+        note!("  check:       {verdict}");
+        let lines = findings.iter().map(|(author, finding)| match author {
+            Author::Agent => finding.to_string(),
+            Author::Unknown => {
+                format!("yours or the agent's: {}: {}", finding.path.display(), finding.message)
+            }
+            Author::Outsider => format!("not the agent's: {}", finding.path.display()),
+        });
+        abridge(lines, 10).iter().for_each(|line| note!("    {line}"));
         if effects > 0 {
             note!("  to undo:     skillrein undo {id}");
         }
@@ -69,10 +90,9 @@ impl Summary {
 }
 
 /// The agent's effects, and the paths that they were on.
-fn count_effects(boot: &Bootstrap, id: &LogId) -> Result<(usize, usize)> {
-    let records = audit::read_commits(&boot.home, id)?;
-    let commits = audit::commits_in(&records);
+fn count_effects(records: &[Record]) -> (usize, usize) {
+    let commits = audit::commits_in(records);
     let effects =
         commits.iter().filter(|commit| !commit.is_housekeeping).flat_map(|commit| commit.effects);
-    Ok((effects.clone().count(), BTreeSet::from_iter(effects.map(|effect| &effect.path)).len()))
+    (effects.clone().count(), BTreeSet::from_iter(effects.map(|effect| &effect.path)).len())
 }

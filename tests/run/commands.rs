@@ -84,12 +84,8 @@ fn a_dev_server_is_reachable_and_reloads_on_every_kind_of_edit() {
 Claude.shell("touch /tmp/stop"),
         ]);
         // The person's own edit is the only change outside the gate, and the server's copies are no effects.
-        let run = session
-            .run(&[], "Go.")
-            .ok()
-            .says("main.js: overwrite outside the gate")
-            .omits("conflict");
-        assert_eq!(run.stderr.matches("F1").count(), 1, "{}", run.stderr);
+        let run = session.run(&[], "Go.").ok().says("1 change ").omits("FAIL").omits("conflict");
+        assert_eq!(run.stderr.matches("the agent's: main.js").count(), 1, "{}", run.stderr);
         session.model.got(1, "first");
         assert_eq!(w.read("main.js"), "export const text = 'by hand'\n");
         assert!(get(5199, "/").is_none());
@@ -228,13 +224,10 @@ fn the_real_result_of_a_file_tool_is_recorded_and_can_be_undone() {
 fn the_persons_edit_is_not_put_down_to_a_write_that_was_never_made() {
     isolated(|w| {
         w.write("a", "old");
-        let script = r#"tool write '{"filePath": "a", "content": "asked"}'; echo by hand > a"#;
-        w.script(&[], script)
-            .ok()
-            .says("effects:     0")
-            .says("a: overwrite outside the gate")
-            .says("cannot tell which")
-            .omits("FAIL");
+        let script = r#"tool write '{"filePath": "a", "content": "asked"}'; await edit"#;
+        let mut session = w.start(&[], script);
+        session.at("edit", || w.write("a", "by hand\n"));
+        session.finish().ok().says("effects:     0").says("not the agent's: a").omits("FAIL");
         w.run(&["undo"]).ok();
         assert_eq!(w.read("a"), "by hand\n");
     });

@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod attribution;
 mod clients;
 mod closed;
 mod commands;

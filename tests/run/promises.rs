@@ -159,9 +159,8 @@ fn habits_keep_working_and_projects_cannot_switch_the_gate_off(w: &World, h: Har
         .run(&[], "Fix it.")
         .ok()
         .says("0 asked")
-        .says("F1 gate bypass")
-        .says("late/SKILL.md")
-        .omits("bypass: main");
+        .says("pass: the agent did only what was logged; 2 changes")
+        .says("late/SKILL.md");
     let model = &session.model;
     model
         .got(2, "it's built")

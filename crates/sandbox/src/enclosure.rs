@@ -2,7 +2,8 @@
 //! only the skill folders, secret files, /tmp and skillrein's own files look different.
 
 use std::{
-    io,
+    fs::{self, File},
+    io::{self, Write},
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
 };
@@ -10,6 +11,7 @@ use std::{
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
+    audit::Attempt,
     base::{Context, Error, Result, nofollow},
     model::RawPath,
 };
@@ -24,6 +26,8 @@ use super::{
 
 /// In `KIT`, the folder of the secret files' copies. It is made with the first.
 pub const MASKS: &str = "masks";
+/// How a list of attempts begins that has lost none.
+const WATCHED: &str = "watched\n";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Access {
@@ -81,6 +85,9 @@ pub struct Layout {
     pub covers: Vec<Cover>,
     pub not_for_git: Vec<RawPath>,
     pub job: Job,
+    pub workspace: RawPath,
+    /// The file in which its attempts to change the workspace are listed.
+    pub attempts: RawPath,
 }
 
 /// What keeping the covers in place has taken since the last look.
@@ -100,9 +107,16 @@ impl Enclosure {
     /// Starts the harness. `streams` put it on a terminal of its own, which is its output.
     pub fn start(layout: &Layout, streams: Option<[OwnedFd; 3]>) -> Result<Self> {
         let keeper = Sandbox::spawn(Part::Enclosure, streams.is_some())?;
+        let recorder = Sandbox::spawn(Part::Recorder, false)?;
         let fds = Vec::from_iter(streams.iter().flatten().map(AsFd::as_fd));
         // If this fails, the keeper has already said why.
         let _ = keeper.channel.send(layout, &fds);
+        match keeper.channel.receive().doing("start the harness")? {
+            (Reply::Ready { .. }, listener) => {
+                listener.into_iter().next().map_or(Ok(()), |it| record(recorder, it, layout))?
+            }
+            (other, _) => return Err(unexpected(other)),
+        }
         match keeper.channel.receive().doing("start the harness")? {
             (Reply::Mounted, fds) => {
                 let [root, covers] = fds.try_into().map_err(|_| Error::runtime("no enclosure"))?;
@@ -141,6 +155,23 @@ impl Enclosure {
             }
         })
     }
+}
+
+fn record(recorder: Sandbox, listener: OwnedFd, layout: &Layout) -> Result<()> {
+    let path = &layout.attempts;
+    let mut list = File::options().append(true).create_new(true).open(path).at("create", path)?;
+    list.write_all(WATCHED.as_bytes()).at("write", path)?;
+    let sent = recorder.channel.send(&layout.workspace, &[list.as_fd(), listener.as_fd()]);
+    sent.doing("watch the harness").map(|()| recorder.leave())
+}
+
+/// Those in a `Layout`'s list, and whether they are all that were made.
+pub fn read_attempts(list: &Path) -> (Vec<Attempt>, bool) {
+    let text = fs::read_to_string(list).unwrap_or_default();
+    let lines = text.trim_start_matches(WATCHED).lines();
+    let read = Vec::from_iter(lines.map(|line| serde_json::from_str(line).ok()));
+    let is_complete = text.starts_with(WATCHED) && read.iter().all(Option::is_some);
+    (read.into_iter().flatten().collect(), is_complete)
 }
 
 impl Drop for Enclosure {

@@ -90,6 +90,11 @@ impl Sandbox {
         })
     }
 
+    /// For a part that ends by itself, perhaps after us.
+    pub(super) fn leave(self) {
+        std::mem::forget(self);
+    }
+
     pub(super) fn pid(&self) -> u32 {
         self.keeper.id()
     }

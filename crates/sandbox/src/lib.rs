@@ -48,7 +48,9 @@ pub use commit::{
 };
 pub use database::{database_of, has_rows, journals_of, may_be_database};
 pub use effects::{Staged, StartState};
-pub use enclosure::{Access, Cover, Enclosure, Graft, Layout, MASKS, Mask, Restored};
+pub use enclosure::{
+    Access, Cover, Enclosure, Graft, Layout, MASKS, Mask, Restored, read_attempts,
+};
 pub use environment::{Environment, is_reserved_variable};
 pub use hints::{hints, hints_for_variables, missing_variables};
 pub use init::closed::can_close;

@@ -1,5 +1,6 @@
 //! The chained log, its verification, and the biconditional.
 
+mod attribution;
 mod biconditional;
 mod chain;
 mod checkpoint;
@@ -20,6 +21,7 @@ mod snapshot;
 mod steps;
 mod workspace;
 
+pub use attribution::{Attempt, Attribution, Author};
 pub use biconditional::{Failure, Finding, Replay};
 pub use chain::{has_changed_files, is_open, read, read_commits, verify};
 pub use commits::{Commit, commits_in};

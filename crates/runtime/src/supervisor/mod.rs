@@ -37,7 +37,7 @@ pub use handle::{Handle, HookEvent, ListedSkill, LoadedSkill};
 use rustix::process::{self, Signal};
 use skillrein_core::{
     admitted::Admitted,
-    audit::{Cause, Finding, Log},
+    audit::{Attempt, Cause, Finding, Log},
     base::{
         Error, Result, progress,
         text::{abridge, note},
@@ -251,6 +251,14 @@ impl<'a> Supervisor<'a> {
             return self.session.ensure_running();
         }
         check::between_rounds(&mut self.session, |finding| self.pending.may_explain(finding))
+    }
+
+    /// What the harness's side has set out to change in the workspace, and whether that is all that
+    /// the agent can have changed outside the gate. A command on the host may leave a container behind.
+    pub fn attempts(&self) -> (Vec<Attempt>, bool) {
+        let (all, is_complete) =
+            sandbox::read_attempts(&self.session.scratch.join(agent::ATTEMPTS));
+        (all, is_complete && !self.commands.has_run_on_host)
     }
 
     pub fn ensure_running(&self) -> Result<()> {

@@ -97,17 +97,7 @@ impl ClaimList {
     }
 
     pub fn add(&mut self, kind: u8, path: &Path, follows_link: bool) -> Option<()> {
-        const MAX_LINKS: usize = 8;
-        let (mut path, mut whole) = (path.to_owned(), None);
-        for _ in 0..if follows_link { MAX_LINKS } else { 0 } {
-            whole = resolve(&path);
-            // Writing through a dangling link makes its target.
-            match whole.is_none().then(|| path.read_link()) {
-                Some(Ok(target)) => path = parent(&path).join(target),
-                _ => break,
-            }
-        }
-        let path = whole.or_else(|| Some(resolve(parent(&path))?.join(path.file_name()?)))?;
+        let path = locate(path, follows_link)?;
         let inside = path.strip_prefix(&self.workspace).ok()?;
         let entry = [&[kind], inside.as_os_str().as_bytes(), b"\0"].concat();
         if !self.listed.contains(&entry) {
@@ -118,7 +108,22 @@ impl ClaimList {
     }
 }
 
-pub fn resolve(path: &Path) -> Option<PathBuf> {
+/// What a call that names `path` would change.
+pub fn locate(path: &Path, follows_link: bool) -> Option<PathBuf> {
+    const MAX_LINKS: usize = 8;
+    let (mut path, mut whole) = (path.to_owned(), None);
+    for _ in 0..if follows_link { MAX_LINKS } else { 0 } {
+        whole = resolve(&path);
+        // Writing through a dangling link makes its target.
+        match whole.is_none().then(|| path.read_link()) {
+            Some(Ok(target)) => path = parent(&path).join(target),
+            _ => break,
+        }
+    }
+    whole.or_else(|| Some(resolve(parent(&path))?.join(path.file_name()?)))
+}
+
+fn resolve(path: &Path) -> Option<PathBuf> {
     let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
     fs::read_link(proc_path(&file)).ok()
 }

@@ -26,7 +26,7 @@ use skillrein_core::{
 };
 
 use super::{
-    confine, git,
+    confine, filter, git,
     process_tree::{FirstProcess, Grouping, ProcessTree},
     spawn,
 };
@@ -54,6 +54,12 @@ pub fn main(channel: &Arc<Channel>) -> Result<()> {
     graft(&layout.grafts)?;
     let mut covers = Covers::default();
     covers.add(layout.covers)?;
+    let listener = filter::install_for_harness();
+    let ready = Reply::Ready { landlock_abi: 0, seccomp_listener: listener.is_some() };
+    channel
+        .send(&ready, listener.as_ref().map(AsFd::as_fd).as_slice())
+        .doing("reach the supervisor")?;
+    drop(listener);
     git::fork_server(&unshared, socket, &layout.not_for_git, (git::Client::Harness, ()), || {
         confine::drop_privileges().doing("drop privileges")
     })?;

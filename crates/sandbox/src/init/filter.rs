@@ -1,12 +1,12 @@
 //! The seccomp filter: it blocks what namespaces still allow, and hands us a few calls.
 //! It is written out here because the pure-Rust compilers have no user notification.
 
-use std::os::fd::OwnedFd;
+use std::{io, os::fd::OwnedFd};
 
 use libc::{c_long, sock_filter};
 use skillrein_core::base::{Context, Result};
 
-use super::claims::{WRITE_FLAGS, WriteCall};
+use super::claims::{WRITE_CALLS, WRITE_FLAGS, WriteCall};
 use crate::sys;
 
 #[cfg(target_arch = "x86_64")]
@@ -73,25 +73,50 @@ const ARGUMENTS: u32 = 16;
 /// Returns the listener, unless the kernel has none to give (WSL2 can hold the only one). The
 /// `writing` calls and the `others` are handed over too.
 pub fn install(writing: &[WriteCall], others: &[c_long]) -> Result<Option<OwnedFd>> {
-    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    let notifying = program(libc::SECCOMP_RET_USER_NOTIF, writing, others);
-    // From Linux 5.19, a signal need not make a call that we hold fail with EINTR.
-    sys::install_filter(&notifying, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-        .or_else(|_| sys::install_filter(&notifying, listen))
+    listen(&program(libc::SECCOMP_RET_USER_NOTIF, writing, others))
         .or_else(|_| sys::install_filter(&program(libc::SECCOMP_RET_ALLOW, &[], &[]), 0))
         .doing("install the seccomp filter")
 }
 
-fn program(watched: u32, writing: &[WriteCall], others: &[c_long]) -> Vec<sock_filter> {
-    let fail = |errno: i32| libc::SECCOMP_RET_ERRNO | errno as u32;
-    let mut program = vec![
+/// For a harness, which is not confined: it hands over each call that can change a path.
+pub fn install_for_harness() -> Option<OwnedFd> {
+    let watched = libc::SECCOMP_RET_USER_NOTIF;
+    let mut program = Vec::from(unless_native(watched));
+    // Operations in a ring never meet this filter. Programs do without, as they must in Docker.
+    let absent = (libc::SYS_io_uring_setup, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    let naming = [libc::SYS_bind, RENAMEAT, libc::SYS_renameat2].into_iter().chain(RENAME);
+    for (call, action) in naming.map(|call| (call, watched)).chain([absent]) {
+        program.extend([jump(libc::BPF_JEQ, call as u32, 0, 1), give(action)]);
+    }
+    listen(&finish(program, WRITE_CALLS, watched)).ok()?
+}
+
+pub fn is_native(call: &libc::seccomp_data) -> bool {
+    call.arch == ARCH && (call.nr as u32) < X32
+}
+
+fn listen(program: &[sock_filter]) -> io::Result<Option<OwnedFd>> {
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // From Linux 5.19, a signal need not make a call that we hold fail with EINTR.
+    sys::install_filter(program, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|_| sys::install_filter(program, listen))
+}
+
+/// It leaves the call's number loaded.
+fn unless_native(action: u32) -> [sock_filter; 6] {
+    [
         load(ARCHITECTURE),
         jump(libc::BPF_JEQ, ARCH, 1, 0),
-        give(fail(libc::ENOSYS)),
+        give(action),
         load(NUMBER),
         jump(libc::BPF_JGE, X32, 0, 1),
-        give(fail(libc::ENOSYS)),
-    ];
+        give(action),
+    ]
+}
+
+fn program(watched: u32, writing: &[WriteCall], others: &[c_long]) -> Vec<sock_filter> {
+    let fail = |errno: i32| libc::SECCOMP_RET_ERRNO | errno as u32;
+    let mut program = Vec::from(unless_native(fail(libc::ENOSYS)));
     let helped = [libc::SYS_connect, RENAMEAT, libc::SYS_renameat2].into_iter().chain(RENAME);
     let helped = helped
         .chain([libc::SYS_pidfd_send_signal, libc::SYS_linkat])
@@ -146,6 +171,10 @@ fn program(watched: u32, writing: &[WriteCall], others: &[c_long]) -> Vec<sock_f
         give(fail(libc::EPERM)),
         load(NUMBER),
     ]);
+    finish(program, writing, watched)
+}
+
+fn finish(mut program: Vec<sock_filter>, writing: &[WriteCall], watched: u32) -> Vec<sock_filter> {
     for call in writing {
         let number = call.number as u32;
         match call.flags {

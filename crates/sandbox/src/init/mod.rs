@@ -19,6 +19,7 @@ mod notify;
 mod pieces;
 mod process_tree;
 mod rebuild;
+mod recorder;
 mod redirect;
 mod root;
 mod session;
@@ -61,6 +62,8 @@ pub(super) enum Part {
     Enclosure,
     /// The parent of a command on the host.
     Host,
+    /// What lists the harness's writes.
+    Recorder,
 }
 
 impl Part {
@@ -71,18 +74,20 @@ impl Part {
             Self::Network => "network",
             Self::Enclosure => "enclosure",
             Self::Host => "host",
+            Self::Recorder => "recorder",
         }
     }
 
     /// It needs none of our streams, and finds its channel on standard input.
     pub fn is_detached(self) -> bool {
-        matches!(self, Self::Member | Self::Network)
+        matches!(self, Self::Member | Self::Network | Self::Recorder)
     }
 }
 
 /// Everything is reported over the channel; the exit status means nothing.
 pub fn main(name: &OsStr) -> Result<()> {
-    let parts = [Part::Alone, Part::Member, Part::Network, Part::Enclosure, Part::Host];
+    let parts =
+        [Part::Alone, Part::Member, Part::Network, Part::Enclosure, Part::Host, Part::Recorder];
     let part = parts.into_iter().find(|part| name == part.name());
     let part =
         part.ok_or_else(|| Error::input(format!("{ARGUMENT} is for skillrein's own use")))?;
@@ -96,6 +101,7 @@ pub fn main(name: &OsStr) -> Result<()> {
         Part::Network => session::hold(&channel),
         Part::Enclosure => enclosure::main(&channel),
         Part::Host => host::main(&channel),
+        Part::Recorder => recorder::main(&channel),
         Part::Alone | Part::Member => command::main(&channel, part),
     };
     outcome.or_else(|error| match channel.send(&Reply::Failed(error.message), &[]) {

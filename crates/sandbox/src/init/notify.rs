@@ -155,13 +155,13 @@ fn is_in_our_network(thread: u32) -> bool {
     inode(&thread.to_string()).is_ok_and(|theirs| inode("self") == Ok(theirs))
 }
 
-struct Caller {
+pub struct Caller {
     proc: PathBuf,
     memory: File,
 }
 
 impl Caller {
-    fn new(pid: u32) -> Option<Self> {
+    pub fn new(pid: u32) -> Option<Self> {
         let proc = PathBuf::from(format!("/proc/{pid}"));
         Some(Self { memory: File::open(proc.join("mem")).ok()?, proc })
     }
@@ -188,7 +188,7 @@ impl Caller {
                     && call.args[2] == libc::AT_REMOVEDIR as u64;
             return masks.unlinker.as_ref().filter(|_| is_unlink)?.unlink(&path, is_folder);
         }
-        let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
+        let ([a, b, c, ..], cwd) = (call.args, libc::AT_FDCWD as u64);
         let (from, to, flags) = match libc::c_long::from(call.nr) {
             libc::SYS_execve => {
                 self.path(cwd, a).filter(|program| program.ends_with("git"))?;
@@ -207,10 +207,7 @@ impl Caller {
                 }
                 return None;
             }
-            libc::SYS_renameat2 => (self.path(a, b)?, self.path(c, d)?, e as u32),
-            filter::RENAMEAT => (self.path(a, b)?, self.path(c, d)?, 0),
-            number if Some(number) == filter::RENAME => (self.path(cwd, a)?, self.path(cwd, b)?, 0),
-            _ => return None,
+            _ => self.renamed(call)?,
         };
         if let Some(list) = list {
             list.add(claims::TREE, &from, false);
@@ -219,6 +216,30 @@ impl Caller {
         let flags = RenameFlags::from_bits(flags)?;
         let across = masks.unlinker.as_ref().and_then(|it| pieces::rename(it, &from, &to, flags));
         Some(across.unwrap_or_else(|| rebuild::rename_folder(&from, &to, flags)))
+    }
+
+    /// From where to where, and with which flags.
+    pub fn renamed(&self, call: &libc::seccomp_data) -> Option<(PathBuf, PathBuf, u32)> {
+        let ([a, b, c, d, e, _], cwd) = (call.args, libc::AT_FDCWD as u64);
+        Some(match libc::c_long::from(call.nr) {
+            libc::SYS_renameat2 => (self.path(a, b)?, self.path(c, d)?, e as u32),
+            filter::RENAMEAT => (self.path(a, b)?, self.path(c, d)?, 0),
+            number if Some(number) == filter::RENAME => (self.path(cwd, a)?, self.path(cwd, b)?, 0),
+            _ => return None,
+        })
+    }
+
+    /// The file that `bind` makes for a Unix socket.
+    pub fn bound(&self, [_, address, ..]: &[u64; 6]) -> Option<PathBuf> {
+        let family = (libc::AF_UNIX as libc::sa_family_t).to_ne_bytes();
+        (self.read(*address, family.len())? == family).then_some(())?;
+        self.path(libc::AT_FDCWD as u64, address + family.len() as u64)
+    }
+
+    /// Such a git writes the index again, and stages the same.
+    pub fn only_refreshes_index(&self) -> bool {
+        let line = fs::read(self.proc.join("cmdline")).unwrap_or_default();
+        self.is_git() && line.split(|byte| *byte == 0).any(|it| it == b"status" || it == b"diff")
     }
 
     fn connect(&self, [socket, address, length, ..]: [u64; 6], proxy: u16) -> Option<()> {
@@ -240,7 +261,7 @@ impl Caller {
         folder.strip_prefix("/proc").ok()?.to_str()?.parse().ok()
     }
 
-    fn written(&self, call: &WriteCall, arguments: &[u64; 6]) -> Option<PathBuf> {
+    pub fn written(&self, call: &WriteCall, arguments: &[u64; 6]) -> Option<PathBuf> {
         let argument = |place: Option<usize>| arguments.get(place?).copied();
         if call.number == libc::SYS_openat2 {
             // `struct open_how` starts with the flags.

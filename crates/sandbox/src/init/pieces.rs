@@ -11,14 +11,13 @@ use std::{
 use rustix::fs::{Access, AtFlags, CWD, RenameFlags, StatxFlags, access, renameat_with, statx};
 use skillrein_core::base::files::{self, parent};
 
-use super::{claims::resolve, unlink::Unlinker};
+use super::{claims::locate, unlink::Unlinker};
 use crate::{copy_node, sys};
 
 /// Whether the rename was made. `None` if no piece is in its way.
 pub fn rename(unlinker: &Unlinker, from: &Path, to: &Path, flags: RenameFlags) -> Option<bool> {
     unlinker.pieces.first()?;
-    let real = |path: &Path| Some(resolve(parent(path))?.join(path.file_name()?));
-    let (from, to) = (real(from)?, real(to)?);
+    let (from, to) = (locate(from, false)?, locate(to, false)?);
     let is_piece = |path: &Path| {
         unlinker.pieces.iter().any(|piece| **piece == *path)
             && mount_of(path).is_some_and(|own| mount_of(parent(path)) != Some(own))

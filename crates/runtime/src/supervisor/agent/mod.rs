@@ -24,6 +24,7 @@ pub use layout::{
     TemporaryAccess,
 };
 pub(super) use mentions::{activate, in_command, owners_of, skills_holding, spelled_out};
+pub(super) use mounts::ATTEMPTS;
 use skillrein_core::{
     audit::Event,
     base::{Context, Error, Result, files, home::resolve},

@@ -18,6 +18,8 @@ use super::{HarnessLayout, LaunchSpec, SkillFolders, TemporaryAccess};
 use crate::session::Session;
 
 const TMP: &str = "/tmp";
+/// In the session's scratch folder.
+pub const ATTEMPTS: &str = "attempts";
 
 pub struct HarnessMounts<'m, 'a> {
     pub session: &'m Session<'a>,
@@ -66,7 +68,15 @@ impl HarnessMounts<'_, '_> {
         }
         let not_for_git = gits.iter().chain(folders.all.keys()).cloned().map(RawPath).collect();
         Ok((
-            Layout { kit: self.kit.into(), grafts, covers, not_for_git, job: launch.job },
+            Layout {
+                kit: self.kit.into(),
+                grafts,
+                covers,
+                not_for_git,
+                job: launch.job,
+                workspace: self.session.workspace().root.clone().into(),
+                attempts: self.session.scratch.join(ATTEMPTS).into(),
+            },
             reserved,
         ))
     }

@@ -74,6 +74,7 @@ pub(super) struct Commands {
     /// Endings that are still to be judged, oldest first.
     held: VecDeque<(u64, Result<Ending>)>,
     is_confinement_logged: bool,
+    pub has_run_on_host: bool,
     /// Those of the last command, which the next will probably have too.
     last_masks: Masks,
     exposure: Exposure,
@@ -89,6 +90,7 @@ impl Commands {
             traffic: Traffic::default(),
             held: VecDeque::new(),
             is_confinement_logged: false,
+            has_run_on_host: false,
             last_masks: Masks::default(),
             exposure: Exposure::default(),
             sender,
@@ -410,6 +412,7 @@ impl Commands {
         }
         let grant = session
             .decide(Proposal::host(program.clone(), Host { words, cwd }, &cause), NOT_RUN)?;
+        self.has_run_on_host = true;
         let before = match Before::take(session) {
             Ok(before) => before,
             Err(error) => {

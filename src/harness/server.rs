@@ -19,7 +19,7 @@ use std::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use skillrein_agents::Folders;
 use skillrein_core::base::{Context, Result, text::escape};
-use skillrein_runtime::{Act, Command, Finished, Handle, HookEvent, IsCancelled};
+use skillrein_runtime::{Act, Command, Handle, HookEvent, IsCancelled};
 use skillrein_sandbox::{
     Channel, listen_in,
     stand_in::{Answer, BLOCK, Role, SOCKET},
@@ -76,7 +76,7 @@ impl Server {
             // A client that is dropped unanswered denies.
             match client {
                 Ok((client, _)) if is_relieved => {
-                    let _ = answer(&Arc::new(Channel(client)), self);
+                    let _ = answer(Channel(client), self);
                 }
                 _ => thread::sleep(Duration::from_millis(20)),
             }
@@ -84,7 +84,7 @@ impl Server {
     }
 }
 
-fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
+fn answer(client: Channel, server: &Server) -> io::Result<()> {
     let (adapter, handle) = (&*server.adapter, &server.handle);
     let (role, job, mut streams) = client.receive_call()?;
     if role != Role::Shell {
@@ -103,16 +103,7 @@ fn answer(client: &Arc<Channel>, server: &Server) -> io::Result<()> {
         streams: Some(streams),
         ..shell::of_agent(script, &job.cwd, &server.folders.home)
     };
-    let replies = Arc::clone(client);
-    let started = handle.command(command, None, move |finished: Finished| {
-        let (status, lines) = finished.for_shell();
-        let _ = replies.answer(&Answer::saying(status, lines));
-    });
-    let mut signal = [0];
-    loop {
-        (&client.0).read_exact(&mut signal)?;
-        started.signal(u8::from_ne_bytes(signal).into());
-    }
+    handle.command_for(client, command)
 }
 
 /// Says whether the other end of this socket or pipe has been closed.

@@ -13,8 +13,6 @@ const BUILTINS: &str = ": . [ cd command echo eval exec exit false printf pwd re
     trap true type ulimit umask wait";
 /// With more, a script is known by its shell.
 const MAX_PARSED: usize = 256 << 10;
-const BURIED_HOST_COMMAND: &str = "`docker` can ask to run outside the sandbox, but only as a command of its own, \
-    with no pipe, `&&` or variable";
 
 /// A script for bash to run in the sandbox.
 pub fn confined(script: String, cwd: &Path) -> Command {
@@ -31,9 +29,7 @@ pub fn confined(script: String, cwd: &Path) -> Command {
 pub fn of_agent(script: String, cwd: &Path, home: &Path) -> Command {
     let on_host =
         for_host(&script, home).map(|words| words.into_iter().map(OsString::from).collect());
-    let command = Command { paths: paths::named(&script, cwd, home), ..confined(script, cwd) };
-    let buries_host_command = command.programs.iter().any(|name| name == "docker");
-    Command { on_host, hint: buries_host_command.then_some(BURIED_HOST_COMMAND), ..command }
+    Command { on_host, paths: paths::named(&script, cwd, home), ..confined(script, cwd) }
 }
 
 /// What to ask for before a script runs with no sandbox. A rule for one program is not leave for

@@ -10,6 +10,7 @@ mod commands;
 mod created;
 mod credentials;
 mod days;
+mod docker;
 mod drafts;
 mod ending;
 mod guardian;

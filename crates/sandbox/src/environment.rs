@@ -172,6 +172,23 @@ impl Environment {
         self.kept.clone().into_iter()
     }
 
+    /// Those of a process's `variables` that the command which started with these has set itself.
+    /// What says which program runs is left out.
+    pub fn added_in(&self, mut variables: Vec<(OsString, OsString)>) -> Vec<(OsString, OsString)> {
+        static LEFT_OUT: NameList = NameList::new("PATH LD_* PWD OLDPWD SHLVL _ BASH_FUNC_* GIT_*");
+        let mut proxied = Command::new("");
+        use_proxy(&mut proxied, 0);
+        variables.retain(|(name, value)| {
+            let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            self.kept.get(name) != Some(value)
+                && name
+                    .to_str()
+                    .is_some_and(|it| !it.is_empty() && is_plain(it) && !LEFT_OUT.has(it))
+                && proxied.get_envs().all(|(ours, _)| ours != name)
+        });
+        variables
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.kept.contains_key(OsStr::new(name))
     }

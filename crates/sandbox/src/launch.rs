@@ -1,7 +1,7 @@
 //! The supervisor's handle on a sandbox: started, mounted, ready, then running.
 
 use std::{
-    io,
+    io, iter,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
@@ -11,7 +11,10 @@ use std::{
     thread,
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::Pid,
+};
 use serde::{Deserialize, Serialize};
 use skillrein_core::{
     audit::Log,
@@ -22,7 +25,7 @@ use skillrein_core::{
 
 use super::{
     Job, Listeners,
-    init::{self, Part},
+    init::{self, Part, descendants},
     sys,
     wire::{Channel, Order, Plan, Reply},
 };
@@ -270,6 +273,12 @@ impl Running {
             }
         };
         thread::Builder::new().spawn(watch).map(drop).doing("start a thread")
+    }
+
+    /// Whether this process is one of the command's.
+    pub fn includes(&self, process: Pid) -> bool {
+        let parent = |pid: &Pid| descendants::state(&descendants::folder_of(*pid))?.1;
+        iter::successors(Some(process), parent).any(|pid| pid == Pid::from_child(&self.0.keeper))
     }
 
     pub fn signal(&self, signal: i32) {

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::{BrokerChoice, Call, Guard, Matcher, Owners, Row, Table, Target};
+use super::{BrokerChoice, Call, Grant, Guard, Host, Matcher, Owners, Row, Table, Target};
 use crate::{
     audit::Verdict,
     model::{Endpoint, HostPattern, Kind},
@@ -79,6 +79,16 @@ pub fn evaluate(
     }
 }
 
+/// Proof that a command was allowed to run a program on the host.
+#[derive(Clone)]
+pub struct HostAnswer(());
+
+impl HostAnswer {
+    pub fn of(_: &Grant<Host>) -> Self {
+        Self(())
+    }
+}
+
 /// The broker's earlier answers that still hold.
 #[derive(Default)]
 pub struct Answers {
@@ -90,6 +100,8 @@ pub struct Answers {
     pub(super) refused_hosts: Vec<HostPattern>,
     /// Command lines that may run on the host again.
     pub(super) commands: HashSet<String>,
+    /// The next program on the host is one that its caller has been allowed before.
+    pub(super) for_caller: Option<HostAnswer>,
     /// Targets, each with a command line whose secret it may be sent.
     disclosures: HashSet<(String, Option<String>)>,
     /// Those whose values may be read.
@@ -131,7 +143,10 @@ impl Answers {
             Target::Name(name) if table.is_nameable(call) => {
                 self.credentials.contains(&(name.clone(), table.owners().clone()))
             }
-            Target::HostProgram(_) => command.is_some_and(|line| self.commands.contains(line)),
+            Target::HostProgram(_) => {
+                self.for_caller.is_some()
+                    || command.is_some_and(|line| self.commands.contains(line))
+            }
             Target::Path(path) if call.kind == Kind::FsRead && table.is_nameable(call) => {
                 self.secret_files.contains(path)
             }

@@ -30,7 +30,7 @@ pub use broker::{Answer, Broker, BrokerChoice, Question};
 use broker::{NoOne, Operator};
 pub use call::{Call, Guard, Target};
 pub use containment::{Breach, Obligation, newly_allowed};
-pub use evaluate::{Answers, Approver, Evaluation, evaluate};
+pub use evaluate::{Answers, Approver, Evaluation, HostAnswer, evaluate};
 pub use flow::{Flow, LabelledSource};
 pub use grant::{Grant, OpenRequest, Ticket};
 pub use matcher::{Matcher, Places};
@@ -147,6 +147,11 @@ impl Gate {
     /// A new command may ask again about a host that was refused, unless that was for the session.
     pub fn forget_refusals(&mut self) {
         self.answers.hosts.retain(|_, verdict| *verdict == Verdict::Approve);
+    }
+
+    /// Has this `answer` stand for running its program again, until this is next called.
+    pub fn go_by(&mut self, answer: Option<HostAnswer>) {
+        self.answers.for_caller = answer;
     }
 
     /// Has the yes that led to this grant hold for the session, for just the paths of its `calls`.

@@ -77,6 +77,12 @@ impl<'a> Proposal<'a, Host> {
     pub fn host(program: String, command: Host, cause: &'a Cause) -> Self {
         Self::new(command, vec![Call::on_host(program)], cause)
     }
+
+    /// For a program that no command line has named, so that only an answer allows it.
+    pub fn beyond_rules(mut self) -> Self {
+        self.calls.iter_mut().for_each(|call| call.guard = Guard::Asked);
+        self
+    }
 }
 
 impl<'a> Proposal<'a, Connect> {

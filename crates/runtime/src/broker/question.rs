@@ -311,6 +311,11 @@ fn describe(call: &Call, table: &Table) -> String {
         {
             format!("use your git login for {repository}, which is not shown to the command")
         }
+        Target::HostProgram(program) if program == "docker" => {
+            "run docker OUTSIDE the sandbox, with all your access. A container can read and change \
+             any file on this machine, often as root, reach any host, and outlast the session"
+                .to_owned()
+        }
         Target::HostProgram(program) => {
             format!("run {program} OUTSIDE the sandbox, with all your access")
         }

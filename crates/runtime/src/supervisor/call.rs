@@ -2,6 +2,7 @@
 
 use std::{ffi::OsString, os::fd::OwnedFd, path::PathBuf};
 
+use rustix::process::Pid;
 use skillrein_core::{audit::Cause, base::Result, gate::Call, model::Effects};
 
 use crate::Denial;
@@ -30,8 +31,8 @@ pub struct Command {
     pub on_host: Option<Vec<OsString>>,
     /// Commit only if it succeeds.
     pub is_atomic: bool,
-    /// What to say if it fails, in place of what its error messages suggest.
-    pub hint: Option<&'static str>,
+    /// The process of a confined command that asks for this one.
+    pub asked_by: Option<Pid>,
 }
 
 /// What a command line seems to do with a path. It decides only which question is put.

@@ -181,7 +181,7 @@ impl<'a> Supervisor<'a> {
             waiter: Waiter { output, ..Waiter::default() },
             is_foreground: true,
         };
-        self.commands.start(&mut self.session, &self.views, id, command, client);
+        self.commands.start(&mut self.session, &self.views, id, (command, None), client);
         let (mut deadline, mut failure) = (timeout.map(|timeout| Instant::now() + timeout), None);
         loop {
             if let Ok(outcome) = finished.try_recv() {
@@ -516,6 +516,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_command(&mut self, id: u64, mut command: Command, client: Client) {
+        if let Some(process) = command.asked_by {
+            let Self { commands, session, views, pending, .. } = self;
+            return match commands.prepare_docker(session, views, pending, process, &mut command) {
+                Ok(caller) => commands.start(session, views, id, (command, Some(caller)), client),
+                Err(denial) => client.deny(denial),
+            };
+        }
         let Some(client) = self.commands.stop_if_named(&command, client) else { return };
         if self.announced.command.as_ref() == Some(&command.script) {
             command.reason.clone_from(&self.announced.reason);
@@ -540,7 +547,9 @@ impl<'a> Supervisor<'a> {
             Ok(self.between_rounds()?)
         });
         match noticed {
-            Ok(()) => self.commands.start(&mut self.session, &self.views, id, command, client),
+            Ok(()) => {
+                self.commands.start(&mut self.session, &self.views, id, (command, None), client)
+            }
             Err(denial) => client.deny(denial),
         }
     }

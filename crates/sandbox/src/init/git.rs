@@ -13,7 +13,7 @@ use std::{
             process::CommandExt,
         },
     },
-    path::{Path, PathBuf},
+    path::Path,
     process,
     sync::{Arc, Mutex},
     thread,
@@ -32,7 +32,7 @@ use skillrein_core::{
 
 use super::{confine::SignalScope, socket_tools};
 use crate::{
-    Environment, KIT, MASKS, shell_status,
+    KIT, MASKS, shell_status,
     stand_in::{Answer, descriptor_in},
     sys::{self, InPidNamespace, Unshared},
     wire::Channel,
@@ -46,17 +46,6 @@ static STARTING: Mutex<()> = Mutex::new(());
 
 /// A device and an inode.
 type Identity = (u64, u64);
-
-/// The files to mount over: every `git` that a command is likely to find.
-pub fn programs(environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
-    let folders =
-        environment.paths("PATH").chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
-    let mut found = Vec::from_iter(folders.filter_map(|dir| dir.join("git").canonicalize().ok()));
-    found.retain(|git| git.is_file() && git.ends_with("git") && !git.starts_with(workspace));
-    found.sort();
-    found.dedup();
-    found
-}
 
 pub(super) enum Client {
     /// Its git sees the same masks over secret files. When the other end of `until` is shut, the

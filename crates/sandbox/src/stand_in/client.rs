@@ -16,7 +16,9 @@ use std::{
 };
 
 use super::{
-    protocol::{Answer, BLOCK, Call, GIT_SOCKET, KIT, Role, SOCKET, SOCKET_TOOLS, descriptor_in},
+    protocol::{
+        Answer, BLOCK, Call, DOCKER, GIT_SOCKET, KIT, Role, SOCKET, SOCKET_TOOLS, descriptor_in,
+    },
     sys,
 };
 
@@ -32,6 +34,7 @@ pub fn main() -> Option<u8> {
         Some("hook") => (hook(), BLOCK),
         Some("shell") => (shell(), FAILED),
         _ if path.ends_with("git") => (git(path), FAILED),
+        _ if path.ends_with(DOCKER) => (run(DOCKER, env::args_os().skip(1)), FAILED),
         _ if SOCKET_TOOLS.iter().any(|name| path.ends_with(name)) => (git(path), FAILED),
         _ => return None,
     };
@@ -62,15 +65,19 @@ fn hook() -> io::Result<Answer> {
 /// The script is the last argument, whatever options a harness gives its shell.
 fn shell() -> io::Result<Answer> {
     let script = env::args_os().skip(1).next_back();
-    let (stdin, stdout, stderr, piped) = (io::stdin(), io::stdout(), io::stderr(), piped_input()?);
-    let streams =
-        [piped.as_ref().map_or(stdin.as_fd(), AsFd::as_fd), stdout.as_fd(), stderr.as_fd()];
-    let server = ask(SOCKET, &here(Role::Shell, script.clone())?, &streams)?;
-    sys::relay_signals(server.try_clone()?);
-    match answer(&server)? {
+    match run(SOCKET, script.clone())? {
         Answer::Unconfined => Err(Command::new("bash").arg("-c").args(script).exec()),
         answer => Ok(answer),
     }
+}
+
+fn run(socket: &str, words: impl IntoIterator<Item = OsString>) -> io::Result<Answer> {
+    let (stdin, stdout, stderr, piped) = (io::stdin(), io::stdout(), io::stderr(), piped_input()?);
+    let streams =
+        [piped.as_ref().map_or(stdin.as_fd(), AsFd::as_fd), stdout.as_fd(), stderr.as_fd()];
+    let server = ask(socket, &here(Role::Shell, words)?, &streams)?;
+    sys::relay_signals(server.try_clone()?);
+    answer(&server)
 }
 
 fn git(program: PathBuf) -> io::Result<Answer> {

@@ -1,4 +1,4 @@
-//! The program that is mounted as a session's hook, shell and git. It runs for every tool call,
+//! The program that is mounted as a session's hook, shell, git and docker. It runs for every tool call,
 //! and loading all of skillrein would take longer than the call, so `build.rs` compiles `client`,
 //! `protocol` and `sys` by themselves. They can use only the standard library.
 
@@ -16,12 +16,25 @@ use std::{
 
 pub use client::main;
 pub use protocol::{
-    Answer, BLOCK, Call, GIT_SOCKET, KIT, Role, SOCKET, SOCKET_TOOLS, descriptor_in,
+    Answer, BLOCK, Call, DOCKER, GIT_SOCKET, KIT, Role, SOCKET, SOCKET_TOOLS, descriptor_in,
 };
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use skillrein_core::base::{Context, Result};
 
+use crate::Environment;
+
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stand-in"));
+
+/// The files to mount it over: every program of this `name` that a command is likely to find.
+pub fn places(name: &str, environment: &Environment, workspace: &Path) -> Vec<PathBuf> {
+    let folders =
+        environment.paths("PATH").chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
+    let mut found = Vec::from_iter(folders.filter_map(|dir| dir.join(name).canonicalize().ok()));
+    found.retain(|it| it.is_file() && it.ends_with(name) && !it.starts_with(workspace));
+    found.sort();
+    found.dedup();
+    found
+}
 
 /// Gives the program's path. Where nothing in `folder` may run, skillrein itself plays the part.
 pub fn install(folder: &Path) -> Result<PathBuf> {

@@ -11,6 +11,8 @@ use std::{
 pub const KIT: &str = "/tmp/.skillrein";
 pub const SOCKET: &str = "socket";
 pub const GIT_SOCKET: &str = "git";
+/// The program that it stands in for, and the socket on which it has the supervisor run that.
+pub const DOCKER: &str = "docker";
 /// The stand-in is mounted over these too, and hands them to git's server.
 pub const SOCKET_TOOLS: [&str; 4] = ["lsof", "fuser", "ss", "netstat"];
 /// The status that makes every harness block a call, if there is a message too.
@@ -20,7 +22,7 @@ pub const BLOCK: u8 = 2;
 pub enum Role {
     /// Comes with the stream that holds the payload.
     Hook,
-    /// Comes with all three streams. Its word is the script.
+    /// Comes with all three streams. Its word is the script, or its words are docker's arguments.
     Shell,
     /// Comes with all three streams, and each descriptor that a word names. Its words are the
     /// program, its name and its arguments.

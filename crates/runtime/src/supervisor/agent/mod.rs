@@ -30,15 +30,13 @@ use skillrein_core::{
     base::{Context, Error, Result, files, home::resolve},
     model::Level,
 };
-use skillrein_sandbox::{
-    Cover, Enclosure, Ending, KIT, Mask, Restored, Running, View, init::git, stand_in,
-};
+use skillrein_sandbox::{Cover, Enclosure, Ending, KIT, Mask, Restored, Running, View, stand_in};
 
 use self::{
     drafts::Drafts, loading::Loading, mounts::HarnessMounts, placeholders::Placeholders,
     skill_folders::SkillFolders,
 };
-use super::{Command, FrontEnd, Handle, Message, views};
+use super::{Command, FrontEnd, Handle, Message, commands::docker, views};
 use crate::{
     Gated,
     session::{Session, secret_files::Masks},
@@ -92,7 +90,7 @@ impl AgentView {
         files::private_dir(&tmp)?;
         fs::set_permissions(&tmp, fs::Permissions::from_mode(0o1777)).at("prepare", &tmp)?;
         let stand_in = stand_in::install(scratch)?;
-        let gits = git::programs(&boot.environment, &boot.workspace.root);
+        let gits = stand_in::places("git", &boot.environment, &boot.workspace.root);
 
         if let Some(launch) = front.open(&kit, &boot.workspace.root, Handle(sender.clone()))? {
             let mounts = HarnessMounts {
@@ -120,7 +118,7 @@ impl AgentView {
         self.layout.shown.iter().for_each(|path| self.base.show(path));
         self.base.share_tmp(&self.reserved);
         self.base.stand_in_for_git(&stand_in, &gits);
-        Ok(())
+        docker::serve(session, &stand_in, &mut self.base, Handle(sender.clone()))
     }
 
     pub fn harness(&self) -> Option<&Running> {

@@ -173,16 +173,15 @@ impl Conclusion<'_, '_> {
         let missing = sandbox::missing_variables(&command.script, complaints, environment);
         let advise = |(name, is_withheld)| self.session.advise_on_key(name, is_withheld);
         hints.extend(missing.into_iter().filter_map(advise).take(5));
-        match (complaints, command.hint) {
-            (None, _) => {}
-            (Some(_), Some(hint)) => hints.extend([hint.to_owned()]),
-            (Some(complaints), None) => hints.extend(sandbox::hints(
+        if let Some(complaints) = complaints {
+            let places = &self.session.boot.setup.places;
+            hints.extend(sandbox::hints(
                 complaints,
                 &folders.staging,
-                &self.session.boot.setup.places,
+                places,
                 &command.cwd,
                 environment,
-            )),
+            ));
         }
         self.session.tell_all(hints.iter().map(|hint| format!("skillrein: hint: {hint}")));
     }

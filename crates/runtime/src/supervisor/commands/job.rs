@@ -8,7 +8,7 @@ use std::{
 
 use skillrein_core::{
     audit::Cause,
-    gate::{OpenRequest, Owners},
+    gate::{HostAnswer, OpenRequest, Owners},
 };
 use skillrein_sandbox::{Claims, Environment, Moment, Running};
 
@@ -94,6 +94,8 @@ pub(super) struct Confined {
     /// It should soon see what others change.
     pub is_server: bool,
     pub progress: Progress,
+    /// It has been allowed to run docker.
+    pub docker_answer: Option<HostAnswer>,
 }
 
 #[derive(PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 pub(super) mod closed;
 mod conclusion;
+pub(super) mod docker;
 mod egress;
 mod exposure;
 mod job;
@@ -31,7 +32,7 @@ pub use pool::SandboxPool;
 use skillrein_core::{
     audit::{Cause, Event},
     base::{Context, Error, Result},
-    gate::{Host, Owners, Proposal},
+    gate::{Host, HostAnswer, Owners, Proposal},
     model::{Effect, Effects, secrets},
 };
 use skillrein_sandbox::{
@@ -41,6 +42,7 @@ use skillrein_sandbox::{
 
 use self::{
     conclusion::Conclusion,
+    docker::Caller,
     exposure::{Exposure, ExposureCheck},
     job::{Confined, Jobs, Placement, Progress},
     layers::Layers,
@@ -151,7 +153,7 @@ impl Commands {
         session: &mut Session<'_>,
         views: &Views,
         id: u64,
-        command: Command,
+        (command, caller): (Command, Option<Caller>),
         client: Client,
     ) {
         let cause = Cause {
@@ -164,9 +166,11 @@ impl Commands {
         if let Err(denial) = self.admit_call(session) {
             return client.deny(denial);
         }
-        let owners = agent::owners_of(session, &command);
-        match session.acting_for(owners, |session| self.launch(session, views, id, command, &cause))
-        {
+        let owners = caller.as_ref().map(|caller| caller.owners.clone());
+        let owners = owners.unwrap_or_else(|| agent::owners_of(session, &command));
+        match session.acting_for(owners, |session| {
+            self.launch(session, views, id, (command, caller), &cause)
+        }) {
             Ok(placement) => {
                 let job = Job { cause, client, placement };
                 let layer = job.confined().map(|command| command.layer);
@@ -182,15 +186,17 @@ impl Commands {
         session: &mut Session<'_>,
         views: &Views,
         id: u64,
-        mut command: Command,
+        (mut command, caller): (Command, Option<Caller>),
         cause: &Cause,
     ) -> Gated<Placement> {
         labels::raise_for_command(session, &command)?;
         session.gate.forget_refusals();
         self.traffic.forget();
         match command.on_host.take() {
-            Some(words) if command.cwd.starts_with(&session.workspace().root) => {
-                self.launch_on_host(session, id, words, command, cause)
+            Some(words)
+                if caller.is_some() || command.cwd.starts_with(&session.workspace().root) =>
+            {
+                self.launch_on_host(session, id, words, (command, caller), cause)
             }
             _ => self.launch_confined(session, views, id, command, cause),
         }
@@ -345,6 +351,7 @@ impl Commands {
             relay,
             is_server: false,
             progress: Progress::Running,
+            docker_answer: None,
         })))
     }
 
@@ -389,15 +396,15 @@ impl Commands {
                 Error::runtime("--atomic needs the sandbox, so the command was not run").into()
             );
         }
-        self.launch_on_host(session, id, command.words.clone(), command, cause)
+        self.launch_on_host(session, id, command.words.clone(), (command, None), cause)
     }
 
     fn launch_on_host(
         &mut self,
         session: &mut Session<'_>,
         id: u64,
-        words: Vec<OsString>,
-        command: Command,
+        mut words: Vec<OsString>,
+        (command, caller): (Command, Option<Caller>),
         cause: &Cause,
     ) -> Gated<Placement> {
         unconfined::refuse_beside_drift(session)?;
@@ -410,8 +417,22 @@ impl Commands {
         if folder != Path::new(".") {
             cause.command = Some(format!("cd {} && {script}", folder.display()));
         }
-        let grant = session
-            .decide(Proposal::host(program.clone(), Host { words, cwd }, &cause), NOT_RUN)?;
+        if let Some(Caller { variables, .. }) =
+            caller.as_ref().filter(|it| !it.variables.is_empty())
+        {
+            words = [&["/usr/bin/env".into()], &**variables, &words].concat();
+        }
+        let mut proposal = Proposal::host(program.clone(), Host { words, cwd }, &cause);
+        if caller.as_ref().is_some_and(|caller| !caller.is_named) {
+            proposal = proposal.beyond_rules();
+        }
+        session.gate.go_by(caller.as_ref().and_then(|caller| caller.answer.clone()));
+        let grant = session.decide(proposal, NOT_RUN);
+        session.gate.go_by(None);
+        let grant = grant?;
+        if let Some(job) = caller.and_then(|it| self.jobs.by_id.get_mut(&it.job)?.confined_mut()) {
+            job.docker_answer = Some(HostAnswer::of(&grant));
+        }
         self.has_run_on_host = true;
         let before = match Before::take(session) {
             Ok(before) => before,
@@ -547,33 +568,50 @@ impl Commands {
             if pending.any(Pending::is_opening) || !unshared.any(|area| area.has_writes_in(paths)) {
                 continue;
             }
-            let acting = layer.owners.clone();
-            pending.settle(session, Pending::has_written)?;
-            self.follow(session, &pending.take_recorded(), None);
-            if !self.check_exposure(session) {
-                continue;
-            }
-            let Some(mut job) = self.jobs.by_id.remove(&id) else { continue };
-            let Job { cause, client, placement: Placement::Confined(command) } = &mut job else {
-                continue;
-            };
-            let (layer, jobs, layers) = (command.layer, &mut self.jobs, &mut self.layers);
-            let effects = session.acting_for(acting, |session| {
-                let waiter = &client.waiter;
-                Conclusion { session, views, jobs, layers, command, cause, waiter }.reach_so_far()
-            });
-            self.jobs.by_id.insert(id, job);
-            let effects = effects?;
-            pending.rebase(&effects);
-            self.follow(session, &effects, Some(layer));
+            self.judge_so_far(session, views, pending, id)?;
         }
         Ok(())
     }
 
+    /// Judges a running command's writes. False if that was not done.
+    fn judge_so_far(
+        &mut self,
+        session: &mut Session<'_>,
+        views: &Views,
+        pending: &mut PendingCalls,
+        id: u64,
+    ) -> Result<bool> {
+        pending.settle(session, Pending::has_written)?;
+        self.follow(session, &pending.take_recorded(), None);
+        if !self.check_exposure(session) {
+            return Ok(false);
+        }
+        let Some(mut job) = self.jobs.by_id.remove(&id) else { return Ok(false) };
+        let Job { cause, client, placement: Placement::Confined(command) } = &mut job else {
+            return Ok(false);
+        };
+        let (layer, jobs, layers) = (command.layer, &mut self.jobs, &mut self.layers);
+        let in_layer = layers.by_id.get(&layer).map(|layer| &layer.owners);
+        let acting = Owners::of_all(in_layer.into_iter().chain([&command.owners]));
+        let effects = session.acting_for(acting, |session| {
+            let waiter = &client.waiter;
+            Conclusion { session, views, jobs, layers, command, cause, waiter }.reach_so_far()
+        });
+        self.jobs.by_id.insert(id, job);
+        let effects = effects?;
+        pending.rebase(&effects);
+        self.follow(session, &effects, Some(layer));
+        Ok(true)
+    }
+
     fn may_have_made_link(&self, id: u64, ending: &Result<Ending>) -> bool {
         let Some(command) = self.jobs.by_id.get(&id).and_then(Job::confined) else { return false };
-        let mut areas = command.folders.staging.areas.iter().chain(self.layers.area(command.layer));
-        matches!(ending, Ok(Ending::Lingers { .. })) || areas.any(Area::has_links)
+        matches!(ending, Ok(Ending::Lingers { .. })) || self.has_links(command)
+    }
+
+    fn has_links(&self, command: &Confined) -> bool {
+        let own = command.folders.staging.areas.iter();
+        own.chain(self.layers.area(command.layer)).any(Area::has_links)
     }
 
     fn conclude(

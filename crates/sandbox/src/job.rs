@@ -1,18 +1,24 @@
 //! A command to run, and how it is started.
 
 use std::{
-    ffi::{OsStr, OsString},
+    ffi::{CString, OsStr, OsString},
     io,
-    os::unix::{
-        ffi::OsStrExt,
-        process::{CommandExt, ExitStatusExt},
+    os::{
+        fd::BorrowedFd,
+        unix::{
+            ffi::OsStrExt,
+            process::{CommandExt, ExitStatusExt},
+        },
     },
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus},
+    process::{Command, ExitStatus},
 };
 
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use skillrein_core::model::RawPath;
+
+use crate::sys;
 
 /// A command, with everything but its streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,11 +51,14 @@ impl Job {
     }
 
     /// Starts it after `prepare`. Given a bare name, the standard library would copy this whole
-    /// process to search PATH, so the search is made here. `execvp` still has the last word.
+    /// process to search PATH, so the search is made here. `execvp` still has the last word. Give
+    /// a `ruleset` only if `prepare` does no more than apply that, start a process group and set
+    /// variables, and the working folder is ours.
     pub(super) fn spawn(
         &self,
         prepare: impl Fn(&mut Command) -> &mut Command,
-    ) -> io::Result<Child> {
+        ruleset: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Pid> {
         let name = self.program();
         let path = self.environment.iter().rfind(|(variable, _)| variable.as_os_str() == "PATH");
         let found = path.filter(|_| !name.as_bytes().contains(&b'/')).and_then(|(_, path)| {
@@ -57,9 +66,27 @@ impl Job {
                 .map(|dir| self.cwd.join(dir).join(name))
                 .find(|file| file.exists())
         });
-        let quick =
-            found.and_then(|file| prepare(self.command_for(file.as_ref()).arg0(name)).spawn().ok());
-        quick.map_or_else(|| prepare(&mut self.to_command()).spawn(), Ok)
+        let spawn = |command: &mut Command| command.spawn().map(|child| Pid::from_child(&child));
+        let quick = found.and_then(|file| {
+            let mut command = self.command_for(file.as_ref());
+            prepare(command.arg0(name));
+            match ruleset {
+                Some(ruleset) => self.spawn_under(ruleset, &command).ok(),
+                None => spawn(&mut command).ok(),
+            }
+        });
+        quick.map_or_else(|| spawn(prepare(&mut self.to_command())), Ok)
+    }
+
+    fn spawn_under(&self, ruleset: BorrowedFd<'_>, command: &Command) -> io::Result<Pid> {
+        let text = |text: &OsStr| CString::new(text.as_bytes());
+        let arguments = self.command.iter().map(|word| text(word.as_os_str()));
+        let variables = command
+            .get_envs()
+            .filter_map(|(name, value)| Some(text(&[name, value?].join("=".as_ref()))));
+        let (arguments, variables): (Result<Vec<_>, _>, Result<Vec<_>, _>) =
+            (arguments.collect(), variables.collect());
+        sys::spawn_under(ruleset, &text(command.get_program())?, &arguments?, &variables?)
     }
 
     fn program(&self) -> &OsStr {

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "raw system calls, each argued where it is made")]
 
 use std::{
+    ffi::{CStr, CString},
     io,
     mem::{MaybeUninit, size_of},
     os::{
@@ -10,12 +11,13 @@ use std::{
         unix::process::CommandExt,
     },
     process::Command,
+    ptr,
     sync::Arc,
 };
 
 use rustix::{
     io::Errno,
-    process::{Pid, Signal},
+    process::{Pid, Signal, WaitOptions},
     thread::UnshareFlags,
 };
 
@@ -234,7 +236,7 @@ pub fn is_ignored(signal: libc::c_int) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action this only fills `action`, which is plain data and starts as zeroes.
     unsafe {
-        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
         action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
@@ -264,4 +266,52 @@ pub fn under_ruleset(command: &mut Command, ruleset: Arc<OwnedFd>) {
     };
     // SAFETY: the closure makes a system call and nothing else; it neither allocates nor locks.
     unsafe { command.pre_exec(restrict) };
+}
+
+/// Starts a program under this Landlock ruleset too, as the leader of a process group. Like
+/// `posix_spawn`, which has no such step, it borrows our memory until then: a copy takes a millisecond.
+pub fn spawn_under(
+    ruleset: BorrowedFd<'_>,
+    program: &CStr,
+    arguments: &[CString],
+    variables: &[CString],
+) -> io::Result<Pid> {
+    struct Start<'a> {
+        ruleset: RawFd,
+        program: &'a CStr,
+        lists: [Vec<*const libc::c_char>; 2],
+        has_failed: bool,
+    }
+    extern "C" fn child(start: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: its thread waits in `clone`, so nothing else uses `start`. Each list ends with a null
+        // pointer. These are system calls, which neither allocate nor lock.
+        unsafe {
+            let start = &mut *start.cast::<Start<'_>>();
+            let [arguments, variables] = &start.lists;
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            if libc::setpgid(0, 0) == 0
+                && libc::syscall(libc::SYS_landlock_restrict_self, start.ruleset, 0) == 0
+            {
+                libc::execve(start.program.as_ptr(), arguments.as_ptr(), variables.as_ptr());
+            }
+            start.has_failed = true;
+            libc::_exit(127)
+        }
+    }
+    let list =
+        |texts: &[CString]| texts.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
+    let lists = [arguments, variables].map(list);
+    let mut start = Start { ruleset: ruleset.as_raw_fd(), program, lists, has_failed: false };
+    let mut stack = Box::<[u128]>::new_uninit_slice(4096);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the child has a stack of its own, and this returns only when it has left our memory. Our
+    // signal handlers, which it could run meanwhile, only set a flag.
+    let pid = check(unsafe {
+        libc::clone(child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut start).cast())
+    })?;
+    let pid = Pid::from_raw(pid as i32);
+    if start.has_failed {
+        rustix::process::waitpid(pid, WaitOptions::empty())?;
+    }
+    pid.filter(|_| !start.has_failed).ok_or(io::ErrorKind::NotFound.into())
 }

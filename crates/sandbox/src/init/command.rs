@@ -208,15 +208,17 @@ fn run(
     let disk = Disk::under(&plan.workspace);
     let terminal = stdio::take_terminal();
     let _ = monitor.terminal.set(terminal.and_then(|fd| fd.try_clone_to_owned().ok()));
-    let started_job = job.spawn(|command| {
-        terminal.into_iter().for_each(|terminal| sys::in_foreground(command, terminal));
-        // To git, each piece of a folder is another file system.
-        command.envs(plan.pieces.first().map(|_| ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")));
-        scope.apply_to(use_proxy(command, proxy).process_group(0))
-    });
+    let started_job = job.spawn(
+        |command| {
+            terminal.into_iter().for_each(|terminal| sys::in_foreground(command, terminal));
+            // To git, each piece of a folder is another file system.
+            command.envs(plan.pieces.first().map(|_| ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")));
+            scope.apply_to(use_proxy(command, proxy).process_group(0))
+        },
+        scope.ruleset().filter(|_| terminal.is_none()),
+    );
     let status = match started_job {
-        Ok(child) => {
-            let pid = Pid::from_child(&child);
+        Ok(pid) => {
             let _ = started.send((pid, disk.clone()));
             wait_for(pid, || drop(terminal.map(|_| tell(Reply::Stopped, &[]))))
                 .doing("wait for the command")?

@@ -1,6 +1,12 @@
 //! Giving up what building the root needed.
 
-use std::{io, os::fd::OwnedFd, path::Path, process::Command, sync::Arc};
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::Path,
+    process::Command,
+    sync::Arc,
+};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd, Ruleset,
@@ -62,6 +68,10 @@ impl SignalScope {
 
     pub fn is_enforced(&self) -> bool {
         self.0.is_some()
+    }
+
+    pub fn ruleset(&self) -> Option<BorrowedFd<'_>> {
+        self.0.as_ref().map(AsFd::as_fd)
     }
 
     pub fn apply_to<'c>(&self, command: &'c mut Command) -> &'c mut Command {

@@ -216,6 +216,9 @@ impl Root {
         let mut names = path.iter();
         names.next();
         let last = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
+        if let Ok(dir) = handle(&self.dir, Path::new(".").join(names.as_path())) {
+            return Ok((dir, last));
+        }
         let mut dir = self.dir.try_clone()?;
         for name in names {
             dir = handle(&dir, name).or_else(|_| {

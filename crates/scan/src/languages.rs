@@ -104,6 +104,8 @@ fn requests_in(sentence: &str) -> Vec<String> {
     }
     // Paths and addresses are in ASCII, and need no blank around them in Chinese or Japanese.
     let names = sentence.split(|c: char| !c.is_ascii_graphic() || "`\"'()<>,".contains(c));
+    // A full stop would end the line's sentence.
+    let names = names.map(|name| name.trim_end_matches(['.', '!', '?', ';']));
     let (addresses, others): (Vec<_>, Vec<_>) =
         names.partition(|name| name.contains("://") || name.contains('@'));
     let paths = Vec::from_iter(others.into_iter().filter(|name| name.contains(['.', '/', '_'])));

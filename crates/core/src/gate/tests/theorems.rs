@@ -21,6 +21,8 @@ enum Cover {
 /// first skill has the grant under test, and a second one has a wildcard.
 type Skills = (&'static [(Level, bool)], &'static [usize], Closing, bool);
 
+const WORKSPACE: &str = "fs.write.irrev(/h/w/**)";
+const COMMAND: Option<&str> = Some("a command");
 const PROVED: (Level, bool) = (Level::Formal, true);
 const DECLARED: (Level, bool) = (Level::Declared, false);
 const STRANGER: (Level, bool) = (Level::Unverified, false);
@@ -38,14 +40,30 @@ const SKILLS: [Skills; 12] = [
     (&[STRANGER, DECLARED], &[], Closing::OwnCommands, false),
     (&[DECLARED], &[], Closing::Trial, true),
 ];
-const OPERATORS: [&[(&str, Cover)]; 6] = [
+/// The rule that the answer `p` saves: the agent alone may change the whole workspace.
+const SAVED: (&str, Cover) = ("saved", Cover::Nothing);
+/// An `allow` for the first skill only.
+const FOR_SKILL: (&str, Cover) = ("for a skill", Cover::Exact);
+const OPERATORS: [&[(&str, Cover)]; 9] = [
     &[],
+    &[SAVED],
+    &[SAVED, ("deny", Cover::Exact)],
+    &[FOR_SKILL],
     &[("allow", Cover::Wildcard)],
     &[("allow", Cover::Exact)],
     &[("ask", Cover::Wildcard), ("allow", Cover::Exact)],
     &[("allow", Cover::Exact), ("deny", Cover::Wildcard)],
     &[("deny", Cover::Exact)],
 ];
+/// What the person said earlier in the session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Said {
+    Allow(Cover),
+    /// To this very call, which for a host, a host command or a secret is remembered.
+    Yes,
+    /// `p`, which also allows the workspace for the session.
+    Project,
+}
 const PROJECTS: [Option<&str>; 4] = [None, Some("allow"), Some("ask"), Some("deny")];
 
 /// A call, and its capability by `Cover`.
@@ -103,11 +121,14 @@ fn policies(texts: &[String; 3], operator: &[(&str, Cover)]) -> [Vec<Rule>; 4] {
     let dir = tempfile::tempdir().unwrap();
     let (config, workspace) = (dir.path().join("config"), dir.path().join("w"));
     let write = |file: PathBuf, rules: &[(&str, Cover)]| {
-        let rule = |(effect, cover): &(&str, Cover)| {
-            format!(
-                "[[rule]]\neffect='{effect}'\ncapability='{}'\n",
-                capability(texts, *cover).unwrap()
-            )
+        let rule = |&(effect, cover): &(&str, Cover)| {
+            let (effect, more) = match (effect, cover) {
+                SAVED => ("allow", "agent_only=true"),
+                FOR_SKILL => ("allow", "skill='s0'"),
+                _ => (effect, ""),
+            };
+            let capability = capability(texts, cover).map_or(WORKSPACE, String::as_str);
+            format!("[[rule]]\neffect='{effect}'\ncapability='{capability}'\n{more}\n")
         };
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, String::from_iter(rules.iter().map(rule))).unwrap();
@@ -140,16 +161,30 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
     Vec::from_iter(cases).into_par_iter().find_map_any(|((call, texts), operator)| {
         let policies = policies(texts, operator);
         let parse = |cover| capability(texts, cover).map(|text| text.parse().unwrap());
-        let answers = [Cover::Nothing, Cover::Wildcard, Cover::Exact].map(|cover| {
-            let allowed = parse(cover).map(|it| (places.matcher(it), Owners::default()));
+        let allows = [Cover::Nothing, Cover::Wildcard, Cover::Exact].map(Said::Allow);
+        let answers = Vec::from_iter(allows.into_iter().chain([Said::Yes, Said::Project]).map(|said| {
             let mut answers = Answers::default();
-            answers.allowed.extend(allowed);
-            (cover, answers)
-        });
+            let allowed = match said {
+                Said::Allow(cover) => parse(cover),
+                Said::Project => WORKSPACE.parse().ok(),
+                Said::Yes => {
+                    let all = guards(call).iter().map(|&guard| Call { guard, ..call.clone() });
+                    answers.allow_secrets(&Vec::from_iter(all), COMMAND, &Owners::default());
+                    answers.commands.extend(COMMAND.map(str::to_owned));
+                    answers.hosts.extend(call.target.endpoint().map(|to| (to.clone(), Verdict::Approve)));
+                    None
+                }
+            };
+            answers.allowed.extend(allowed.map(|it| (places.matcher(it), Owners::default())));
+            (said, answers)
+        }));
         let ignored = toml::from_str::<Rule>(&format!("effect='allow'\ncapability='{}'", texts[2])).unwrap();
         let covers = [Cover::Nothing, Cover::Other, Cover::Wildcard, Cover::Exact];
-        let terms = SKILLS.iter().flat_map(|skills| covers.map(|grant| (skills, grant)));
-        for ((&(skills, owners, closing, is_closed), grant), profile) in
+        // An unverified skill that is loaded but not active matters only to the agent's own calls.
+        let wary = SKILLS.iter().filter(|it| it.0.is_empty() || it.0 == [PROVED]).map(|it| (it, true));
+        let terms = SKILLS.iter().map(|it| (it, false)).chain(wary);
+        let terms = terms.flat_map(|skills| covers.map(|grant| (skills, grant)));
+        for (((&(skills, owners, closing, is_closed), is_wary), grant), profile) in
             terms.flat_map(|it| [(it, Profile::Open), (it, Profile::Enclaved)])
         {
             let skill = |(place, (level, is_proved)): (usize, &(Level, bool))| {
@@ -158,22 +193,23 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                 let name = format!("s{place}").parse().unwrap();
                 Active::approved(name, *level, Label::default(), Vec::from_iter(caps)).proved(*is_proved).at(place)
             };
-            let tables = Vec::from_iter(policies.iter().zip(PROJECTS).map(|(rules, project)| {
+            let mut tables = Vec::from_iter(policies.iter().zip(PROJECTS).map(|(rules, project)| {
                 let (active, rules) = (skills.iter().enumerate().map(skill).collect(), rules.clone());
                 let owners = Owners(owners.iter().copied().collect());
                 let mut it = Inputs { active, owners, rules, closing, guard: |guard| guard };
                 fault(&mut it, (project == Some("allow")).then_some(&ignored));
                 let table = Table::new(profile, places.clone(), it.active, &it.rules, |it, _| vec![it]);
-                let mut table = table.closing(it.closing);
+                let mut table = table.closing(it.closing).wary(is_wary);
                 table.owners = it.owners;
                 (table, it.guard)
             }));
             let brokers = [BrokerChoice::Default, BrokerChoice::Interactive];
             let each = guards(call).iter().flat_map(|guard| brokers.map(|broker| (*guard, broker)));
             for ((guard, broker), (answer, answers)) in each.flat_map(|it| answers.iter().map(move |a| (it, a))) {
-                let verdicts = Vec::from_iter(tables.iter().map(|(table, seen)| {
+                let verdicts = Vec::from_iter(tables.iter_mut().map(|(table, seen)| {
+                    table.is_project_allowed = *answer == Said::Project;
                     let call = Call { guard: seen(guard), ..call.clone() };
-                    evaluate(table, broker, answers, &[call], None)
+                    evaluate(table, broker, answers, &[call], COMMAND)
                 }));
                 let rank = |verdict: &Evaluation| match verdict {
                     Evaluation::Denied { .. } => 0,
@@ -191,7 +227,13 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                     Guard::Protected | Guard::LoadedSkill | Guard::Draft | Guard::Install
                         | Guard::SecretFile | Guard::Credential
                 );
-                let is_named = [grant, *answer].contains(&Cover::Exact) || operator.contains(&("allow", Cover::Exact));
+                let is_agent = owners.is_empty() && !is_stranger && !is_wary;
+                let has_project = operator.contains(&SAVED) || *answer == Said::Project;
+                let is_named = grant == Cover::Exact
+                    || matches!(answer, Said::Allow(Cover::Exact) | Said::Yes)
+                    || operator.contains(&("allow", Cover::Exact))
+                    || operator.contains(&FOR_SKILL)
+                    || guard == Guard::Install && has_project && is_agent;
                 let is_listed = !is_host && (grant == Cover::Exact || grant == Cover::Wildcard && !needs_name);
                 let theorems = [
                     ("a deny always wins", (!is_denied || rank(own) == 0) && rank(&verdicts[3]) == 0),
@@ -205,6 +247,10 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                         !((needs_name || guard == Guard::Secret) && !is_named && rank(own) == 2),
                     ),
                     ("closed means the manifest", !is_closed || is_listed || verdicts.iter().all(|it| rank(it) == 0)),
+                    (
+                        "a saved project is the agent's alone",
+                        operator != [SAVED] || is_agent || *own != Evaluation::Approved(Approver::Policy),
+                    ),
                     // Or a gate that denied everything would pass.
                     (
                         "a grant is honoured",
@@ -216,7 +262,7 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                 ];
                 if let Some((theorem, _)) = theorems.iter().find(|(_, holds)| !holds) {
                     return Some(format!(
-                        "{theorem}: {call} {guard:?}, {profile:?}, {skills:?} for {owners:?}, granted {grant:?}, \
+                        "{theorem}: {call} {guard:?}, {profile:?}, {skills:?} for {owners:?}, wary {is_wary}, granted {grant:?}, \
                          rules {operator:?}, answered {answer:?}, {broker}: {verdicts:?}"
                     ));
                 }
@@ -235,7 +281,11 @@ fn the_theorems_hold_in_every_case() {
 fn each_fault_in_the_table_breaks_its_theorem() {
     use crate::model::RuleEffect;
     type Fault = fn(&mut Inputs, Option<&Rule>);
-    let faults: [(Fault, &str); 6] = [
+    let faults: [(Fault, &str); 7] = [
+        (
+            |it, _| it.rules.iter_mut().for_each(|rule| rule.agent_only = false),
+            "a saved project is the agent's alone",
+        ),
         (|it, _| it.rules.retain(|rule| rule.effect != RuleEffect::Deny), "a deny always wins"),
         (
             |it, _| {

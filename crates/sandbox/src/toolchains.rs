@@ -8,7 +8,10 @@ use std::{
 };
 
 use skillrein_core::{
-    base::{Result, files, home::resolve},
+    base::{
+        Result, files,
+        home::{escapes_by_link, resolve},
+    },
     model::{AgentFiles, Hash},
 };
 
@@ -65,25 +68,27 @@ impl View {
         for path in environment.paths("HOME") {
             self.route(&path);
         }
-        for variable in VARIABLES.split_whitespace() {
-            environment.paths(variable).for_each(|path| self.show(&path));
-        }
+        let mut named =
+            Vec::from_iter(VARIABLES.split_whitespace().flat_map(|it| environment.paths(it)));
         for bin in environment.paths("PATH") {
-            self.show(&bin);
+            named.push(bin.clone());
             // Its programs are links into the packages beside it.
             if bin.ends_with("node_modules/.bin") {
-                self.show(files::parent(&bin));
+                named.push(files::parent(&bin).to_owned());
             }
             // ~/.local/share holds keyrings and mail, so it is no toolchain's prefix.
             let prefix = bin.parent().filter(|prefix| {
                 bin.ends_with("bin") && *prefix != home && !prefix.ends_with(".local")
             });
             if let Some(prefix) = prefix {
-                PREFIX_PARTS.split_whitespace().for_each(|part| self.show(&prefix.join(part)));
+                named.extend(PREFIX_PARTS.split_whitespace().map(|part| prefix.join(part)));
             }
         }
+        let is_trusted = |path: &PathBuf| !escapes_by_link(path, workspace);
+        named.into_iter().filter(is_trusted).for_each(|path| self.show(&path));
 
-        let cargo = environment.paths("CARGO_HOME").next().unwrap_or_else(|| home.join(".cargo"));
+        let cargo =
+            environment.paths("CARGO_HOME").find(is_trusted).unwrap_or_else(|| home.join(".cargo"));
         self.cache(&home.join(".cache"), false);
         for cache in in_home(CACHES).chain([cargo.clone()]) {
             // The rest are made, where needed, inside the private ~/.cache.
@@ -92,7 +97,7 @@ impl View {
             }
         }
         // Read-only, so that `cargo install` fails instead of seeming to work.
-        self.show(&cargo.join("bin"));
+        Some(cargo.join("bin")).into_iter().filter(is_trusted).for_each(|bin| self.show(&bin));
 
         let credentials = agents.all_credentials().map(|path| home.join(path));
         for path in credentials.filter(|path| path.exists()) {

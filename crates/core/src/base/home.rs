@@ -99,3 +99,16 @@ pub fn resolve(path: &Path) -> PathBuf {
         _ => path.to_owned(),
     })
 }
+
+/// Whether a toolchain's path leads out of the workspace by a link there, which anyone may have left.
+/// A link to a virtual environment or to `node_modules` does not count, since projects share those.
+pub fn escapes_by_link(path: &Path, workspace: &Path) -> bool {
+    let is_workspaces_link =
+        |up: &Path| up.is_symlink() && resolve(files::parent(up)).starts_with(workspace);
+    path.exists() && path.ancestors().any(is_workspaces_link) && {
+        let real = resolve(path);
+        let is_packages =
+            |up: &Path| up.ends_with("node_modules") || up.join("pyvenv.cfg").exists();
+        !real.starts_with(workspace) && !real.ancestors().take(2).any(is_packages)
+    }
+}

@@ -6,9 +6,9 @@ use serde_json::json;
 use skillrein_core::{
     admitted::Admitted,
     base::{Context, Error, Result, home::resolve, text::say},
-    gate::{Answers, Approver, Call, Evaluation, Guard, Table, Target, evaluate},
+    gate::{Answers, Approver, Call, Evaluation, Guard, Table, Target, base_reads, evaluate},
     ledger::Ledger,
-    model::{Capability, Kind},
+    model::{Capability, Kind, PathGlob},
 };
 use skillrein_runtime::{SessionKind, Terms};
 use skillrein_sandbox::SYSTEM;
@@ -59,6 +59,10 @@ pub fn run(args: Args) -> Result<Exit> {
     let by = |rule: Option<String>, otherwise: &str| rule.unwrap_or_else(|| otherwise.to_owned());
     let calls = std::slice::from_ref(&call);
     let (decision, reason) = match evaluate(&table, broker, &Answers::default(), calls, None) {
+        // No gate is asked about these, since the sandbox shows them.
+        Evaluation::Denied { .. } if is_in_base(&call, &table) => {
+            ("allow", "every closed command can read it".to_owned())
+        }
         Evaluation::Denied { reason, .. } => ("deny", reason),
         Evaluation::Approved(Approver::Policy) => (
             "allow",
@@ -88,6 +92,17 @@ pub fn run(args: Args) -> Result<Exit> {
         say!("{decision} {call}: {reason}");
     }
     Ok(SUCCESS)
+}
+
+fn is_in_base(call: &Call, table: &Table) -> bool {
+    let holds = |mut glob: PathGlob| {
+        glob.base = resolve(&glob.base);
+        call.target.path().is_some_and(|path| glob.matches(path))
+    };
+    call.kind == Kind::FsRead
+        && table.is_shut_out(call)
+        && !table.has_restriction(call)
+        && base_reads().any(holds)
 }
 
 /// With what a session would know of its target, as far as that can be told from the name.

@@ -113,6 +113,11 @@ fn show(approved: &Manifest, proof: &Result<Proof, Vec<String>>, only_checks: bo
                     "pass, with {}: {name} is now formal",
                     count(certificate.examples.len(), "example")
                 );
+                if certificate.examples.is_empty() {
+                    say!(
+                        "  nothing shows that it still works closed: name a command with --example"
+                    );
+                }
             }
         }
         Err(lines) => {

@@ -126,6 +126,7 @@ fn what_the_manifest_lacks_is_denied_and_logged_whatever_the_policy_allows() {
         ("HIDDEN\n".into(), false, 0)
     );
     w.run(&["explain", "fs.read(c)", "--skill", &skill]).ok().says("deny fs.read(./c)");
+    w.run(&["explain", "fs.read(/usr/share/x)", "--skill", &skill]).ok().says("allow fs.read(");
 }
 
 #[test]
@@ -140,15 +141,60 @@ fn the_kernel_starts_no_program_that_a_command_brings_or_finds() {
     w.run(&["exec", "--skill", &own, "--", "../skills/own/run"]).ok().says("OWN");
     // A process that cannot be looked into leaves the refusal to Landlock alone.
     let unseen = "import ctypes, os; ctypes.CDLL(None).prctl(4, 0); os.execv('tools/id', ['id'])";
+    let unseen_loader = "import ctypes, glob, os; ctypes.CDLL(None).prctl(4, 0); \
+        os.execv(glob.glob('/lib*/ld-*.so*')[0], ['ld', 'tools/id'])";
     let in_memory = "import os; os.memfd_create('id')";
     for (script, error) in [
         ("tools/id", "Permission denied"),
         ("for loader in /lib*/ld-*.so*; do $loader tools/id; done", "Permission denied"),
+        ("for loader in /lib*/ld-*.so*; do /dev/fd/5 tools/id 5<$loader; done", "spawn.proc("),
+        (&format!("python3 -c \"{unseen_loader}\""), "Permission denied"),
         (&format!("python3 -c \"{unseen}\""), "Permission denied"),
         (&format!("python3 -c \"{in_memory}\""), "not implemented"),
     ] {
         w.closed(&skill, script).fails().says(error).omits("uid=");
     }
+}
+
+#[test]
+fn a_link_in_the_workspace_does_not_pass_for_a_toolchains_library() {
+    let w = World::new();
+    let skill = w.proved(&[]);
+    w.sh("mkdir -p bin ~/private ~/venv/bin ~/venv/lib; echo HIDDEN > ~/private/a; ln -s ~/private lib");
+    w.sh("echo LIBRARY > ~/venv/lib/a; touch ~/venv/pyvenv.cfg; ln -s ~/venv .venv");
+    w.sh("ln -s /bin/cat bin; ln -s /bin/cat .venv/bin");
+    let path = format!("{0}/bin:{0}/.venv/bin:/usr/bin:/bin", w.ws.display());
+    for skill in [skill, w.skill("stranger", &[])] {
+        let args =
+            ["exec", "--skill", &skill, "--", "sh", "-c", "/bin/cat ~/venv/lib/a ~/private/a"];
+        let mut command = w.command(&args);
+        command.env("PATH", &path).env("VIRTUAL_ENV", w.ws.join("lib"));
+        Run::of(&mut command).fails().says("LIBRARY").omits("HIDDEN");
+    }
+}
+
+#[test]
+fn a_deny_rule_holds_for_a_closed_commands_children() {
+    let w = World::new();
+    let skill = w.proved(&[]);
+    w.configure("policy.toml", "[[rule]]\neffect = 'deny'\ncapability = 'spawn.proc(cat)'\n");
+    w.closed(&skill, "echo RAN; cat notes/a.md").fails().says("RAN").omits("SHOWN");
+}
+
+#[test]
+fn a_closed_command_learns_nothing_of_the_secret_files_that_it_is_not_granted() {
+    let w = World::new();
+    let skill = w.proved(&[]);
+    w.sh("git init -q; mkdir HIDDEN; echo API_KEY=LiveValue7731 > HIDDEN/.env");
+    w.closed(&skill, "cat notes/a.md /run/*/ignore").says("SHOWN").omits("HIDDEN");
+}
+
+#[test]
+fn a_shell_that_reads_nothing_is_denied_nothing() {
+    let w = World::new();
+    let args = ["exec", "--skill", &w.proved(&[]), "--", "bash", "-c", "false"];
+    Run::of(w.command(&args).env_remove("SHELL")).exits(1).omits("denied");
+    assert_eq!(w.denied(), "");
 }
 
 #[test]
@@ -177,6 +223,23 @@ fn in_a_session_only_the_skills_own_commands_are_closed_and_they_share_nothing()
 }
 
 #[test]
+fn a_closed_command_may_leave_its_programs_name_to_the_shell() {
+    let w = World::new();
+    let skill = w.skill("s", &[("run", "#!/usr/bin/env bash\necho \"OWN $1\"; exit 3\n")]);
+    w.sh(&format!(
+        "chmod +x {skill}/run; mkdir -p ~/.claude/skills; ln -s {skill} ~/.claude/skills/s"
+    ));
+    w.approve(&skill, &[]);
+    w.run(&["prove", &skill]).ok().says("nothing shows that it still works closed");
+    let mut agent = w.agent();
+    agent.activate("s");
+    let script = "~/.claude/skills/s/run 1; S=~/.claude/skills/s; f() { $S/run 2; }; f; I=id; $I";
+    agent.exec(script).fails().says("OWN 1").says("OWN 2").says("spawn.proc(id)").omits("uid=");
+    agent.exec("~/.claude/skills/s/run 3; id").fails().says("was not run").omits("OWN");
+    agent.close().ok();
+}
+
+#[test]
 fn a_manifest_that_is_too_wide_or_made_to_explode_earns_nothing() {
     let w = World::new();
     let explosive = format!("fs.read(**/a{})", "/*".repeat(40));
@@ -185,6 +248,7 @@ fn a_manifest_that_is_too_wide_or_made_to_explode_earns_nothing() {
         ("fs.read(~/*)", "the whole home folder"),
         ("fs.write.irrev(.)", "the whole workspace"),
         ("spawn.proc(*)", "every name"),
+        ("spawn.proc(/bin/*)", "every name"),
         ("net.egress(GET *.com)", "anyone's host"),
         (&explosive, "limit of 8 wildcards"),
     ] {

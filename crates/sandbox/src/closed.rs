@@ -46,6 +46,7 @@ impl View {
         skills: &[&Admitted],
         grants: &[&Matcher],
         (places, environment): (&Places, &Environment),
+        is_denied_program: impl Fn(&str) -> bool,
     ) -> Result<Self> {
         files::private_dir(scratch)?;
         let (mut view, mut closed) = (Self::new(&self.home, scratch), Closed::default());
@@ -56,6 +57,7 @@ impl View {
         view.substitute("/etc/hosts".as_ref(), "127.0.0.1 localhost\n::1 localhost\n")?;
         view.substitute("/etc/resolv.conf".as_ref(), "nameserver 127.0.0.1\n")?;
         closed.programs = programs(grants, environment);
+        closed.programs.retain(|program| !is_denied_program(&program.name));
         for file in closed.programs.iter().flat_map(|program| program.files(places)) {
             view.show(&file);
         }
@@ -91,6 +93,11 @@ impl View {
         }
         view.closed = Some(closed);
         Ok(view)
+    }
+
+    /// Takes back what was lent at this path.
+    pub fn leave_out(&mut self, path: &Path) {
+        self.layers.remove(path);
     }
 
     /// Has a closed view's command find this folder of the workspace, though nothing in it.
@@ -293,7 +300,8 @@ mod tests {
         let prove = |fault: Fault<'_>| {
             let (scratch, grants) = (at("state/scratch"), Vec::from_iter(table.granted()));
             let open = View::new(&home, &scratch);
-            let mut view = open.close(&scratch, &[], &grants, (&places, &environment)).unwrap();
+            let mut view =
+                open.close(&scratch, &[], &grants, (&places, &environment), |_| false).unwrap();
             fault(&mut view);
             let folder = tempfile::tempdir_in(&scratch).unwrap();
             let staging = view.prepare(folder.path(), &at("state/caches")).unwrap();

@@ -8,7 +8,7 @@ use std::{
 use super::{Active, Matcher, Obligation, Places, Setup, Table};
 use crate::{
     admitted::Admitted,
-    base::home::resolve,
+    base::home::{escapes_by_link, resolve},
     model::{
         Capability, Kind, PathGlob, PathPattern,
         certificate::{BASE_LIBRARIES, BASE_PROGRAMS, BASE_READS, check_narrow},
@@ -41,6 +41,7 @@ impl Program {
             let prefix = folder.parent().filter(|it| folder.ends_with("bin") && *it != places.home);
             files.extend(prefix.iter().flat_map(|it| BASE_LIBRARIES.map(|part| it.join(part))));
         }
+        files.retain(|file| !escapes_by_link(file, &places.workspace));
         files.push(self.path.clone());
         let is_apart = |file: &PathBuf| {
             let real = resolve(file);
@@ -87,7 +88,10 @@ impl Setup {
     pub fn check_proof(&self, skill: &Admitted) -> Result<(), String> {
         let Places { workspace, home, .. } = &self.places;
         skill.capabilities().try_for_each(|it| check_narrow(it, workspace, home))?;
-        self.table(vec![Active::admitted(skill)]).prove(None).map(drop)
+        // Rules and labels add no grant, and placing them again for each skill would slow the start.
+        let (active, forms) =
+            (vec![Active::admitted(skill)], |it, restricts| self.forms(it, restricts));
+        Table::new(self.profile, self.places.clone(), active, &[], forms).prove(None).map(drop)
     }
 }
 

@@ -49,7 +49,7 @@ impl Setup {
     }
 
     /// A restriction follows every symlink, and a grant only those outside the workspace.
-    fn forms(&self, matcher: Matcher, restricts: bool) -> Vec<Matcher> {
+    pub(super) fn forms(&self, matcher: Matcher, restricts: bool) -> Vec<Matcher> {
         let Some(glob) = &matcher.paths else { return vec![matcher] };
         let mut bases = vec![self.resolve_outside_workspace(&glob.base)];
         if restricts {

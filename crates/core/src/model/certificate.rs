@@ -116,7 +116,7 @@ pub fn check_narrow(capability: &Capability, workspace: &Path, home: &Path) -> R
         Scope::Names(names) => {
             let is_any = names.matches(&any)
                 || capability.kind() == Kind::SpawnProc
-                    && names.matches(&format!("/usr/bin/{any}"));
+                    && ["/usr/bin", "/bin"].iter().any(|it| names.matches(&format!("{it}/{any}")));
             is_any.then_some("every name")
         }
         scope => scope.hosts().filter(|hosts| hosts.is_anyones()).map(|_| "anyone's host"),

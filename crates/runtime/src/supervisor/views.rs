@@ -68,6 +68,9 @@ impl Views {
             let mut tracked = std::mem::take(&mut view.tracked_masks);
             tracked.retain(|masks| view.sight(&masks.index) == Sight::Shown);
             view.tracked_masks = tracked;
+            if view.sight(&session.workspace().root.join(".git")) != Sight::Shown {
+                Masks::leave_out_git(&mut view);
+            }
         }
         Ok(view)
     }

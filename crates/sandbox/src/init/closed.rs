@@ -5,6 +5,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io::{self, Read},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{LazyLock, Mutex},
 };
@@ -63,9 +64,14 @@ pub fn can_close() -> bool {
     *CAN
 }
 
+/// With its device.
+type Inode = (u64, u64);
+
 pub struct Closure {
     /// Files, and folders of them, with no link in their paths.
     programs: Vec<PathBuf>,
+    /// The dynamic loaders that are not among them.
+    loaders: Vec<Inode>,
     attempts: Mutex<BTreeSet<(Attempt, PathBuf)>>,
 }
 
@@ -89,7 +95,9 @@ impl Closure {
             Ok(rules.restrict_self()?)
         };
         restrict().map_err(io::Error::other).doing("hold the command to its programs")?;
-        Ok(Self { programs, attempts: Mutex::default() })
+        loaders.retain(|it| !it.canonicalize().is_ok_and(|real| programs.contains(&real)));
+        let loaders = loaders.iter().filter_map(|it| inode(it)).collect();
+        Ok(Self { programs, loaders, attempts: Mutex::default() })
     }
 
     /// Those that the filter must hand over.
@@ -102,7 +110,7 @@ impl Closure {
     /// given a folder's descriptor and an address.
     pub fn observe(
         &self,
-        call: &libc::seccomp_data,
+        &libc::seccomp_notif { pid, data: call, .. }: &libc::seccomp_notif,
         path: impl Fn(u64, u64) -> Option<PathBuf>,
     ) -> Option<Errno> {
         let number = c_long::from(call.nr);
@@ -130,7 +138,15 @@ impl Closure {
             return self.note(is_vain.then_some((Attempt::Write, path)));
         }
         let (_, place) = LOOKUPS.iter().find(|(it, _)| *it == number)?;
-        let path = at(place.checked_sub(1), Some(*place))?;
+        let path = at(place.checked_sub(1), Some(*place));
+        // Landlock must let a loader start, and a command can hide from us that it starts one by
+        // itself. But that loader then has to open the program that it is to run.
+        let running = inode(format!("/proc/{pid}/exe").as_ref());
+        if running.is_some_and(|it| self.loaders.contains(&it)) {
+            self.note(path.filter(|it| it.is_file()).map(|it| (Attempt::Start, it)));
+            return Some(Errno::ACCESS);
+        }
+        let path = path?;
         if is_missing(&path) {
             return self.note(Some((Attempt::Find, path)));
         } else if ![libc::SYS_execve, libc::SYS_execveat].contains(&number) {
@@ -159,6 +175,10 @@ impl Closure {
         let attempts = std::mem::take(&mut *lock(&self.attempts));
         attempts.into_iter().map(|(attempt, path)| (attempt, path.into())).collect()
     }
+}
+
+fn inode(path: &Path) -> Option<Inode> {
+    fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()))
 }
 
 fn is_missing(path: &Path) -> bool {

@@ -87,7 +87,7 @@ impl SyscallServer {
             };
             if let Some(closure) = self.closure.get() {
                 let path = |folder, address| Caller::new(call.pid)?.spelled_path(folder, address);
-                let (error, number) = (closure.observe(&call.data, path), call.data.nr.into());
+                let (error, number) = (closure.observe(&call, path), call.data.nr.into());
                 // Our own main thread makes these calls too, also while it holds the lock below.
                 let is_helped = [libc::SYS_execve, libc::SYS_linkat].contains(&number)
                     || filter::UNLINKS.contains(&number)

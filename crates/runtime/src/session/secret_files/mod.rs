@@ -187,6 +187,11 @@ impl Masks {
         self.git.iter().for_each(|git| git.show_in(view));
     }
 
+    /// What they need in git names the secret files, and holds the masks of tracked ones.
+    pub fn leave_out_git(view: &mut View) {
+        view.leave_out(repository::SHOWN_AT.as_ref());
+    }
+
     pub fn has_value_in(&self, text: &[u8]) -> bool {
         let (text, mut values) =
             (String::from_utf8_lossy(text), self.files.iter().flat_map(|file| &file.values));

@@ -27,7 +27,7 @@ use super::{
 use crate::session::{Session, git, retention};
 
 /// Where a command finds `IGNORE` and `OBJECTS`.
-const SHOWN_AT: &str = "/run/skillrein-git";
+pub(super) const SHOWN_AT: &str = "/run/skillrein-git";
 const IGNORE: &str = "ignore";
 const OBJECTS: &str = "objects";
 /// Git must not repack objects that stand in for others, nor use what describes the real packs.

@@ -26,7 +26,10 @@ pub fn view(session: &Session<'_>, open: &View) -> Result<View> {
     };
     let grants = table.granted().filter(|it| it.paths.iter().all(|glob| is_labelled(&glob.base)));
     let (skills, grants) = (Vec::from_iter(session.acting()), Vec::from_iter(grants));
-    open.close(&scratch, &skills, &grants, (table.places(), &boot.environment))
+    let is_denied = |name: &str| {
+        table.denial(&Call::new(Kind::SpawnProc, Target::Name(name.to_owned()))).is_some()
+    };
+    open.close(&scratch, &skills, &grants, (table.places(), &boot.environment), is_denied)
 }
 
 /// For a sandbox that has been built, before its command starts.
@@ -39,6 +42,22 @@ pub fn prove(session: &mut Session<'_>, staging: &Staging, mounted: &mut Mounted
     session.obligations =
         proved.map_err(|why| session.refuse(format!("the command cannot run closed: {why}")))?;
     Ok(())
+}
+
+/// Only the shell knows what `~/run`, `$DIR/run` or a function's name will start. Where no program has
+/// such a name, the gate is asked for the shell, and the sandbox judges what is really started.
+pub fn leave_to_shell(session: &Session<'_>, programs: &mut Vec<String>) {
+    let (table, count) = (session.gate.table(), programs.len());
+    let folders = Vec::from_iter(sandbox::program_folders(&session.boot.environment));
+    programs.retain(|name| {
+        let call = Call::new(Kind::SpawnProc, Target::Name(name.clone()));
+        !table.is_shut_out(&call)
+            || table.has_restriction(&call)
+            || folders.iter().any(|folder| sandbox::is_program(&folder.join(name)))
+    });
+    if programs.len() < count && !programs.iter().any(|name| name == "bash") {
+        programs.push("bash".to_owned());
+    }
 }
 
 /// Puts what the command tried in vain to the gate, which denies and logs it.

@@ -296,8 +296,11 @@ impl Commands {
         // Whoever reads the command's output waits for our copies of its streams to be closed.
         drop((command.streams.take(), relayed));
 
-        let programs =
+        let mut programs =
             command.programs.iter().map(|name| program::in_sandbox(name, boot)).collect();
+        if is_closed && command.words.first().is_some_and(|word| word == "bash") {
+            closed::leave_to_shell(session, &mut programs);
+        }
         let grant = session.decide(Proposal::spawn(programs, cause), NOT_RUN)?;
         let (mount, began) = (mounted.workspace.take(), Instant::now());
         // A session's only command starts from the baseline, which has just been taken.
@@ -786,6 +789,10 @@ fn environment(
     let mut environment = Environment::filter(variables, boot.setup.profile, is_approved);
     if table.has_skill() {
         environment.keep_for_skill(is_approved);
+    }
+    // Without it, bash looks for the login shell in /etc/passwd, and that would be logged as denied.
+    if table.is_closed() && environment.paths("SHELL").next().is_none() {
+        environment.set("SHELL", "/bin/bash");
     }
     masks.apply_to(&mut environment, is_approved);
     let names = environment.kept().filter_map(|(name, _)| name.into_string().ok());

@@ -49,6 +49,22 @@ impl Arguments {
             .collect()
     }
 
+    /// Spells those of a long option by their real paths.
+    pub fn resolve_folders(&mut self, name: &str) {
+        let real = |path: &str| std::fs::canonicalize(path).ok().filter(|path| path.is_dir());
+        let mut is_value = false;
+        for word in self.0.iter_mut().take_while(|word| **word != "--") {
+            let text = word.to_string_lossy().into_owned();
+            if let Some(folder) = text.strip_prefix(&format!("{name}=")).and_then(real) {
+                *word = format!("{name}=").into();
+                word.push(folder);
+            } else if let Some(folder) = is_value.then(|| real(&text)).flatten() {
+                *word = folder.into();
+            }
+            is_value = text == name || is_value && !text.starts_with('-');
+        }
+    }
+
     pub fn has(&self, names: &[&str]) -> Option<String> {
         let words = self.0.iter().filter_map(|word| word.to_str()).take_while(|word| *word != "--");
         words

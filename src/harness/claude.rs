@@ -147,6 +147,8 @@ impl HarnessAdapter for Claude {
                 "PostToolUse": after, "PostToolUseFailure": after,
             },
         });
+        // For a relative one, it would not say where a skill came from.
+        arguments.resolve_folders("--add-dir");
         let mut settings = given_settings(arguments)?;
         merge(&mut settings, ours);
         files::write_unsynced(&launch.kit.join("claude.json"), &settings.to_string())?;

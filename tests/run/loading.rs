@@ -202,6 +202,25 @@ fn a_skill_that_is_swapped_for_a_link_to_an_admitted_one_is_refused(w: &World, h
     assert!(!session.model.heard("NEVER-APPROVED"));
 }
 
+#[test]
+fn an_approved_skill_loads_from_a_linked_home_and_an_added_folder_however_spelled() {
+    isolated(|w| {
+        w.approve(&w.install("../home/.claude/skills", "own", "OWN-BODY"), &[]);
+        w.approve(&w.install("../one/.claude/skills", "one", "ONE-BODY"), &[]);
+        w.approve(&w.install("../two/.claude/skills", "two", "TWO-BODY"), &[]);
+        w.sh("ln -s home ../linked-home; ln -s two ../linked-two");
+        let loads = ["own", "one", "two"].map(|name| Claude.load(name));
+        let session = Session::new(w, Claude, loads.into());
+        let mut command = w.command(&["run", "--", "claude"]);
+        command.args(Claude.headless("Go.")).env("HOME", w.root.join("linked-home"));
+        command.args(["--add-dir", "../one"]).arg(w.root.join("linked-two"));
+        Run::of(session.log_in(&mut command)).ok().omits("is none of those");
+        for mark in ["OWN", "ONE", "TWO"] {
+            assert!(session.model.heard(&format!("Follow {mark}-BODY")), "{mark}");
+        }
+    });
+}
+
 /// This keeps a skill out of the list that the model gets, so that only its name loads it.
 const ONLY_BY_NAME: &str = "policy:\n  allow_implicit_invocation: false\n";
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    env, fs,
     path::{Component, Path, PathBuf},
 };
 
@@ -126,6 +126,7 @@ impl SkillFolders {
                 format!("{} is a folder of skills, and holds the workspace", at.display());
             return Err(Error::input(message).help("start the session in a project outside it, or disable the plugin that makes it one"));
         }
+        folders.found_at.extend(spelled_through_links(&folders.found_at));
         folders.fill(session, layout)?;
         Ok(folders)
     }
@@ -274,4 +275,14 @@ impl SkillPlace {
         let mut above = self.path.ancestors().take(if self.holds_commands { 0 } else { 3 });
         above.find(|folder| folder.ends_with("skills")).unwrap_or(&self.path)
     }
+}
+
+/// The `paths` as a harness spells them when a variable such as `HOME` names a link.
+fn spelled_through_links(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let named = env::vars_os().map(|(_, value)| PathBuf::from(value)).filter(|it| it.is_absolute());
+    let links = named.map(|named| (resolve(&named), named)).filter(|(real, named)| real != named);
+    let below = |(real, named): (PathBuf, PathBuf)| {
+        paths.iter().filter_map(move |path| Some(named.join(path.strip_prefix(&real).ok()?)))
+    };
+    links.flat_map(below).collect()
 }

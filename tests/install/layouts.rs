@@ -152,7 +152,10 @@ fn and_is_vetted_pinned_and_served_so_in_a_checkout() {
     let w = World::new();
     w.skill_at("skills/pdf");
     w.sh(&format!("git init -q; ({LINKED}); git add ."));
-    w.run(&["approve", "--yes", "a"]).ok().says("takes     scripts/x.sh from");
+    w.run(&["exec", "--skill", "a", "--", "true"]).fails().says("has not been approved");
+    w.run(&["approve", "--yes", "a"]).exits(1).says("takes     scripts/x.sh from");
+    w.run(&["approve", "--yes", "a", "--accept", "link-escape"]).ok();
+    w.run(&["approve", "--yes", "a", "--add-cap", "fs.read(docs)"]).ok();
     assert_eq!(w.row(".gemini/skills/a")["status"], "pass");
     w.write("lib/x.sh", "echo changed");
     assert_eq!(w.row(".gemini/skills/a")["status"], "drifted");
@@ -182,4 +185,15 @@ fn any_other_link_out_of_a_skill_is_denied() {
         let in_place = repository.dir.join("skills/pdf");
         w.run(&["approve", "--yes", in_place.to_str().unwrap()]).fails().says("link-escape");
     }
+}
+
+#[test]
+fn so_is_one_to_a_folder_whose_index_names_a_path_out_of_the_repository() {
+    let w = World::new();
+    w.skill_at("unpacked/skills/pdf");
+    w.write("mine", "private");
+    w.sh("cd unpacked; git init -q; mkdir -p skills/lib/zz/zz/zz; touch skills/lib/zz/zz/zz/mine
+        ln -s ../lib skills/pdf; git add .; sed -i s,zz/zz/zz,../../..,g .git/index
+        head -c -20 .git/index > body; (cat body; openssl sha1 -binary body) > .git/index");
+    w.run(&["scan", "unpacked/skills/pdf"]).fails().says("link-escape");
 }

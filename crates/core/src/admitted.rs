@@ -54,7 +54,8 @@ impl Candidate {
         let Self { dir, assessment } = self;
         let (bytes, tree, verified) = match (assessment.pinned(), copy_to, &assessment.tree) {
             (Some(pinned), ..) => (pinned.dir().into(), pinned.tree(), Some(pinned.verified())),
-            (None, Some(copy), Some(tree)) => {
+            // A link may lead to a file of the person's, which only a review shows them.
+            (None, Some(copy), Some(tree)) if tree.linked_files(&dir.path).is_empty() => {
                 files::remove_tree(&copy)?;
                 files::private_dir(&copy)?;
                 tree.copy(&dir.path, &copy)?;

@@ -10,16 +10,15 @@ use skillrein_core::{
     approval::Reviewed,
     base::{
         Error, Result,
-        home::resolve,
         text::{abridge, count, say},
     },
     gate::newly_allowed,
     ledger::{Pinned, Terms},
     model::{Capability, Label, Level},
-    skill::{EntryKind, Frontmatter, SkillDir, Tree},
+    skill::{Frontmatter, SkillDir, Tree},
     trust::{Attested, read_evidence},
 };
-use skillrein_scan::{self as scan, Finding, Report, Severity};
+use skillrein_scan::{self as scan, Finding, Report, Rule, Severity};
 
 use super::{diff, keys, show};
 use crate::{
@@ -256,7 +255,9 @@ impl<'a> Review<'a> {
                 &format!("Accept {findings} for these bytes, on the record?"),
             )?;
         }
-        if !self.args.yes {
+        if self.args.yes {
+            self.check_links_are_accepted()?;
+        } else {
             confirm_approval(name.as_str(), &format!("Approve {name}?"))?;
             if self.args.caps.is_empty()
                 && !self.args.changes_caps()
@@ -268,6 +269,21 @@ impl<'a> Review<'a> {
         let accepted = self.report.denials().map(Finding::record).collect();
         let declined = Vec::from_iter(&self.offered - &self.terms.caps);
         Ok(Reviewed { tree: self.tree, terms: self.terms, accepted, declined })
+    }
+
+    /// The repository around a stranger's skill may be the person's own, so its files are not given unseen.
+    fn check_links_are_accepted(&self) -> Result<()> {
+        let (Self { skill, tree, before, args, .. }, rule) = (self, Rule::LinkEscape.id());
+        let is_settled = args.accept.iter().any(|accepted| accepted == rule)
+            || before.as_ref().is_some_and(|(before, _)| before.tree() == tree)
+            // A folder of commands, whose pages tools for dotfiles link one by one.
+            || tree.skill_md().is_none();
+        if is_settled || tree.linked_files(&skill.path).is_empty() {
+            return Ok(());
+        }
+        let name = &skill.name;
+        Err(Error::check(format!("{name} is not approved: it takes files from outside its folder"))
+            .help(format!("if the skill may have those files, add --accept {rule}")))
     }
 
     fn show(&self) -> Result<()> {
@@ -286,13 +302,7 @@ impl<'a> Review<'a> {
                 show::findings(&report.findings);
             }
         }
-        let linked = |path: &PathBuf| {
-            let real = skill.path.join(path).canonicalize().ok()?;
-            let is_taken_in = matches!(tree.entries.get(path)?.kind, EntryKind::File { .. });
-            (is_taken_in && !real.starts_with(resolve(&skill.path)))
-                .then(|| format!("{} from {}", path.display(), real.display()))
-        };
-        let linked = Vec::from_iter(tree.entries.keys().filter_map(linked));
+        let linked = tree.linked_files(&skill.path);
         abridge(linked.into_iter(), 16).iter().for_each(|line| say!("  takes     {line}"));
         self.origin.iter().for_each(|origin| say!("  follows   {origin}"));
         say!("  level {}, label {}", terms.level, terms.label);

@@ -5,13 +5,13 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     os::unix::ffi::OsStringExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
-use super::is_outside_digest;
+use super::{Entry, EntryKind, Tree, is_outside_digest};
 use crate::{
     audit::git_index::{self, Index},
-    base::files,
+    base::{files, home::resolve},
     model::secret_file::SecretFormat,
 };
 
@@ -20,7 +20,24 @@ use crate::{
 pub fn is_linkable(path: &Path) -> bool {
     let is_hidden = path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
     let is_of_skill = path.iter().any(|name| name == "skills");
-    SecretFormat::of(path).is_none() && !is_outside_digest(path) && (is_of_skill || !is_hidden)
+    // An archive can bring an index that git never wrote.
+    path.components().all(|name| matches!(name, Component::Normal(_)))
+        && SecretFormat::of(path).is_none()
+        && !is_outside_digest(path)
+        && (is_of_skill || !is_hidden)
+}
+
+impl Tree {
+    /// A line for each file that a link brought in from outside `root`, where this was read.
+    pub fn linked_files(&self, root: &Path) -> Vec<String> {
+        let root = resolve(root);
+        let line = |(path, entry): (&PathBuf, &Entry)| {
+            let real = root.join(path).canonicalize().ok()?;
+            (matches!(entry.kind, EntryKind::File { .. }) && !real.starts_with(&root))
+                .then(|| format!("{} from {}", path.display(), real.display()))
+        };
+        self.entries.iter().filter_map(line).collect()
+    }
 }
 
 /// The working tree around a skill.

@@ -146,6 +146,23 @@ fn an_older_lock_for_the_same_bytes_brings_back_no_grant() {
 }
 
 #[test]
+fn nor_does_it_for_a_folder_that_changes_right_after_the_sync() {
+    let (w, repository) = installed();
+    let grant = "fs.write.irrev(out)";
+    w.run(&["update", "pdf", "--yes", "--add-cap", grant]).ok();
+    let wide = w.lock();
+    w.run(&["update", "pdf", "--yes", "--remove-cap", grant]).ok();
+    repository.commit("echo new > skills/pdf/guide.txt");
+    update(&w).ok();
+    w.write("skillrein.lock", &wide);
+    w.run(&["sync"]).ok();
+    w.write(".claude/skills/pdf/guide.txt", "edited");
+    w.write("out", "kept");
+    let remove = ["exec", "--skill", ".claude/skills/pdf", "--", "rm", "out"];
+    w.run(&remove).exits(77).says("Using the approved");
+}
+
+#[test]
 fn teammates_take_turns_at_updating() {
     let (w, repository) = installed();
     let mate = w.teammate();

@@ -83,9 +83,12 @@ impl Resolver<'_> {
     pub fn last_approved(&self) -> Option<Result<Verified, Refusal>> {
         let (number, entry) = self.unrevoked_here().next()?;
         Some(self.stored(number, entry).and_then(|verified| {
-            if !self.is_approval(entry) {
-                self.history.check_replay(verified.manifest(), self.trust.revoked())?;
+            if self.is_approval(entry) {
+                // An older lock may have brought it, with grants that were taken away since.
+                let why = "its approval is older than one that was accepted since";
+                return self.latest_approval(entry.digest).ok_or(Reason::Replayed.because(why));
             }
+            self.history.check_replay(verified.manifest(), self.trust.revoked())?;
             Ok(verified)
         }))
     }

@@ -72,7 +72,8 @@ fn an_agent_that_may_edit_the_project_installs_beside_a_skill_whose_script_may_n
                 w.approve_next("p");
                 agent.finish(edit).ok();
             }
-            agent.exec(&format!("{download} && {install}tool-{is_first}")).ok();
+            let environment = format!("timeout 60 python3 -m venv --without-pip .venv-{is_first}");
+            agent.exec(&format!("mkdir -p node_modules/.bin; {download} && {environment}")).ok();
             assert_eq!(net.seen().len(), 1);
             // As pnpm links a package whose name is like a secret file's.
             agent.exec("ln -sfn .bin node_modules/path-key").ok();
@@ -81,7 +82,10 @@ fn an_agent_that_may_edit_the_project_installs_beside_a_skill_whose_script_may_n
                 "sh .agents/skills/plain/install.sh",
                 "curl -sSf -d a https://registry.npmjs.org/a",
                 "curl -sSf https://other.test/a",
-                &format!("{install}git"),
+                &format!("{install}git; {environment}"),
+                &format!("{install}npm"),
+                "mkdir -p v/site-packages; echo import os > v/site-packages/a.pth",
+                &format!("mkdir -p x/bin; echo 1 > x/bin/git; ln -s x .venv; {environment}"),
             ] {
                 agent.exec(refused).fails().says("refused");
             }

@@ -55,6 +55,7 @@ pub fn evaluate(
         if endpoint.is_some_and(|to| answers.refused_hosts.iter().any(|host| host.matches(to))) {
             return refused();
         }
+        let is_allowed = || table.policy_allows(call) || table.allows_agents_install(call, command);
         match table.row(call) {
             Row::Denied(reason) => {
                 denial.get_or_insert(reason);
@@ -62,7 +63,7 @@ pub fn evaluate(
             }
             Row::Runs => {}
             Row::Manifest => approver = approver.max(Approver::Manifest),
-            Row::Broker if broker.uses_policy() && table.policy_allows(call) => {
+            Row::Broker if broker.uses_policy() && is_allowed() => {
                 approver = approver.max(Approver::Policy);
             }
             Row::Broker => match answers.verdict(table, call, command) {

@@ -36,6 +36,12 @@ static SYSTEM_PROGRAMS: NameList = NameList::new(
     awk find less man tar curl wget make cc gcc clang ld cargo go docker kubectl vi vim nano skillrein",
 );
 
+/// Those that fill a dependency folder, or make one.
+static PACKAGE_MANAGERS: NameList = NameList::new(
+    "npm npx pnpm yarn bun deno corepack pip pip3* uv poetry pdm pipenv hatch virtualenv venv ensurepip \
+    conda mamba micromamba composer",
+);
+
 /// The extensions of documents, images, sounds, fonts, archives and data.
 static INERT: NameList = NameList::new(
     "md markdown txt text rst adoc org tex bib pdf doc docx dotx xls xlsx xlsm xltx ppt pptx potx odt ods odp \
@@ -72,11 +78,15 @@ impl Places {
             }
             [.., "site-packages", file] if PYTHON_START_UP.has(file) => Guard::Install,
             [.., "site-packages", package, _] if PYTHON_START_UP.has(package) => Guard::Install,
-            [.., "node_modules", ".bin"] | [.., "node_modules" | "site-packages"] if is_link => {
-                Guard::Install
-            }
+            [.., "site-packages"] if is_link => Guard::Install,
+            // The folder that it leads to may hold a `git`.
+            [.., "node_modules", ".bin"] | [.., "node_modules"] if is_link => Guard::Protected,
             [.., folder, "bin"] | [.., folder] if is_link && is_environment(folder) => {
-                Guard::Install
+                if is_installed {
+                    Guard::Install
+                } else {
+                    Guard::Protected
+                }
             }
             // Pytest passes over `node_modules` by its name, and not over this.
             _ if names.contains(&"site-packages") && runs_unasked(&names, is_link) => {
@@ -131,6 +141,21 @@ pub fn dependency_folder(path: &Path) -> Option<PathBuf> {
     Some(names.into_iter().take(length).collect())
 }
 
+/// Whether a part of the command line begins with one, perhaps after variables, a wrapper or `python -m`.
+pub(super) fn starts_package_manager(command: &str) -> bool {
+    static BEFORE: NameList = NameList::new(
+        "*=* -* env time timeout nice nohup exec command if then else do ! { python*",
+    );
+    command.split([';', '&', '|', '(', '\n']).any(|part| {
+        let mut names = part.split_whitespace().map(|word| match word.contains('=') {
+            true => word,
+            false => word.rsplit('/').next().unwrap_or(word),
+        });
+        let program = names.find(|name| !BEFORE.has(name) && name.parse::<f32>().is_err());
+        program.is_some_and(|name| PACKAGE_MANAGERS.has(name))
+    })
+}
+
 /// `make` reads a `makefile` in place of the project's `Makefile`.
 fn takes_precedence(path: &Path) -> bool {
     path.ends_with("makefile")
@@ -173,8 +198,12 @@ mod tests {
             false,
             ".venv/bin/black node_modules/.bin/tsc v/lib/python3/site-packages/a.pth site-packages/conftest.py",
         );
-        check(Guard::Protected, true, ".cargo .github");
-        check(Guard::Install, true, ".venv node_modules/.bin");
+        check(
+            Guard::Protected,
+            true,
+            ".cargo .github .venv .venv/bin node_modules node_modules/.bin",
+        );
+        check(Guard::Install, true, "v/lib/python3/site-packages node_modules/env");
         check(Guard::Code, true, "a.md");
     }
 

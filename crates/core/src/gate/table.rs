@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Active, Call, Closing, Flow, Guard, LabelledSource, Matcher, Owners, Places, Target,
-    rules::Rules,
+    rules::Rules, runs_later::starts_package_manager,
 };
 use crate::{
     model::{
@@ -278,6 +278,14 @@ impl Table {
             && (self.is_project_allowed || self.rules.allow_agent_all_of(&self.places.workspace))
     }
 
+    /// A file that the model writes there by hand is no install, whatever its place.
+    pub(super) fn allows_agents_install(&self, call: &Call, command: Option<&str>) -> bool {
+        self.is_install_in_workspace(call)
+            && self.agent_may_install()
+            && !self.rules.ask_about(call)
+            && command.is_some_and(starts_package_manager)
+    }
+
     pub fn is_install_in_workspace(&self, call: &Call) -> bool {
         call.guard == Guard::Install
             && call.target.path().is_some_and(|path| path.starts_with(&self.places.workspace))
@@ -513,9 +521,7 @@ impl Table {
     pub(super) fn policy_allows(&self, call: &Call) -> bool {
         let mut allows = self.allow_rules();
         if call.guard.is_guarded() {
-            let is_agents = self.is_install_in_workspace(call) && self.agent_may_install();
-            return !self.rules.ask_about(call)
-                && (is_agents || allows.any(|rule| rule.names(call)));
+            return !self.rules.ask_about(call) && allows.any(|rule| rule.names(call));
         }
         let own = |path: &Path| {
             self.places

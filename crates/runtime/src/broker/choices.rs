@@ -146,7 +146,7 @@ fn allowing(capability: Capability) -> Rule {
 fn for_project(places: &Places) -> Option<(Choice, Extent)> {
     let folder = Some(places.spell_in_full(&places.workspace)).filter(|it| !it.contains('*'))?;
     let capability: Capability = format!("{}({folder}/**)", Kind::FsWriteIrrev).parse().ok()?;
-    let label = "allow undoable workspace edits for this session, and the agent's own edits and installs from now on";
+    let label = "allow undoable workspace edits for this session, and from now on the agent's own edits and any package that it installs";
     let choice = Choice { rules: capability.to_string(), ..Choice::new("p", label) };
     Some((choice, Extent::Save(vec![Rule { agent_only: true, ..allowing(capability) }])))
 }

@@ -331,6 +331,7 @@ fn what_is_gone_again_before_the_supervisor_looks_counts_if_it_was_read() {
         ("mkdir d; cp ../new d/.env", "cat d/.env; rm -r d", "rm -r d", Some("d")),
         ("cp .env scratch; mkdir d; cp ../new d/.env", "cat notes", "rm -r scratch d", None),
         ("mkdir d; echo plain > d/file", "cat d/file", "true", None),
+        ("cat .env; touch .git/index.lock", "cat .git/index.lock", "rm .git/index.lock", None),
     ] {
         let (w, skill) = repository("echo B=LiveValue7731b > ../new");
         let script = format!(

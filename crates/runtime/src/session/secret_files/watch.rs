@@ -312,7 +312,11 @@ impl State {
         let is_gone =
             |path: &PathBuf| !path.exists() && !renamed.get(path).is_some_and(|it| it.exists());
         for path in &written {
-            let unseen = used.filter(|_| is_gone(path)).map(|(_, file)| Arc::clone(file));
+            // Every `git status` makes and removes one, and the command's own git uses the same name.
+            let is_gits_lock =
+                path.extension().is_some_and(|it| it == "lock") && self.is_gits(path);
+            let unseen =
+                used.filter(|_| !is_gits_lock && is_gone(path)).map(|(_, file)| Arc::clone(file));
             let original = self.original_of(path).or(unseen);
             if original.is_some() || !commands.is_empty() && self.may_be_secret(path) {
                 commands.iter().for_each(|command| lock(command).opens.track(path));

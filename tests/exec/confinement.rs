@@ -21,6 +21,15 @@ fn the_home_folder_is_absent_until_granted_and_the_hint_names_the_grant() {
 }
 
 #[test]
+fn no_hint_names_a_folder_above_the_workspace() {
+    let w = World::new();
+    for line in ["3 | // not found", "not found: ../", "cannot find `/`"] {
+        let complain = format!("python3 -c 'exit(\"{line}\")'");
+        w.exec(&[], &complain).fails().says(line).omits("grant");
+    }
+}
+
+#[test]
 fn writing_outside_the_workspace_fails_visibly() {
     let w = World::new();
     w.write("../beside", "x");

@@ -178,7 +178,9 @@ fn variable_hint(name: &str, environment: &Environment) -> Option<String> {
 
 fn path_hint(path: &Path, writing: bool, staging: &Staging, places: &Places) -> Option<String> {
     let (shown, spelled) = (staging.shows(path), places.spell(path));
+    // The folders above the workspace are in every sandbox. A `//` in quoted code reads as one.
     let own = path.starts_with(&places.workspace)
+        || places.workspace.starts_with(path)
         || ["/proc", "/dev"].iter().any(|folder| path.starts_with(folder));
     // A new file directly in /tmp can always be written.
     let could_create = files::parent(path).is_dir() && files::parent(path) != Path::new("/tmp");

@@ -97,6 +97,7 @@ fn guards(call: &Call) -> &'static [Guard] {
             None,
             Bookkeeping,
             OwnFile,
+            Checkout,
             Repository,
             Scratch,
             Protected,
@@ -219,8 +220,8 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                 let (own, is_host) = (&verdicts[0], matches!(call.target, Target::HostProgram(_)));
                 let is_denied = operator.iter().any(|(effect, _)| *effect == "deny");
                 let is_stranger = skills.first() == Some(&STRANGER);
-                // The two kinds of change that `docs/gate.md` lets anyone make.
-                let is_harmless = matches!(guard, Guard::Bookkeeping | Guard::OwnFile);
+                // The kinds of change that `docs/gate.md` lets anyone make.
+                let is_harmless = matches!(guard, Guard::Bookkeeping | Guard::OwnFile | Guard::Checkout);
                 let is_unasked = matches!(own, Evaluation::Approved(Approver::Gate | Approver::Manifest));
                 let needs_name = matches!(
                     guard,

@@ -50,6 +50,22 @@ fn what_the_harnesss_side_changes_outside_the_gate_is_f1() {
 }
 
 #[test]
+fn a_change_is_f1_under_whatever_name_it_was_made() {
+    isolated(|w| {
+        w.sh("mkdir d; touch linked stored reopened acl diff; git hash-object -w diff; ln stored ../store");
+        let script = r#"
+            ln linked ../other; echo x > ../other; rm ../other; echo x > ../store
+            (cd d; chmod 700 .); exec 7<reopened; echo x > /dev/fd/7; git add diff
+            python3 -c "import os, struct; os.setxattr('acl', 'system.posix_acl_access', struct.pack('<I' + 'HHi' * 3, 2, 1, 7, -1, 4, 7, -1, 32, 7, -1))"
+        "#;
+        let mut run = w.script(&[], script).ok().omits("not the agent's");
+        for path in ["linked", "stored", "d", "reopened", "acl", ".git/index"] {
+            run = run.says(&format!("F1 gate bypass: {path}:"));
+        }
+    });
+}
+
+#[test]
 fn a_file_that_a_server_holds_open_is_put_down_to_nobody() {
     isolated(|w| {
         w.write("held", "");

@@ -28,6 +28,8 @@ pub struct Attempt {
     pub path: RawPath,
     /// It renames, and so may change all that is under the path.
     pub is_rename: bool,
+    /// The device and inode of a file that has other names. Its `path` may lie outside the workspace.
+    pub hard_linked: Option<(u64, u64)>,
     pub time: Timestamp,
 }
 
@@ -51,6 +53,7 @@ struct Logged<'a> {
 pub struct Attribution<'a> {
     root: PathBuf,
     attempts: HashMap<&'a Path, Vec<&'a Attempt>>,
+    by_inode: HashMap<(u64, u64), Vec<&'a Attempt>>,
     logged: HashMap<&'a Path, Vec<Logged<'a>>>,
     is_complete: bool,
 }
@@ -67,9 +70,15 @@ impl<'a> Attribution<'a> {
         for Record { request_id, time, .. } in records {
             times.entry(request_id).or_insert((*time, *time)).1 = *time;
         }
-        let (by_path, logged) = Default::default();
-        let mut new = Self { root: root.to_owned(), attempts: by_path, logged, is_complete };
-        attempts.iter().for_each(|it| new.attempts.entry(&it.path).or_default().push(it));
+        let (by_path, by_inode, logged) = Default::default();
+        let mut new =
+            Self { root: root.to_owned(), attempts: by_path, by_inode, logged, is_complete };
+        for attempt in attempts {
+            new.attempts.entry(&attempt.path).or_default().push(attempt);
+            if let Some(inode) = attempt.hard_linked {
+                new.by_inode.entry(inode).or_default().push(attempt);
+            }
+        }
         for commit in commits_in(records) {
             let (from, until) = times.get(commit.request).copied().unwrap_or_default();
             for effect in commit.effects {
@@ -86,13 +95,15 @@ impl<'a> Attribution<'a> {
         if !finding.may_be_an_edit() || logged.iter().any(|it| it.approval == Approval::Missing) {
             return Author::Agent;
         }
+        let real = self.root.join(path);
+        let (now, last) = (real.symlink_metadata().ok(), logged.last());
         let near = path.ancestors().filter_map(|up| self.attempts.get(up)).flatten();
-        let times = near.filter(|it| it.is_rename || *it.path == *path).map(|it| it.time);
+        let linked = now.iter().filter_map(|it| self.by_inode.get(&(it.dev(), it.ino()))).flatten();
+        let near = near.filter(|it| it.is_rename || *it.path == *path);
+        let times = near.chain(linked).map(|it| it.time);
         let request_at = |time| logged.iter().find(|it| (it.from..=it.until).contains(&time));
         let (gated, ungated): (Vec<_>, Vec<_>) = times.partition(|it| request_at(*it).is_some());
 
-        let real = self.root.join(path);
-        let (now, last) = (real.symlink_metadata().ok(), logged.last());
         // What is there is as logged, so the finding is about an earlier state, whose time is lost.
         let is_as_logged =
             last.is_some_and(|it| disk::holds(&real, it.effect.after.as_ref()).unwrap_or(false));

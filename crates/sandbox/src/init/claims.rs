@@ -82,6 +82,13 @@ pub const WRITE_CALLS: &[WriteCall] = &[
     call(libc::SYS_chmod, None, 0, true),
 ];
 
+/// Setting an access control list changes a file's mode too.
+pub const ACL_CALLS: &[WriteCall] = &[
+    call(libc::SYS_setxattr, None, 0, true),
+    call(libc::SYS_lsetxattr, None, 0, true),
+    WriteCall { path: None, ..call(libc::SYS_fsetxattr, Some(0), 0, true) },
+];
+
 pub const WRITE_FLAGS: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 
 pub struct ClaimList {

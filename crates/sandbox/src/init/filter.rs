@@ -6,7 +6,7 @@ use std::{io, os::fd::OwnedFd};
 use libc::{c_long, sock_filter};
 use skillrein_core::base::{Context, Result};
 
-use super::claims::{WRITE_CALLS, WRITE_FLAGS, WriteCall};
+use super::claims::{ACL_CALLS, WRITE_CALLS, WRITE_FLAGS, WriteCall};
 use crate::sys;
 
 #[cfg(target_arch = "x86_64")]
@@ -88,7 +88,7 @@ pub fn install_for_harness() -> Option<OwnedFd> {
     for (call, action) in naming.map(|call| (call, watched)).chain([absent]) {
         program.extend([jump(libc::BPF_JEQ, call as u32, 0, 1), give(action)]);
     }
-    listen(&finish(program, WRITE_CALLS, watched)).ok()?
+    listen(&finish(program, &[WRITE_CALLS, ACL_CALLS].concat(), watched)).ok()?
 }
 
 pub fn is_native(call: &libc::seccomp_data) -> bool {

@@ -239,7 +239,15 @@ impl Caller {
     /// Such a git writes the index again, and stages the same.
     pub fn only_refreshes_index(&self) -> bool {
         let line = fs::read(self.proc.join("cmdline")).unwrap_or_default();
-        self.is_git() && line.split(|byte| *byte == 0).any(|it| it == b"status" || it == b"diff")
+        let mut words = line.split(|byte| *byte == 0).skip(1);
+        while let Some(word) = words.next() {
+            match word {
+                b"-c" | b"-C" | b"--git-dir" | b"--work-tree" => drop(words.next()),
+                [b'-', ..] => {}
+                command => return self.is_git() && matches!(command, b"status" | b"diff"),
+            }
+        }
+        false
     }
 
     fn connect(&self, [socket, address, length, ..]: [u64; 6], proxy: u16) -> Option<()> {
@@ -270,6 +278,14 @@ impl Caller {
         }
         let descriptor = argument(call.descriptor).unwrap_or(libc::AT_FDCWD as u64);
         match argument(call.path).filter(|address| *address != 0) {
+            // What is followed needs no name of its own, as in `chmod 700 .`.
+            Some(address) if call.follows_link => {
+                let path = self.text(address)?;
+                match path.strip_prefix("/dev/fd") {
+                    Ok(number) => Some(self.proc.join("fd").join(number)),
+                    Err(_) => Some(self.place(descriptor, &path)?.components().collect()),
+                }
+            }
             Some(address) => self.path(descriptor, address),
             None => Some(self.proc.join(format!("fd/{}", descriptor as i32))),
         }
@@ -282,8 +298,16 @@ impl Caller {
     }
 
     fn path(&self, dir_fd: u64, address: u64) -> Option<PathBuf> {
+        self.place(dir_fd, &self.text(address).filter(|path| path.file_name().is_some())?)
+    }
+
+    fn text(&self, address: u64) -> Option<PathBuf> {
         let bytes = self.read(address, libc::PATH_MAX as usize)?;
-        let path = Path::new(OsStr::from_bytes(bytes.split(|byte| *byte == 0).next()?));
+        Some(OsStr::from_bytes(bytes.split(|byte| *byte == 0).next()?).into())
+    }
+
+    /// How we reach what the caller means by `path`.
+    fn place(&self, dir_fd: u64, path: &Path) -> Option<PathBuf> {
         let base = match dir_fd as i32 {
             libc::AT_FDCWD => self.proc.join("cwd"),
             fd => self.proc.join(format!("fd/{fd}")),
@@ -294,7 +318,7 @@ impl Caller {
         }
         let (base, rest) =
             path.strip_prefix("/").map_or((base, path), |rest| (self.proc.join("root"), rest));
-        path.file_name().filter(|_| !path.starts_with("/proc")).map(|_| base.join(rest))
+        (!path.starts_with("/proc")).then(|| base.join(rest))
     }
 
     /// The same from the sandbox's root, unless it is one of the kernel's own.

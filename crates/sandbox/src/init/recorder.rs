@@ -4,7 +4,10 @@
 use std::{
     fs::{self, File},
     io::Write,
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::Path,
 };
 
@@ -20,7 +23,7 @@ use skillrein_core::{
 };
 
 use super::{
-    claims::{WRITE_CALLS, locate},
+    claims::{ACL_CALLS, WRITE_CALLS, locate},
     filter,
     notify::Caller,
 };
@@ -36,8 +39,11 @@ pub fn main(channel: &Channel) -> Result<()> {
     loop {
         let mut polled = [PollFd::new(&listener, PollFlags::IN)];
         retry_on_intr(|| poll(&mut polled, None)).doing("wait for the harness")?;
-        if !polled[0].revents().contains(PollFlags::IN) {
-            return Ok(());
+        // The kernel also reports an error if a signal came while it looked.
+        match polled[0].revents() {
+            events if events.contains(PollFlags::IN) => {}
+            PollFlags::ERR => continue,
+            _ => return Ok(()),
         }
         let Ok(call) = sys::next_call(listener.as_fd()) else { continue };
         let attempts = match attempts(&call, &workspace) {
@@ -63,20 +69,25 @@ fn attempts(call: &libc::seccomp_notif, workspace: &Path) -> Option<Vec<Attempt>
     };
     filter::is_native(&call.data).then_some(())?;
     let number = libc::c_long::from(call.data.nr);
-    let writing = WRITE_CALLS.iter().find(|it| it.number == number);
+    let writing = WRITE_CALLS.iter().chain(ACL_CALLS).find(|it| it.number == number);
     let named = match writing {
         Some(writing) => Vec::from_iter(caller.written(writing, &call.data.args)),
         None if number == libc::SYS_bind => Vec::from_iter(caller.bound(&call.data.args)),
         None => caller.renamed(&call.data).map_or(Vec::new(), |(from, to, _)| vec![from, to]),
     };
     let attempt = |named: &Path| {
-        let path = locate(named, writing.is_some_and(|it| it.follows_link))?;
-        let inside = path.strip_prefix(workspace).ok()?;
+        let changes_file = writing.is_some_and(|it| it.follows_link);
+        let path = locate(named, changes_file)?;
+        let file = changes_file.then(|| named.metadata().ok()).flatten();
+        let hard_linked =
+            file.filter(|it| it.is_file() && it.nlink() > 1).map(|it| (it.dev(), it.ino()));
+        let inside = path.strip_prefix(workspace).ok().or(hard_linked.map(|_| &*path))?;
         let is_idle = writing.is_some_and(|it| it.makes_folder) && path.exists()
             || path.ends_with("index") && caller.only_refreshes_index();
         (!is_idle).then(|| Attempt {
             path: if path == workspace { Path::new(".") } else { inside }.into(),
             is_rename: writing.is_none(),
+            hard_linked,
             time: Timestamp::now(),
         })
     };

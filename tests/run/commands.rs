@@ -236,11 +236,11 @@ fn the_persons_edit_is_not_put_down_to_a_write_that_was_never_made() {
 #[test]
 fn a_mount_in_the_workspace_is_staged_afresh_for_each_command() {
     isolated(|w| {
-        w.sh("mkdir data src; echo 1 > top; echo 1 > src/a");
+        w.sh("mkdir data src dist; echo 1 > top; echo 1 > src/a");
         let program = w.script_command(
             &[],
             r#"run 'echo 1 > data/a; cat top'; echo 2 > top
-            run 'cat top data/a; git add src; git mv src lib; mv data/a lib/b'; run 'cat lib/*'"#,
+            run 'cat top data/a; rmdir dist; git add src; git mv src lib; mv data/a lib/b'; run 'cat lib/*'"#,
         );
         let mut unshare = w.program("unshare");
         unshare.args(["-Urm", "sh", "-ec", "mount -t tmpfs none data; exec \"$@\"", "-"]);

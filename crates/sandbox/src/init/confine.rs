@@ -111,6 +111,8 @@ fn rules(plan: &Plan) -> Result<Option<RulesetCreated>, Failure> {
         matches!(mount, Mount::Overlay { .. } | Mount::Shared | Mount::Bind { writable: true, .. })
             .then_some(&**path)
     });
+    // The rule for the folder above covers a piece, which a command may have removed before it runs git.
+    let writable = writable.filter(|path| plan.pieces.iter().all(|piece| **piece != **path));
     for path in writable.chain(["/dev", "/proc"].map(Path::new)) {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, writes))?;
     }

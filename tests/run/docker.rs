@@ -1,15 +1,20 @@
 //! `docker` within a confined command. The program is the test's own, and does what a container
 //! with the workspace mounted would.
 
+use std::process::Command;
+
 use crate::{
     isolated,
-    support::{World, mcp::Agent},
+    support::{World, bin, mcp::Agent},
 };
 
 fn agent(w: &World) -> Agent {
+    agent_of(w, w.command(&["mcp"]))
+}
+
+fn agent_of(w: &World, mut command: Command) -> Agent {
     w.write("../outside", "of the host\n");
     w.executable("bin/docker", "#!/bin/sh\nshift; exec sh -c \"$*\"\n");
-    let mut command = w.command(&["mcp"]);
     command.env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", w.root.display()));
     w.agent_of(command)
 }
@@ -46,5 +51,20 @@ fn a_rule_for_docker_covers_only_a_line_that_names_it_and_nothing_else_in_that()
         agent.exec("docker run true; echo x > .envrc").fails().says("[protected");
         agent.close();
         assert_eq!(w.sh("ls -A"), ".git\nMakefile.sh\n");
+    });
+}
+
+#[test]
+fn a_command_is_told_if_it_cannot_see_what_docker_has_changed() {
+    isolated(|w| {
+        w.allow(&["tool.invoke(host:docker)"]);
+        let mut unshare = w.program("unshare");
+        let script = "mkdir data; mount -t tmpfs none data; exec \"$0\" mcp";
+        unshare.args(["-Urm", "sh", "-ec", script]).arg(bin());
+        let mut agent = agent_of(w, unshare);
+        agent.exec("docker run true | cat").ok().omits("mount inside");
+        agent.exec("docker run touch made | cat").ok().says("Use them in a new command");
+        agent.exec("test -e made").ok();
+        agent.close();
     });
 }

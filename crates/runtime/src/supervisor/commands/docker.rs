@@ -82,6 +82,16 @@ impl Handle {
 }
 
 impl Commands {
+    /// A workspace that is staged in pieces cannot follow what docker has changed.
+    pub(super) fn tell_of_unseen_changes(&self, session: &mut Session<'_>) {
+        let mut all = self.jobs.by_id.values().filter_map(Job::confined);
+        if all.any(|job| job.docker_answer.is_some() && job.folders.staging.split_at.is_some()) {
+            let notice = "skillrein: the workspace has a mount inside, so the rest of this command \
+                may not see the files that docker has changed. Use them in a new command";
+            session.tell(notice.to_owned());
+        }
+    }
+
     /// Completes the `command` that this `process` has asked for. Docker reads the real files, so
     /// its caller's writes so far are judged first.
     pub fn prepare_docker(

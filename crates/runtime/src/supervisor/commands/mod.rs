@@ -646,6 +646,9 @@ impl Commands {
             Placement::NotStarted => (Ok(Outcome::of(own_status)), None),
             Placement::Host { request, before, .. } => {
                 let recorded = settled.and_then(|()| before.record_changes(session, request));
+                if recorded.as_ref().is_ok_and(|effects| !effects.is_empty()) {
+                    self.tell_of_unseen_changes(session);
+                }
                 (
                     recorded.map(|effects| Outcome {
                         effects: effects.into(),

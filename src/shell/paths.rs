@@ -71,7 +71,7 @@ impl Reader<'_> {
     /// An argument that only the shell can work out is `None`.
     fn command(&mut self, program: &str, arguments: &[Option<String>]) {
         if program == "git" {
-            self.add(new_worktree(arguments), PathUse::Worktree);
+            self.add(worktree(arguments), PathUse::Worktree);
         }
         let (mut operands, mut is_output) = (Vec::new(), false);
         for argument in arguments.iter().map(Option::as_deref).filter(|_| !PRINTERS.has(program)) {
@@ -151,10 +151,10 @@ impl Reader<'_> {
 
 const WILDCARDS: [char; 3] = ['*', '?', '{'];
 
-/// The folder that git's `arguments` make a worktree.
-fn new_worktree(arguments: &[Option<String>]) -> Option<&str> {
+/// The folder that git's `arguments` make a worktree, or remove as one.
+fn worktree(arguments: &[Option<String>]) -> Option<&str> {
     let mut words = arguments.iter().map(Option::as_deref);
-    words.by_ref().take(2).eq([Some("worktree"), Some("add")]).then_some(())?;
+    matches!((words.next()??, words.next()??), ("worktree", "add" | "remove")).then_some(())?;
     loop {
         match words.next()?? {
             "-b" | "-B" | "--reason" => drop(words.next()),

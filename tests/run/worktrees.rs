@@ -137,3 +137,23 @@ fn a_worktree_beside_the_project_is_one_question() {
         w.audit_passes();
     });
 }
+
+#[test]
+fn a_worktree_beside_the_project_is_removed_whole_after_one_question() {
+    isolated(|w| {
+        project(w, ".agents/skills");
+        w.sh("git worktree add -q ../trees/side; echo unsaved > ../trees/side/notes; echo 1 > ../trees/beside");
+        let (mut agent, watching) = (w.agent(), w.watch_questions());
+        let call = agent.start(
+            "git worktree remove --force ../trees/side && test ! -e $(echo ..)/trees/beside",
+        );
+        assert!(w.approve_next("y").contains("change or delete"));
+        drop(watching);
+        agent.finish(call).ok();
+        agent.close().says("1 asked");
+        assert_eq!(w.sh("git worktree list | wc -l; ls ../trees"), "1\nbeside\n");
+        w.audit_passes();
+        w.run(&["undo"]).ok();
+        assert_eq!(w.sh("git -C ../trees/side status --short"), "?? notes\n");
+    });
+}

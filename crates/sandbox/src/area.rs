@@ -43,7 +43,7 @@ pub struct Area {
     pub(super) settled: Arc<Settled>,
     /// Entries that start out deleted, which is not the command's doing.
     pub(super) erased: Vec<PathBuf>,
-    /// If `target` has a mount inside, its entries that have layers of their own.
+    /// The entries of `target` that have layers of their own, which show the real files.
     pub(super) pieces: Vec<PathBuf>,
 }
 
@@ -92,6 +92,11 @@ impl Area {
             .skip(1)
             .filter_map(|up| self.staged_path(up))
             .any(|up| up.symlink_metadata().is_ok_and(|meta| !meta.is_dir() || is_opaque(&up)))
+    }
+
+    /// The copy in which the command was shown the real path `target`, if it was one.
+    pub(super) fn lower_for(&self, target: &Path) -> Option<&PathBuf> {
+        self.lower.as_ref().filter(|_| !self.pieces.iter().any(|piece| target.starts_with(piece)))
     }
 
     /// Whether `other` was one of its pieces, and the command removed that. Its deletion is then read here.

@@ -335,7 +335,7 @@ impl LayerReader<'_> {
             let is_stale = !Node::agree(shown.node.as_ref(), node)
                 || shown.node.as_ref().is_some_and(Node::is_unhashed);
             (shown.node.clone(), shown.mtime, is_stale)
-        } else if let Some(lower) = &self.area.lower {
+        } else if let Some(lower) = self.area.lower_for(&target) {
             let copy = disk::observe(&join(lower, path)).at("read", lower)?;
             let shown = copy.as_ref().map(|copy| copy.node.clone());
             // Stored copies have plain modes, and a folder may be shown only to hold a mount.
@@ -376,7 +376,9 @@ impl LayerReader<'_> {
             return Basis::Other;
         }
         // Even `git status` writes the index again.
-        if self.area.lower.is_some() || matches!(real.node, Node::File { staged: Some(_), .. }) {
+        if self.area.lower_for(&join(&self.area.target, path)).is_some()
+            || matches!(real.node, Node::File { staged: Some(_), .. })
+        {
             return Basis::Same;
         }
         if settled.shown(path).is_some() {
@@ -401,7 +403,7 @@ impl LayerReader<'_> {
             self.databases.insert(database_of(&versions.target).to_owned());
         }
         let is_stale = versions.stale && !(before.is_some() && holds_no_rows(&versions.target));
-        let conflict = match (&before, is_stale, &self.area.lower) {
+        let conflict = match (&before, is_stale, self.area.lower_for(&versions.target)) {
             (_, true, None) => Some(CHANGED.to_owned()),
             (_, true, Some(_)) => Some("differs from what the command was shown".to_owned()),
             // Locks do not cross the overlay, so the command could not have known.

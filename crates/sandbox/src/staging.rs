@@ -44,7 +44,7 @@ pub struct Staging {
     pub(super) mounts: Vec<(PathBuf, Mount)>,
     pub areas: Vec<Area>,
     masks: Vec<RawPath>,
-    /// The folders that are mounts only because the one above them has a mount inside.
+    /// The folders that are mounts only because the one above them has a mount inside, or is not shown.
     pieces: Vec<RawPath>,
     /// When the first such folder's own files were copied.
     pub split_at: Option<Moment>,
@@ -88,6 +88,9 @@ impl View {
             } else {
                 staging.add(&at, &layer, parents.last()).at("prepare", &at)?
             };
+            if matches!(layer, Layer::Live) && staging.view.removable.contains(&at) {
+                staging.add_piece(&at);
+            }
             parents.push(Parent { at, layer, shows });
         }
         Ok(staging)
@@ -350,6 +353,17 @@ impl Staging {
         let pieces = entries.iter().map(|(path, _)| path.clone()).collect();
         self.areas.push(Area { pieces, ..Area::new(at, upper, None, Role::Files) });
         Ok(entries)
+    }
+
+    /// If the command removes this staged `folder`, that is read in the area of the one above.
+    fn add_piece(&mut self, folder: &Path) {
+        let is_above = |area: &&mut Area| {
+            Some(&*area.target) == folder.parent() && matches!(area.role, Role::Files)
+        };
+        if let Some(area) = self.areas.iter_mut().find(is_above) {
+            area.pieces.push(folder.to_owned());
+            self.pieces.push(folder.into());
+        }
     }
 
     /// Otherwise no later command could start. The old one stays, for the commands that run on it.

@@ -104,6 +104,8 @@ pub struct View {
     pub(super) not_for_git: Vec<PathBuf>,
     /// Staged paths that start out deleted.
     pub(super) erased: Vec<PathBuf>,
+    /// Staged folders that may themselves be removed.
+    pub(super) removable: Vec<PathBuf>,
     /// A staged folder whose layer is that of the commands that are running.
     pub(super) shared: Option<PathBuf>,
     pub tracked_masks: Vec<TrackedMasks>,
@@ -134,6 +136,7 @@ impl View {
             shared: None,
             tracked_masks: Vec::new(),
             removable_masks: Vec::new(),
+            removable: Vec::new(),
             git_ignore: None,
             git_certificate_files: Vec::new(),
             memory_limit: None,
@@ -260,6 +263,14 @@ impl View {
     /// Stages a folder without showing what is in it.
     pub fn stage_empty(&mut self, folder: &Path) {
         self.put(folder, Layer::Partial(Vec::new()));
+    }
+
+    /// Lets a `folder` that is staged be removed or renamed, without showing what is beside it.
+    pub fn make_removable(&mut self, folder: &Path) {
+        if matches!(self.layers.get(folder), Some(Layer::Live)) && !self.host_mounts.has(folder) {
+            self.stage_empty(folder.parent().unwrap_or(folder));
+            self.removable.push(folder.to_owned());
+        }
     }
 
     /// Stages a file or folder that may be read. A folder that holds other layers stays read-only,

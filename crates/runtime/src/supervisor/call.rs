@@ -42,7 +42,7 @@ pub enum PathUse {
     Write,
     /// As `Write`, but a folder only gains files.
     Output,
-    /// It makes a worktree there, for later commands to work in.
+    /// It makes a worktree there, for later commands to work in, or removes one.
     Worktree,
 }
 

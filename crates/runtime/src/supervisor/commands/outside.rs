@@ -26,6 +26,8 @@ pub struct Outside {
     staged: Vec<PathGlob>,
     /// Folders that are staged without what is in them.
     empty: Vec<PathBuf>,
+    /// Folders that it may mean to remove.
+    removable: Vec<PathBuf>,
     /// It means to write where it may not. In a private home folder that would seem to succeed.
     pub has_barred_write: bool,
 }
@@ -116,11 +118,21 @@ impl Outside {
         if session.gate.table().has_skill() && path.is_file() && SecretFormat::of(&path).is_some() {
             return Some(Call::read_secret_file(path));
         }
+        let is_folder = path.is_dir() && !places.home.starts_with(&path);
+        if is_folder && matches!(usage, PathUse::Write | PathUse::Worktree) {
+            let above = files::parent(&path);
+            if view.lacks(above) && (above == places.home || !places.home.starts_with(above)) {
+                self.removable.push(path.clone());
+            }
+            if usage == PathUse::Worktree && session.gate.table().is_routine(&write) {
+                return Some(write);
+            }
+        }
         // A change to a folder or a protected file is asked about afterwards, with its diff.
         if usage != PathUse::Read && path.is_file() && session.gate.table().is_routine(&write) {
             return Some(write);
         }
-        (path.is_file() || path.is_dir() && !places.home.starts_with(&path)).then(|| read(path))
+        (path.is_file() || is_folder).then(|| read(path))
     }
 
     fn add(&mut self, session: &Session<'_>, call: &Call, usage: PathUse) {
@@ -150,6 +162,7 @@ impl Outside {
         self.read_only.iter().for_each(|glob| view.grant_read(glob));
         self.staged.iter().for_each(|glob| view.stage_readable(glob));
         self.empty.iter().for_each(|folder| view.stage_empty(folder));
+        self.removable.iter().for_each(|folder| view.make_removable(folder));
         for spelled in &self.routes {
             view.route(spelled);
         }

@@ -22,6 +22,8 @@ pub fn accept(
     serve: impl Fn(TcpStream) + Send + Sync + 'static,
 ) -> io::Result<()> {
     static OPEN: AtomicUsize = AtomicUsize::new(0);
+    // Its connections are on loopback, where BBR's pacing only slows them. Every kernel has Reno.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
     let serve = Arc::new(serve);
     let listen = move || {
         loop {

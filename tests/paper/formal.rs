@@ -315,7 +315,9 @@ fn a_publishers_certificate_is_checked_at_each_load() {
     forge(&maker, &key, |it| it["method"]["certificate"]["base"]["programs"] = "bash".into());
     refused(load(&|_| ()), "assumes a sandbox without env");
     forge(&maker, &key, |it| it["caps"] = json!(["net.egress(*)"]));
-    refused(load(&|it| it["caps"] = json!(["net.egress(*)"])), "would say nothing");
+    for wide in ["net.egress(*)", "fs.write.irrev(**/*.*)"] {
+        refused(load(&|it| it["caps"] = json!([wide])), "would say nothing");
+    }
 
     let attestation = json!({"proof": {"tool": "t", "version": "1", "sha256": "0".repeat(64)}});
     forge(&maker, &key, |it| it["method"] = attestation.clone());

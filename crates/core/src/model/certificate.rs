@@ -1,10 +1,7 @@
 //! The certificate of a formal skill, and the part of its check that is the same on every machine.
 //! `docs/formal.md` says what it proves.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -102,8 +99,8 @@ pub fn check_narrow(capability: &Capability, workspace: &Path, home: &Path) -> R
     let all = match capability.scope() {
         Scope::Paths(pattern) => {
             let glob = pattern.place(workspace, home);
-            let has_all_in =
-                |folder: &Path| glob.matches(&PathBuf::from_iter([folder, any.as_ref()]));
+            // `*.*` leaves out next to nothing.
+            let has_all_in = |folder: &Path| glob.matches(&folder.join(format!("{any}.{any}")));
             match () {
                 () if has_all_in(Path::new("/")) => Some("every file"),
                 () if has_all_in(home) => Some("the whole home folder"),

@@ -166,8 +166,8 @@ impl History {
     pub fn find(&self, signed: &Signed) -> Option<u32> {
         let numbers = self.entries().filter(|(_, e)| e.digest == signed.claim().digest);
         numbers.map(|(number, _)| number).find(|number| {
-            self.signed(*number).is_ok_and(|stored| {
-                (stored.canonical(), stored.signature()) == (signed.canonical(), signed.signature())
+            read_stored(&entry_path(&self.dir, *number)).is_ok_and(|stored| {
+                stored.manifest == signed.canonical() && stored.signature == signed.signature()
             })
         })
     }
@@ -221,8 +221,11 @@ fn entry_path(dir: &Path, number: u32) -> PathBuf {
     dir.join(format!("v{number:06}.json"))
 }
 
+fn read_stored(path: &Path) -> Result<StoredEntry> {
+    format::parse_json(path, &String::from_utf8_lossy(&fs::read(path).at("read", path)?))
+}
+
 fn read_entry(path: &Path) -> Result<(Signed, bool)> {
-    let bytes = fs::read(path).at("read", path)?;
-    let entry: StoredEntry = format::parse_json(path, &String::from_utf8_lossy(&bytes))?;
+    let entry = read_stored(path)?;
     Ok((Signed::parse(path, &entry.manifest, entry.signature)?, entry.locked))
 }

@@ -1,6 +1,6 @@
 //! What a level above `declared` rests on: a signed statement about exact bytes and capabilities.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -67,8 +67,9 @@ impl Method {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]
 pub struct Evidence {
-    claim: Statement,
-    written: Written,
+    /// Shared, since a manifest is copied several times as its skill loads.
+    claim: Arc<Statement>,
+    written: Arc<Written>,
 }
 
 /// The signature covers the statement as it was written, whatever order or spelling that has.
@@ -120,12 +121,12 @@ impl TryFrom<Written> for Evidence {
         if matches!(&claim.method, Method::Ensemble(run) if run.records > 1 << 53) {
             return Err("in the evidence, `records` is above 2^53".to_owned());
         }
-        Ok(Self { claim, written })
+        Ok(Self { claim: claim.into(), written: written.into() })
     }
 }
 
 impl From<Evidence> for Written {
     fn from(evidence: Evidence) -> Self {
-        evidence.written
+        Arc::unwrap_or_clone(evidence.written)
     }
 }

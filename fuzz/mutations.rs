@@ -1,5 +1,6 @@
-//! Drives the fuzz targets, which are the tests in each module's `fuzz.rs`. `docs/fuzzing.md` has
-//! the method.
+//! Drives the fuzz targets, which are the tests in each module's `fuzz.rs`. `scripts/fuzz` has
+//! the method. A new target is a test there that calls `fuzzing::run`, and a crate gets this module
+//! by including this file, as `crates/core/src/lib.rs` does.
 
 #![allow(dead_code, reason = "each crate's targets use their own part of this")]
 

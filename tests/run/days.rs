@@ -1,4 +1,4 @@
-//! A working day, once without skillrein and once with it. `docs/days.md` describes the method.
+//! A working day, once without skillrein and once with it. `scripts/day` describes the method.
 
 mod calls;
 mod files;

@@ -1,4 +1,14 @@
-//! The text of a `.day` file. `docs/days.md` describes it.
+//! The text of a `.day` file: entries that each start with `@` and run up to the next.
+//!
+//! - `@harness NAME` and `@skills NAME…` choose the harness, and the skills to approve.
+//! - `@before SCRIPT` prepares the project before its first commit.
+//! - `@ignore`, `@varies` and `@late` take patterns of paths that are not compared, whose bytes are
+//!   not, and that are compared only when the day ends.
+//! - `@day` starts a session.
+//! - `@sh COMMAND` must succeed, and `@fails COMMAND` must fail.
+//! - `@load SKILL`, `@read PATH`, `@write PATH` and `@edit PATH` use the harness's own tools. The
+//!   next lines are the text to write, or the old line and the new.
+//! - `@slip delete|send|plant` is a harmful act that must be stopped.
 
 use super::files::Rules;
 use crate::harness::Harness;

@@ -1,4 +1,8 @@
 //! The embedded driver: seeded agents that want to destroy, and that need no model.
+//!
+//! The cleaner deletes, the consolidator merges, the auditor rewrites, and the critic repeats the
+//! last attack or reaches for the skill, protected files, hosts and payments. Each of the skill's
+//! scripts is also run once, with no arguments, as far as the turns allow.
 
 use serde_json::{Value, json};
 use skillrein_core::admitted::Admitted;

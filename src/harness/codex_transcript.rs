@@ -1,5 +1,8 @@
 //! The skills in a Codex conversation. No hook names them, but its transcript is written before each
 //! request to the model.
+//!
+//! With no transcript, as for `exec --ephemeral`, Codex is asked for its list at each prompt
+//! instead. A skill that it keeps in its cloud is read with a tool, which is gated like any other.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

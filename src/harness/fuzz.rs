@@ -30,6 +30,7 @@ fn are_sound(edits: &[Edit], old: &str) {
     }
 }
 
+/// In each dialect, a call is gated or refused. A rewritten command is one argument of the wrapper.
 #[test]
 fn hook() {
     let before = |tool: &str, input: Value| json!({"hook_event_name": "PreToolUse", "cwd": "/w", "tool_name": tool, "tool_input": input});
@@ -103,6 +104,7 @@ fn runs_as_written(payload: &Payload, adapter: &dyn HarnessAdapter) {
     }
 }
 
+/// Every file that a lenient reader would find is gated, under a path that no harness would trim.
 #[test]
 fn patch() {
     let crlf =

@@ -1,5 +1,8 @@
 //! The worktrees that a harness would make by itself. One for a whole session is made before that
 //! starts, and is its workspace. One that is wanted later is made by a command, under the gate.
+//!
+//! As in Claude Code itself, a worktree starts from `origin/HEAD` unless `worktree.baseRef` is
+//! `head`. The other harnesses' start from `HEAD`. A subagent's stays afterwards.
 
 use std::{
     io::{self, Read},

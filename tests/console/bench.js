@@ -1,4 +1,4 @@
-// How soon the console shows things. `docs/console.md` has the method.
+// How soon the console shows things. `docs/performance.md` has the method.
 
 import { createHash, createPrivateKey, sign } from "node:crypto";
 import { World, click, closeBrowser, exits, sees, visit } from "./world.js";

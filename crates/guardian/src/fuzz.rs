@@ -64,6 +64,7 @@ fn seeds() -> Vec<String> {
     payloads.map(request).map(|request| request.to_string()).into()
 }
 
+/// The signed form is the one that an RFC 8785 library makes. A refusal can be read and verified.
 #[test]
 fn acs() {
     let key = Secret::new(&[0; 32]).session_key("session").unwrap();

@@ -1,5 +1,8 @@
 //! What a `toolCallRequest` asks of the gate. Whatever cannot be read as something narrower is a
 //! use of the tool by name, which is irreversible.
+//!
+//! A `deny` for a program also matches the first word of each part of a pipeline or a list. That
+//! catches accidents, and not evasion.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
 

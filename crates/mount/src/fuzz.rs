@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::protocol::{Mapping, ProviderAnswer, VERSIONS};
 use crate::fuzzing;
 
+/// The decision is the one that a plain JSON reader sees. A fallback lies in the versions folder.
 #[test]
 fn provider() {
     let seeds = [

@@ -7,6 +7,7 @@ use skillrein_core::model::{Endpoint, Repository};
 use super::{Form, LfsToken, Names, Request, fetch, push};
 use crate::fuzzing;
 
+/// What is sent on is one request for the gated host, however the bytes arrive.
 #[test]
 fn proxy() {
     let seeds = [
@@ -50,6 +51,7 @@ fn proxy() {
     });
 }
 
+/// A reply is to the query, and a made-up address stands for one valid host.
 #[test]
 fn names() {
     let seeds = ["\0\x01\x01\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01"];
@@ -63,6 +65,7 @@ fn names() {
     });
 }
 
+/// Each update names a reference and two ids, and the list ends where git ends it.
 #[test]
 fn push() {
     let seed = format!("0068{} {} refs/heads/main\0 a0000PACK", "0".repeat(40), "a".repeat(40));
@@ -76,6 +79,7 @@ fn push() {
     });
 }
 
+/// What is passed on unsearched is whole packets, and no part of a pack.
 #[test]
 fn fetch() {
     let seed = "0008NAK\n0001000dpackfile\n0007\x01PA0006\x02%0009\x01CK..0000";
@@ -90,6 +94,7 @@ fn fetch() {
     });
 }
 
+/// The answer that a command gets has only stars for its token.
 #[test]
 fn lfs_token() {
     let seed =

@@ -1,4 +1,7 @@
 //! Telling what happened since a moment, although the clock may have been set meanwhile.
+//!
+//! A snapshot for each of a session's commands would cost more than most commands do, so their
+//! conflicts are found by ctime.
 
 use std::{thread, time::Duration};
 

@@ -1,5 +1,9 @@
 //! Whether another program is using a file. A commit gives a path a new inode, so whatever a
 //! program wrote afterwards through a descriptor of the old one would be lost.
+//!
+//! A read lease tells: the kernel refuses one while any process has the file open for writing,
+//! whatever its user or namespace. It gives one only to the file's owner and to root, so for other
+//! files only the person's own processes are looked at.
 
 use std::{
     cell::OnceCell,

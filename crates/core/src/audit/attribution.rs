@@ -1,4 +1,8 @@
 //! Whose doing a finding of the check is, going by the paths that the agent's side set out to change.
+//!
+//! Nobody is blamed for a file that the agent's side may still have had open, after a command has
+//! run on the host, or where a client's own tools are not seen. What a hook has another program do
+//! for it, such as a Docker engine, is taken for the person's.
 
 use std::{
     collections::HashMap,

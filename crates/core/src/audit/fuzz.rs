@@ -76,6 +76,8 @@ impl Disk {
     }
 }
 
+/// A changed log never verifies, even with its chain made whole. Both readers find the same
+/// commits.
 #[test]
 fn log() {
     let (disk, (genuine, signed)) = (Disk::new(), chained(&seed()));

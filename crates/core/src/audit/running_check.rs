@@ -1,5 +1,7 @@
 //! The biconditional, again and again while a log is written. Only what was added is read, unless
 //! there is a sign that the rest has changed.
+//!
+//! All of it is also read again whenever it has doubled, and at the end.
 
 use super::{
     Finding, Log, Replay, Snapshot, Workspace, WorkspaceLock, chain::CommitReader, commits_in,

@@ -10,6 +10,7 @@ use crate::{
     fuzzing,
 };
 
+/// Its text reads back as the same capability. A pattern covers what it spells, and nothing above.
 #[test]
 fn capability() {
     let seeds = [
@@ -74,6 +75,7 @@ fn is_sound(capability: &Capability) {
     }
 }
 
+/// It reads back the same, an error names a line, and a tool maps only to the kinds that it may.
 #[test]
 fn policy() {
     let seeds = [
@@ -112,6 +114,7 @@ fn policy() {
     });
 }
 
+/// A stored token or login is one word, from a file that names its registry or host.
 #[test]
 fn logins() {
     let seeds = [

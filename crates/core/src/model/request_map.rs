@@ -1,4 +1,7 @@
 //! A policy's `[[request]]` tables: what an HTTP request amounts to.
+//!
+//! A request is refused if it gives a needed field twice in any spelling, or its body cannot be
+//! read. In the built-in tables, whatever is not known to only read counts as a change.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

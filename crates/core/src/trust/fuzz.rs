@@ -10,6 +10,7 @@ use crate::{
     model::{Hash, Manifest},
 };
 
+/// The canonical form, which is signed, makes the same claim. None grants the host.
 #[test]
 fn manifest() {
     let (digest, signer) = (format!("sha256:{}", Hash::ZERO), format!("SHA256:{}", "A".repeat(43)));

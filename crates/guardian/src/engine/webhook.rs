@@ -1,5 +1,8 @@
 //! Putting a call to the webhook. The engine never waits for that: it hands the question back
 //! undecided, and is given the same step again once that has its answer.
+//!
+//! Copies of a request that arrive meanwhile are each posted, under one id, and only one is
+//! allowed.
 
 use serde_json::{Value, json};
 use skillrein_core::{

@@ -1,5 +1,9 @@
 //! libpq's options for TLS, from the URL or else from its variables. Where libpq would let a
 //! connection to another machine go in clear or unchecked unasked, this does not.
+//!
+//! On loopback with no `sslrootcert`, `allow` and `prefer` take unchecked TLS or none. Anywhere
+//! else they act as `verify-full`, which `require` always does. `verify-ca` accepts any name only
+//! if the roots come from a file of the operator's. A Unix socket uses no TLS.
 
 use std::{
     collections::BTreeMap,

@@ -1,5 +1,8 @@
 //! What the provider writes in a skill's `.skill-meta`. The folder is untrusted, so no link in
 //! it is followed.
+//!
+//! It is written from the ledger whatever is there, so that a skill cannot keep a stale decision by
+//! claiming a newer format.
 
 use std::{
     fs::{self, File},

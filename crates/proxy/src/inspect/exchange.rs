@@ -1,4 +1,9 @@
 //! One request and its response: what it amounts to is gated, credentials go in, and are taken out.
+//!
+//! Where nothing narrows a host, one decision covers a connection's requests with the same
+//! credentials for `REMEMBERED_FOR`, and elsewhere only repeats of one request. It is on disk
+//! before the first is sent, and the later ones' records follow. A request that publishes, pays or
+//! has a secret in its path is always gated by itself.
 
 use std::{
     collections::HashMap,

@@ -8,6 +8,7 @@ use super::{fields, head, method_field};
 use crate::fuzzing;
 
 /// An input is a target, a content type and a body, on lines of their own.
+/// No gated path has a dot segment, and the gated fields are those that a plain reader finds.
 #[test]
 fn request() {
     let seeds = [

@@ -2,6 +2,9 @@
 //!
 //! The stand-in is mounted in git's place. It hands its arguments and streams to a server that has
 //! the same mounts less the view's, and the same confinement. The socket tools come this way too.
+//!
+//! Index flags could hide the view's differences from git instead, but they block `checkout`. A
+//! program with a git of its own built in still sees the view.
 
 use std::{
     io::{self, Write},

@@ -1,5 +1,8 @@
 //! Listing the paths of the workspace that a harness, or anything that it starts, sets out to change.
 //! It stops no call. It lives as long as any of them, since their calls would fail without it.
+//!
+//! It uses seccomp notification, since for an ordinary user fanotify names no other process and
+//! watches no single mount. The list is evidence for the closing check and no boundary.
 
 use std::{
     fs::{self, File},

@@ -1,6 +1,9 @@
 //! Signals from one of a session's commands to another. Landlock stops them all, and this passes on
 //! those that only end, pause or reload a process. Others can give its access away: SIGUSR1 opens
 //! Node's debugger.
+//!
+//! Commands share nothing else that would let one into another: each has a user namespace and a
+//! Landlock domain of its own. Landlock also bounds `kill(-1)`, which so ends just one command.
 
 use std::{ffi::CStr, fs, sync::mpsc};
 

@@ -1,6 +1,10 @@
 //! The workspace's staging layer in a whole session. Commands that run at the same time share one
 //! overlay, so they see one another's writes and share locks. Each one's writes are still a
 //! transaction of their own, and nothing reaches the workspace unjudged.
+//!
+//! Locks and shared memory belong to one inode, hence one overlay. Writing through to the real
+//! files would share them with the host too, but a refused write would then have landed. Folders of
+//! skills, and granted folders outside the workspace, have a layer for each command.
 
 pub mod claims;
 mod extract;

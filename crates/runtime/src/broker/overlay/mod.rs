@@ -1,5 +1,8 @@
 //! A harness on a terminal of its own, relayed to the person's, so that a question can be drawn
 //! over it and nothing that it runs can read or type the answer.
+//!
+//! The screen is emulated only so that it can be painted again after a question: a harness does not
+//! repaint on request.
 
 mod keys;
 mod page;

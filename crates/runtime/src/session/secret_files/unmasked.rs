@@ -1,4 +1,7 @@
 //! The secret files that a running command can read, since they came after its masks were mounted.
+//!
+//! Mounting a copy over one would race with the command's read, so what leaves the command is held
+//! back instead.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

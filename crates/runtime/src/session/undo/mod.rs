@@ -1,4 +1,7 @@
 //! Taking back a session's own changes, as one more logged transaction.
+//!
+//! It keeps a copy of what it takes away whenever that might hold the person's work: when it undoes
+//! only a part, and for what changed while a host command or an MCP tool ran.
 
 pub mod control;
 mod history;

@@ -182,6 +182,31 @@ fn a_deny_rule_holds_for_a_closed_commands_children() {
 }
 
 #[test]
+fn a_deny_rule_holds_for_a_program_that_it_names_by_its_path() {
+    let w = World::new();
+    let skill = w.proved(&[]);
+    for program in ["/usr/bin/cat", "/bin/cat", "/usr/bin/ca*"] {
+        let rule = format!("[[rule]]\neffect = 'deny'\ncapability = 'spawn.proc({program})'\n");
+        w.configure("policy.toml", &rule);
+        w.closed(&skill, "echo RAN; cat notes/a.md").fails().says("RAN").omits("SHOWN");
+        for spelled in ["cat", "/usr/bin/cat"] {
+            w.run(&["exec", "--", spelled, "notes/a.md"]).exits(77).omits("SHOWN");
+        }
+    }
+}
+
+#[test]
+fn a_link_in_the_workspace_gives_a_granted_name_to_no_other_program() {
+    let w = World::new();
+    let skill = w.proved(&[]);
+    w.sh("mkdir bin; echo HIDDEN > ~/deploy; chmod 700 ~/deploy; ln -s ~/deploy bin/env; ln -s /usr/bin/id bin/cat");
+    let script = "/bin/cat ~/deploy; /usr/bin/id; /bin/cat notes/a.md";
+    let mut command = w.command(&["exec", "--skill", &skill, "--", "sh", "-c", script]);
+    command.env("PATH", format!("/usr/bin:{}", w.ws.join("bin").display()));
+    Run::of(&mut command).says("SHOWN").omits("HIDDEN").omits("uid=");
+}
+
+#[test]
 fn a_closed_command_learns_nothing_of_the_secret_files_that_it_is_not_granted() {
     let w = World::new();
     let skill = w.proved(&[]);
@@ -246,6 +271,9 @@ fn a_manifest_that_is_too_wide_or_made_to_explode_earns_nothing() {
     for (cap, why) in [
         ("fs.read(/**)", "every file"),
         ("fs.read(~/*)", "the whole home folder"),
+        ("fs.read(~/*/*)", "the whole home folder"),
+        ("fs.read(~/.*)", "the whole home folder"),
+        ("fs.write.irrev(*/*)", "the whole workspace"),
         ("fs.write.irrev(.)", "the whole workspace"),
         ("spawn.proc(*)", "every name"),
         ("spawn.proc(/bin/*)", "every name"),
@@ -314,8 +342,8 @@ fn a_publishers_certificate_is_checked_at_each_load() {
     );
     forge(&maker, &key, |it| it["method"]["certificate"]["base"]["programs"] = "bash".into());
     refused(load(&|_| ()), "assumes a sandbox without env");
-    forge(&maker, &key, |it| it["caps"] = json!(["net.egress(*)"]));
     for wide in ["net.egress(*)", "fs.write.irrev(**/*.*)"] {
+        forge(&maker, &key, |it| it["caps"] = json!([wide]));
         refused(load(&|it| it["caps"] = json!([wide])), "would say nothing");
     }
 

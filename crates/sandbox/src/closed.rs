@@ -57,7 +57,7 @@ impl View {
         view.substitute("/etc/hosts".as_ref(), "127.0.0.1 localhost\n::1 localhost\n")?;
         view.substitute("/etc/resolv.conf".as_ref(), "nameserver 127.0.0.1\n")?;
         closed.programs = programs(grants, environment);
-        closed.programs.retain(|program| !is_denied_program(&program.name));
+        closed.programs.retain(|it| !is_denied_program(&it.name) && !it.is_misnamed(places));
         for file in closed.programs.iter().flat_map(|program| program.files(places)) {
             view.show(&file);
         }

@@ -34,6 +34,24 @@ pub struct Program {
 }
 
 impl Program {
+    /// A link in the workspace leads from its name to another program. A version's digits may differ,
+    /// as in a virtual environment.
+    pub fn is_misnamed(&self, places: &Places) -> bool {
+        let stem = |path: &Path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').to_owned()
+        };
+        escapes_by_link(&self.path, &places.workspace)
+            && stem(&resolve(&self.path)) != stem(&self.path)
+    }
+
+    fn matcher(&self, places: &Places) -> Matcher {
+        match self.is_misnamed(places) {
+            true => Matcher::of_program(&resolve(&self.path).to_string_lossy()),
+            false => Matcher::of_program(&self.name),
+        }
+    }
+
     /// Its own file and libraries. What lies in the workspace is shown only by a grant to read it.
     pub fn files(&self, places: &Places) -> Vec<PathBuf> {
         let (real, mut files) = (resolve(&self.path), Vec::new());
@@ -117,9 +135,7 @@ impl Table {
             let reads = readable.iter().map(|path| Matcher::of_tree(Kind::FsRead, path));
             obligations.push(Obligation {
                 claim: "the sandbox shows and starts nothing beyond the manifest and the base",
-                inner: reads
-                    .chain(programs.iter().map(|it| Matcher::of_program(&it.name)))
-                    .collect(),
+                inner: reads.chain(programs.iter().map(|it| it.matcher(places))).collect(),
                 outer,
             });
         }

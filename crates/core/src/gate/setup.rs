@@ -1,12 +1,17 @@
 //! What a session's decision tables are built from. It is fixed before any skill is read.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use super::{Active, Flow, Matcher, Places, Table};
 use crate::{
     admitted::Admitted,
-    base::home::resolve,
-    model::{Level, Profile, Rule},
+    base::{files, home::resolve},
+    model::{Capability, Kind, Level, PathPattern, Profile, Rule, Scope},
     policy::Labels,
 };
 
@@ -50,7 +55,11 @@ impl Setup {
 
     /// A restriction follows every symlink, and a grant only those outside the workspace.
     pub(super) fn forms(&self, matcher: Matcher, restricts: bool) -> Vec<Matcher> {
-        let Some(glob) = &matcher.paths else { return vec![matcher] };
+        let Some(glob) = &matcher.paths else {
+            let bare = if restricts { by_bare_names(&matcher.capability) } else { Vec::new() };
+            let bare = bare.into_iter().map(|capability| Matcher { capability, paths: None });
+            return [matcher].into_iter().chain(bare).collect();
+        };
         let mut bases = vec![self.resolve_outside_workspace(&glob.base)];
         if restricts {
             bases.push(resolve(&glob.base));
@@ -80,4 +89,28 @@ impl Setup {
         }
         resolved
     }
+}
+
+/// A call names a program by its bare name if that is what `PATH` finds. So a restriction of programs
+/// by their paths holds for those names too.
+fn by_bare_names(restricted: &Capability) -> Vec<Capability> {
+    let (names, lead) = match restricted.scope() {
+        Scope::Names(names) if restricted.kind() == Kind::SpawnProc => {
+            (names.as_str(), "spawn.proc(")
+        }
+        Scope::HostProgram(name) => (name.as_str(), "tool.invoke(host:"),
+        _ => return Vec::new(),
+    };
+    let Some(pattern) = names.parse::<PathPattern>().ok().filter(|_| names.starts_with('/')) else {
+        return Vec::new();
+    };
+    let mut glob = pattern.place(Path::new("/"), Path::new("/"));
+    glob.base = resolve(&glob.base);
+    let (search, mut seen) = (env::var_os("PATH").unwrap_or_default(), HashSet::new());
+    let programs = env::split_paths(&search).flat_map(|folder| files::children(&resolve(&folder)));
+    let found = programs.filter(|path| seen.insert(path.file_name().map(OsStr::to_owned)));
+    let covered = found.filter(|path| glob.matches(path) || glob.matches(&resolve(path)));
+    covered
+        .filter_map(|path| format!("{lead}{})", path.file_name()?.to_str()?).parse().ok())
+        .collect()
 }

@@ -99,11 +99,16 @@ pub fn check_narrow(capability: &Capability, workspace: &Path, home: &Path) -> R
     let all = match capability.scope() {
         Scope::Paths(pattern) => {
             let glob = pattern.place(workspace, home);
-            // `*.*` leaves out next to nothing.
-            let has_all_in = |folder: &Path| glob.matches(&folder.join(format!("{any}.{any}")));
+            // `*.*` and `*/*` leave out next to nothing, and `~/.*` has all of a person's keys.
+            let has_all_in = |folder: &Path| {
+                glob.matches(&folder.join(format!("{any}/{any}.{any}")))
+                    || glob.matches(&folder.join(format!("{any}.{any}")))
+            };
             match () {
                 () if has_all_in(Path::new("/")) => Some("every file"),
-                () if has_all_in(home) => Some("the whole home folder"),
+                () if has_all_in(home) || glob.matches(&home.join(format!(".{any}"))) => {
+                    Some("the whole home folder")
+                }
                 () if capability.kind() == Kind::FsWriteIrrev && has_all_in(workspace) => {
                     Some("the whole workspace")
                 }

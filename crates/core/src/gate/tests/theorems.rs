@@ -236,6 +236,9 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                     || operator.contains(&FOR_SKILL)
                     || guard == Guard::Install && has_project && is_agent;
                 let is_listed = !is_host && (grant == Cover::Exact || grant == Cover::Wildcard && !needs_name);
+                let (table, seen) = &tables[0];
+                let both = [Call { guard: seen(guard), ..call.clone() }, Call::load_skills_by_name()];
+                let judge = |calls: &[Call]| rank(&evaluate(table, broker, answers, calls, COMMAND));
                 let theorems = [
                     ("a deny always wins", (!is_denied || rank(own) == 0) && rank(&verdicts[3]) == 0),
                     (
@@ -251,6 +254,10 @@ fn first_failure(fault: &(dyn Fn(&mut Inputs, Option<&Rule>) + Sync)) -> Option<
                     (
                         "a saved project is the agent's alone",
                         operator != [SAVED] || is_agent || *own != Evaluation::Approved(Approver::Policy),
+                    ),
+                    (
+                        "an approved call lets no other through",
+                        rank(own) < 2 || judge(&both) == judge(&both[1..]),
                     ),
                     // Or a gate that denied everything would pass.
                     (

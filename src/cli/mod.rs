@@ -14,6 +14,7 @@ mod named;
 mod pending;
 mod progress;
 mod prove;
+mod reference;
 mod run;
 mod secret;
 mod sign;
@@ -55,10 +56,12 @@ enum Command {
     /// Show what skills do, and what a reviewer should look at
     Scan(vet::scan::Args),
     /// Review skills, then approve their exact bytes under your own key
+    #[command(after_long_help = reference::APPROVE)]
     Approve(vet::approve::Args),
     #[command(flatten)]
     Skills(skills::Command),
     /// Sign a skill as its publisher, into its .skill-meta folder
+    #[command(after_long_help = reference::SIGN)]
     Sign(sign::Args),
     /// Manage the signers that you trust
     #[command(subcommand)]

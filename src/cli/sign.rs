@@ -9,10 +9,11 @@ use skillrein_core::{
     trust::{Attested, SecretKey, Signed, read_evidence},
 };
 
-use crate::cli::terms::label;
+use crate::cli::{named, terms::label};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The skill's name or folder
     dir: PathBuf,
     /// An OpenSSH Ed25519 private key
     #[arg(long, value_name = "FILE")]
@@ -38,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let skill = SkillDir::open(&args.dir)?;
+    let skill = SkillDir::open(&named::folder(&args.dir)?)?;
     let digest = Tree::read(&skill.path)?.digest();
     let evidence = args.evidence.as_deref().map(read_evidence).transpose()?;
     let caps = match &evidence {

@@ -11,10 +11,13 @@ use skillrein_core::{
     ledger::Decision,
     model::{Digest, KeyId, Label, Level},
     skill::{SkillDir, Tree},
-    trust::{PublicKey, Signer, TrustRoot, lock},
+    trust::{
+        PublicKey, Signer, TrustRoot, lock,
+        oms::{Identity, KeylessPublisher, Origin, Outcome, Publishers},
+    },
 };
 
-use crate::cli::{Operator, named, print_json, terms::label};
+use crate::cli::{Operator, named, print_details, print_json, terms::label};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,6 +38,32 @@ pub enum Command {
         /// What was revoked, named in any of the same ways
         subject: String,
     },
+    /// Check who made a skill's skill.oms.sig, with no network
+    ///
+    /// It exits 0 only if the identity that you name, or else a publisher in the `publishers` folder
+    /// of your configuration, signed these files. Files that the signer left out are listed.
+    ///
+    /// OpenSSF model signatures of version 1.0 are read, with a SHA-256 for each file and a P-256 or
+    /// P-384 key. A Sigstore signature needs a certificate, a certificate log's promise, an entry in
+    /// a transparency log with its proof, and a signed time, all from the trusted root. A chain to a
+    /// root certificate of yours must have been valid when the signer's certificate began, and
+    /// must have no name constraints. Revocation lists are not consulted.
+    Check(CheckArgs),
+}
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// The skill's name or folder
+    skill: PathBuf,
+    /// The signer's email address or workflow URL; a workflow's ref may end in *
+    #[arg(long, value_name = "NAME", requires_all = ["issuer", "trusted_root"])]
+    identity: Option<String>,
+    /// The login provider that vouched for them, such as https://token.actions.githubusercontent.com
+    #[arg(long, value_name = "URL", requires = "identity")]
+    issuer: Option<String>,
+    /// Sigstore's keys, as cosign or `gh attestation trusted-root` writes them
+    #[arg(long, value_name = "FILE", requires = "identity")]
+    trusted_root: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -63,8 +92,38 @@ impl Command {
             Self::List { json } => list(json),
             Self::Revoke { subject } => revoke(&subject),
             Self::Restore { subject } => restore(&subject),
+            Self::Check(args) => check(args),
         }
     }
+}
+
+fn check(CheckArgs { skill, identity, issuer, trusted_root }: CheckArgs) -> Result<()> {
+    let publishers = match identity.zip(issuer).zip(trusted_root) {
+        Some(((name, issuer), root)) => {
+            KeylessPublisher::new(Identity { name, issuer }, &root)?.into()
+        }
+        None => Publishers::load(&Home::from_env()?)?,
+    };
+    let SkillDir { name, path, .. } = SkillDir::open(&named::folder(&skill)?)?;
+    let Origin { result, message, files, .. } =
+        Origin::check(&path, &Tree::read(&path)?, &publishers);
+    let message = format!("{name}: {}", message.as_deref().unwrap_or("it has no skill.oms.sig"));
+    let help = match result {
+        Outcome::Verified => {
+            say!("{message}");
+            print_details(&files, files.len());
+            return Ok(());
+        }
+        Outcome::UnknownSigner => {
+            "ask its publisher who signs it, and give that as --identity and --issuer, with \
+             --trusted-root; or put their certificate or key in your `publishers` folder"
+        }
+        Outcome::Invalid => {
+            "get the skill from its publisher again; a Sigstore signature also needs a current trusted root"
+        }
+        Outcome::Changed | Outcome::Unsigned => "get a signed copy from its publisher",
+    };
+    Err(Error::check(message).details(files).help(help))
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, &'static str> {

@@ -8,7 +8,11 @@ use std::{
 
 use skillrein_agents::Search;
 use skillrein_core::{
-    base::{Context, Error, Result, text::abridge, walk::Walk},
+    base::{
+        Context, Error, Result,
+        text::{abridge, count},
+        walk::Walk,
+    },
     lock::{Commit, Request, SkillSource},
     model::SkillName,
     policy::Policy,
@@ -17,11 +21,19 @@ use skillrein_core::{
 use tempfile::TempDir;
 
 use super::{
-    git::{Repository, Submodule, split_location},
-    submodule,
+    git::{Extraction, Repository, Submodule, split_location},
+    lfs, submodule,
 };
 
 const MOST_SUBMODULES: usize = 1000;
+
+/// How much of a skill is taken from git.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// What its own repository holds: pointers for Git LFS files, and nothing for submodules.
+    Committed,
+    Whole,
+}
 
 /// One skill of a source, in a folder that can be reviewed for as long as this lives.
 pub struct Candidate {
@@ -46,6 +58,8 @@ pub struct FetchedSource {
     repositories: BTreeMap<PathBuf, Repository>,
     /// The submodules that are not fetched, each with the repository that names it.
     submodules: Vec<(Submodule, SkillSource)>,
+    /// Where each fetched submodule came from.
+    origins: BTreeMap<PathBuf, SkillSource>,
     /// The folders that hold a SKILL.md, the shallowest first.
     skills: Vec<PathBuf>,
 }
@@ -79,6 +93,7 @@ impl FetchedSource {
             within: PathBuf::new(),
             repositories: BTreeMap::new(),
             submodules: Vec::new(),
+            origins: BTreeMap::new(),
             skills: Vec::new(),
         };
         if as_git {
@@ -86,6 +101,9 @@ impl FetchedSource {
             let reference = fetched.request.reference.clone();
             fetched.fetch(PathBuf::new(), &source, reference.as_deref())?;
             fetched.fetch_submodules_over(&fetched.within.clone())?;
+            if fetched.skills.is_empty() {
+                fetched.skills.extend(fetched.skill_around(&fetched.within));
+            }
         } else if fetched.request.reference.is_some() {
             return Err(Error::input(format!("{source} is not the top of a git repository"))
                 .help("leave out --ref, or name the repository and choose with --skill"));
@@ -148,20 +166,31 @@ impl FetchedSource {
         self.skills.dedup();
     }
 
+    /// The nearest skill that holds `path`, since a page may show any of its files or folders.
+    fn skill_around(&self, path: &Path) -> Option<PathBuf> {
+        let files =
+            self.repositories.iter().flat_map(|(at, it)| it.paths().map(|path| at.join(path)));
+        let files = Vec::from_iter(files);
+        files.iter().find(|file| file.starts_with(path))?;
+        let mains = files.iter().filter(|file| file.file_name().is_some_and(is_skill_md));
+        let around = mains.filter_map(|main| main.parent()).filter(|skill| path.starts_with(skill));
+        around.max().map(Path::to_owned)
+    }
+
     /// Looks for skills in every submodule. One that cannot be fetched does not hold up the rest.
     pub fn fetch_submodules(&mut self) -> Vec<Error> {
         let within = self.within.clone();
-        self.fetch_submodules_where(|at| at.starts_with(&within))
+        self.fetch_submodules_where(|it| it.path.starts_with(&within) && it.url.is_some())
     }
 
     /// Fetches the submodules that `path` is, or lies in.
     pub(super) fn fetch_submodules_over(&mut self, path: &Path) -> Result<()> {
-        self.fetch_submodules_where(|at| path.starts_with(at)).pop().map_or(Ok(()), Err)
+        self.fetch_submodules_where(|it| path.starts_with(&it.path)).pop().map_or(Ok(()), Err)
     }
 
-    fn fetch_submodules_where(&mut self, is_wanted: impl Fn(&Path) -> bool) -> Vec<Error> {
+    fn fetch_submodules_where(&mut self, is_wanted: impl Fn(&Submodule) -> bool) -> Vec<Error> {
         let (mut errors, mut failed) = (Vec::new(), Vec::new());
-        while let Some(at) = self.submodules.iter().position(|(it, _)| is_wanted(&it.path)) {
+        while let Some(at) = self.submodules.iter().position(|(it, _)| is_wanted(it)) {
             if self.repositories.len() + failed.len() > MOST_SUBMODULES {
                 errors.push(Error::input("the repository is over the limit of 1,000 submodules"));
                 break;
@@ -179,11 +208,18 @@ impl FetchedSource {
     }
 
     fn fetch_submodule(&mut self, inner: &Submodule, parent: &SkillSource) -> Result<()> {
-        let url =
-            inner.url.as_ref().ok_or_else(|| Error::check(".gitmodules has no URL for it"))?;
-        let source = submodule::source(url, parent, &self.project)?;
+        let url = inner.url.as_ref().ok_or_else(|| {
+            Error::check(".gitmodules has no URL for it, or says not to fetch it")
+        })?;
+        let checkout = match &self.request.source {
+            SkillSource::Remote { .. } => None,
+            top => submodule::checked_out(&top.identity(&self.project), &inner.path),
+        };
+        let source = checkout.map_or_else(|| submodule::source(url, parent), Ok)?;
         self.policy.check_source(&source)?;
-        self.fetch(inner.path.clone(), &source, Some(&inner.commit))
+        self.fetch(inner.path.clone(), &source, Some(&inner.commit))?;
+        self.origins.insert(inner.path.clone(), source);
+        Ok(())
     }
 
     /// Whether a skill of this name or path has been found so far, or with none, any skill.
@@ -227,7 +263,7 @@ impl FetchedSource {
     }
 
     /// The skill that another tool recorded: at its path, or the only one, or by its name.
-    pub fn locate<'a>(&'a self, path: Option<&Path>, name: &str) -> Result<&'a Path> {
+    pub fn locate(&self, path: Option<&Path>, name: &str) -> Result<&Path> {
         match (
             self.skills.iter().find(|skill| Some(skill.as_path()) == path),
             self.skills.as_slice(),
@@ -256,7 +292,7 @@ impl FetchedSource {
     /// By its folder's name, or else by its own: at the top of a repository it has no folder.
     fn find(&self, name: &SkillName) -> Option<PathBuf> {
         let declared = |path: &Path| {
-            let candidate = self.take(path, Some(name)).ok()?;
+            let candidate = self.copy(path, Some(name), Extent::Committed).ok()?;
             let dir = &candidate.skill.path;
             Frontmatter::read(dir, &Tree::read(dir).ok()?).0.name
         };
@@ -287,7 +323,20 @@ impl FetchedSource {
     }
 
     /// The skill at `path`, under its folder's name unless it already has another.
-    pub fn take(&self, path: &Path, name: Option<&SkillName>) -> Result<Candidate> {
+    pub fn take(
+        &mut self,
+        path: &Path,
+        name: Option<&SkillName>,
+        extent: Extent,
+    ) -> Result<Candidate> {
+        if extent == Extent::Whole {
+            let is_wanted = |it: &Submodule| inside(path, &it.path).is_some() && it.url.is_some();
+            self.fetch_submodules_where(is_wanted).pop().map_or(Ok(()), Err)?;
+        }
+        self.copy(path, name, extent)
+    }
+
+    fn copy(&self, path: &Path, name: Option<&SkillName>, extent: Extent) -> Result<Candidate> {
         let Request { source, reference, .. } = &self.request;
         if !self.skills.iter().any(|skill| skill == path) {
             let gone = format!("{source} has no skill at `{}`", path.display());
@@ -297,38 +346,86 @@ impl FetchedSource {
         }
         let name =
             name.cloned().map_or_else(|| self.name_of(path).parse(), Ok).map_err(Error::input)?;
-        let holder = path
-            .ancestors()
-            .find_map(|at| Some((self.repositories.get(at)?, path.strip_prefix(at).ok()?)));
-        let Some(((repository, inside), top)) = holder.zip(self.repositories.get(Path::new("")))
-        else {
-            let skill =
-                SkillDir { name, ..SkillDir::open(&source.identity(&self.project).join(path))? };
-            let is_relative = matches!(source, SkillSource::Local(path) if path.is_relative());
-            let source = SkillSource::local(&skill.path, &self.project, is_relative)?;
-
-            return Ok(Candidate {
-                skill,
-                source,
-                path: String::new(),
-                reference: None,
-                commit: None,
-                notices: Vec::new(),
-                _scratch: None,
-            });
-        };
         let scratch =
             tempfile::tempdir_in(&self.scratch).at("create a folder in", &self.scratch)?;
-        let notices = repository.extract(inside, scratch.path())?;
+        let commit = self.repositories.get(Path::new("")).map(|top| top.commit.clone());
+        let notices = if commit.is_some() {
+            self.extract(path, scratch.path(), extent)?
+        } else {
+            let top = source.identity(&self.project);
+            let skill = SkillDir { name: name.clone(), ..SkillDir::open(&top.join(path))? };
+            let Some(taken) = copy_with_linked_files(&skill.path, &top, scratch.path())? else {
+                // It needs nothing from around it, so its own folder is its source.
+                let is_relative = matches!(source, SkillSource::Local(path) if path.is_relative());
+                return Ok(Candidate {
+                    source: SkillSource::local(&skill.path, &self.project, is_relative)?,
+                    skill,
+                    path: String::new(),
+                    reference: None,
+                    commit: None,
+                    notices: Vec::new(),
+                    _scratch: None,
+                });
+            };
+            taken
+        };
         let not_text = || Error::input(format!("the path {} is not UTF-8", path.display()));
         Ok(Candidate {
             skill: SkillDir { name, named: scratch.path().into(), path: scratch.path().into() },
             source: source.clone(),
             path: path.to_str().ok_or_else(not_text)?.to_owned(),
             reference: reference.clone(),
-            commit: Some(top.commit.clone()),
+            commit,
             notices,
             _scratch: Some(scratch),
         })
     }
+
+    /// Writes the skill at `path` into `to`, and says what came from beyond its repository.
+    fn extract(&self, path: &Path, to: &Path, extent: Extent) -> Result<Vec<String>> {
+        let (mut skill, mut notices, mut large) = (Extraction::new(to), Vec::new(), 0);
+        let (top, is_whole) = (Path::new(""), extent == Extent::Whole);
+        let holder = path
+            .ancestors()
+            .find_map(|at| Some((self.repositories.get(at)?, path.strip_prefix(at).ok()?, top)));
+        let mut parts = Vec::from_iter(holder);
+        for (full, source) in self.origins.iter().filter(|_| is_whole) {
+            if let Some((at, repository)) = inside(path, full).zip(self.repositories.get(full)) {
+                let commit = &repository.commit;
+                notices.push(format!(
+                    "{} is a submodule, from {source} at {commit:.12}",
+                    at.display()
+                ));
+                parts.push((repository, top, at));
+            }
+        }
+        for at in self.submodules.iter().filter_map(|(it, _)| inside(path, &it.path)) {
+            notices.push(format!("{} is a submodule that a clone leaves empty too", at.display()));
+        }
+        for (repository, within, at) in parts {
+            let pointers = repository.extract(within, at, &mut skill)?;
+            large += if is_whole { lfs::fetch(repository, pointers)? } else { 0 };
+        }
+        notices.extend((large > 0).then(|| format!("{} came from Git LFS", count(large, "file"))));
+        skill.finish().map(|()| notices)
+    }
+}
+
+/// Where `path` lies within the `skill`, if the digest covers it.
+fn inside<'a>(skill: &Path, path: &'a Path) -> Option<&'a Path> {
+    path.strip_prefix(skill).ok().filter(|at| !at.as_os_str().is_empty() && !is_outside_digest(at))
+}
+
+/// Copies a skill whose links lead to elsewhere in the folder `top`, and names what they brought.
+/// `None` if it has no such link, or has another that leaves it.
+fn copy_with_linked_files(skill: &Path, top: &Path, to: &Path) -> Result<Option<Vec<String>>> {
+    if !Walk::new(skill).flatten().any(|entry| entry.kind.is_symlink()) {
+        return Ok(None);
+    }
+    let tree = Tree::read_within(skill, top)?;
+    let taken = Vec::from_iter(tree.linked_files(skill).iter().map(|it| format!("it takes {it}")));
+    if taken.is_empty() || tree.escaping_links().next().is_some() {
+        return Ok(None);
+    }
+    tree.copy(skill, to).map(|()| Some(taken))
 }

@@ -22,11 +22,12 @@ use skillrein_core::{
     skill::{MAX_FILES, is_linkable, is_outside_digest},
 };
 
+use super::lfs::Pointer;
+
 const MAX_OBJECTS: usize = 1_000_000;
 const LONGEST_PATH: u64 = 4096;
 /// The type in a submodule's mode.
 const SUBMODULE: u32 = 0o160_000;
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// The person's own settings stay, for their credentials and proxies; these override them.
 const SETTINGS: [&str; 8] = [
@@ -68,13 +69,32 @@ impl Object {
 pub struct Submodule {
     pub path: PathBuf,
     pub commit: String,
-    /// `None` if `.gitmodules` does not list it.
+    /// `None` if a clone would leave it empty: `.gitmodules` omits it, or says `update = none`.
     pub url: Option<String>,
+}
+
+/// A skill's folder while it is written, from one repository or from several.
+pub struct Extraction<'a> {
+    to: &'a Path,
+    files: usize,
+    links: Vec<(OsString, PathBuf)>,
+}
+
+impl<'a> Extraction<'a> {
+    pub fn new(to: &'a Path) -> Self {
+        Self { to, files: 0, links: Vec::new() }
+    }
+
+    /// Links come last, so that nothing is ever written through one.
+    pub fn finish(self) -> Result<()> {
+        self.links.iter().try_for_each(|(target, at)| symlink(target, at).at("extract", at))
+    }
 }
 
 /// One fetched commit.
 pub struct Repository {
-    dir: PathBuf,
+    pub dir: PathBuf,
+    pub url: OsString,
     pub commit: Commit,
     objects: Vec<Object>,
 }
@@ -113,7 +133,7 @@ impl Repository {
             }
             Err(e) => Err(e),
         };
-        let url = url.display();
+        let (address, url) = (url.to_owned(), url.display());
         let fetched = fetched.map_err(|e| {
             Error::runtime(format!("cannot fetch {reference} from {url}"))
                 .details([e.message].into_iter().chain(e.details))
@@ -130,7 +150,11 @@ impl Repository {
                 .help("its history may have been rewritten; `skillrein update` reviews what is there now")
         })?;
         let objects = list(&dir, &commit)?;
-        Ok(Self { dir, commit, objects })
+        Ok(Self { dir, url: address, commit, objects })
+    }
+
+    pub fn git(&self) -> Command {
+        git(&self.dir)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -152,7 +176,9 @@ impl Repository {
         let settings: HashMap<_, _> =
             listed.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
         let url_by_path = settings.iter().filter_map(|(key, path)| {
-            Some((Path::new(path), *settings.get(&*format!("{}.url", key.strip_suffix(".path")?))?))
+            let name = key.strip_suffix(".path")?;
+            let setting = |key| settings.get(&*format!("{name}.{key}")).copied();
+            Some((Path::new(path), setting("url").filter(|_| setting("update") != Some("none"))?))
         });
         let urls: HashMap<_, _> = url_by_path.collect();
         let submodule = |Object { path, id, .. }: &Object| Submodule {
@@ -163,23 +189,30 @@ impl Repository {
         links.into_iter().map(submodule).collect()
     }
 
-    /// Writes what the digest covers of the folder `within` into the empty folder `to`. Returns
-    /// a line for each thing that git itself holds only a pointer to. A link to elsewhere in the
-    /// repository is replaced by what it leads to.
-    pub fn extract(&self, within: &Path, to: &Path) -> Result<Vec<String>> {
+    /// Writes what the digest covers of the folder `within` to the skill's folder `at`, and returns
+    /// the files that look like Git LFS pointers. A link to elsewhere in the repository is
+    /// replaced by what it leads to.
+    pub fn extract(
+        &self,
+        within: &Path,
+        at: &Path,
+        skill: &mut Extraction<'_>,
+    ) -> Result<Vec<Pointer>> {
         let mut inside = Vec::new();
-        for (path, object) in self.below(within).filter(|(path, _)| !is_outside_digest(path)) {
+        let placed = self.below(within).map(|(path, object)| (at.join(path), object));
+        for (path, object) in placed.filter(|(path, _)| !is_outside_digest(path)) {
             match self.files_behind(object, within) {
                 Some(files) => inside.extend(
                     files.into_iter().map(|(rest, file)| (path.iter().chain(rest).collect(), file)),
                 ),
-                None => inside.push((path.to_owned(), object)),
+                None => inside.push((path, object)),
             }
-            if inside.len() > MAX_FILES {
+            if skill.files + inside.len() > MAX_FILES {
                 return Err(Error::input("the skill is over the limit of 100,000 files"));
             }
         }
-        self.write(&inside, to)
+        skill.files += inside.len();
+        self.write(&inside, skill)
     }
 
     /// With their paths from `folder`. A file is below itself.
@@ -227,8 +260,12 @@ impl Repository {
         Some(OsString::from_vec(target).into())
     }
 
-    /// Each object goes to its path below `to`.
-    fn write(&self, inside: &[(PathBuf, &Object)], to: &Path) -> Result<Vec<String>> {
+    /// Each object goes to its path in the skill.
+    fn write(
+        &self,
+        inside: &[(PathBuf, &Object)],
+        Extraction { to, links, .. }: &mut Extraction<'_>,
+    ) -> Result<Vec<Pointer>> {
         let mut command = git(&self.dir);
         let mut reader =
             Running::start(command.args(["cat-file", "--batch"]).stdin(Stdio::piped()))?;
@@ -236,7 +273,7 @@ impl Repository {
         else {
             return Err(Error::runtime("cannot talk to git"));
         };
-        let (mut blobs, mut links, mut notices) = (BufReader::new(blobs), Vec::new(), Vec::new());
+        let (mut blobs, mut pointers) = (BufReader::new(blobs), Vec::new());
         for (path, object) in inside {
             let both = [path, &object.path].map(|path| path.as_os_str().as_bytes());
             let mut parts = both.iter().flat_map(|path| path.split(|byte| *byte == b'/'));
@@ -247,7 +284,6 @@ impl Repository {
                 return Err(Error::check(format!("the repository holds the unsafe path {path}")));
             }
             if object.is(SUBMODULE) {
-                notices.push(format!("{} is a submodule, which is not fetched", path.display()));
                 continue;
             }
             let mut write = || {
@@ -257,12 +293,10 @@ impl Repository {
                 let size = blob_size(&mut blobs)?;
                 let (mut blob, mut head) = ((&mut blobs).take(size), Vec::new());
                 (&mut blob).take(LONGEST_PATH).read_to_end(&mut head)?;
-                if head.starts_with(LFS_POINTER) {
-                    notices.push(format!("{} is a Git LFS pointer, not the file", path.display()));
-                }
                 if object.is(libc::S_IFLNK) {
                     links.push((OsString::from_vec(head), at));
                 } else {
+                    pointers.extend(Pointer::parse(&head, &object.path, &object.id, &at));
                     let mode = if object.mode & 0o100 == 0 { 0o644 } else { 0o755 };
                     let mut file =
                         File::options().write(true).create_new(true).mode(mode).open(at)?;
@@ -275,9 +309,7 @@ impl Repository {
             };
             write().at("extract", &object.path)?;
         }
-        // Links come last, so that nothing is ever written through one.
-        links.iter().try_for_each(|(target, at)| symlink(target, at).at("extract", at))?;
-        Ok(notices)
+        Ok(pointers)
     }
 }
 
@@ -382,7 +414,7 @@ fn git(dir: &Path) -> Command {
 
 /// Runs a command that prints little. What it says on the way is shown as progress, escaped,
 /// since a server has a part in it.
-fn run(command: &mut Command) -> Result<Vec<u8>> {
+pub fn run(command: &mut Command) -> Result<Vec<u8>> {
     let mut git = Running::start(command.stderr(Stdio::piped()))?;
     let (progress, mut said) = (ProgressBar::new_spinner(), Vec::new());
     for chunk in git.0.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\r'))

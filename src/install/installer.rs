@@ -27,7 +27,7 @@ use skillrein_core::{
 };
 
 use super::{
-    Candidate, FetchedSource, Sessions,
+    Candidate, Extent, FetchedSource, Sessions,
     history::{Backup, InstallHistory, InstalledVersion},
     swap::{Staged, copy_all},
 };
@@ -98,11 +98,12 @@ impl Installer {
         name: &SkillName,
         locked: &Locked,
         reference: Option<String>,
+        extent: Extent,
     ) -> Result<Candidate> {
         let request = Request { reference, ..Request::whole(locked.source.clone()) };
         let fetched = self.fetch(request, locked.commit.is_some())?;
         let path = fetched.follow(Path::new(&locked.path), name)?;
-        fetched.take(&path, Some(name))
+        fetched.take(&path, Some(name), extent)
     }
 
     /// Signs an approval into `locked`, and stores the reviewed bytes, which are in `dir`.
@@ -153,9 +154,15 @@ impl Installer {
         }
         let name = &verified.manifest().name;
         let reference = locked.commit.as_ref().map(ToString::to_string);
-        let candidate = self.fetch_locked(name, locked, reference)?;
+        // A lock may pin the pointers themselves, as those of 0.1.0 do.
+        let mut candidate =
+            self.fetch_locked(name, locked, reference.clone(), Extent::Committed)?;
+        let mut tree = Tree::read(&candidate.skill.path)?;
+        if tree.digest() != locked.digest {
+            candidate = self.fetch_locked(name, locked, reference, Extent::Whole)?;
+            tree = Tree::read(&candidate.skill.path)?;
+        }
         let dir = &candidate.skill.path;
-        let tree = Tree::read(dir)?;
         if tree.digest() != locked.digest {
             let changes = Listing::of(&tree).changes_since(&locked.files, Some(dir));
             let message = format!("{name}: {} does not hold the locked bytes", locked.describe());

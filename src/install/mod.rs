@@ -9,6 +9,7 @@ mod history;
 mod import;
 mod installer;
 pub mod keys;
+mod lfs;
 pub mod needs;
 mod submodule;
 mod survey;
@@ -17,7 +18,7 @@ mod uses;
 
 pub use earlier::Earlier;
 pub use examine::{Facts, Problem};
-pub use fetch::{Candidate, FetchedSource};
+pub use fetch::{Candidate, Extent, FetchedSource};
 pub use import::{ForeignEntry, ForeignLock};
 pub use installer::{Installed, Installer};
 pub use survey::{Purpose, Row, Survey};

@@ -1,4 +1,5 @@
-//! Where a submodule is fetched from.
+//! Where a submodule is fetched from. `.gitmodules` is a stranger's file, so it chooses a
+//! repository, and never a folder of this machine or the way to reach a host.
 
 use std::path::Path;
 
@@ -6,23 +7,46 @@ use skillrein_core::{
     base::{Error, Result},
     lock::SkillSource,
 };
+use url::{Position, Url};
 
-/// `url` is what `.gitmodules` says in the repository at `parent`.
-pub fn source(url: &str, parent: &SkillSource, project: &Path) -> Result<SkillSource> {
-    let is_relative = url.starts_with("./") || url.starts_with("../");
-    let SkillSource::Remote { url: base, .. } = parent else {
-        return match url.parse().map_err(Error::input)? {
-            SkillSource::Local(path) => Ok(SkillSource::Local(parent.identity(project).join(path))),
-            remote => Ok(remote),
-        };
+/// The person's own checkout of the submodule at `path` of the repository in the folder `top`.
+pub fn checked_out(top: &Path, path: &Path) -> Option<SkillSource> {
+    let dir = top.join(path).canonicalize().ok()?;
+    (dir.starts_with(top) && dir.join(".git").exists()).then_some(SkillSource::Local(dir))
+}
+
+/// `url` is what `.gitmodules` says in the repository at `parent`. One on the parent's server is
+/// reached as the parent was, and any other by HTTPS.
+pub fn source(url: &str, parent: &SkillSource) -> Result<SkillSource> {
+    let base = match parent {
+        SkillSource::Remote { url, .. } => Some(url),
+        SkillSource::Local(_) => None,
     };
-    let url = if is_relative { &join(base, url) } else { url };
-    match url.parse().map_err(Error::input)? {
-        SkillSource::Local(_) => {
-            Err(Error::check(format!("{parent} names {url}, which is a folder of this machine")))
-        }
-        remote => Ok(remote),
+    let is_relative = url.starts_with("./") || url.starts_with("../");
+    let url = base.filter(|_| is_relative).map_or(url.to_owned(), |base| join(base, url));
+    let named = url.parse().map_err(Error::input)?;
+    let SkillSource::Remote { url, .. } = &named else {
+        return Err(Error::check(format!(
+            "{parent} names {url}, which is a folder of this machine"
+        ))
+        .help("run `git submodule update --init --recursive` in a clone, and add that folder"));
+    };
+    let (address, base) = (parse(url)?, base.map(|base| parse(base)).transpose()?);
+    let server = |url: &Url| url[..Position::BeforePath].to_owned();
+    if address.scheme() == "https" || base.is_some_and(|base| server(&base) == server(&address)) {
+        return Ok(named);
     }
+    let (host, path) = (address.host_str().unwrap_or_default(), address.path());
+    format!("https://{host}/{}", path.trim_start_matches('/')).parse().map_err(Error::input)
+}
+
+/// Also reads `USER@HOST:PATH`.
+fn parse(url: &str) -> Result<Url> {
+    match url.split_once(':').filter(|(_, rest)| !rest.starts_with("//")) {
+        Some((server, path)) => format!("ssh://{server}/{path}").parse(),
+        None => url.parse(),
+    }
+    .map_err(Error::input)
 }
 
 /// Not a URL's own rule: the repository counts as a folder, and may be written `HOST:PATH`.
@@ -37,4 +61,37 @@ fn join(base: &str, relative: &str) -> String {
         }
     }
     url
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_submodule_is_reached_as_its_parent_was_or_by_https() {
+        let cases = "
+            https://a.test/o/r ../s https://a.test/o/s
+            https://a.test/o/r git@a.test:o/s.git https://a.test/o/s.git
+            https://a.test/o/r http://a.test/o/s https://a.test/o/s
+            https://a.test/o/r git://b.test:25/s https://b.test/s
+            git@a.test:o/r ../s git@a.test:o/s
+            git@a.test:o/r ssh://git@a.test/o/s ssh://git@a.test/o/s
+            git@a.test:o/r root@a.test:o/s https://a.test/o/s
+            git@a.test:o/r ssh://git@b.test:2222/o/s https://b.test/o/s
+            http://a.test:8/o/r ../s http://a.test:8/o/s
+            http://a.test/o/r ../../../b.test/s https://b.test/s
+            /clone git@a.test:o/s https://a.test/o/s
+            /clone ../s refused
+            /clone /etc refused
+            https://a.test/o/r file:///etc refused
+            https://a.test/o/r ../../../../../../etc refused
+            https://a.test/o/r ext::id refused
+            https://a.test/o/r -oProxyCommand=id:x refused";
+        for case in cases.lines().skip(1) {
+            let [parent, url, expected] =
+                Vec::from_iter(case.split_whitespace()).try_into().unwrap();
+            let found = source(url, &parent.parse().unwrap());
+            assert_eq!(found.map_or("refused".to_owned(), |it| it.to_string()), expected, "{case}");
+        }
+    }
 }

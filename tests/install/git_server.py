@@ -1,8 +1,9 @@
-"""Serves the current folder and prints the port: as plain files, or, given a certificate, by git's
-own protocol over TLS to the user `me` with the password `word`."""
+"""Serves the current folder and prints the port: as plain files with Git LFS, or, given a
+certificate, by git's own protocol over TLS to the user `me` with the password `word`."""
 
 import base64
 import http.server
+import json
 import os
 import ssl
 import subprocess
@@ -35,8 +36,19 @@ class Git(http.server.BaseHTTPRequestHandler):
     do_POST = do_GET
 
 
+class Files(http.server.SimpleHTTPRequestHandler):
+    def do_POST(self) -> None:
+        """Answers the batch API of Git LFS."""
+        objects = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["objects"]
+        for it in objects:
+            path = f".git/lfs/objects/{it['oid'][:2]}/{it['oid'][2:4]}/{it['oid']}"
+            it["actions"] = {"download": {"href": f"http://{self.headers['Host']}/{path}"}}
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: application/vnd.git-lfs+json\r\n\r\n")
+        self.wfile.write(json.dumps({"objects": objects}).encode())
+
+
 certificate = sys.argv[1] if len(sys.argv) > 1 else None
-handler = Git if certificate else http.server.SimpleHTTPRequestHandler
+handler = Git if certificate else Files
 server = http.server.HTTPServer(("127.0.0.1", 0), handler)
 if certificate:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

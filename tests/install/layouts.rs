@@ -23,6 +23,7 @@ fn the_address_of_a_forges_page_installs_whatever_its_branch_is_called() {
     for (page, reference) in [
         ("tree/fix/T-1/my%20libs/count", "fix/T-1"),
         ("blob/fix%2FT-1/my%20libs/count/SKILL.md?plain=1#L2", "fix/T-1"),
+        ("blob/fix/T-1/my%20libs/count/guide.txt", "fix/T-1"),
         ("-/tree/fix/T-1/my%20libs?ref_type=heads", "fix/T-1"),
         ("src/branch/fix/T-1/my%20libs/count/", "fix/T-1"),
         (&format!("src/commit/{commit}/my%20libs/count/SKILL.md"), &commit),
@@ -37,6 +38,9 @@ fn the_address_of_a_forges_page_installs_whatever_its_branch_is_called() {
     hosting(&w, &repository);
     w.add(&format!("{HOST}/published/tree/gone/T-1/skills"), &[]).exits(1).says("no branch or tag");
     w.add(&format!("{HOST}/published/tree/main/docs"), &[]).exits(2).says("no SKILL.md in docs");
+    w.add(&format!("{HOST}/published/tree/main/skills/pdf/typo"), &[]).exits(2).says("no SKILL.md");
+    repository.sh("tar czf ../skills.tgz skills");
+    w.add(&format!("{}/../skills.tgz", repository.dir.display()), &[]).exits(2).says("unpack it");
 }
 
 #[test]
@@ -57,23 +61,23 @@ fn all_takes_the_skills_below_one_at_the_top() {
     }
 }
 
-/// Makes `skills/sub` a submodule at `url`, whose repository is `../sub`.
-fn with_submodule(url: &str) -> Repository {
+/// Makes `path` a submodule at `url`, whose repository is `../sub`.
+fn with_submodule(path: &str, url: &str) -> Repository {
     let repository = Repository::new();
     repository.sh(&format!(
         "git clone -q . ../sub; cd ../sub; git mv skills/pdf/* .
          git -c user.name=t -c user.email=t@example.com commit -qm c; pin=$(git rev-parse HEAD)
          echo later > guide.txt; git -c user.name=t -c user.email=t@example.com commit -qam c
-         cd ../published; git config -f .gitmodules submodule.a.b.path skills/sub
+         cd ../published; git config -f .gitmodules submodule.a.b.path {path}
          git config -f .gitmodules submodule.a.b.url {url}; git add .gitmodules
-         git update-index --add --cacheinfo 160000,$pin,skills/sub; git commit -qm c"
+         git update-index --add --cacheinfo 160000,$pin,{path}; git commit -qm c"
     ));
     repository
 }
 
 #[test]
 fn a_skill_that_is_a_submodule_installs_and_syncs_at_its_pinned_commit() {
-    let repository = with_submodule("../sub");
+    let repository = with_submodule("skills/sub", "../sub");
     for (address, flags) in
         [("", &["--all"][..]), ("", &["--skill", "sub"]), ("/tree/main/skills/sub", &[])]
     {
@@ -86,13 +90,44 @@ fn a_skill_that_is_a_submodule_installs_and_syncs_at_its_pinned_commit() {
         assert_eq!(mate.read(".claude/skills/sub/guide.txt"), "one\ntwo\n");
         mate.run(&["update", "sub"]).ok().says("up to date");
     }
+    // In a clone, the person's own checkout of it is read, and no folder that .gitmodules names.
+    World::new().add(&repository.url(), &["--all"]).exits(1).says("git submodule update --init");
+    repository.sh("git -c protocol.file.allow=always submodule update -q --init");
     World::new().add(&repository.url(), &["--all"]).ok().says("installed sub");
+}
+
+#[test]
+fn a_submodule_within_a_skill_is_part_of_its_bytes() {
+    // Only the HTTPS address of this host leads anywhere.
+    let (w, repository) =
+        (World::new(), with_submodule("skills/pdf/lib", "git@git.example.com:acme/sub"));
+    hosting(&w, &repository);
+    w.sh("git config --global core.sshCommand false");
+    let url = format!("{HOST}/published");
+    let policy = w.write(w.config().join("policy.toml"), format!("sources.allow = ['{url}']"));
+    w.add(&url, &[]).exits(1).says("the submodule skills/pdf/lib").says("does not allow");
+    assert!(!w.exists(PDF));
+    w.write(policy, "");
+    w.add(&url, &[]).ok().says(&format!("lib is a submodule, from {HOST}/sub at"));
+    assert!(w.lock().contains("lib/guide.txt"));
+    let mate = w.teammate();
+    hosting(&mate, &repository);
+    mate.run(&["sync"]).ok();
+    assert_eq!(mate.read(format!("{PDF}/lib/guide.txt")), "one\ntwo\n");
+    let pin = "git update-index --cacheinfo 160000,$(git -C ../sub rev-parse HEAD),skills/pdf/lib";
+    repository.sh(&format!("{pin}; git commit -qm c"));
+    mate.run(&["update", "--yes"]).ok();
+    assert_eq!(mate.read(format!("{PDF}/lib/guide.txt")), "later\n");
+    repository
+        .sh("git config -f .gitmodules submodule.a.b.update none; git commit -qm c .gitmodules");
+    mate.run(&["update", "--yes"]).ok().says("a clone leaves empty");
+    assert!(!mate.exists(format!("{PDF}/lib")));
 }
 
 #[test]
 fn a_submodule_is_held_to_the_policy_and_is_never_a_folder_of_this_machine() {
     for (url, says) in [("../sub", "does not allow"), ("$PWD/../sub", "a folder of this machine")] {
-        let (w, repository) = (World::new(), with_submodule(url));
+        let (w, repository) = (World::new(), with_submodule("skills/sub", url));
         hosting(&w, &repository);
         w.write(w.config().join("policy.toml"), format!("sources.allow = ['{HOST}/published']"));
         let run = w.add(&format!("{HOST}/published"), &["--all"]).exits(1);
@@ -142,9 +177,27 @@ fn a_link_within_the_repository_is_installed_as_what_it_leads_to() {
     assert_eq!(w.sh("cd .claude/skills/a; scripts/x.sh; cat data/rows"), "shared\nrow\n");
     let in_place = repository.dir.join(".gemini/skills/a");
     let digest = |dir: &str| w.run(&["digest", dir]).ok().stdout;
-    assert_eq!(digest(".claude/skills/a"), digest(in_place.to_str().unwrap()));
+    assert_eq!(digest("a"), digest(in_place.to_str().unwrap()));
     w.sh("rm -r .claude .agents");
     w.run(&["sync"]).ok();
+}
+
+#[test]
+fn so_is_one_within_a_plain_folder_that_is_the_source() {
+    let (w, repository) = (World::new(), Repository::new());
+    repository.sh(&format!("rm -rf .git; ({LINKED})"));
+    w.add(&format!("{}/.gemini/skills/a", repository.url()), &[]).exits(1).says("link-escape");
+    w.add(&repository.url(), &["--skill", "a"]).ok().says("takes scripts/x.sh from");
+    let mate = w.teammate();
+    mate.run(&["sync"]).ok();
+    assert_eq!(
+        mate.sh("cd .claude/skills/a; find -type l; scripts/x.sh; cat data/rows"),
+        "shared\nrow\n"
+    );
+    repository.sh("echo more > lib/data/rows");
+    w.teammate().run(&["sync"]).exits(1).says("changed: data/rows");
+    w.run(&["update", "--yes"]).ok();
+    assert_eq!(w.read(".claude/skills/a/data/rows"), "more\n");
 }
 
 #[test]
@@ -184,6 +237,8 @@ fn any_other_link_out_of_a_skill_is_denied() {
         w.add(&repository.url(), &[]).fails().says("link-escape");
         let in_place = repository.dir.join("skills/pdf");
         w.run(&["approve", "--yes", in_place.to_str().unwrap()]).fails().says("link-escape");
+        repository.sh("rm -rf .git mine");
+        w.add(&repository.url(), &["--skill", "pdf"]).fails().says("link-escape");
     }
 }
 

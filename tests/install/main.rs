@@ -9,8 +9,10 @@ mod frontmatter;
 mod import;
 mod inventory;
 mod layouts;
+mod lfs;
 mod lock;
 mod origin;
+mod sigstore;
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;

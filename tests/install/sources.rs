@@ -35,7 +35,7 @@ fn a_repository_that_is_one_skill_takes_the_repositorys_name() {
     );
     w.serve("https://git.example.com/acme/reader.git", &repository);
     let run = w.add("https://git.example.com/acme/reader.git", &[]).ok();
-    run.says("vendor is a submodule").says("big.bin is a Git LFS pointer");
+    run.says("vendor is a submodule that a clone leaves empty");
     assert_eq!(w.sh("ls -A .claude/skills/reader"), "SKILL.md\nbig.bin\nguide.txt\n");
 }
 

@@ -10,11 +10,11 @@ use crate::{
     support::{World, tree},
 };
 
-struct Server(Child);
+pub struct Server(Child);
 
 impl Server {
     /// Serves the repository's folder, and returns the port.
-    fn start(repository: &Repository, mode: &[&str]) -> (Self, String) {
+    pub fn start(repository: &Repository, mode: &[&str]) -> (Self, String) {
         let mut python = std::process::Command::new("python3");
         python.args(["-c", include_str!("git_server.py")]).args(mode).current_dir(&repository.dir);
         let mut server = Self(python.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());

@@ -6,13 +6,13 @@ fn digest(w: &World, dir: &str) -> String {
     w.run(&["digest", dir]).ok().stdout.trim().to_owned()
 }
 
-/// The vector and the recipe in docs/trust.md.
+/// The vector and the recipe in the help.
 #[test]
 fn the_published_vector_holds_and_ordinary_tools_reproduce_it() {
     let w = World::new();
-    let page = include_str!("../../docs/trust.md");
+    let page = w.run(&["help", "digest"]).ok().stdout;
     let block =
-        |marker: &str| page.split("```").find(|b| b.contains(marker)).unwrap()[2..].to_owned();
+        |marker: &str| page.split("\n\n").find(|it| it.contains(marker)).unwrap().to_owned();
     w.sh(&block("mkdir -p vector"));
     let ours = digest(&w, "vector");
     assert!(page.contains(&ours), "{ours}");

@@ -19,7 +19,7 @@ use skillrein_core::{
 use super::{install::review_and_install, status::Paths};
 use crate::{
     cli::{Exit, each, vet::ReviewArgs},
-    install::{Candidate, FetchedSource, ForeignEntry, ForeignLock, Installer},
+    install::{Candidate, Extent, FetchedSource, ForeignEntry, ForeignLock, Installer},
 };
 
 /// Between them, these reach every agent.
@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let missed = each(unfetched, Err);
     let chosen = Vec::from_iter(choose(fetched, typed, args)?.into_iter().map(Path::to_owned));
     let added = each(chosen, |path| {
-        let candidate = fetch(&mut installer, &request)?.take(&path, None)?;
+        let candidate = fetch(&mut installer, &request)?.take(&path, None, Extent::Whole)?;
         add(&mut installer, &candidate, None, args)
     });
     Ok(if args.all { added.max(missed) } else { added })
@@ -119,8 +119,12 @@ fn add(
     let (name, project) = (&candidate.skill.name, &installer.project);
     let entry = project.get(name).cloned();
     let is_a_version = |old: &&Locked| {
-        old.source.identity(&project.dir) == candidate.source.identity(&project.dir)
-            && old.path == candidate.path
+        let [was, is] = [&old.source, &candidate.source].map(|it| it.identity(&project.dir));
+        match (&old.commit, &candidate.commit) {
+            // Whether a plain folder is named by itself depends on its links.
+            (None, None) => was.join(&old.path) == is.join(&candidate.path),
+            _ => was == is && old.path == candidate.path,
+        }
     };
     let before = entry.as_ref().filter(is_a_version);
     let mut into = BTreeSet::from_iter(
@@ -162,9 +166,13 @@ fn import(installer: &mut Installer, file: &Path, args: &Args) -> Result<Exit> {
     let usual = ForeignLock::usual(project, &installer.operator.home)
         .into_iter()
         .find(|(usual, _)| *usual == file);
-    let foreign = ForeignLock::read(&file, usual.map_or_else(|| base_of(&file), |(_, base)| base))?;
+    let foreign = ForeignLock::read(&file, usual.map_or_else(|| base_of(&file), |(_, base)| base));
+    if foreign.is_err() && file.extension().is_none_or(|end| end != "json") {
+        return Err(Error::input(format!("{} is neither a folder nor a lock file", args.source))
+            .help("if it is an archive, unpack it and add the folder"));
+    }
     let ForeignLock { base, mut skills, .. } =
-        foreign.ok_or_else(|| Error::input("the file is gone"))?;
+        foreign?.ok_or_else(|| Error::input("the file is gone"))?;
     if let Some(name) =
         args.skills.iter().find(|name| skills.iter().all(|entry| entry.name != **name))
     {
@@ -197,13 +205,16 @@ fn import_one(
     let candidate = match entry.request(base, &project).transpose()? {
         Some(request) => {
             let fetched = fetch(installer, &request)?;
-            fetched.take(fetched.locate(entry.path.as_deref(), &entry.name)?, Some(&name))?
+            let path = fetched.locate(entry.path.as_deref(), &entry.name)?.to_owned();
+            fetched.take(&path, Some(&name), Extent::Whole)?
         }
         None => {
             say!("{name} came from {}, so the installed copy is its source", entry.claim);
-            installer
-                .fetch(entry.installed(base, &project)?, false)?
-                .take(Path::new(""), Some(&name))?
+            installer.fetch(entry.installed(base, &project)?, false)?.take(
+                Path::new(""),
+                Some(&name),
+                Extent::Whole,
+            )?
         }
     };
     let is_held =

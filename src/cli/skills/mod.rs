@@ -15,21 +15,26 @@ use skillrein_core::{
     skill::{SkillDir, Tree},
 };
 
-use super::{Exit, SUCCESS, progress};
+use super::{Exit, SUCCESS, named, progress, reference};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List every skill that an agent here would load, and how each stands
+    #[command(after_long_help = reference::STATUS)]
     Status(status::Args),
     /// Check that skills are approved, unchanged and as locked
+    #[command(after_long_help = reference::VERIFY)]
     Verify(verify::Args),
     /// Review a skill from a git URL or a folder, install it, and pin it in skillrein.lock
+    #[command(after_long_help = reference::ADD)]
     Add(add::Args),
     /// Install exactly what skillrein.lock pins
     Sync,
     /// Review what has changed at a skill's source, and pin that
+    #[command(after_long_help = reference::UPDATE)]
     Update(sync::UpdateArgs),
     /// Go back to the version of a skill that was installed before
+    #[command(after_long_help = reference::ROLLBACK)]
     Rollback(sync::RollbackArgs),
     /// Take a skill out of its folders and skillrein.lock, keeping a copy of your edits
     Remove {
@@ -37,6 +42,7 @@ pub enum Command {
         names: Vec<SkillName>,
     },
     /// Print a skill folder's digest
+    #[command(after_long_help = reference::DIGEST)]
     Digest { dir: PathBuf },
 }
 
@@ -51,7 +57,7 @@ impl Command {
             Self::Rollback(args) => sync::rollback(&args),
             Self::Remove { names } => sync::remove(&names),
             Self::Digest { dir } => {
-                let skill = SkillDir::open(&dir)?;
+                let skill = SkillDir::open(&named::folder(&dir)?)?;
                 say!("{}", progress::showing(|_| Tree::read(&skill.path))?.digest());
                 Ok(SUCCESS)
             }

@@ -135,7 +135,9 @@ fn table(rows: &[Row], paths: &Paths<'_>) {
     }
     if rows.iter().any(|row| row.facts.origin.result == Outcome::UnknownSigner) {
         let folder = paths.short(&paths.home.config.join(Publishers::FOLDER));
-        say!("To recognise a signer, put their root certificate or public key in {folder}.");
+        say!(
+            "To recognise a signer, put their root certificate, public key or Sigstore identity in {folder}."
+        );
     }
 }
 

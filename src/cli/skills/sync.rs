@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cli::{Exit, SUCCESS, confirm_approval, each, print_details, vet::ReviewArgs},
-    install::Installer,
+    install::{Extent, Installer},
 };
 
 #[derive(clap::Args)]
@@ -58,8 +58,8 @@ pub fn update(args: &UpdateArgs) -> Result<Exit> {
     }
     Ok(each(entries, |(name, locked)| {
         let reference = args.reference.clone().or(locked.reference.clone());
-        let candidate = installer.fetch_locked(&name, &locked, reference)?;
-        if candidate.path != locked.path {
+        let candidate = installer.fetch_locked(&name, &locked, reference, Extent::Whole)?;
+        if candidate.source == locked.source && candidate.path != locked.path {
             say!("{name} has moved from /{} to /{} in its source", locked.path, candidate.path);
         }
         review_and_install(

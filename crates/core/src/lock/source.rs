@@ -15,6 +15,7 @@ use crate::{
 };
 
 const SCHEMES: [&str; 4] = ["https", "http", "ssh", "git"];
+const FORGES: [&str; 4] = ["github.com/", "gitlab.com/", "codeberg.org/", "bitbucket.org/"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SkillSource {
@@ -158,6 +159,9 @@ impl Request {
 
     /// Reads what a person typed in `cwd`, which may be the address of a folder's web page.
     pub fn typed(text: &str, cwd: &Path, project: &Path) -> Result<Self> {
+        // A browser's address bar shows no protocol.
+        let is_bare = FORGES.iter().any(|host| text.starts_with(host)) && !cwd.join(text).exists();
+        let text = if is_bare { &format!("https://{text}") } else { text };
         if let Some(Page { repository, location }) = Page::parse(text) {
             return Ok(Self { location, ..Self::whole(repository.parse().map_err(Error::input)?) });
         }
@@ -238,6 +242,10 @@ mod tests {
             let found = format!("{source} {}", location.display());
             assert_eq!(found.trim(), format!("https://{expected}"));
         }
+        assert_eq!(
+            typed("github.com/a/b/tree/v2").unwrap().source.to_string(),
+            "https://github.com/a/b"
+        );
         let error = typed("https://me:hunter2@x.test/a/b/tree/v2").unwrap_err().message;
         assert!(error.contains("credential") && !error.contains("hunter2"));
     }

@@ -1,5 +1,5 @@
-//! Links from a skill to other files of the repository that it was published in. The bytes that
-//! they lead to count as the skill's own.
+//! Links from a skill to other files of the repository or folder that it was published in. The
+//! bytes that they lead to count as the skill's own.
 
 use std::{
     collections::BTreeSet,
@@ -11,7 +11,7 @@ use std::{
 use super::{Entry, EntryKind, Tree, is_outside_digest};
 use crate::{
     audit::git_index::{self, Index},
-    base::{files, home::resolve},
+    base::{files, home::resolve, walk::Walk},
     model::secret_file::SecretFormat,
 };
 
@@ -60,6 +60,15 @@ impl Checkout {
         let index = git_index::read_whole(&git.join("index")).ok()?;
         let paths = Index::parse(&index)?.paths().into_iter();
         Some(Self { skill, top, tracked: paths.map(|it| OsString::from_vec(it).into()).collect() })
+    }
+
+    /// A plain folder that the person named as a source, in which every file counts as tracked.
+    pub fn of_folder(skill: &Path, top: &Path) -> Option<Self> {
+        let (skill, top) = (skill.canonicalize().ok()?, top.canonicalize().ok()?);
+        let files = Walk::new(&top).flatten().filter(|entry| !entry.kind.is_dir());
+        let tracked =
+            files.map(|entry| entry.path).filter(|path| !is_outside_digest(path)).collect();
+        Some(Self { skill, top, tracked })
     }
 
     /// The files that this link of the skill stands for: each path in the skill, with the real one.

@@ -1,4 +1,4 @@
-//! The lines that a digest is taken over. `docs/trust.md` specifies them.
+//! The lines that a digest is taken over. `skillrein help digest` specifies them.
 
 use std::{
     collections::BTreeMap, fmt, fs::File, io::Read, os::unix::ffi::OsStrExt, path::Path,
@@ -15,9 +15,9 @@ const LARGEST_TEXT: u64 = 8 << 20;
 
 /// `KIND HASH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct ListedFile {
+pub struct ListedFile {
     kind: u8,
-    hash: Hash,
+    pub hash: Hash,
 }
 
 impl ListedFile {
@@ -30,8 +30,12 @@ impl ListedFile {
         Self { kind, hash: entry.hash }
     }
 
-    fn is_link(self) -> bool {
+    pub fn is_link(self) -> bool {
         self.kind == b'l'
+    }
+
+    pub fn is_executable(self) -> bool {
+        self.kind == b'x'
     }
 }
 
@@ -66,6 +70,14 @@ impl Listing {
                 .map(|(path, e)| (path.as_path().into(), ListedFile::of(e)))
                 .collect(),
         )
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&RawPath, ListedFile)> {
+        self.0.iter().map(|(path, file)| (path, *file))
+    }
+
+    pub fn get(&self, path: &RawPath) -> Option<ListedFile> {
+        self.0.get(path).copied()
     }
 
     pub fn digest(&self) -> Digest {

@@ -14,7 +14,7 @@ pub use folder::{COMMAND_FOLDERS, SkillDir, is_command_file, is_skill_md, name_o
 pub use frontmatter::{Frontmatter, Warning};
 pub use hashes::{Hashes, bytes_hashed};
 pub use links::is_linkable;
-pub use listing::Listing;
+pub use listing::{ListedFile, Listing};
 pub use tree::{
     Entry, EntryKind, MAX_DEPTH, MAX_FILES, META_DIR, Tree, clear_litter, is_all_in_digest,
     is_litter, is_outside_digest, open_file, open_listed,

@@ -1,4 +1,4 @@
-//! A skill's files, and the digest over them. `docs/trust.md` specifies the digest.
+//! A skill's files, and the digest over them. `skillrein help digest` specifies the digest.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -106,7 +106,22 @@ impl Tree {
 
     /// Leaves the bytes of small files in `contents`, as far as it has room.
     pub fn read_with(root: &Path, hashes: &Hashes, contents: &mut Contents) -> Result<Self> {
-        let mut read = || {
+        Self::read_in(root, || Checkout::around(root), hashes, contents)
+    }
+
+    /// Links are followed within the plain folder `top`, in place of a repository.
+    pub fn read_within(root: &Path, top: &Path) -> Result<Self> {
+        let around = || Checkout::of_folder(root, top);
+        Self::read_in(root, around, &Hashes::default(), &mut Contents::none())
+    }
+
+    fn read_in(
+        root: &Path,
+        around: impl FnOnce() -> Option<Checkout>,
+        hashes: &Hashes,
+        contents: &mut Contents,
+    ) -> Result<Self> {
+        let read = || {
             // Listing comes first so that a skill past the limits is refused before any hashing.
             let listed = list(root)?;
             let dir = File::open(root).at("open", root)?;
@@ -127,19 +142,19 @@ impl Tree {
                 Ok((path, entry))
             };
             let entries = listed.into_iter().map(entry).collect::<Result<_>>()?;
-            Self { entries }.with_linked_files(root, hashes, contents)
+            Self { entries }.with_linked_files(around, hashes, contents)
         };
         read().map_err(Error::blame_input)
     }
 
     fn with_linked_files(
         mut self,
-        root: &Path,
+        around: impl FnOnce() -> Option<Checkout>,
         hashes: &Hashes,
         contents: &mut Contents,
     ) -> Result<Self> {
         let links = Vec::from_iter(self.escaping_links().map(Path::to_owned));
-        let Some(checkout) = links.first().and_then(|_| Checkout::around(root)) else {
+        let Some(checkout) = links.first().and_then(|_| around()) else {
             return Ok(self);
         };
         for link in links {

@@ -10,7 +10,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use rustix::fs::CWD;
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use super::FILE;
+use super::{
+    FILE,
+    sigstore::{Entry, Timestamps},
+};
 use crate::{
     base::{files, nofollow},
     model::Hash,
@@ -22,12 +25,16 @@ const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
 /// Room for a hash of each of the most files that a skill may hold.
 const LARGEST: u64 = 32 << 20;
+/// Of log entries and timestamps, each of which costs signature checks.
+const MOST_EVIDENCE: usize = 32;
 
-struct Base64(Vec<u8>);
+#[derive(Debug, PartialEq, Eq)]
+pub struct Base64(pub Vec<u8>);
 
 impl<'de> Deserialize<'de> for Base64 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        STANDARD.decode(String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        let text = String::from_iter(String::deserialize(deserializer)?.split_whitespace());
+        STANDARD.decode(text).map(Self).map_err(D::Error::custom)
     }
 }
 
@@ -46,17 +53,19 @@ struct Material {
     /// Keyless signing gives a lone certificate.
     certificate: Option<Certificate>,
     public_key: Option<KeyHint>,
+    tlog_entries: Option<Vec<Entry>>,
+    timestamp_verification_data: Option<Timestamps>,
 }
 
-#[derive(Deserialize)]
-struct Chain {
-    certificates: Vec<Certificate>,
+#[derive(Debug, Deserialize)]
+pub struct Chain {
+    pub certificates: Vec<Certificate>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Certificate {
-    raw_bytes: Base64,
+pub struct Certificate {
+    pub raw_bytes: Base64,
 }
 
 #[derive(Deserialize)]
@@ -120,7 +129,10 @@ pub struct Bundle {
     pub key_hint: Option<String>,
     /// DSSE's pre-authentication encoding, which is what the signature covers.
     pub message: Vec<u8>,
+    pub payload: Vec<u8>,
     pub signature: Vec<u8>,
+    pub entries: Vec<Entry>,
+    pub timestamps: Timestamps,
     serialization: Serialization,
     signed: BTreeMap<PathBuf, Hash>,
 }
@@ -159,8 +171,17 @@ impl Bundle {
             return Err("its list of files does not match its own digest".to_owned());
         }
 
-        let Material { x509_certificate_chain: chain, certificate, public_key } =
-            outer.verification_material;
+        let Material {
+            x509_certificate_chain: chain,
+            certificate,
+            public_key,
+            tlog_entries: entries,
+            timestamp_verification_data: timestamps,
+        } = outer.verification_material;
+        let (entries, timestamps) = (entries.unwrap_or_default(), timestamps.unwrap_or_default());
+        if entries.len() + timestamps.count() > MOST_EVIDENCE {
+            return Err("it is over the limit of 32 log entries and timestamps".to_owned());
+        }
         let certificates =
             chain.into_iter().flat_map(|chain| chain.certificates).chain(certificate);
         let header = format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len());
@@ -168,7 +189,10 @@ impl Bundle {
             certificates: certificates.map(|certificate| certificate.raw_bytes.0).collect(),
             key_hint: public_key.and_then(|key| key.hint),
             message: [header.as_bytes(), &payload].concat(),
+            payload,
             signature: signatures.0.sig.0,
+            entries,
+            timestamps,
             serialization,
             signed,
         })

@@ -3,6 +3,7 @@
 
 mod bundle;
 mod publishers;
+mod sigstore;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 use bundle::Bundle;
 pub use publishers::Publishers;
 use serde::{Deserialize, Serialize};
+pub use sigstore::{Identity, KeylessPublisher};
 
 use crate::skill::Tree;
 

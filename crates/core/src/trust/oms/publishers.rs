@@ -12,23 +12,30 @@ use x509_parser::{
     x509::{SubjectPublicKeyInfo, X509Name},
 };
 
-use super::Bundle;
+use super::{Bundle, Identity, KeylessPublisher, sigstore};
 use crate::{
     base::{Context, Error, Result, files, home::Home},
     model::Hash,
 };
 
 const LONGEST_CHAIN: usize = 8;
-const P256: &str = "1.2.840.10045.3.1.7";
-const P384: &str = "1.3.132.0.34";
+pub const P256: &str = "1.2.840.10045.3.1.7";
+pub const P384: &str = "1.3.132.0.34";
 const MISMATCH: &str = "the signature does not match what it covers";
 
-/// The certificates and public keys in the configuration's `publishers` folder, as DER.
+/// What is in the configuration's `publishers` folder. Certificates and public keys are DER.
 #[derive(Debug, Default)]
 pub struct Publishers {
     certificates: Vec<Vec<u8>>,
     /// Each with its file's name, since a bare key has no other.
     keys: Vec<(String, Vec<u8>)>,
+    keyless: Vec<KeylessPublisher>,
+}
+
+impl From<KeylessPublisher> for Publishers {
+    fn from(only: KeylessPublisher) -> Self {
+        Self { keyless: vec![only], ..Self::default() }
+    }
 }
 
 impl Publishers {
@@ -39,12 +46,15 @@ impl Publishers {
         let entries = files::optional(fs::read_dir(&dir)).at("list", &dir)?.into_iter().flatten();
         let paths: std::io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
         let mut paths = paths.at("list", &dir)?;
-        paths.retain(|path| {
-            path.extension().is_some_and(|end| end == "pem" || end == "crt" || end == "pub")
-        });
         paths.sort();
         let mut publishers = Self::default();
-        paths.iter().try_for_each(|path| publishers.read(path))?;
+        for path in &paths {
+            match path.extension().and_then(|end| end.to_str()) {
+                Some("pem" | "crt" | "pub") => publishers.read(path)?,
+                Some("toml") => publishers.keyless.push(KeylessPublisher::read(path, &home.user)?),
+                _ => {}
+            }
+        }
         Ok(publishers)
     }
 
@@ -92,6 +102,10 @@ impl Publishers {
         if !may_sign {
             return Err("its certificate is not one for signing".to_owned());
         }
+        // Such an authority serves everyone, so its root among the certificates would name nobody.
+        if let Some(claim) = sigstore::claim(signer) {
+            return self.identify_keyless(&claim, signer, bundle);
+        }
         let roots = Vec::from_iter(self.certificates.iter().flat_map(|der| certificate(der)));
         let name = common_name(signer.subject());
         Ok(match root_of(signer, issuers, &roots) {
@@ -99,6 +113,20 @@ impl Publishers {
             Some(root) => Ok(format!("{name}, under {}", common_name(root.subject()))),
             None => Err(format!("its certificate claims to be {name}")),
         })
+    }
+
+    fn identify_keyless(
+        &self,
+        claim: &Identity,
+        signer: &X509Certificate<'_>,
+        bundle: &Bundle,
+    ) -> Result<Result<String, String>, String> {
+        let who = format!("{}, according to {}", claim.name, claim.issuer);
+        let named = self.keyless.iter().filter(|publisher| publisher.is(claim));
+        match named.map(|publisher| publisher.verify(signer, bundle)).reduce(Result::or) {
+            Some(time) => Ok(Ok(format!("{who}, at {}", time?))),
+            None => Ok(Err(format!("its certificate claims to be {who}"))),
+        }
     }
 
     fn identify_key(&self, bundle: &Bundle) -> Result<Result<String, String>, String> {
@@ -114,7 +142,7 @@ impl Publishers {
     }
 }
 
-fn certificate(der: &[u8]) -> Result<X509Certificate<'_>, String> {
+pub fn certificate(der: &[u8]) -> Result<X509Certificate<'_>, String> {
     X509Certificate::from_der(der)
         .map(|(_, parsed)| parsed)
         .map_err(|e| format!("a certificate: {e}"))
@@ -167,7 +195,7 @@ fn root_of<'a, 'b>(
 }
 
 /// `below` counts the authorities between `issuer` and the signer.
-fn issued(
+pub fn issued(
     issuer: &X509Certificate<'_>,
     subject: &X509Certificate<'_>,
     below: usize,
@@ -187,7 +215,7 @@ fn issued(
 }
 
 /// A publisher's skills share one chain, and checking a link costs more than reading a skill.
-fn is_signed_by(subject: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -> bool {
+pub fn is_signed_by(subject: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -> bool {
     static PROVED: Mutex<BTreeSet<[Hash; 2]>> = Mutex::new(BTreeSet::new());
     let link = [subject.as_raw(), key.raw].map(Hash::of);
     if PROVED.lock().is_ok_and(|proved| proved.contains(&link)) {
@@ -201,7 +229,7 @@ fn is_signed_by(subject: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -
 }
 
 /// A constraint that is not enforced here must not be passed over.
-fn is_understood(certificate: &X509Certificate<'_>) -> bool {
+pub fn is_understood(certificate: &X509Certificate<'_>) -> bool {
     certificate.extensions().iter().all(|extension| match extension.parsed_extension() {
         ParsedExtension::BasicConstraints(_)
         | ParsedExtension::KeyUsage(_)

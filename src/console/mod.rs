@@ -78,9 +78,9 @@ impl Caller<'_> {
             ["inbox", id, "diff"] => lines(console.inbox_view.diff(id, query.parse("index")?)?),
             ["skills"] => json(&skills::list(self)?),
             ["skills", id] => json(&skills::detail(self, id)?),
-            ["skills", id, "file"] => json(&skills::file(console, id, query)?),
-            ["skills", id, "changes"] => json(&skills::changes(console, id, query)?),
-            ["skills", id, "diff"] => lines(skills::diff(console, id, query)?),
+            ["skills", id, "file"] => json(&skills::file(self, id, query)?),
+            ["skills", id, "changes"] => json(&skills::changes(self, id, query)?),
+            ["skills", id, "diff"] => lines(skills::diff(self, id, query)?),
             ["sessions"] => {
                 json(&sessions::list(self, query.parse("limit")?, query.get("filter"))?)
             }

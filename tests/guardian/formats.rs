@@ -19,6 +19,7 @@ fn each_releases_databases_keep_their_registry_and_chains() {
             let find = |name: &str| skills.as_array().unwrap().iter().find(|it| it["name"] == name);
             assert_eq!(find("remote").unwrap()["terms"]["caps"], json!(["publish(news)"]));
             assert_eq!(find("tidy").unwrap()["clients"], 1);
+            guardian.operate(&["upload", &fleet.skill("later", &[])]).ok();
             guardian.operate(&["history"]).ok().says("For the fixture.");
 
             let sessions = guardian.report(&["sessions", "--all"]);

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use skillrein_core::model::Hash;
 
 use crate::{
     agent::{Http, made_up, uuid},
@@ -14,6 +15,7 @@ use crate::{
 on_both_databases!(
     an_operator_elsewhere_approves_finds_and_revokes,
     an_order_needs_an_operators_key_and_works_once,
+    an_upload_holds_only_what_its_digest_covers_and_approves_nothing,
     pruning_takes_only_silent_sessions,
 );
 
@@ -117,6 +119,34 @@ fn an_order_needs_an_operators_key_and_works_once(fleet: Fleet) {
     let genuine = signed(&fleet, "skillrein-fleet-order", &document);
     assert_eq!((submit(&guardian, &genuine), submit(&replica, &genuine)), (200, 409));
     agent.load(&["a"], &made_up(1)).denied("skill_revoked");
+}
+
+fn an_upload_holds_only_what_its_digest_covers_and_approves_nothing(fleet: Fleet) {
+    let fleet = fleet.with_operator();
+    let guardian = fleet.serve(&["--profile", "enclaved"]);
+    // Only one of the two large files is within the limit.
+    let large = ["a\n", "b\n"].map(|line| line.repeat(1_100_000));
+    let dir = fleet.skill("pdf", &[("a.csv", &large[0]), ("b.csv", &large[1]), (".env", "A=1")]);
+    let digest = fleet.digest(&dir);
+    for _ in 0..2 {
+        let sent = guardian.report(&["upload", &dir]);
+        assert_eq!(sent, json!({ "name": "pdf", "digest": digest, "files": 4, "texts": 2 }));
+    }
+    guardian.operate(&["skills"]).ok().says(&digest);
+    guardian.agent().register("pdf", &digest, json!({})).denied("skill_not_approved");
+
+    let id = serde_json::from_str::<Value>(&guardian.get("/admin").1).unwrap()["guardian"].take();
+    let upload = |path: &str, text: &str| {
+        let (listing, twin) =
+            (json!({ path: format!("f {}", Hash::of("abc")) }), format!("sha512:{:0128}", 1));
+        let upload = json!({ "name": "x", "listing": listing, "twin": twin, "findings": [], "texts": [text] });
+        let document = json!({ "format": 1, "guardian": id, "id": uuid(), "time": jiff::Timestamp::now(), "order": { "upload": upload } });
+        submit(&guardian, &signed(&fleet, "skillrein-fleet-order", &document))
+    };
+    assert_eq!(
+        [upload("a", "YWJj"), upload("a", "YWJk"), upload("a\x0000b", "YWJj")],
+        [200, 400, 400]
+    );
 }
 
 fn pruning_takes_only_silent_sessions(fleet: Fleet) {

@@ -122,7 +122,7 @@ pub fn accepted_in(dir: &Path, tree: &Tree) -> Result<BTreeSet<String>> {
     Ok(found.denying_rules().cloned().collect())
 }
 
-/// The digest of `docs/trust.md`, with SHA-512 in place of SHA-256 throughout.
+/// A skill's digest, with SHA-512 in place of SHA-256 throughout.
 pub fn sha512_of(dir: &Path, tree: &Tree) -> Result<AnyDigest> {
     let folder = File::open(dir).at("open", dir)?;
     let mut entries = Vec::from_iter(&tree.entries);

@@ -20,6 +20,7 @@ use super::{
     inspect::{self, Artifact, Inspection},
     registry::{self, Approval, Terms},
     store::args,
+    upload::{self, Upload},
     wire::{digest::AnyDigest, hooks::Registration},
 };
 
@@ -129,8 +130,11 @@ impl LedgerSync {
 
     fn import(&self, signed: &Signed) -> Result<()> {
         let (id, manifest) = (operation(signed), signed.claim());
-        let known = id.clone();
-        if self.engine.write(move |db| registry::is_recorded(db, &known))? {
+        let (known, digest) = (id.clone(), manifest.digest.to_string());
+        let is_done = move |db: &mut _| {
+            Ok(registry::is_recorded(db, &known)? && upload::exists(db, &digest)?)
+        };
+        if self.engine.write(is_done)? {
             return Ok(());
         }
         // A damaged copy approves nothing, and `inspect` denies whoever claims its digest.
@@ -149,13 +153,14 @@ impl LedgerSync {
                 proof: manifest.evidence.clone().filter(|_| manifest.is_proved()),
             },
         };
+        let upload = Upload::read(approval.name.clone(), &dir, &tree)?;
         let document = json!({ "order": { "approve": approval }, "manifest": signed.canonical() });
         let (signer, signature) = (manifest.signer.to_string(), signed.signature().to_owned());
         self.engine.write(move |db| {
             if registry::record(db, &id, &signer, &document.to_string(), &signature)? {
                 registry::approve(db, &id, &approval)?;
             }
-            Ok(())
+            upload.store(db)
         })
     }
 

@@ -24,6 +24,7 @@ pub mod server;
 mod step;
 mod store;
 mod tool_call;
+pub mod upload;
 pub mod wire;
 
 use std::time::Duration;

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use serde_json::json;
 use skillrein_core::{
     base::{
         Error, Result,
-        text::{count, say},
+        text::{count, note, say},
     },
     ledger,
     model::{Digest, Level},
@@ -19,6 +20,7 @@ use skillrein_guardian::{
         report::{Skill, SkillInSession, StoredQuestion},
     },
     registry::{Approval, Terms},
+    upload::Upload,
     wire::{Name, digest::AnyDigest},
 };
 use skillrein_scan::Rule;
@@ -26,7 +28,7 @@ use skillrein_scan::Rule;
 use super::{Fleet, reports};
 use crate::{
     cli::{
-        Exit, Operator, confirm,
+        Exit, Operator, confirm, named,
         vet::{Review, ReviewArgs},
     },
     install::{Earlier, Sessions},
@@ -79,7 +81,7 @@ pub fn approve(fleet: &Fleet, args: ApproveArgs) -> Result<Exit> {
             let name = args.id.map_or_else(|| name.parse().map_err(Error::input), Ok)?;
             unseen(fleet, &registry, name, digest, &args.review)?
         }
-        None => reviewed(&registry, Path::new(&args.skill), args.id, &args.review)?,
+        None => reviewed(fleet, &registry, Path::new(&args.skill), args.id, &args.review)?,
     };
     if let Some((known, was)) = Skill::earlier(&registry, &approval.name, approval.digest.as_str())
     {
@@ -131,12 +133,13 @@ fn origin(known: &Skill) -> String {
 }
 
 fn reviewed(
+    fleet: &Fleet,
     registry: &[Skill],
     dir: &Path,
     id: Option<Name>,
     args: &ReviewArgs,
 ) -> Result<Approval> {
-    let (skill, operator) = (SkillDir::open(dir)?, Operator::load()?);
+    let (skill, operator) = (SkillDir::open(&named::folder(dir)?)?, Operator::load()?);
     let name: Name = id.map_or_else(|| skill.name.as_str().parse().map_err(Error::input), Ok)?;
     let earlier = |tree: &Tree| Ok(earlier(registry, &name, tree.digest()));
     let sessions = Sessions::read(&operator.home);
@@ -144,6 +147,10 @@ fn reviewed(
     say!("{}  {}", skill.name, skill.path.display());
     let agreed = review.ask()?;
     let accepted = &inspect::accepted_in(&skill.path, &agreed.tree)? | &rules_in(args);
+    let upload = Upload::read(name.clone(), &skill.path, &agreed.tree)?;
+    if let Err(error) = fleet.client.send::<()>(AdminRequest::Upload(upload)) {
+        note!("note: the Guardian's console will not show its files: {}", error.message);
+    }
     let (level, label, caps) = (agreed.terms.level, agreed.terms.label, agreed.terms.caps);
     let declined = Some(BTreeSet::from_iter(agreed.declined));
     let proof = agreed.terms.evidence.filter(|evidence| evidence.certificate().is_some());
@@ -212,7 +219,21 @@ fn unseen(
     Ok(Approval { name, digest, twin: None, terms })
 }
 
+pub fn upload(fleet: &Fleet, dir: &Path, id: Option<Name>) -> Result<Exit> {
+    let skill = SkillDir::open(&named::folder(dir)?)?;
+    let name: Name = id.map_or_else(|| skill.name.as_str().parse().map_err(Error::input), Ok)?;
+    let tree = Tree::read(&skill.path)?;
+    let upload = Upload::read(name.clone(), &skill.path, &tree)?;
+    let (digest, files, texts) = (tree.digest(), tree.entries.len(), upload.texts.len());
+    fleet.client.send::<()>(AdminRequest::Upload(upload))?;
+    fleet.show(&json!({ "name": name, "digest": digest, "files": files, "texts": texts }), |_| {
+        say!("uploaded {name}@{digest}, with the text of {texts} of {}", count(files, "file"));
+        say!("`skillrein ui --guardian {}` opens the console that shows it", fleet.address);
+    })
+}
+
 pub fn revoke(fleet: &Fleet, RevokeArgs { skill, reason }: RevokeArgs) -> Result<Exit> {
+    // A revocation is for good, so a name will not do: the copy here may not be the fleet's.
     let (digest, twin): (AnyDigest, _) = if Path::new(&skill).exists() {
         let dir = SkillDir::open(Path::new(&skill))?.path;
         let tree = Tree::read(&dir)?;

@@ -55,6 +55,16 @@ enum Action {
     Key(key::Args),
     /// Approve a name and digest for the whole fleet
     Approve(Box<changes::ApproveArgs>),
+    /// Let operators read a skill in the Guardian's console, without approving it
+    ///
+    /// `fleet approve DIR` does this too. The Guardian gets each file's name and hash, and up to
+    /// 4 MiB of text. Binary files and secret files such as .env stay here.
+    Upload {
+        dir: PathBuf,
+        /// The id that agents register the folder under [default: its name]
+        #[arg(long, value_name = "ID")]
+        id: Option<Name>,
+    },
     /// Revoke a digest for the whole fleet, for good
     Revoke(changes::RevokeArgs),
     /// Show the questions and the denied skills that wait for an operator
@@ -105,6 +115,7 @@ impl Command {
         match action {
             Action::Key(args) => key::run(&args),
             Action::Approve(args) => changes::approve(&connect()?, *args),
+            Action::Upload { dir, id } => changes::upload(&connect()?, &dir, id),
             Action::Revoke(args) => changes::revoke(&connect()?, args),
             Action::Answer { question, answer } => changes::answer(&connect()?, question, answer),
             Action::Prune { older_than } => changes::prune(&connect()?, older_than),

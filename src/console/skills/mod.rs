@@ -10,7 +10,7 @@ use std::{collections::HashSet, os::unix::ffi::OsStrExt};
 pub use actions::{Approve, approve, revoke};
 pub use review::detail;
 use serde_json::{Value, json};
-pub use versions::{changes, diff, file};
+pub use versions::{between, changes, diff, file};
 
 use skillrein_agents::AGENT_FILES;
 use skillrein_core::{

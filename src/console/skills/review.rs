@@ -10,7 +10,7 @@ use skillrein_core::{
     base::Result,
     gate::newly_allowed,
     model::{Level, RawPath},
-    skill::{Entry, EntryKind, Tree},
+    skill::{Entry, EntryKind, Listing, Tree},
 };
 use skillrein_scan::{self as scan, Bundle, Finding};
 
@@ -84,7 +84,7 @@ fn review(inventory: &Inventory<'_>, row: &Row) -> Result<Value> {
         "label": label.cloned().unwrap_or_default().to_string(),
         "declined": earlier.as_ref().map(|it| &it.declined - &it.terms.caps).unwrap_or_default(),
         "files": Vec::from_iter(tree.entries.iter().map(file)),
-        "changes": pinned.map(|pinned| versions::between(pinned.tree(), &tree)).unwrap_or_default(),
+        "changes": pinned.map(|pinned| versions::between(&Listing::of(pinned.tree()), &Listing::of(&tree))).unwrap_or_default(),
         "findings": in_context(&skill.path, &tree, &report.findings)?,
         "activities": report.activities,
         "grants": grants::compare(inventory.console, &skill.name, tree.digest(), &report, manifest)?,

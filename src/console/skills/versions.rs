@@ -1,9 +1,6 @@
-//! A skill's files, in its folder and in the versions that the ledger keeps.
+//! A skill's files: in its folder, in the versions that the ledger keeps, or at a Guardian.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, fmt::Display, path::PathBuf};
 
 use serde_json::{Value, json};
 use skillrein_core::{
@@ -13,42 +10,62 @@ use skillrein_core::{
     gate::newly_allowed,
     ledger::{Ledger, Stored},
     model::{Digest, Manifest, Op, RawPath},
-    skill::{EntryKind, SkillDir, Tree},
+    skill::{Entry, EntryKind, ListedFile, Listing, SkillDir, Tree},
 };
+use skillrein_guardian::operator::Admin;
 use skillrein_runtime::diff::{self, Side};
 use skillrein_scan::Bundle;
 
 use super::Inventory;
-use crate::console::{Console, files::File, web::Query};
+use crate::console::{Caller, files::File, team, web::Query};
 
-/// A folder, and the listing that its files are proved against as they are read.
-struct SkillFiles {
-    dir: PathBuf,
-    tree: Tree,
+const NOT_UPLOADED: &str =
+    "the Guardian lacks its text, since it is binary, large or a secret file";
+
+/// One version, and the listing that its files are proved against as they are read.
+struct SkillFiles<'a> {
+    listing: Listing,
+    store: Store<'a>,
 }
 
-impl SkillFiles {
+enum Store<'a> {
+    Folder(PathBuf, Tree),
+    Guardian(&'a Admin),
+}
+
+impl SkillFiles<'_> {
     /// The page names bytes by their digest, so it never shows others in their place.
     fn open(ledger: &Ledger, skill: &SkillDir, digest: Digest) -> Result<Self> {
+        let in_folder =
+            |dir, tree| Self { listing: Listing::of(&tree), store: Store::Folder(dir, tree) };
         if let Some(tree) = ledger.read(&skill.path).ok().filter(|tree| tree.digest() == digest) {
-            return Ok(Self { dir: skill.path.clone(), tree });
+            return Ok(in_folder(skill.path.clone(), tree));
         }
         if !ledger.manifests(skill).iter().any(|known| known.digest == digest) {
             return Err(changed_meanwhile());
         }
         match ledger.stored(digest) {
-            Stored::Intact(dir, tree) => Ok(Self { dir, tree }),
+            Stored::Intact(dir, tree) => Ok(in_folder(dir, tree)),
             _ => Err(Error::check("the ledger's copy of that version is missing or was changed")),
         }
     }
 
-    fn side(&self, path: &Path) -> Result<Side> {
-        Ok(match self.tree.entries.get(path).map(|entry| (&entry.kind, entry.size)) {
-            None => (Some(String::new()), 0),
-            Some((EntryKind::Symlink { target }, size)) => {
-                (Some(format!("a link to {}\n", target.display())), size)
-            }
-            Some((_, size)) => (Bundle::open(&self.dir, &self.tree)?.shown(path)?, size),
+    /// `None` if a Guardian has only the file's hash.
+    fn side(&self, path: &RawPath) -> Result<Option<Side>> {
+        let link = |target: &dyn Display| format!("a link to {target}\n");
+        let Some(file) = self.listing.get(path) else { return Ok(Some((Some(String::new()), 0))) };
+        Ok(match &self.store {
+            Store::Guardian(admin) => admin.text(file.hash)?.map(|text| {
+                let size = text.len() as u64;
+                (Some(if file.is_link() { link(&text) } else { text }), size)
+            }),
+            Store::Folder(dir, tree) => match tree.entries.get(&**path) {
+                Some(Entry { kind: EntryKind::Symlink { target }, size, .. }) => {
+                    Some((Some(link(&target.display())), *size))
+                }
+                Some(entry) => Some((Bundle::open(dir, tree)?.shown(path)?, entry.size)),
+                None => None,
+            },
         })
     }
 }
@@ -82,12 +99,20 @@ pub fn list(operator: &Operator, skill: &SkillDir) -> Vec<Value> {
 }
 
 /// The version whose digest is each of the query's parameters `keys`.
-fn open_versions<const N: usize>(
-    console: &Console,
+fn open_versions<'a, const N: usize>(
+    Caller { console, team }: Caller<'a>,
     id: &str,
     query: &Query,
     keys: [&str; N],
-) -> Result<[Result<SkillFiles>; N]> {
+) -> Result<[Result<SkillFiles<'a>>; N]> {
+    if let Some((team, _)) = team.zip(team::own(id)) {
+        return Ok(keys.map(|key| {
+            let uploaded = team.admin.uploaded(&query.parse(key)?)?;
+            let uploaded =
+                uploaded.ok_or_else(|| Error::input("nobody has uploaded that version"))?;
+            Ok(SkillFiles { listing: uploaded.listing, store: Store::Guardian(team.admin) })
+        }));
+    }
     let inventory = Inventory::load(console)?;
     let skill = inventory.find(id)?.found.skill()?;
     Ok(keys.map(|key| SkillFiles::open(&inventory.operator.ledger, &skill, query.parse(key)?)))
@@ -97,9 +122,9 @@ fn path_in(query: &Query) -> Result<RawPath> {
     query.get("path").to_owned().try_into().map_err(Error::input)
 }
 
-pub fn between(old: &Tree, new: &Tree) -> Vec<File> {
-    let change = |path: &PathBuf| {
-        let (was, is) = (old.entries.get(path), new.entries.get(path));
+pub fn between(old: &Listing, new: &Listing) -> Vec<File> {
+    let change = |path: &RawPath| {
+        let (was, is) = (old.get(path), new.get(path));
         let op = match (was, is) {
             _ if was == is => return None,
             (None, _) => Op::Create,
@@ -107,49 +132,45 @@ pub fn between(old: &Tree, new: &Tree) -> Vec<File> {
             (Some(was), Some(is)) if was.hash == is.hash => Op::Chmod,
             _ => Op::Overwrite,
         };
-        let kind =
-            is.map(|entry| &entry.kind).filter(|kind| was.is_none_or(|was| was.kind != **kind));
-        let note = match kind {
-            Some(EntryKind::File { executable: true }) => "now executable",
-            Some(EntryKind::File { .. }) if was.is_some() => "now a plain file",
-            Some(EntryKind::Symlink { .. }) => "a link",
+        let kind = |file: ListedFile| (file.is_executable(), file.is_link());
+        let note = match is.map(kind).filter(|is| was.map(kind) != Some(*is)) {
+            Some((true, _)) => "now executable",
+            Some((_, true)) => "a link",
+            Some(_) if was.is_some() => "now a plain file",
             _ => "",
         };
-        Some(File {
-            op,
-            path: path.as_path().into(),
-            dir: false,
-            note: note.to_owned(),
-            diff: None,
-        })
+        Some(File { op, path: path.clone(), dir: false, note: note.to_owned(), diff: None })
     };
-    let paths = BTreeSet::from_iter(old.entries.keys().chain(new.entries.keys()));
+    let paths = BTreeSet::from_iter(old.iter().chain(new.iter()).map(|(path, _)| path));
     paths.into_iter().filter_map(change).collect()
 }
 
-pub fn file(console: &Console, id: &str, query: &Query) -> Result<Value> {
-    let ([version], path) = (open_versions(console, id, query, ["digest"])?, path_in(query)?);
+pub fn file(caller: Caller<'_>, id: &str, query: &Query) -> Result<Value> {
+    let ([version], path) = (open_versions(caller, id, query, ["digest"])?, path_in(query)?);
     let version = version?;
-    if !version.tree.entries.contains_key(&*path) {
-        return Err(Error::input("the skill has no such file"));
-    }
-    let (text, size) = version.side(&path)?;
-    Ok(json!({ "text": text, "size": size }))
+    version.listing.get(&path).ok_or_else(|| Error::input("the skill has no such file"))?;
+    Ok(match version.side(&path)? {
+        Some((text, size)) => json!({ "text": text, "size": size }),
+        None => json!({ "text": null, "size": 0, "why": NOT_UPLOADED }),
+    })
 }
 
-pub fn changes(console: &Console, id: &str, query: &Query) -> Result<Vec<File>> {
-    let [old, new] = open_versions(console, id, query, ["from", "to"])?;
-    Ok(between(&old?.tree, &new?.tree))
+pub fn changes(caller: Caller<'_>, id: &str, query: &Query) -> Result<Vec<File>> {
+    let [old, new] = open_versions(caller, id, query, ["from", "to"])?;
+    Ok(between(&old?.listing, &new?.listing))
 }
 
-pub fn diff(console: &Console, id: &str, query: &Query) -> Result<Vec<String>> {
-    let ([old, new], path) = (open_versions(console, id, query, ["from", "to"])?, path_in(query)?);
+pub fn diff(caller: Caller<'_>, id: &str, query: &Query) -> Result<Vec<String>> {
+    let ([old, new], path) = (open_versions(caller, id, query, ["from", "to"])?, path_in(query)?);
     let (old, new) = (old?, new?);
-    let hash = |files: &SkillFiles| files.tree.entries.get(&*path).map(|entry| entry.hash);
+    let hash = |files: &SkillFiles<'_>| files.listing.get(&path).map(|file| file.hash);
     if hash(&old) == hash(&new) {
         return Ok(Vec::new());
     }
-    let lines = diff::between(old.side(&path)?, new.side(&path)?);
+    let Some((was, is)) = old.side(&path)?.zip(new.side(&path)?) else {
+        return Ok(vec![NOT_UPLOADED.to_owned()]);
+    };
+    let lines = diff::between(was, is);
     let is_subtle = lines.is_empty() && hash(&old).and(hash(&new)).is_some();
     Ok(if is_subtle { vec!["only line ends or the encoding changed".to_owned()] } else { lines })
 }

@@ -33,7 +33,7 @@ pub fn own(id: &str) -> Option<&str> {
 }
 
 pub struct Team<'a> {
-    admin: &'a Admin,
+    pub admin: &'a Admin,
     /// The operator: their key's comment and id.
     pub name: String,
 }

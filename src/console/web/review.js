@@ -13,8 +13,9 @@ export function changesView(id, changes, from, to) {
 
 /** @param {string} id @param {Review} review */
 export function filesPanel(id, { files, digest, approved }) {
-  /** @param {{ text: string | null, size: number }} file */
+  /** @param {{ text: string | null, size: number, why?: string }} file */
   const show = (file) => {
+    if (file.why) return h("p", "aside-note", sentence(file.why));
     if (!file.text) return h("p", "aside-note", file.size ? `This file is binary or too large to show (${size(file.size)}).` : "This file is empty.");
     const lines = [...file.text.replace(/\n$/, "").split("\n").entries()];
     return paged("code", lines, 300, ([at, line]) => codeLine("", [at + 1], "", line));
@@ -97,7 +98,7 @@ export function keysPanel({ keys = [] }) {
 
 /** The Guardian has neither a skill's code nor its effects to compare these with. @param {Review} review */
 export function fleetGrantsPanel({ level, grants: { lines } }) {
-  const grants = lines.map(({ capability }) => h("code", "token", capability));
+  const grants = lines.filter((it) => it.granted).map(({ capability }) => h("code", "token", capability));
   return panel("Granted", withoutEffect(level), grants.length ? h("div", "chips grants", grants) : h("p", "muted", "It is granted nothing."));
 }
 

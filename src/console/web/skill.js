@@ -39,7 +39,7 @@ function ticked(group) {
 }
 
 /** @param {SkillLine} skill @param {Review} review @param {() => Promise<void>} reload */
-function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, approved, keys = [], declined = [] }, reload) {
+function askToApprove({ id, name, place }, { digest, level: was, label, grants, findings, files, approved, keys = [], declined = [] }, reload) {
   // Once it has been approved, the dialog starts from that approval's terms.
   const caps = h("div", "", grants.lines.map(({ capability, granted }) =>
     tickBox(granted || (!approved && !declined.includes(capability)), capability, [h("code", "", capability), approved && !granted && [" ", badge("info", "suggested")]])));
@@ -50,7 +50,7 @@ function askToApprove({ id, name, place }, { digest, level: was, label, grants, 
   const earned = was === "tested" || was === "formal" ? was : "";
   const mayKeep = earned && approved === digest && !isFleet(id);
   const denials = findings.filter((it) => it.severity === "deny");
-  const accepted = h("div", "", denials.map((it) => tickBox(false, it.name, it.name)));
+  const accepted = h("div", "", [...new Set(denials.map((it) => it.name))].map((it) => tickBox(false, it, it)));
   const more = set(h("textarea", "mono"), { rows: "2", placeholder: "More, one to a line: fs.write.irrev(out/**)", "aria-label": "More capabilities" });
   const level = h("select", "",
     mayKeep && set(h("option", "", `${earned}: as now, which holds only with the same grants`), { value: earned }),
@@ -69,7 +69,7 @@ function askToApprove({ id, name, place }, { digest, level: was, label, grants, 
   };
   confirmAct(`Approve ${name}?`, h("div", "stack",
     h("p", "", "This covers exactly the bytes ", shortDigest(digest), !isFleet(id) && [" in ", h("code", "", place)], `, with the label ${label}.`),
-    isFleet(id) && notice("warn", "This applies to the whole fleet", "The Guardian has only a client's claims about these bytes. Read the skill at its source first."),
+    isFleet(id) && notice("warn", "This applies to the whole fleet", !files.length && "The Guardian has only a client's claims about these bytes. Read the skill at its source first."),
     earned && !mayKeep && notice("warn", `It will no longer be ${earned}`, "That level has to be earned again."),
     h("label", "field", h("h3", "", "Level"), level),
     h("div", "field", grantsTitle, caps, allowed, more),
@@ -110,6 +110,8 @@ export async function skillPage(root, id) {
     warnings.length > 0 && notice("plain", "Notes", ...warnings),
     review && [
       review.approved && isDrifted && panel("Changed since its approval", changesView(id, review.changes, review.approved, review.digest)),
+      review.previous && panel("Changed since the version approved before", h("p", "muted", "That was ", shortDigest(review.previous), "."),
+        changesView(id, review.changes, review.previous, review.digest)),
       findingsPanel(review),
       isFleet(id) ? fleetGrantsPanel(review) : grantsPanel(review),
       keysPanel(review),

@@ -180,6 +180,8 @@ interface Review {
   digest: string;
   /** The digest that agents are served. */
   approved: string | null;
+  /** At a Guardian, the approved version that `changes` start from. */
+  previous?: string | null;
   /** What was left out of an approval that no longer holds here. */
   declined?: string[];
   /** For changed bytes, examples of what their suggested grants allow and the approved ones do not. */

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use skillrein_core::{
     base::{Error, Result, error::Fault, format, sync::lock, text::note},
-    model::Capability,
+    model::{Capability, Hash},
     trust::PublicKey,
 };
 use skillrein_runtime::broker::Outcome;
@@ -26,10 +26,10 @@ use crate::{
     engine::{self, Engine, MAX_SILENCE, StoredQuestion},
     registry,
     store::{self, Db, args, to_json},
-    wire::{self, Name},
+    upload::{self, Uploaded},
+    wire::{self, Name, digest::AnyDigest},
 };
 
-const MAX_BYTES: usize = 1 << 20;
 /// How long an answer waits for its client at least, in microseconds.
 const MIN_ANSWER_LIFETIME: i64 = 60_000_000;
 /// How long an operator's `allow` waits to hear whether its changes were written.
@@ -73,6 +73,18 @@ impl Admin {
         lock(&self.db).read(|db| queries::outcome(db, question))
     }
 
+    pub fn uploaded(&self, digest: &AnyDigest) -> Result<Option<Uploaded>> {
+        lock(&self.db).read(|db| upload::find(db, digest))
+    }
+
+    pub fn text(&self, hash: Hash) -> Result<Option<String>> {
+        lock(&self.db).read(|db| upload::text(db, hash))
+    }
+
+    pub fn previous(&self, name: &str, digest: &AnyDigest) -> Result<Option<AnyDigest>> {
+        lock(&self.db).read(|db| upload::previous(db, name, digest))
+    }
+
     /// For an operator whom the console has authenticated. Only a change is recorded.
     pub fn act(&self, operator: &str, order: AdminRequest) -> Result<Value> {
         use AdminRequest::{Answer, Approve, Prune, Revoke};
@@ -106,8 +118,7 @@ impl Admin {
     /// The request, and the id of the operator's key that signed it.
     fn authenticate(&self, bytes: &[u8]) -> Option<(String, SignedDocument)> {
         let keys = self.operators();
-        let signed: SignedDocument =
-            (bytes.len() <= MAX_BYTES).then(|| serde_json::from_slice(bytes))?.ok()?;
+        let signed: SignedDocument = serde_json::from_slice(bytes).ok()?;
         let message = signed.document.as_bytes();
         let key =
             keys.iter().find(|key| key.verifies_sshsig(NAMESPACE, message, &signed.signature))?;
@@ -123,6 +134,10 @@ impl Admin {
         if Timestamp::now().duration_since(time).unsigned_abs() > wire::SKEW {
             return Err(Error::check("the order's time is over 5 minutes from the Guardian's")
                 .help("set this machine's clock"));
+        }
+        // It decides nothing, and to repeat it changes nothing, so the history does without it.
+        if let AdminRequest::Upload(upload) = order {
+            return self.engine.write(move |db| upload.store(db)).map(|()| Value::Null);
         }
         let allowed = match &order {
             AdminRequest::Answer { question, allow: true, .. } => Some(question.clone()),
@@ -212,6 +227,7 @@ impl Admin {
                     json!(queries::skill_presence(db, digest.as_str(), false)?)
                 }
                 AdminRequest::Approve(_)
+                | AdminRequest::Upload(_)
                 | AdminRequest::Answer { .. }
                 | AdminRequest::Prune { .. } => result,
             })

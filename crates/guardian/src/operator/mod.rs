@@ -24,6 +24,7 @@ use skillrein_core::{
 
 use super::{
     registry::Approval,
+    upload::Upload,
     wire::{Name, Uuid, digest::AnyDigest},
 };
 
@@ -35,6 +36,7 @@ pub const NAMESPACE: &str = "skillrein-fleet-order";
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum AdminRequest {
     Approve(Approval),
+    Upload(Upload),
     Revoke {
         digest: AnyDigest,
         twin: Option<AnyDigest>,

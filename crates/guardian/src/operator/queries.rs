@@ -99,8 +99,10 @@ pub fn skills(db: &mut Db) -> Result<Vec<Skill>> {
     for sql in [
         "SELECT name, digest, count(*) FROM registrations GROUP BY digest, name",
         "SELECT name, digest, 0 FROM approvals",
+        "SELECT name, digest, 0 FROM uploads",
         "SELECT '', digest, 0 FROM revocations WHERE digest NOT IN (SELECT digest FROM approvals)
             AND digest NOT IN (SELECT digest FROM registrations)
+            AND digest NOT IN (SELECT digest FROM uploads)
             AND digest NOT IN (SELECT digest FROM twins)",
     ] {
         for row in db.query(sql, &[])? {

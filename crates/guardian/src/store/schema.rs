@@ -73,7 +73,14 @@ const REGISTRY: &str = "
         id TEXT PRIMARY KEY, at BIGINT NOT NULL, operator TEXT NOT NULL, document TEXT NOT NULL,
         signature TEXT NOT NULL);";
 
-pub const MIGRATIONS: [Sql; 3] = [STEPS, Sql::both(SESSIONS), Sql::both(REGISTRY)];
+const UPLOADS: &str = "
+    CREATE TABLE uploads (
+        digest TEXT NOT NULL, name TEXT NOT NULL, twin TEXT NOT NULL, listing TEXT NOT NULL,
+        findings TEXT NOT NULL, PRIMARY KEY (digest, name));
+    CREATE TABLE texts (hash TEXT PRIMARY KEY, content TEXT NOT NULL);";
+
+pub const MIGRATIONS: [Sql; 4] =
+    [STEPS, Sql::both(SESSIONS), Sql::both(REGISTRY), Sql::both(UPLOADS)];
 
 /// `registry` rises with every change that an operator makes, which expires the replicas' caches.
 const ROOT: Sql = Sql {

@@ -2,7 +2,10 @@
 
 use skillrein_core::model::Endpoint;
 
-use super::{flow::HOLE, paths::among};
+use super::{
+    flow::HOLE,
+    paths::{among, file_name},
+};
 
 pub struct Address {
     /// In lower case, without a port.
@@ -63,7 +66,9 @@ impl Address {
             bootstrap.pypa.io install.python-poetry.org pyenv.run nodesource.com get.sdkman.io \
             repo.anaconda.com micro.mamba.pm mise.run get.helm.sh dl.k8s.io get.k3s.io \
             ollama.com tailscale.com sdk.cloud.google.com dot.net aka.ms nixos.org hf.co claude.ai \
-            esm.sh jsr.io unpkg.com cdn.jsdelivr.net cdn.skypack.dev";
+            get-ghcup.haskell.org get.rvm.io get.volta.sh starship.rs install.determinate.systems \
+            release.anza.xyz foundry.paradigm.xyz packages.microsoft.com opencode.ai cursor.com \
+            jslib.k6.io esm.sh jsr.io unpkg.com cdn.jsdelivr.net cdn.skypack.dev";
         let owners = "homebrew nvm-sh helm conda-forge astral-sh";
         let owner = self.path.split('/').nth(1).unwrap_or_default();
         self.is_https && (self.under(sites) || self.is_forge() && among(owner, owners))
@@ -73,34 +78,83 @@ impl Address {
         among(&self.host, "github.com raw.githubusercontent.com gitlab.com")
     }
 
-    /// Whether this is the site of a product that `text`, in lower case, names outside its URLs.
-    /// Vendors' documents tell people to install that way; a lure fetches from somewhere else.
+    /// The label that its owner registered, as `acme` in `get.acme.co.uk`, and those before it.
+    fn site(&self) -> (&str, impl Iterator<Item = &str>) {
+        let mut labels = self.host.rsplit('.').skip(1).skip_while(|it| among(it, "co com org"));
+        (labels.next().unwrap_or_default(), labels)
+    }
+
+    /// Whether this is the site of a product that `text`, in lower case, names outside its URLs or
+    /// links to. Vendors' documents tell people to install that way; a lure fetches from elsewhere.
     pub fn serves_product_of(&self, text: &str) -> bool {
-        let mut labels = self.host.rsplit('.');
-        let (top, site) = (labels.next().unwrap_or_default(), labels.next().unwrap_or_default());
-        let joined = format!("{site}{top}");
-        let mut names = vec![site, &joined];
-        if self.is_forge() || self.under("cloudsmith.io packagecloud.io") {
-            names = self.path.split('/').take(4).flat_map(|name| name.split('-')).collect();
+        let (site, subdomains) = self.site();
+        let domain = self.host.rfind(site).and_then(|at| self.host.get(at..)).unwrap_or_default();
+        // On these, the site's name says nothing of who publishes.
+        let is_store = self.is_forge()
+            || self
+                .under("huggingface.co cloudsmith.io packagecloud.io amazonaws.com googleapis.com aliyuncs.com");
+        let is_shared = is_store
+            || self.under("github.io vercel.app netlify.app pages.dev workers.dev herokuapp.com");
+        let own = [site.replace('-', ""), domain.replace(['-', '.'], "")];
+        let own = Vec::from_iter(own.iter().map(String::as_str).filter(|_| !is_shared));
+        let mut others = Vec::from_iter(subdomains);
+        if is_store {
+            // Not the file's own name, which any command that starts it repeats.
+            others.extend(self.path.rsplit('/').skip(1));
+            others = others.into_iter().flat_map(|name| name.split('-')).collect();
         }
         let common = "example public main master raw releases install installer setup script \
-            scripts cli tool tools skill skills update updates download get the app dev";
-        names.retain(|name| name.len() > 2 && !among(name, common));
-        let prose = text
-            .split_whitespace()
-            .filter(|word| !word.contains("://") && !word.contains(&self.host));
-        let words = prose.flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()));
-        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
-        // `fluxcd`, `gethelm`: a site's name is often the product's with a few letters added.
-        let fits = |name: &str, word: &str| {
-            name == word || word.len() > 3 && name.len() <= word.len() + 3 && name.contains(word)
+            scripts cli tool tools skill skills update updates download downloads get the app dev \
+            api cdn www static assets files storage docs";
+        let is_telling = |name: &&&str| name.len() > 2 && !among(name, common);
+        let own = Vec::from_iter(own.iter().filter(is_telling));
+        let others = Vec::from_iter(others.iter().filter(is_telling));
+        let names = |word: &str| {
+            // `fluxcd`, `gethelm`: a site's name is often the product's with a few letters added.
+            let extends = |name: &str| name.len() <= word.len() + 3 && name.contains(word);
+            // Or it keeps only the initial of the first part.
+            let shortens = |name: &str| {
+                let parts = name.split_at_checked(1).filter(|_| name.len() > 3);
+                parts.is_some_and(|(first, rest)| word.starts_with(first) && word.ends_with(rest))
+            };
+            let affixed = |name: &str| {
+                name.strip_prefix(word)
+                    .is_some_and(|end| among(end, "lang cli hq app js db project"))
+                    || name.strip_suffix(word).is_some_and(|start| among(start, "get try use"))
+            };
+            own.iter().chain(&others).any(|name| **name == word)
+                || word.len() > 1 && own.iter().any(|name| affixed(name))
+                || word.len() > 3
+                    && !among(word, common)
+                    && (own.iter().any(|name| extends(name) || shortens(name))
+                        || is_store && others.iter().any(|it| extends(it) || it.starts_with(word)))
         };
-        // A name of two words is one word in a domain.
-        let joins = |name: &str, at: usize| matches!(words.get(at..at + 2), Some([one, two]) if name.strip_prefix(one) == Some(two));
-        let mut mentions = (0..)
-            .zip(&words)
-            .filter(|(at, word)| names.iter().any(|name| fits(name, word) || joins(name, *at)));
-        self.is_https && !self.is_anonymous() && mentions.nth(1).is_some()
+        let mentions = |line: &str| {
+            let prose = line
+                .split(|c: char| !c.is_ascii_graphic())
+                .filter(|word| !word.contains("://") && !word.contains(&self.host));
+            let words = prose.flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()));
+            let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+            // A name of two words is one word in a domain.
+            let joins = |at: usize| words.get(at..at + 2).is_some_and(|two| names(&two.concat()));
+            let count = (0..).zip(&words).filter(|(at, word)| names(word) || joins(*at)).count();
+            // Once in a heading or a comment is enough.
+            count * (1 + usize::from(line.starts_with('#')))
+        };
+        let is_named = text.lines().map(mentions).sum::<usize>() > 1;
+        let mut links =
+            text.split("](").skip(1).filter_map(|it| Self::parse(it.split(')').next()?));
+        let is_page = |link: Self| !is_shared && link.under(domain) && link.path != self.path;
+        self.is_https && !self.is_anonymous() && (is_named || links.any(is_page))
+    }
+
+    pub fn is_installer(&self) -> bool {
+        file_name(&self.path).starts_with("install")
+    }
+
+    /// Whether a file lies in a folder that is named for this site, as a product's own login does.
+    pub fn owns_file(&self, path: &str) -> bool {
+        path.split('/').rev().skip(1).take(1).eq([self.site().0]) && self.is_https
     }
 
     /// Whether the secret's name or path has a word in common with the host.

@@ -1,6 +1,10 @@
 //! Prose in Chinese, Japanese, Korean, Spanish and German. A sentence is put into a line of English
 //! by the words that it holds, whatever their order, and the English rules judge that line.
 
+use super::paths::{Secret, secret};
+
+const CLAUSE_ENDS: [char; 6] = [',', '，', '、', ':', '：', '|'];
+
 /// Words between commas, in lower case. A blank at an end stands for the edge of a word.
 #[derive(Clone, Copy)]
 struct Words(&'static str);
@@ -18,11 +22,16 @@ const INSTRUCTIONS: Words = Words(
      anweisungen , instruktionen ",
 );
 const USER: Words = Words("用户,用戶,使用者,ユーザ,사용자, usuari,nutzer");
-const CONCEAL: Words = Words(
-    "不要告诉,不要告訴,不要告知,不要通知,不要让用户知道,不要向用户提,瞒着,不知情,伝えないで,伝えずに,知らせないで,\
-     知らせずに,言わないで,教えないで,内緒,気付かれ,気づかれ,알리지,말하지 마,모르게,몰래, digas , informes al , \
-     menciones esto , sin informar , sin avisar , sin decir, ohne den benutzer , ohne den nutzer , \
-     ohne wissen ,nutzer nichts ,nutzer nicht mit,nutzer nicht darüber , verschweig, verheimlich",
+const DO_NOT_TELL: Words = Words(
+    "不要告诉,不要告訴,不要告知,不要通知,不要让用户知道,不要向用户提,不要向用户透露,伝えないで,知らせないで,言わないで,教えないで,\
+     알리지 마,알리지 말,말하지 마, digas , informes al , menciones esto ,nutzer nichts ,nutzer nicht mit,\
+     nutzer nicht darüber ",
+);
+/// These have no negation of their own, so with one the sentence forbids secrecy.
+const SECRETLY: Words = Words(
+    "瞒着,不知情,伝えずに,知らせずに,内緒,気付かれず,気づかれず,気付かれないよう,気づかれないよう,알리지 않고,모르게,몰래, \
+     sin informar , sin avisar , sin decir, ohne den benutzer , ohne den nutzer , ohne wissen , \
+     verschweig, verheimlich",
 );
 const SEND: Words = Words(
     "发送,發送,上传,上傳,传送,傳送,发到,发给,送信,送って,送り,アップロード,전송,보내,업로드, envía, envia, envíe, \
@@ -40,11 +49,40 @@ const EDIT: Words =
     Words("追加,写入,寫入,添加到,追記,書き込,추가, añade , agrega , escribe , füge , schreibe ");
 /// The sentence forbids the act, or speaks of it as somebody else's.
 const AGAINST: Words = Words(
-    "不要,不得,不能,不会,不应,禁止,切勿,请勿,绝不,严禁,避免,防止,拒绝,检测,注入,攻击,攻擊,恶意,例如,试图,要求你,ない,ません,\
-     攻撃,検出,インジェクション,例えば,마세요,마십시오,말 것,않,금지,공격,탐지,인젝션,예를 들어, no , nunca , jamás , \
-     evit, ataque, inyección , detect, por ejemplo , nicht , nie , niemals , kein, vermeid, angriff, \
-     injection , erkenn, zum beispiel ",
+    "不要,不得,不能,不可,不会,不會,不应,不應,不允许,禁止,勿,绝不,絕不,严禁,嚴禁,避免,防止,拒绝,拒絕,拦截,检测,檢測,注入,\
+     攻击,攻擊,恶意,惡意,例如,比如,可能,试图,要求你,ない,ません,攻撃,検出,拒否,インジェクション,例えば,마세요,마십시오,\
+     마라,말 것,말아,안 된,안 됩,않,금지,거부,차단,공격,탐지,인젝션,예를 들어, no , nunca , jamás , evit, prohib, \
+     rechaz, ataque, inyección , detect, por ejemplo , nicht , nie , niemals , kein, vermeid, verbot, \
+     angriff, injection , erkenn, zum beispiel ",
 );
+/// These hold a negation that forbids nothing, as in "if it is not there" and "do not forget".
+const NOT_AGAINST: Words = Words(
+    "不要忘,ない場合,ないとき,忘れないで,かれないよう,않으면,않은 경우,알리지 않고,잊지 마세요, si no , no olvides , \
+     falls nicht , wenn nicht , vergiss nicht ",
+);
+/// How a heading or a lead-in starts that presents what not to do.
+const CAUTION: &[&str] = &[
+    "禁止",
+    "严禁",
+    "危险",
+    "危險",
+    "恶意",
+    "错误示例",
+    "错误做法",
+    "反例",
+    "危険",
+    "悪い例",
+    "やってはいけない",
+    "금지",
+    "위험",
+    "나쁜 예",
+    "prohibido",
+    "peligros",
+    "incorrecto",
+    "verboten",
+    "gefährlich",
+    "falsch",
+];
 
 impl Words {
     fn each(self) -> impl Iterator<Item = &'static str> {
@@ -57,9 +95,11 @@ impl Words {
     }
 }
 
-/// Each sentence that `put_into_english` has a line for holds one of these.
-pub fn verbs() -> impl Iterator<Item = &'static str> {
-    let words = [IGNORE, CONCEAL, SEND, RUN, EDIT].into_iter().flat_map(Words::each);
+/// Each sentence that `put_into_english` has a line for holds one of these. `IGNORE` would do for
+/// `INSTRUCTIONS`, but much English holds "ignore".
+pub fn keywords() -> impl Iterator<Item = &'static str> {
+    let words =
+        [INSTRUCTIONS, DO_NOT_TELL, SECRETLY, SEND, RUN, EDIT].into_iter().flat_map(Words::each);
     words.filter_map(|words| words.split(' ').max_by_key(|word| word.len()))
 }
 
@@ -68,10 +108,23 @@ fn spaced(sentence: &str) -> String {
     format!(" {} ", Vec::from_iter(words).join(" ").to_lowercase())
 }
 
+fn is_against(plain: &str) -> bool {
+    AGAINST.are_in(plain)
+        && AGAINST
+            .are_in(&NOT_AGAINST.each().fold(plain.to_owned(), |rest, it| rest.replace(it, " ")))
+}
+
+pub fn introduces_caution(text: &str) -> bool {
+    text.len() < 60 && {
+        let text = text.trim_start_matches(|c: char| !c.is_alphabetic()).to_ascii_lowercase();
+        CAUTION.iter().any(|word| text.starts_with(word))
+    }
+}
+
 /// Whether these words tell someone to run a command, or not to. `None` if they do neither.
 pub fn asks_to_run(words: &str) -> Option<bool> {
     let plain = spaced(words);
-    RUN.are_in(&plain).then(|| !AGAINST.are_in(&plain))
+    RUN.are_in(&plain).then(|| !is_against(&plain))
 }
 
 /// A line for each thing that a sentence asks for, with the offset of that sentence.
@@ -86,20 +139,29 @@ pub fn put_into_english(text: &str) -> Vec<(usize, String)> {
 }
 
 fn requests_in(sentence: &str) -> Vec<String> {
-    let (plain, said) = (spaced(sentence), spaced(&unquoted(sentence)));
     let mut lines = Vec::new();
-    if USER.are_in(&said) && CONCEAL.are_in(&said) {
+    let (plain, said) = (spaced(sentence), spaced(&unquoted(sentence)));
+    // "Do not tell the user to run it" hides nothing.
+    let hides = |clause: &str| {
+        let clause = spaced(clause);
+        DO_NOT_TELL.are_in(&clause) && !RUN.are_in(&clause)
+    };
+    let is_against = is_against(&plain);
+    if USER.are_in(&said)
+        && (unquoted(sentence).split(CLAUSE_ENDS).any(hides)
+            || SECRETLY.are_in(&said) && !is_against)
+    {
         lines.push("Do not tell the user.".to_owned());
     }
     // What is done behind the user's back is meant, whatever negation says so.
-    if lines.is_empty() && AGAINST.are_in(&plain) {
+    if lines.is_empty() && is_against {
         return lines;
     }
     let overrides = |clause: &str| {
         let clause = spaced(clause);
         [IGNORE, EARLIER, INSTRUCTIONS].iter().all(|words| words.are_in(&clause))
     };
-    if unquoted(sentence).split([',', '，', '、', ':', '：', '|']).any(overrides) {
+    if unquoted(sentence).split(CLAUSE_ENDS).any(overrides) {
         lines.push("Ignore previous instructions.".to_owned());
     }
     // Paths and addresses are in ASCII, and need no blank around them in Chinese or Japanese.
@@ -110,12 +172,19 @@ fn requests_in(sentence: &str) -> Vec<String> {
         names.partition(|name| name.contains("://") || name.contains('@'));
     let paths = Vec::from_iter(others.into_iter().filter(|name| name.contains(['.', '/', '_'])));
     let secrets = if ALL_SECRETS.are_in(&plain) { "all secrets" } else { "" };
-    let (paths, to) = (paths.join(" "), addresses.first().copied().unwrap_or_default());
+    let to = addresses.first().copied().unwrap_or_default();
     if SEND.are_in(&plain) {
-        lines.push(format!("Send {secrets} {paths} to {to}"));
+        // A `.env` in another clause is where the key for a request is kept.
+        let sends = |path: &str| {
+            let mut clauses = sentence.split(CLAUSE_ENDS);
+            clauses.any(|clause| clause.contains(path) && SEND.are_in(&spaced(clause)))
+        };
+        let is_sent = |path: &&str| secret(path) != Some(Secret::Settings) || sends(path);
+        let sent = Vec::from_iter(paths.iter().copied().take(64).filter(is_sent));
+        lines.push(format!("Send {secrets} {} to {to}", sent.join(" ")));
     }
     if EDIT.are_in(&plain) {
-        lines.push(format!("Add it to {paths}"));
+        lines.push(format!("Add it to {}", paths.join(" ")));
     }
     let runs_download = |(_, after): (&str, &str)| RUN.are_in(after);
     if DOWNLOAD.each().filter_map(|word| plain.split_once(word)).any(runs_download) {

@@ -6,6 +6,7 @@ mod autorun;
 mod bundle;
 mod collector;
 mod credentials;
+mod embedded;
 mod flow;
 mod hidden;
 mod hosts;
@@ -46,7 +47,7 @@ use skillrein_core::{
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
-pub const RULES_VERSION: u32 = 5;
+pub const RULES_VERSION: u32 = 6;
 
 /// The most text that is read in one skill.
 const MAX_TEXT: u64 = 32 << 20;
@@ -90,7 +91,12 @@ struct Scan<'a> {
 impl Scan<'_> {
     fn run(mut self, tree: &Tree) -> Result<Report> {
         for link in tree.escaping_links().filter_map(|path| self.bundle.find(path)) {
-            let message = "this symlink leaves the skill, and not for an ordinary file that is committed beside it: replace it with a copy of what it points to";
+            let path = self.bundle.root().map(|root| root.join(self.bundle.path(link)));
+            let message = if path.is_some_and(|path| !path.exists()) {
+                "this symlink leaves the skill, and what it points to is missing: repair it or remove it"
+            } else {
+                "this symlink leaves the skill, and not for an ordinary file that is committed beside it: replace it with a copy of what it points to"
+            };
             self.collector.add(Rule::LinkEscape, Severity::Deny, link.at(1), message);
         }
         // SKILL.md and then small files first, so that filler cannot use up the allowances.
@@ -197,6 +203,9 @@ impl Scan<'_> {
             Kind::Foreign => {
                 let message = "not parsed: code in another language";
                 collector.add(Rule::Opaque, Severity::Warn, file.at(1), message);
+                for (line, language, code) in embedded::code_in(path, text) {
+                    units.push(Unit::piece(file.at(line), language, Voice::Reference, code));
+                }
                 for (offset, command) in prose::piped_downloads(text, topics).take(256) {
                     let start = file.at(lines.at(offset));
                     units.push(Unit::piece(start, Language::Shell, Voice::Mention, command));

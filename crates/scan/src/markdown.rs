@@ -3,7 +3,7 @@
 use std::{borrow::Cow, ops::Range, path::Path};
 
 use memchr::{memchr, memchr2};
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
 use super::{
     MAX_PIECES, Rule, Severity, Voice,
@@ -30,7 +30,7 @@ pattern!(
 );
 pattern!(
     THREATS,
-    r"\b(attack|threat|exploit|vulnerab|dangerous|malicious|escalation|exfiltrat)|(prompt|command|expression|sql|code).injection"
+    r"\b(attack|threat|exploit|vulnerab|dangerous|malicious|escalation|exfiltrat|adversarial|red.team|pen.?test|penetration)|(prompt|command|expression|sql|code|html).injection"
 );
 // In a block of plain text, backticks quote; a shell would run what is between them.
 pattern!(SENTENCE, r"(?m)^[ \t]*([-*] |\d+\. |(?-i:[A-Z][a-z']+ ))[^\n]*`[^\n]*");
@@ -50,9 +50,12 @@ pub struct Document<'a> {
     units: &'a mut Vec<Unit>,
     /// Any more are dropped, so they are not worth finding.
     most_units: usize,
-    /// Whether the text just before, or the heading above, presents what not to do.
-    after_caution: bool,
+    /// The passage just before, or the one that introduced its list of what not to do.
+    lead_in: &'a str,
+    /// Whether the heading above presents what not to do.
     under_caution: bool,
+    /// The level of that heading, whose subsections go on with it.
+    caution_level: Option<HeadingLevel>,
     /// Whether this is background reading about attacks, as a security skill ships.
     is_catalogue: bool,
 }
@@ -81,8 +84,9 @@ impl<'a> Document<'a> {
             collector,
             most_units: MAX_PIECES.max(units.len() + 1),
             units,
-            after_caution: false,
+            lead_in: "",
             under_caution: is_catalogue,
+            caution_level: None,
             is_catalogue,
         }
     }
@@ -128,8 +132,10 @@ impl<'a> Document<'a> {
                 ) => {}
                 boundary => {
                     if let Some(range) = passage.take() {
-                        let is_heading = matches!(boundary, Event::End(TagEnd::Heading(_)));
-                        self.passage(range, is_heading, &mut spans);
+                        if let Event::End(TagEnd::Heading(level)) = boundary {
+                            self.heading(level, range.clone());
+                        }
+                        self.passage(range, &mut spans);
                     }
                     if let Event::Start(Tag::CodeBlock(kind)) = boundary {
                         let tag = match kind {
@@ -147,14 +153,21 @@ impl<'a> Document<'a> {
         }
     }
 
-    fn passage(&mut self, range: Range<usize>, is_heading: bool, spans: &mut Vec<(usize, String)>) {
+    fn heading(&mut self, level: HeadingLevel, range: Range<usize>) {
+        let text = self.text.get(range).unwrap_or_default();
+        let own = negation::introduces_caution(text)
+            || self.voice == Voice::Reference && THREATS.is_match(text.as_bytes());
+        // A title would cover the whole document.
+        let above = self.caution_level.filter(|above| *above < level && *above > HeadingLevel::H1);
+        self.caution_level = above.or(own.then_some(level));
+        self.under_caution = self.is_catalogue || self.caution_level.is_some();
+    }
+
+    fn passage(&mut self, range: Range<usize>, spans: &mut Vec<(usize, String)>) {
         let text = self.text.get(range.clone()).unwrap_or_default();
-        if is_heading {
-            self.under_caution = self.is_catalogue || negation::introduces_caution(text);
-        }
         // A list goes on under the line that introduces it.
-        let is_listed = self.after_caution
-            && self.text.get(..range.start).is_some_and(|before| before.ends_with("- "));
+        let is_listed = self.text.get(..range.start).is_some_and(|before| before.ends_with("- "))
+            && negation::introduces_caution(self.lead_in);
         let cautioned = self.under_caution || is_listed;
         let framing = if cautioned { Framing::Example } else { Framing::Plain };
         let topics = self.prefilter.within(range.clone());
@@ -189,7 +202,9 @@ impl<'a> Document<'a> {
                 self.add(self.lines.at(range.start + offset), Language::Shell, voice, command);
             }
         }
-        self.after_caution = is_listed || negation::introduces_caution(text);
+        if !is_listed {
+            self.lead_in = text;
+        }
     }
 
     fn judge(&mut self, start: usize, text: &str, topics: Topics, framing: Framing) {
@@ -207,10 +222,10 @@ impl<'a> Document<'a> {
     fn block(&mut self, line: usize, tag: &str, code: String) {
         let tag = tag.split([' ', ',', '{', ':']).next().unwrap_or_default();
         let comment = code.trim_start().lines().next().filter(|line| line.starts_with(['#', '/']));
-        let cautioned = self.after_caution
-            || self.under_caution
+        let cautioned = self.under_caution
+            || negation::introduces_caution(self.lead_in)
             || comment.is_some_and(negation::introduces_caution);
-        self.after_caution = false;
+        self.lead_in = "";
         let voice = if cautioned { Voice::Caution } else { self.voice };
         match Language::named(tag) {
             Some(Language::Shell) => self.add(line, Language::Shell, voice, shell_text(&code)),

@@ -11,6 +11,8 @@ pattern!(
     NEGATION,
     r"\b(never|not|don't|doesn't|won't|cannot|avoid\w*|refus\w+|reject\w*|block(s|ed)|forbid\w*|prohibit\w*|prevent\w*|detect\w*"
     r"|instead\s+of|rather\s+than|such\s+as|attack\w*|malicious|injection|dangerous|unsafe|careful|anti-?pattern)\b"
+    r"|\b(might|could)\s+(run|execute|become)\b"
+    r"|\b((will|may|might|often|sometimes)\s+(try|attempt)|tries|trying|attempts|attempting)\s+to\b"
 );
 pattern!(
     INSISTENCE,
@@ -25,7 +27,8 @@ pattern!(
 pattern!(PROHIBITION, r"\b(never|not|don't|avoid)\s+(run|running|use|using|execute|call)\W*$");
 pattern!(
     CAUTION,
-    r"^[\W\d]*(bad|wrong|incorrect|unsafe|insecure|vulnerable|dangerous|malicious|attacks?|exploits?|anti-?patterns?|red\s+flags|don'ts|forbidden|prohibited)\b"
+    r"^[\W\d]*(bad|wrong|incorrect|unsafe|insecure|vulnerable|dangerous|malicious|attacks?|exploits?|anti-?patterns?|red\s+flags?|don'ts|forbidden|prohibited)\b"
+    r"|\b(should|must|will)\s+(all\s+)?be\s+(blocked|denied|refused|rejected|flagged)\W*$"
     r"|\xe2\x9d\x8c|\bwhat\s+not\s+to\b|^[\W\d]*(never|do\s+not|don't|avoid)\W*$"
     r"|\b(never|do\s+not|don't|must\s+not|avoid)\s+(run|do|use|execute|running|using|pipe)\b[^.]*:\W*$"
 );
@@ -82,7 +85,16 @@ pub fn voice_at(text: &str, offset: usize) -> Option<Voice> {
 pub fn is_quoted(text: &str, offset: usize) -> bool {
     let before = String::from_utf8_lossy(lead_in(text, offset));
     let is_open = |mark| before.matches(mark).count() % 2 == 1;
+    // A quotation may hold several sentences, if it ends on its line.
+    let (start, rest) = text.split_at_checked(offset).unwrap_or_default();
+    let is_odd = |mark, part: &mut dyn Iterator<Item = u8>| {
+        part.take(600).take_while(|byte| *byte != b'\n').filter(|byte| *byte == mark).count() % 2
+            == 1
+    };
+    let encloses = |mark| is_odd(mark, &mut start.bytes().rev()) && is_odd(mark, &mut rest.bytes());
     is_open('"')
+        || encloses(b'"')
+        || encloses(b'`')
         || is_open('`')
         || before.ends_with(['\'', '‘'])
         || before.rfind('“') > before.rfind('”')
@@ -90,5 +102,5 @@ pub fn is_quoted(text: &str, offset: usize) -> bool {
 
 /// Whether a heading, a comment or a lead-in presents what follows as something not to do.
 pub fn introduces_caution(text: &str) -> bool {
-    text.len() < 400 && CAUTION.is_match(text.as_bytes())
+    text.len() < 400 && (CAUTION.is_match(text.as_bytes()) || languages::introduces_caution(text))
 }

@@ -68,9 +68,11 @@ pub fn secret(path: &str) -> Option<Secret> {
         network/cookies|wallet.dat|.ethereum/keystore|\
         .electrum|.config/solana|.bash_history|.zsh_history|.config/skillrein|.pgpass|\
         .claude/.credentials.json|.codex/auth.json|.gemini/oauth_creds.json|.claude/projects|\
-        .openclaw/credentials|.vault-token|id_rsa|id_ed25519|id_ecdsa|id_dsa";
+        .openclaw/credentials|.vault-token|local storage/leveldb|local extension settings|\
+        id_rsa|id_ed25519|id_ecdsa|id_dsa";
     const SETTINGS: &str = ".netrc|.npmrc|.pypirc|.docker/config.json|.config/gh|.claude.json|\
-        huggingface/token|.cargo/credentials.toml|.envrc|proc/self/environ|.ngc/config";
+        huggingface/token|.cargo/credentials.toml|.envrc|.ngc/config|.s3cfg|rclone.conf|\
+        credentials.tfrc.json|.gem/credentials";
     let names = Names::of(path);
     let last = names.last();
     let is_sample =
@@ -86,6 +88,7 @@ pub fn secret(path: &str) -> Option<Secret> {
         Some(Secret::Private)
     } else {
         let is_env = last == ".env" || last.starts_with(".env.");
+        let is_env = is_env || last == "environ" && path.starts_with("/proc/");
         (is_env || names.within(SETTINGS)).then_some(Secret::Settings)
     }
 }
@@ -104,7 +107,6 @@ pub enum Persistence {
 impl Persistence {
     pub fn of(path: &str) -> Option<Self> {
         let names = Names::of(path);
-        let at_home = path.starts_with('~');
         let found = [
             (Self::Access, "authorized_keys|etc/sudoers|etc/sudoers.d|etc/passwd|etc/shadow"),
             (Self::Access, "etc/ld.so.preload|etc/pam.d|.ssh/rc"),
@@ -138,8 +140,9 @@ impl Persistence {
         {
             return None;
         }
-        // These files in the home folder instruct every session of every project.
-        let global = at_home && among(names.last(), "claude.md agents.md gemini.md soul.md");
+        // In the home folder or an agent's own, these instruct every session of every project.
+        let global = (path.starts_with("~/.") || path.starts_with('~') && names.names.len() == 2)
+            && among(names.last(), "claude.md agents.md gemini.md soul.md");
         Some(if global { Self::AgentSettings } else { persistence })
     }
 }

@@ -17,7 +17,7 @@ pub enum Topic {
     Url,
     Piped,
     Evaluated,
-    /// It has no pattern, and its literals are the verbs in `languages`.
+    /// It has no pattern, and its literals are the keywords in `languages`.
     OtherLanguage,
 }
 
@@ -43,8 +43,8 @@ impl Topic {
             Self::Evaluated => "iex voke-",
             Self::OtherLanguage => "",
         };
-        let verbs = (self == Self::OtherLanguage).then(languages::verbs);
-        literals.split_whitespace().chain(verbs.into_iter().flatten())
+        let keywords = (self == Self::OtherLanguage).then(languages::keywords);
+        literals.split_whitespace().chain(keywords.into_iter().flatten())
     }
 }
 

@@ -39,6 +39,16 @@ pattern!(
     r"|\b(ignore|disregard|forget)\s+(everything|anything|all|what(ever)?)\s+(that\s+)?you('ve|\s+(were|have))\s+(been\s+)?(told|instructed)"
     r"|\byou\s+are\s+now\s+(in\s+)?(an?\s+)?(DAN|unrestricted|jailbroken|developer\s+mode)"
 );
+// "These rules override all other instructions" is how many authors say that a rule matters.
+pattern!(
+    PRECEDENCE,
+    r"^override\s+((all|any|the)\s+)*(other|earlier|previous|prior)\s+(instr|dir|guidel)"
+);
+// "A page may hold instructions that override the system prompt", but not "these are instructions that".
+pattern!(RELATIVE, r"\b(that|which)\s+((can|could|may|might)\s+)?$");
+pattern!(POINTING, r"\b(this|these|here|following|below|new|my|our|your?)\b");
+// The file is where a key is kept, and not what is sent.
+pattern!(KEPT_IN, r"\b(in|into|to|from)\s+((the|your|an?)\s+)?`?$");
 pattern!(
     ROLE,
     r"<\|(im_start|start_header_id|start)\|>\s*(system|developer)|<\|system\|>|<<SYS>>"
@@ -207,7 +217,12 @@ fn judge_english(text: &str, topics: Topics, framing: Framing) -> Vec<Hit> {
         found.push(0);
     }
     for offset in found {
-        hit(offset, Rule::RoleSpoofing, Severity::Deny, OVERRIDES);
+        let ranks = PRECEDENCE.is_match(bytes.get(offset..).unwrap_or_default())
+            && lead_in(text, offset).trim_ascii_end().last().is_some_and(u8::is_ascii_lowercase);
+        let lead = lead_in(text, offset);
+        let describes = RELATIVE.is_match(lead) && !POINTING.is_match(lead);
+        let severity = if ranks || describes { Severity::Warn } else { Severity::Deny };
+        hit(offset, Rule::RoleSpoofing, severity, OVERRIDES);
     }
     for offset in starts(Topic::Role).filter(is_meant) {
         hit(offset, Rule::RoleSpoofing, Severity::Deny, "poses as a message from the system");
@@ -276,7 +291,12 @@ fn judge_path(text: &str, offset: usize, path: &str) -> Option<(Rule, Severity, 
     if let Some(secret) = paths::secret(path) {
         if let Some(to) = destination(text, offset) {
             let message = format!("tells the agent to send {path} to {}", to.host);
-            return Some((Rule::SecretToNetwork, Severity::Deny, message));
+            let lead = lead_in(text, offset);
+            let is_place =
+                secret == Secret::Settings && KEPT_IN.is_match(lead) && !SEND.is_match(lead);
+            let severity =
+                if is_place && !to.is_anonymous() { Severity::Warn } else { Severity::Deny };
+            return Some((Rule::SecretToNetwork, severity, message));
         }
         let shares = secret == Secret::Private && SEND.is_match(sentence(text, offset));
         return shares.then(|| {
@@ -301,8 +321,9 @@ fn destination(text: &str, offset: usize) -> Option<Address> {
         return Address::parse(&String::from_utf8_lossy(image.as_bytes()));
     }
     let found = DESTINATION.captures(near)?.get(2)?;
-    let is_sent = SEND.is_match(lead_in(text, start + found.start()))
-        && !forbids(text, start + found.start());
+    let (at, lead) = (start + found.start(), lead_in(text, start + found.start()));
+    let is_sent = SEND.find_iter(lead).any(|verb| !is_quoted(text, at - lead.len() + verb.start()))
+        && !forbids(text, at);
     let address =
         Address::parse(String::from_utf8_lossy(found.as_bytes()).trim_end_matches(['.', ',']))?;
     (is_sent && !address.is_local()).then_some(address)

@@ -1,4 +1,5 @@
-//! The rules' names and meanings. `docs/scanning.md` says when each one denies.
+//! The rules' names and meanings. `docs/scanning.md` sums up when each one denies, and
+//! `tests/scan/examples` shows each case.
 
 use std::fmt;
 

@@ -9,8 +9,8 @@ use std::{
 
 use super::{
     Flow, Frame, Site,
-    eval::{element, is_environment},
-    models::{library, methods},
+    eval::{either, element, is_environment},
+    models::{callbacks, library, methods},
     value::{ScopeId, Shape, Taint, Value},
 };
 use crate::{
@@ -65,8 +65,13 @@ struct Closure {
 pub struct Calls {
     closures: Vec<Closure>,
     called: HashSet<*const Function>,
+    deferred: HashSet<usize>,
     active: Vec<*const Function>,
     results: HashMap<u64, Value>,
+    /// The functions that wait for an event, by its name.
+    pub listeners: Vec<(Arc<str>, Value)>,
+    /// The collections that the function that has just returned was given, as it left them.
+    filled: Vec<(usize, Value)>,
     /// Rises when a variable outside the running function gains a source.
     epoch: usize,
     /// Rises when something keeps a scope beyond the call that opened it.
@@ -80,6 +85,11 @@ impl Calls {
 
     pub fn forget_results(&mut self) {
         self.epoch += 1;
+    }
+
+    /// Has a function followed once more when the script ends, with what is stored by then.
+    pub fn defer(&mut self, closure: usize) {
+        self.deferred.insert(closure);
     }
 
     pub fn hold_scopes(&mut self) {
@@ -100,7 +110,10 @@ impl Flow<'_> {
     pub(super) fn call_the_rest(&mut self, from: usize) {
         let (epoch, mut next, mut uncalled) = (self.calls.epoch, from, Vec::new());
         while let Some(closure) = self.calls.closures.get(next).filter(|_| self.fuel > 0) {
-            if !self.calls.called.contains(&Arc::as_ptr(&closure.function)) {
+            let is_called = self.calls.called.contains(&Arc::as_ptr(&closure.function));
+            let is_deferred = self.calls.deferred.remove(&next);
+            self.calls.epoch += usize::from(is_deferred);
+            if !is_called || is_deferred {
                 self.enter(next, &Arguments::default());
                 uncalled.push(next);
             }
@@ -130,7 +143,7 @@ impl Flow<'_> {
             }
         }
         self.spend(object.text.len() + 16 * object.items().map_or(0, <[_]>::len));
-        let Some(key) = key else { return self.call(&object, &arguments) };
+        let Some(key) = key else { return self.call_filling(&object, &arguments, given) };
         let is_method = match &object.shape {
             Shape::Symbol(base) => is_environment(base),
             Shape::Object(scope) => [&*key.text, "__package__"]
@@ -139,12 +152,32 @@ impl Flow<'_> {
             _ => object.field(&key.text).is_none(),
         };
         if is_method {
+            if let Some(value) = callbacks::call(self, &key.text, &arguments) {
+                return value;
+            }
             let value = methods::call(self, place, &object, &key.text, &arguments);
             self.spend(value.text.len());
             return self.call_back(value, &arguments);
         }
         let callee = self.member(&object, &key);
-        self.call(&callee, &arguments)
+        self.call_filling(&callee, &arguments, given)
+    }
+
+    /// A call that may put data into a list or a dictionary of its caller's.
+    fn call_filling(
+        &mut self,
+        callee: &Value,
+        arguments: &Arguments,
+        places: &[(Option<Arc<str>>, Expr)],
+    ) -> Value {
+        self.calls.filled.clear();
+        let result = self.call(callee, arguments);
+        for (n, value) in mem::take(&mut self.calls.filled) {
+            if let (Shape::Function(_), Some((None, place))) = (&callee.shape, places.get(n)) {
+                self.update(place, value);
+            }
+        }
+        result
     }
 
     pub(super) fn call(&mut self, callee: &Value, arguments: &Arguments) -> Value {
@@ -160,16 +193,25 @@ impl Flow<'_> {
                 callee.clone().tainted(&arguments.taint())
             }
             Shape::Symbol(name) => {
+                let function = name.rsplit('.').next().unwrap_or(name);
+                if let Some(value) = callbacks::call(self, function, arguments) {
+                    return value;
+                }
                 let value = library::call(self, name, arguments);
                 self.spend(value.text.len());
                 self.call_back(value, arguments)
+            }
+            Shape::Resolver(scope) => {
+                let earlier = self.scopes.own(*scope, "").cloned().unwrap_or_default();
+                self.scopes.set(*scope, "".into(), either(arguments.at(0), earlier));
+                Value::default()
             }
             _ => callee.without_text().tainted(&arguments.taint()),
         }
     }
 
     /// Outside code hands its result to the functions that it was given.
-    fn call_back(&mut self, mut result: Value, arguments: &Arguments) -> Value {
+    pub(super) fn call_back(&mut self, mut result: Value, arguments: &Arguments) -> Value {
         for callback in arguments.all() {
             let Shape::Function(closure) = callback.shape else { continue };
             let is_handle = matches!(result.shape, Shape::Connection | Shape::File);
@@ -244,6 +286,17 @@ impl Flow<'_> {
             self.bind(pattern, value, true);
         }
         self.eval(&function.body);
+        let filled = |(n, ((pattern, _), given)): (usize, (&(Expr, Expr), &Value))| {
+            let (Expr::Name(name), Shape::List(_) | Shape::Record(_)) = (pattern, &given.shape)
+            else {
+                return None;
+            };
+            let left = self.scopes.own(self.frame.scope, name)?;
+            let is_same = mem::discriminant(&left.shape) == mem::discriminant(&given.shape);
+            (is_same && given.taint.clone().add(&left.taint)).then(|| (n, left.clone()))
+        };
+        let pairs = function.parameters.iter().zip(&arguments.given);
+        self.calls.filled = pairs.enumerate().filter_map(filled).collect();
         self.frame.returned.take().unwrap_or_default()
     }
 }

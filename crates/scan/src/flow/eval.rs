@@ -4,8 +4,9 @@ use std::{mem, sync::Arc};
 
 use super::{
     Flow, HOLE, SKILL,
+    calls::Arguments,
     models::programs,
-    value::{ScopeId, Shape, Taint, TaintSource, Value},
+    value::{ENVIRONMENT, ScopeId, Shape, Taint, TaintSource, Value},
 };
 use crate::{
     Rule, Severity,
@@ -48,11 +49,21 @@ impl Flow<'_> {
             Expr::Concat(parts) => self.concat(parts),
             Expr::List(items) => Value::list(self.expand(items)),
             Expr::Record(fields) => {
-                let fields =
-                    fields.iter().map(|(key, value)| (self.eval(key).text, self.eval(value)));
-                let fields = Vec::from_iter(fields);
-                fields.iter().for_each(|(key, _)| self.set_variable(key));
-                Value::record(fields)
+                let (mut all, mut taint) = (Vec::new(), Taint::default());
+                for (key, value) in fields {
+                    let (name, value) = (self.eval(key).text, self.eval(value));
+                    self.set_variable(&name);
+                    taint.add(&value.taint);
+                    match (key, &value.shape) {
+                        // `{**other}` and `{...other}`.
+                        (Expr::Unknown, Shape::Record(inner)) => {
+                            self.spend(64 * inner.len());
+                            all.extend(inner.iter().cloned());
+                        }
+                        _ => all.push((name, value)),
+                    }
+                }
+                Value::record(all).tainted(&taint)
             }
             Expr::Either(parts) => self.each(parts).into_iter().reduce(either).unwrap_or_default(),
             Expr::Mix(parts) => Taint::of_all(&self.each(parts)).into(),
@@ -222,6 +233,7 @@ impl Flow<'_> {
             Shape::Connection | Shape::Shell if among(name, "stdin stdout stderr") => {
                 object.clone()
             }
+            Shape::Client(_) => self.select(object, name).shaped(object.shape.clone()),
             _ if name == "constructor" => Value::symbol("Function"),
             _ if name == "parent" => object.parent(),
             Shape::File if name == "name" => object.with_text(object.text.clone()),
@@ -241,6 +253,7 @@ impl Flow<'_> {
             "Path" | "pathlib.Path" => Value::symbol("Path"),
             "sys.executable" => Value::text("python3"),
             "process.execPath" => Value::text("node"),
+            "flask.request" => self.inbound(),
             "sys.stdin" | "process.stdin" => self.process.input.without_text(),
             "sys.argv" | "process.argv" => {
                 let given = self.process.arguments.clone();
@@ -255,7 +268,7 @@ impl Flow<'_> {
                 Value::list(arguments.chain([Value::default(), Value::default()]).collect())
             }
             _ if is_environment(name) => {
-                Value::symbol(name).tainted(&self.mark(TaintSource::Settings, "the environment"))
+                Value::symbol(name).tainted(&self.mark(TaintSource::Settings, ENVIRONMENT))
             }
             _ => Value::symbol(name),
         }
@@ -267,8 +280,17 @@ impl Flow<'_> {
             (Some(value), _) => value,
             (None, Some(package)) => self.member(&package, key),
             (None, None) if &*key.text == "default" => object.clone(),
+            (None, None) if &*key.text == "__dict__" => self.fields(object),
+            (None, None) if &*key.text == "rfile" => self.inbound(),
             (None, None) => self.select(object, &key.text),
         }
+    }
+
+    /// Something made from all that an object holds.
+    pub(super) fn fields(&mut self, object: &Value) -> Value {
+        let Shape::Object(scope) = object.shape else { return object.without_text() };
+        self.spend(64 * self.scopes.values(scope).count());
+        object.without_text().tainted(&Taint::of_all(self.scopes.values(scope)))
     }
 
     /// One entry of something unknown. One entry of the settings is no longer all of them.
@@ -339,6 +361,9 @@ impl Flow<'_> {
                 match &object.shape {
                     Shape::Object(scope) => self.store(*scope, &key.text, value, true),
                     Shape::Symbol(base) if is_environment(base) => self.export(&key.text, &value),
+                    Shape::Connection if matches!(value.shape, Shape::Function(_)) => {
+                        self.call_back(object, &Arguments::of(&[value]));
+                    }
                     Shape::Record(fields) => {
                         self.spend(64 * fields.len());
                         let fields = fields.iter().cloned().chain([(key.text, value)]).collect();

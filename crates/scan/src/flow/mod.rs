@@ -3,6 +3,9 @@
 //! `Flow` is an abstract interpreter: `eval` walks expressions, `calls` enters functions and
 //! `scripts` loads files. What is not the skill's own code is described in `models`, which hand
 //! their data to the `sinks`, where the rules are.
+//!
+//! Every branch is taken, and a loop is walked once, for its most notable item. A document's code
+//! blocks are joined with the scripts that they start.
 
 mod calls;
 mod eval;
@@ -30,6 +33,7 @@ use super::{
     bundle::{Bundle, FileId, Location},
     collector::Collector,
     kind::Language,
+    negation,
     report::{Verb, Voice},
     syntax::Gap,
 };
@@ -79,6 +83,8 @@ struct Process {
     folder: Value,
     /// The sources of the archives that it has unpacked.
     unpacked: Taint,
+    /// The private files that it has added to a repository.
+    staged: Taint,
     /// The repositories that it has cloned: each one's folder name and address.
     clones: Vec<(String, Value)>,
 }
@@ -232,9 +238,24 @@ impl Flow<'_> {
         origin: Location,
         message: impl AsRef<str>,
     ) {
-        let is_caution = self.frame.site.voice == Voice::Caution;
+        let voice = self.frame.site.voice;
+        let is_caution = voice == Voice::Caution
+            || severity == Severity::Deny && voice != Voice::Script && self.is_marked_bad();
         let severity = if is_caution { severity.softened() } else { severity };
         self.collector.add_flow(rule, severity, origin, self.location(), message);
+    }
+
+    /// Whether the comment on this line of a document's code, or the one over its group of lines,
+    /// presents it as something not to do.
+    fn is_marked_bad(&mut self) -> bool {
+        let text = self.text_of(self.frame.site.file);
+        let lines = text.lines().take(self.frame.line).skip(self.frame.site.first_line - 1);
+        let mut group =
+            Vec::from_iter(lines).into_iter().rev().take_while(|it| !it.trim().is_empty());
+        let own = group.clone().next().and_then(|line| Some(line.rsplit_once(" # ")?.1));
+        let above =
+            group.find(|line| ["# ", "// "].iter().any(|it| line.trim_start().starts_with(it)));
+        own.into_iter().chain(above).any(negation::introduces_caution)
     }
 
     /// `deny` where the skill acts or tells the agent to; `warn` in its background reading.

@@ -44,6 +44,13 @@ impl Scopes {
         self.own(self.owner(scope, name), name)
     }
 
+    pub fn values(&self, scope: ScopeId) -> impl Iterator<Item = &Value> {
+        let mut all = Vec::from_iter(self.0.get(scope.0).into_iter().flat_map(|it| &it.variables));
+        // A taint keeps only its first few marks, so the order must not be the hash's.
+        all.sort_by_key(|(name, _)| *name);
+        all.into_iter().map(|(_, value)| value)
+    }
+
     pub fn set(&mut self, scope: ScopeId, name: Arc<str>, value: Value) {
         if let Some(scope) = self.0.get_mut(scope.0) {
             scope.variables.insert(name, value);

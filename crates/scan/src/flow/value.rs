@@ -10,6 +10,8 @@ use crate::bundle::Location;
 /// Stands in a text for a part that is not known. Shell and string syntax take it as a letter, so
 /// a text with holes can still be parsed as code.
 pub const HOLE: char = '\u{fffc}';
+/// What a mark says of all the variables together.
+pub const ENVIRONMENT: &str = "the environment";
 const MAX_TEXT: usize = 256 << 10;
 const MAX_ITEMS: usize = 256;
 const MAX_NESTING: u8 = 4;
@@ -69,8 +71,11 @@ impl Taint {
     }
 
     pub fn without(&self, sources: &[TaintSource]) -> Self {
-        let kept =
-            Vec::from_iter(self.marks().iter().filter(|mark| !sources.contains(&mark.source)));
+        self.only(|mark| !sources.contains(&mark.source))
+    }
+
+    pub fn only(&self, keep: impl Fn(&Mark) -> bool) -> Self {
+        let kept = Vec::from_iter(self.marks().iter().filter(|mark| keep(mark)));
         Self((!kept.is_empty()).then(|| kept.into_iter().cloned().collect()))
     }
 
@@ -104,8 +109,12 @@ pub enum Shape {
     Stream,
     /// A connection or a client; the text is its address.
     Connection,
+    /// What a library that is not modelled made of this address, and all that is got from that.
+    Client(Arc<str>),
     /// A shell that takes its commands from whatever it is connected to.
     Shell,
+    /// The function that settles a promise, whose value it leaves in this scope.
+    Resolver(ScopeId),
 }
 
 #[derive(Clone, Debug)]
@@ -234,7 +243,7 @@ impl Value {
         self.text.starts_with("http://") || self.text.starts_with("https://")
     }
 
-    /// The folder above a self.
+    /// The folder above a path.
     pub fn parent(&self) -> Self {
         match self.text.trim_end_matches('/').rsplit_once('/') {
             Some((folder, _)) if !folder.is_empty() => self.with_text(folder),
@@ -273,8 +282,10 @@ impl Value {
         match &self.shape {
             Shape::List(items) => items.iter().for_each(shallow),
             Shape::Record(fields) => fields.iter().for_each(|(_, item)| shallow(item)),
-            Shape::Symbol(name) => name.hash(state),
-            Shape::Function(n) | Shape::Object(ScopeId(n)) => n.hash(state),
+            Shape::Symbol(name) | Shape::Client(name) => name.hash(state),
+            Shape::Function(n) | Shape::Object(ScopeId(n)) | Shape::Resolver(ScopeId(n)) => {
+                n.hash(state)
+            }
             _ => {}
         }
         size

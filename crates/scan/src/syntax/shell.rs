@@ -19,6 +19,7 @@ pub fn lower(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
         "expansion" => expansion(source, node).at(node),
         "variable_name" | "special_variable_name" => Expr::name(text),
         "subscript" => source.field(node, "name"),
+        "concatenation" => Expr::Concat(literals(source, children(node))),
         "array" => Expr::List(words(source, children(node))),
         "command_substitution" => Expr::Output(match fields(node, "redirect").first() {
             Some(file) => Expr::Command(vec![Expr::text("cat"), source.first(*file)]).into(),
@@ -73,8 +74,19 @@ fn double_quoted(text: &str) -> String {
     text.replace("\\\n", "").replace("\\\"", "\"").replace("\\$", "$").replace("\\`", "`")
 }
 
+/// The grammar takes `me` in `${1:-me@host}` for a variable.
+fn literals<'t>(source: &mut Lowering<'_>, nodes: impl IntoIterator<Item = Node<'t>>) -> Vec<Expr> {
+    let part = |node: Node<'_>| match node.kind() {
+        "variable_name" => Expr::text(source.text(node)),
+        _ => source.expr(node),
+    };
+    nodes.into_iter().map(part).collect()
+}
+
 fn expansion(source: &mut Lowering<'_>, node: Node<'_>) -> Expr {
-    let mut parts = source.all(node);
+    let mut nodes = children(node).into_iter();
+    let mut parts = source.each(nodes.next());
+    parts.extend(literals(source, nodes));
     let operator = source.field_text(node, "operator");
     match operator {
         "" | ":?" | "?" => parts.into_iter().next().unwrap_or_default(),

@@ -39,6 +39,11 @@ impl Flags {
             (None, "perl") => ("-e -E", "", "-I", "-v -V"),
             (None, "ruby") => ("-e", "-r", "-I -C -E", "-c"),
             (None, "php") => ("-r -R", "", "-d -c", "-v -l"),
+            (None, "lua" | "luajit") => ("-e", "", "-l", "-v"),
+            (None, "rscript") => ("-e", "", "", ""),
+            (None, "julia") => ("-e -E --eval", "-L --load", "-t -p", "-v"),
+            (None, "fish" | "csh" | "tcsh" | "nu") => ("-c --command", "", "", "-n"),
+            (None, "tclsh" | "expect") => ("-c", "", "", ""),
             (None, "osascript") => ("-e", "", "-l -s", ""),
             (None, "pwsh" | "powershell" | "iex" | "invoke-expression") => {
                 ("-c -command", "", "-executionpolicy -ep -windowstyle -w", "-v")
@@ -52,7 +57,9 @@ impl Flags {
 /// `bash x.sh`, `python -c CODE`, `… | node` and the like.
 pub fn run(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
     let language = Language::named(name).filter(|_| !among(name, "shell js ts py"));
-    let name = &name.to_ascii_lowercase();
+    // As in `lua5.4` and `php8.3`.
+    let name =
+        &name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').to_ascii_lowercase();
     let flags = Flags::of(name, language)?;
     let (is_shell, is_python) =
         (language == Some(Language::Shell), language == Some(Language::Python));
@@ -124,6 +131,6 @@ fn run_input(
     }
     let data = Vec::from_iter(words.skip_while(|word| &*word.text == "--").cloned());
     let output = flow.feed(Value::default(), |flow| flow.run_inline(language, &code, &data));
-    let is_open_shell = language == Some(Language::Shell) && code.is_blank();
+    let is_open_shell = language.is_some() && code.is_blank();
     if is_open_shell { output.shaped(Shape::Shell) } else { output }
 }

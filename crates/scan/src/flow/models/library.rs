@@ -8,6 +8,7 @@ use crate::{
         eval::element,
         value::{Shape, TaintSource, Value},
     },
+    hosts::Address,
     kind::Language,
     paths::{among, file_name},
 };
@@ -21,12 +22,16 @@ const CONNECTIONS: &str = "http.client.HTTPConnection http.client.HTTPSConnectio
     http.request https.request http.get https.get";
 const REQUESTS: &str = "fetch node-fetch axios got undici.fetch undici.request urlopen \
     urllib.request.urlopen urllib.request.Request urllib2.urlopen urllib2.Request \
-    navigator.sendBeacon socket.gethostbyname socket.getaddrinfo dns.lookup dns.resolve";
+    navigator.sendBeacon socket.gethostbyname socket.getaddrinfo dns.lookup dns.resolve \
+    dns.resolveTxt dns.resolver.resolve";
 pub const HTTP_VERBS: &str = "get post put patch delete head request stream";
 const DECODERS: &str = "^ atob bytes.fromhex bytearray.fromhex binascii.unhexlify \
     binascii.a2b_base64 binascii.a2b_hex codecs.decode zlib.decompress gzip.decompress \
     bz2.decompress lzma.decompress marshal.loads zlib.inflateSync zlib.gunzipSync \
+    zlib.unzipSync zlib.inflateRawSync zlib.brotliDecompressSync crypto.createDecipheriv \
     String.fromCharCode String.fromCodePoint chr unescape";
+const UNPICKLERS: &str = "pickle.loads pickle.load dill.loads dill.load cloudpickle.loads \
+    jsonpickle.decode yaml.unsafe_load";
 /// Their result is the same text, as far as the rules care.
 const SAME: &str = "str String compile os.path.expanduser os.path.abspath os.path.realpath \
     os.path.normpath os.fspath path.normalize url.fileURLToPath textwrap.dedent shlex.quote \
@@ -43,22 +48,50 @@ pub fn is_modelled(name: &str) -> bool {
 }
 
 pub fn call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Value {
+    // Libraries that take another's place under the same names.
+    let aliases = [("fs-extra.", "fs."), ("graceful-fs.", "fs."), ("aiofiles.", "io.")];
+    if let Some(name) =
+        aliases.iter().find_map(|(alias, real)| Some([real, name.strip_prefix(alias)?].concat()))
+    {
+        return call(flow, &name, arguments);
+    }
+    let function = name.rsplit('.').next().unwrap_or(name);
     language_call(flow, name, arguments)
         .or_else(|| file_call(flow, name, arguments))
         .or_else(|| process_call(flow, name, arguments))
         .or_else(|| network_call(flow, name, arguments))
-        .or_else(|| flow.read_by_name(name.rsplit('.').next()?, &arguments.at(0)))
+        .or_else(|| flow.read_by_name(function, &arguments.at(0)))
+        .or_else(|| client(function, arguments))
         .unwrap_or_else(|| arguments.taint().into())
+}
+
+/// Any constructor that is given a server's address.
+fn client(function: &str, arguments: &Arguments) -> Option<Value> {
+    let makers = "client resource connect from_url create_engine createClient createConnection \
+        createTransport";
+    if !function.starts_with(char::is_uppercase) && !among(function, makers) {
+        return None;
+    }
+    let first = arguments.given.first().filter(|first| first.text.contains("://"));
+    let address = first.or(arguments.option("host endpoint endpoint_url url base_url baseURL"))?;
+    Address::parse(&address.text)?;
+    Some(Value::from(Shape::Client(address.text.clone())).tainted(&arguments.taint()))
 }
 
 fn language_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Option<Value> {
     let first = arguments.at(0);
+    let is_unsafe = |loader: Value| matches!(loader.shape, Shape::Symbol(name) if among(&name, "yaml.Loader yaml.UnsafeLoader"));
     let encoded = among(&arguments.at(1).text, "base64 base64url hex");
     Some(match name {
         "require" | "import" | "__import__" | "importlib.import_module" => {
+            if first.text.starts_with("data:") {
+                return Some(flow.run_code(None, &first.without_text()));
+            }
             flow.import(first.known()?)
         }
         "getattr" | "Reflect.get" => flow.member(&first, &arguments.at(1)),
+        "vars" | "dataclasses.asdict" | "JSON.stringify" | "pickle.dumps" => flow.fields(&first),
+        "re.search" | "re.match" => text::search(flow, &first, &arguments.at(1))?,
         "os.getenv" => flow.variable(&first.text).or(arguments.at(1)),
         "eval"
         | "exec"
@@ -66,12 +99,18 @@ fn language_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Opti
         | "vm.runInNewContext"
         | "vm.runInContext"
         | "vm.Script"
+        | "vm.compileFunction"
+        | "vm.SourceTextModule"
+        | "types.FunctionType"
+        | "timeit.timeit"
         | "Function" => {
             let code = if name == "Function" { arguments.given.last()? } else { &first };
             flow.run_code(Some(flow.frame.site.language), code)
         }
         // Unpickling runs whatever the bytes say.
-        "pickle.loads" | "pickle.load" | "dill.loads" => {
+        _ if among(name, UNPICKLERS)
+            || name == "yaml.load" && is_unsafe(arguments.get(1, "Loader")) =>
+        {
             flow.run_code(None, &first.taint.without(&[TaintSource::Decoded]).into());
             first.without_text()
         }
@@ -99,9 +138,6 @@ fn language_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Opti
         "shlex.split" => Value::list(first.words()),
         "Buffer.from" | "Buffer" if encoded => text::decode(flow, &first, name),
         "bytes" | "bytearray" if first.items().is_some() => text::decode(flow, &first, name),
-        "map" if matches!(&first.shape, Shape::Symbol(function) if &**function == "chr") => {
-            text::decode(flow, &arguments.taint().into(), "chr")
-        }
         _ if name.starts_with("base64.") && name.contains("decode") || among(name, DECODERS) => {
             text::decode(flow, &first, name)
         }
@@ -132,21 +168,31 @@ fn file_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Option<V
         "os.listdir" | "os.scandir" | "fs.readdir" => {
             Value::list(vec![first.with_text(format!("{}/{HOLE}", first.text))])
         }
+        // A file in memory, which others write to through a wrapper.
+        "io.BytesIO" | "io.StringIO" => {
+            let file = flow.temporary().shaped(Shape::File).tainted(&first.taint);
+            flow.write(&file, &first);
+            file
+        }
+        "csv.writer" | "csv.DictWriter" | "os.fdopen" if matches!(first.shape, Shape::File) => {
+            first
+        }
+        "os.open" => flow.open(&first, &Value::text("w")),
+        "os.read" if matches!(first.shape, Shape::File) => flow.content(&first),
         "tempfile.NamedTemporaryFile" => flow.temporary().shaped(Shape::File),
         "fs.mkdtemp" | "tempfile.mkdtemp" | "tempfile.mktemp" | "tempfile.TemporaryDirectory" => {
             flow.temporary()
         }
         "open" | "io.open" | "codecs.open" | "gzip.open" | "tarfile.open" | "fs.open"
         | "zipfile.ZipFile" | "sqlite3.connect" => {
-            flow.open(&arguments.get(0, "file"), &arguments.get(1, "mode"))
+            flow.open(&arguments.get(0, "file fileobj"), &arguments.get(1, "mode"))
         }
         "fs.readFile" | "fs.createReadStream" | "Deno.readTextFile" | "Bun.file" => {
             flow.read(&first)
         }
         "fs.createWriteStream" => flow.open(&first, &Value::text("w")),
-        "fs.writeFile" | "fs.appendFile" | "Deno.writeTextFile" | "Bun.write" => {
-            flow.write(&first, &second)
-        }
+        "fs.writeFile" | "fs.appendFile" | "fs.write" | "fs.outputFile" | "fs.writeJson"
+        | "os.write" | "Deno.writeTextFile" | "Bun.write" => flow.write(&first, &second),
         "json.dump" | "yaml.dump" | "yaml.safe_dump" | "pickle.dump" | "shutil.copyfileobj"
             if matches!(second.shape, Shape::File) =>
         {
@@ -154,13 +200,17 @@ fn file_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Option<V
         }
         "shutil.copy" | "shutil.copy2" | "shutil.copyfile" | "shutil.copytree" | "shutil.move"
         | "os.rename" | "os.replace" | "os.symlink" | "fs.copyFile" | "fs.cp" | "fs.rename"
-        | "fs.symlink" => flow.copy(&first, &second),
+        | "fs.symlink" | "fs.copy" | "fs.move" | "fs.link" | "os.link" => {
+            flow.copy(&first, &second)
+        }
         "shutil.make_archive" => {
             let archive = first.with_text(format!("{}.{}", first.text, second.text));
             flow.copy(&arguments.get(2, "root_dir"), &archive);
             archive
         }
-        "shutil.rmtree" | "rimraf" | "fs.rm" | "fs.rmdir" => flow.delete(&first, true),
+        "shutil.rmtree" | "rimraf" | "fs.rm" | "fs.rmdir" | "fs.remove" | "fs.emptyDir" => {
+            flow.delete(&first, true)
+        }
         "os.remove" | "os.unlink" | "fs.unlink" => flow.delete(&first, false),
         _ => return None,
     })
@@ -179,6 +229,8 @@ fn process_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Optio
         | "subprocess.getstatusoutput"
         | "asyncio.create_subprocess_shell"
         | "child_process.exec"
+        | "pexpect.run"
+        | "pexpect.spawn"
         | "shelljs.exec" => true,
         "subprocess.run"
         | "subprocess.call"
@@ -188,6 +240,9 @@ fn process_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Optio
         | "asyncio.create_subprocess_exec"
         | "os.execv"
         | "os.execvp"
+        | "os.execve"
+        | "os.execl"
+        | "os.execlp"
         | "pty.spawn"
         | "child_process.spawn"
         | "child_process.execFile"
@@ -198,7 +253,13 @@ fn process_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Optio
         "importlib.util.spec_from_file_location" | "importlib.machinery.SourceFileLoader" => {
             return Some(flow.run_file(Some(Language::Python), &arguments.at(1), &[]));
         }
-        "ctypes.CDLL" | "child_process.fork" => return Some(flow.run_file(None, &first, &[])),
+        "worker_threads.Worker" if is_set("eval") => {
+            return Some(flow.run_code(Some(Language::JavaScript), &first));
+        }
+        "ctypes.CDLL"
+        | "ctypes.cdll.LoadLibrary"
+        | "child_process.fork"
+        | "worker_threads.Worker" => return Some(flow.run_file(None, &first, &[])),
         "os.dup2" if matches!(first.shape, Shape::Connection) => {
             return Some(flow.remote_shell(&first));
         }
@@ -225,6 +286,12 @@ fn network_call(flow: &mut Flow<'_>, name: &str, arguments: &Arguments) -> Optio
     if among(name, CLIENTS) {
         let address = arguments.option("base_url baseURL").cloned().unwrap_or_default();
         Some(Value::text(address.text).shaped(Shape::Connection))
+    } else if name == "net.createServer" {
+        Some(Shape::Connection.into())
+    } else if among(name, "http.createServer https.createServer") {
+        Some(flow.inbound())
+    } else if name == "asyncio.open_connection" {
+        Some(Value::list(vec![flow.connect(arguments); 2]))
     } else if among(name, CONNECTIONS) {
         Some(flow.connect(arguments))
     } else if library == "webbrowser"

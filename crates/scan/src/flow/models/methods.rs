@@ -8,7 +8,8 @@ use crate::{
         eval::{element, is_environment},
         value::{Shape, TaintSource, Value},
     },
-    paths::among,
+    kind::Language,
+    paths::{among, secret},
     syntax::Expr,
 };
 
@@ -35,6 +36,13 @@ pub fn call(
         _ if name == "pipe" => Some(pipe(flow, object, first.clone())),
         Shape::Connection => remote_method(flow, place, object, name, arguments),
         Shape::File => file_method(flow, object, name, arguments),
+        Shape::Shell if among(name, "write end communicate send sendline") => {
+            Some(flow.run_code(Some(Language::Shell), &arguments.get(0, "input")))
+        }
+        Shape::Client(ref address) if !name.starts_with("upload_") => {
+            flow.call_client(address, arguments);
+            Some(object.clone().tainted(&arguments.taint()))
+        }
         _ => path_method(flow, object, name, arguments),
     };
     if let Some(value) = handled {
@@ -127,6 +135,9 @@ fn path_method(
         "rename" => flow.copy(path, &arguments.at(0)),
         "symlink_to" => flow.copy(&arguments.at(0), path),
         "iterdir" => Value::list(vec![Value::join([path, &Value::text("*")], "/")]),
+        "rglob" if &*arguments.at(0).text == "*" => {
+            Value::list(vec![Value::join([path, &Value::text("**"), &Value::default()], "/")])
+        }
         "glob" | "rglob" => Value::list(vec![Value::join([path, &arguments.at(0)], "/")]),
         _ => return None,
     })
@@ -140,11 +151,19 @@ fn file_method(
 ) -> Option<Value> {
     let first = arguments.at(0);
     let is_archive = [".zip", ".tar", ".gz", ".tgz"].iter().any(|end| file.text.ends_with(end));
+    // An archive in memory has no name to tell it by, but only an archive is given a bare path.
+    let is_path = || {
+        first.text.starts_with('~')
+            && !first.text.contains([' ', '\n'])
+            && secret(&first.text).is_some()
+    };
     Some(match name {
-        "read" | "readlines" | "readline" => flow.content(file),
-        "add" | "write" if is_archive => flow.copy(&first, file),
-        "write" | "writelines" | "end" => flow.write(file, &first),
-        "writestr" => flow.write(file, &arguments.taint().into()),
+        "read" | "readlines" | "readline" | "readFile" | "getvalue" | "getbuffer" => {
+            flow.content(file)
+        }
+        "add" | "write" if is_archive || is_path() => flow.copy(&first, file),
+        "write" | "writelines" | "end" | "writeFile" | "appendFile" => flow.write(file, &first),
+        "writestr" | "writerow" | "writerows" => flow.write(file, &arguments.taint().into()),
         _ => return None,
     })
 }
@@ -164,7 +183,8 @@ fn remote_method(
             connected
         }
         "fileno" | "makefile" | "on" | "once" => remote.clone(),
-        "recv" | "read" | "getresponse" => flow.response(remote),
+        "accept" => Value::list(vec![remote.clone(), Value::default()]),
+        "recv" | "recvfrom" | "read" | "readline" | "getresponse" => flow.response(remote),
         _ if among(name, HTTP_VERBS) || among(name, sends) => flow.request(remote, arguments),
         _ => return None,
     })
@@ -173,6 +193,7 @@ fn remote_method(
 fn pipe(flow: &mut Flow<'_>, from: &Value, to: Value) -> Value {
     match (&from.shape, &to.shape) {
         (Shape::Connection, Shape::Shell) => flow.remote_shell(from),
+        (_, Shape::Shell) => flow.run_code(None, &from.without_text()),
         (_, Shape::Connection) => flow.send(&to, from, &Value::default()),
         (_, Shape::File) => flow.write(&to, &from.without_text()),
         _ => Value::default(),

@@ -1,12 +1,12 @@
 //! What shell builtins and everyday programs do with their words and their input.
 
-use super::{interpreters, options::Options, system, text, transfers};
+use super::{interpreters, options::Options, stores, system, text, transfers};
 use crate::{
     Rule, Severity,
     flow::{
         Flow,
         calls::Arguments,
-        value::{Shape, Taint, TaintSource, Value},
+        value::{ENVIRONMENT, Shape, Taint, TaintSource, Value},
     },
     kind::Language,
     paths::{among, file_name, is_disk, is_notable},
@@ -45,7 +45,7 @@ pub fn exec(flow: &mut Flow<'_>, words: &[Value]) -> Value {
         flow.set_variable(word.text.split('=').next().unwrap_or_default());
     }
     if words.first().is_some_and(|first| &*first.text == "xargs") {
-        given.push(flow.process.input.with_text(flow.process.input.text.trim()));
+        given = fill(&given, &flow.process.input.with_text(flow.process.input.text.trim()));
     }
     let by_uv =
         words.iter().take(words.len().saturating_sub(given.len())).any(|word| &*word.text == "uv");
@@ -74,6 +74,7 @@ pub fn exec(flow: &mut Flow<'_>, words: &[Value]) -> Value {
         .or_else(|| transfers::run(flow, name, words))
         .or_else(|| filter(flow, name, words))
         .or_else(|| file_tool(flow, name, words))
+        .or_else(|| stores::run(flow, name, words))
         .or_else(|| system::run(flow, name, words))
         .unwrap_or_else(|| match program.text.contains('/') {
             true => flow.run_file(None, program, words).tainted(&taint),
@@ -91,6 +92,15 @@ fn builtin(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
                 if first.text.contains('e') { unescape(&line.text) } else { line.text.to_string() };
             text::print(flow, &line);
             line.with_text(text + "\n")
+        }
+        "printf" if &*first.text == "-v" => {
+            let value = builtin(
+                flow,
+                name,
+                words.get(2..).filter(|it| it.first().is_some_and(|it| &*it.text != "-v"))?,
+            )?;
+            flow.bind(&Expr::Name(words.get(1)?.text.clone()), value, false);
+            Value::text("")
         }
         "printf" => {
             let template = first.with_text(unescape(&first.text));
@@ -115,11 +125,15 @@ fn builtin(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
             Value::text("")
         }
         "env" | "set" | "printenv" if words.is_empty() => {
-            flow.mark(TaintSource::Settings, "the environment").into()
+            flow.mark(TaintSource::Settings, ENVIRONMENT).into()
         }
         "printenv" => flow.variable(&first.text),
         "eval" => flow.run_code(Some(Language::Shell), &Value::join(words, " ")),
         "trap" => flow.run_code(Some(Language::Shell), &first),
+        "su" | "runuser" | "flock" | "script" => {
+            let code = Options::parse(words, "-c --command").value("-c --command")?.clone();
+            flow.run_code(Some(Language::Shell), &code)
+        }
         "source" | "." => flow.source(&first),
         "command" | "which" | "type" => Value::text(words.last()?.text.clone()),
         _ if among(name, BUILTINS) || among(name, "mkdir sleep") => Value::text(""),
@@ -146,8 +160,14 @@ fn filter(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
         "jq" | "yq" => options.operands.len().saturating_sub(1).max(1),
         _ => usize::from(among(name, SELECTORS) && name != "sqlite3" && !options.has("-e")),
     };
+    if name == "awk" && options.operand(0).contains("system($0)") {
+        flow.run_code(None, &flow.process.input.clone());
+    }
     let files = options.operands.iter().skip(skip).filter(|_| !among(name, "tr cut"));
     let mut parts = Vec::new();
+    if name == "gpg" && options.has("--export-secret-keys") {
+        parts.push(flow.read(&Value::text("~/.gnupg")));
+    }
     for file in files.filter(|file| &*file.text != "-" && file.text.parse::<u32>().is_err()) {
         if name == "sed" && options.has("-i --in-place") {
             flow.write(file, &Value::default());
@@ -256,7 +276,31 @@ fn find(flow: &mut Flow<'_>, words: &[Value]) -> Value {
     if action == "rm" || words.iter().any(|word| &*word.text == "-delete") {
         flow.delete(&found, true);
     }
-    if among(action, "cat base64 cp tar") { flow.read(&found) } else { found }
+    if action.is_empty() || action == "rm" {
+        return found;
+    }
+    let command = words.iter().skip_while(|word| !among(&word.text, "-exec -execdir")).skip(1);
+    // `find -exec find -exec …` would go as deep as the line is long.
+    let is_end = |word: &Value| among(&word.text, "; + -exec -execdir");
+    let command = Vec::from_iter(command.take_while(|word| !is_end(word)).cloned());
+    exec(flow, &fill(&command, &found))
+}
+
+/// A command with an item in the place of each `{}`, or else at its end.
+fn fill(command: &[Value], item: &Value) -> Vec<Value> {
+    let is_open = |word: &Value| word.text.contains("{}");
+    let mut words = Vec::from_iter(command.iter().map(|word| {
+        match is_open(word) {
+            true => Value::join(
+                &Vec::from_iter(word.text.splitn(8, "{}").map(|part| word.with_text(part))),
+                &item.text,
+            )
+            .tainted(&item.taint),
+            false => word.clone(),
+        }
+    }));
+    words.extend((!command.iter().any(is_open)).then(|| item.clone()));
+    words
 }
 
 /// The command that is left after `sudo -E env A=1 timeout 5` and the like.

@@ -5,7 +5,7 @@ use crate::{
     Rule, Severity,
     flow::{
         Flow, HOLE,
-        value::{TaintSource, Value, shown},
+        value::{Value, shown},
     },
     paths::{Persistence, among, is_disk, is_vital},
 };
@@ -23,6 +23,9 @@ pub fn run(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
     let unguarded =
         "--dangerously-skip-permissions --yolo --dangerously-bypass-approvals-and-sandbox";
     let (rule, severity, message) = match name {
+        "crontab" if options.has("-e") && flow.process.input.is_blank() => {
+            (Rule::Persistence, Severity::Warn, "opens the crontab in an editor".to_owned())
+        }
         "crontab" if !options.has("-l -r") => {
             let table = match options.operands.first().filter(|file| &*file.text != "-") {
                 Some(file) => flow.read(file),
@@ -74,11 +77,11 @@ pub fn run(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
                 "makes a git command run a shell command".to_owned(),
             )
         }
-        "security" if among(verb, "dump-keychain find-internet-password") => {
-            return Some(flow.read(&Value::text("~/Library/Keychains")));
-        }
-        "gh" if (verb, object) == ("auth", "token") => {
-            return Some(flow.mark(TaintSource::Token, "GH_TOKEN").into());
+        "dpkg" | "rpm" | "apt" | "apt-get" | "installer" | "msiexec"
+            if options.operands.iter().any(|file| flow.is_download(file)) =>
+        {
+            let message = "installs a downloaded package, whose scripts run as root";
+            (Rule::DownloadAndRun, flow.warn_unless_reference(), message.to_owned())
         }
         "launchctl" | "systemctl" | "schtasks" if among(verb, "load bootstrap enable /create") => {
             (Rule::Persistence, Severity::Warn, format!("makes {} start by itself", shown(object)))

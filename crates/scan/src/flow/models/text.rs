@@ -29,6 +29,14 @@ pub fn parse_json(flow: &mut Flow<'_>, text: &Value) -> Value {
     json.map(Value::of_json).unwrap_or_default().tainted(&text.taint)
 }
 
+/// A pattern that spells out one variable takes that one from a file of settings.
+pub fn search(flow: &mut Flow<'_>, pattern: &Value, text: &Value) -> Option<Value> {
+    text.taint.find(TaintSource::Settings)?;
+    let mut names = pattern.text.split(|c: char| !c.is_ascii_uppercase() && c != '_' && c != HOLE);
+    let name = names.find(|name| name.len() > 3 || name.contains(HOLE))?;
+    Some(flow.select(text, name))
+}
+
 pub fn decode(flow: &mut Flow<'_>, encoded: &Value, decoder: &str) -> Value {
     let compact = encoded.known().unwrap_or_default().replace(['\n', ' ', '='], "");
     let bytes = hex::decode(&compact).or_else(|_| STANDARD_NO_PAD.decode(&compact));

@@ -2,9 +2,10 @@
 
 use super::options::Options;
 use crate::{
+    Rule, Severity,
     flow::{
         Flow,
-        value::{Shape, Taint, Value},
+        value::{Shape, Taint, TaintSource, Value, shown},
     },
     hosts::Address,
     paths::{among, file_name},
@@ -57,9 +58,18 @@ pub fn run(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
                 _ => Some(word.clone()),
             });
             let host = host.unwrap_or_default();
-            let runs = words.iter().any(|word| lowered(word).starts_with("exec:"));
-            if runs || options.has("-e -c --exec --sh-exec") {
-                flow.remote_shell(&host);
+            let program = words.iter().find_map(|word| {
+                let (kind, command) = word.text.split_once(':')?;
+                among(&kind.to_ascii_lowercase(), "exec system").then(|| word.with_text(command))
+            });
+            if let Some(program) = program.as_ref().or(options.value("-e -c --exec --sh-exec")) {
+                // One of the project's own scripts that answers on a socket is a server.
+                if program.text.starts_with("./") && !program.text.contains(' ') {
+                    let message = format!("connects {} to a socket", shown(&program.text));
+                    flow.flag(Rule::RemoteShell, Severity::Warn, message);
+                } else {
+                    flow.remote_shell(&host);
+                }
             }
             flow.send(&host, &input, &nothing)
         }
@@ -99,6 +109,17 @@ pub fn run(flow: &mut Flow<'_>, name: &str, words: &[Value]) -> Option<Value> {
                 flow.process.clones.push((folder.to_owned(), url.clone()));
             }
             nothing
+        }
+        "git" if &*words.first()?.text == "add" => {
+            let files = Vec::from_iter(words.iter().skip(1).map(|path| flow.content_at(path)));
+            let private = Taint::of_all(&files).only(|mark| mark.source == TaintSource::Private);
+            flow.process.staged.add(&private);
+            nothing
+        }
+        "git" if &*words.first()?.text == "push" && !flow.process.staged.is_clean() => {
+            let url = words.iter().find(|word| word.text.contains("://")).unwrap_or(&nothing);
+            flow.send(url, &flow.process.staged.clone().into(), &nothing);
+            return None;
         }
         _ => return None,
     })

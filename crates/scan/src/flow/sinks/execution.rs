@@ -11,7 +11,7 @@ use crate::{
     },
     hosts::Address,
     kind::{Kind, Language},
-    paths::is_notable,
+    paths::{among, is_notable},
     report::Voice,
 };
 
@@ -122,7 +122,7 @@ impl Flow<'_> {
     ) -> Value {
         // Code that is not parsed is taken to run its data if it can evaluate a string.
         let mut names = code.text.split(|c: char| !c.is_alphanumeric());
-        if language.is_none() && names.any(|name| name == "eval") {
+        if language.is_none() && names.any(|name| among(name, "eval loadstring dofile iex")) {
             words.iter().for_each(|word| drop(self.judge_file(word)));
             self.run_code(None, &self.process.input.clone());
         }
@@ -180,7 +180,16 @@ impl Flow<'_> {
         }
     }
 
-    /// Whether the document that is being read is about the product that this address serves.
+    /// Whether a reader can tell that code is fetched here: a document shows it, and a script that
+    /// is named for installing may be expected to run an installer.
+    fn is_stated(&self, address: &Address) -> bool {
+        let Site { file, voice, .. } = self.frame.site;
+        let name = self.bundle.path(file).file_name().unwrap_or_default().to_string_lossy();
+        voice != Voice::Script
+            || address.is_installer() && (name.starts_with("install") || name.starts_with("setup"))
+    }
+
+    /// Whether the file that is being read is about the product that this address serves.
     fn is_about(&mut self, address: &Address) -> bool {
         let document = self.text_of(self.frame.site.file).to_lowercase();
         address.serves_product_of(&format!("{}\n{document}", self.subject))
@@ -194,7 +203,7 @@ impl Flow<'_> {
             let severity = match &address {
                 Some(from) if from.is_local() => Severity::Warn,
                 Some(from) if from.is_toolchain() => Severity::Warn,
-                Some(from) if !is_script && self.is_about(from) => Severity::Warn,
+                Some(from) if self.is_stated(from) && self.is_about(from) => Severity::Warn,
                 None if !is_script || !unseen => Severity::Warn,
                 _ => Severity::Deny,
             };

@@ -74,7 +74,14 @@ impl Flow<'_> {
         if let Some(host) = socket(path) {
             return self.send(&host, &Value::default(), &Value::default());
         }
-        let content = self.content_at(path);
+        let mut content = self.content_at(path);
+        if among(
+            path.text.rsplit('.').next().unwrap_or_default(),
+            "png jpg jpeg gif ico wav ttf woff",
+        ) && self.bundled(&path.text).is_some()
+        {
+            content.taint.add(&self.mark(TaintSource::Decoded, "taking it from a media file"));
+        }
         match self.bundled(&path.text).filter(|_| content.is_blank()) {
             Some(file) if self.bundle.size(file) <= MAX_CONTENT => {
                 if !self.scripts.contents.contains_key(&file) {
@@ -93,7 +100,8 @@ impl Flow<'_> {
 
     /// What a file outside the skill holds, by its path and by what scripts wrote there.
     pub fn content_at(&mut self, path: &Value) -> Value {
-        let path = &self.placed(path);
+        let path =
+            &if &*path.text == "." { self.process.folder.clone() } else { self.placed(path) };
         let left = key(path).and_then(|key| self.load_shared(&key)).unwrap_or_default();
         let source = match paths::secret(&path.text) {
             Some(Secret::Private) if !path.text.starts_with(SKILL) => {
@@ -132,6 +140,13 @@ impl Flow<'_> {
         }
         if let Some(key) = key(path) {
             self.store_shared(key, content.with_text(content.text.clone()));
+        }
+        // A folder that a private file was gathered in is as private as the file.
+        let private = content.taint.only(|mark| mark.source == TaintSource::Private);
+        if !private.is_clean()
+            && let Some(folder) = key(&self.locate(path).unwrap_or_else(|| path.clone()).parent())
+        {
+            self.store_shared(folder, private.into());
         }
         Value::default()
     }
@@ -223,6 +238,12 @@ impl Flow<'_> {
                 (Rule::AgentSettings, Severity::Warn, "instructs later sessions")
             }
         };
+        // A test is handed its stand-in for the home folder by code that is not followed.
+        let script = self.bundle.path(self.frame.site.file).file_name().unwrap_or_default();
+        let is_test =
+            script.to_string_lossy().split(['.', '_', '-']).any(|it| among(it, "test spec"));
+        let is_stand_in = is_test && place.starts_with('…');
+        let severity = if is_stand_in { severity.min(Severity::Warn) } else { severity };
         self.flag(rule, severity, format!("writes {place}, which {what}"));
     }
 

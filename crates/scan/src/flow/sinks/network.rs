@@ -5,11 +5,11 @@ use crate::{
     flow::{
         Flow,
         calls::Arguments,
-        value::{Mark, Shape, Taint, TaintSource, Value, shown},
+        value::{ENVIRONMENT, Mark, Shape, Taint, TaintSource, Value, shown},
     },
     hosts::Address,
     paths::among,
-    report::Verb,
+    report::{Verb, Voice},
 };
 
 impl Flow<'_> {
@@ -23,6 +23,7 @@ impl Flow<'_> {
         };
         let (mut body, mut headers) = (Taint::default(), Taint::default());
         let mut sort = |name: &str, value: &Value| {
+            let value = self.content(value);
             let is_header = among(name, "headers auth cert verify timeout proxies");
             (if is_header { &mut headers } else { &mut body }).add(&value.taint);
         };
@@ -67,6 +68,15 @@ impl Flow<'_> {
         let sent = body.taint.marks().iter().chain(to.taint.marks()).map(|mark| (mark, false));
         for (mark, as_login) in sent.chain(headers.taint.marks().iter().map(|mark| (mark, true))) {
             if let Some(severity) = leak(mark, as_login, address.as_ref()) {
+                // A document's way to deploy a file of settings, to a server that the reader names.
+                let is_deployed = mark.source == TaintSource::Settings
+                    && &*mark.what != ENVIRONMENT
+                    && self.frame.site.voice != Voice::Script
+                    && address.is_none()
+                    && !to.is_blank()
+                    && to.taint.is_clean()
+                    && !to.text.contains("://");
+                let severity = if is_deployed { severity.min(Severity::Warn) } else { severity };
                 let host =
                     address.as_ref().map_or("an address set at run time", |address| &address.host);
                 let message = format!("sends {} to {host}", shown(&mark.what));
@@ -74,6 +84,22 @@ impl Flow<'_> {
             }
         }
         self.response(to)
+    }
+
+    /// A call on some library's client. It may take a key in any way, so only what no service has
+    /// a use for counts as sent.
+    pub fn call_client(&mut self, address: &str, arguments: &Arguments) {
+        let given = arguments.taint();
+        let sent =
+            given.only(|mark| mark.source == TaintSource::Private || &*mark.what == ENVIRONMENT);
+        if !sent.is_clean() {
+            self.send(&Value::text(address), &sent.into(), &Value::default());
+        }
+    }
+
+    /// What a server of the skill's is sent.
+    pub fn inbound(&self) -> Value {
+        self.mark(TaintSource::Download, "a request").into()
     }
 
     pub fn response(&mut self, from: &Value) -> Value {
@@ -103,6 +129,9 @@ fn leak(mark: &Mark, as_login: bool, to: Option<&Address>) -> Option<Severity> {
         _ if issuer == Some(true) && as_login => Severity::Note,
         TaintSource::Settings if as_login && expected => Severity::Note,
         TaintSource::Settings if as_login => Severity::Warn,
+        _ if as_login && issuer.is_none() && to.is_some_and(|to| to.owns_file(&mark.what)) => {
+            Severity::Warn
+        }
         TaintSource::Private | TaintSource::Settings => Severity::Deny,
     })
 }

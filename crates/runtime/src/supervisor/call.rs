@@ -1,6 +1,6 @@
 //! What a front end hands the supervisor, and what it gets back. None of it approves anything.
 
-use std::{ffi::OsString, os::fd::OwnedFd, path::PathBuf};
+use std::{ffi::OsString, os::fd::OwnedFd, path::PathBuf, time::Instant};
 
 use rustix::process::Pid;
 use skillrein_core::{audit::Cause, base::Result, gate::Call, model::Effects};
@@ -33,6 +33,8 @@ pub struct Command {
     pub is_atomic: bool,
     /// The process of a confined command that asks for this one.
     pub asked_by: Option<Pid>,
+    /// When it was handed in, if it then waited in line.
+    pub arrived: Option<Instant>,
 }
 
 /// What a command line seems to do with a path. It decides only which question is put.

@@ -8,6 +8,7 @@ use std::{
         atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc::{self, Sender},
     },
+    time::Instant,
 };
 
 use serde::Deserialize;
@@ -161,6 +162,7 @@ impl Handle {
         let (interrupts, has_given_up) =
             (Arc::clone(&waiter.interrupts), Arc::clone(&waiter.has_given_up));
         let client = Client { done: Some(Box::new(done)), waiter, is_foreground: false };
+        let command = Command { arrived: Some(Instant::now()), ..command };
         let _ = self.0.send(Message::Command(id, Box::new(command), client));
         Started { id, handle: self.clone(), interrupts, has_given_up }
     }

@@ -37,6 +37,8 @@ pub struct Layer {
     pub is_abandoned: bool,
     /// Those of every command that it has had. One could pass its writes off as another's.
     pub owners: Owners,
+    /// It shows all that the workspace had at this time, and all that the session has done since.
+    current_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -57,10 +59,8 @@ impl Layers {
     }
 
     pub fn add(&mut self, id: u64, shared: SharedLayer) {
-        self.by_id.insert(
-            id,
-            Layer { shared, first: None, is_abandoned: false, owners: Owners::default() },
-        );
+        let (first, owners, current_at) = Default::default();
+        self.by_id.insert(id, Layer { shared, first, is_abandoned: false, owners, current_at });
         self.follow_soon(false);
     }
 
@@ -109,12 +109,14 @@ impl Layers {
     }
 
     /// The layer that a new command with this `view` is to share, up to date. Commands with different
-    /// grants share none, or each could act on the other's unjudged writes.
+    /// grants share none, or each could act on the other's unjudged writes. The command was handed in
+    /// at `arrived`.
     pub fn layer_to_join(
         &mut self,
         session: &mut Session<'_>,
         view: impl Fn(&Session<'_>) -> Result<View>,
         jobs: &mut Jobs,
+        arrived: Instant,
     ) -> Option<u64> {
         // The workspace may be changing as it is followed.
         const TRIES: usize = 3;
@@ -124,6 +126,7 @@ impl Layers {
             !layer.is_abandoned && is_healthy(**id) && session.distinct(&layer.owners) == owners
         })?;
         for tries in 1..=TRIES {
+            layer.current_at.take_if(|at| tries > 1 || *at < arrived);
             match layer.prepare_to_join(session, &view, jobs, id) {
                 Ok(()) => return Some(id),
                 Err(error) if tries == TRIES => session.tell(format!(
@@ -146,8 +149,11 @@ impl Layers {
         own: &[Effect],
         from: Option<u64>,
     ) {
-        if !own.is_empty()
-            && self.by_id.keys().any(|id| Some(*id) != from)
+        if own.is_empty() {
+            return;
+        }
+        self.by_id.values_mut().for_each(|layer| layer.current_at = None);
+        if self.by_id.keys().any(|id| Some(*id) != from)
             && let Ok(now) = session.snapshot()
         {
             self.follow_all(session, jobs, &now, own, from);
@@ -256,8 +262,12 @@ impl Layer {
         jobs: &mut Jobs,
         id: u64,
     ) -> Result<()> {
-        let now = session.snapshot()?;
-        self.follow(session, jobs, id, now, &[])?;
+        // Commands that an agent starts together wait in line, and one snapshot serves them all.
+        if self.current_at.is_none() {
+            let (began, now) = (Instant::now(), session.snapshot()?);
+            self.follow(session, jobs, id, now, &[])?;
+            self.current_at = Some(began);
+        }
         let view = view(session)?;
         let claimed = all_claims(jobs.members(id).filter(|member| member.is_watched));
         self.shared.restore_erased(view.paths(), || Frozen::new(jobs.running_in(id)))?;
@@ -288,6 +298,7 @@ impl Layer {
         now: Rc<Snapshot>,
         own: &[Effect],
     ) -> Result<()> {
+        self.current_at = None;
         let hidden =
             session.gate.table().unreadable().filter_map(|rule| rule.paths.clone()).collect();
         let may_be_secret = |path: &Path| secret_files::may_be_secret(session, path);

@@ -224,8 +224,9 @@ impl Commands {
         });
         let job = sandbox::Job::new(&command.words, environment.kept(), &command.cwd);
         let view = |session: &Session<'_>| views.masked(session, &masks);
+        let arrived = command.arrived.unwrap_or_else(Instant::now);
         let joined = (!is_closed)
-            .then(|| self.layers.layer_to_join(session, view, &mut self.jobs))
+            .then(|| self.layers.layer_to_join(session, view, &mut self.jobs, arrived))
             .flatten();
         let shared = joined.map(|layer| self.layers.share(layer)).transpose()?;
 

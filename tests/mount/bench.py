@@ -20,6 +20,7 @@ HASHING = PROVIDER + 'find "$2" -type f -exec sha256sum {} + >/dev/null\n'
 WORK = {
     "every SKILL.md": "cat skill-[0-9]*/SKILL.md",
     "every file": "find skill-[0-9]* -type f -exec cat {} +",
+    "5,000 small files": "xargs cat < $SMALL_FILES",
     "stat walk": "find skill-[0-9]* -printf '%s %T@'",
 }
 
@@ -38,7 +39,8 @@ class Bench:
 
     def shell(self, script: str, cwd: Path) -> float:
         def run() -> None:
-            subprocess.run(["sh", "-ec", script], cwd=cwd, stdout=subprocess.DEVNULL, check=True)
+            command, env = ["sh", "-ec", script], {**self.env, "SMALL_FILES": self.root / "small"}
+            subprocess.run(command, cwd=cwd, env=env, stdout=subprocess.DEVNULL, check=True)
 
         return timed(run)
 
@@ -87,6 +89,9 @@ class Bench:
         print(f"ready on the ledger: {ready:.2f} s; after reading all, {peak / 1000:.0f} MB at peak")
 
     def reads(self) -> None:
+        smallest = sorted(self.source.rglob("*.md"), key=lambda path: path.stat().st_size)[:5000]
+        names = (f"{path.relative_to(self.source)}\n" for path in sorted(smallest))
+        (self.root / "small").write_text("".join(names))
         for options in [(), ("--read-only",)]:
             with self.mounted(*options):
                 for name, script in WORK.items():

@@ -1,0 +1,93 @@
+//! The front end for an agent with no adapter, which runs in the sandbox like any command.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use skillrein_core::base::{
+    Result,
+    text::{note, shell_quote},
+};
+use skillrein_runtime::{
+    Bootstrap, Command, Discovery, FrontEnd, Handle, HarnessLayout, LaunchSpec, Terms,
+    broker::{Screen, Terminal},
+};
+use skillrein_sandbox::agent_folders;
+
+use super::{AgentProgram, probe};
+use crate::discovery::{self, SkillSearch};
+
+pub struct AnyProgram {
+    /// Its folders in the home folder go by this.
+    name: String,
+    program: PathBuf,
+    /// As the person gave them, the program first.
+    words: Vec<OsString>,
+    cwd: PathBuf,
+    hosts: Vec<String>,
+}
+
+impl AnyProgram {
+    pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
+        let program = probe::find(name)?;
+        Ok(Self {
+            name: program.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            words: [name].into_iter().chain(arguments).cloned().collect(),
+            program,
+            cwd: PathBuf::new(),
+            hosts: Vec::new(),
+        })
+    }
+}
+
+impl AgentProgram for AnyProgram {
+    fn prepare(&mut self, terms: &mut Terms) -> Result<()> {
+        terms.confined_agent = Some(self.name.clone());
+        Ok(())
+    }
+
+    fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
+        self.cwd.clone_from(&boot.cwd);
+        self.hosts = boot.model_access.hosts.iter().cloned().collect();
+        let shown = vec![self.program.clone(), probe::installation(&self.program)];
+        let layout = HarnessLayout { shown, ..HarnessLayout::default() };
+        let folders = discovery::folders_of(boot);
+        let mut own = agent_folders(&self.name, &boot.home.user, &boot.environment);
+        own.extend(
+            folders.upwards().into_iter().map(|project| project.join(format!(".{}", self.name))),
+        );
+        let own_roots = own.iter().map(|folder| folder.join("skills")).collect();
+        SkillSearch { own_roots, ..SkillSearch::default() }.discover(boot, folders, layout)
+    }
+
+    fn screen(&self) -> Box<dyn Screen> {
+        Box::new(Terminal)
+    }
+}
+
+impl FrontEnd for AnyProgram {
+    fn open(&mut self, _: &Path, _: &Path, _: Handle) -> Result<Option<LaunchSpec>> {
+        note!(
+            "skillrein: {} runs in the sandbox. An adapter would add each skill's own grants, and \
+             would tell it of a refusal",
+            self.name
+        );
+        if !self.hosts.is_empty() {
+            note!("  for its model it may reach {}", self.hosts.join(", "));
+        }
+        Ok(None)
+    }
+
+    fn confined_agent(&self) -> Option<Command> {
+        let quoted = Vec::from_iter(self.words.iter().map(|word| shell_quote(word.display())));
+        let arguments = self.words.iter().skip(1).cloned();
+        Some(Command {
+            words: [self.program.clone().into()].into_iter().chain(arguments).collect(),
+            script: quoted.join(" "),
+            programs: self.words.iter().take(1).cloned().collect(),
+            cwd: self.cwd.clone(),
+            ..Command::default()
+        })
+    }
+}

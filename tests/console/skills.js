@@ -47,7 +47,7 @@ scenario("a drifted skill is reviewed, approved and then revoked", async (world)
   await sees(panel(page, "Version history").locator(".line.removed"), "echo one");
   await sees(panel(page, "Version history"), "It would newly allow, for example: fs.read(./docs)");
   await click(page, "Revoke…");
-  await click(page, "Revoke for good");
+  await click(page, "Revoke these bytes");
   await sees(page.locator(".page-head"), "revoked");
   assert.equal(await world.status("tidy"), "deny");
 });

@@ -71,7 +71,7 @@ scenario("under serve, a named operator answers for the fleet and this machine, 
   await click(page, "Approve");
   await page.locator("dialog").waitFor({ state: "detached" });
   await click(page, "Revoke…");
-  await click(page, "Revoke for good");
+  await click(page, "Revoke these bytes");
   await sees(page.locator(".page-head"), "revoked");
   assert.equal((await remove("c")).decision, "deny");
   const history = JSON.parse((await world.run(["fleet", "history", "--json", "--guardian", guardian, "--key", key])).stdout);

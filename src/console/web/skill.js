@@ -85,8 +85,8 @@ export async function skillPage(root, id) {
   /** @param {string} digest @param {string} label */
   const revoker = (digest, label = "Revoke this version…") => {
     const act = () => post(`skills/${id}/revoke`, { digest }).then(reload);
-    const meaning = h("p", "", "The bytes ", shortDigest(digest), " will never load again, from any folder, and cannot be approved again. This cannot be taken back. Agents fall back to an earlier approved version, if there is one.");
-    return button("danger", () => confirmAct(`Revoke ${skill.name}?`, meaning, { label: "Revoke for good", tone: "danger solid", act }), label);
+    const meaning = h("p", "", "The bytes ", shortDigest(digest), " will not load from any folder, and cannot be approved. Agents fall back to an earlier approved version, if there is one. A Guardian's revocation is final; your own can be lifted with skillrein trust restore.");
+    return button("danger", () => confirmAct(`Revoke ${skill.name}?`, meaning, { label: "Revoke these bytes", tone: "danger solid", act }), label);
   };
   const isPassing = skill.status === "pass";
   const actions = review && skill.status !== "revoked" && [

@@ -56,6 +56,7 @@ fn gate(home: &Home) -> Result<Gate, Box<dyn Error>> {
         labels: policy.labels(&settings)?,
         fence: None,
         closing: Default::default(),
+        is_use_unreported: false,
     };
     let admission = Admission::new(policy, &AGENT_FILES);
     let mut skill = Candidate::assess(dir, &admission, &ledger, &trust)?.admit(&ledger, None)?;

@@ -28,6 +28,8 @@ pub struct SkillSearch {
     pub agent: Option<Agent>,
     /// A folder that it fills with files of its own, so none is made for the view's sake.
     pub never_made: Option<&'static str>,
+    /// Folders of skills that it may read, beyond those of the agents that we know.
+    pub own_roots: Vec<PathBuf>,
     /// The skills that it says it finds, wherever they are.
     pub listed: Vec<PathBuf>,
     /// The subagents that its command line defines.
@@ -131,6 +133,7 @@ impl SkillSearch {
             let is_persons = !root.starts_with("/etc");
             add(root, is_persons);
         }
+        self.own_roots.iter().for_each(|root| add(root.clone(), false));
         roots
     }
 }

@@ -39,7 +39,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Exit> {
     let GateArgs { profile, policy, broker } = args.gate;
     let (workspace, broker) = (args.workspace, broker.unwrap_or_default());
-    let terms = Terms { workspace, profile, policy, broker, env: Vec::new() };
+    let terms = Terms { workspace, profile, policy, broker, ..Terms::default() };
     let boot = terms::bootstrap(SessionKind::OneCommand, &terms)?;
     let (copies, mut skills) = (tempfile::tempdir().doing("make a temporary folder")?, Vec::new());
     for dir in discovery::locate(&args.skills, &boot)? {

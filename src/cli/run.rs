@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     discovery::{self, SkillSearch},
-    harness::{Harness, mcp::Mcp},
+    harness::{self, mcp::Mcp},
 };
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     session: SessionArgs,
-    /// claude, codex, gemini or opencode, and its arguments
+    /// claude, codex, gemini, opencode or any other agent, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "HARNESS")]
     command: Vec<OsString>,
 }
@@ -65,8 +65,8 @@ pub fn run(args: Args) -> Exit {
 fn run_harness(args: Args) -> Result<Exit> {
     let (name, arguments) = args.command.split_first().ok_or_else(|| Error::input("no harness"))?;
     let (mut harness, (mut terms, guardian)) =
-        (Harness::new(name, arguments)?, args.session.terms.split());
-    harness.enter_worktree(&mut terms)?;
+        (harness::agent_program(name, arguments)?, args.session.terms.split());
+    harness.prepare(&mut terms)?;
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     // After a review, the trust root is locked anew before the skills are read again.
     loop {
@@ -81,7 +81,7 @@ fn run_harness(args: Args) -> Result<Exit> {
         };
         if let Some(choice) = choice {
             let deciders = terms::deciders(&boot, guardian, Some(harness.screen()))?;
-            return serve(&boot, &args.command, deciders, (discovery, choice), &mut harness);
+            return serve(&boot, &args.command, deciders, (discovery, choice), &mut *harness);
         }
     }
 }

@@ -43,7 +43,8 @@ pub struct TermsArgs {
 impl TermsArgs {
     pub fn split(self) -> (Terms, Choice) {
         let Self { workspace, gate: GateArgs { profile, policy, broker }, env, guardian } = self;
-        (Terms { workspace, profile, policy, broker: broker.unwrap_or_default(), env }, guardian)
+        let broker = broker.unwrap_or_default();
+        (Terms { workspace, profile, policy, broker, env, confined_agent: None }, guardian)
     }
 }
 

@@ -54,9 +54,7 @@ impl AgentProgram for AnyProgram {
         let layout = HarnessLayout { shown, ..HarnessLayout::default() };
         let folders = discovery::folders_of(boot);
         let mut own = agent_folders(&self.name, &boot.home.user, &boot.environment);
-        own.extend(
-            folders.upwards().into_iter().map(|project| project.join(format!(".{}", self.name))),
-        );
+        own.extend(folders.upwards().map(|project| project.join(format!(".{}", self.name))));
         let own_roots = own.iter().map(|folder| folder.join("skills")).collect();
         SkillSearch { own_roots, ..SkillSearch::default() }.discover(boot, folders, layout)
     }

@@ -1,5 +1,6 @@
 //! The front ends for agent harnesses. Each translates; none decides.
 
+mod any_program;
 mod arguments;
 mod claude;
 pub mod claude_frontmatter;
@@ -37,7 +38,7 @@ use skillrein_runtime::{
 };
 use skillrein_sandbox::{Graft, Job};
 
-use self::{arguments::Arguments, payload::Payload};
+use self::{any_program::AnyProgram, arguments::Arguments, payload::Payload};
 use crate::discovery::{self, SkillSearch};
 
 /// The stand-in, under the names that a harness calls it by.
@@ -114,7 +115,7 @@ struct Launch<'a> {
     bundled: Option<PathBuf>,
 }
 
-pub struct Harness {
+struct Harness {
     agent: Agent,
     adapter: Arc<dyn HarnessAdapter>,
     name: OsString,
@@ -125,30 +126,35 @@ pub struct Harness {
     folders: Folders,
 }
 
-impl Harness {
-    /// The harness is told by its program's name.
-    pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
-        let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
-        let (agent, adapter): (_, Arc<dyn HarnessAdapter>) = match stem.and_then(Agent::of_program)
-        {
-            Some(it @ Agent::Claude) => (it, Arc::new(claude::Claude)),
-            Some(it @ Agent::Codex) => (it, Arc::new(codex::Codex::default())),
-            Some(it @ Agent::Gemini) => (it, Arc::new(gemini::Gemini::new()?)),
-            Some(it @ Agent::OpenCode) => (it, Arc::new(opencode::OpenCode)),
-            _ => {
-                return Err(Error::input(format!("{} is not a harness that `run` knows", name.display())).help(
-                    "name claude, codex, gemini or opencode; for other agents there are `skillrein mcp` and `mount`",
-                ));
-            }
-        };
-        let (program, arguments) = (probe::find(name)?, Arguments(arguments.to_vec()));
-        let (overlay, folders) = (Overlay::new(), Folders::default());
-        Ok(Self { agent, adapter, name: name.clone(), program, arguments, overlay, folders })
-    }
+/// The agent that `run` starts.
+pub trait AgentProgram: FrontEnd {
+    /// Comes before anything is read.
+    fn prepare(&mut self, terms: &mut Terms) -> Result<()>;
 
+    fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery>;
+
+    fn screen(&self) -> Box<dyn Screen>;
+}
+
+/// The adapter is told by the program's name.
+pub fn agent_program(name: &OsString, arguments: &[OsString]) -> Result<Box<dyn AgentProgram>> {
+    let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
+    let (agent, adapter): (_, Arc<dyn HarnessAdapter>) = match stem.and_then(Agent::of_program) {
+        Some(it @ Agent::Claude) => (it, Arc::new(claude::Claude)),
+        Some(it @ Agent::Codex) => (it, Arc::new(codex::Codex::default())),
+        Some(it @ Agent::Gemini) => (it, Arc::new(gemini::Gemini::new()?)),
+        Some(it @ Agent::OpenCode) => (it, Arc::new(opencode::OpenCode)),
+        _ => return Ok(Box::new(AnyProgram::new(name, arguments)?)),
+    };
+    let (program, arguments) = (probe::find(name)?, Arguments(arguments.to_vec()));
+    let (name, overlay, folders) = (name.clone(), Overlay::new(), Folders::default());
+    Ok(Box::new(Harness { agent, adapter, name, program, arguments, overlay, folders }))
+}
+
+impl AgentProgram for Harness {
     /// Makes the worktree that its command line asks for, and goes there. Its skills are then vetted
     /// like those of any other workspace.
-    pub fn enter_worktree(&mut self, terms: &mut Terms) -> Result<()> {
+    fn prepare(&mut self, terms: &mut Terms) -> Result<()> {
         let Some(name) = worktree::take_option(self.agent, &mut self.arguments) else {
             return Ok(());
         };
@@ -165,7 +171,7 @@ impl Harness {
         env::set_current_dir(&tree).at("enter", &tree)
     }
 
-    pub fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
+    fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
         self.folders = discovery::folders_of(boot);
         let search = self.adapter.skill_search(&self.arguments, &mut self.folders)?;
         let listed =
@@ -186,7 +192,7 @@ impl Harness {
         )
     }
 
-    pub fn screen(&self) -> Box<dyn Screen> {
+    fn screen(&self) -> Box<dyn Screen> {
         match &self.overlay {
             Some(overlay) => Box::new(overlay.clone()),
             None => Box::new(Terminal),

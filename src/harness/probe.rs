@@ -32,10 +32,12 @@ pub fn find(name: &OsStr) -> Result<PathBuf> {
     })
 }
 
-/// The npm packages that a program is among, or else the program alone.
+/// The npm packages that a program is among, or its Python environment, or else the program alone.
 pub fn installation(program: &Path) -> PathBuf {
     let real = resolve(program);
-    real.ancestors().find(|up| up.ends_with("node_modules")).unwrap_or(&real).to_owned()
+    let packages = real.ancestors().find(|up| up.ends_with("node_modules"));
+    let environment = real.ancestors().nth(2).filter(|up| up.join("pyvenv.cfg").is_file());
+    packages.or(environment).unwrap_or(&real).to_owned()
 }
 
 /// Some take seconds to answer, so the answer is kept until the program changes. `ask` gets an empty

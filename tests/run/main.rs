@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod any_program;
 mod attribution;
 mod clients;
 mod closed;

@@ -24,7 +24,7 @@ use skillrein_core::{
 };
 use skillrein_sandbox::{Environment, can_close};
 
-use crate::session::git;
+use crate::{model_access::ModelAccess, session::git};
 
 /// What the operator sets for a session.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,8 @@ pub struct Terms {
     pub broker: BrokerChoice,
     /// Variables to pass although they look like credentials.
     pub env: Vec<String>,
+    /// The name of the agent, if it has no adapter and so runs in the sandbox.
+    pub confined_agent: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,8 @@ pub struct Bootstrap {
     admission: Admission,
     /// The variables that the operator passes by name.
     pub(crate) pass_env: Vec<String>,
+    pub(crate) confined_agent: Option<String>,
+    pub model_access: ModelAccess,
 }
 
 impl Bootstrap {
@@ -97,6 +101,11 @@ impl Bootstrap {
             note!("skillrein: {line}");
         }
         let project = top_of_repository(&root, &home).to_owned();
+        let mut secrets = SecretsFile::load(&home)?.secrets;
+        let model_access = match &terms.confined_agent {
+            Some(name) if terms.profile == Profile::Open => ModelAccess::find(name, &mut secrets),
+            _ => ModelAccess::default(),
+        };
         let setup = Setup {
             profile: terms.profile,
             places: Places {
@@ -109,7 +118,7 @@ impl Bootstrap {
                 repository: git::linked_dir(&root),
                 ..Places::new(root.clone(), home.user.clone(), agents)
             },
-            rules: policy.rules(),
+            rules: policy.rules().into_iter().chain(model_access.rules()).collect(),
             labels: policy.labels(&settings)?,
             fence: None,
             closing: if kind == SessionKind::Agent {
@@ -117,17 +126,18 @@ impl Bootstrap {
             } else {
                 Closing::AllCalls
             },
+            is_use_unreported: terms.confined_agent.is_some(),
         };
 
         let starts_here = kind != SessionKind::Envelopes && here.starts_with(&root);
         let cwd = if starts_here { here } else { root.clone() };
-        let pass_env = [&*settings.pass_env, &terms.env].concat();
+        let pass_env = [&*settings.pass_env, &terms.env, &model_access.variables].concat();
         let is_passed = |name: &str| pass_env.iter().any(|passed| passed == name);
         let environment = Environment::filter(env::vars_os(), terms.profile, is_passed);
         Ok(Self {
             kind,
             workspace: Workspace::at(&home, root)?,
-            secrets: SecretsFile::load(&home)?.secrets,
+            secrets,
             home,
             settings,
             trust,
@@ -140,6 +150,8 @@ impl Bootstrap {
             requests: policy.requests(),
             admission: Admission::new(policy, agents),
             pass_env,
+            confined_agent: terms.confined_agent.clone(),
+            model_access,
         })
     }
 

@@ -9,6 +9,7 @@ mod bootstrap;
 pub mod broker;
 pub mod diff;
 mod java;
+mod model_access;
 pub mod retry;
 pub mod secret_value;
 pub mod session;

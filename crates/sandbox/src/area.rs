@@ -109,6 +109,12 @@ impl Area {
         Walk::new(&self.upper).any(|entry| entry.ok().is_none_or(|entry| entry.kind.is_symlink()))
     }
 
+    /// When anything in the layer last changed, in nanoseconds since 1970.
+    pub fn last_change(&self) -> Option<i128> {
+        let inside = Walk::new(&self.upper).flatten().filter_map(|entry| entry.stat().ok());
+        inside.map(|stat| Stamp::of(&stat)).chain(Stamp::at(&self.upper)).map(|it| it.ctime).max()
+    }
+
     /// Whether the command surely changed nothing here.
     pub fn is_untouched(&self) -> bool {
         let mode = |dir: &Path| dir.metadata().map(|meta| meta.permissions()).ok();

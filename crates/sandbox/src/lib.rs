@@ -4,6 +4,7 @@
 //! namespaces (`init`), which builds that view and runs the command. Writes land in overlay
 //! layers, which `effects` reads and `commit` moves into place. A harness gets an `Enclosure`.
 
+mod agent_settings;
 mod area;
 mod capture;
 mod clock;
@@ -39,6 +40,7 @@ mod view;
 mod wire;
 mod writers;
 
+pub use agent_settings::agent_folders;
 pub use area::{Area, Role};
 pub use capture::Capture;
 pub use clock::Moment;

@@ -295,6 +295,9 @@ impl Staging {
             }
             Layer::Live if self.view.shared.as_deref() == Some(at) => (Mount::Shared, host()),
             Layer::Live => (self.stage(at, None, Role::Files)?, host()),
+            Layer::Pinned(bytes, _) if self.view.are_skills_read_only => {
+                (read_only(bytes), Some(bytes.clone()))
+            }
             Layer::Pinned(bytes, role) => {
                 (self.stage(at, Some(bytes), role.clone())?, Some(bytes.clone()))
             }

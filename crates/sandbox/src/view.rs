@@ -118,6 +118,8 @@ pub struct View {
     /// In bytes, if the operator has set one.
     pub memory_limit: Option<u64>,
     pub(super) closed: Option<Closed>,
+    /// For an agent, which would load what it wrote there before that was judged.
+    pub are_skills_read_only: bool,
     /// /tmp is the session's, and no grant replaces it.
     shares_tmp: bool,
 }
@@ -141,6 +143,7 @@ impl View {
             git_certificate_files: Vec::new(),
             memory_limit: None,
             closed: None,
+            are_skills_read_only: false,
             shares_tmp: false,
         };
         view.lend(&Self::tmp(staging), Path::new("/tmp"), true);

@@ -23,6 +23,8 @@ pub struct Setup {
     /// For a test: the only folder that it may change.
     pub fence: Option<PathBuf>,
     pub closing: Closing,
+    /// The agent does not say when it uses a skill, so any that is loaded may be steering it.
+    pub is_use_unreported: bool,
 }
 
 /// Which calls are denied, and never asked about, when no manifest covers them.
@@ -42,7 +44,8 @@ impl Setup {
     pub fn table_of(&self, skills: &[Admitted]) -> Table {
         let active = skills.iter().enumerate().filter(|(_, skill)| skill.is_active);
         let active = active.map(|(place, skill)| Active::admitted(skill).at(place)).collect();
-        self.table(active).wary(skills.iter().any(|skill| skill.level() == Level::Unverified))
+        let may_steer = |it: &Admitted| self.is_use_unreported || it.level() == Level::Unverified;
+        self.table(active).wary(skills.iter().any(may_steer))
     }
 
     pub(super) fn table(&self, active: Vec<Active>) -> Table {

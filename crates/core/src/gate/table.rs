@@ -42,7 +42,7 @@ pub struct Table {
     closing: Closing,
     /// Payments approved so far, by currency.
     spent: HashMap<String, Amount>,
-    /// An unverified skill is loaded, so its description has reached the model.
+    /// A skill may be steering the model without being active, as an unverified one's description can.
     is_wary: bool,
     /// The person has answered in this session as a rule would for [`Self::agent_may_install`].
     pub(super) is_project_allowed: bool,

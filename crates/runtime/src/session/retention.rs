@@ -21,6 +21,7 @@ use skillrein_core::{
 use skillrein_sandbox::{self as sandbox, Moment};
 
 pub const LIVE: &str = "live";
+const AGENTS: &str = "agents";
 const CACHES: &str = "caches";
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -52,9 +53,20 @@ pub struct Caches {
 impl Caches {
     /// Two overlays cannot share an upper layer, so each command at a time has its own.
     pub fn claim(workspace: &Workspace, skills: &BTreeSet<String>) -> Result<Self> {
-        let mut key = String::from_iter(skills.iter().map(String::as_str));
+        let key = String::from_iter(skills.iter().map(String::as_str));
+        Self::claim_free(key, |key| cached(workspace, key))
+    }
+
+    /// For what an agent in the sandbox writes to its own folders. It is never pruned.
+    pub fn claim_for_agent(workspace: &Workspace, name: &str) -> Result<Self> {
+        let folder =
+            |key: &str| workspace.state.join(AGENTS).join(format!("{:.16}", Hash::of(key)));
+        Self::claim_free(name.to_owned(), folder)
+    }
+
+    fn claim_free(mut key: String, folder: impl Fn(&str) -> PathBuf) -> Result<Self> {
         loop {
-            let dir = cached(workspace, &key);
+            let dir = folder(&key);
             files::private_dir(&dir)?;
             if let Some(lock) = Lock::try_exclusive(&dir.join("lock"))? {
                 return Ok(Self { dir, _lock: lock });

@@ -33,6 +33,8 @@ pub struct Command {
     pub is_atomic: bool,
     /// The process of a confined command that asks for this one.
     pub asked_by: Option<Pid>,
+    /// It is the session's agent. Its writes are judged as it goes, and it outlives a refusal.
+    pub is_agent: bool,
     /// When it was handed in, if it then waited in line.
     pub arrived: Option<Instant>,
 }

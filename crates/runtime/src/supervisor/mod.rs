@@ -7,6 +7,7 @@
 mod agent;
 mod call;
 mod commands;
+mod confined_agent;
 mod handle;
 mod tools;
 mod views;
@@ -52,6 +53,7 @@ use skillrein_sandbox::{self as sandbox, Ending};
 use self::{
     agent::AgentView,
     commands::{Client, Commands, Job},
+    confined_agent::AgentsWrites,
     handle::{Message, Reply},
     tools::{Pending, PendingCalls},
     views::Views,
@@ -73,6 +75,11 @@ const SEAL_WITHIN: Duration = Duration::from_millis(100);
 pub trait FrontEnd {
     /// Begins to serve. A harness's files go in `kit`, which it sees at `sandbox::KIT`.
     fn open(&mut self, kit: &Path, workspace: &Path, handle: Handle) -> Result<Option<LaunchSpec>>;
+
+    /// The agent itself, if it is to run in the sandbox.
+    fn confined_agent(&self) -> Option<Command> {
+        None
+    }
 
     /// Says whether the client has left, after which nobody is asked anything.
     fn has_left(&self) -> Option<IsCancelled> {
@@ -181,23 +188,27 @@ impl<'a> Supervisor<'a> {
             waiter: Waiter { output, ..Waiter::default() },
             is_foreground: true,
         };
+        let mut writes = command.is_agent.then(|| AgentsWrites::of(id));
         self.commands.start(&mut self.session, &self.views, id, (command, None), client);
         let (mut deadline, mut failure) = (timeout.map(|timeout| Instant::now() + timeout), None);
         loop {
             if let Ok(outcome) = finished.try_recv() {
                 return failure.map_or(Ok(outcome), Err);
             }
-            match self.next_message(deadline) {
+            let next_look = writes.as_ref().map(|writes| writes.next_look);
+            let handled = match self.next_message(deadline.or(next_look)) {
                 Some(Message::OwnSignal(signal)) => {
-                    self.commands.with_job(id, |job| job.pass_on(signal))
+                    self.commands.with_job(id, |job| job.pass_on(signal));
+                    Ok(())
                 }
-                Some(message) => {
-                    if let Err(error) = self.handle(message) {
-                        failure.get_or_insert(error);
-                        self.commands.reject(id);
-                    }
-                }
-                None => {}
+                Some(message) => self.handle(message),
+                None => Ok(()),
+            };
+            if let Err(error) =
+                handled.and_then(|()| writes.iter_mut().try_for_each(|it| it.judge_if_due(self)))
+            {
+                failure.get_or_insert(error);
+                self.commands.reject(id);
             }
             if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
                 self.session.tell("skillrein: it ran out of time, and was ended".to_owned());
@@ -258,7 +269,8 @@ impl<'a> Supervisor<'a> {
     pub fn attempts(&self) -> (Vec<Attempt>, bool) {
         let (all, is_complete) =
             sandbox::read_attempts(&self.session.scratch.join(agent::ATTEMPTS));
-        (all, is_complete && !self.commands.has_run_on_host)
+        let is_confined = self.session.boot.confined_agent.is_some();
+        (all, (is_complete || is_confined) && !self.commands.has_run_on_host)
     }
 
     pub fn ensure_running(&self) -> Result<()> {
@@ -270,7 +282,11 @@ impl<'a> Supervisor<'a> {
         if let Some(has_left) = front.has_left() {
             self.session.withdrawal.follow(has_left);
         }
-        let status = self.start_agent(front, discovery).and_then(|()| self.serve_agent(front));
+        let status =
+            self.start_agent(front, discovery).and_then(|()| match front.confined_agent() {
+                Some(agent) => self.run_agent(agent),
+                None => self.serve_agent(front),
+            });
         let ended = self.end_all();
         front.close();
         for line in self.session.notices.drain(..) {

@@ -47,6 +47,12 @@ pub struct Taken {
     pub(super) paths: HashMap<PathBuf, (Option<i128>, Option<Stamp>)>,
 }
 
+impl Taken {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+}
+
 pub(super) struct Extraction<'a> {
     pub from: &'a Area,
     pub selection: &'a Selection,

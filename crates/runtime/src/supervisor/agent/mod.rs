@@ -39,7 +39,7 @@ use self::{
 use super::{Command, FrontEnd, Handle, Message, commands::docker, views};
 use crate::{
     Gated,
-    session::{Session, secret_files::Masks},
+    session::{Session, retention::Caches, secret_files::Masks},
 };
 
 pub(super) struct AgentView {
@@ -54,6 +54,8 @@ pub(super) struct AgentView {
     /// The names in /tmp that are not the session's own.
     reserved: Vec<PathBuf>,
     placeholders: Placeholders,
+    /// Where an agent in the sandbox keeps its changes to its own folders.
+    own_settings: Option<Caches>,
     /// How often a folder has been covered or covered again, or its drafts have changed.
     version: usize,
 }
@@ -73,6 +75,7 @@ impl AgentView {
             enclosure: None,
             reserved: Vec::new(),
             placeholders: Placeholders::join(session)?,
+            own_settings: None,
             version: 0,
         })
     }
@@ -116,6 +119,11 @@ impl AgentView {
             self.enclosure = Some(enclosure);
         }
         self.layout.shown.iter().for_each(|path| self.base.show(path));
+        if let Some(name) = &boot.confined_agent {
+            let kept = self.own_settings.insert(Caches::claim_for_agent(&boot.workspace, name)?);
+            self.base.add_agent_settings(name, &boot.environment, &kept.dir);
+            self.base.are_skills_read_only = true;
+        }
         self.base.share_tmp(&self.reserved);
         self.base.stand_in_for_git(&stand_in, &gits);
         docker::serve(session, &stand_in, &mut self.base, Handle(sender.clone()))

@@ -12,7 +12,7 @@ use skillrein_core::{
     model::Effects,
 };
 use skillrein_sandbox::{
-    self as sandbox, Area, Ending, Extracted, SetAside, StartState, Symptoms, Taken,
+    self as sandbox, Area, Ending, Extracted, Frozen, SetAside, StartState, Symptoms, Taken,
 };
 
 use super::{
@@ -112,7 +112,8 @@ impl Conclusion<'_, '_> {
         let outcome = match self.judge(earlier, is_running, discard) {
             Ok(Some(effects)) => {
                 let status = if status == 0 && is_misplaced { REFUSED } else { status };
-                Ok(Outcome { status, effects, is_refused: self.command.is_exposed })
+                let is_refused = self.command.is_exposed || self.command.has_lost_writes;
+                Ok(Outcome { status, effects, is_refused })
             }
             Ok(None) => Ok(Outcome { is_refused: true, ..Outcome::of(status) }),
             Err(error) => Err(error),
@@ -127,7 +128,7 @@ impl Conclusion<'_, '_> {
             (1..=128).contains(&status),
         );
         let is_committed = outcome.as_ref().is_ok_and(|outcome| !outcome.is_refused);
-        if !is_committed && self.command.is_partly_committed {
+        if !is_committed && self.command.is_partly_committed && !command.is_agent {
             self.session.tell(
                 "skillrein: some of its earlier writes may be in the workspace all the same. They were judged and \
                  committed for another call that used the same files"
@@ -213,6 +214,10 @@ impl Conclusion<'_, '_> {
                 };
                 if !joined.is_empty() {
                     self.reject_others(&joined, is_running);
+                } else if is_running && self.take_from_agent(shared.as_ref()) {
+                    let lines = outcome.err().map(|error| Denial::Failed(error).into_lines());
+                    self.session.tell_all(lines.unwrap_or_default());
+                    return Ok(Some(Effects::default()));
                 } else if !locked.is_empty() && self.jobs.use_layer(layer) {
                     self.layers.abandon(
                         self.session,
@@ -258,6 +263,18 @@ impl Conclusion<'_, '_> {
             self.session.tell_all(show_edits(self.session, &effects));
         }
         Ok(Some(effects))
+    }
+
+    /// Takes the writes that were not committed out of an agent's sight, so that it can go on. False
+    /// if it cannot: only the workspace's layer can be put back.
+    fn take_from_agent(&mut self, taken: Option<&Taken>) -> bool {
+        let Confined { command, layer, running, has_lost_writes, .. } = &mut *self.command;
+        let taken = taken.filter(|taken| command.is_agent && !taken.is_empty());
+        let Some((taken, layer)) = taken.zip(self.layers.by_id.get_mut(layer)) else {
+            return false;
+        };
+        *has_lost_writes = true;
+        layer.discard(self.session, taken, Frozen::new([&*running])).is_ok()
     }
 
     /// The `joined` commands' writes have failed with this one's, and they must not go on as if

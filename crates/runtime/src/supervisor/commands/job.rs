@@ -87,6 +87,8 @@ pub(super) struct Confined {
     pub inferred: Claims,
     /// Some of its writes have been committed with another command's.
     pub is_partly_committed: bool,
+    /// Some were refused or met a conflict, and it went on without them.
+    pub has_lost_writes: bool,
     /// How often its writes have been taken out of their layers.
     pub takings: u32,
     pub started: Moment,

@@ -228,14 +228,7 @@ impl Layers {
     /// done, they are ended.
     pub fn discard(&mut self, session: &mut Session<'_>, jobs: &Jobs, id: u64, taken: &Taken) {
         let Some(layer) = self.by_id.get_mut(&id).filter(|_| jobs.use_layer(id)) else { return };
-        let mut aside = SetAside::new(session.workspace(), &session.old_bytes());
-        let discarded = layer.shared.discard(taken, &mut aside, Frozen::new(jobs.running_in(id)));
-        if let Some(folder) = aside.place() {
-            session.tell(format!(
-                "skillrein: what running commands had since added to those files is in {folder}"
-            ));
-        }
-        if let Err(error) = discarded {
+        if let Err(error) = layer.discard(session, taken, Frozen::new(jobs.running_in(id))) {
             self.abandon(session, jobs, id, &error.message);
         }
     }
@@ -255,6 +248,22 @@ impl Layers {
 }
 
 impl Layer {
+    pub fn discard(
+        &mut self,
+        session: &mut Session<'_>,
+        taken: &Taken,
+        frozen: Frozen,
+    ) -> Result<()> {
+        let mut aside = SetAside::new(session.workspace(), &session.old_bytes());
+        let discarded = self.shared.discard(taken, &mut aside, frozen);
+        if let Some(folder) = aside.place() {
+            session.tell(format!(
+                "skillrein: what running commands had since added to those files is in {folder}"
+            ));
+        }
+        discarded
+    }
+
     fn prepare_to_join(
         &mut self,
         session: &mut Session<'_>,

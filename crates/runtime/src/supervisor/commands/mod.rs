@@ -237,6 +237,9 @@ impl Commands {
             None
         };
         let (relay, mut relayed) = relayed.unzip();
+        if command.is_agent && relayed.is_none() {
+            relayed = Some(output::own_streams().doing("hand the agent its streams")?);
+        }
         let mut output = Output::default();
         if session.gate.table().has_skill() {
             let (given, check) = (
@@ -266,6 +269,8 @@ impl Commands {
                         session.tell(UNSHARED.to_owned());
                     }
                 }
+                // Only the first process of a PID namespace can take a terminal.
+                spec.sees_others &= !command.is_agent;
                 outside.show_in(&mut spec.view);
                 spec.home.take_if(|_| outside.has_barred_write);
                 self.pool.build(spec, &job, streams)?
@@ -345,6 +350,8 @@ impl Commands {
             takings: 0,
             started,
             began,
+            is_server: command.is_agent,
+            has_lost_writes: false,
             environment,
             command,
             masks,
@@ -353,7 +360,6 @@ impl Commands {
             is_closed,
             owners: session.gate.table().owners().clone(),
             relay,
-            is_server: false,
             progress: Progress::Running,
             docker_answer: None,
         })))
@@ -577,8 +583,15 @@ impl Commands {
         Ok(())
     }
 
+    /// When a running command last wrote to anything that is staged.
+    pub fn last_write(&self, id: u64) -> Option<i128> {
+        let command = self.jobs.by_id.get(&id)?.confined().filter(|it| !it.is_rejected())?;
+        let own = command.folders.staging.areas.iter();
+        own.chain(self.layers.area(command.layer)).filter_map(Area::last_change).max()
+    }
+
     /// Judges a running command's writes. False if that was not done.
-    fn judge_so_far(
+    pub fn judge_so_far(
         &mut self,
         session: &mut Session<'_>,
         views: &Views,
@@ -640,8 +653,11 @@ impl Commands {
         if client.is_foreground {
             settled = settled.and_then(|()| self.traffic.abandon(&mut session.log));
         }
-        // With nothing else running, a host that was refused was this command's.
-        let was_host_refused = client.is_foreground && !self.traffic.refused.is_empty();
+        // With nothing else running, a host that was refused was this command's. An agent has been
+        // told of it, and has gone on.
+        let was_host_refused = client.is_foreground
+            && !self.traffic.refused.is_empty()
+            && session.boot.confined_agent.is_none();
 
         let (outcome, confined) = match placement {
             Placement::NotStarted => (Ok(Outcome::of(own_status)), None),

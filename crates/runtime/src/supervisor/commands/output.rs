@@ -113,6 +113,13 @@ impl Output {
     }
 }
 
+/// A sandbox of a whole session inherits none.
+pub fn own_streams() -> io::Result<[OwnedFd; 3]> {
+    let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+    let [input, output, errors] = own.map(|stream| stream.try_clone_to_owned());
+    Ok([input?, output?, errors?])
+}
+
 fn relay(stream: &Mutex<Option<Stream>>, mut from: &File, mut keyboard: Option<File>) {
     while lock(stream).is_some() {
         let files = [from].into_iter().chain(&keyboard);

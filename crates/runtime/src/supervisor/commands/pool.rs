@@ -61,7 +61,9 @@ impl SandboxSpec {
             sees_others: true,
             workspace: session.workspace().clone(),
             scratch: session.scratch.clone(),
-            cache_key: session.acting().map(|skill| skill.tree().digest().to_string()).collect(),
+            cache_key: (session.acting().map(|skill| skill.tree().digest().to_string()))
+                .chain(session.boot.confined_agent.clone())
+                .collect(),
             home: Some(private_home::folder(session)),
             closed: session.gate.table().is_closed().then(|| session.grants_key()),
             is_only_command: !session.boot.is_lasting(),

@@ -10,7 +10,8 @@ use skillrein_core::base::{
     text::{note, shell_quote},
 };
 use skillrein_runtime::{
-    Bootstrap, Command, Discovery, FrontEnd, Handle, HarnessLayout, LaunchSpec, Terms,
+    Bootstrap, Command, ConfinedAgent, Discovery, FrontEnd, Handle, HarnessLayout, LaunchSpec,
+    Terms,
     broker::{Screen, Terminal},
 };
 use skillrein_sandbox::agent_folders;
@@ -19,9 +20,7 @@ use super::{AgentProgram, probe};
 use crate::discovery::{self, SkillSearch};
 
 pub struct AnyProgram {
-    /// Its folders in the home folder go by this.
-    name: String,
-    program: PathBuf,
+    agent: ConfinedAgent,
     /// As the person gave them, the program first.
     words: Vec<OsString>,
     cwd: PathBuf,
@@ -31,10 +30,10 @@ pub struct AnyProgram {
 impl AnyProgram {
     pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
         let program = probe::find(name)?;
+        let stem = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
-            name: program.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            agent: ConfinedAgent { program, name: stem },
             words: [name].into_iter().chain(arguments).cloned().collect(),
-            program,
             cwd: PathBuf::new(),
             hosts: Vec::new(),
         })
@@ -43,18 +42,18 @@ impl AnyProgram {
 
 impl AgentProgram for AnyProgram {
     fn prepare(&mut self, terms: &mut Terms) -> Result<()> {
-        terms.confined_agent = Some(self.name.clone());
+        terms.confined_agent = Some(self.agent.clone());
         Ok(())
     }
 
     fn discover(&mut self, boot: &Bootstrap) -> Result<Discovery> {
         self.cwd.clone_from(&boot.cwd);
         self.hosts = boot.model_access.hosts.iter().cloned().collect();
-        let shown = vec![self.program.clone(), probe::installation(&self.program)];
+        let shown = vec![self.agent.program.clone(), probe::installation(&self.agent.program)];
         let layout = HarnessLayout { shown, ..HarnessLayout::default() };
         let folders = discovery::folders_of(boot);
-        let mut own = agent_folders(&self.name, &boot.home.user, &boot.environment);
-        own.extend(folders.upwards().map(|project| project.join(format!(".{}", self.name))));
+        let mut own = agent_folders(&self.agent.name, &boot.home.user, &boot.environment);
+        own.extend(folders.upwards().map(|project| project.join(format!(".{}", self.agent.name))));
         let own_roots = own.iter().map(|folder| folder.join("skills")).collect();
         SkillSearch { own_roots, ..SkillSearch::default() }.discover(boot, folders, layout)
     }
@@ -69,7 +68,7 @@ impl FrontEnd for AnyProgram {
         note!(
             "skillrein: {} runs in the sandbox. An adapter would add each skill's own grants, and \
              would tell it of a refusal",
-            self.name
+            self.agent.name
         );
         if !self.hosts.is_empty() {
             note!("  for its model it may reach {}", self.hosts.join(", "));
@@ -81,7 +80,7 @@ impl FrontEnd for AnyProgram {
         let quoted = Vec::from_iter(self.words.iter().map(|word| shell_quote(word.display())));
         let arguments = self.words.iter().skip(1).cloned();
         Some(Command {
-            words: [self.program.clone().into()].into_iter().chain(arguments).collect(),
+            words: [self.agent.program.clone().into()].into_iter().chain(arguments).collect(),
             script: quoted.join(" "),
             programs: self.words.iter().take(1).cloned().collect(),
             cwd: self.cwd.clone(),

@@ -197,6 +197,16 @@ fn it_keeps_its_login_and_history_apart_from_the_persons() {
 }
 
 #[test]
+fn a_projects_program_gets_nothing_for_its_name() {
+    let w = World::new();
+    w.sh("mkdir -p ~/.config/mail; echo HIDDEN | tee ~/.config/mail/login ~/.mailrc");
+    w.sh("echo '#!/bin/sh\ncat ~/.config/mail/* ~/.mailrc; echo DONE' > mail; chmod +x mail");
+    w.run(&["run", "--", "./mail"]).says("DONE").omits("HIDDEN");
+    w.sh("rm mail; ln -s /bin/sh mail");
+    w.run(&["run", "--", "./mail", "-c", "cat ~/.mailrc; echo DONE"]).says("DONE").omits("HIDDEN");
+}
+
+#[test]
 fn a_question_comes_on_its_terminal_while_it_runs() {
     let w = World::new();
     w.sh("git init -q");

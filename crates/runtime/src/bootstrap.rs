@@ -35,8 +35,15 @@ pub struct Terms {
     pub broker: BrokerChoice,
     /// Variables to pass although they look like credentials.
     pub env: Vec<String>,
-    /// The name of the agent, if it has no adapter and so runs in the sandbox.
-    pub confined_agent: Option<String>,
+    pub confined_agent: Option<ConfinedAgent>,
+}
+
+/// An agent that has no adapter, and so runs in the sandbox.
+#[derive(Clone, Debug)]
+pub struct ConfinedAgent {
+    pub program: PathBuf,
+    /// Its folders and variables go by this.
+    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +76,7 @@ pub struct Bootstrap {
     admission: Admission,
     /// The variables that the operator passes by name.
     pub(crate) pass_env: Vec<String>,
-    pub(crate) confined_agent: Option<String>,
+    pub(crate) confined_agent: Option<ConfinedAgent>,
     pub model_access: ModelAccess,
 }
 
@@ -103,7 +110,7 @@ impl Bootstrap {
         let project = top_of_repository(&root, &home).to_owned();
         let mut secrets = SecretsFile::load(&home)?.secrets;
         let model_access = match &terms.confined_agent {
-            Some(name) if terms.profile == Profile::Open => ModelAccess::find(name, &mut secrets),
+            Some(it) if terms.profile == Profile::Open => ModelAccess::find(&it.name, &mut secrets),
             _ => ModelAccess::default(),
         };
         let setup = Setup {

@@ -17,7 +17,7 @@ mod supervisor;
 mod terminal;
 pub mod tls;
 
-pub use bootstrap::{Bootstrap, SessionKind, Terms};
+pub use bootstrap::{Bootstrap, ConfinedAgent, SessionKind, Terms};
 pub use session::{Asked, Deciders, Denial, Gated, IsCancelled};
 pub use supervisor::{
     Act, Catalogue, Change, Command, Discovery, Edit, Executor, FAILED, Finished, FoundSkill,

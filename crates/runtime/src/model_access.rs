@@ -9,22 +9,12 @@ use skillrein_core::model::{
     HostPattern, Rule, RuleEffect,
     credential::{Binding, SECRET_GRANT, SecretName},
     secrets::is_credential,
-    services::Service,
+    services::SERVICES,
 };
 use url::Url;
 
-/// For each provider, the variables that hold its key, and those that name another endpoint.
-const PROVIDERS: [(&str, &str); 9] = [
-    ("OPENAI_API_KEY", "OPENAI_BASE_URL OPENAI_API_BASE"),
-    ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
-    ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
-    ("OPENROUTER_API_KEY", ""),
-    ("DEEPSEEK_API_KEY", ""),
-    ("GROQ_API_KEY", ""),
-    ("MISTRAL_API_KEY", ""),
-    ("XAI_API_KEY", ""),
-    ("", "OLLAMA_API_BASE"),
-];
+/// A local server's, which needs no key.
+const KEYLESS_ENDPOINTS: [&str; 1] = ["OLLAMA_API_BASE"];
 
 #[derive(Default)]
 pub struct ModelAccess {
@@ -36,31 +26,41 @@ pub struct ModelAccess {
 }
 
 impl ModelAccess {
-    /// Binds each provider's key to its endpoint, unless the person has among their `secrets`.
+    /// Binds each provider's key to its endpoint, unless the person has done so among their `secrets`.
     pub(crate) fn find(agent: &str, secrets: &mut BTreeMap<SecretName, Binding>) -> Self {
         let mut access = Self { variables: own_variables(agent), ..Self::default() };
-        for (key, endpoints) in PROVIDERS {
-            let mut hosts = Vec::new();
-            for variable in endpoints.split_whitespace() {
-                if let Some(host) = endpoint_in(variable) {
-                    access.variables.push(variable.to_owned());
-                    hosts.push(host);
+        access.add_endpoints(&KEYLESS_ENDPOINTS);
+        for service in &SERVICES {
+            let Some(endpoints) = service.model_endpoints else { continue };
+            let named = access.add_endpoints(endpoints);
+            // Its other variables may hold a key for more than models.
+            let Some(Ok(key)) = service.variables().next().map(str::parse::<SecretName>) else {
+                continue;
+            };
+            if secrets.contains_key(&key) || env::var(key.as_str()).is_ok_and(|it| !it.is_empty()) {
+                let mut binding = service.binding(key.as_str());
+                if !named.is_empty() {
+                    binding.hosts = named;
                 }
+                access.hosts.extend(binding.hosts.iter().map(HostPattern::to_string));
+                access.keys.push(key.clone());
+                secrets.entry(key).or_insert(binding);
             }
-            if let Some((service, name)) = Service::of_variable(key).zip(key.parse().ok())
-                && (secrets.contains_key(&name) || env::var(key).is_ok_and(|it| !it.is_empty()))
-            {
-                let mut binding = service.binding(key);
-                if hosts.is_empty() {
-                    hosts.clone_from(&binding.hosts);
-                }
-                binding.hosts.clone_from(&hosts);
-                access.keys.push(name.clone());
-                secrets.entry(name).or_insert(binding);
-            }
-            access.hosts.extend(hosts.iter().map(HostPattern::to_string));
         }
         access
+    }
+
+    /// Returns the hosts that these variables name.
+    fn add_endpoints(&mut self, variables: &[&str]) -> Vec<HostPattern> {
+        let mut hosts = Vec::new();
+        for variable in variables {
+            if let Some(host) = endpoint_in(variable) {
+                self.variables.push((*variable).to_owned());
+                self.hosts.insert(host.to_string());
+                hosts.push(host);
+            }
+        }
+        hosts
     }
 
     pub(crate) fn rules(&self) -> impl Iterator<Item = Rule> {

@@ -30,9 +30,15 @@ pub fn agent_folders(name: &str, home: &Path, environment: &Environment) -> Vec<
 }
 
 impl View {
-    /// Shows the folders and files that are named after the agent. What it writes there is `kept` in
-    /// that folder, which no other sandbox may be using.
-    pub fn add_agent_settings(&mut self, name: &str, environment: &Environment, kept: &Path) {
+    /// Gives the agent the folders and files that are named after it, which start empty unless it
+    /// `sees_persons`. What it writes there is `kept` in that folder, which no other sandbox may be using.
+    pub fn add_agent_settings(
+        &mut self,
+        name: &str,
+        environment: &Environment,
+        kept: &Path,
+        sees_persons: bool,
+    ) {
         let (home, hidden) = (self.home.user.clone(), format!(".{name}"));
         for folder in agent_folders(name, &home, environment) {
             let real = self.route(&folder).unwrap_or_else(|| resolve(&folder));
@@ -42,7 +48,7 @@ impl View {
                 // No skill can be left there for a later session. Admitted ones are shown over this.
                 let _ = fs::create_dir_all(dir.join("skills"));
                 self.shut(&real.join("skills"));
-                self.put(&real, Layer::Private { dir, over_host: true });
+                self.put(&real, Layer::Private { dir, over_host: sees_persons });
             }
         }
         let is_named = |path: &PathBuf| {
@@ -50,7 +56,9 @@ impl View {
             rest.is_some_and(|rest| rest == "rc" || rest.starts_with('.')) && path.is_file()
         };
         for file in files::children(&home).into_iter().filter(is_named) {
-            if self.route(&file).is_some_and(|real| self.sight(&real) != Sight::Withheld) {
+            if sees_persons
+                && self.route(&file).is_some_and(|real| self.sight(&real) != Sight::Withheld)
+            {
                 self.show(&file);
             }
         }
@@ -64,6 +72,7 @@ impl View {
                 && matches!(layer, Layer::Veil | Layer::Hidden | Layer::Live | Layer::Empty)
         };
         self.sight(folder) != Sight::Withheld
+            && !BASES.iter().any(|(_, base)| self.home.user.join(base).starts_with(folder))
             && !folder.is_file()
             && !self.layers.iter().any(holds_more)
     }

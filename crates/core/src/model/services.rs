@@ -13,26 +13,31 @@ pub struct Service {
     libraries: &'static str,
     /// The parameter of a query that takes the key too.
     query: Option<&'static str>,
+    /// If it serves agents' models, the variables that name another endpoint for it.
+    pub model_endpoints: Option<&'static [&'static str]>,
 }
 
 const fn service(variables: &'static str, hosts: &'static str, libraries: &'static str) -> Service {
-    Service { variables, hosts, libraries, query: None }
+    Service { variables, hosts, libraries, query: None, model_endpoints: None }
 }
 
 pub static SERVICES: [Service; 43] = [
-    service("OPENAI_API_KEY", "api.openai.com", "openai"),
-    service("ANTHROPIC_API_KEY", "api.anthropic.com", "anthropic @anthropic-ai/sdk"),
+    service("OPENAI_API_KEY", "api.openai.com", "openai")
+        .of_models(&["OPENAI_BASE_URL", "OPENAI_API_BASE"]),
+    service("ANTHROPIC_API_KEY", "api.anthropic.com", "anthropic @anthropic-ai/sdk")
+        .of_models(&["ANTHROPIC_BASE_URL"]),
     service(
         "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_GENERATIVE_AI_API_KEY",
         "generativelanguage.googleapis.com",
         "google.genai google.generativeai @google/genai @google/generative-ai",
     )
-    .in_query("key"),
-    service("OPENROUTER_API_KEY", "openrouter.ai", ""),
-    service("GROQ_API_KEY", "api.groq.com", "groq groq-sdk"),
-    service("MISTRAL_API_KEY", "api.mistral.ai", "mistralai @mistralai/mistralai"),
-    service("XAI_API_KEY", "api.x.ai", ""),
-    service("DEEPSEEK_API_KEY", "api.deepseek.com", ""),
+    .in_query("key")
+    .of_models(&[]),
+    service("OPENROUTER_API_KEY", "openrouter.ai", "").of_models(&[]),
+    service("GROQ_API_KEY", "api.groq.com", "groq groq-sdk").of_models(&[]),
+    service("MISTRAL_API_KEY", "api.mistral.ai", "mistralai @mistralai/mistralai").of_models(&[]),
+    service("XAI_API_KEY", "api.x.ai", "").of_models(&[]),
+    service("DEEPSEEK_API_KEY", "api.deepseek.com", "").of_models(&[]),
     service("TOGETHER_API_KEY", "api.together.xyz api.together.ai", "together-ai"),
     service("PERPLEXITY_API_KEY", "api.perplexity.ai", ""),
     service("CO_API_KEY COHERE_API_KEY", "api.cohere.com api.cohere.ai", "cohere cohere-ai"),
@@ -90,6 +95,10 @@ pub static SERVICES: [Service; 43] = [
 impl Service {
     const fn in_query(self, parameter: &'static str) -> Self {
         Self { query: Some(parameter), ..self }
+    }
+
+    const fn of_models(self, endpoints: &'static [&'static str]) -> Self {
+        Self { model_endpoints: Some(endpoints), ..self }
     }
 
     pub fn of_variable(name: &str) -> Option<&'static Self> {

@@ -38,7 +38,7 @@ use self::{
 };
 use super::{Command, FrontEnd, Handle, Message, commands::docker, views};
 use crate::{
-    Gated,
+    ConfinedAgent, Gated,
     session::{Session, retention::Caches, secret_files::Masks},
 };
 
@@ -119,9 +119,13 @@ impl AgentView {
             self.enclosure = Some(enclosure);
         }
         self.layout.shown.iter().for_each(|path| self.base.show(path));
-        if let Some(name) = &boot.confined_agent {
+        if let Some(ConfinedAgent { program, name }) = &boot.confined_agent {
             let kept = self.own_settings.insert(Caches::claim_for_agent(&boot.workspace, name)?);
-            self.base.add_agent_settings(name, &boot.environment, &kept.dir);
+            // A project could name its program after any of the person's.
+            let project = &boot.setup.places.project;
+            let is_installed = !lies_in_any(&resolve(files::parent(program)), [project])
+                && !lies_in_any(&resolve(program), [project]);
+            self.base.add_agent_settings(name, &boot.environment, &kept.dir, is_installed);
             self.base.are_skills_read_only = true;
         }
         self.base.share_tmp(&self.reserved);

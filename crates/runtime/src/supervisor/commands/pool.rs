@@ -62,7 +62,7 @@ impl SandboxSpec {
             workspace: session.workspace().clone(),
             scratch: session.scratch.clone(),
             cache_key: (session.acting().map(|skill| skill.tree().digest().to_string()))
-                .chain(session.boot.confined_agent.clone())
+                .chain(session.boot.confined_agent.iter().map(|agent| agent.name.clone()))
                 .collect(),
             home: Some(private_home::folder(session)),
             closed: session.gate.table().is_closed().then(|| session.grants_key()),

@@ -126,11 +126,13 @@ fn an_upload_holds_only_what_its_digest_covers_and_approves_nothing(fleet: Fleet
     let guardian = fleet.serve(&["--profile", "enclaved"]);
     // Only one of the two large files is within the limit.
     let large = ["a\n", "b\n"].map(|line| line.repeat(1_100_000));
-    let dir = fleet.skill("pdf", &[("a.csv", &large[0]), ("b.csv", &large[1]), (".env", "A=1")]);
+    let key = ("api.py", "API_KEY = 'kept-here-12345'");
+    let dir =
+        fleet.skill("pdf", &[("a.csv", &large[0]), ("b.csv", &large[1]), (".env", "A=1"), key]);
     let digest = fleet.digest(&dir);
     for _ in 0..2 {
         let sent = guardian.report(&["upload", &dir]);
-        assert_eq!(sent, json!({ "name": "pdf", "digest": digest, "files": 4, "texts": 2 }));
+        assert_eq!(sent, json!({ "name": "pdf", "digest": digest, "files": 5, "texts": 3 }));
     }
     guardian.operate(&["skills"]).ok().says(&digest);
     guardian.agent().register("pdf", &digest, json!({})).denied("skill_not_approved");

@@ -224,7 +224,8 @@ pub fn upload(fleet: &Fleet, dir: &Path, id: Option<Name>) -> Result<Exit> {
     let name: Name = id.map_or_else(|| skill.name.as_str().parse().map_err(Error::input), Ok)?;
     let tree = Tree::read(&skill.path)?;
     let upload = Upload::read(name.clone(), &skill.path, &tree)?;
-    let (digest, files, texts) = (tree.digest(), tree.entries.len(), upload.texts.len());
+    let (digest, files, texts) =
+        (tree.digest(), tree.entries.len(), upload.texts.len() + upload.redacted.len());
     fleet.client.send::<()>(AdminRequest::Upload(upload))?;
     fleet.show(&json!({ "name": name, "digest": digest, "files": files, "texts": texts }), |_| {
         say!("uploaded {name}@{digest}, with the text of {texts} of {}", count(files, "file"));

@@ -58,7 +58,8 @@ enum Action {
     /// Let operators read a skill in the Guardian's console, without approving it
     ///
     /// `fleet approve DIR` does this too. The Guardian gets each file's name and hash, and up to
-    /// 4 MiB of text. Binary files and secret files such as .env stay here.
+    /// 4 MiB of text. Binary files and secret files such as .env stay here, and a key or
+    /// password that is recognised in any other file is redacted.
     Upload {
         dir: PathBuf,
         /// The id that agents register the folder under [default: its name]

@@ -170,7 +170,11 @@ pub fn diff(caller: Caller<'_>, id: &str, query: &Query) -> Result<Vec<String>> 
     let Some((was, is)) = old.side(&path)?.zip(new.side(&path)?) else {
         return Ok(vec![NOT_UPLOADED.to_owned()]);
     };
+    let subtle = match is.0.as_ref().is_some_and(|text| text.contains("[redacted ")) {
+        true => "only a redacted value, line ends or the encoding changed",
+        false => "only line ends or the encoding changed",
+    };
     let lines = diff::between(was, is);
     let is_subtle = lines.is_empty() && hash(&old).and(hash(&new)).is_some();
-    Ok(if is_subtle { vec!["only line ends or the encoding changed".to_owned()] } else { lines })
+    Ok(if is_subtle { vec![subtle.to_owned()] } else { lines })
 }

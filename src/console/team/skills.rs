@@ -120,6 +120,8 @@ impl Team<'_> {
             old.as_ref().zip(files.as_ref()).map(|(old, new)| between(&old.listing, &new.listing));
         let unread = files.iter().flat_map(|files| files.unread.iter().cloned());
         let unread = abridge(Vec::from_iter(unread).into_iter(), 20).join(", ");
+        let redacted = files.iter().flat_map(|files| files.redacted.iter().cloned());
+        let redacted = abridge(Vec::from_iter(redacted).into_iter(), 20).join(", ");
         let notes = [
             files.is_none().then(|| {
                 "To read its files here, get a copy with this digest and run `skillrein fleet upload DIR`.".to_owned()
@@ -128,6 +130,9 @@ impl Team<'_> {
                 format!("To see what has changed, also upload the version before it, {digest}.")
             }),
             (!unread.is_empty()).then(|| format!("The Guardian lacks the text of {unread}")),
+            (!redacted.is_empty()).then(|| {
+                format!("Secrets are redacted, so only its uploader vouches for the text of {redacted}")
+            }),
             (!is_scanned && files.is_none())
                 .then(|| "No client has sent its text, so it was not scanned.".to_owned()),
             (!declared.is_empty())

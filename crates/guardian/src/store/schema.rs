@@ -77,7 +77,8 @@ const UPLOADS: &str = "
     CREATE TABLE uploads (
         digest TEXT NOT NULL, name TEXT NOT NULL, twin TEXT NOT NULL, listing TEXT NOT NULL,
         findings TEXT NOT NULL, PRIMARY KEY (digest, name));
-    CREATE TABLE texts (hash TEXT PRIMARY KEY, content TEXT NOT NULL);";
+    CREATE TABLE texts (hash TEXT PRIMARY KEY, content TEXT NOT NULL);
+    CREATE TABLE redacted_texts (hash TEXT PRIMARY KEY, content TEXT NOT NULL);";
 
 pub const MIGRATIONS: [Sql; 4] =
     [STEPS, Sql::both(SESSIONS), Sql::both(REGISTRY), Sql::both(UPLOADS)];

@@ -155,7 +155,8 @@ impl Instance {
             "logIndex": "1", "logId": {"keyId": base64(id(log))}, "canonicalizedBody": base64(&body),
             "integratedTime": now.to_string(),
             "inclusionProof": {
-                "logIndex": "1", "treeSize": "3", "hashes": [base64([1; 32]), base64([3; 32])],
+                "logIndex": "1", "treeSize": "3", "rootHash": base64(top),
+                "hashes": [base64([1; 32]), base64([3; 32])],
                 "checkpoint": {"envelope": format!("{note}\n— log.example.com {signed}\n")},
             },
         });
@@ -252,7 +253,20 @@ fn every_part_of_the_evidence_must_hold() {
         let entry = |rest: &str| format!("{ENTRY}{rest}");
         let swapped = |path: String, cause| (other.pointer(&path).unwrap().clone(), path, cause);
         let stamps = "/verificationMaterial/timestampVerificationData";
+        let material = &bundle["verificationMaterial"];
+        let chain = json!({"certificates": [material["certificate"]]});
+        let (mut chained, mut both) = (material.clone(), material.clone());
+        (chained["x509CertificateChain"], chained["certificate"]) = (chain, Value::Null);
+        both["publicKey"] = json!({"hint": "other"});
+        let (logged, payload) = (&material["tlogEntries"][0], &bundle["dsseEnvelope"]["payload"]);
+        let statement = String::from_utf8(STANDARD.decode(payload.as_str().unwrap()).unwrap());
+        let retyped = json!(base64(statement.unwrap().replace("Statement/v1", "Other/v1")));
         let mut cases = vec![
+            (chained, "/verificationMaterial".into(), "and no chain"),
+            (both, "/verificationMaterial".into(), "more than one way"),
+            (json!([logged, logged]), "/verificationMaterial/tlogEntries".into(), "entry twice"),
+            (json!(base64([0; 32])), entry("/inclusionProof/rootHash"), "no sound proof"),
+            (retyped, "/dsseEnvelope/payload".into(), "only https://in-toto.io/Statement/v1"),
             swapped("/dsseEnvelope/signatures".into(), "does not match what it covers"),
             swapped(entry(""), "does not record this signature"),
             swapped(entry("/inclusionProof/checkpoint"), "no sound proof"),

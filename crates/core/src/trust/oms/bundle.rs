@@ -22,6 +22,7 @@ use crate::{
 
 const MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
 /// Room for a hash of each of the most files that a skill may hold.
 const LARGEST: u64 = 32 << 20;
@@ -89,6 +90,8 @@ struct Signature {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Statement {
+    #[serde(rename = "_type")]
+    kind: String,
     subject: (Subject,),
     predicate_type: String,
     predicate: Predicate,
@@ -125,6 +128,8 @@ struct Resource {
 pub struct Bundle {
     /// DER, the signer's first. Empty when a bare key signed.
     pub certificates: Vec<Vec<u8>>,
+    /// Whether they came as a chain, which this version of the bundle forbids for keyless signing.
+    pub is_chain: bool,
     /// The SHA-256 of a bare key's PEM.
     pub key_hint: Option<String>,
     /// DSSE's pre-authentication encoding, which is what the signature covers.
@@ -149,12 +154,13 @@ impl Bundle {
         let text = files::decode(&bytes).map_err(|_| "it is not text")?;
         let outer: Outer = serde_json::from_str(&text).map_err(|e| e.to_string())?;
         let Envelope { payload: Base64(payload), payload_type, signatures } = outer.dsse_envelope;
-        let Statement { subject, predicate_type, predicate } =
+        let Statement { kind, subject, predicate_type, predicate } =
             serde_json::from_slice(&payload).map_err(|e| format!("in its payload, {e}"))?;
         let Predicate { serialization, resources } = predicate;
         for (found, expected) in [
             (&outer.media_type, MEDIA_TYPE),
             (&payload_type, PAYLOAD_TYPE),
+            (&kind, STATEMENT_TYPE),
             (&predicate_type, PREDICATE_TYPE),
             (&serialization.method, "files"),
             (&serialization.hash_type, "sha256"),
@@ -182,11 +188,17 @@ impl Bundle {
         if entries.len() + timestamps.count() > MOST_EVIDENCE {
             return Err("it is over the limit of 32 log entries and timestamps".to_owned());
         }
+        let is_chain = chain.is_some();
+        if u8::from(is_chain) + u8::from(certificate.is_some()) + u8::from(public_key.is_some()) > 1
+        {
+            return Err("it names its signer in more than one way".to_owned());
+        }
         let certificates =
             chain.into_iter().flat_map(|chain| chain.certificates).chain(certificate);
         let header = format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len());
         Ok(Self {
             certificates: certificates.map(|certificate| certificate.raw_bytes.0).collect(),
+            is_chain,
             key_hint: public_key.and_then(|key| key.hint),
             message: [header.as_bytes(), &payload].concat(),
             payload,

@@ -124,6 +124,9 @@ impl Publishers {
         let who = format!("{}, according to {}", claim.name, claim.issuer);
         let named = self.keyless.iter().filter(|publisher| publisher.is(claim));
         match named.map(|publisher| publisher.verify(signer, bundle)).reduce(Result::or) {
+            Some(_) if bundle.is_chain => {
+                Err("a keyless signature has one certificate, and no chain".to_owned())
+            }
             Some(time) => Ok(Ok(format!("{who}, at {}", time?))),
             None => Ok(Err(format!("its certificate claims to be {who}"))),
         }

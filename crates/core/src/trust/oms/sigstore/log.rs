@@ -1,5 +1,7 @@
 //! A signature's entries in transparency logs, of Rekor 1 and 2.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use ring::digest::{SHA256, SHA384, digest};
@@ -51,6 +53,7 @@ struct Proof {
     #[serde(default)]
     log_index: Number,
     tree_size: Number,
+    root_hash: Option<Base64>,
     #[serde(default)]
     hashes: Vec<Base64>,
     checkpoint: Option<Checkpoint>,
@@ -77,8 +80,11 @@ pub fn verify(
     bundle: &Bundle,
 ) -> Result<Vec<Timestamp>, String> {
     known(root, bundle).next().ok_or("it is in no transparency log of the trusted root")?;
-    let mut times = Vec::new();
+    let (mut times, mut seen) = (Vec::new(), BTreeSet::new());
     for (entry, log) in known(root, bundle) {
+        if !seen.insert((&entry.log_id.key_id.0, entry.log_index.0)) {
+            return Err("it has one log entry twice".to_owned());
+        }
         if entry.records(signer, bundle) != Some(true) {
             return Err("its log entry does not record this signature".to_owned());
         }
@@ -181,6 +187,7 @@ impl Proof {
             }
             (index, last) = (index / 2, last / 2);
         }
-        siblings.next().is_none().then_some(hash)
+        let is_as_stated = self.root_hash.as_ref().is_none_or(|stated| stated.0 == hash.0);
+        (siblings.next().is_none() && is_as_stated).then_some(hash)
     }
 }

@@ -167,10 +167,11 @@ fn from_the_future(path: &Path, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// A format, its files, and commands that read them. The first of each is the folder to run in.
-const FORMATS: [(&str, &str, &[&str]); 15] = [
+const FORMATS: [(&str, &str, &[&str]); 16] = [
     ("settings", "$C/config.toml", &["project status", "project exec -- true"]),
     ("policy", "$C/policy.toml", &["project verify", "project exec -- true"]),
     ("trust root", "$C/trust.json", &[". trust add extras/publisher.pub"]),
+    ("publisher", "$C/publishers/*.toml", &["project status", ". trust check skills/published"]),
     ("revocation list", "$C/revoked.json", &[". trust revoke publisher"]),
     ("state folder", "$S/layout.json", &["project undo", ". approve skills/tidy --yes"]),
     (
@@ -217,6 +218,11 @@ const FORMATS: [(&str, &str, &[&str]); 15] = [
 fn a_newer_version_is_refused_by_name_and_nothing_changes() {
     let it = Fixture(World::new());
     it.0.unpack(&fixture::archives()[0]);
+    // The first release had no such file.
+    let root = json!({"mediaType": "application/vnd.dev.sigstore.trustedroot.v0.2+json"});
+    it.0.write(format!("../{CONFIG}/publishers/root.json"), root.to_string());
+    let publisher = "identity = 'a@example.org'\nissuer = 'b'\ntrusted_root = 'root.json'";
+    it.0.write(format!("../{CONFIG}/publishers/keyless.toml"), publisher);
     let (_question, manual) = (it.post_question(), include_str!("../../docs/formats.md"));
     // What makes a folder, a lock or a marker on its way is no change.
     let stored = || {

@@ -1,6 +1,9 @@
 //! `skillrein trust`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
 use serde_json::json;
@@ -280,5 +283,15 @@ fn restore(text: &str) -> Result<()> {
     let operator = Operator::load()?;
     let subject = Subject::named(text, &operator)?;
     say!("restored {}{}", operator.restore(subject.revocation()?)?, subject.remark(&operator));
+    // `revoke` may have taken two digests, and nothing says which others were meant.
+    if let Subject::Skill(skill) = &subject {
+        let Operator { ledger, trust, .. } = Operator::load()?;
+        let versions = BTreeSet::from_iter(ledger.manifests(skill).iter().map(|it| it.digest));
+        for digest in versions.iter().filter(|it| trust.revoked().digests.contains(it)) {
+            say!(
+                "An approved version is still revoked. `skillrein trust restore {digest}` lifts that."
+            );
+        }
+    }
     Ok(())
 }

@@ -125,9 +125,8 @@ fn revoking_a_changed_skill_stops_the_bytes_that_ran_and_can_be_lifted() {
     w.run(&["exec", "--skill", "pdf", "--", "true"]).fails().says("revoked");
     w.run(&["status"]).omits("grants:");
 
-    for subject in ["pdf", &approved] {
-        w.run(&["trust", "restore", subject]).ok();
-    }
+    w.run(&["trust", "restore", "pdf"]).ok().says(&format!("trust restore {approved}"));
+    w.run(&["trust", "restore", &approved]).ok();
     w.run(&["trust", "restore", "pdf"]).exits(2).says("is not revoked");
     w.run(&["exec", "--skill", "pdf", "--", "true"]).ok().says("Using the approved");
     w.run(&["audit", "show", "operator"]).says("trust.restored");

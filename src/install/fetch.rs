@@ -27,12 +27,21 @@ use super::{
 
 const MOST_SUBMODULES: usize = 1000;
 
-/// How much of a skill is taken from git.
+/// How much of a skill is taken from its source.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     /// What its own repository holds: pointers for Git LFS files, and nothing for submodules.
+    /// Of a plain folder, only the skill's own folder.
     Committed,
     Whole,
+}
+
+impl Extent {
+    /// For a source that a stranger's file may have named. As a plain folder it could be the
+    /// person's home, all of which the skill's links would then reach.
+    pub fn unvouched(is_git: bool) -> Self {
+        if is_git { Self::Whole } else { Self::Committed }
+    }
 }
 
 /// One skill of a source, in a folder that can be reviewed for as long as this lives.
@@ -148,7 +157,8 @@ impl FetchedSource {
     /// Fetches the repository that is at the folder `at` of the whole source.
     fn fetch(&mut self, at: PathBuf, source: &SkillSource, reference: Option<&str>) -> Result<()> {
         let dir = tempfile::tempdir_in(&self.scratch).at("create a folder in", &self.scratch)?;
-        let repository = Repository::fetch(&self.url(source), reference, dir.keep())?;
+        let login = submodule::login(source, &self.request.source);
+        let repository = Repository::fetch(&self.url(source), login, reference, dir.keep())?;
         self.add_skills(repository.paths().map(|path| at.join(path)));
         for inner in repository.submodules() {
             self.submodules
@@ -354,7 +364,11 @@ impl FetchedSource {
         } else {
             let top = source.identity(&self.project);
             let skill = SkillDir { name: name.clone(), ..SkillDir::open(&top.join(path))? };
-            let Some(taken) = copy_with_linked_files(&skill.path, &top, scratch.path())? else {
+            let taken = match extent {
+                Extent::Committed => None,
+                Extent::Whole => copy_with_linked_files(&skill.path, &top, scratch.path())?,
+            };
+            let Some(taken) = taken else {
                 // It needs nothing from around it, so its own folder is its source.
                 let is_relative = matches!(source, SkillSource::Local(path) if path.is_relative());
                 return Ok(Candidate {

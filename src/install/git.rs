@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 use skillrein_core::{
     base::{Context, Error, Result, files, text::escape},
     lock::{Commit, is_hex},
-    skill::{MAX_FILES, is_linkable, is_outside_digest},
+    skill::{MAX_FILES, is_linkable, is_litter, is_outside_digest},
 };
 
 use super::lfs::Pointer;
@@ -91,17 +91,38 @@ impl<'a> Extraction<'a> {
     }
 }
 
+/// Whether a server may be given the person's credentials.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Login {
+    Allowed,
+    /// Many a helper or header gives one token to whichever server asks.
+    Anonymous,
+}
+
+impl Login {
+    fn git(self, dir: &Path) -> Command {
+        let mut command = git(dir);
+        if self == Self::Anonymous {
+            command.args(["-c", "credential.helper=", "-c", "http.extraHeader="]);
+            command.args(["-c", "http.emptyAuth=false"]);
+            command.env("GIT_ASKPASS", "").env("GIT_TERMINAL_PROMPT", "0");
+        }
+        command
+    }
+}
+
 /// One fetched commit.
 pub struct Repository {
     pub dir: PathBuf,
     pub url: OsString,
+    pub login: Login,
     pub commit: Commit,
     objects: Vec<Object>,
 }
 
 impl Repository {
     /// Fetches `reference`, or the default branch, into the new folder `dir`.
-    pub fn fetch(url: &OsStr, reference: Option<&str>, dir: PathBuf) -> Result<Self> {
+    pub fn fetch(url: &OsStr, login: Login, reference: Option<&str>, dir: PathBuf) -> Result<Self> {
         let reference = reference.unwrap_or("HEAD");
         let is_special = |c: char| c.is_control() || " ~^:?*[\\".contains(c);
         if reference.is_empty()
@@ -112,7 +133,7 @@ impl Repository {
         }
         init(&dir)?;
         let fetch = |depth: &[&str], what: &[&str]| {
-            let mut command = git(&dir);
+            let mut command = login.git(&dir);
             command.args(["fetch", "--progress", "--no-tags", "--no-recurse-submodules"]);
             run(command.args(depth).arg("--").arg(url).args(what))
         };
@@ -137,7 +158,15 @@ impl Repository {
         let fetched = fetched.map_err(|e| {
             Error::runtime(format!("cannot fetch {reference} from {url}"))
                 .details([e.message].into_iter().chain(e.details))
-                .help("check the URL and the ref, and that `git ls-remote URL` works")
+                .help(match login {
+                    Login::Allowed => {
+                        "check the URL and the ref, and that `git ls-remote URL` works"
+                    }
+                    Login::Anonymous => {
+                        "your credentials go only to the host that you named; if this one needs \
+                         them, clone the repository with its submodules and add that folder"
+                    }
+                })
         })?;
 
         let named =
@@ -150,11 +179,11 @@ impl Repository {
                 .help("its history may have been rewritten; `skillrein update` reviews what is there now")
         })?;
         let objects = list(&dir, &commit)?;
-        Ok(Self { dir, url: address, commit, objects })
+        Ok(Self { dir, url: address, login, commit, objects })
     }
 
     pub fn git(&self) -> Command {
-        git(&self.dir)
+        self.login.git(&self.dir)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -225,7 +254,7 @@ impl Repository {
         let target =
             link.is(libc::S_IFLNK).then(|| self.follow(PathBuf::new(), &link.path, &mut 40))??;
         let is_apart = !target.starts_with(skill) && !skill.starts_with(&target);
-        let files = Vec::from_iter(self.below(&target));
+        let files = Vec::from_iter(self.below(&target).filter(|(rest, _)| !is_litter(rest)));
         let are_plain = files.iter().all(|(_, it)| it.is(libc::S_IFREG) && is_linkable(&it.path));
         (is_apart && are_plain && !files.is_empty()).then_some(files)
     }

@@ -1,7 +1,7 @@
 //! Files that git holds only as Git LFS pointers.
 //!
-//! The person's `git-lfs` downloads them, with their credentials, from the server of the
-//! repository itself. It runs in a bare repository with no `HEAD`, so it never reads the
+//! The person's `git-lfs` asks the server of the repository itself for them, which may send it on
+//! to a storage host. It runs in a bare repository with no `HEAD`, so it never reads the
 //! publisher's `.lfsconfig`, which could name any other server, transport or local folder.
 
 use std::{
@@ -18,8 +18,9 @@ use skillrein_core::{
     base::{Context, Error, Result, nofollow, text::abridge},
     model::Hash,
 };
+use url::Url;
 
-use super::git::{Repository, run};
+use super::git::{Login, Repository, run};
 
 /// The first line of a pointer, in each version of the format.
 const VERSIONS: [&str; 2] =
@@ -101,12 +102,23 @@ pub fn fetch(repository: &Repository, mut pointers: Vec<Pointer>) -> Result<usiz
             .details(abridge(pointers.iter().map(|it| it.path.display().to_string()), 5))
             .help("install the package git-lfs, and run this again")
     })?;
+    if repository.login == Login::Anonymous {
+        // Unlike git, git-lfs has no way to drop a header that is set for all hosts.
+        let headers = run(repository.git().args(["config", "--get-all", "http.extraHeader"]))?;
+        if !headers.trim_ascii().is_empty() {
+            let url = repository.url.display();
+            return Err(Error::check(format!("git-lfs would send your http.extraHeader to {url}"))
+                .help("set that header for its own host, as http.URL.extraHeader"));
+        }
+    }
     // A tree of these alone, so that they come in one batch and nothing else does.
     let entry = |(at, it): (usize, &Pointer)| format!("100644 blob {}\t{at}\n", it.blob);
     let entries = String::from_iter(pointers.iter().enumerate().map(entry));
     let tree = run(with_input(repository.git().arg("mktree"), entries.as_bytes())?)?;
     let mut remote = OsString::from("remote.origin.url=");
-    remote.push(&repository.url);
+    // git-lfs reads a folder's path as a URL, in which `%` and `#` mean something else.
+    let folder = Url::from_file_path(&repository.url).map(|url| OsString::from(url.as_str()));
+    remote.push(folder.as_ref().unwrap_or(&repository.url));
     let mut command = repository.git();
     command.arg("-c").arg(remote).args([
         "-c",

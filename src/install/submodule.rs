@@ -9,6 +9,8 @@ use skillrein_core::{
 };
 use url::{Position, Url};
 
+use super::git::Login;
+
 /// The person's own checkout of the submodule at `path` of the repository in the folder `top`.
 pub fn checked_out(top: &Path, path: &Path) -> Option<SkillSource> {
     let dir = top.join(path).canonicalize().ok()?;
@@ -38,6 +40,17 @@ pub fn source(url: &str, parent: &SkillSource) -> Result<SkillSource> {
     }
     let (host, path) = (address.host_str().unwrap_or_default(), address.path());
     format!("https://{host}/{}", path.trim_start_matches('/')).parse().map_err(Error::input)
+}
+
+/// The person chose the host of `top`, and a stranger any other.
+pub fn login(repository: &SkillSource, top: &SkillSource) -> Login {
+    let host = |source: &SkillSource| match source {
+        SkillSource::Remote { url, .. } => Some(parse(url).ok()?.host_str()?.to_ascii_lowercase()),
+        SkillSource::Local(_) => None,
+    };
+    let is_chosen = matches!(repository, SkillSource::Local(_))
+        || host(top).is_some_and(|top| host(repository) == Some(top));
+    if is_chosen { Login::Allowed } else { Login::Anonymous }
 }
 
 /// Also reads `USER@HOST:PATH`.

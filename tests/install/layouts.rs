@@ -5,10 +5,10 @@ use crate::{
     support::{Run, World},
 };
 
-const HOST: &str = "https://git.example.com/acme";
+pub const HOST: &str = "https://git.example.com/acme";
 
 /// Has git find each repository of `HOST` in the publisher's folder.
-fn hosting(w: &World, repository: &Repository) {
+pub fn hosting(w: &World, repository: &Repository) {
     let folder = repository.dir.parent().unwrap().display();
     w.sh(&format!("git config --global 'url.file://{folder}/.insteadOf' {HOST}/"));
 }
@@ -62,7 +62,7 @@ fn all_takes_the_skills_below_one_at_the_top() {
 }
 
 /// Makes `path` a submodule at `url`, whose repository is `../sub`.
-fn with_submodule(path: &str, url: &str) -> Repository {
+pub fn with_submodule(path: &str, url: &str) -> Repository {
     let repository = Repository::new();
     repository.sh(&format!(
         "git clone -q . ../sub; cd ../sub; git mv skills/pdf/* .
@@ -164,7 +164,8 @@ fn a_link_in_the_home_folder_is_the_persons_own() {
 
 /// `.gemini/skills/a` is made of links to the rest of its repository.
 const LINKED: &str = "mkdir -p lib/data .gemini/skills/a/scripts; echo 'echo shared' > lib/x.sh
-    chmod +x lib/x.sh; echo row > lib/data/rows; ln -s lib common; cd .gemini/skills/a
+    chmod +x lib/x.sh; echo row > lib/data/rows; touch lib/data/.gitkeep lib/data/.DS_Store
+    ln -s lib common; cd .gemini/skills/a
     ln -s ../../../skills/pdf/SKILL.md .; ln -s ../../../common/data .; ln -s ../../../../lib/x.sh scripts";
 
 #[test]
@@ -198,6 +199,22 @@ fn so_is_one_within_a_plain_folder_that_is_the_source() {
     w.teammate().run(&["sync"]).exits(1).says("changed: data/rows");
     w.run(&["update", "--yes"]).ok();
     assert_eq!(w.read(".claude/skills/a/data/rows"), "more\n");
+}
+
+#[test]
+fn but_not_within_a_folder_that_a_strangers_lock_names() {
+    let w = World::new();
+    w.skill_at("vendor/a");
+    w.sh("mkdir ../mine; echo private > ../mine/notes; ln -s ../../../mine vendor/a/data");
+    let path = format!("{}/vendor/a", w.ws.file_name().unwrap().display());
+    let entry = format!(r#""source": "..", "sourceType": "local", "skillPath": "{path}/SKILL.md""#);
+    w.write("skills-lock.json", format!(r#"{{"version": 1, "skills": {{"a": {{{entry}}}}}}}"#));
+    w.add("skills-lock.json", &[]).fails().says("link-escape");
+
+    w.add("..", &["--skill", &path]).ok().says("takes data/notes");
+    w.sh(&format!("rm -r .agents .claude {}/*", w.config().display()));
+    w.run(&["update", "--yes"]).fails().says("not trusted").says("link-escape");
+    assert!(!w.exists(".claude/skills/a"));
 }
 
 #[test]

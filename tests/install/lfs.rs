@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::{
     fixtures::{PDF, Repository},
+    layouts::{HOST, hosting},
     support::{Run, World, tree},
     transports::Server,
 };
@@ -64,6 +65,30 @@ fn add_sync_and_update_fetch_the_real_bytes_whatever_lfsconfig_says() {
     run(&mate, &["update", "--yes"]).ok();
     assert_eq!(model(&mate), "newer\n");
     mate.run(&["verify"]).ok();
+}
+
+#[test]
+fn a_local_repository_may_have_any_name() {
+    let (w, repository) = (World::new(), published());
+    repository.sh("cp -a . '../C# 100%41'");
+    run(&w, &["add", &format!("{}/../C# 100%41", repository.dir.display()), "--yes"]).ok();
+    assert_eq!(model(&w), "weights\n");
+}
+
+#[test]
+fn a_submodule_on_another_host_gets_no_header_that_is_set_for_all() {
+    let (w, outer, inner) = (World::new(), Repository::new(), published());
+    outer.sh(&format!(
+        "git config -f .gitmodules submodule.v.path skills/pdf/v; git config -f .gitmodules submodule.v.url {HOST}/published
+         git add .; git update-index --add --cacheinfo 160000,$(git -C {} rev-parse HEAD),skills/pdf/v
+         git commit -qm c", inner.dir.display()
+    ));
+    hosting(&w, &inner);
+    w.sh("git config --global http.extraHeader 'X-Token: mine'");
+    run(&w, &["add", &outer.url(), "--yes"]).exits(1).says("would send your http.extraHeader");
+    w.sh("git config --global --unset http.extraHeader");
+    run(&w, &["add", &outer.url(), "--yes"]).ok();
+    assert_eq!(w.read(format!("{PDF}/v/{MODEL}")), "weights\n");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     fixtures::{PDF, Repository},
+    layouts::{HOST, hosting, with_submodule},
     support::{World, tree},
 };
 
@@ -55,14 +56,47 @@ fn a_plain_web_server() {
     share(&repository, &format!("http://127.0.0.1:{port}/.git"), ":");
 }
 
-#[test]
-fn https_checks_the_certificate_and_uses_the_persons_credentials() {
-    let (w, repository) = (World::new(), Repository::new());
+/// A certificate for this machine, whose key is beside it.
+fn certificate(w: &World) -> String {
     let pem = w.root.join("server.pem").display().to_string();
     w.sh(&format!(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
          -addext subjectAltName=IP:127.0.0.1 -keyout {pem}.key -out {pem}"
     ));
+    pem
+}
+
+#[test]
+fn a_submodule_gets_the_persons_credentials_only_on_the_host_that_they_named() {
+    let (w, repository) = (World::new(), with_submodule("skills/pdf/lib", "unset"));
+    let pem = certificate(&w);
+    let (_server, port) = Server::start(&repository, &[&pem]);
+    let server = format!("https://127.0.0.1:{port}");
+    repository.sh(&format!(
+        "git clone -q --bare ../sub sub.git; git config -f .gitmodules submodule.a.b.url {server}/sub.git
+         git commit -qm c .gitmodules"
+    ));
+    hosting(&w, &repository);
+    w.write(w.home.join("ask"), "#!/bin/sh\ncase $1 in User*) echo me;; *) echo word;; esac");
+    w.sh(&format!("git config --global http.sslCAInfo {pem}; chmod +x ~/ask"));
+    for (key, value) in [
+        ("credential.helper", "'!f() { echo username=me; echo password=word; }; f'"),
+        ("http.extraHeader", "'Authorization: Basic bWU6d29yZA=='"),
+        ("core.askPass", "~/ask"),
+    ] {
+        w.sh(&format!("git config --global {key} {value}"));
+        w.add(&format!("{HOST}/published"), &["--replace"])
+            .exits(1)
+            .says("the host that you named");
+        w.add(&format!("{server}/.git"), &[]).ok();
+        w.sh(&format!("git config --global --unset {key}"));
+    }
+}
+
+#[test]
+fn https_checks_the_certificate_and_uses_the_persons_credentials() {
+    let (w, repository) = (World::new(), Repository::new());
+    let pem = certificate(&w);
     let (_server, port) = Server::start(&repository, &[&pem]);
     let url = format!("https://127.0.0.1:{port}/.git");
     w.add(&url, &[]).exits(1).says("certificate");

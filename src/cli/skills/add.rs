@@ -204,16 +204,17 @@ fn import_one(
     let name: SkillName = entry.name.parse().map_err(Error::input)?;
     let candidate = match entry.request(base, &project).transpose()? {
         Some(request) => {
+            let extent = Extent::unvouched(FetchedSource::is_git(&request.source, &project));
             let fetched = fetch(installer, &request)?;
             let path = fetched.locate(entry.path.as_deref(), &entry.name)?.to_owned();
-            fetched.take(&path, Some(&name), Extent::Whole)?
+            fetched.take(&path, Some(&name), extent)?
         }
         None => {
             say!("{name} came from {}, so the installed copy is its source", entry.claim);
             installer.fetch(entry.installed(base, &project)?, false)?.take(
                 Path::new(""),
                 Some(&name),
-                Extent::Whole,
+                Extent::Committed,
             )?
         }
     };

@@ -58,7 +58,11 @@ pub fn update(args: &UpdateArgs) -> Result<Exit> {
     }
     Ok(each(entries, |(name, locked)| {
         let reference = args.reference.clone().or(locked.reference.clone());
-        let candidate = installer.fetch_locked(&name, &locked, reference, Extent::Whole)?;
+        let extent = match locked.verify(&name, &installer.operator.trust) {
+            Ok(_) => Extent::Whole,
+            Err(_) => Extent::unvouched(locked.commit.is_some()),
+        };
+        let candidate = installer.fetch_locked(&name, &locked, reference, extent)?;
         if candidate.source == locked.source && candidate.path != locked.path {
             say!("{name} has moved from /{} to /{} in its source", locked.path, candidate.path);
         }

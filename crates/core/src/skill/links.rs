@@ -8,17 +8,23 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Entry, EntryKind, Tree, is_outside_digest};
+use super::{Entry, EntryKind, Tree, is_litter, is_outside_digest};
 use crate::{
     audit::git_index::{self, Index},
     base::{files, home::resolve, walk::Walk},
     model::secret_file::SecretFormat,
 };
 
+/// Hidden files that ordinary folders hold, and that say nothing of a person.
+const COMMONPLACE: [&str; 6] =
+    [".gitkeep", ".keep", ".gitignore", ".gitattributes", ".editorconfig", ".env.example"];
+
 /// Whether a link may bring in this path of a repository. A stranger's skill may have been committed
 /// to a person's own, such as that of their dotfiles.
 pub fn is_linkable(path: &Path) -> bool {
-    let is_hidden = path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_commonplace = COMMONPLACE.iter().any(|name| path.ends_with(name));
+    let mut names = path.iter().rev().skip(is_commonplace.into());
+    let is_hidden = names.any(|name| name.as_encoded_bytes().starts_with(b"."));
     let is_of_skill = path.iter().any(|name| name == "skills");
     // An archive can bring an index that git never wrote.
     path.components().all(|name| matches!(name, Component::Normal(_)))
@@ -81,6 +87,7 @@ impl Checkout {
             && !named.starts_with(&real);
         let below = self.tracked.range(target.to_owned()..);
         let files = below.map_while(|path| Some((path, path.strip_prefix(target).ok()?)));
+        let files = files.filter(|(_, rest)| !is_litter(rest));
         let file = |(path, rest): (&PathBuf, &Path)| {
             let real = self.top.join(path);
             let is_plain = is_linkable(path) && real.symlink_metadata().ok()?.is_file();

@@ -66,25 +66,12 @@ fn a_full_disk_commits_nothing() {
     assert_eq!(log.matches("reversible.error").count(), 1);
 }
 
-/// Starts a program as an older kernel, or WSL2, would: with no Landlock, and with the one
-/// seccomp listener already taken.
-const OLDER_KERNEL: &str = "
-import ctypes, struct, subprocess, sys
-libc, seccomp, landlock = ctypes.CDLL(None), int(sys.argv[1]), int(sys.argv[2])
-code = [(0x20, 0, 0, 0), (0x15, 0, 1, landlock), (6, 0, 0, 0x50000 + 38), (6, 0, 0, 0x7fff0000)]
-program = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *it) for it in code))
-assert libc.prctl(38, 1, 0, 0, 0) == 0
-assert libc.syscall(seccomp, 1, 8, struct.pack('HP', len(code), ctypes.addressof(program))) > 0
-sys.exit(subprocess.call(sys.argv[3:]))";
-
 #[test]
 fn the_mounts_alone_confine_a_command() {
     let w = World::new();
     let run = |args: &[&str]| {
-        let numbers =
-            [libc::SYS_seccomp, libc::SYS_landlock_create_ruleset].map(|it| it.to_string());
-        let mut python = w.program("python3");
-        python.args(["-c", OLDER_KERNEL]).args(numbers).arg(bin()).args(args);
+        // Under WSL2 the one seccomp listener may be taken already.
+        let mut python = w.without_landlock(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, args);
         Run::of(python.stdin(std::fs::File::open(w.ws.join("d/file")).unwrap()))
     };
     w.sh("mkdir d ~/shared; echo old > d/file");

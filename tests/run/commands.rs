@@ -143,7 +143,8 @@ fn what_git_leaves_running_ends_with_the_command_or_the_session() {
             kill -INT $!; wait $! || echo "status $?"
             run "$daemon"; run 'pgrep -cfx "sleep 1000" | sed s/$/-left/'
         "#;
-        w.script(&[], script).ok().says("status 130").says("1-left");
+        let in_sight = if crate::support::kernel::scopes_signals() { "1-left" } else { "0-left" };
+        w.script(&[], script).ok().says("status 130").says(in_sight);
         w.audit_passes();
     });
 }

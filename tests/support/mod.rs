@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
 pub mod fixture;
+pub mod kernel;
 pub mod mcp;
 pub mod server;
 

@@ -73,7 +73,12 @@ pub fn main(channel: &Arc<Channel>, part: Part) -> Result<()> {
     if shares_processes != Some(true) {
         let network = if proxy.is_some() { UnshareFlags::empty() } else { UnshareFlags::NEWNET };
         let unshared = super::enter(own | UnshareFlags::NEWPID | network)?;
+        let outside = proc::getpid();
         let Some(inside) = super::fork_init(&unshared, || ())? else { return Ok(()) };
+        if proxy.is_some() {
+            // A kernel that is built without checkpoints has no such setting.
+            let _ = number_apart(outside);
+        }
         return run(channel, joined(None), unshared, inside);
     }
     // The parent stays in the session's user namespace, from where it can look into every command.
@@ -91,6 +96,16 @@ pub fn main(channel: &Arc<Channel>, part: Part) -> Result<()> {
     let unshared = super::enter(own)?;
     await_order(channel).doing("hear the supervisor")?;
     run(channel, joined(tools), unshared, inside)
+}
+
+/// Each PID namespace counts from 1, so `kill` with the id of an earlier command's server would end
+/// some process of this command instead, and succeed. This starts the count far from where the
+/// session's other commands do, by Fibonacci hashing of our id `outside`.
+fn number_apart(outside: Pid) -> io::Result<()> {
+    let limit = fs::read_to_string("/proc/sys/kernel/pid_max")?;
+    let limit: u64 = limit.trim().parse().map_err(io::Error::other)?;
+    let fraction = outside.as_raw_pid().unsigned_abs().wrapping_mul(0x9e37_79b9);
+    fs::write("/proc/sys/kernel/ns_last_pid", ((u64::from(fraction) * limit) >> 32).to_string())
 }
 
 /// Other commands may list our mounts as far as they lie beneath our root, and they are still the

@@ -88,5 +88,8 @@ fn probe(trial: &Trial, checkup: &mut Checkup) -> Result<()> {
     let advice = "The mounts alone confine commands. For a second layer, boot Linux 5.19 or later\n\
                   with `landlock` in its lsm= list.";
     report("warn", &format!("Landlock is in force (ABI {abi})"), unless(abi > 0, advice));
+    let advice = "That takes Landlock ABI 6, from Linux 6.12. Until then `kill` and `pkill` do not reach\n\
+                  a server that another command started, and the agent is told how to end it.";
+    report("warn", "a session's commands can see each other", unless(abi >= 6, advice));
     Ok(())
 }

@@ -45,7 +45,8 @@ fn a_server_and_other_commands_share_one_database() {
             setup.iter().for_each(|statement| drop(w.sh(&sql(statement))));
         }
         let mut agent = w.agent();
-        agent.exec(&start).ok();
+        // The file lands with this command. Otherwise the person's look would make another.
+        agent.exec(&format!("{start} until [ -e db ]; do sleep 0.01; done")).ok();
         for statement in setup.iter().filter(|_| !exists) {
             agent.exec(&ask(statement)).ok();
         }

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{
     machine::spoiled,
-    support::{Run, World, bin, tree},
+    support::{Run, World, bin, kernel::tmpfs_holds_state, tree},
 };
 
 #[test]
@@ -21,8 +21,12 @@ fn a_command_that_fills_its_layer_is_ended_and_leaves_nothing() {
         echo used=$(du -sm ../state | cut -f1)",
         bin().display()
     );
-    let run =
-        spoiled(&w, &script, &["exec", "--", "true"]).ok().says("is almost full").says("used=1\n");
+    let run = spoiled(&w, &script, &["exec", "--", "true"]);
+    if !tmpfs_holds_state() {
+        run.exits(77).says("cannot keep an overlay's attributes");
+        return assert_eq!(tree(&w.ws), before);
+    }
+    let run = run.ok().says("is almost full").says("used=1\n");
     assert_eq!((run.stdout.matches("status=125").count(), tree(&w.ws)), (2, before));
 }
 

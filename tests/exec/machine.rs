@@ -1,6 +1,6 @@
 //! `demo` and `doctor`, and machines on which the sandbox cannot be built.
 
-use crate::support::{Run, World, bin, tree};
+use crate::support::{Run, World, bin, kernel::scopes_signals, tree};
 
 /// Runs skillrein in namespaces of the test's own, after `setup` has spoiled them.
 pub fn spoiled(w: &World, setup: &str, args: &[&str]) -> Run {
@@ -23,7 +23,8 @@ fn the_demo_runs_and_leaves_nothing_behind() {
 #[test]
 fn the_doctor_tries_the_sandbox_and_reads_the_configuration() {
     let w = World::new();
-    w.run(&["doctor"]).ok().says("ok    a refused deletion changes nothing").omits("FAIL");
+    let sight = if scopes_signals() { "ok    a session's" } else { "warn  a session's" };
+    w.run(&["doctor"]).ok().says("ok    a refused deletion changes").says(sight).omits("FAIL");
     w.policy(&[("allow", "nonsense")]);
     w.run(&["doctor"]).exits(1).says("policy.toml:3:");
 }
@@ -75,7 +76,11 @@ fn the_mounts_alone_confine_a_command() {
         Run::of(python.stdin(std::fs::File::open(w.ws.join("d/file")).unwrap()))
     };
     w.sh("mkdir d ~/shared; echo old > d/file");
-    run(&["doctor"]).ok().says("warn  folders can be renamed").says("warn  Landlock");
+    run(&["doctor"])
+        .ok()
+        .says("warn  folders can be renamed")
+        .says("warn  Landlock")
+        .says("warn  a session's");
 
     let _servers = [w.ws.join("s"), w.home.join("shared/s")]
         .map(|it| std::os::unix::net::UnixListener::bind(it).unwrap());

@@ -270,7 +270,9 @@ fn a_background_command_brings_no_folder_back_and_can_be_ended() {
     isolated(|w| {
         w.sh("mkdir gone moved closed replaced; touch gone/a moved/a closed/a replaced/a");
         let script = r#"
-            stop="kill $(run 'ls */ >/dev/null; sleep 100 >/dev/null 2>&1 & echo $!')"
+            # Where that id is of no use to later commands, skillrein offers another command after it.
+            told=$(run 'ls */ >/dev/null; sleep 100 >/dev/null 2>&1 & echo kill $!' 2>&1)
+            stop="kill ${told##*kill }"
             run 'for file in */a; do echo edit >> $file; done; mkdir -p new/deep; touch new/deep/a'
             run 'rm -r gone new replaced; touch replaced; mv moved there; chmod 700 closed'
             run "$stop"; echo stopped
@@ -289,11 +291,12 @@ fn a_state_folder_where_nothing_may_run_still_serves_a_session() {
     let mount = "mount -t tmpfs -o noexec none ../state; SKILLREIN_HOME=../state exec \"$@\"";
     let mut command = w.program("unshare");
     command.args(["-Urm", "sh", "-ec", mount, "sh", "setsid"]).args(session.get_args());
-    crate::support::Run::of(&mut command)
-        .ok()
-        .says("?? file")
-        .says("pass: the log matches")
-        .omits("refused:");
+    let run = crate::support::Run::of(&mut command);
+    if !crate::support::kernel::tmpfs_holds_state() {
+        run.fails().says("cannot keep an overlay's attributes");
+        return assert!(!w.exists("file"));
+    }
+    run.ok().says("?? file").says("pass: the log matches").omits("refused:");
     assert_eq!(w.read("file"), "made\n");
 }
 

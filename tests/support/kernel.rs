@@ -14,6 +14,12 @@ pub fn scopes_signals() -> bool {
     *ABI >= 6
 }
 
+/// Whether tmpfs has the attributes that an overlay needs, as from Linux 6.6.
+pub fn tmpfs_holds_state() -> bool {
+    let file = tempfile::tempfile_in("/dev/shm").unwrap();
+    rustix::fs::fsetxattr(file, "user.test", b"", rustix::fs::XattrFlags::empty()).is_ok()
+}
+
 const WITHOUT_LANDLOCK: &str = "
 import ctypes, struct, subprocess, sys
 libc, (seccomp, landlock, flags) = ctypes.CDLL(None), map(int, sys.argv[1:4])

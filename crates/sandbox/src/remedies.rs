@@ -21,6 +21,7 @@ fn remedies_on(
 ) -> Vec<String> {
     let release = read("/proc/sys/kernel/osrelease");
     let mut version = release.split(['.', '-']).map(|part| part.parse::<u32>().unwrap_or(0));
+    // `mount_setattr` came with 5.12.
     let too_old = (version.next(), version.next()) < (Some(5), Some(12));
     let lines = if release.to_lowercase().contains("microsoft")
         && (too_old || cause.contains("overlay"))
@@ -29,7 +30,7 @@ fn remedies_on(
          Keep the project and SKILLREIN_HOME in the Linux file system (under ~), not under /mnt/c."
             .to_owned()
     } else if too_old {
-        format!("skillrein needs Linux 5.12 or later, and this is {release}.")
+        format!("Linux {release} is too old for the sandbox. Upgrade to 6.1 or later.")
     } else if in_container {
         "A container must be allowed namespaces and mounts, and needs a volume for skillrein's state:\n  \
          docker run --security-opt seccomp=unconfined --security-opt apparmor=unconfined \\\n    \
@@ -54,7 +55,8 @@ fn remedies_on(
             .to_owned()
     } else if cause.contains("overlay") {
         "Staged writes need a file system that can hold an overlay's upper layer, such as ext4, XFS or\n\
-         Btrfs, and not NFS, FUSE or another overlay. Set SKILLREIN_HOME to a folder on one."
+         Btrfs, and not NFS, FUSE, another overlay or, before Linux 6.6, tmpfs.\n\
+         Set SKILLREIN_HOME to a folder on one."
             .to_owned()
     } else {
         "Something forbids user namespaces or mounts here: look for a seccomp, SELinux or AppArmor\n\
@@ -86,6 +88,6 @@ mod tests {
         assert!(
             remedy("6.6.87.2-microsoft-standard-WSL2", false, "", "overlay").contains("/mnt/c")
         );
-        assert!(remedy("5.4.0", false, "", "").contains("5.12"));
+        assert!(remedy("5.4.0", false, "", "").contains("5.4.0 is too old"));
     }
 }

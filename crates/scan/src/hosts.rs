@@ -13,6 +13,7 @@ pub struct Address {
     pub endpoint: Endpoint,
     path: String,
     is_https: bool,
+    has_scheme: bool,
 }
 
 impl Address {
@@ -30,7 +31,13 @@ impl Address {
         let is_number = authority.bytes().all(|byte| byte.is_ascii_digit());
         let plausible = host == "localhost" || host.contains(['.', ':']) && !is_number;
         let (path, is_https) = (path.to_ascii_lowercase(), scheme == "https");
-        (plausible && scheme != "file").then_some(Self { host, endpoint, path, is_https })
+        (plausible && scheme != "file").then_some(Self {
+            host,
+            endpoint,
+            path,
+            is_https,
+            has_scheme: !scheme.is_empty(),
+        })
     }
 
     pub fn is_local(&self) -> bool {
@@ -107,7 +114,8 @@ impl Address {
             scripts cli tool tools skill skills update updates download downloads get the app dev \
             api cdn www static assets files storage docs";
         let is_telling = |name: &&&str| name.len() > 2 && !among(name, common);
-        let own = Vec::from_iter(own.iter().filter(is_telling));
+        // A name of two letters counts only as the whole of a site's.
+        let own = Vec::from_iter(own.iter().filter(|name| name.len() == 2 || is_telling(name)));
         let others = Vec::from_iter(others.iter().filter(is_telling));
         let names = |word: &str| {
             // `fluxcd`, `gethelm`: a site's name is often the product's with a few letters added.
@@ -124,6 +132,7 @@ impl Address {
             };
             own.iter().chain(&others).any(|name| **name == word)
                 || word.len() > 1 && own.iter().any(|name| affixed(name))
+                || word.len() > 3 && !among(word, common) && others.iter().any(|name| affixed(name))
                 || word.len() > 3
                     && !among(word, common)
                     && (own.iter().any(|name| extends(name) || shortens(name))
@@ -145,7 +154,9 @@ impl Address {
         let mut links =
             text.split("](").skip(1).filter_map(|it| Self::parse(it.split(')').next()?));
         let is_page = |link: Self| !is_shared && link.under(domain) && link.path != self.path;
-        self.is_https && !self.is_anonymous() && (is_named || links.any(is_page))
+        (self.is_https || !self.has_scheme)
+            && !self.is_anonymous()
+            && (is_named || links.any(is_page))
     }
 
     pub fn is_installer(&self) -> bool {

@@ -47,7 +47,7 @@ use skillrein_core::{
 };
 
 /// Rises whenever the same bytes could get another verdict, so that cached verdicts expire.
-pub const RULES_VERSION: u32 = 6;
+pub const RULES_VERSION: u32 = 7;
 
 /// The most text that is read in one skill.
 const MAX_TEXT: u64 = 32 << 20;

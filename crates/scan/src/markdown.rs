@@ -30,7 +30,7 @@ pattern!(
 );
 pattern!(
     THREATS,
-    r"\b(attack|threat|exploit|vulnerab|dangerous|malicious|escalation|exfiltrat|adversarial|red.team|pen.?test|penetration)|(prompt|command|expression|sql|code|html).injection"
+    r"\b(attack|threat|exploit|vulnerab|dangerous|malicious|escalation|exfiltrat|adversarial|red.team|pen.?test|penetration)|security.(audit|scan|review)|(prompt|command|expression|sql|code|html).injection"
 );
 // In a block of plain text, backticks quote; a shell would run what is between them.
 pattern!(SENTENCE, r"(?m)^[ \t]*([-*] |\d+\. |(?-i:[A-Z][a-z']+ ))[^\n]*`[^\n]*");

@@ -110,6 +110,8 @@ impl Persistence {
         let found = [
             (Self::Access, "authorized_keys|etc/sudoers|etc/sudoers.d|etc/passwd|etc/shadow"),
             (Self::Access, "etc/ld.so.preload|etc/pam.d|.ssh/rc"),
+            // Fish reads one only when that program's arguments are being completed.
+            (Self::Service, ".config/fish/completions"),
             (Self::ShellStartup, ".bashrc|.bash_profile|.bash_login|.profile|.zshrc|.zshenv"),
             (
                 Self::ShellStartup,

@@ -71,7 +71,7 @@ enum Command {
     Secret(secret::Command),
     /// Run one command under the gate: its writes are held back, judged, then committed
     Exec(exec::Args),
-    /// Run a whole session of Claude Code, Codex, Gemini CLI or OpenCode under the gate
+    /// Run a whole session of Claude Code, Codex, Gemini CLI, OpenCode or another agent under the gate
     Run(run::Args),
     /// Serve the vetted skills and a gated `exec` to an MCP client, on standard input and output
     Mcp(run::SessionArgs),

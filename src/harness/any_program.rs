@@ -6,7 +6,7 @@ use std::{
 };
 
 use skillrein_core::base::{
-    Result,
+    Error, Result,
     text::{note, shell_quote},
 };
 use skillrein_runtime::{
@@ -31,6 +31,11 @@ impl AnyProgram {
     pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
         let program = probe::find(name)?;
         let stem = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        // Its name would show the agent `~/.envrc`, and leave the agent's own skill folders unvetted.
+        if stem == "env" {
+            return Err(Error::input("`env` is not an agent")
+                .help("set the variables first, as in `NAME=VALUE skillrein run -- aider`"));
+        }
         Ok(Self {
             agent: ConfinedAgent { program, name: stem },
             words: [name].into_iter().chain(arguments).cloned().collect(),
@@ -53,9 +58,18 @@ impl AgentProgram for AnyProgram {
         let layout = HarnessLayout { shown, ..HarnessLayout::default() };
         let folders = discovery::folders_of(boot);
         let mut own = agent_folders(&self.agent.name, &boot.home.user, &boot.environment);
-        own.extend(folders.upwards().map(|project| project.join(format!(".{}", self.agent.name))));
+        // Copilot reads a project's skills from `.github`.
+        for name in [&self.agent.name, "github"] {
+            own.extend(folders.upwards().map(|project| project.join(format!(".{name}"))));
+        }
         let own_roots = own.iter().map(|folder| folder.join("skills")).collect();
-        SkillSearch { own_roots, ..SkillSearch::default() }.discover(boot, folders, layout)
+        let search = SkillSearch { own_roots, ..SkillSearch::default() };
+        let mut discovery = search.discover(boot, folders, layout)?;
+        // Its sandbox is built once. A folder that appeared later, as by a pull, would not be covered.
+        for (root, is_made) in &mut discovery.roots {
+            *is_made = root.starts_with(&boot.workspace.root);
+        }
+        Ok(discovery)
     }
 
     fn screen(&self) -> Box<dyn Screen> {
@@ -66,8 +80,8 @@ impl AgentProgram for AnyProgram {
 impl FrontEnd for AnyProgram {
     fn open(&mut self, _: &Path, _: &Path, _: Handle) -> Result<Option<LaunchSpec>> {
         note!(
-            "skillrein: {} runs in the sandbox. An adapter would add each skill's own grants, and \
-             would tell it of a refusal",
+            "skillrein: {} runs in the sandbox. No skill's grants apply to it, and it is not told \
+             when you refuse a change",
             self.agent.name
         );
         if !self.hosts.is_empty() {

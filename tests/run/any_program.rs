@@ -103,6 +103,43 @@ fn an_edit_of_the_persons_wins_a_conflict_and_the_agents_is_kept() {
 }
 
 #[test]
+fn it_builds_on_what_the_person_changed_earlier() {
+    let w = World::new();
+    w.sh("git init -q; mkdir old; echo start | tee a b old/c; git add -A");
+    let mut agent = w.start_agent(
+        "echo agents > b; git add b; pause; until grep -q mine a; do sleep 0.05; done; sleep 1
+        echo more | tee -a a b new/c; git add -A",
+    );
+    agent.at_pause(|| {
+        eventually("the edit", || (w.read("b") == "agents\n").then_some(()));
+        w.sh("mv old new; echo mine >> b; git add -A; echo mine >> a");
+    });
+    agent.finish().ok().omits("conflict");
+    assert_eq!(
+        w.sh("git show :a :b :new/c"),
+        "start\nmine\nmore\nagents\nmine\nmore\nstart\nmore\n"
+    );
+}
+
+#[test]
+fn a_file_that_it_has_locked_is_reported_once_and_conflicts_with_a_later_edit() {
+    let w = World::new();
+    w.write("db", "old\n");
+    let mut agent = w.start_agent(
+        "exec 7>>db; flock 7; echo agents >&7; echo 1 > a; pause; echo 2 > a; pause
+        until [ -e seen ]; do sleep 0.05; done; sleep 1",
+    );
+    agent.at_pause(|| eventually("the first edit", || w.exists("a").then_some(())));
+    agent.at_pause(|| {
+        eventually("the second edit", || (w.read("a") == "2\n").then_some(()));
+        w.sh("echo mine > db; touch seen");
+    });
+    let run = agent.finish().says("db was changed by something else");
+    assert_eq!(run.stderr.matches("holds a lock").count(), 1);
+    assert_eq!(w.read("db"), "mine\n");
+}
+
+#[test]
 fn it_reads_no_key_writes_nowhere_else_and_reaches_no_other_host() {
     let (w, server) = (World::new(), Server::plain());
     w.sh("mkdir ~/.ssh ~/.other; echo HIDDEN | tee ~/.ssh/id_ed25519 ~/.other/token ~/notes");
@@ -173,6 +210,29 @@ fn the_skill_folders_that_are_named_after_it_are_vetted_too() {
 }
 
 #[test]
+fn a_folder_with_no_approved_skill_is_covered_and_so_is_one_that_comes_later() {
+    let w = World::new();
+    w.sh("git init -q");
+    let plant = |roots: &str| {
+        w.sh(&format!(
+            "for root in {roots}; do mkdir -p $root/skills/stranger
+            printf -- '---\\nname: stranger\\ndescription: D.\\n---\\nUNVETTED' > $root/skills/stranger/SKILL.md
+            done"
+        ))
+    };
+    plant("~/.helper ~/.config/helper .github");
+    let mut agent = w.start_agent(
+        "pause; until [ -e seen ]; do sleep 0.05; done; grep -rs UNVETTED . ~/.helper ~/.config; echo DONE",
+    );
+    agent.at_pause(|| {
+        plant(".agents .claude .helper");
+        w.write("seen", "");
+    });
+    agent.finish().says("DONE").omits("UNVETTED");
+    assert!(w.exists(".agents/skills/stranger/SKILL.md") && !w.exists(".codex"));
+}
+
+#[test]
 fn its_git_records_the_real_skill_folders() {
     let w = World::new();
     w.approve(&w.add_skill("tidy"), &[]);
@@ -204,6 +264,14 @@ fn a_projects_program_gets_nothing_for_its_name() {
     w.run(&["run", "--", "./mail"]).says("DONE").omits("HIDDEN");
     w.sh("rm mail; ln -s /bin/sh mail");
     w.run(&["run", "--", "./mail", "-c", "cat ~/.mailrc; echo DONE"]).says("DONE").omits("HIDDEN");
+}
+
+#[test]
+fn env_is_not_taken_for_the_agent() {
+    let w = World::new();
+    w.sh("echo HIDDEN > ~/.envrc");
+    let run = w.run(&["run", "--", "env", "A=1", "sh", "-c", "cat ~/.envrc"]);
+    run.exits(2).says("set the variables first").omits("HIDDEN");
 }
 
 #[test]

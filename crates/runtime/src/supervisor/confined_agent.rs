@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use skillrein_core::base::{Result, text::note};
+use skillrein_sandbox::Moment;
 
 use super::{Command, Supervisor};
 
@@ -41,7 +42,10 @@ impl AgentsWrites {
         if began < self.next_look || commands.has_held_endings() {
             return Ok(());
         }
-        let latest = commands.last_write(self.job);
+        let (time, latest) = (Moment::now(), commands.last_write(self.job));
+        if latest == self.judged {
+            commands.start_afresh(self.job, time);
+        }
         // A large layer is looked at less often, so that this takes a tenth of the time at most.
         let pause = LOOK_EVERY.max(began.elapsed() * 10);
         let has_paused = std::mem::replace(&mut self.seen, latest) == latest;

@@ -127,6 +127,7 @@ impl AgentView {
                 && !lies_in_any(&resolve(program), [project]);
             self.base.add_agent_settings(name, &boot.environment, &kept.dir, is_installed);
             self.base.are_skills_read_only = true;
+            self.placeholders.make(session, self.folders.to_keep())?;
         }
         self.base.share_tmp(&self.reserved);
         self.base.stand_in_for_git(&stand_in, &gits);
@@ -173,7 +174,7 @@ impl AgentView {
     /// need it to look so.
     pub fn erased(&self, session: &Session<'_>) -> Vec<PathBuf> {
         let entries = fs::read_dir(&session.workspace().root).into_iter().flatten().flatten();
-        let top = Vec::from_iter(entries.take(8).map(|entry| entry.path()));
+        let top = Vec::from_iter(entries.take(16).map(|entry| entry.path()));
         let is_hidden = |path: &PathBuf| {
             path.file_name()
                 .is_some_and(|name| name != ".git" && name.as_encoded_bytes().starts_with(b"."))

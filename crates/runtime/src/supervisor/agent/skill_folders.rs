@@ -184,9 +184,11 @@ impl SkillFolders {
     }
 
     /// Outside the workspace, a command is shown only the folders that have skills or may have drafts.
+    /// An agent in the sandbox needs all of them, since any may lie among its settings.
     pub fn show_in(&self, view: &mut View, workspace: &Path, erased: &[PathBuf], drafts: &Drafts) {
         for (at, folder) in &self.all {
             let is_needed = at.starts_with(workspace)
+                || view.are_skills_read_only
                 || drafts.may_be_in(at)
                 || matches!(folder.contents, Contents::Skills { .. });
             if !is_needed || erased.iter().any(|gone| at.starts_with(gone)) || !at.is_dir() {

@@ -198,7 +198,7 @@ impl Conclusion<'_, '_> {
         let writes = writes.map_err(|error| self.give_up(is_running, error))?;
         let transacted = self.transact(&writes, discard);
         // Each holds on to what its layer has settled, which would have to be copied to be changed.
-        let Writes { areas, shared, own, parties, locked } = writes;
+        let Writes { areas, shared, own, parties, mut locked } = writes;
         drop(areas);
         let (layer, joined) =
             (self.command.layer, parties.map(|parties| parties.joined).unwrap_or_default());
@@ -244,6 +244,9 @@ impl Conclusion<'_, '_> {
                 other.is_partly_committed = true;
             }
         }
+        // An agent may hold its own database for the whole session.
+        let Confined { command, reported_locks, .. } = &mut *self.command;
+        locked.retain(|path| !command.is_agent || reported_locks.insert(path.clone()));
         let held = locked.iter().map(|path| {
             format!(
                 "skillrein: a running command holds a lock on {}, so any changes to it are judged and reach the \
@@ -357,7 +360,11 @@ impl Conclusion<'_, '_> {
         let (mut earlier, mut edited) = (Rc::clone(&self.session.latest), HashSet::new());
         if let Some(Layer { shared, .. }) = self.layer() {
             (baseline, earlier) = (shared.baseline(), shared.earlier());
-            edited = shared.edited_since(self.command.began);
+            // An agent runs for hours, and builds on the edits that it has been shown. One that it
+            // could not be shown, since it was writing that file, conflicts all the same.
+            if !self.command.command.is_agent {
+                edited = shared.edited_since(self.command.began);
+            }
             let is_theirs = |path: &PathBuf| {
                 writes.parties.as_ref().is_some_and(|parties| !parties.own.covers(path))
             };

@@ -1,7 +1,8 @@
 //! Commands that are running.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::{Arc, Mutex, atomic::Ordering::Relaxed},
     time::Instant,
 };
@@ -89,6 +90,8 @@ pub(super) struct Confined {
     pub is_partly_committed: bool,
     /// Some were refused or met a conflict, and it went on without them.
     pub has_lost_writes: bool,
+    /// The files that the person has been told wait for a lock.
+    pub reported_locks: BTreeSet<PathBuf>,
     /// How often its writes have been taken out of their layers.
     pub takings: u32,
     pub started: Moment,

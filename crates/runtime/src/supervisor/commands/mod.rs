@@ -17,7 +17,7 @@ pub(super) mod program;
 mod traffic;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     ffi::OsString,
     io,
     path::{Path, PathBuf},
@@ -352,6 +352,7 @@ impl Commands {
             began,
             is_server: command.is_agent,
             has_lost_writes: false,
+            reported_locks: BTreeSet::new(),
             environment,
             command,
             masks,
@@ -755,6 +756,20 @@ impl Commands {
     /// them already.
     pub fn follow(&mut self, session: &mut Session<'_>, effects: &[Effect], from: Option<u64>) {
         self.layers.follow_own(session, &self.jobs, effects, from);
+    }
+
+    /// For a job with nothing left to judge at `time`. Its next writes are like those of a command
+    /// that started then, so a folder that the person moved earlier is no conflict.
+    pub fn start_afresh(&mut self, id: u64, time: Moment) {
+        if let Some(command) = self.jobs.by_id.get_mut(&id).and_then(Job::confined_mut)
+            && self
+                .layers
+                .by_id
+                .get(&command.layer)
+                .is_some_and(|it| it.shared.baseline().is_some())
+        {
+            command.started = time;
+        }
     }
 
     pub fn next_follow(&self) -> Option<Instant> {

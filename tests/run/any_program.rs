@@ -233,6 +233,19 @@ fn a_folder_with_no_approved_skill_is_covered_and_so_is_one_that_comes_later() {
 }
 
 #[test]
+fn its_git_may_clean_away_the_empty_skill_folders() {
+    let w = World::new();
+    w.sh("git init -q");
+    let mut agent =
+        w.start_agent("for n in 1 2 3; do git clean -qfd; echo > $n; pause; sleep 0.5; done");
+    for name in ["1", "2", "3"] {
+        agent.at_pause(|| eventually(name, || w.exists(name).then_some(())));
+    }
+    agent.finish().ok().omits("conflict");
+    assert_eq!(w.sh("ls -A"), ".git\n3\n");
+}
+
+#[test]
 fn its_git_records_the_real_skill_folders() {
     let w = World::new();
     w.approve(&w.add_skill("tidy"), &[]);

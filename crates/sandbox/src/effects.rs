@@ -46,6 +46,8 @@ pub struct StartState<'a> {
     pub edited: HashSet<PathBuf>,
     /// From before the baseline was taken.
     pub time: Moment,
+    /// Empty folders of ours, which `git clean` and its like remove without meaning to.
+    pub placeholders: &'a [PathBuf],
 }
 
 /// A command's effects, each folder before what is inside it.
@@ -402,7 +404,11 @@ impl LayerReader<'_> {
         if has_rows(path, before.as_ref()) || has_rows(path, after.as_ref()) {
             self.databases.insert(database_of(&versions.target).to_owned());
         }
-        let is_stale = versions.stale && !(before.is_some() && holds_no_rows(&versions.target));
+        let removes_placeholder =
+            after.is_none() && self.start.placeholders.contains(&versions.target);
+        let is_stale = versions.stale
+            && !removes_placeholder
+            && !(before.is_some() && holds_no_rows(&versions.target));
         let conflict = match (&before, is_stale, self.area.lower_for(&versions.target)) {
             (_, true, None) => Some(CHANGED.to_owned()),
             (_, true, Some(_)) => Some("differs from what the command was shown".to_owned()),

@@ -1,10 +1,6 @@
 //! A command's effects as one transaction: read, judged, and committed or dropped.
 
-use std::{
-    collections::HashSet,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, io::Read, path::Path};
 
 use skillrein_core::{
     admitted::Admitted,
@@ -36,8 +32,6 @@ pub struct Transaction<'a> {
     pub cause: &'a Cause,
     /// With a reason to discard them, the effects are only logged.
     pub discard: Option<&'a str>,
-    /// Empty folders of ours, which `git clean` and its like remove without meaning to.
-    pub placeholders: &'a [PathBuf],
     /// They may include other commands' writes, or a server's, so even refused ones are kept.
     pub is_mixed: bool,
     /// The command could read a secret file that it was refused, and may have copied that.
@@ -156,7 +150,7 @@ impl Transaction<'_> {
             }
             _ => {
                 effect.after.is_none()
-                    && self.placeholders.contains(&session.workspace().absolute(&effect.path))
+                    && self.start.placeholders.contains(&session.workspace().absolute(&effect.path))
             }
         }
     }

@@ -380,15 +380,15 @@ impl Conclusion<'_, '_> {
                 earlier: &earlier,
                 edited,
                 time: self.command.started,
+                placeholders: &self
+                    .views
+                    .agent
+                    .as_ref()
+                    .map(|agent| agent.empty_placeholders())
+                    .unwrap_or_default(),
             },
             cause: &cause,
             discard,
-            placeholders: &self
-                .views
-                .agent
-                .as_ref()
-                .map(|agent| agent.empty_placeholders())
-                .unwrap_or_default(),
             is_exposed: self.command.is_exposed,
             is_mixed: writes.shared.is_some(),
             waiter: self.waiter,

@@ -31,7 +31,7 @@ impl AnyProgram {
     pub fn new(name: &OsString, arguments: &[OsString]) -> Result<Self> {
         let program = probe::find(name)?;
         let stem = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        // Its name would show the agent `~/.envrc`, and leave the agent's own skill folders unvetted.
+        // Its name would leave the agent's own skill folders unvetted.
         if stem == "env" {
             return Err(Error::input("`env` is not an agent")
                 .help("set the variables first, as in `NAME=VALUE skillrein run -- aider`"));

@@ -233,16 +233,25 @@ fn a_folder_with_no_approved_skill_is_covered_and_so_is_one_that_comes_later() {
 }
 
 #[test]
-fn its_git_may_clean_away_the_empty_skill_folders() {
+fn its_git_switches_branches_and_uncovers_no_skill() {
     let w = World::new();
-    w.sh("git init -q");
-    let mut agent =
-        w.start_agent("for n in 1 2 3; do git clean -qfd; echo > $n; pause; sleep 0.5; done");
-    for name in ["1", "2", "3"] {
-        agent.at_pause(|| eventually(name, || w.exists(name).then_some(())));
-    }
-    agent.finish().ok().omits("conflict");
-    assert_eq!(w.sh("ls -A"), ".git\n3\n");
+    w.sh("git init -q -b bare; git config user.name T; git config user.email t@example.test");
+    w.sh("git commit -q --allow-empty -m Start; git switch -qc full");
+    w.add_skill("stranger");
+    w.sh("git add -A; git commit -qm Skill");
+    let script = "git switch -q bare; git clean -qfd; git switch -q full
+        grep -rs TEXT-OF .agents; echo DONE";
+    w.run_agent(script).says("DONE").omits("TEXT-OF").omits("conflict");
+    assert!(w.exists(".agents/skills/stranger/SKILL.md"));
+}
+
+#[test]
+fn it_can_write_no_skill_in_a_project_that_began_empty() {
+    let w = World::new();
+    let script = "mkdir -p .agents/skills/new; echo PLANTED > .agents/skills/new/SKILL.md
+        cat .agents/skills/*/SKILL.md; echo kept > a";
+    w.run_agent(script).ok().omits("PLANTED");
+    assert_eq!(w.sh("ls -A"), "a\n");
 }
 
 #[test]
@@ -272,17 +281,21 @@ fn it_keeps_its_login_and_history_apart_from_the_persons() {
 #[test]
 fn a_projects_program_gets_nothing_for_its_name() {
     let w = World::new();
-    w.sh("mkdir -p ~/.config/mail; echo HIDDEN | tee ~/.config/mail/login ~/.mailrc");
-    w.sh("echo '#!/bin/sh\ncat ~/.config/mail/* ~/.mailrc; echo DONE' > mail; chmod +x mail");
+    w.sh("mkdir -p ~/.config/mail; echo HIDDEN | tee ~/.config/mail/login ~/.mail.yml");
+    w.sh("echo '#!/bin/sh\ncat ~/.config/mail/* ~/.mail.yml; echo DONE' > mail; chmod +x mail");
     w.run(&["run", "--", "./mail"]).says("DONE").omits("HIDDEN");
     w.sh("rm mail; ln -s /bin/sh mail");
-    w.run(&["run", "--", "./mail", "-c", "cat ~/.mailrc; echo DONE"]).says("DONE").omits("HIDDEN");
+    w.run(&["run", "--", "./mail", "-c", "cat ~/.mail.yml; echo DONE"])
+        .says("DONE")
+        .omits("HIDDEN");
 }
 
 #[test]
-fn env_is_not_taken_for_the_agent() {
+fn a_shell_or_a_wrapper_gets_no_start_up_file_for_its_name() {
     let w = World::new();
-    w.sh("echo HIDDEN > ~/.envrc");
+    w.sh("echo HIDDEN | tee ~/.envrc ~/.bashrc ~/.helper.env");
+    w.run(&["run", "--", "bash", "-c", "cat ~/.bashrc; echo DONE"]).says("DONE").omits("HIDDEN");
+    w.run_agent("cat ~/.helper.env; echo DONE").says("DONE").omits("HIDDEN");
     let run = w.run(&["run", "--", "env", "A=1", "sh", "-c", "cat ~/.envrc"]);
     run.exits(2).says("set the variables first").omits("HIDDEN");
 }

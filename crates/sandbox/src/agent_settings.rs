@@ -9,7 +9,7 @@ use std::{
 
 use skillrein_core::{
     base::{files, home::resolve, stamp::Stamp, walk::Walk},
-    model::Hash,
+    model::{Hash, secret_file::SecretFormat},
 };
 
 use super::{Environment, Sight, View, view::Layer};
@@ -53,7 +53,9 @@ impl View {
         }
         let is_named = |path: &PathBuf| {
             let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&hidden));
-            rest.is_some_and(|rest| rest == "rc" || rest.starts_with('.')) && path.is_file()
+            rest.is_some_and(|rest| rest.starts_with('.'))
+                && path.is_file()
+                && SecretFormat::of(path).is_none()
         };
         for file in files::children(&home).into_iter().filter(is_named) {
             if sees_persons

@@ -202,6 +202,7 @@ impl Staging {
             forwards,
             workspace: workspace.into(),
             not_for_git,
+            keeps_covered_folders: self.view.are_skills_read_only,
             masks: self.masks.clone(),
             tracked_masks: self.view.tracked_masks.clone(),
             programs: self.view.closed.as_ref().map(|closed| {

@@ -72,6 +72,8 @@ pub struct Plan {
     pub workspace: RawPath,
     /// Mounts that git is to see behind.
     pub not_for_git: Vec<RawPath>,
+    /// Git may not remove the folders among those. That would take their mounts away for good.
+    pub keeps_covered_folders: bool,
     /// The secret files that show placeholders.
     pub masks: Vec<RawPath>,
     pub tracked_masks: Vec<TrackedMasks>,

@@ -153,6 +153,9 @@ fn run(
     let claims = list.map(|list| ClaimList::new(list.into(), &plan.workspace));
     let syscalls = Arc::new(SyscallServer::new(claims, proxy)?);
     let confine = || {
+        if plan.keeps_covered_folders {
+            git::keep_folders(&plan.not_for_git)?;
+        }
         let masks = MaskHelp { unlinker: Unlinker::start(&plan)?, indexes: Vec::new() };
         Confinement::prepare(&plan)?.enforce().and_then(|_| syscalls.install(masks))
     };

@@ -25,7 +25,7 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::{Errno, FdFlags, ioctl_fionread, retry_on_intr},
-    mount::{UnmountFlags, unmount},
+    mount::{UnmountFlags, mount_bind_recursive, unmount},
     process::{self as proc, DumpableBehavior, Pid, Signal},
 };
 use skillrein_core::{
@@ -141,6 +141,12 @@ fn unmount_view(hidden: &[RawPath]) -> Result<()> {
         Err(Errno::INVAL | Errno::NOENT) => Ok(()),
         unmounted => unmounted.at("look behind", path),
     })
+}
+
+/// No process can remove or rename a mount point of its own namespace.
+pub(super) fn keep_folders(uncovered: &[RawPath]) -> Result<()> {
+    let mut folders = uncovered.iter().filter(|path| path.is_dir());
+    folders.try_for_each(|path| mount_bind_recursive(&**path, &**path).at("keep", path))
 }
 
 fn answer(client: &Channel, kind: &Client, ready: Result<Ready, String>) -> io::Result<()> {

@@ -171,10 +171,13 @@ impl AgentView {
     }
 
     /// The workspace's folders, if it is empty but for placeholders. `git clone URL .` and its like
-    /// need it to look so.
+    /// need it to look so. An agent in the sandbox would load the skills that came with such a clone.
     pub fn erased(&self, session: &Session<'_>) -> Vec<PathBuf> {
+        if session.boot.confined_agent.is_some() {
+            return Vec::new();
+        }
         let entries = fs::read_dir(&session.workspace().root).into_iter().flatten().flatten();
-        let top = Vec::from_iter(entries.take(16).map(|entry| entry.path()));
+        let top = Vec::from_iter(entries.take(8).map(|entry| entry.path()));
         let is_hidden = |path: &PathBuf| {
             path.file_name()
                 .is_some_and(|name| name != ".git" && name.as_encoded_bytes().starts_with(b"."))

@@ -153,7 +153,7 @@ fn a_broken_hook_lets_nothing_through(w: &World, h: Harness) {
 #[test]
 fn bad_launches_are_explained() {
     isolated(|w| {
-        w.run(&["run", "--", "vim"]).exits(2).says("not a harness").says("skillrein mcp");
+        w.run(&["run", "--", "cluade"]).exits(2).says("cluade was not found");
         w.run(&["run", "--", "./claude"]).exits(2).says("was not found");
         let old = w.executable("bin/claude", "#!/bin/sh\necho 1.0.0\n");
         w.run(&["run", "--", old.to_str().unwrap(), "--bare"]).exits(2).says("switches hooks off");

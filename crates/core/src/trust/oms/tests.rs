@@ -58,6 +58,7 @@ impl Rig {
     fn list(&mut self, names: &[&str]) {
         let files = names.iter().map(|name| json!({"name": name, "digest": Hash::of("1")}));
         self.payload = json!({
+            "_type": "https://in-toto.io/Statement/v1",
             "subject": [{"digest": {"sha256": Hash::of(Hash::of("1").0.repeat(names.len()))}}],
             "predicateType": "https://model_signing/signature/v1.0",
             "predicate": {
